@@ -1,0 +1,100 @@
+//! The record of a fan-out: one entry for each task.
+
+use std::ops::{Index, IndexMut, Range};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Outcome;
+
+pub type TaskId = usize;
+
+/// One task. Times count from the start of the fan-out.
+#[derive(Debug, Default)]
+pub struct Record {
+    pub key: Rc<str>,
+    /// The directive, or batch item, that the task came from.
+    pub group: usize,
+    /// When the first attempt began, if it did.
+    pub started: Option<Duration>,
+    /// When the outcome came; for a pending task, the time of the answer.
+    pub ended: Duration,
+    /// The pauses between attempts.
+    pub pauses: Vec<Range<Duration>>,
+    pub outcome: Outcome,
+}
+
+impl Record {
+    /// From the first attempt to the outcome; empty for a task that never started.
+    pub fn span(&self) -> Range<Duration> {
+        self.started.unwrap_or(self.ended)..self.ended
+    }
+
+    pub fn time(&self) -> Duration {
+        self.ended.saturating_sub(self.span().start)
+    }
+
+    pub fn attempts(&self) -> usize {
+        let retries = self.pauses.iter().filter(|pause| pause.end <= self.ended).count();
+        usize::from(self.started.is_some()) + retries
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub succeeded: usize,
+    pub failed: usize,
+    pub unfinished: usize,
+}
+
+#[derive(Debug, Default)]
+pub struct Ledger {
+    /// In the order they became known. A record that no group covers any more stood in for tasks
+    /// that have since replaced it.
+    records: Vec<Record>,
+    groups: Vec<Range<TaskId>>,
+}
+
+impl Ledger {
+    pub fn new(groups: usize) -> Self {
+        Self { records: Vec::with_capacity(groups), groups: vec![0..0; groups] }
+    }
+
+    /// Makes `records` the tasks of `group`, in place of any that it had.
+    pub fn enter(&mut self, group: usize, records: impl IntoIterator<Item = Record>) {
+        let first = self.records.len();
+        self.records.extend(records);
+        self.groups[group] = first..self.records.len();
+    }
+
+    pub fn group(&self, group: usize) -> Range<TaskId> {
+        self.groups[group].clone()
+    }
+
+    /// Every task, in declared order.
+    pub fn iter(&self) -> impl Iterator<Item = &Record> + Clone {
+        self.groups.iter().flat_map(|tasks| &self.records[tasks.clone()])
+    }
+
+    pub fn totals(&self) -> Totals {
+        let count = |is: fn(&Outcome) -> bool| self.iter().filter(|task| is(&task.outcome)).count();
+        Totals {
+            succeeded: count(Outcome::succeeded),
+            failed: count(Outcome::failed),
+            unfinished: count(Outcome::unfinished),
+        }
+    }
+}
+
+impl Index<TaskId> for Ledger {
+    type Output = Record;
+
+    fn index(&self, task: TaskId) -> &Record {
+        &self.records[task]
+    }
+}
+
+impl IndexMut<TaskId> for Ledger {
+    fn index_mut(&mut self, task: TaskId) -> &mut Record {
+        &mut self.records[task]
+    }
+}

@@ -1,0 +1,52 @@
+#include "shim.h"
+
+
+void
+ngx_shim_peers_rlock(ngx_http_upstream_rr_peers_t *peers)
+{
+    ngx_http_upstream_rr_peers_rlock(peers);
+}
+
+
+void
+ngx_shim_peers_unlock(ngx_http_upstream_rr_peers_t *peers)
+{
+    ngx_http_upstream_rr_peers_unlock(peers);
+}
+
+
+#if (NGX_HTTP_SSL)
+
+ngx_uint_t
+ngx_shim_ssl_protocols(void)
+{
+    return NGX_SSL_TLSv1_2|NGX_SSL_TLSv1_3;
+}
+
+
+void
+ngx_shim_ssl_accept_moving_buffer(SSL_CTX *ctx)
+{
+    SSL_CTX_set_mode(ctx, SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+}
+
+
+long
+ngx_shim_ssl_set_server_name(SSL *ssl, const char *name)
+{
+    return SSL_set_tlsext_host_name(ssl, (char *) name);
+}
+
+
+ngx_int_t
+ngx_shim_ssl_connection_certificate(ngx_connection_t *c, ngx_str_t *cert,
+    ngx_str_t *key)
+{
+#if (nginx_version >= 1027004)
+    return ngx_ssl_connection_certificate(c, c->pool, cert, key, NULL, NULL);
+#else
+    return ngx_ssl_connection_certificate(c, c->pool, cert, key, NULL);
+#endif
+}
+
+#endif

@@ -1,0 +1,20 @@
+/*
+ * What nginx and OpenSSL offer only as macros, or with a signature that
+ * depends on the version, as plain functions.  No logic lives here.
+ */
+
+#include <ngx_config.h>
+#include <ngx_core.h>
+#include <ngx_http.h>
+
+
+void ngx_shim_peers_rlock(ngx_http_upstream_rr_peers_t *peers);
+void ngx_shim_peers_unlock(ngx_http_upstream_rr_peers_t *peers);
+
+#if (NGX_HTTP_SSL)
+ngx_uint_t ngx_shim_ssl_protocols(void);
+void ngx_shim_ssl_accept_moving_buffer(SSL_CTX *ctx);
+long ngx_shim_ssl_set_server_name(SSL *ssl, const char *name);
+ngx_int_t ngx_shim_ssl_connection_certificate(ngx_connection_t *c,
+    ngx_str_t *cert, ngx_str_t *key);
+#endif

@@ -1,0 +1,3 @@
+//! Text in and out: targets, lists, batches, reports and metrics.
+
+pub mod json;
