@@ -1,0 +1,209 @@
+package Test::Fanout::Server;
+
+# The backend's own process: one event loop for every port, so that it can hold thousands
+# of requests and count them exactly. Test::Fanout::Backend starts it and talks to it.
+
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use List::Util qw(max min);
+use Socket     qw(IPPROTO_TCP SOL_SOCKET SO_LINGER TCP_NODELAY);
+use Storable   qw(fd_retrieve nstore_fd);
+use Test::Fanout::Dns;
+use Test::Fanout::Steps;
+use Time::HiRes 'time';
+
+my ($routes, $listeners, %names);
+my (%on_read, %connections, %sleeping, %held, %released, @requests, @queries);
+my ($readers, $writers) = ('', '');
+my %stats = map { $_ => 0 } qw(requests connections open peak_open closed_by_peer in_flight peak bytes_sent);
+
+sub watch ($socket, $handler) {
+    $on_read{ fileno $socket } = $handler;
+    vec($readers, fileno $socket, 1) = 1;
+}
+
+sub forget ($socket) {
+    vec($_, fileno $socket, 1) = 0 for $readers, $writers;
+    delete $_->{ fileno $socket } for \%on_read, \%connections, \%sleeping;
+    close $socket;
+}
+
+sub accept_all ($listener, $address) {
+    while (accept my $socket, $listener) {
+        $socket->blocking(0);
+        setsockopt $socket, IPPROTO_TCP, TCP_NODELAY, 1;
+        my $c = { socket => $socket, server => $address, id => ++$stats{connections}, in => '', out => '' };
+        $connections{ fileno $socket } = $c;
+        $stats{peak_open} = max $stats{peak_open}, ++$stats{open};
+        watch $socket, sub { receive($c) };
+    }
+}
+
+sub drop ($c) {
+    return if $c->{closed}++;
+    $stats{open}--;
+    $stats{in_flight}-- if delete $c->{steps};
+    forget $c->{socket};
+}
+
+sub lost ($c) {
+    return if $!{EAGAIN};
+    $stats{closed_by_peer}++;
+    drop $c;
+}
+
+sub receive ($c) {
+    return if $c->{closed};
+    local $! = 0;
+    sysread $c->{socket}, $c->{in}, 1 << 20, length $c->{in} or return lost $c;
+    next_request($c);
+}
+
+sub parse_head ($head) {
+    my ($line, @fields) = split /\r?\n/, $head;
+    my %request = (head => $head, headers => {}, body => '');
+    @request{qw(method target)} = split / /, $line;
+    $request{path} = $request{target} =~ s/\?.*//sr;
+
+    for (@fields) {
+        my ($name, $value) = split /:[ \t]*/, $_, 2;
+        $request{headers}{ lc $name } = join "\n", $request{headers}{ lc $name } // (), $value;
+    }
+    return \%request;
+}
+
+sub flatten (@steps) {
+    return map { ref eq 'ARRAY' && (!@$_ || ref $_->[0]) ? flatten(@$_) : $_ } @steps;
+}
+
+sub next_request ($c) {
+    return if $c->{steps} || $c->{closed};
+    my $end = index $c->{in}, "\r\n\r\n";
+    return if $end < 0;
+
+    my $request = parse_head(substr $c->{in}, 0, $end + 4);
+    my @steps   = flatten($routes->{ $request->{path} } // $routes->{'*'} // echo);
+    my $early   = ref $steps[0] eq 'ARRAY' && $steps[0][0] eq 'before_body';
+    my $length  = $early ? 0 : $request->{headers}{'content-length'} // 0;
+    return if length $c->{in} < $end + 4 + $length;
+
+    $request->{body} = substr substr($c->{in}, 0, $end + 4 + $length, ''), $end + 4;
+    @$request{qw(server connection time)} = (@$c{qw(server id)}, time);
+    $stats{requests} = push @requests, $request;
+    $stats{peak}     = max $stats{peak}, ++$stats{in_flight};
+    @$c{qw(request steps)} = ($request, \@steps);
+    proceed($c);
+}
+
+sub flush ($c) {
+    my $sent = syswrite $c->{socket}, $c->{out};
+    lost $c if !$sent;
+    return 0 if $c->{closed};
+
+    $stats{bytes_sent} += length substr $c->{out}, 0, $sent // 0, '';
+    vec($writers, fileno $c->{socket}, 1) = $c->{out} ne '';
+    return $c->{out} eq '';
+}
+
+sub let_through ($name, $count = undef) {
+    my @waiting = grep { !$_->{closed} } @{ delete $held{$name} // [] };
+    my @passing = splice @waiting, 0, $count // @waiting;
+    $held{$name} = \@waiting;
+    proceed($_) for @passing;
+}
+
+# An action returns true if the next step can follow at once.
+my %ACTION = (
+    write   => sub ($c, $bytes) { $c->{out} = $bytes; $bytes eq '' || flush $c },
+    endless => sub ($c, $bytes) { unshift $c->{steps}->@*, raw($bytes), delay(0), endless($bytes) },
+    delay   => sub ($c, $seconds) { $sleeping{ fileno $c->{socket} } = time + $seconds; 0 },
+    gate    => sub ($c, $name)    { $released{$name} or !push $held{$name}->@*, $c },
+    gather  => sub ($c, $count) {
+        let_through("gather $count") if $count <= push $held{"gather $count"}->@*, $c;
+        return 0;
+    },
+    hang  => sub ($c) {0},
+    close => sub ($c) { drop $c; 0 },
+    reset => sub ($c) { setsockopt $c->{socket}, SOL_SOCKET, SO_LINGER, pack 'i2', 1, 0; drop $c; 0 },
+    before_body => sub ($c) { vec($readers, fileno $c->{socket}, 1) = 0; 1 },
+);
+
+sub proceed ($c) {
+    return if $c->{closed};
+    while (my $step = shift $c->{steps}->@*) {
+        if (ref $step eq 'CODE') {
+            unshift $c->{steps}->@*, flatten($step->($c->{request}));
+            next;
+        }
+        my ($action, @arguments) = @$step;
+        $ACTION{$action}->($c, @arguments) or return;
+    }
+    delete $c->{steps};
+    $stats{in_flight}--;
+    next_request($c);
+}
+
+sub answer_dns ($socket) {
+    my $peer = recv $socket, my $query, 512, 0;
+    my ($name, $answer) = Test::Fanout::Dns::answer($query, \%names);
+    push @queries, $name;
+    send $socket, $answer, 0, $peer if $answer;
+}
+
+my %COMMAND = (
+    stats    => sub () { \%stats },
+    queries  => sub () { \@queries },
+    requests => sub ($path = undef) { [ grep { !defined $path || $_->{path} eq $path } @requests ] },
+    dns      => sub (%changes) { %names = (%names, %changes); 1 },
+    release  => sub ($name = '', $count = undef) {
+        $released{$name} = !defined $count;
+        let_through($name, $count);
+        return 1;
+    },
+    close_idle     => sub () { drop $_ for grep { !$_->{steps} } values %connections; 1 },
+    stop_listening => sub ($address) { forget $listeners->{$address}; 1 },
+);
+
+sub obey ($control) {
+    return delete $on_read{ fileno $control } if eof $control;
+    my ($command, @arguments) = fd_retrieve($control)->@*;
+    nstore_fd [ scalar $COMMAND{$command}->(@arguments) ], $control;
+    $control->flush;
+}
+
+sub ready ($bits) {
+    my ($flags, @descriptors) = unpack 'b*', $bits;
+    push @descriptors, $-[0] while $flags =~ /1/g;
+    return @descriptors;
+}
+
+# Serves until the test closes the control socket.
+sub run (%setup) {
+    ($routes, $listeners, %names) = (@setup{qw(routes listeners)}, $setup{names}->%*);
+
+    watch $setup{control}, sub { obey $setup{control} };
+    watch $setup{dns},     sub { answer_dns $setup{dns} };
+    for my $address (keys %$listeners) {
+        $listeners->{$address}->blocking(0);
+        watch $listeners->{$address}, sub { accept_all $listeners->{$address}, $address };
+    }
+
+    while ($on_read{ fileno $setup{control} }) {
+        my $timeout = %sleeping ? max 0, min(values %sleeping) - time : undef;
+        next if select(my $readable = $readers, my $writable = $writers, undef, $timeout) < 0;
+
+        for my $c (@connections{ ready $writable }) {
+            proceed $c if !$c->{closed} && flush $c;
+        }
+        $_ && $_->() for map { $on_read{$_} } ready $readable;
+
+        my $now = time;
+        for my $descriptor (grep { $sleeping{$_} <= $now } keys %sleeping) {
+            proceed $connections{$descriptor} if delete $sleeping{$descriptor};
+        }
+    }
+}
+
+1;
