@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the commands share: packages, builds and scratch space. Source it from bash.
+# What the commands share: packages and builds. Source it from bash.
 # Progress goes to standard error, so that a function's output can be captured.
 
 set -euo pipefail
@@ -18,6 +18,13 @@ die() {
 }
 
 have() { command -v "$1" >/dev/null; }
+
+# quietly LOG COMMAND...: shows the end of a command's output only if it fails.
+quietly() {
+    "${@:2}" >"$1" 2>&1 && return
+    tail -n 30 "$1" >&2
+    die "failed: ${*:2}"
+}
 
 as_root() {
     if ((EUID == 0)); then
@@ -53,12 +60,12 @@ need_compilers() {
     need ca-certificates gcc libc6-dev make libclang-dev libssl-dev libpcre2-dev zlib1g-dev jq
 }
 
-# Prints the Debian mirror that apt uses, or nothing on another distribution.
-debian_mirror() {
+# apt_mirror FILTER: prints the first of apt's mirrors that matches, such as 'Label: Debian', if any.
+apt_mirror() {
     have apt-get || return 0
-    [[ -n $(apt-get indextargets) ]] || as_root apt-get -qq update >&2
+    [[ $(apt-get indextargets) ]] || as_root apt-get -qq update >&2
     # shellcheck disable=SC2016 # apt expands it
-    apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p
+    apt-get indextargets --format '$(REPO_URI)' "$1" | sed -n 1p
 }
 
 # Builds the embedded nginx and the module for it, both into build/embedded/.
@@ -90,20 +97,17 @@ build_module() {
         NGINX_SOURCE_DIR=$1 cargo build --locked --release --target-dir target \
             --no-default-features --features export-modules
     )
-    install -D -m 644 "$ROOT/target/release/lib$MODULE" "$2"
+    install -D -m 644 "$ROOT/target/${CARGO_BUILD_TARGET:-}/release/lib$MODULE" "$2"
 }
 
-# configure_tree TREE FLAG...: runs nginx's configure, which speaks only if it fails.
+# configure_tree TREE FLAG...: runs nginx's configure.
 configure_tree() {
     local tree=$1 script=configure
     shift
     [[ -f $tree/$script ]] || script=auto/configure
 
     say "configuring $tree"
-    if ! (cd "$tree" && sh "$script" "$@" >configure.log 2>&1); then
-        tail -n 20 "$tree/configure.log" >&2
-        die "nginx's configure failed in $tree"
-    fi
+    (cd "$tree" && quietly configure.log sh "$script" "$@")
 }
 
 # Prints the path of a source tree configured as the distribution's nginx was.
@@ -145,4 +149,33 @@ build_example() {
         cargo build --locked --release --target-dir target --example "$1"
     )
     echo "$ROOT/target/release/examples/$1"
+}
+
+# nginx_source TREE: copies there the nginx sources that the embedded build uses.
+nginx_source() {
+    need_compilers
+    local manifest
+    manifest=$(cargo metadata --locked --format-version 1 --manifest-path "$ROOT/Cargo.toml" |
+        jq -r '.packages[] | select(.name == "nginx-src") | .manifest_path')
+    rm -rf "$1"
+    mkdir -p "$1"
+    cp -R "${manifest%/*}"/nginx/{auto,conf,docs,src} "$1"
+}
+
+# make_tree TREE: runs nginx's own build.
+make_tree() {
+    say "building in $1"
+    quietly "$1/make.log" make -C "$1" -j "$(nproc)"
+}
+
+# build_nginx TREE FLAG...: builds TREE/objs/nginx, unless it stands there with the same flags.
+build_nginx() {
+    local tree=$1 stamp
+    stamp="$* $(grep -A 1 -x 'name = "nginx-src"' "$ROOT/Cargo.lock")"
+    [[ -f $tree/stamp && $(<"$tree/stamp") == "$stamp" ]] && return
+
+    nginx_source "$tree"
+    configure_tree "$@"
+    make_tree "$tree"
+    echo "$stamp" >"$tree/stamp"
 }

@@ -1,0 +1,65 @@
+# Each command sets itself up on Debian and Ubuntu, and elsewhere says what to install.
+
+.PHONY: help demo run module deb lint test test-system test-asan test-no-ssl test-addon \
+	test-deb image-test test-deploy matrix bench soak soak-short clean
+
+# The commands share one cargo target directory.
+.NOTPARALLEL:
+
+help: ## list these commands
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+
+demo: ## show a fan-out to 100 slow servers, and how a worker schedules
+	@scripts/demo
+
+run: ## keep the demo's servers running until Ctrl-C
+	@scripts/demo --stay
+
+module: ## build dist/ngx_http_fanout_module.so for the system's nginx, or NGINX_SOURCE_DIR
+	@scripts/module
+
+deb: ## build a Debian package in dist/
+	@scripts/deb
+
+lint: ## run rustfmt, clippy and shellcheck
+	@scripts/lint
+
+test: ## run the unit tests, and t/ on the embedded nginx
+	@scripts/test-unit
+	@scripts/test embedded
+
+test-system: ## run t/ on the system's nginx
+	@scripts/test system
+
+test-asan: ## run t/ under AddressSanitizer
+	@scripts/test asan
+
+test-no-ssl: ## run a fan-out in an nginx without SSL or threads
+	@scripts/test-no-ssl
+
+test-addon: ## run a fan-out after --add-dynamic-module, and after --add-module
+	@scripts/test-addon
+
+test-deb: deb ## install the package in a scratch root and run a fan-out
+	@scripts/test-deb
+
+image-test: ## build the image and curl it, with docker or else buildah
+	@scripts/image-test
+
+test-deploy: ## validate the files in deploy/ and run their nginx configurations
+	@scripts/test-deploy
+
+matrix: ## run t/ on nginx 1.22, 1.26, 1.28 and 1.30
+	@scripts/matrix
+
+bench: ## measure the module beside Lua and njs
+	@bench/run
+
+soak: ## run millions of tasks against faulty servers
+	@soak/run
+
+soak-short: ## the same, briefly
+	@soak/run --short
+
+clean: ## remove all that was built
+	@scripts/clean

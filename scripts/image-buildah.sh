@@ -1,0 +1,44 @@
+# shellcheck shell=bash disable=SC2034,SC2153,SC2154 # image-test sets and reads the variables
+# image-test's engine without Docker. It needs root, but no daemon and no registry.
+
+need buildah iproute2
+export BUILDAH_ISOLATION=chroot
+
+# A store of its own leaves the system's images alone.
+store=$BUILD/roots/buildah
+buildah=(buildah --storage-driver vfs --root "$store/root" --runroot "$store/run")
+
+build_image() {
+    local root base
+    root=$(base_root trixie)
+    remove_root "$store"
+
+    base=$("${buildah[@]}" from scratch)
+    "${buildah[@]}" add --quiet "$base" "$root" / >/dev/null
+    "${buildah[@]}" commit --quiet --rm "$base" localhost/trixie >/dev/null
+
+    "${buildah[@]}" build --pull-never --build-arg BASE=localhost/trixie \
+        --secret "id=ca,src=$CA_BUNDLE" --tag "$image" "$ROOT"
+    working=$("${buildah[@]}" from --pull-never "$image")
+}
+
+image_setting() { "${buildah[@]}" inspect --type image "$image" | jq -r ".OCIv1.config.$1"; }
+
+stop_signal() { image_setting StopSignal; }
+
+in_image() { "${buildah[@]}" run "$working" -- "$@"; }
+
+# buildah shares its caller's network, so the caller gets one of its own, with port 8080 free.
+start_container() {
+    local command
+    mapfile -t command < <(image_setting 'Cmd[]')
+    unshare --net sh -c 'ip link set lo up && exec "$@"' sh \
+        "${buildah[@]}" run ${1:+--volume "$1"} "$working" -- "${command[@]}" >"$output" 2>&1 &
+    container=$!
+    await "$container" "the container's network" test ! "/proc/$container/ns/net" -ef /proc/$$/ns/net
+}
+
+get() { nsenter --target "$container" --net "${CURL[@]}" "http://127.0.0.1:8080$1"; }
+
+# Under chroot isolation, nginx's process ids are the host's.
+signal_container() { kill -s "$1" "$(<"$("${buildah[@]}" mount "$working")/run/nginx.pid")"; }

@@ -1,0 +1,95 @@
+# shellcheck shell=bash
+# Servers that last as long as the script that starts them. Source it after lib.sh.
+
+# Outside the checkout, and open to the user that nginx's workers become.
+SCRATCH=$(mktemp -d)
+chmod 755 "$SCRATCH"
+
+# Ends this script's background jobs, and only those.
+stop_servers() {
+    local pid
+    for pid in $(jobs -p); do
+        kill "$pid" 2>/dev/null || true
+    done
+    wait
+}
+
+clean_up() {
+    stop_servers
+    rm -rf "$SCRATCH"
+}
+
+trap clean_up EXIT
+trap 'exit 130' INT
+trap 'exit 143' TERM
+
+# await PID WHAT COMMAND...: repeats the command until it succeeds, for as long as PID lives.
+await() {
+    local pid=$1 what=$2 deadline=$((SECONDS + 60))
+    until "${@:3}"; do
+        if [[ ! -d /proc/$pid ]] || ((SECONDS > deadline)); then
+            die "gave up waiting for $what"
+        fi
+        sleep 0.05
+    done
+}
+
+# free_ports COUNT [WISH]: prints the first of COUNT unused ports in a row, below the ephemeral range.
+free_ports() {
+    need iproute2
+    local first=${2:-$((10000 + RANDOM % 20000))}
+    while [[ $(ss -Htan "sport >= :$first and sport < :$((first + $1))") ]]; do
+        first=$((10000 + RANDOM % 20000))
+    done
+    echo "$first"
+}
+
+# start_nginx NGINX MODULE CONF: MODULE is empty if it is linked in. The prefix is CONF's directory.
+start_nginx() {
+    local pid_file=${3%.conf}.pid
+    "$1" -p "${3%/*}/" -c "$3" -e stderr -g "daemon off; pid $pid_file; ${2:+load_module $2;}" &
+    # nginx writes this file once it listens.
+    await $! "nginx to start" test -s "$pid_file"
+}
+
+# Prints an http block's lines that keep a packaged nginx from writing outside its prefix.
+private_paths() {
+    echo 'access_log off;'
+    printf '%s_temp_path temp;\n' client_body proxy fastcgi uwsgi scgi
+}
+
+# fanout_site PORT: prints an http block's lines for a gateway there, and three servers above it.
+fanout_site() {
+    cat <<END
+upstream trio {
+    server 127.0.0.1:$(($1 + 1));
+    server 127.0.0.1:$(($1 + 2));
+    server 127.0.0.1:$(($1 + 3));
+}
+server {
+    listen 127.0.0.1:$1;
+    location / { fanout_each http://trio; }
+}
+server {
+    listen 127.0.0.1:$(($1 + 1));
+    listen 127.0.0.1:$(($1 + 2));
+    listen 127.0.0.1:$(($1 + 3));
+    default_type application/json;
+    return 200 '{"address": "\$server_addr:\$server_port"}';
+}
+END
+}
+
+# Reads a report, and fails unless three servers each answered with their own address.
+expect_three_answers() {
+    local report
+    report=$(cat)
+    jq -en --argjson report "$report" '$report | .succeeded == 3 and .failed == 0
+        and (.results | length == 3 and all(to_entries[]; .key == .value.body.address))' \
+        >/dev/null || die "not the report of a fan-out to three servers: $report"
+    say "the fan-out reached its three servers"
+}
+
+CURL=(curl --silent --show-error --fail-with-body --noproxy '*' --max-time 60)
+
+fetch() { "${CURL[@]}" "$@"; }
