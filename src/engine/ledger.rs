@@ -70,6 +70,11 @@ impl Ledger {
         self.groups[group].clone()
     }
 
+    pub fn stamp_pending(&mut self, now: Duration) {
+        let pending = |task: &&mut Record| matches!(task.outcome, Outcome::Pending);
+        self.records.iter_mut().filter(pending).for_each(|task| task.ended = now);
+    }
+
     /// Every task, in declared order.
     pub fn iter(&self) -> impl Iterator<Item = &Record> + Clone {
         self.groups.iter().flat_map(|tasks| &self.records[tasks.clone()])

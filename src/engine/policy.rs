@@ -1,0 +1,77 @@
+//! The one rule behind gather, race, quorum and fire-and-forget: k of n, and what the rest do.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Require {
+    All,
+    Majority,
+    Count(usize),
+}
+
+/// What becomes of the remaining tasks once the requirement is met or out of reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stragglers {
+    Wait,
+    Cancel,
+    Detach,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    pub concurrency: usize,
+    pub timeout: Duration,
+    pub require: Require,
+    pub stragglers: Stragglers,
+    pub stagger: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Met,
+    /// Met without a single task, and tasks go on after the answer.
+    Accepted,
+    Unmet,
+    /// Unmet when the fan-out's time ran out.
+    Expired,
+}
+
+/// The count of the tasks that are not optional.
+#[derive(Debug, Default)]
+pub(super) struct Tally {
+    pub succeeded: usize,
+    pub failed: usize,
+    /// Without an outcome. A group whose tasks are not known yet counts as one.
+    pub open: usize,
+    /// The open groups whose tasks are not known yet.
+    pub unknown: usize,
+    /// Those of them that wait for a lookup and for no other task.
+    pub resolving: usize,
+}
+
+impl Tally {
+    pub fn needed(&self, require: Require) -> usize {
+        let total = self.succeeded + self.failed + self.open;
+        match require {
+            Require::All => total,
+            Require::Majority => total.min(total / 2 + 1),
+            Require::Count(count) => count,
+        }
+    }
+
+    /// Whether the requirement is met, once that is settled either way.
+    pub fn met(&self, require: Require) -> Option<bool> {
+        let needed = self.needed(require);
+
+        if require == Require::Majority && self.resolving > 0 {
+            None
+        } else if self.succeeded >= needed {
+            Some(true)
+        } else if require == Require::All {
+            (self.failed > 0).then_some(false)
+        } else {
+            // A group of unknown size may yet bring any number of successes.
+            (self.unknown == 0 && self.succeeded + self.open < needed).then_some(false)
+        }
+    }
+}

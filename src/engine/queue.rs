@@ -1,0 +1,311 @@
+//! Which tasks exist, which may start, and which have ended.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::FuturesUnordered;
+
+use super::policy::Tally;
+use super::{Cause, Expansion, Failure, Ledger, Outcome, Record, Rules, TaskId, Work};
+
+type Lookup<'a, I> = LocalBoxFuture<'a, (usize, Expansion<'a, I>)>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Stage {
+    /// Its tasks are in the ledger.
+    #[default]
+    Known,
+    Later,
+    Lookup,
+    LeftOut,
+}
+
+struct Group<'a> {
+    rules: &'a Rules,
+    stage: Stage,
+    dependents: Vec<usize>,
+    /// Dependencies that have not succeeded yet.
+    blockers: usize,
+    /// A dependency's task that failed.
+    blocked_by: Option<TaskId>,
+    /// Tasks without an outcome.
+    open: usize,
+    /// The first of its tasks to fail.
+    failure: Option<TaskId>,
+    /// Tasks handed to runners.
+    taken: usize,
+    first: usize,
+    reserves: usize,
+}
+
+/// What a group's dependents learn of it.
+enum News {
+    Succeeded,
+    Failed(TaskId),
+    LeftOut,
+}
+
+pub(super) struct Queue<'a, W: Work> {
+    work: &'a W,
+    pub ledger: Ledger,
+    pub tally: Tally,
+    pub lookups: FuturesUnordered<Lookup<'a, W::Input>>,
+    /// Tasks whose outcome the engine has yet to announce.
+    pub ended: VecDeque<TaskId>,
+    /// For each record of the ledger; none for one that stands for unknown tasks.
+    inputs: Vec<Option<W::Input>>,
+    groups: Vec<Group<'a>>,
+    /// Groups with tasks that may start, the first declared on top.
+    ready: BinaryHeap<Reverse<usize>>,
+    news: VecDeque<(usize, News)>,
+    open: usize,
+}
+
+impl<'a, W: Work> Queue<'a, W> {
+    pub fn new(work: &'a W, plan: Vec<(&'a Rules, Expansion<'a, W::Input>)>) -> Self {
+        let mut groups: Vec<Group> = plan.iter().map(|(rules, _)| Group::new(rules)).collect();
+        for (index, (rules, _)) in plan.iter().enumerate() {
+            rules.after.iter().for_each(|&after| groups[after].dependents.push(index));
+        }
+
+        let mut queue = Self {
+            work,
+            ledger: Ledger::new(plan.len()),
+            tally: Tally::default(),
+            lookups: FuturesUnordered::new(),
+            ended: VecDeque::new(),
+            inputs: Vec::with_capacity(plan.len()),
+            groups,
+            ready: BinaryHeap::new(),
+            news: VecDeque::new(),
+            open: 0,
+        };
+
+        // What is left out goes first, with all that depends on it, so that none of it can fail.
+        for (group, (_, expansion)) in plan.iter().enumerate() {
+            if matches!(expansion, Expansion::LeftOut) {
+                queue.enter(group, Expansion::LeftOut, Duration::ZERO);
+            }
+        }
+        queue.spread(Duration::ZERO);
+
+        for (group, (_, expansion)) in plan.into_iter().enumerate() {
+            queue.enter(group, expansion, Duration::ZERO);
+        }
+        queue.spread(Duration::ZERO);
+        queue
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.open == 0
+    }
+
+    pub fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    pub fn rules(&self, task: TaskId) -> &'a Rules {
+        self.groups[self.ledger[task].group].rules
+    }
+
+    pub fn input(&self, task: TaskId) -> Option<&W::Input> {
+        self.inputs[task].as_ref()
+    }
+
+    /// The next task to start.
+    pub fn take(&mut self) -> Option<TaskId> {
+        let &Reverse(index) = self.ready.peek()?;
+        let tasks = self.ledger.group(index);
+        let group = &mut self.groups[index];
+
+        let rotating = tasks.len() - group.reserves;
+        let offset = match group.taken {
+            taken if taken < rotating => (taken + group.first % rotating) % rotating,
+            taken => taken,
+        };
+
+        group.taken += 1;
+        if group.taken == tasks.len() {
+            self.ready.pop();
+        }
+        Some(tasks.start + offset)
+    }
+
+    /// Records a task's outcome, and all that follows from it.
+    pub fn end(&mut self, task: TaskId, outcome: Outcome, now: Duration) {
+        self.record(task, outcome, now);
+        self.spread(now);
+    }
+
+    /// Takes in the answer to a lookup, unless its group has ended meanwhile.
+    pub fn resolve(&mut self, group: usize, expansion: Expansion<'a, W::Input>, now: Duration) {
+        if self.groups[group].stage == Stage::Lookup {
+            self.enter(group, expansion, now);
+            self.spread(now);
+        }
+    }
+
+    /// Ends every task that has no outcome yet.
+    pub fn abandon(&mut self, now: Duration, failure: impl Fn(&Record) -> Failure) {
+        self.lookups.clear();
+        self.ready.clear();
+        for group in 0..self.groups.len() {
+            self.fail_group(group, now, &failure);
+        }
+        self.news.clear();
+    }
+
+    /// Makes `expansion` what is known of a group, in place of what was.
+    fn enter(&mut self, index: usize, expansion: Expansion<'a, W::Input>, now: Duration) {
+        if self.groups[index].stage == Stage::LeftOut {
+            return;
+        }
+
+        let stand_in = |key| vec![(key, None)];
+        let mut failure = None;
+        let (stage, tasks): (_, Vec<(Rc<str>, _)>) = match expansion {
+            Expansion::Tasks { tasks, first, reserves } => {
+                self.groups[index].first = first;
+                self.groups[index].reserves = reserves;
+                (Stage::Known, tasks.into_iter().map(|(key, input)| (key, Some(input))).collect())
+            }
+            Expansion::LeftOut => (Stage::LeftOut, Vec::new()),
+            Expansion::Failed(key, cause) => {
+                failure = Some(cause);
+                (Stage::Known, stand_in(key))
+            }
+            Expansion::Later(key) => (Stage::Later, stand_in(key)),
+            Expansion::Lookup(key, lookup) => {
+                self.lookups.push(lookup.map(move |found| (index, found)).boxed_local());
+                (Stage::Lookup, stand_in(key))
+            }
+        };
+
+        self.recount(index, stage, tasks.len());
+        let records = tasks.into_iter().map(|(key, input)| {
+            self.inputs.push(input);
+            Record { key, group: index, ..Record::default() }
+        });
+        self.ledger.enter(index, records);
+
+        match failure {
+            Some(failure) => self.fail_group(index, now, |_| failure.clone()),
+            None if stage == Stage::LeftOut => self.news.push_back((index, News::LeftOut)),
+            None => self.release(index, now),
+        }
+    }
+
+    /// Lets a group go on, if nothing holds it any more.
+    fn release(&mut self, index: usize, now: Duration) {
+        let group = &self.groups[index];
+        if group.blockers > 0 || group.failure.is_some() {
+            return;
+        }
+
+        match group.stage {
+            Stage::Known if group.open == 0 => self.news.push_back((index, News::Succeeded)),
+            Stage::Known => self.ready.push(Reverse(index)),
+            Stage::Later => self.enter(index, self.work.expand(index), now),
+            Stage::Lookup | Stage::LeftOut => {}
+        }
+    }
+
+    /// Tells dependents what became of their dependencies, and theirs in turn.
+    fn spread(&mut self, now: Duration) {
+        while let Some((source, news)) = self.news.pop_front() {
+            // A group has one piece of news in its life.
+            for index in std::mem::take(&mut self.groups[source].dependents) {
+                let group = &mut self.groups[index];
+                if group.blocked_by.is_some() || group.stage == Stage::LeftOut {
+                    continue;
+                }
+
+                match news {
+                    News::Succeeded => {
+                        group.blockers -= 1;
+                        self.release(index, now);
+                    }
+                    News::Failed(task) => {
+                        group.blocked_by = Some(task);
+                        let message = format!("\"{}\" did not succeed", self.ledger[task].key);
+                        self.fail_group(index, now, |_| Failure::new(Cause::Dependency, &*message));
+                        // A group with no tasks has no failure of its own to pass on.
+                        self.news.push_back((index, News::Failed(task)));
+                    }
+                    News::LeftOut if group.failure.is_some() => {}
+                    News::LeftOut => self.enter(index, Expansion::LeftOut, now),
+                }
+            }
+        }
+    }
+
+    fn fail_group(&mut self, index: usize, now: Duration, failure: impl Fn(&Record) -> Failure) {
+        for task in self.ledger.group(index) {
+            if matches!(self.ledger[task].outcome, Outcome::Pending) {
+                self.record(task, Outcome::Failed(failure(&self.ledger[task])), now);
+            }
+        }
+    }
+
+    fn record(&mut self, task: TaskId, outcome: Outcome, now: Duration) {
+        let succeeded = outcome.succeeded();
+        let record = &mut self.ledger[task];
+        record.outcome = outcome;
+        record.ended = now;
+        self.ended.push_back(task);
+
+        let index = record.group;
+        self.recount(index, Stage::Known, self.groups[index].open - 1);
+
+        let group = &mut self.groups[index];
+        if !group.rules.optional {
+            *if succeeded { &mut self.tally.succeeded } else { &mut self.tally.failed } += 1;
+        }
+
+        if group.failure.is_none() && !succeeded {
+            group.failure = Some(task);
+            self.news.push_back((index, News::Failed(task)));
+        } else if group.failure.is_none() && group.open == 0 {
+            self.news.push_back((index, News::Succeeded));
+        }
+    }
+
+    /// The one place where a group's stage and its open tasks change, with the sums of them.
+    fn recount(&mut self, index: usize, stage: Stage, open: usize) {
+        let group = &mut self.groups[index];
+        self.open = self.open + open - group.open;
+
+        if !group.rules.optional {
+            let unknown = |stage| usize::from(matches!(stage, Stage::Later | Stage::Lookup));
+            let resolving = |stage| usize::from(stage == Stage::Lookup);
+            let tally = &mut self.tally;
+            tally.open = tally.open + open - group.open;
+            tally.unknown = tally.unknown + unknown(stage) - unknown(group.stage);
+            tally.resolving = tally.resolving + resolving(stage) - resolving(group.stage);
+        }
+
+        group.stage = stage;
+        group.open = open;
+    }
+}
+
+impl<'a> Group<'a> {
+    fn new(rules: &'a Rules) -> Self {
+        Self {
+            rules,
+            stage: Stage::default(),
+            dependents: Vec::new(),
+            blockers: rules.after.len(),
+            blocked_by: None,
+            open: 0,
+            failure: None,
+            taken: 0,
+            first: 0,
+            reserves: 0,
+        }
+    }
+}

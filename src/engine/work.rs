@@ -1,0 +1,83 @@
+//! What the engine asks of the world around it.
+
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::{Either, LocalBoxFuture, select};
+
+use super::{Failure, Reply, Retries};
+
+pub trait Clock {
+    type Sleep: Future<Output = ()> + Unpin;
+
+    fn now() -> Instant;
+
+    fn sleep_until(deadline: Instant) -> Self::Sleep;
+
+    /// The output of `future`, unless it takes longer than `limit`.
+    fn within<F: Future>(limit: Duration, future: F) -> impl Future<Output = Option<F::Output>> {
+        async move {
+            match select(pin!(future), Self::sleep_until(Self::now() + limit)).await {
+                Either::Left((output, _)) => Some(output),
+                Either::Right(_) => None,
+            }
+        }
+    }
+}
+
+/// Carries out the tasks of one fan-out.
+pub trait Work {
+    type Clock: Clock;
+
+    /// What tells a task from the others of its group. Small: every queued task holds one.
+    type Input: Clone;
+
+    /// The tasks of a group that was [`Expansion::Later`], now that its dependencies succeeded.
+    fn expand(&self, group: usize) -> Expansion<'_, Self::Input>;
+
+    /// Sends a task once. `retried` is the number of attempts before this one.
+    fn attempt(
+        &self,
+        group: usize,
+        input: Self::Input,
+        retried: usize,
+    ) -> impl Future<Output = Result<Reply, Failure>>;
+
+    fn idempotent(&self, group: usize, input: &Self::Input) -> bool;
+}
+
+/// What the tasks of one directive, or one batch item, have in common.
+#[derive(Clone, Debug, Default)]
+pub struct Rules {
+    /// The groups that must succeed first.
+    pub after: Vec<usize>,
+    pub optional: bool,
+    /// The limit on one attempt.
+    pub timeout: Option<Duration>,
+    pub retries: Retries,
+}
+
+/// The tasks that a group turns out to have. Where they are unknown, one result stands for them
+/// under the given key.
+pub enum Expansion<'a, I> {
+    /// With their keys. They start in turn from `first`, except that the `reserves` at the end
+    /// always start last.
+    Tasks {
+        tasks: Vec<(Rc<str>, I)>,
+        first: usize,
+        reserves: usize,
+    },
+    LeftOut,
+    Failed(Rc<str>, Failure),
+    /// Known once the group's dependencies have succeeded.
+    Later(Rc<str>),
+    /// Known after a lookup.
+    Lookup(Rc<str>, LocalBoxFuture<'a, Expansion<'a, I>>),
+}
+
+impl<I> From<Vec<(Rc<str>, I)>> for Expansion<'_, I> {
+    fn from(tasks: Vec<(Rc<str>, I)>) -> Self {
+        Self::Tasks { tasks, first: 0, reserves: 0 }
+    }
+}

@@ -1,0 +1,55 @@
+//! The items of `fanout_map`.
+
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
+
+use super::target;
+use super::template::{Piece, Scope, Slot, Template};
+use crate::engine::{Cause, Failure};
+
+pub type Item = Rc<[u8]>;
+
+/// What decoding would change in a value that is decoded already.
+const FORM: &AsciiSet = &AsciiSet::EMPTY.add(b'%').add(b'+');
+
+/// The distinct items of `list`, in order; `TooLarge` if there are more than `room`.
+pub fn items(list: &Template, scope: &Scope, room: usize) -> Result<Vec<Item>, Failure> {
+    if let [Piece::Slot(Slot::Set(index))] = list.pieces() {
+        if let Some(elements) = scope.picked(*index)?.elements() {
+            return distinct(elements.map(|element| element.as_bytes().into()), room);
+        }
+    }
+
+    let mut text = list.render_with(scope, |out, slot, value| {
+        match slot.is_data() {
+            true => target::encode(out, value, FORM),
+            false => out.extend_from_slice(value),
+        }
+        Ok(())
+    })?;
+
+    // Browsers send a space as "+", and a comma as "%2C": decode first, then split.
+    text.iter_mut().filter(|byte| **byte == b'+').for_each(|byte| *byte = b' ');
+    let text: Vec<u8> = percent_decode(&text).collect();
+    distinct(text.split(|&byte| byte == b',').map(|item| item.trim_ascii().into()), room)
+}
+
+fn distinct(items: impl Iterator<Item = Item>, room: usize) -> Result<Vec<Item>, Failure> {
+    let mut seen = HashSet::with_capacity(room.min(128));
+    let items: Vec<Item> = items
+        .filter(|item| !item.is_empty() && seen.insert(item.clone()))
+        .take(room.saturating_add(1))
+        .collect();
+
+    if items.len() > room {
+        return Err(Failure::new(Cause::TooLarge, "more items than fanout_max_tasks allows"));
+    }
+    Ok(items)
+}
+
+/// An item as its key in the report, which must be UTF-8: other bytes stay percent-encoded.
+pub fn key(item: &[u8]) -> std::borrow::Cow<'_, str> {
+    std::str::from_utf8(item).map_or_else(|_| percent_encode(item, CONTROLS).into(), Into::into)
+}

@@ -1,0 +1,230 @@
+//! Targets: URLs whose variables can change no more than the operator meant them to.
+
+use std::rc::Rc;
+
+use http::uri::PathAndQuery;
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode, percent_encode};
+
+use super::origin::{Origin, UNIX, is_name_byte};
+use super::template::{Piece, Scope, Slot, Template};
+use crate::engine::Failure;
+
+/// What a request target cannot hold, besides bytes above ASCII.
+const UNFIT: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add(b'>').add(b'`');
+
+/// Everything that could mean something in a URL.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+#[derive(Debug)]
+pub struct Target {
+    tls: bool,
+    /// All that follows the scheme.
+    template: Template,
+    /// The origin, if no variable can change it.
+    origin: Option<Rc<Origin>>,
+}
+
+/// A target with its variables filled in.
+#[derive(Debug)]
+pub struct Url {
+    pub origin: Rc<Origin>,
+    /// Escaped; empty when the target has no URI.
+    pub uri: Vec<u8>,
+}
+
+impl Target {
+    pub fn parse(
+        source: &str,
+        lookup: impl FnMut(&str) -> Result<Slot, String>,
+    ) -> Result<Self, String> {
+        let (tls, rest) = strip_scheme(source)?;
+        let template = Template::parse(rest, lookup)?;
+
+        let (head, tail) = match template.pieces() {
+            [Piece::Text(text), tail @ ..] => (text.as_bytes(), tail),
+            pieces => (&b""[..], pieces),
+        };
+        let end = authority_end(head);
+        let fixed = end.is_some() || tail.is_empty() || is_closed(head, tail);
+        let origin = fixed
+            .then(|| Origin::parse(tls, &head[..end.unwrap_or(head.len())]).map(Rc::new))
+            .transpose()
+            .map_err(|error| format!("{error} in \"{source}\""))?;
+
+        Ok(Self { tls, template, origin })
+    }
+
+    pub fn is_tls(&self) -> bool {
+        self.tls
+    }
+
+    pub fn template(&self) -> &Template {
+        &self.template
+    }
+
+    pub fn fixed_origin(&self) -> Option<&Rc<Origin>> {
+        self.origin.as_ref()
+    }
+
+    pub fn render(&self, scope: &Scope) -> Result<Url, Failure> {
+        let mut uri = Vec::with_capacity(64);
+        let mut pieces = self.template.pieces();
+        let authority = take_authority(&mut pieces, scope, &mut uri)?;
+
+        for piece in pieces {
+            append(&mut uri, piece, bytes_of(piece, scope)?);
+        }
+
+        let origin = match &self.origin {
+            Some(origin) => origin.clone(),
+            None => Rc::new(Origin::parse(self.tls, &authority).map_err(Failure::invalid)?),
+        };
+        Ok(Url { origin, uri })
+    }
+}
+
+/// Consumes the pieces that make the host and port. The last one may also begin `uri`.
+fn take_authority(
+    pieces: &mut &[Piece],
+    scope: &Scope,
+    uri: &mut Vec<u8>,
+) -> Result<Vec<u8>, Failure> {
+    let mut authority = Vec::new();
+
+    while let [piece, rest @ ..] = *pieces {
+        let value = bytes_of(piece, scope)?;
+
+        if let Piece::Slot(slot) = piece {
+            let begins_uri = !slot.is_data() && matches!(value.first(), Some(b'/' | b'?'));
+            if begins_uri && is_complete(&authority) {
+                break;
+            }
+            // Text that follows in the host must stay in it, and data never begins a URI.
+            let confined = slot.is_data() || continues_host(rest) || starts_with(rest, b":");
+            let fits = |&byte: &u8| {
+                is_name_byte(byte)
+                    || authority.is_empty() && !continues_host(rest) && b":[]".contains(&byte)
+            };
+            let closed = is_complete(&authority) && !continues_host(rest);
+            if !value.is_empty() && (closed || confined && !value.iter().all(fits)) {
+                let message = format!("\"{}\" would change the host", value.escape_ascii());
+                return Err(Failure::invalid(message));
+            }
+        }
+
+        *pieces = rest;
+        authority.extend_from_slice(value);
+        if let Some(end) = authority_end(&authority) {
+            append(uri, piece, &authority.split_off(end));
+            break;
+        }
+    }
+
+    Ok(authority)
+}
+
+fn bytes_of<'a>(piece: &'a Piece, scope: &Scope<'a>) -> Result<&'a [u8], Failure> {
+    match piece {
+        Piece::Text(text) => Ok(text.as_bytes()),
+        Piece::Slot(slot) => scope.value(*slot),
+    }
+}
+
+fn append(uri: &mut Vec<u8>, piece: &Piece, value: &[u8]) {
+    match piece {
+        Piece::Text(_) => escape(uri, value),
+        Piece::Slot(slot) if slot.is_data() => encode(uri, value, RESERVED),
+        Piece::Slot(_) => {
+            // A variable may be decoded, like `$uri`, and so hold a `%` that begins no escape.
+            for (index, part) in value.split(|&byte| byte == b'%').enumerate() {
+                if index > 0 {
+                    let hex =
+                        part.get(..2).is_some_and(|two| two.iter().all(u8::is_ascii_hexdigit));
+                    uri.extend_from_slice(if hex { b"%" } else { b"%25" });
+                }
+                escape(uri, part);
+            }
+        }
+    }
+}
+
+/// Whether `authority` could be all of the host and port, unlike `shard-` or `users:`.
+fn is_complete(authority: &[u8]) -> bool {
+    let in_brackets = authority.starts_with(b"[") && !authority.contains(&b']');
+    let ends = authority.last().is_some_and(|&last| last.is_ascii_alphanumeric() || last == b']');
+    ends && !in_brackets && !authority.starts_with(UNIX.as_bytes())
+}
+
+/// Whether nothing in `pieces` may add to the host and port in `head`.
+fn is_closed(head: &[u8], pieces: &[Piece]) -> bool {
+    is_complete(head) && !continues_host(pieces) && !starts_with(pieces, b":")
+}
+
+/// Whether the next text in `pieces` is more of a host's name.
+fn continues_host(pieces: &[Piece]) -> bool {
+    next_text(pieces).is_some_and(|byte| !b"/?:".contains(&byte))
+}
+
+fn starts_with(pieces: &[Piece], bytes: &[u8]) -> bool {
+    next_text(pieces).is_some_and(|byte| bytes.contains(&byte))
+}
+
+fn next_text(pieces: &[Piece]) -> Option<u8> {
+    pieces.iter().find_map(|piece| match piece {
+        Piece::Text(text) => text.bytes().next(),
+        Piece::Slot(_) => None,
+    })
+}
+
+/// Where the URI begins in what follows a scheme.
+fn authority_end(text: &[u8]) -> Option<usize> {
+    match text.strip_prefix(UNIX.as_bytes()) {
+        Some(path) => path.iter().position(|&byte| byte == b':').map(|at| UNIX.len() + at + 1),
+        None => text.iter().position(|byte| matches!(byte, b'/' | b'?')),
+    }
+}
+
+fn strip_scheme(url: &str) -> Result<(bool, &str), String> {
+    match url.split_once("://") {
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => Ok((false, rest)),
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => Ok((true, rest)),
+        _ => Err(format!("invalid URL \"{url}\": it must start with http:// or https://")),
+    }
+}
+
+/// Splits an absolute URL with no variables into its origin and its URI, which may be empty.
+pub fn split(url: &str) -> Result<(Origin, &str), String> {
+    let (tls, rest) = strip_scheme(url)?;
+    let (authority, uri) = rest.split_at(authority_end(rest.as_bytes()).unwrap_or(rest.len()));
+    Ok((Origin::parse(tls, authority.as_bytes())?, uri))
+}
+
+/// Appends `text`, percent-encoding only what a request target cannot hold.
+pub fn escape(out: &mut Vec<u8>, text: &[u8]) {
+    encode(out, text, UNFIT);
+}
+
+pub fn encode(out: &mut Vec<u8>, text: &[u8], set: &'static AsciiSet) {
+    percent_encode(text, set).for_each(|part| out.extend_from_slice(part.as_bytes()));
+}
+
+/// Turns an escaped URI into a request target, unless a server could read a dot segment in it.
+pub fn path_and_query(mut uri: Vec<u8>) -> Result<PathAndQuery, Failure> {
+    if !uri.starts_with(b"/") {
+        uri.insert(0, b'/');
+    }
+
+    let path = uri.split(|&byte| byte == b'?').next().unwrap_or_default();
+    if has_dot_segment(&std::borrow::Cow::from(percent_decode(path))) {
+        return Err(Failure::invalid(format!("dot segment in \"{}\"", path.escape_ascii())));
+    }
+
+    PathAndQuery::from_maybe_shared(bytes::Bytes::from(uri))
+        .map_err(|error| Failure::invalid(error.to_string()))
+}
+
+/// IIS also ends a segment at a backslash, and servlet containers at a semicolon.
+fn has_dot_segment(path: &[u8]) -> bool {
+    path.split(|byte| matches!(byte, b'/' | b'\\'))
+        .any(|segment| matches!(segment, b"." | b".." | [b'.', b';', ..] | [b'.', b'.', b';', ..]))
+}
