@@ -12,7 +12,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
 
     let includes: Vec<PathBuf> = env::split_paths(&env::var("DEP_NGINX_INCLUDE")?).collect();
-    let defines = env::var("DEP_NGINX_CFLAGS")?;
 
     println!("cargo::rerun-if-changed=src/nginx/shim.c");
     println!("cargo::rerun-if-changed=src/nginx/shim.h");
@@ -20,7 +19,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     cc::Build::new()
         .file("src/nginx/shim.c")
         .includes(&includes)
-        .flags(defines.split_whitespace())
         .flag("-Wno-unused-parameter")
         .try_compile("shim")?;
 
@@ -28,7 +26,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     bindgen::builder()
         .header("src/nginx/shim.h")
         .clang_args(includes.iter().map(|path| format!("-I{}", path.display())))
-        .clang_args(defines.split_whitespace())
         .allowlist_function("ngx_shim_.*")
         .allowlist_recursively(false)
         .rust_edition(bindgen::RustEdition::Edition2024)
