@@ -1,9 +1,16 @@
 //! Text in and out: targets, lists, batches, reports and metrics.
 
+pub mod batch;
+#[cfg(test)]
+pub mod fixtures;
+pub mod html;
 pub mod json;
 pub mod list;
+pub mod merge;
 pub mod origin;
 pub mod pointer;
+pub mod prometheus;
 pub mod report;
 pub mod target;
 pub mod template;
+mod tokens;

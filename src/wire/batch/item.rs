@@ -1,0 +1,211 @@
+//! One request of a batch.
+
+use std::fmt;
+use std::rc::Rc;
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderName, HeaderValue, Method};
+use serde::Deserializer;
+use serde::de::{MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use crate::engine::{Headers, Media};
+use crate::wire::tokens::Tokens;
+
+/// How deeply the value of one member, such as `body`, may nest.
+pub const MAX_DEPTH: usize = 128;
+pub const MAX_HEADERS: usize = 100;
+
+#[derive(Debug, PartialEq)]
+pub struct Item {
+    pub id: Rc<str>,
+    pub method: Method,
+    /// As the client wrote it; `Bounds` says where it leads.
+    pub url: String,
+    /// As the client wrote them, with a `Content-Type` for any body.
+    pub headers: Headers,
+    pub body: Bytes,
+    /// The positions of the items that must succeed first.
+    pub after: Vec<usize>,
+}
+
+/// The members of a JSON object, repeated names included. A null counts as absent, since
+/// serializers write one for each field that is not set.
+pub struct Members<'a>(Vec<(String, &'a RawValue)>);
+
+impl<'a> Members<'a> {
+    pub fn read(object: &'a RawValue) -> Result<Self, String> {
+        object.deserialize_map(Members(Vec::new())).map_err(|_| "expected a JSON object".into())
+    }
+
+    pub fn id(&self) -> Result<String, String> {
+        let id = scalar(self.require("id")?).filter(|id| !id.is_empty());
+        id.ok_or_else(|| "\"id\" must be a string that is not empty".into())
+    }
+
+    pub fn depends_on(&self) -> Result<Vec<String>, String> {
+        // Some releases of Graph's Python SDK send the second spelling.
+        let Some(ids) = self.get("dependsOn")?.or(self.get("depends_on")?) else {
+            return Ok(Vec::new());
+        };
+        scalars(ids).ok_or_else(|| "\"dependsOn\" must be an array of ids".into())
+    }
+
+    pub fn item(&self, id: &str) -> Result<Item, String> {
+        // To ignore either would run requests that the client meant to be held back.
+        for name in ["atomicityGroup", "if"] {
+            if self.get(name)?.is_some() {
+                return Err(format!("\"{name}\" is not supported"));
+            }
+        }
+
+        let too_deep = |value| Tokens::new(value).deeper_than(MAX_DEPTH);
+        if let Some((name, _)) = self.0.iter().find(|(_, value)| too_deep(value)) {
+            return Err(format!("{} is nested deeper than {MAX_DEPTH} levels", quote(name)));
+        }
+
+        let method = method(&self.string("method")?)?;
+        let url = self.string("url")?;
+        let mut headers = self.get("headers")?.map_or(Ok(Vec::new()), headers)?;
+        let body = match self.get("body")? {
+            Some(value) => body(value, &method, &mut headers)?,
+            None => Vec::new(),
+        };
+
+        Ok(Item { id: id.into(), method, url, headers, body: body.into(), after: Vec::new() })
+    }
+
+    /// Graph reads names in any letter case, and its clients have come to rely on that.
+    fn get(&self, name: &str) -> Result<Option<&'a RawValue>, String> {
+        let mut found = self.0.iter().filter(|(key, _)| key.eq_ignore_ascii_case(name));
+        match (found.next(), found.next()) {
+            (first, None) => Ok(first.map(|&(_, value)| value)),
+            _ => Err(format!("\"{name}\" is given twice")),
+        }
+    }
+
+    fn require(&self, name: &str) -> Result<&'a RawValue, String> {
+        self.get(name)?.ok_or_else(|| format!("\"{name}\" is missing"))
+    }
+
+    fn string(&self, name: &str) -> Result<String, String> {
+        string(self.require(name)?).ok_or_else(|| format!("\"{name}\" must be a string"))
+    }
+}
+
+impl<'a> Visitor<'a> for Members<'a> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(mut self, mut object: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = object.next_entry::<_, Option<_>>()? {
+            self.0.extend(value.map(|value| (name, value)));
+        }
+        Ok(self)
+    }
+}
+
+fn method(name: &str) -> Result<Method, String> {
+    match Method::from_bytes(name.to_ascii_uppercase().as_bytes()) {
+        // One opens a tunnel; the other echoes the credentials that the gateway adds.
+        Ok(method @ (Method::CONNECT | Method::TRACE)) => {
+            Err(format!("method {method} is not allowed"))
+        }
+        Ok(method) => Ok(method),
+        Err(_) => Err(format!("invalid method {}", quote(name))),
+    }
+}
+
+fn headers(object: &RawValue) -> Result<Headers, String> {
+    let members = Members::read(object).map_err(|_| "\"headers\" must be an object")?;
+    let mut headers = Headers::new();
+
+    for (key, values) in members.0 {
+        let name = HeaderName::from_bytes(key.as_bytes())
+            .map_err(|_| format!("invalid header name {}", quote(&key)))?;
+        let invalid = || format!("invalid value of header {}", quote(&key));
+
+        for value in scalars(values).ok_or_else(invalid)? {
+            if headers.len() == MAX_HEADERS {
+                return Err(format!("more than {MAX_HEADERS} headers"));
+            }
+            let value = HeaderValue::from_bytes(value.trim_matches([' ', '\t']).as_bytes());
+            headers.push((name.clone(), value.map_err(|_| invalid())?));
+        }
+    }
+    Ok(headers)
+}
+
+/// The bytes that `value` stands for under the item's `Content-Type`, which is added if missing.
+fn body(value: &RawValue, method: &Method, headers: &mut Headers) -> Result<Vec<u8>, String> {
+    // Without its indentation, so that the layout of the batch never shows at the server.
+    let mut json = Vec::new();
+    Tokens::new(value).write(&mut json);
+
+    if matches!(*method, Method::GET | Method::HEAD | Method::DELETE) {
+        return match &json[..] {
+            // What clients send when they fill in every member of every request.
+            b"{}" | b"\"\"" => Ok(Vec::new()),
+            _ => Err(format!("\"body\" is not allowed with method {method}")),
+        };
+    }
+
+    let mut types = headers.iter().filter(|(name, _)| name == CONTENT_TYPE);
+    let media = match (types.next(), types.next()) {
+        (Some((_, content_type)), None) => Media::of(content_type.as_bytes()),
+        (Some(_), Some(_)) => return Err("header \"content-type\" is given twice".into()),
+        (None, _) => {
+            headers.push((CONTENT_TYPE, HeaderValue::from_static("application/json")));
+            Media::Json
+        }
+    };
+
+    match media {
+        Media::Json => Ok(json),
+        // Graph's JavaScript SDK embeds any text that parses as JSON, whatever its type.
+        Media::Text if !json.starts_with(b"\"") => Ok(json),
+        Media::Text => string(value).map(Vec::from).ok_or("\"body\" is not valid Unicode".into()),
+        Media::Other => string(value).and_then(|text| base64(&text)).ok_or_else(|| {
+            "\"body\" must be a base64url string, as its type is neither JSON nor text".into()
+        }),
+    }
+}
+
+/// OData asks for base64url; Graph's SDKs send the standard alphabet.
+fn base64(text: &str) -> Option<Vec<u8>> {
+    let text = text.trim_end_matches('=');
+    URL_SAFE_NO_PAD.decode(text).or_else(|_| STANDARD_NO_PAD.decode(text)).ok()
+}
+
+fn string(value: &RawValue) -> Option<String> {
+    serde_json::from_str(value.get()).ok()
+}
+
+/// A string, or a number or boolean as it was written.
+fn scalar(value: &RawValue) -> Option<String> {
+    match value.get().as_bytes()[0] {
+        b'"' => string(value),
+        b'{' | b'[' | b'n' => None,
+        _ => Some(value.get().into()),
+    }
+}
+
+/// An array of scalars, or one alone.
+fn scalars(value: &RawValue) -> Option<Vec<String>> {
+    let values = serde_json::from_str(value.get()).unwrap_or_else(|_| vec![value]);
+    values.into_iter().map(scalar).collect()
+}
+
+/// The client's text for a message: escaped, and cut short.
+pub fn quote(text: &str) -> String {
+    match text.char_indices().nth(80) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

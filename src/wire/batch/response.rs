@@ -1,0 +1,120 @@
+//! The answer to a batch.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE;
+use http::StatusCode;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, SET_COOKIE};
+use indexmap::IndexMap;
+
+use crate::engine::{Cause, Headers, Ledger, Media, Outcome, Record, Reply};
+use crate::wire::json;
+
+pub fn render(ledger: &Ledger) -> Vec<u8> {
+    let mut out = br#"{"responses":["#.to_vec();
+    for (index, record) in ledger.iter().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        write_response(&mut out, record);
+    }
+    out.extend_from_slice(b"]}\n");
+    out
+}
+
+/// Appends one item's response, on one line.
+pub fn write_response(out: &mut Vec<u8>, record: &Record) {
+    out.extend_from_slice(br#"{"id":"#);
+    json::write(out, &*record.key);
+    out.extend_from_slice(br#","status":"#);
+
+    match &record.outcome {
+        Outcome::Replied(reply) => write_reply(out, reply),
+        Outcome::Failed(failure) => write_error(out, failure.cause, &failure.message),
+        Outcome::Pending => write_error(out, Cause::Internal, "the request has not ended"),
+    }
+    out.push(b'}');
+}
+
+fn write_error(out: &mut Vec<u8>, cause: Cause, message: &str) {
+    let status = match cause {
+        Cause::Invalid => StatusCode::BAD_REQUEST,
+        Cause::Forbidden => StatusCode::FORBIDDEN,
+        Cause::Dependency => StatusCode::FAILED_DEPENDENCY,
+        Cause::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        Cause::Timeout => StatusCode::GATEWAY_TIMEOUT,
+        _ => StatusCode::BAD_GATEWAY,
+    };
+
+    json::write(out, &status.as_u16());
+    out.extend_from_slice(br#","headers":{"Content-Type":"application/json"}"#);
+    out.extend_from_slice(br#","body":{"error":{"code":"#);
+    json::write(out, cause.name());
+    out.extend_from_slice(br#","message":"#);
+    json::write(out, message);
+    out.extend_from_slice(b"}}");
+}
+
+fn write_reply(out: &mut Vec<u8>, reply: &Reply) {
+    let body = &*reply.body;
+    let value = (reply.media == Media::Json).then(|| json::parse(body).ok()).flatten();
+    let text = (reply.media != Media::Other).then(|| std::str::from_utf8(body).ok()).flatten();
+
+    // A client decodes the body by its type, so one that belies its type is given a true one.
+    let mut headers = group(&reply.headers);
+    let true_type = match (reply.media, value, text) {
+        _ if body.is_empty() => None,
+        (Media::Json, Some(_), _) | (Media::Text, _, Some(_)) => None,
+        (Media::Json, None, Some(_)) => Some("text/plain; charset=utf-8"),
+        (Media::Other, ..) if headers.contains_key(CONTENT_TYPE.as_str()) => None,
+        _ => Some("application/octet-stream"),
+    };
+    if let Some(true_type) = true_type {
+        headers.insert(CONTENT_TYPE.as_str(), vec![true_type.into()]);
+    }
+
+    json::write(out, &reply.status.as_u16());
+    write_headers(out, &headers);
+
+    if !body.is_empty() {
+        out.extend_from_slice(br#","body":"#);
+        match (value, text) {
+            (Some(value), _) => json::embed(out, value),
+            (None, Some(text)) => json::write(out, text),
+            (None, None) => json::write(out, &URL_SAFE.encode(body)),
+        }
+    }
+}
+
+/// The values of each header, less the length, which the embedded body no longer has.
+fn group(headers: &Headers) -> IndexMap<&str, Vec<String>> {
+    let mut groups = IndexMap::<_, Vec<_>>::new();
+    for (name, value) in headers.iter().filter(|(name, _)| name != CONTENT_LENGTH) {
+        let value = String::from_utf8_lossy(value.as_bytes());
+        groups.entry(name.as_str()).or_default().push(value.into());
+    }
+    groups
+}
+
+fn write_headers(out: &mut Vec<u8>, headers: &IndexMap<&str, Vec<String>>) {
+    out.extend_from_slice(br#","headers":{"#);
+
+    for (index, (&name, values)) in headers.iter().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+
+        // OData wants names in lower case, but Graph's JavaScript SDK reads a JSON body only under
+        // this spelling. An OData client that misses it assumes JSON, so both are served.
+        let is_json = name == CONTENT_TYPE && values[0].starts_with("application/json");
+        json::write(out, if is_json { "Content-Type" } else { name });
+        out.push(b':');
+
+        match &values[..] {
+            // Cookies hold commas, so they cannot be joined as other repeated headers are.
+            [_, _, ..] if name == SET_COOKIE => json::write(out, values),
+            [first, ..] if name == CONTENT_TYPE => json::write(out, first),
+            _ => json::write(out, &values.join(", ")),
+        }
+    }
+    out.push(b'}');
+}
