@@ -1,0 +1,126 @@
+# fanout_format raw: one server's response, as it came.
+
+use lib 't/lib';
+use Test::Fanout;
+use Test::Fanout::Formats;
+
+run_blocks;
+
+__DATA__
+
+=== the status, end-to-end headers and bytes pass, and hop-by-hop headers do not
+--- backend
+'*' => raw(join "\r\n",
+    'HTTP/1.1 201 Created', 'Content-Type: image/png', 'ETag: "v1"', 'Location: http://example.test/7',
+    'Set-Cookie: a=1; Expires=Wed, 21 Oct 2099 07:28:00 GMT', 'Set-Cookie: b=2', 'Cache-Control: max-age=60',
+    'Connection: X-Hop', 'X-Hop: 1', 'Keep-Alive: timeout=5', 'Transfer-Encoding: chunked',
+    '', '100', join('', map {chr} 0 .. 255), '0', '', '')
+--- config
+    location / { fanout_task t http://$TEST_NGINX_BACKEND/; fanout_format raw; }
+--- scenario
+matches fetch('/'), {
+    status  => 201,
+    body    => join('', map {chr} 0 .. 255),
+    headers => {
+        'content-type'  => 'image/png',
+        'etag'          => '"v1"',
+        'location'      => 'http://example.test/7',
+        'set-cookie'    => "a=1; Expires=Wed, 21 Oct 2099 07:28:00 GMT\nb=2",
+        'cache-control' => 'max-age=60',
+        'x-hop'         => undef,
+        'keep-alive'    => undef,
+    },
+};
+
+
+
+=== the first success in time wins, not the first declared
+--- backend
+'/slow' => [ gather(2), gate, reply(200, 'slow') ],
+'/fast' => [ gather(2), reply(200, 'fast') ]
+--- config
+    location / { fanout_map slow,fast,next http://$TEST_NGINX_BACKEND/$fanout_item; fanout_concurrency 2; fanout_format raw; }
+--- scenario
+my $client = start('/');
+backend->wait_for(requests => 3);
+backend->release;
+matches $client->response, { status => 200, body => 'fast' };
+
+
+
+=== with no success the last response passes, and with none at all the report
+--- backend
+'/busy' => reply(503, 'busy'),
+'/gone' => reply(404, 'gone', 'X-Why: deleted'),
+'/cut'  => [ raw("HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\nhalf"), hangup ],
+'/hang' => hang
+--- config
+    fanout_require 1;
+    fanout_stragglers cancel;
+    fanout_concurrency 1;
+    fanout_format raw;
+    location /     { fanout_map $arg_do http://$TEST_NGINX_BACKEND/$fanout_item; }
+    location /late { fanout_task hang http://$TEST_NGINX_BACKEND/hang; fanout_timeout 100ms; }
+--- scenario
+matches fetch('/?do=busy,gone,cut'), { status => 404, body => 'gone', headers => { 'x-why' => 'deleted' } };
+
+my ($cut, $late) = (fetch('/?do=cut'), fetch('/late'));
+matches [ $cut, $late ], [ { status => 502 }, { status => 504 } ];
+is_deeply outcomes($cut->{body}),  { cut  => 'protocol' };
+is_deeply outcomes($late->{body}), { hang => 'timeout' };
+
+
+
+=== ranges and conditions are the server's to answer, once
+--- backend
+'/range' => reply(206, 'bcd', 'Content-Range: bytes 1-3/26'),
+'/same'  => raw(qq(HTTP/1.1 304 Not Modified\r\nETag: "v1"\r\n\r\n))
+--- config
+    location / { fanout_task t http://$TEST_NGINX_BACKEND forward; fanout_success 2xx 304; fanout_format raw; }
+--- scenario
+matches fetch('/range', headers => ['Range: bytes=1-3']),
+    { status => 206, body => 'bcd', headers => { 'content-range' => 'bytes 1-3/26' } };
+matches fetch('/same', headers => ['If-None-Match: "v1"']), { status => 304, headers => { etag => '"v1"' } };
+matches backend->requests, [ { headers => { range => 'bytes=1-3' } }, { headers => { 'if-none-match' => '"v1"' } } ];
+
+
+
+=== HEAD keeps the server's length, and bodiless answers leave the connection usable
+--- backend
+'/file'    => reply(200, 'x' x 500),
+'/empty'   => reply(200),
+'/nothing' => raw("HTTP/1.1 204 No Content\r\n\r\n")
+--- config
+    location / { fanout_task t http://$TEST_NGINX_BACKEND forward; fanout_format raw; }
+--- scenario
+my $client = client;
+matches $client->request('HEAD /file')->response, { status => 200, headers => { 'content-length' => 500 } };
+matches $client->request('/empty')->response,     { status => 200, body => '' };
+matches $client->request('/file')->response,      { status => 200, body => 'x' x 500 };
+matches $client->request('/nothing')->response,   { status => 204 };
+matches $client->request('/empty')->response,     { status => 200 };
+
+
+
+=== a decoded body loses its Content-Encoding, and another encoding keeps it
+--- backend
+'/gzip' => reply(200, gzipped('plain text'), 'Content-Encoding: gzip'),
+'/br'   => reply(200, "\x8b\x00", 'Content-Encoding: br')
+--- config
+    location / { fanout_task t http://$TEST_NGINX_BACKEND; fanout_format raw; }
+--- scenario
+matches fetch('/gzip'), { body => 'plain text', headers => { 'content-encoding' => undef } };
+matches fetch('/br'),   { body => "\x8b\x00",   headers => { 'content-encoding' => 'br' } };
+
+
+
+=== as with proxy_pass, no header is doubled and nginx's filters see the type
+--- backend
+'*' => reply(200, 'x' x 500, 'Content-Type: text/css; charset=utf-8', 'Server: origin',
+    'Date: Mon, 01 Jan 2001 00:00:00 GMT', 'Last-Modified: Mon, 01 Jan 2001 00:00:00 GMT')
+--- config
+    location / { fanout_task t http://$TEST_NGINX_BACKEND/; fanout_format raw; gzip on; gzip_types text/css; }
+--- scenario
+my $headers = fetch('/', headers => ['Accept-Encoding: gzip'])->{headers};
+matches $headers, { 'content-encoding' => 'gzip', 'content-type' => 'text/css; charset=utf-8', 'content-length' => undef };
+is_deeply [ grep { $headers->{$_} =~ /\n/ } keys %$headers ], [];

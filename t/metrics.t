@@ -1,0 +1,202 @@
+# fanout_metrics: counters in shared memory.
+
+use lib 't/lib';
+use Test::Fanout;
+use Test::Fanout::Formats;
+use Test::Fanout::Tools;
+
+sub metrics { samples(fetch("/metrics")->{body}) }
+
+run_blocks;
+
+__DATA__
+
+=== requests, tasks, durations, retries and connections are counted
+--- backend
+'/bad'   => reply(500),
+'/flaky' => in_turn(reply(503), reply(200)),
+'/hang'  => hang
+--- config
+    location = /metrics { fanout_metrics; }
+    location /list { fanout_map $arg_do http://$TEST_NGINX_BACKEND/$fanout_item retries=1; fanout_concurrency 1; fanout_max_tasks 3; }
+    location /dead { fanout_task t http://$TEST_NGINX_REFUSED/; }
+    location /race { fanout_map a,b http://$TEST_NGINX_BACKEND/; fanout_concurrency 1; fanout_require 1; fanout_stragglers cancel; }
+--- scenario
+fetch($_) for '/list?do=a,flaky', '/list?do=a', '/list?do=a,bad', '/list?do=1,2,3,4', '/race';
+matches metrics(), { fanout_connections_opened_total => 1, fanout_connections_reused_total => 6 };
+fetch('/dead');
+matches metrics(), {
+    'fanout_requests_total{location="/list",status="200"}'            => 2,
+    'fanout_requests_total{location="/list",status="502"}'            => 1,
+    'fanout_requests_total{location="/list",status="400"}'            => 1,
+    'fanout_requests_total{location="/dead",status="502"}'            => 1,
+    'fanout_tasks_total{location="/list",outcome="ok"}'               => 4,
+    'fanout_tasks_total{location="/list",outcome="status"}'           => 1,
+    'fanout_tasks_total{location="/dead",outcome="connect"}'          => 1,
+    'fanout_tasks_total{location="/race",outcome="cancelled"}'        => 1,
+    'fanout_retries_total{location="/list"}'                          => 1,
+    'fanout_task_duration_seconds_count{location="/list"}'            => 5,
+    'fanout_task_duration_seconds_bucket{le="+Inf",location="/list"}' => 5,
+    'fanout_tasks_in_flight'                                          => 0,
+};
+like fetch('/metrics')->{headers}{'content-type'}, qr{^text/plain; version=0\.0\.4};
+
+
+
+=== a duration lands in the buckets above it
+--- backend
+'*' => [ delay(0.12), reply(200) ]
+--- config
+    location = /metrics { fanout_metrics; }
+    location / { fanout_task t http://$TEST_NGINX_BACKEND/; }
+--- scenario
+my $seconds = fetch_json('/')->{results}{t}{time_ms} / 1000;
+my $metrics = metrics();
+cmp_ok abs($metrics->{'fanout_task_duration_seconds_sum{location="/"}'} - $seconds), '<', 0.002;
+
+my %buckets = map { /_bucket\{le="([\d.]+)"/ ? ($1 => $metrics->{$_}) : () } keys %$metrics;
+cmp_ok scalar keys %buckets, '>', 5;
+is $buckets{$_}, $_ > $seconds ? 1 : 0, "le=$_" for grep { abs($_ - $seconds) > 0.002 } keys %buckets;
+
+
+
+=== detached tasks are counted when they end, and a client that leaves frees the gauge
+--- backend
+'/held' => [ gate, reply(200) ],
+'/hang' => hang
+--- config
+    location = /metrics { fanout_metrics; }
+    location /forget { fanout_map a,b http://$TEST_NGINX_BACKEND/held; fanout_require 0; fanout_stragglers detach; }
+    location /wait   { fanout_map a,b,c http://$TEST_NGINX_BACKEND/hang; fanout_concurrency 1; }
+--- scenario
+fetch('/forget');
+my $client = start('/wait');
+backend->wait_for(in_flight => 3);
+matches metrics(), { fanout_tasks_in_flight => 3, 'fanout_requests_total{location="/forget",status="202"}' => 1 };
+
+$client->reset;
+backend->release;
+backend->wait_for(closed_by_peer => 1);
+nginx->wait_for_log(qr/detached fanout finished/);
+my $metrics = metrics();
+matches $metrics, { fanout_tasks_in_flight => 0, 'fanout_tasks_total{location="/forget",outcome="ok"}' => 2 };
+ok !$metrics->{'fanout_tasks_total{location="/forget",outcome="pending"}'}, 'and only then';
+
+
+
+=== the counts are summed over workers
+--- workers: 4
+--- http_config
+    server {
+        listen 127.0.0.1:$TEST_NGINX_PORT_1 reuseport;
+        location / { fanout_map a,b http://$TEST_NGINX_BACKEND/; add_header X-Pid $pid; }
+    }
+--- backend
+'*' => [ gate, reply(200) ]
+--- config
+    location = /metrics { fanout_metrics; }
+--- scenario
+my @clients = map { start('/', port => $TEST_NGINX_PORT_1) } 1 .. 50;
+backend->wait_for(in_flight => 100);
+is metrics()->{fanout_tasks_in_flight}, 100;
+backend->release;
+
+my %workers = map { $_->response->{headers}{'x-pid'} => 1 } @clients;
+cmp_ok scalar keys %workers, '>', 1, 'several workers took part';
+matches metrics(), {
+    'fanout_requests_total{location="/",status="200"}' => 50,
+    'fanout_tasks_total{location="/",outcome="ok"}'    => 100,
+    'fanout_tasks_in_flight'                           => 0,
+};
+
+
+
+=== a reload keeps each count with its location, and the old worker still adds to it
+--- backend
+'/held' => [ gate, reply(200) ]
+--- config
+    location = /metrics { fanout_metrics; }
+    location /gone { fanout_task t http://$TEST_NGINX_BACKEND/; }
+    location /kept { fanout_task t http://$TEST_NGINX_BACKEND/$arg_to; }
+--- scenario
+fetch($_) for qw(/gone /kept /kept);
+my $client = start('/kept?to=held');
+backend->wait_for(in_flight => 1);
+
+my $added = join '', map {"location /added$_ { fanout_task t http://$TEST_NGINX_BACKEND/; }\n"} 1 .. 20;
+my $old   = nginx->reload(sub { s{location /gone.*}{$added} });
+is metrics()->{fanout_tasks_in_flight}, 1;
+backend->release;
+$client->response;
+nginx->wait_for_exit($old);
+fetch($_) for qw(/kept /added1);
+
+matches metrics(), {
+    'fanout_requests_total{location="/kept",status="200"}'   => 4,
+    'fanout_requests_total{location="/added1",status="200"}' => 1,
+    'fanout_tasks_in_flight'                                 => 0,
+};
+
+
+
+=== a killed worker leaves its counts, but not its tasks in flight
+--- backend
+'/hang' => hang
+--- config
+    location = /metrics { fanout_metrics; }
+    location / { fanout_map a,b http://$TEST_NGINX_BACKEND; }
+--- expected_alert: exited on signal 9
+--- scenario
+my $done = 0;
+for my $victim ('a current worker', 'one that is shutting down') {
+    fetch('/') && $done++;
+    my $client = start('/hang');
+    backend->wait_for(in_flight => 2);
+    is metrics()->{fanout_tasks_in_flight}, 2;
+
+    my $pid = $victim =~ /current/ ? nginx->worker : nginx->reload;
+    kill KILL => $pid;
+    nginx->wait_for_log(qr/worker process $pid exited/);
+    backend->wait_for(in_flight => 0);
+    matches metrics(), { fanout_tasks_in_flight => 0, 'fanout_requests_total{location="/",status="200"}' => $done }, $victim;
+}
+
+
+
+=== clients cannot grow the labels
+--- config
+    location = /metrics { fanout_metrics; }
+    location ~ ^/users/(.+) { fanout_map $1 http://$TEST_NGINX_BACKEND/$fanout_item; }
+    location /batch { fanout_batch http://$TEST_NGINX_BACKEND; }
+--- scenario
+my $visit = sub ($name) {
+    fetch("/users/$name", headers => ["Host: $name"]);
+    batch [ item($name, $name) ], to => "/batch/$name";
+    return [ sort keys metrics()->%* ];
+};
+my $series = $visit->('first');
+ok scalar(grep {m{location="\^/users/\(\.\+\)"}} @$series), 'the label is the location as it is written';
+is_deeply $visit->("name$_"), $series for 1 .. 3;
+
+
+
+=== promtool accepts the text, with odd and repeated location names
+--- needs: installed('promtool')
+--- http_config
+    server {
+        listen 127.0.0.1:$TEST_NGINX_PORT_1;
+        location /same { fanout_task t http://$TEST_NGINX_BACKEND/; }
+    }
+--- config
+    location = /metrics { fanout_metrics; }
+    location /same      { fanout_task t http://$TEST_NGINX_BACKEND/; if ($arg_if) { add_header X-If 1; } }
+    location ~ '^/q"\d' { fanout_task t http://$TEST_NGINX_REFUSED/; }
+--- scenario
+is output_of([qw(promtool check metrics)], fetch('/metrics')->{body}), '', 'before any request';
+fetch($_) for '/same', '/same?if=1', '/q%221';
+fetch('/same', port => $TEST_NGINX_PORT_1);
+is output_of([qw(promtool check metrics)], fetch('/metrics')->{body}), '';
+matches metrics(), {
+    'fanout_requests_total{location="/same",status="200"}'      => 3,
+    'fanout_requests_total{location="^/q\"\\\\d",status="502"}' => 1,
+};

@@ -1,0 +1,136 @@
+# Runs each file in nginx-conf/recipes/ as it stands, but on free ports, with the curl
+# line from its own comment.
+
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use lib 't/lib';
+use HTTP::Response;
+use List::Util 'uniq';
+use Test::Fanout::Assert;
+use Test::Fanout::Formats;
+use Test::Fanout::Nginx;
+use Test::Fanout::Sandbox;
+use Test::Fanout::Tools;
+use Test::More;
+
+plan skip_all => 'needs curl' if !installed('curl');
+
+# Of the recipe that is running: the port that stands for each of its own, its curl line and its log.
+my (%port, $curl, $log);
+
+sub curl () { HTTP::Response->parse(output_of [ 'sh', '-c', $curl ]) }
+
+sub answers ($status, $body = undef) {
+    my $response = curl;
+    is $response->code, $status, "the status is $status";
+    matches ref $body ? decode_json($response->content) : $response->content, $body, 'the body' if defined $body;
+    return $response;
+}
+
+# A pattern for a report, from { PORT => RESULT }.
+sub servers (%results) {
+    return { results => exactly { map { ("127.0.0.1:$port{$_}" => $results{$_}) } keys %results } };
+}
+
+sub logs ($text) { ok wait_until("the log says $text", sub { read_file($log) =~ /\Q$text/ }), $text }
+
+my %CHECK = (
+    'purge' => sub {
+        my $purged = { body => 'PURGE shop.example/purge/logo.png' };
+        answers 200, servers(8081 => $purged, 8082 => $purged, 8083 => { ok => true, status => 404 });
+    },
+    'every-pod' => sub {
+        my %pods = map { ("$_:$port{8081}" => { body => "$_ got PUT /log-level, 5 bytes" }) } map {"127.0.0.$_"} 11 .. 13;
+        answers 200, { results => exactly \%pods };
+    },
+    'health' => sub {
+        my $response = answers 200, { succeeded => 2, results => { search => { status => 503, body => undef } } };
+        is $response->header('X-Failed'), 'search';
+    },
+    'page' => sub {
+        answers 200, exactly { user => { id => 7 }, orders => [ { order => 1001 } ], ads => undef };
+    },
+
+    # Twice, so that each replica comes first.
+    'hedged-read' => sub { answers 200, "/items/42 from the healthy replica\n" for 1 .. 2 },
+    'race'        => sub { answers 200, "/index.txt from the near mirror\n" },
+    'failover'    => sub { answers 200, { source => 'secondary' } },
+    'fail-fast'   => sub {
+        answers 502, { results => { fraud => { error => 'cancelled' }, stock => { body => 'item 42 is sold out' } } };
+    },
+    'rolling-restart' => sub {
+        answers 502, servers(8081 => { ok => true }, 8082 => { status => 500 }, 8083 => { error => 'cancelled' });
+    },
+    'quorum-write' => sub {
+        answers 200, servers(8081 => { body => 'stored /keys/colour' }, 8082 => { ok => true }, 8083 => { error => 'pending' });
+        logs 'detached fanout finished: 3 succeeded, 0 failed';
+    },
+    'fire-and-forget' => sub {
+        answers 202, { unfinished => 2 };
+        logs 'detached fanout finished: 2 succeeded, 0 failed';
+    },
+    'list' => sub { answers 200, exactly { 1 => { name => 'kettle' }, 2 => { name => 'teapot' }, 99 => undef } },
+    'chain' => sub {
+        answers 200, {
+            'news'       => ['closed on Monday'],
+            'team'       => { size  => 4 },
+            'order/1001' => { state => 'delivered' },
+            'order/1002' => { state => 'packed' },
+        };
+    },
+    'batch' => sub {
+        my $me = { path => '/api/me', caller => '127.0.0.2' };
+        answers 200, { responses => [ { id => 'me', status => 200, body => $me }, { id => 'admin', status => 403 } ] };
+
+        $curl =~ s/--interface \S+//;
+        answers 200, { responses => [ { status => 200 }, { status => 200 } ] };
+    },
+    'scrape' => sub {
+        my @pods = map {qq(fanout_task="127.0.0.1:$port{$_}")} 8081 .. 8083;
+        is_deeply samples(answers(200)->content), {
+            (map { (qq(jobs_total{$_,queue="mail"}) => 3, "fanout_up{$_}" => 1) } @pods[ 0, 1 ]),
+            "fanout_up{$pods[2]}" => 0,
+        };
+    },
+    'tree' => sub {
+        is scalar(uniq answers(200)->content =~ /"body":\s*"(127\.2\.[\d.]+)"/g), 10_000, 'each server answered';
+    },
+);
+
+sub run_recipe ($name) {
+    my $prefix = sandbox . "/$name";
+    mkdir $prefix;
+    %port = ();
+    $log = "$prefix/error.log";
+
+    my $config = read_file("nginx-conf/recipes/$name.conf") =~ s/\b(808\d)\b/$port{$1} \/\/= free_port/ger;
+    ($curl) = $config =~ /^#   (curl .*(?:\n#    .*)*)/m or die "$name has no curl line";
+    $curl =~ s/^#//mg;
+    $curl =~ s/^curl/curl -q -sS --noproxy '*'/;
+
+    my @nginx = ($ENV{TEST_NGINX_BINARY} || 'nginx', qw(-e stderr -p), $prefix, '-c', write_file "$prefix/nginx.conf", $config);
+    push @nginx, '-g', "load_module $ENV{FANOUT_MODULE};" if $ENV{FANOUT_MODULE};
+    unshift @nginx, 'env', "LD_PRELOAD=$ENV{TEST_NGINX_LD_PRELOAD}" if $ENV{TEST_NGINX_LD_PRELOAD};
+
+    while_running \@nginx, $log, sub {
+        wait_until 'nginx has started', sub { read_file($log) =~ /start worker process|\[emerg\]/ };
+        $CHECK{$name}->();
+    };
+    return;
+}
+
+my @recipes = map {m{([^/]+)\.conf$}} glob 'nginx-conf/recipes/*.conf';
+is_deeply [ sort @recipes ], [ sort keys %CHECK ], 'every recipe has a check';
+is_deeply [ sort { $a cmp $b } uniq read_file('docs/recipes.md') =~ m{recipes/([\w-]+)\.conf}g ], [ sort @recipes ], 'and is in the docs';
+
+for my $name (@recipes) {
+    subtest $name => sub {
+        plan skip_all => 'needs realip' if $name eq 'batch' && !nginx->built_with('http_realip');
+        eval { run_recipe $name; 1 } or fail "the recipe ran to its end: $@";
+        is_deeply [ grep {/\[(?:crit|alert|emerg)\]|Sanitizer|panicked/} split /\n/, read_file $log ], [], 'no alert';
+    };
+}
+
+done_testing;
