@@ -39,6 +39,9 @@ new_root() {
     remove_root "$2"
     as_root cp -a "$base" "$2"
     as_root cp "$CA_BUNDLE" "$2/etc/host-ca.crt"
+    # It uses this machine's mirror, so it needs this machine's settings for reaching it.
+    apt-config dump Acquire | sed -nE '/^Acquire::(Check-|https?::Proxy)/p' |
+        as_root tee "$2/etc/apt/apt.conf.d/50host" >/dev/null
 }
 
 # in_root PATH COMMAND...: runs a command there. Its mounts and processes end when it does.
