@@ -12,8 +12,8 @@ help: ## list these commands
 demo: ## show a fan-out to 100 slow servers, and how a worker schedules
 	@scripts/demo
 
-run: ## keep the demo's servers running until Ctrl-C
-	@scripts/demo --stay
+run: ## keep the demo running until Ctrl-C, or with RECIPE=NAME a file of nginx-conf/recipes/
+	@$(if $(RECIPE),scripts/recipe '$(RECIPE)',scripts/demo --stay)
 
 module: ## build dist/ngx_http_fanout_module.so for the system's nginx, or NGINX_SOURCE_DIR
 	@scripts/module
