@@ -9,6 +9,8 @@ mod policy;
 mod queue;
 mod retry;
 mod runners;
+#[cfg(test)]
+pub mod tests;
 mod work;
 
 pub use body::{Body, Budget};

@@ -1,0 +1,165 @@
+//! The engine on a fake clock: random scripts, checked against the rules, and a few large ones.
+
+mod rules;
+mod script;
+mod stage;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use self::rules::Run;
+use self::script::{Group, Script};
+use self::stage::{End, Stage, Trace, play};
+pub use self::stage::{FakeClock, block_on};
+use super::{Cause, Clock, Require, Spares, Stragglers, find_cycle};
+use crate::wire::fixtures::{for_seeds, pick};
+
+fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+/// Plays `scripts` as the fan-outs of one worker, and holds them to every rule.
+fn check(scripts: &[Script], spares: usize) -> Vec<Trace> {
+    let traces = play(scripts, spares);
+    let runs: Vec<_> =
+        scripts.iter().zip(&traces).map(|(script, trace)| Run { script, trace }).collect();
+
+    for run in &runs {
+        run.each_task_has_one_result();
+        run.each_result_is_true();
+        run.all_is_done_by_the_deadline();
+        run.only_what_is_safe_is_sent_again();
+        run.the_verdict_is_prompt_and_right();
+        run.no_task_starts_early();
+    }
+
+    for now in runs.iter().flat_map(Run::instants).collect::<BTreeSet<_>>() {
+        let borrowed: usize = runs.iter().map(|run| run.busy(now).saturating_sub(1)).sum();
+        assert!(borrowed <= spares, "{borrowed} runners borrowed at {now:?}");
+        runs.iter().for_each(|run| run.no_task_waits_in_vain(now, borrowed < spares));
+    }
+    traces
+}
+
+/// Tries `stragglers` with every requirement, with and without a stagger, and returns the names of
+/// the verdicts and results that came up.
+fn check_every_mix(stragglers: Stragglers) -> BTreeSet<String> {
+    let mut seen = BTreeSet::new();
+    let counts = [0, 1, 2, 5].map(Require::Count);
+
+    for require in [Require::All, Require::Majority].into_iter().chain(counts) {
+        for stagger in [0, 7] {
+            println!("{require:?}, stagger {stagger}");
+            for_seeds(250, |rng| {
+                // The engine draws its jitter from the thread's generator.
+                fastrand::seed(rng.u64(..));
+                let count = rng.usize(1..4);
+                let script = |_| Script::random(rng, require, stragglers, stagger);
+                let scripts: Vec<_> = (0..count).map(script).collect();
+
+                for trace in check(&scripts, pick(rng, &[0, 1, 3, 1000])) {
+                    seen.extend(trace.verdicts().map(|verdict| format!("{verdict:?}")));
+                    seen.extend(trace.finished.rows.iter().filter_map(|row| match row.end {
+                        End::Failed(cause) => Some(cause.name().into()),
+                        _ => None,
+                    }));
+                }
+            });
+        }
+    }
+    seen
+}
+
+/// Guards against scripts so tame that the rules hold by default.
+fn assert_varied(seen: &BTreeSet<String>) {
+    let expected = "Met Unmet Expired resolve timeout protocol dependency internal cancelled";
+    expected.split(' ').for_each(|name| assert!(seen.contains(name), "no {name} in {seen:?}"));
+}
+
+#[test]
+fn the_rules_hold_when_stragglers_are_waited_for() {
+    assert_varied(&check_every_mix(Stragglers::Wait));
+}
+
+#[test]
+fn the_rules_hold_when_stragglers_are_cancelled() {
+    assert_varied(&check_every_mix(Stragglers::Cancel));
+}
+
+#[test]
+fn the_rules_hold_when_stragglers_detach() {
+    let seen = check_every_mix(Stragglers::Detach);
+    assert_varied(&seen);
+    assert!(seen.contains("Accepted"));
+}
+
+#[test]
+fn concurrency_divides_the_time() {
+    for (tasks, concurrency, time) in [(100, 1, 10_000), (100, 10, 1000), (10_000, 10_000, 100)] {
+        let mut script = Script::gather(vec![Group::of(tasks, 100, 200)]);
+        script.policy.concurrency = concurrency;
+        let trace = play(&[script], 10_000).remove(0);
+
+        assert_eq!(trace.finished.at, ms(time));
+        assert_eq!(trace.calls.iter().map(|call| call.in_flight).max(), Some(concurrency));
+    }
+}
+
+#[test]
+fn a_long_chain_needs_no_stack() {
+    let chain = |head: Group, link: Group| {
+        let links = (0..9999).map(|before| {
+            let mut link = link.clone();
+            link.rules.after = vec![before];
+            link
+        });
+        let script = Script::gather([head].into_iter().chain(links).collect());
+
+        let thread = std::thread::Builder::new().stack_size(256 * 1024);
+        let finished = thread.spawn(|| play(&[script], 0).remove(0).finished);
+        let finished = finished.unwrap().join().unwrap();
+        (finished.at, finished.rows.len(), finished.rows.last().map(|row| row.end))
+    };
+
+    let task = || Group::of(1, 1, 200);
+    let blocked = Some(End::Failed(Cause::Dependency));
+    assert_eq!(chain(task(), task()), (ms(10_000), 10_000, Some(End::Status(200))));
+    assert_eq!(chain(Group::of(1, 1, 500), task()), (ms(1), 10_000, blocked));
+    assert_eq!(chain(Group { left_out: true, ..task() }, task()), (ms(0), 0, None));
+
+    let empty_list = Group { late: true, ..Group::default() };
+    assert_eq!(chain(task(), empty_list), (ms(1), 1, Some(End::Status(200))));
+}
+
+#[test]
+fn a_dropped_fan_out_leaves_nothing_behind() {
+    let script = Script::gather(vec![Group::of(9, 100, 200)]);
+    let spares = Spares::new(3);
+
+    block_on(async {
+        let stage = Stage::new(&script);
+        assert!(FakeClock::within(ms(150), stage.play(&spares)).await.is_none());
+        assert_eq!((stage.calls.borrow().len(), stage.in_flight(), spares.free()), (8, 0, 3));
+    });
+}
+
+#[test]
+fn a_cycle_is_found_exactly_when_there_is_one() {
+    for_seeds(3000, |rng| {
+        let count = rng.usize(..7);
+        let edges = |_| (0..count).filter(|_| rng.u8(..6) == 0).collect();
+        let after: Vec<Vec<usize>> = (0..count).map(edges).collect();
+
+        let on_cycle = |start: usize| {
+            let mut reached = BTreeSet::from([start]);
+            (0..count).any(|_| {
+                reached = reached.iter().flat_map(|&group| after[group].clone()).collect();
+                reached.contains(&start)
+            })
+        };
+        match find_cycle(count, |group| &after[group]) {
+            Some(group) => assert!(on_cycle(group)),
+            None => assert!(!(0..count).any(on_cycle)),
+        }
+    });
+}

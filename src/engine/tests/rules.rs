@@ -1,0 +1,327 @@
+//! What the manual promises, stated over traces with none of the engine's bookkeeping.
+
+use std::time::Duration;
+
+use super::ms;
+use super::script::{Act, Group, Script};
+use super::stage::{Call, End, Row, Subject, Trace, View};
+use crate::engine::{Cause, Event, Replay, Require, Stragglers, Verdict};
+
+const SUCCESS: End = End::Status(200);
+const CANCELLED: End = End::Failed(Cause::Cancelled);
+
+/// A script, and what came of it.
+#[derive(Debug)]
+pub struct Run<'a> {
+    pub script: &'a Script,
+    pub trace: &'a Trace,
+}
+
+impl Run<'_> {
+    pub fn each_task_has_one_result(&self) {
+        for (index, group) in self.script.groups.iter().enumerate() {
+            let subjects: Vec<_> = self.rows_of(index).map(|row| row.subject).collect();
+            match subjects[..] {
+                _ if self.is_left_out(index) => assert_eq!(subjects, []),
+                [Subject::Late | Subject::Lookup] => {
+                    let ended = self.rows_of(index).next().unwrap().ended;
+                    assert!(self.known_at(index).is_none_or(|known| ended <= known));
+                }
+                _ if group.broken => assert_eq!(subjects, [Subject::Broken]),
+                _ => {
+                    assert_eq!(subjects, Vec::from_iter((0..group.tasks.len()).map(Subject::Task)))
+                }
+            }
+        }
+        assert!(self.rows().is_sorted_by_key(|row| row.group));
+
+        for (&task, row) in self.trace.tasks.iter().zip(self.rows()) {
+            let ends = self.trace.events.iter().filter(|(_, event)| *event == Event::Ended(task));
+            assert_eq!(Vec::from_iter(ends.map(|&(at, _)| at)), [row.ended]);
+        }
+        let ends = self.trace.events.iter().filter(|(_, event)| matches!(event, Event::Ended(_)));
+        assert_eq!(ends.count(), self.rows().len());
+    }
+
+    pub fn each_result_is_true(&self) {
+        for row in self.rows() {
+            let calls = self.calls_of(row);
+            let blocked_at = self.blocked_at(row.group);
+            assert!(blocked_at.is_none_or(|at| row.ended <= at), "{row:?}");
+            assert!(calls.iter().all(|call| call.span.end <= row.ended), "{row:?}");
+            assert!(calls.first().is_none_or(|call| Some(call.span.start) == row.started));
+
+            match row.end {
+                End::Pending => panic!("{row:?} has no result"),
+                End::Expired => assert_eq!(row.ended, self.script.policy.timeout),
+                CANCELLED => assert_eq!(Some(row.ended), self.cancelled_at()),
+                End::Failed(Cause::Dependency) => assert_eq!(Some(row.ended), blocked_at),
+                End::Failed(Cause::Resolve) => {
+                    assert_eq!(Some(row.ended), self.known_at(row.group))
+                }
+                _ => {
+                    let (at, end, _) = self.due(calls.last().unwrap());
+                    assert_eq!((row.ended, row.end, row.attempts), (at, end, calls.len()));
+                }
+            }
+        }
+    }
+
+    pub fn all_is_done_by_the_deadline(&self) {
+        let last = self.rows().iter().map(|row| row.ended).max().unwrap_or_default();
+        let finished = self.trace.finished.at;
+        assert!(last <= finished && finished <= self.script.policy.timeout);
+        assert!(self.cancelled_at().is_none_or(|at| finished <= at));
+
+        // Only a lookup that finds nothing can end a fan-out without a result.
+        let found =
+            (0..self.script.groups.len()).any(|group| self.known_at(group) == Some(finished));
+        assert!(finished == last || found);
+    }
+
+    pub fn only_what_is_safe_is_sent_again(&self) {
+        for row in self.rows() {
+            let calls = self.calls_of(row);
+            assert!(calls.iter().map(|call| call.retried).eq(0..calls.len()));
+
+            for (index, call) in calls.iter().enumerate() {
+                let (at, ..) = self.due(call);
+                match (calls.get(index + 1), self.pause_after(call)) {
+                    (Some(_), None) => panic!("{call:?} was sent again"),
+                    (Some(next), Some((least, most))) => {
+                        assert_eq!(call.span.end, at);
+                        assert!((at + least..=at + most).contains(&next.span.start), "{next:?}");
+                    }
+                    // A retry that is due is left out only if the fan-out would be over by then.
+                    (None, Some((_, most))) => {
+                        let over = self.cancelled_at().unwrap_or(Duration::MAX);
+                        assert!(at + most >= over.min(self.script.policy.timeout), "{call:?}");
+                    }
+                    (None, None) => {}
+                }
+            }
+        }
+    }
+
+    pub fn the_verdict_is_prompt_and_right(&self) {
+        let Trace { undecided, decided, finished, .. } = self.trace;
+        let stragglers = self.script.policy.stragglers;
+        let unfinished = decided.rows.iter().any(|row| row.end == End::Pending);
+
+        if stragglers == Stragglers::Wait {
+            assert_eq!(decided.at, finished.at);
+        } else {
+            undecided.iter().for_each(|view| assert_eq!(self.is_met(view), None, "{view:?}"));
+        }
+        assert!(!unfinished || stragglers == Stragglers::Detach);
+
+        let verdict = match self.is_met(decided).expect("the requirement is settled") {
+            true if unfinished && self.needed(decided) == 0 => Verdict::Accepted,
+            true => Verdict::Met,
+            false if decided.rows.iter().any(|row| row.end == End::Expired) => Verdict::Expired,
+            false => Verdict::Unmet,
+        };
+        assert_eq!(Vec::from_iter(self.trace.verdicts()), [verdict]);
+    }
+
+    pub fn no_task_starts_early(&self) {
+        let policy = self.script.policy;
+        assert!(self.trace.calls.iter().all(|call| call.in_flight <= policy.concurrency));
+
+        let mut starts: Vec<_> = self.rows().iter().filter_map(|row| row.started).collect();
+        starts.sort();
+        for pair in starts.windows(2) {
+            let hastened = self.ends().any(|end| (pair[0]..=pair[1]).contains(&end));
+            assert!(pair[0] + policy.stagger <= pair[1] || hastened, "stagger: {pair:?}");
+        }
+
+        for (row, at) in self.rows().iter().filter_map(|row| Some((row, row.started?))) {
+            assert!(self.ready_at(row).is_some_and(|ready| ready <= at), "{row:?}");
+            assert!(!self.script.pause.contains(&at), "{row:?}");
+            assert!(self.busy(at) <= policy.concurrency);
+
+            let mut earlier = self.rows().iter().filter(|other| self.turn(other) < self.turn(row));
+            let waited = |other| self.waits(other, at) && self.ready_at(other) < Some(at);
+            assert!(!earlier.any(waited), "{row:?} jumped the queue");
+        }
+    }
+
+    /// With everything at `now` done, a task waits only for a reason.
+    pub fn no_task_waits_in_vain(&self, now: Duration, spare_is_free: bool) {
+        let policy = self.script.policy;
+        let Some(row) = self.rows().iter().find(|row| self.waits(row, now)) else { return };
+
+        let starts = self.rows().iter().filter_map(|row| row.started);
+        let staggered = starts.filter(|&at| at <= now).max().is_some_and(|last| {
+            now < last + policy.stagger && !self.ends().any(|end| last < end && end <= now)
+        });
+        let busy = self.busy(now);
+        if staggered || busy == policy.concurrency || self.script.pause.contains(&now) {
+            return;
+        }
+
+        assert!(busy > 0 && !spare_is_free, "{row:?} waits at {now:?}");
+        let warnings = self.trace.events.iter().filter(|(_, event)| *event == Event::Starved);
+        assert!(matches!(Vec::from_iter(warnings)[..], [&(at, _)] if at <= now));
+    }
+
+    /// The runners in use once everything at `now` is done.
+    pub fn busy(&self, now: Duration) -> usize {
+        let runs = |row: &&Row| row.started.is_some_and(|at| at <= now) && now < row.ended;
+        self.rows().iter().filter(runs).count()
+    }
+
+    /// Every instant at which a task could become free to start.
+    pub fn instants(&self) -> impl Iterator<Item = Duration> {
+        let of_row = |row: &Row| {
+            let next = row.started.map(|at| at + self.script.policy.stagger);
+            [self.ready_at(row), row.started, next, Some(row.ended)]
+        };
+        self.rows().iter().flat_map(of_row).flatten().chain([self.script.pause.end])
+    }
+
+    fn rows(&self) -> &[Row] {
+        &self.trace.finished.rows
+    }
+
+    fn rows_of(&self, group: usize) -> impl Iterator<Item = &Row> {
+        self.rows().iter().filter(move |row| row.group == group)
+    }
+
+    fn calls_of(&self, row: &Row) -> Vec<&Call> {
+        let same =
+            |call: &&Call| (call.group, Subject::Task(call.task)) == (row.group, row.subject);
+        self.trace.calls.iter().filter(same).collect()
+    }
+
+    /// When each task that ran gave up its runner.
+    fn ends(&self) -> impl Iterator<Item = Duration> {
+        self.rows().iter().filter(|row| row.started.is_some()).map(|row| row.ended)
+    }
+
+    fn after(&self, group: usize) -> impl Iterator<Item = usize> {
+        self.script.groups[group].rules.after.iter().copied()
+    }
+
+    fn is_left_out(&self, group: usize) -> bool {
+        self.script.groups[group].left_out || self.after(group).any(|other| self.is_left_out(other))
+    }
+
+    /// When the last of a group's dependencies succeeded.
+    fn released_at(&self, group: usize) -> Option<Duration> {
+        self.after(group).try_fold(Duration::ZERO, |at, other| {
+            let ready = self.released_at(other)?.max(self.known_at(other)?);
+            let ended = |at: Duration, row: &Row| (row.end == SUCCESS).then(|| at.max(row.ended));
+            self.rows_of(other).try_fold(at.max(ready), ended)
+        })
+    }
+
+    /// When the first task that a group depends on, directly or not, ended without success.
+    fn blocked_at(&self, group: usize) -> Option<Duration> {
+        let failures = self.after(group).flat_map(|other| {
+            let failed = self.rows_of(other).filter(|row| row.end != SUCCESS);
+            failed.map(|row| row.ended).chain(self.blocked_at(other))
+        });
+        failures.min()
+    }
+
+    fn known_at(&self, index: usize) -> Option<Duration> {
+        let Group { late, lookup, .. } = self.script.groups[index];
+        let asked = if late { self.released_at(index)? } else { Duration::ZERO };
+        Some(asked + lookup.unwrap_or_default())
+    }
+
+    fn ready_at(&self, row: &Row) -> Option<Duration> {
+        let Subject::Task(_) = row.subject else { return None };
+        Some(self.released_at(row.group)?.max(self.known_at(row.group)?))
+    }
+
+    fn waits(&self, row: &Row, now: Duration) -> bool {
+        now < row.started.unwrap_or(row.ended) && self.ready_at(row).is_some_and(|at| at <= now)
+    }
+
+    /// A task's place in the queue.
+    fn turn(&self, row: &Row) -> (usize, Option<usize>) {
+        let Group { tasks, first, reserves, .. } = &self.script.groups[row.group];
+        let mut order: Vec<_> = (0..tasks.len()).map(Subject::Task).collect();
+        let rotating = tasks.len() - reserves;
+        order[..rotating].rotate_left(first.checked_rem(rotating).unwrap_or(0));
+        (row.group, order.iter().position(|&subject| subject == row.subject))
+    }
+
+    fn cancelled_at(&self) -> Option<Duration> {
+        let by_policy = self.script.policy.stragglers == Stragglers::Cancel;
+        by_policy.then_some(self.trace.decided.at).into_iter().chain(self.script.cancel).min()
+    }
+
+    /// When and how an attempt ends if it is left alone.
+    fn due(&self, call: &Call) -> (Duration, End, Act) {
+        let group = &self.script.groups[call.group];
+        let (delay, act) = group.tasks[call.task][call.retried];
+
+        if let Some(limit) = group.rules.timeout.filter(|&limit| limit < delay) {
+            let act = Act::Fail(Replay::Idempotent);
+            return (call.span.start + limit, End::Failed(Cause::Timeout), act);
+        }
+        let end = match act {
+            Act::Answer(status) => End::Status(status),
+            Act::Defer(_) => End::Status(503),
+            Act::Fail(_) => End::Failed(Cause::Protocol),
+            Act::Panic => End::Failed(Cause::Internal),
+        };
+        (call.span.start + delay, end, act)
+    }
+
+    /// The shortest and longest pause before the next attempt, if there may be one.
+    fn pause_after(&self, call: &Call) -> Option<(Duration, Duration)> {
+        let group = &self.script.groups[call.group];
+        let retries = group.rules.retries;
+        let repeatable = group.idempotent || retries.non_idempotent;
+
+        let asked = match self.due(call).2 {
+            _ if call.retried == retries.count => return None,
+            Act::Fail(Replay::Any) => Duration::ZERO,
+            _ if !repeatable => return None,
+            Act::Fail(Replay::Idempotent) | Act::Answer(429 | 502 | 503 | 504) => Duration::ZERO,
+            Act::Defer(pause) => pause,
+            _ => return None,
+        };
+
+        // The clock rounds up to a whole millisecond.
+        let backoff = retries.backoff * 2u32.pow(call.retried as u32);
+        Some((backoff.max(asked), (backoff * 3 / 2 + ms(1)).max(asked)))
+    }
+
+    fn counted<'v>(&self, view: &'v View) -> impl Iterator<Item = &'v Row> {
+        view.rows.iter().filter(|row| !self.script.groups[row.group].rules.optional)
+    }
+
+    fn needed(&self, view: &View) -> usize {
+        match (self.script.policy.require, self.counted(view).count()) {
+            (Require::Count(count), _) => count,
+            (Require::All, tasks) | (Require::Majority, tasks @ 0) => tasks,
+            (Require::Majority, tasks) => tasks / 2 + 1,
+        }
+    }
+
+    /// True when the requirement is met, false when it is out of reach.
+    fn is_met(&self, view: &View) -> Option<bool> {
+        let require = self.script.policy.require;
+        // What the verdict itself cancelled was still open when the verdict fell.
+        let is_open =
+            |row: &&Row| row.end == End::Pending || row.end == CANCELLED && !view.client_left;
+        let open: Vec<_> = self.counted(view).filter(is_open).map(|row| row.subject).collect();
+        let succeeded = self.counted(view).filter(|row| row.end == SUCCESS).count();
+
+        let resolving = open.contains(&Subject::Lookup);
+        let may_grow = require != Require::All && (resolving || open.contains(&Subject::Late));
+
+        if require == Require::Majority && resolving {
+            None
+        } else if succeeded >= self.needed(view) {
+            Some(true)
+        } else {
+            (succeeded + open.len() < self.needed(view) && !may_grow).then_some(false)
+        }
+    }
+}
