@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# Samples in, Markdown out. A series is a file with a line for each round.
+
+SAMPLES=$WORK/samples
+
+# calc EXPRESSION [DECIMALS]
+calc() { awk "BEGIN { printf \"%.${2:-6}f\\n\", ($1) }"; }
+
+# record SERIES EXPRESSION
+record() { calc "$2" >>"$SAMPLES/$1"; }
+
+# percentile PERCENT DECIMALS: of the numbers on standard input, by nearest rank.
+percentile() {
+    sort -g | awk -v percent="$1" -v format="%.$2f\n" '
+        { sorted[NR] = $1 }
+        END { printf format, sorted[int((NR * percent + 99) / 100)] }'
+}
+
+# median SERIES DECIMALS
+median() { percentile 50 "$2" <"$SAMPLES/$1"; }
+
+# ratio SERIES SERIES: the median of the rounds' ratios, since the machine drifts between rounds.
+ratio() { paste "$SAMPLES/$1" "$SAMPLES/$2" | awk '{ print $1 / $2 }' | percentile 50 2; }
+
+row() { printf '| %s ' "$@" && echo '|'; }
+
+heading() {
+    row "$@"
+    printf '|---'
+    printf '|--:%.0s' "${@:2}"
+    echo '|'
+}
+
+# target WHAT FIGURE UNIT COMPARISON BOUND: adds a row to the section's targets.
+target() {
+    local -A words=(['<=']='at most' ['<']='under' ['>=']='at least' ['>']='over')
+    local verdict='**missed**'
+    if (($(calc "$2 $4 $5" 0))); then
+        verdict=met
+    fi
+    row "$1" "$2$3" "${words[$4]} $5$3" "$verdict" >>"$WORK/targets"
+}

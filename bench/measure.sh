@@ -1,0 +1,124 @@
+# shellcheck shell=bash
+# What the sections share: the gateway, the load, and checks that an answer is right.
+
+# shellcheck disable=SC2016 # Markdown
+declare -A TITLE=(
+    [floor]='The floor'
+    [fanout]='This module'
+    [capture]='Lua `capture_multi`'
+    [checked]='Lua `capture_multi`, JSON checked'
+    [threads]='Lua `thread.spawn`'
+    [timers]='Lua `timer.at` pool'
+    [njs]='njs `Promise.all`'
+)
+
+build_floor() {
+    local tree
+    tree=$(system_tree)
+    cc -O2 -Wall -Werror -shared -fPIC -o "$WORK/floor.so" "$ROOT/bench/peers/floor.c" \
+        -I"$tree"/{objs,src/{core,event,event/modules,event/quic,os/unix,http,http/modules,http/v2,http/v3}}
+}
+
+# Starts a fresh worker, so that no run inherits another's heap or pool.
+start_gateway() {
+    {
+        upstream fleet
+        for_each_server 'upstream s% { server 127.0.0.1:%; keepalive 32; keepalive_requests 1000000; }'
+    } >"$WORK/upstreams.conf"
+    for_each_server "location = /to/% { internal; proxy_pass $SCHEME://s%/item; }" >"$WORK/locations.conf"
+
+    start_nginx "$ROOT/bench/conf/gateway.conf" "$(free_ports 1)" \
+        taskset -c "$WORKER_CORE" "${TRACER[@]}"
+    # Once it answers, the worker has finished starting.
+    curl -s -o /dev/null "$URL/to/$FIRST"
+}
+
+stop_gateway() {
+    check_log
+    stop "$MASTER"
+}
+
+get() { curl --silent --show-error --fail --max-time 120 "$@"; }
+
+# get_parallel CLIENTS CURL_ARGUMENT...
+get_parallel() { get --no-progress-meter --parallel --parallel-immediate --parallel-max "$@"; }
+
+# expect WHAT FILTER: the JSON on standard input must pass the jq filter.
+expect() { [[ $(jq "$2") == true ]] || die "wrong answer from $1"; }
+
+# check CONTESTANT: one request must reach each server once and bring back its whole body.
+check() {
+    local before sample=http://127.0.0.1:$FLEET_PORT/item filter
+
+    if [[ $1 == floor ]]; then
+        filter=".received == $SERVERS * $(get -i "$sample" | wc -c)"
+    else
+        filter=".succeeded == $SERVERS and
+                [.results[].body] == [$(get "$sample") | .port += range($SERVERS)]"
+    fi
+
+    before=$(fleet_count requests)
+    get "$URL/$1" | expect "$1" "$filter"
+    (($(fleet_count requests) - before == SERVERS)) || die "$1 did not call each server once"
+}
+
+# fleet_reached COUNT
+fleet_reached() { (($(fleet_count requests) >= $1)); }
+
+worker_ns() {
+    local ns
+    read -r ns _ <"/proc/$WORKER/schedstat"
+    echo "$ns"
+}
+
+# load NAME PATH: two seconds of wrk. Records NAME.cpu (µs a task), NAME.rate (tasks a second),
+# NAME.p50 and NAME.p99 (ms), and NAME.memory (peak MiB).
+load() {
+    local wrk start end p50 p99 errors
+    # Fills the pool, which takes a second or two when each connection needs a handshake.
+    get_parallel "$CLIENTS" -o /dev/null "$URL$2#[1-$((CLIENTS * 4))]"
+
+    wrk -t 1 -c "$CLIENTS" -d 2s --timeout 10s -s "$ROOT/bench/wrk.lua" "$URL$2" >"$WORK/wrk" &
+    wrk=$!
+
+    # The window leaves out the start, and the requests that wrk abandons at the end.
+    sleep 0.4
+    start=("$(fleet_count requests)" "$(worker_ns)" "$EPOCHREALTIME")
+    sleep 1.4
+    end=("$(fleet_count requests)" "$(worker_ns)" "$EPOCHREALTIME")
+    wait "$wrk"
+
+    read -r p50 p99 errors < <(tail -n 1 "$WORK/wrk")
+    ((errors == 0)) || die "$errors requests to $1 failed"
+    record "$1.cpu" "$((end[1] - start[1])) / 1000 / $((end[0] - start[0]))"
+    record "$1.rate" "$((end[0] - start[0])) / (${end[2]} - ${start[2]})"
+    record "$1.p50" "$p50 / 1000"
+    record "$1.p99" "$p99 / 1000"
+    record "$1.memory" "$(worker_kib VmHWM) / 1024"
+}
+
+# contest ROUNDS CONTESTANT...: each takes a turn in every round, so that noise falls on all alike.
+contest() {
+    local rounds=${ROUNDS:-$1} round name
+    shift
+    for ((round = 0; round < rounds; round++)); do
+        for name; do
+            start_gateway
+            check "$name"
+            load "$name" "/$name"
+            stop_gateway
+            # What the fleet still had to read is not the next contestant's.
+            sleep 0.05
+        done
+    done
+
+    heading '' 'µs of CPU a task' 'Against this module' 'Tasks a second' 'p50, ms' 'p99, ms' 'Peak MiB'
+    for name; do
+        row "${TITLE[$name]}" "$(median "$name.cpu" 1)" "$(ratio "$name.cpu" fanout.cpu)" \
+            "$(median "$name.rate" 0)" "$(median "$name.p50" 1)" "$(median "$name.p99" 1)" \
+            "$(median "$name.memory" 0)"
+    done
+}
+
+# ids COUNT: a query for fanout_map.
+ids() { echo "ids=$(seq -s , "$1")"; }

@@ -1,0 +1,116 @@
+//! A request with an id of its own, and what its answer must hold.
+
+use bytes::Bytes;
+use http::header::HOST;
+use http::{Method, Request};
+use http_body_util::Full;
+use serde_json::json;
+
+/// The sizes of the upstreams that soak/run starts.
+const FLEET: usize = 50;
+const REPLICAS: usize = 5;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Report,
+    Lines,
+    Batch,
+}
+
+pub struct Order {
+    pub uri: String,
+    /// Every task's target is this id, with a suffix if it is an item of a list.
+    pub id: String,
+    pub tasks: usize,
+    /// Successes that make the answer a 200.
+    pub required: usize,
+    pub format: Format,
+    /// Whether tasks are keyed by their server, and not by their item.
+    pub each: bool,
+    /// Whether tasks may be reported as cancelled or pending.
+    pub stragglers: bool,
+    /// The checksum of the body that each server must have received.
+    pub crc32: Option<u32>,
+    body: Bytes,
+}
+
+impl Order {
+    pub fn random() -> Self {
+        match fastrand::u8(..100) {
+            0..25 => Self::each("gather", FLEET),
+            25..45 => Self::list("map", 200),
+            45..55 => Self::list("stream", 200).format(Format::Lines),
+            55..56 => Self::list("stream-large", 200).format(Format::Lines),
+            56..61 => Self::list("https", 20),
+            61..68 => Self::batch(),
+            68..75 => Self::each("forward", REPLICAS).with_body(),
+            75..80 => Self::each("fail-fast", FLEET).decided_by(FLEET),
+            80..90 => Self::each("hedge", REPLICAS).decided_by(1),
+            90..96 => Self::each("quorum", REPLICAS).with_body().decided_by(REPLICAS / 2 + 1),
+            _ => Self::each("forget", REPLICAS).with_body().decided_by(0),
+        }
+    }
+
+    pub fn request(&self) -> http::Result<Request<Full<Bytes>>> {
+        let method = if self.body.is_empty() { Method::GET } else { Method::POST };
+        let mut request = Request::builder().method(method).uri(&self.uri).header(HOST, "soak");
+        if self.format == Format::Batch {
+            request = request.header("content-type", "application/json");
+        }
+        request.body(Full::new(self.body.clone()))
+    }
+
+    pub fn item(&self, index: usize) -> String {
+        format!("{}-{index}", self.id)
+    }
+
+    fn each(location: &str, tasks: usize) -> Self {
+        let id = format!("{:x}", fastrand::u64(..));
+        Self {
+            uri: format!("/{location}?id={id}"),
+            id,
+            tasks,
+            required: tasks,
+            format: Format::Report,
+            each: true,
+            stragglers: false,
+            crc32: None,
+            body: Bytes::new(),
+        }
+    }
+
+    fn list(location: &str, longest: usize) -> Self {
+        let order = Self::each(location, fastrand::usize(1..=longest));
+        let items: Vec<_> = (0..order.tasks).map(|index| order.item(index)).collect();
+        Self { uri: format!("/{location}?ids={}", items.join(",")), each: false, ..order }
+    }
+
+    fn batch() -> Self {
+        let order = Self::each("batch", fastrand::usize(1..=100));
+        let requests = (0..order.tasks).map(|index| {
+            let id = order.item(index);
+            let mut request = json!({"id": id, "method": "GET", "url": id});
+            if index > 0 && fastrand::bool() {
+                request["dependsOn"] = json!([order.item(fastrand::usize(..index))]);
+            }
+            request
+        });
+        let body = json!({"requests": requests.collect::<Vec<_>>()}).to_string().into();
+        Self { body, each: false, format: Format::Batch, ..order }
+    }
+
+    fn format(self, format: Format) -> Self {
+        Self { format, ..self }
+    }
+
+    fn decided_by(self, required: usize) -> Self {
+        Self { required, stragglers: true, ..self }
+    }
+
+    /// About half of these are too large for nginx's buffer, and go through a temporary file.
+    fn with_body(self) -> Self {
+        let mut body = vec![0; fastrand::usize(1..32 * 1024)];
+        fastrand::Rng::new().fill(&mut body);
+        Self { crc32: Some(crc32fast::hash(&body)), body: body.into(), ..self }
+    }
+}
