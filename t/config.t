@@ -1,0 +1,149 @@
+# nginx -t refuses a bad configuration and names the value.
+
+use lib 't/lib';
+use Test::Fanout;
+
+# Each line is a configuration, then "=>" and what the error must hold.
+sub refuses {
+    for (split /\n/, shift) {
+        my ($text, $named) = split /\s+=> /;
+        my ($ok, $output) = nginx->test_config_with($text);
+        ok !$ok && $output =~ /\[emerg\] .*\Q$named\E.* in \S+:\d+$/m, $text or diag $output;
+    }
+}
+
+sub accepts {
+    for my $text (split /\n/, shift) {
+        my ($ok, $output) = nginx->test_config_with($text);
+        ok $ok, $text or diag $output;
+    }
+}
+
+run_blocks;
+
+__DATA__
+
+=== targets
+--- config
+    location / {
+        # HERE
+    }
+--- scenario
+refuses <<'END';
+fanout_task a ftp://127.0.0.1/;              => ftp://127.0.0.1/
+fanout_task a 127.0.0.1/path;                => 127.0.0.1/path
+fanout_task a http://;                       => http://
+fanout_task a http:///path;                  => http:///path
+fanout_task a http://127.0.0.1:99999/;       => 99999
+fanout_task a http://127.0.0.1:0/;           => 127.0.0.1:0
+fanout_task a http://127.0.0.1:port/;        => port
+fanout_task a http://[::1/;                  => [::1
+fanout_task a http://user:secret@127.0.0.1/; => @127.0.0.1
+fanout_task a http://unix:;                  => unix:
+fanout_task a;                               => fanout_task
+fanout_each;                                 => fanout_each
+END
+like +(nginx->test_config_with('fanout_task a http://127.0.0.1/$nothing;'))[1], qr/unknown "nothing" variable/;
+like +(nginx->test_config_with('fanout_each http://localhost.test;'))[1], qr/\[emerg\] (?=.*resolver)(?=.*localhost\.test)/;
+accepts <<'END';
+fanout_task a http://127.0.0.1;
+fanout_task a HTTP://127.0.0.1:81?query;
+fanout_task a http://[::1]:81/;
+fanout_task a http://localhost:81/;
+fanout_task a http://unix:/tmp/absent.sock:/uri;
+fanout_task a http://$host:81/${uri}x;
+END
+
+
+
+=== parameters
+--- config
+    location / {
+        # HERE
+    }
+--- scenario
+refuses <<'END' =~ s{^}{fanout_task a http://127.0.0.1 }gmr;
+colour=red;               => colour=red
+forwards;                 => forwards
+timeout=soon;             => soon
+timeout=;                 => timeout=
+retries=-1;               => -1
+retries=many;             => many
+"method=GET IT";          => GET IT
+method=;                  => method=
+header=NoColon;           => NoColon
+"header=Bad Name: value"; => Bad Name
+"header=: value";         => : value
+END
+
+
+
+=== tasks that clash
+--- config
+    location / {
+        # HERE
+    }
+--- scenario
+refuses <<'END';
+fanout_task twin http://127.0.0.1; fanout_task twin http://127.0.0.2; => twin
+fanout_task a http://127.0.0.1; fanout_each http://127.0.0.2;         => name=
+fanout_each http://127.0.0.1; fanout_each http://127.0.0.2 name=b;    => name=
+END
+
+
+
+=== settings
+--- http_config
+    # HERE
+--- scenario
+refuses <<'END';
+fanout_concurrency 0;                          => "0"
+fanout_concurrency lots;                       => lots
+fanout_concurrency 99999999999999999999;       => 99999999999999999999
+fanout_concurrency 1; fanout_concurrency 2;    => duplicate
+fanout_timeout soon;                           => soon
+fanout_task_timeout -1s;                       => -1s
+fanout_connect_timeout 5x;                     => 5x
+fanout_success 2xx 99;                         => 99
+fanout_success 2x;                             => 2x
+fanout_success 1000;                           => 1000
+fanout_retries few;                            => few
+fanout_retries 1 backoff=slow;                 => slow
+fanout_retries 1 always;                       => always
+fanout_ignore_client_abort maybe;              => maybe
+fanout_set_header "Bad Name" value;            => Bad Name
+fanout_format xml;                             => xml
+fanout_report_body perhaps;                    => perhaps
+fanout_report_headers "Bad Name";              => Bad Name
+fanout_max_body huge;                          => huge
+fanout_max_buffered -1;                        => -1
+fanout_max_depth deep;                         => deep
+fanout_keepalive some;                         => some
+fanout_keepalive 8 timeout=long;               => long
+fanout_keepalive 8 idle=1s;                    => idle=1s
+fanout_keepalive 1; fanout_keepalive 2;        => duplicate
+fanout_max_runners -3;                         => -3
+fanout_task a http://127.0.0.1;                => not allowed here
+server { fanout_keepalive 8; }                 => not allowed here
+server { fanout_max_runners 8; }               => not allowed here
+END
+accepts <<'END';
+fanout_max_runners 0; fanout_keepalive 0; fanout_retries 0;
+fanout_retries 3 non_idempotent backoff=1s; fanout_success 2xx 3xx 404; fanout_max_body 1m; fanout_timeout 1m30s;
+END
+
+
+
+=== fanout_compute
+--- config
+    location / {
+        # HERE
+    }
+--- scenario
+refuses <<'END';
+fanout_compute key rounds=0;         => 0
+fanout_compute key rounds=three;     => three
+fanout_compute key iterations=-1;    => -1
+fanout_compute key yield=often;      => often
+fanout_compute key speed=fast;       => speed=fast
+END
