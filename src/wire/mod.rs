@@ -13,4 +13,6 @@ pub mod prometheus;
 pub mod report;
 pub mod target;
 pub mod template;
+#[cfg(test)]
+pub mod tests;
 mod tokens;

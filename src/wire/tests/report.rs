@@ -1,0 +1,134 @@
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use fastrand::Rng;
+use http::StatusCode;
+use indexmap::IndexMap;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::engine::{Cause, Ledger, Media, Outcome, Record};
+use crate::wire::fixtures::*;
+use crate::wire::report::{self, Detail};
+
+const ALL: Detail = Detail { body: true, headers: true };
+
+/// Left undecoded, since JSON allows numbers and escapes that a `Value` cannot hold.
+type Object<'a> = IndexMap<String, &'a RawValue>;
+
+fn object(text: &(impl AsRef<[u8]> + ?Sized)) -> Object<'_> {
+    serde_json::from_slice(text.as_ref()).unwrap()
+}
+
+fn string(value: &RawValue) -> String {
+    serde_json::from_str(value.get()).unwrap()
+}
+
+fn random_ledger(rng: &mut Rng) -> Ledger {
+    ledger((0..rng.u8(..5)).map(|index| {
+        let sound = format!("{:#}", document(rng, 2)).replace('\n', "\r\n");
+        let body = match rng.u8(..4) {
+            0 => sound.into(),
+            1 => damage(rng, sound),
+            2 => awkward(rng).into(),
+            _ => (0..rng.u8(..9)).map(|_| rng.u8(..)).collect(),
+        };
+        let media = pick(rng, &["application/json", "A/B+JSON; x", "text/plain", "json", ""]);
+        let outcome = match rng.u8(..8) {
+            0 => Outcome::Pending,
+            1 => failure(pick(rng, &[Cause::Tls, Cause::Cancelled]), &awkward(rng)),
+            _ => reply(pick(rng, &[200, 200, 500]), media, body),
+        };
+        record(&format!("{index}{}", awkward(rng)), outcome)
+    }))
+}
+
+fn assert_shows(result: &Object, record: &Record) {
+    assert_eq!(result["ok"].get(), record.outcome.succeeded().to_string());
+    let Some(reply) = record.outcome.reply() else {
+        return assert!(result.contains_key("error") && result.contains_key("message"));
+    };
+
+    let text = std::str::from_utf8(&reply.body).ok();
+    let as_json = serde_json::from_slice::<&RawValue>(&reply.body).ok();
+
+    match (result.get("body"), result.get("body_base64"), as_json) {
+        (None, None, _) => assert!(reply.body.is_empty()),
+        (Some(body), None, Some(value)) if reply.media == Media::Json => {
+            assert_eq!(body.get(), value.get().replace(['\r', '\n'], ""));
+        }
+        (Some(body), None, _) => assert_eq!(Some(&*string(body)), text),
+        (None, Some(encoded), _) if text.is_none() => {
+            assert_eq!(STANDARD.decode(string(encoded)).unwrap(), *reply.body);
+        }
+        _ => panic!("{result:?} for {reply:?}"),
+    }
+}
+
+#[test]
+fn the_report_is_json_and_holds_every_body() {
+    for_seeds(3000, |rng| {
+        let ledger = random_ledger(rng);
+        let text = report::render(&ledger, ALL);
+        let report = object(&text);
+        let results = object(report["results"].get());
+
+        assert!(results.keys().eq(ledger.iter().map(|record| &*record.key)));
+        for (result, record) in results.values().zip(ledger.iter()) {
+            assert_shows(&object(result.get()), record);
+        }
+
+        let count = |name: &str| report[name].get().parse::<usize>().unwrap();
+        assert_eq!(count("succeeded") + count("failed") + count("unfinished"), results.len());
+    });
+}
+
+#[test]
+fn ndjson_has_one_line_for_each_task() {
+    for_seeds(3000, |rng| {
+        let ledger = random_ledger(rng);
+        let mut out = Vec::new();
+        ledger.iter().for_each(|record| report::write_line(&mut out, record, ALL));
+        report::write_done(&mut out, StatusCode::OK, ledger.totals());
+
+        let text = String::from_utf8(out).unwrap();
+        let mut lines = text.split_terminator(['\r', '\n']).map(object);
+        for (record, line) in ledger.iter().zip(&mut lines) {
+            assert_eq!(string(line["name"]), *record.key);
+            assert_shows(&line, record);
+        }
+        assert_eq!(Vec::from_iter(lines.map(|line| line["done"].get())), ["true"]);
+    });
+}
+
+#[test]
+fn bodies_is_json_with_null_for_each_failure() {
+    for_seeds(3000, |rng| {
+        let ledger = random_ledger(rng);
+        let text = report::render_bodies(&ledger);
+        let bodies = object(&text);
+
+        assert!(bodies.keys().eq(ledger.iter().map(|record| &*record.key)));
+        for (body, record) in bodies.values().zip(ledger.iter()) {
+            assert!(record.outcome.succeeded() || body.get() == "null");
+        }
+    });
+}
+
+#[test]
+fn numbers_and_key_order_are_untouched() {
+    let body = r#"{"z":9007199254740993,"y":123456789012345678901,"x":[1.10,[],{}]}"#;
+    let ledger = ledger([record("a", reply(200, "application/json", format!("\u{feff}{body}\n")))]);
+
+    assert_eq!(object(&report::render_bodies(&ledger))["a"].get(), body);
+    assert!(String::from_utf8(report::render(&ledger, ALL)).unwrap().contains(body));
+}
+
+#[test]
+fn a_refusal_is_json_for_any_message() {
+    for_seeds(300, |rng| {
+        let message = awkward(rng);
+        let refusal: Value =
+            serde_json::from_slice(&report::render_refusal("c", &message)).unwrap();
+        assert_eq!(refusal, json!({"error": {"code": "c", "message": message}}));
+    });
+}
