@@ -1,7 +1,7 @@
 # Each command sets itself up on Debian and Ubuntu, and elsewhere says what to install.
 
 .PHONY: help demo run module deb lint test test-system test-asan test-no-ssl test-addon \
-	test-deb image-test test-deploy matrix bench soak soak-short clean
+	test-deb image-test test-deploy test-fresh matrix bench soak soak-short clean
 
 # The commands share one cargo target directory.
 .NOTPARALLEL:
@@ -48,6 +48,9 @@ image-test: ## build the image and curl it, with docker or else buildah
 
 test-deploy: ## validate the files in deploy/ and run their nginx configurations
 	@scripts/test-deploy
+
+test-fresh: ## run make demo and make test in a fresh Debian root
+	@scripts/test-fresh
 
 matrix: ## run t/ on nginx 1.22, 1.26, 1.28 and 1.30
 	@scripts/matrix
