@@ -4,6 +4,7 @@ pub mod batch;
 #[cfg(test)]
 pub mod fixtures;
 pub mod html;
+pub mod address;
 pub mod json;
 pub mod list;
 pub mod merge;

@@ -1,0 +1,43 @@
+//! A request that is ready to be sent, any number of times.
+
+use std::fmt;
+use std::rc::Rc;
+
+use http::Method;
+use http::uri::PathAndQuery;
+
+use super::Payload;
+use crate::engine::Headers;
+use crate::wire::origin::Origin;
+
+#[derive(Debug)]
+pub struct Call {
+    pub method: Method,
+    pub origin: Rc<Origin>,
+    pub path: PathAndQuery,
+    pub headers: Headers,
+    pub body: Payload,
+    pub tls: Option<Rc<Tls>>,
+}
+
+/// Who a TLS connection expects, and who it says it is.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Tls {
+    /// Tells the configurations apart: verification, trusted and fixed certificates.
+    pub context: usize,
+    /// A DNS name, or an IP address without brackets.
+    pub name: String,
+    /// The files of a client certificate and its key, where variables choose them.
+    pub identity: Option<[String; 2]>,
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}{}", self.method, self.origin, self.path)
+    }
+}
+
+/// The same methods as `proxy_next_upstream` holds safe to send twice.
+pub fn is_idempotent(method: &Method) -> bool {
+    !matches!(method.as_str(), "POST" | "PATCH" | "LOCK")
+}

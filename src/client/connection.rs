@@ -1,0 +1,163 @@
+//! One HTTP/1.1 connection. hyper's half of it has no task of its own: whoever waits on the
+//! connection polls it.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Wake, Waker};
+
+use futures_util::FutureExt;
+use futures_util::task::AtomicWaker;
+use http::{HeaderMap, Request};
+use hyper::client::conn::http1;
+use hyper::rt::{Read, Write};
+
+use super::headers::FANOUT_DEPTH;
+use super::pool::Reusable;
+use super::response::{self, MAX_HEAD, MAX_HEADERS};
+use super::room::Seat;
+use super::tap::{Tap, Traffic};
+use super::{Call, Options, Payload};
+use crate::engine::{Cause, Failure, Replay, Reply};
+
+/// Polls of a connection that keeps making progress before others get a turn. Each moves at most
+/// one buffer.
+const TURNS: usize = 32;
+
+pub(super) struct Connection<S: Read + Write + Unpin> {
+    sender: http1::SendRequest<Payload>,
+    /// None once hyper is done with the stream, which closes it.
+    driver: Option<http1::Connection<Tap<S>, Payload>>,
+    traffic: Rc<Traffic>,
+    relay: Arc<Relay>,
+    waker: Waker,
+    /// The last response's map, emptied, so that a request needs no new one.
+    spare: HeaderMap,
+    _seat: Seat,
+}
+
+/// The one waker that hyper ever sees. Its halves wake each other several times for each request;
+/// that only turns the loop in `poll_with`, and the owner hears of the socket alone.
+#[derive(Default)]
+struct Relay {
+    polling: AtomicBool,
+    woken: AtomicBool,
+    owner: AtomicWaker,
+}
+
+impl Wake for Relay {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.woken.store(true, Relaxed);
+        if !self.polling.load(Relaxed) {
+            self.owner.wake();
+        }
+    }
+}
+
+impl<S: Read + Write + Unpin> Connection<S> {
+    pub fn new(stream: S, seat: Seat) -> Result<Self, Failure> {
+        let traffic = Rc::<Traffic>::default();
+        let (sender, driver) = http1::Builder::new()
+            .title_case_headers(true)
+            .max_buf_size(MAX_HEAD)
+            .max_header_size(MAX_HEAD)
+            .max_headers(MAX_HEADERS)
+            .allow_spaces_after_header_name_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .ignore_invalid_headers_in_responses(true)
+            .handshake(Tap::new(stream, traffic.clone()))
+            .now_or_never()
+            .expect("an HTTP/1 handshake does no I/O")
+            .map_err(response::classify)?;
+
+        let relay = Arc::<Relay>::default();
+        let waker = relay.clone().into();
+        let spare = HeaderMap::new();
+        Ok(Self { sender, driver: Some(driver), traffic, relay, waker, spare, _seat: seat })
+    }
+
+    /// Whether any byte has come in answer to the last request.
+    pub fn was_answered(&self) -> bool {
+        self.traffic.read.get()
+    }
+
+    pub async fn exchange(&mut self, call: &Call, options: &Options<'_>) -> Result<Reply, Failure> {
+        self.traffic.begin();
+        self.relay.polling.store(true, Relaxed);
+        let request = self.request(call, options)?;
+        let response = self.sender.send_request(request);
+
+        let mut receive = pin!(async {
+            let (head, body) = response.await.map_err(response::classify)?.into_parts();
+            response::read(head.status, head.headers, body, options.reading).await
+        });
+
+        match poll_fn(|cx| self.poll_with(cx.waker(), |cx| receive.as_mut().poll(cx))).await {
+            Ok((reply, spare)) => {
+                self.spare = spare;
+                Ok(reply)
+            }
+            Err(failure) if !self.traffic.written.get() => Err(failure.replay(Replay::Any)),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    fn request(&mut self, call: &Call, options: &Options) -> Result<Request<Payload>, Failure> {
+        let mut request = Request::new(call.body.clone());
+        *request.method_mut() = call.method.clone();
+        *request.uri_mut() = call.path.clone().into();
+        *request.headers_mut() = std::mem::take(&mut self.spare);
+
+        let headers = call.headers.iter().cloned();
+        for (name, value) in headers.chain([(FANOUT_DEPTH, options.depth.clone())]) {
+            let full = |_| Failure::new(Cause::Invalid, "too many request headers");
+            request.headers_mut().try_append(name, value).map_err(full)?;
+        }
+        Ok(request)
+    }
+
+    /// Polls hyper and `step` in turn, until `step` is ready or both wait for the socket.
+    fn poll_with<T>(
+        &mut self,
+        owner: &Waker,
+        mut step: impl FnMut(&mut Context) -> Poll<T>,
+    ) -> Poll<T> {
+        let cx = &mut Context::from_waker(&self.waker);
+        self.relay.polling.store(true, Relaxed);
+
+        for _ in 0..TURNS {
+            self.relay.woken.store(false, Relaxed);
+            if self.driver.as_mut().is_some_and(|driver| driver.poll_unpin(cx).is_ready()) {
+                self.driver = None;
+            }
+            if let Poll::Ready(output) = step(cx) {
+                return Poll::Ready(output);
+            }
+            if !self.relay.woken.load(Relaxed) {
+                self.relay.owner.register(owner);
+                self.relay.polling.store(false, Relaxed);
+                return Poll::Pending;
+            }
+        }
+
+        owner.wake_by_ref();
+        Poll::Pending
+    }
+}
+
+impl<S: Read + Write + Unpin> Reusable for Box<Connection<S>> {
+    fn is_reusable(&mut self, waker: &Waker) -> bool {
+        // hyper closes an idle connection on which anything arrives, be it only the end of it.
+        if self.relay.polling.load(Relaxed) || self.relay.woken.load(Relaxed) {
+            let _ = self.poll_with(waker, |_| Poll::<()>::Pending);
+        }
+        self.driver.is_some() && self.sender.is_ready() && !self.traffic.blocked.get()
+    }
+}

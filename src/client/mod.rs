@@ -1,0 +1,172 @@
+//! Sends one request to one of a host's servers, with hyper, over pooled connections.
+
+mod blueprint;
+mod call;
+mod connection;
+pub mod headers;
+mod payload;
+mod pool;
+mod response;
+mod room;
+mod status_line;
+mod tap;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+pub use blueprint::{Blueprint, Envelope, Inbound, TlsBlueprint};
+pub use call::{Call, Tls, is_idempotent};
+use connection::Connection;
+pub use payload::{Part, Payload};
+pub use pool::Keepalive;
+use pool::Pool;
+pub use response::{Keep, Reading};
+pub use room::Capacity;
+use room::{Room, Seat};
+
+use crate::engine::{Cause, Clock, Failure, Replay, Reply};
+use crate::wire::address::Address;
+
+/// All that two requests must have in common to share a connection.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Endpoint {
+    pub address: Address,
+    pub tls: Option<Rc<Tls>>,
+}
+
+pub trait Network {
+    type Clock: Clock;
+    type Stream: hyper::rt::Read + hyper::rt::Write + Unpin;
+
+    /// Connects, and completes the TLS handshake if the endpoint has one.
+    fn connect(&self, endpoint: &Endpoint) -> impl Future<Output = Result<Self::Stream, Failure>>;
+
+    fn capacity(&self) -> Capacity;
+
+    /// Hears of each request that gets a connection.
+    fn count_connection(&self, reused: bool);
+}
+
+/// How to send a call, and what to keep of its response.
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
+    /// The value of `Fanout-Depth`.
+    pub depth: &'a http::HeaderValue,
+    pub connect_timeout: Duration,
+    pub reading: Reading<'a>,
+}
+
+pub struct Client<N: Network> {
+    network: N,
+    pool: Pool<Box<Connection<N::Stream>>, N::Clock>,
+    room: Rc<Room>,
+}
+
+/// A connection, or the right to open one.
+enum Claim<N: Network> {
+    Idle(Box<Connection<N::Stream>>),
+    New(Seat),
+}
+
+impl<N: Network> Client<N> {
+    pub fn new(network: N, keepalive: Keepalive) -> Self {
+        Self { network, pool: Pool::new(keepalive), room: Rc::default() }
+    }
+
+    /// Sends `call` to the first of `addresses` that takes it.
+    pub async fn send(
+        &self,
+        call: &Call,
+        addresses: impl Iterator<Item = &Address>,
+        options: &Options<'_>,
+    ) -> Result<Reply, Failure> {
+        let mut unsent = None;
+
+        for address in addresses {
+            let endpoint = Endpoint { address: address.clone(), tls: call.tls.clone() };
+            match self.send_to(endpoint, call, options).await {
+                Ok(reply) => return Ok(reply),
+                Err(mut failure) => {
+                    failure.message = format!("{address}: {}", failure.message);
+                    if failure.replay != Replay::Any {
+                        return Err(failure);
+                    }
+                    unsent = Some(failure);
+                }
+            }
+        }
+
+        Err(unsent.unwrap_or_else(|| Failure::new(Cause::Resolve, "no address")))
+    }
+
+    /// Closes idle connections as they expire or their servers leave. Never ends.
+    pub async fn tend(&self) {
+        self.pool.tend().await;
+    }
+
+    /// Closes the idle connections, and keeps none from now on.
+    pub fn stop_pooling(&self) {
+        self.pool.close();
+    }
+
+    async fn send_to(
+        &self,
+        endpoint: Endpoint,
+        call: &Call,
+        options: &Options<'_>,
+    ) -> Result<Reply, Failure> {
+        let mut may_reuse = true;
+
+        loop {
+            let claim = self.room.enter::<N::Clock, _>(|| self.claim(&endpoint, may_reuse)).await;
+            let (mut connection, reused) = match claim {
+                Claim::Idle(connection) => (connection, true),
+                // Boxed, so that tasks on pooled connections do not carry room for it.
+                Claim::New(seat) => (Box::pin(self.open(&endpoint, seat, options)).await?, false),
+            };
+            self.network.count_connection(reused);
+
+            let failure = match connection.exchange(call, options).await {
+                Ok(reply) => {
+                    self.pool.park(endpoint, connection);
+                    self.room.announce();
+                    return Ok(reply);
+                }
+                Err(failure) => failure,
+            };
+
+            // A server may close an idle connection at the very moment that it is reused.
+            let stale = reused && !connection.was_answered();
+            match failure.replay {
+                Replay::Any if reused => may_reuse = false,
+                Replay::Idempotent if stale && is_idempotent(&call.method) => may_reuse = false,
+                _ => return Err(failure),
+            }
+        }
+    }
+
+    fn claim(&self, endpoint: &Endpoint, may_reuse: bool) -> Option<Claim<N>> {
+        if let Some(connection) = may_reuse.then(|| self.pool.take(endpoint)).flatten() {
+            return Some(Claim::Idle(connection));
+        }
+        loop {
+            match self.room.seat(self.network.capacity()) {
+                Some(seat) => return Some(Claim::New(seat)),
+                None => drop(self.pool.take_oldest()?),
+            }
+        }
+    }
+
+    async fn open(
+        &self,
+        endpoint: &Endpoint,
+        seat: Seat,
+        options: &Options<'_>,
+    ) -> Result<Box<Connection<N::Stream>>, Failure> {
+        let limit = options.connect_timeout;
+        let late = || Err(Failure::new(Cause::Timeout, format!("not connected in {limit:?}")));
+        let stream = N::Clock::within(limit, self.network.connect(endpoint)).await;
+        let stream = stream.unwrap_or_else(late).map_err(|failure| failure.replay(Replay::Any))?;
+        Connection::new(stream, seat).map(Box::new)
+    }
+}
