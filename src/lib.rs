@@ -9,3 +9,5 @@ mod wire;
 
 #[cfg(not(test))]
 mod module;
+#[cfg(not(test))]
+mod nginx;

@@ -44,7 +44,8 @@ pub struct Envelope {
 #[derive(Debug)]
 pub struct TlsBlueprint {
     pub context: usize,
-    pub name: Option<Template>,
+    /// Empty for the target's host.
+    pub name: Template,
     pub identity: Option<[Template; 2]>,
 }
 
@@ -52,7 +53,7 @@ impl Blueprint {
     pub fn templates(&self) -> impl Iterator<Item = &Template> {
         let tls = self.envelope.tls.iter();
         (self.envelope.headers.iter().map(|(_, value)| value))
-            .chain(tls.flat_map(|tls| tls.name.iter().chain(tls.identity.iter().flatten())))
+            .chain(tls.flat_map(|tls| [&tls.name].into_iter().chain(tls.identity.iter().flatten())))
             .chain([self.target.template()])
             .chain(&self.method)
             .chain(&self.body)
@@ -150,13 +151,19 @@ impl Envelope {
 }
 
 impl TlsBlueprint {
-    fn build(&self, origin: &Origin, scope: &Scope) -> Result<Tls, Failure> {
-        let written = self.name.as_ref().map(|name| name.render(scope)).transpose()?;
-        let named = (written.filter(|name| !name.is_empty()))
-            .map(|name| Origin::parse(true, &name).map_err(Failure::invalid))
-            .transpose()?;
+    /// The host in a configured name, which may come with a port, as `$http_host` does.
+    pub fn host(name: &[u8]) -> Result<Host, String> {
+        let ip = std::str::from_utf8(name).ok().and_then(|name| name.parse().ok());
+        ip.map_or_else(|| Ok(Origin::parse(true, name)?.host), |ip| Ok(Host::Ip(ip)))
+    }
 
-        let name = match &named.as_ref().unwrap_or(origin).host {
+    fn build(&self, origin: &Origin, scope: &Scope) -> Result<Tls, Failure> {
+        let host = match &*self.name.render(scope)? {
+            b"" => origin.host.clone(),
+            name => Self::host(name).map_err(Failure::invalid)?,
+        };
+
+        let name = match host {
             Host::Ip(ip) => ip.to_string(),
             // To OpenSSL a leading dot would match every name below it.
             Host::Name(name) => name.trim_matches('.').to_owned(),

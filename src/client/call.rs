@@ -41,3 +41,8 @@ impl fmt::Display for Call {
 pub fn is_idempotent(method: &Method) -> bool {
     !matches!(method.as_str(), "POST" | "PATCH" | "LOCK")
 }
+
+/// Whether a request only reads, so that nothing is lost if it is cancelled.
+pub fn is_safe(method: &Method) -> bool {
+    matches!(*method, Method::GET | Method::HEAD | Method::OPTIONS)
+}

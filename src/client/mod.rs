@@ -15,7 +15,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 pub use blueprint::{Blueprint, Envelope, Inbound, TlsBlueprint};
-pub use call::{Call, Tls, is_idempotent};
+pub use call::{Call, Tls, is_idempotent, is_safe};
 use connection::Connection;
 pub use payload::{Part, Payload};
 pub use pool::Keepalive;

@@ -90,6 +90,10 @@ impl<'a, W: Work> Fanout<'a, W> {
         }
     }
 
+    pub fn drop_bodies(&mut self) {
+        (0..self.queue.ledger.len()).for_each(|task| self.drop_body(task));
+    }
+
     /// None for a result that stands for tasks which never became known.
     pub fn input(&self, task: TaskId) -> Option<&W::Input> {
         self.queue.input(task)

@@ -66,6 +66,11 @@ impl Ledger {
         self.groups[group] = first..self.records.len();
     }
 
+    /// One more than the highest id.
+    pub(super) fn len(&self) -> usize {
+        self.records.len()
+    }
+
     pub fn group(&self, group: usize) -> Range<TaskId> {
         self.groups[group].clone()
     }

@@ -1,13 +1,14 @@
 //! Text in and out: targets, lists, batches, reports and metrics.
 
+pub mod address;
 pub mod batch;
 #[cfg(test)]
 pub mod fixtures;
 pub mod html;
-pub mod address;
 pub mod json;
 pub mod list;
 pub mod merge;
+pub mod metrics;
 pub mod origin;
 pub mod pointer;
 pub mod prometheus;

@@ -75,6 +75,13 @@ impl Target {
             append(&mut uri, piece, bytes_of(piece, scope)?);
         }
 
+        // A socket's path has no port or suffix to hold it in, so only the operator may begin one.
+        let written =
+            matches!(self.template.pieces(), [Piece::Text(text), ..] if text.starts_with(UNIX));
+        if authority.starts_with(UNIX.as_bytes()) && !written {
+            return Err(Failure::invalid("a variable would make the host a unix socket"));
+        }
+
         let origin = match &self.origin {
             Some(origin) => origin.clone(),
             None => Rc::new(Origin::parse(self.tls, &authority).map_err(Failure::invalid)?),
@@ -96,7 +103,7 @@ fn take_authority(
 
         if let Piece::Slot(slot) = piece {
             let begins_uri = !slot.is_data() && matches!(value.first(), Some(b'/' | b'?'));
-            if begins_uri && is_complete(&authority) {
+            if begins_uri && is_closed(&authority, rest) {
                 break;
             }
             // Text that follows in the host must stay in it, and data never begins a URI.
@@ -105,7 +112,8 @@ fn take_authority(
                 is_name_byte(byte)
                     || authority.is_empty() && !continues_host(rest) && b":[]".contains(&byte)
             };
-            let closed = is_complete(&authority) && !continues_host(rest);
+            let closed =
+                is_closed(&authority, rest) || is_complete(&authority) && !continues_host(rest);
             if !value.is_empty() && (closed || confined && !value.iter().all(fits)) {
                 let message = format!("\"{}\" would change the host", value.escape_ascii());
                 return Err(Failure::invalid(message));
@@ -157,7 +165,10 @@ fn is_complete(authority: &[u8]) -> bool {
 
 /// Whether nothing in `pieces` may add to the host and port in `head`.
 fn is_closed(head: &[u8], pieces: &[Piece]) -> bool {
-    is_complete(head) && !continues_host(pieces) && !starts_with(pieces, b":")
+    let has_port = head.rsplit(|&byte| byte == b']').next().is_some_and(|end| end.contains(&b':'));
+    let continues =
+        |byte: u8| if has_port { byte.is_ascii_digit() } else { !b"/?".contains(&byte) };
+    is_complete(head) && !next_text(pieces).is_some_and(continues)
 }
 
 /// Whether the next text in `pieces` is more of a host's name.

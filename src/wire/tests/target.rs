@@ -63,7 +63,6 @@ fn no_value_changes_a_complete_host() {
 }
 
 #[test]
-#[ignore = "fails: a value that starts with a slash ends the host early"]
 fn no_value_cuts_off_the_end_of_a_host() {
     for (source, end) in [
         ("http://$a.internal/", ".internal"),

@@ -1,0 +1,100 @@
+//! `fanout_compute`: CPU-bound work, to show how a worker schedules it.
+
+use std::hint::black_box;
+use std::pin::pin;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use futures_util::future::{Either, select};
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+
+use super::answer::{self, Refusal};
+use super::{handler, session};
+use crate::nginx::conf::Variable;
+use crate::nginx::log::Level;
+use crate::nginx::request::Request;
+use crate::nginx::response::Responder;
+use crate::nginx::thread::ThreadPool;
+use crate::nginx::timer::Sleep;
+use crate::wire::json;
+use crate::wire::template::{Scope, Template};
+
+pub struct Compute {
+    pub key: Template,
+    pub variables: Vec<Variable>,
+    pub rounds: usize,
+    pub iterations: usize,
+    pub pause: Option<Duration>,
+    pub thread_pool: Option<ThreadPool>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Sample<'a> {
+    id: usize,
+    name: &'a str,
+    active: bool,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    key: &'a str,
+    rounds: usize,
+    time_ms: u128,
+}
+
+impl Compute {
+    pub fn key(&self, request: &Request) -> Result<String, Refusal> {
+        let variables = &session::evaluate(request, &self.variables)?;
+        let key = self.key.render(&Scope { variables, ..Scope::default() });
+        Ok(String::from_utf8_lossy(&key.map_err(Refusal::internal)?).into_owned())
+    }
+
+    pub async fn run(&self, key: String, responder: Responder) {
+        let started = Instant::now();
+        responder.end_on_abort();
+
+        match select(pin!(responder.ended()), pin!(self.rounds(&key, &responder))).await {
+            Either::Left(_) => {}
+            Either::Right((Err(refusal), _)) => handler::refuse(&responder, None, &refusal),
+            Either::Right((Ok(()), _)) => {
+                let (rounds, time_ms) = (self.rounds, started.elapsed().as_millis());
+                let mut body = Vec::new();
+                json::write(&mut body, &Report { key: &key, rounds, time_ms });
+                body.push(b'\n');
+                responder.answer(&answer::head(StatusCode::OK, answer::JSON, false), body);
+            }
+        }
+    }
+
+    async fn rounds(&self, key: &str, responder: &Responder) -> Result<(), Refusal> {
+        // Dropped with this future, which tells a thread to stop.
+        let wanted = Arc::new(());
+
+        for number in 1..=self.rounds {
+            let (iterations, wanted) = (self.iterations, Arc::downgrade(&wanted));
+            let work = move || round(iterations, &wanted);
+            match &self.thread_pool {
+                Some(pool) => pool.run(work).await.map_err(|message| {
+                    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "overloaded", message)
+                })?,
+                None => work(),
+            }
+
+            responder.log(Level::Notice, format_args!("{key} finished:{number}"));
+            if let Some(pause) = self.pause {
+                Sleep::after(pause).await;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn round(iterations: usize, wanted: &Weak<()>) {
+    let mut text = Vec::new();
+    for id in (0..iterations).take_while(|_| wanted.strong_count() > 0) {
+        text.clear();
+        json::write(&mut text, &black_box(Sample { id, name: "fanout", active: true }));
+        black_box(serde_json::from_slice::<Sample>(black_box(&text)).expect("just encoded"));
+    }
+}

@@ -1,0 +1,200 @@
+//! The directives that give a location its content, as they were written. Their variables and
+//! names are looked up later, since they may refer to directives further down.
+
+use std::time::Duration;
+
+use http::HeaderName;
+
+use super::values::{self, count, once, parameter, timeout, unknown, within};
+use crate::nginx::conf::{Conf, Position};
+use crate::wire::batch::{Bounds, Prefix};
+use crate::wire::pointer::Pointer;
+
+pub struct Declared {
+    /// Of the first directive.
+    pub position: Position,
+    pub tasks: Vec<Task>,
+    pub sets: Vec<Set>,
+    pub alone: Option<Alone>,
+}
+
+/// The directives that share their location with no other.
+pub enum Alone {
+    Batch(std::rc::Rc<Bounds>),
+    Compute(Compute),
+    Metrics,
+}
+
+#[derive(Default, PartialEq)]
+pub enum Kind {
+    #[default]
+    Task,
+    Each,
+    Map(String),
+}
+
+#[derive(Default)]
+pub struct Task {
+    pub position: Position,
+    pub kind: Kind,
+    pub name: Option<String>,
+    pub target: String,
+    pub method: Option<String>,
+    pub body: Option<String>,
+    pub headers: Vec<(HeaderName, String)>,
+    pub forward: bool,
+    pub timeout: Option<Duration>,
+    pub retries: Option<usize>,
+    pub ssl_name: Option<String>,
+    pub optional: bool,
+    pub condition: Option<String>,
+    pub after: Vec<String>,
+}
+
+pub struct Set {
+    pub position: Position,
+    /// In lower case, without the `$`.
+    pub variable: String,
+    pub task: String,
+    pub pointer: Pointer,
+}
+
+#[derive(Default)]
+pub struct Compute {
+    pub key: String,
+    pub rounds: Option<usize>,
+    pub iterations: Option<usize>,
+    pub pause: Option<Duration>,
+    pub thread_pool: Option<String>,
+}
+
+impl Declared {
+    pub fn new(conf: &Conf) -> Self {
+        Self { position: conf.position(), tasks: Vec::new(), sets: Vec::new(), alone: None }
+    }
+
+    pub fn task(&mut self, args: &[&str], conf: &Conf) -> Result<(), String> {
+        self.add(Kind::Task, Some(values::name(args[0])?), &args[1..], conf)
+    }
+
+    pub fn each(&mut self, args: &[&str], conf: &Conf) -> Result<(), String> {
+        self.add(Kind::Each, None, args, conf)
+    }
+
+    pub fn map(&mut self, args: &[&str], conf: &Conf) -> Result<(), String> {
+        self.add(Kind::Map(args[0].to_owned()), None, &args[1..], conf)
+    }
+
+    pub fn set(&mut self, args: &[&str], conf: &Conf) -> Result<(), String> {
+        let is_name = |name: &&str| {
+            name.starts_with(|c: char| !c.is_ascii_digit())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        };
+        let name = args[0].strip_prefix('$').filter(is_name);
+        let variable = name.ok_or_else(|| values::invalid(args[0], "a variable"))?.to_lowercase();
+        if variable == "fanout_item" || self.sets.iter().any(|set| set.variable == variable) {
+            return Err(format!("duplicate variable \"{}\"", args[0]));
+        }
+
+        let pointer = Pointer::parse(args[2])
+            .ok_or_else(|| values::invalid(args[2], "a JSON Pointer, such as /user/id"))?;
+        self.sets.push(Set { position: conf.position(), variable, task: args[1].into(), pointer });
+        self.check_company()
+    }
+
+    pub fn batch(&mut self, args: &[&str], _: &Conf) -> Result<(), String> {
+        let allowed = args[1..].iter().map(|text| match parameter(text) {
+            ("allow", Some(prefix)) => Prefix::parse(prefix),
+            _ => Err(unknown(text)),
+        });
+        let bounds =
+            Bounds { base: Prefix::parse(args[0])?, allowed: allowed.collect::<Result<_, _>>()? };
+        self.claim(Alone::Batch(bounds.into()))
+    }
+
+    pub fn compute(&mut self, args: &[&str], _: &Conf) -> Result<(), String> {
+        let mut compute = Compute { key: args[0].to_owned(), ..Compute::default() };
+        for text in &args[1..] {
+            match parameter(text) {
+                ("rounds", Some(n)) => once(&mut compute.rounds, within(n, 1..=1000)?, text),
+                ("iterations", Some(n)) => {
+                    once(&mut compute.iterations, within(n, 1..=100_000_000)?, text)
+                }
+                ("yield", Some(time)) => once(&mut compute.pause, values::time(time)?, text),
+                ("thread_pool", Some(name)) if !name.is_empty() => {
+                    once(&mut compute.thread_pool, name.into(), text)
+                }
+                _ => Err(unknown(text)),
+            }?;
+        }
+        self.claim(Alone::Compute(compute))
+    }
+
+    pub fn metrics(&mut self, _: &[&str], _: &Conf) -> Result<(), String> {
+        self.claim(Alone::Metrics)
+    }
+
+    /// `args` starts at the target.
+    fn add(
+        &mut self,
+        kind: Kind,
+        name: Option<String>,
+        args: &[&str],
+        conf: &Conf,
+    ) -> Result<(), String> {
+        let (position, target) = (conf.position(), args[0].to_owned());
+        let mut task = Task { position, kind, name, target, ..Task::default() };
+        args[1..].iter().try_for_each(|text| task.read(text))?;
+        task.forward |= task.kind == Kind::Each && task.method.is_none();
+
+        if let Some(name) = &task.name {
+            if self.tasks.iter().any(|other| other.name == task.name) {
+                return Err(format!("duplicate task name \"{name}\""));
+            }
+        }
+        self.tasks.push(task);
+        self.check_company()
+    }
+
+    fn claim(&mut self, alone: Alone) -> Result<(), String> {
+        match self.alone.replace(alone) {
+            Some(_) => Err(CROWDED.into()),
+            None => self.check_company(),
+        }
+    }
+
+    fn check_company(&self) -> Result<(), String> {
+        let crowded = self.alone.is_some() && !(self.tasks.is_empty() && self.sets.is_empty());
+        if crowded { Err(CROWDED.into()) } else { Ok(()) }
+    }
+}
+
+const CROWDED: &str =
+    "fanout_batch, fanout_compute and fanout_metrics must each be alone in their location";
+
+impl Task {
+    fn read(&mut self, text: &str) -> Result<(), String> {
+        match parameter(text) {
+            ("forward", None) => self.forward = true,
+            ("optional", None) => self.optional = true,
+            ("name", Some(name)) if self.kind != Kind::Task => {
+                once(&mut self.name, values::name(name)?, text)?;
+            }
+            ("method", Some(method)) => once(&mut self.method, method.into(), text)?,
+            ("body", Some(body)) => once(&mut self.body, body.into(), text)?,
+            ("timeout", Some(time)) => once(&mut self.timeout, timeout(time)?, text)?,
+            ("retries", Some(number)) => once(&mut self.retries, count(number)?, text)?,
+            ("ssl_name", Some(name)) => once(&mut self.ssl_name, name.into(), text)?,
+            ("if", Some(value)) => once(&mut self.condition, value.into(), text)?,
+            ("after", Some(names)) => self.after.extend(names.split(',').map(str::to_owned)),
+            ("header", Some(line)) => {
+                let (name, value) = line
+                    .split_once(':')
+                    .ok_or_else(|| values::invalid(text, "header=Name: value"))?;
+                self.headers.push(values::header(name, value.trim_matches([' ', '\t']))?);
+            }
+            _ => return Err(unknown(text)),
+        }
+        Ok(())
+    }
+}

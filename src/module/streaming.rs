@@ -1,0 +1,90 @@
+//! The `ndjson` format: a line for each task as it ends.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::task::{Context, Poll, ready};
+
+use http::StatusCode;
+
+use super::answer;
+use super::config::{Location, Source};
+use crate::engine::{Fanout, TaskId, Work};
+use crate::nginx::response::Responder;
+use crate::nginx::stream::Stream;
+use crate::wire::{batch, report};
+
+/// Lines are written together up to about this size.
+const BATCH: usize = 16 * 1024;
+
+pub struct Streaming<'a> {
+    stream: Stream<'a>,
+    location: &'a Location,
+    /// Tasks whose lines are not made yet. A line can be several times the size of its body, and
+    /// only the body counts against `fanout_max_buffered`.
+    backlog: VecDeque<TaskId>,
+    lines: Vec<u8>,
+    sent: usize,
+    behind: bool,
+}
+
+impl<'a> Streaming<'a> {
+    pub fn start(responder: &'a Responder, location: &'a Location) -> Self {
+        let stream = Stream::start(responder, &answer::head(StatusCode::OK, answer::NDJSON, true));
+        Self {
+            stream,
+            location,
+            backlog: VecDeque::new(),
+            lines: Vec::new(),
+            sent: 0,
+            behind: false,
+        }
+    }
+
+    pub fn push(&mut self, task: TaskId) {
+        self.backlog.push_back(task);
+        self.behind = true;
+    }
+
+    /// Whether the client has yet to take the line of a task that has ended.
+    pub fn is_behind(&self) -> bool {
+        self.behind
+    }
+
+    /// Ready once the client has caught up, or has left.
+    pub fn poll_send<W: Work>(&mut self, cx: &mut Context, fanout: &mut Fanout<W>) -> Poll<()> {
+        loop {
+            while self.sent < self.lines.len() {
+                self.sent += ready!(self.stream.poll_write(cx, &self.lines[self.sent..]));
+            }
+            self.lines.clear();
+            self.sent = 0;
+
+            ready!(self.stream.poll_flush(cx));
+            if self.backlog.is_empty() {
+                self.behind = false;
+                return Poll::Ready(());
+            }
+
+            while let Some(task) =
+                (self.lines.len() < BATCH).then(|| self.backlog.pop_front()).flatten()
+            {
+                let record = &fanout.ledger()[task];
+                if matches!(self.location.source, Source::Batch { .. }) {
+                    batch::write_response(&mut self.lines, record);
+                    self.lines.push(b'\n');
+                } else {
+                    report::write_line(&mut self.lines, record, answer::detail(self.location));
+                }
+                fanout.drop_body(task);
+            }
+        }
+    }
+
+    /// Sends the remaining lines and the last one, and ends the request.
+    pub async fn finish<W: Work>(mut self, fanout: &mut Fanout<'_, W>, status: StatusCode) {
+        poll_fn(|cx| self.poll_send(cx, fanout)).await;
+        report::write_done(&mut self.lines, status, fanout.ledger().totals());
+        poll_fn(|cx| self.poll_send(cx, fanout)).await;
+        self.stream.finish();
+    }
+}

@@ -1,0 +1,185 @@
+//! The configuration, while nginx reads and merges it.
+
+use std::ffi::{c_char, c_void};
+use std::fmt;
+use std::time::Duration;
+
+use nginx_sys::{
+    NGX_HTTP_VAR_NOCACHEABLE, ngx_conf_t, ngx_http_add_variable, ngx_http_compile_complex_value,
+    ngx_http_compile_complex_value_t, ngx_http_complex_value_t, ngx_http_core_loc_conf_t,
+    ngx_http_get_variable_pt, ngx_http_request_t, ngx_int_t, ngx_parse_size, ngx_parse_time,
+    ngx_str_t,
+};
+use ngx::core::{NGX_CONF_ERROR, NGX_CONF_OK};
+use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
+
+use super::log::{Level, Log};
+use super::pool::Pool;
+use super::resolver::Resolver;
+use super::{NoMemory, OK, guard};
+
+pub type Handler = unsafe extern "C" fn(*mut ngx_http_request_t) -> ngx_int_t;
+
+pub struct Conf(*mut ngx_conf_t);
+
+/// Where a directive stands, for errors that are found after the whole file is read.
+#[derive(Clone, Debug, Default)]
+pub struct Position(String);
+
+/// One of nginx's variables, or a capture. Lives as long as the configuration.
+pub struct Variable(pub(super) *mut ngx_http_complex_value_t);
+
+impl Conf {
+    /// # Safety
+    /// `cf` must be what nginx passed to the running callback, inside the `http` block.
+    pub unsafe fn new(cf: *mut ngx_conf_t) -> Self {
+        Self(cf)
+    }
+
+    pub(super) fn as_ptr(&self) -> *mut ngx_conf_t {
+        self.0
+    }
+
+    pub(super) fn pool(&self) -> Pool {
+        // SAFETY: the configuration's pool outlives the callback.
+        unsafe { Pool::new((*self.0).pool) }
+    }
+
+    /// Runs a callback, and turns its error into the message and the result that nginx expects.
+    pub fn report(&self, callback: impl FnOnce() -> Result<(), String>) -> *mut c_char {
+        let Err(error) = guard(callback).unwrap_or_else(|| Err("fanout: internal error".into()))
+        else {
+            return NGX_CONF_OK;
+        };
+        // SAFETY: the log outlives the callback.
+        unsafe { Log::new((*self.0).log) }.write(Level::Emerg, format_args!("{error}"));
+        NGX_CONF_ERROR.cast()
+    }
+
+    /// Keeps `value` as long as the configuration; null if that fails.
+    pub fn keep<T: 'static>(&self, value: T) -> *mut c_void {
+        self.pool().keep(value).map_or(std::ptr::null_mut(), <*mut T>::cast)
+    }
+
+    /// The name and the arguments of the directive being read.
+    pub fn words(&self) -> Result<Vec<&str>, String> {
+        // SAFETY: while a directive is read, `args` holds its words.
+        let words: &[ngx_str_t] = unsafe { (*(*self.0).args).as_slice() };
+        let invalid =
+            |word: &ngx_str_t| format!("\"{}\" is not UTF-8", word.as_bytes().escape_ascii());
+        words.iter().map(|word| word.to_str().map_err(|_| invalid(word))).collect()
+    }
+
+    pub fn position(&self) -> Position {
+        // SAFETY: inside the `http` block there is a file.
+        let file = unsafe { &*(*self.0).conf_file };
+        Position(format!("{}:{}", file.file.name, file.line))
+    }
+
+    /// `name` is that of a variable or a capture. nginx checks later that it exists.
+    pub fn variable(&self, name: &str) -> Result<Variable, String> {
+        let capture = matches!(name.as_bytes(), [b'1'..=b'9']);
+        let source = if capture { format!("${name}") } else { format!("${{{name}}}") };
+        let mut value = self.pool().string(source.as_bytes())?;
+        let complex_value = self.pool().zeroed(1)?;
+
+        // SAFETY: zeros are the default options, and what the result refers to is in the pool.
+        let status = unsafe {
+            let mut compiler = ngx_http_compile_complex_value_t {
+                cf: self.0,
+                value: &mut value,
+                complex_value,
+                ..std::mem::zeroed()
+            };
+            ngx_http_compile_complex_value(&mut compiler)
+        };
+        (status == OK)
+            .then_some(Variable(complex_value))
+            .ok_or(format!("invalid variable \"${name}\""))
+    }
+
+    /// Adds a variable that is evaluated each time it is used; `get` receives `data`.
+    pub fn add_variable(
+        &self,
+        name: &str,
+        get: ngx_http_get_variable_pt,
+        data: usize,
+    ) -> Result<(), NoMemory> {
+        let mut name = self.pool().string(name.as_bytes())?;
+        // SAFETY: the name is in the pool, and a non-null variable is ours to fill.
+        let variable = unsafe {
+            ngx_http_add_variable(self.0, &mut name, NGX_HTTP_VAR_NOCACHEABLE as _).as_mut()
+        };
+        let variable = variable.ok_or(NoMemory)?;
+        variable.get_handler = get;
+        variable.data = data;
+        Ok(())
+    }
+
+    /// The block being read or merged.
+    pub fn block(&self) -> Block<'_> {
+        // SAFETY: every block inside `http` has the core module's location configuration.
+        let core = NgxHttpCoreModule::location_conf_mut(unsafe { &*self.0 });
+        Block(core.expect("inside the http block"))
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// What nginx's core knows of a location.
+pub struct Block<'a>(&'a mut ngx_http_core_loc_conf_t);
+
+impl Block<'_> {
+    pub fn name(&self) -> String {
+        String::from_utf8_lossy(self.0.name.as_bytes()).into_owned()
+    }
+
+    /// Whether this is an `if` or a `limit_except`.
+    pub fn is_conditional(&self) -> bool {
+        self.0.noname() != 0
+    }
+
+    pub fn is_limit_except(&self) -> bool {
+        self.0.lmt_excpt() != 0
+    }
+
+    pub fn handler(&self) -> Option<Handler> {
+        self.0.handler
+    }
+
+    pub fn set_handler(&mut self, handler: Handler) {
+        self.0.handler = Some(handler);
+    }
+
+    /// Makes `location /a/` redirect `/a` to itself, as it does with `proxy_pass`.
+    pub fn redirect_to_slash(&mut self) {
+        if self.0.name.as_bytes().ends_with(b"/") {
+            self.0.set_auto_redirect(1);
+        }
+    }
+
+    /// Known only when merging.
+    pub fn resolver(&self) -> Option<Resolver> {
+        // SAFETY: the core module merges before any other; until then the pointer is null or real.
+        unsafe { Resolver::of(self.0) }
+    }
+}
+
+pub fn parse_time(text: &str) -> Option<Duration> {
+    // SAFETY: nginx only reads the text.
+    let millis = unsafe { ngx_parse_time(&mut borrow(text), 0) };
+    millis.try_into().ok().map(Duration::from_millis)
+}
+
+pub fn parse_size(text: &str) -> Option<usize> {
+    // SAFETY: nginx only reads the text, starting with its last byte.
+    (!text.is_empty()).then(|| unsafe { ngx_parse_size(&mut borrow(text)) })?.try_into().ok()
+}
+
+fn borrow(text: &str) -> ngx_str_t {
+    ngx_str_t { len: text.len(), data: text.as_ptr().cast_mut() }
+}

@@ -1,0 +1,140 @@
+//! Runs futures on the worker's event loop.
+//!
+//! A task is one future and one nginx event. Waking only posts that event, so a future is never
+//! polled or dropped on the stack of whoever woke it, and may call into nginx freely.
+
+use std::cell::{Cell, RefCell, UnsafeCell};
+use std::collections::BTreeMap;
+use std::mem::ManuallyDrop;
+use std::ptr;
+use std::rc::Rc;
+use std::task::{Context, RawWaker, RawWakerVTable, Waker};
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use nginx_sys::{
+    ngx_add_timer, ngx_delete_posted_event, ngx_event_t, ngx_post_event, ngx_posted_events,
+    ngx_posted_next_events, ngx_queue_t,
+};
+
+use super::{guard, timer};
+
+/// Polls of a task that keeps waking itself, before nginx gets to look for I/O.
+const TURNS: usize = 2;
+
+#[repr(C)]
+struct Task {
+    /// First, so that a pointer to it is a pointer to the task.
+    event: UnsafeCell<ngx_event_t>,
+    id: usize,
+    future: RefCell<LocalBoxFuture<'static, ()>>,
+}
+
+thread_local! {
+    // Never dropped: `exit()` would run the destructors after nginx has freed the cycle.
+    static TASKS: ManuallyDrop<RefCell<BTreeMap<usize, Rc<Task>>>> =
+        const { ManuallyDrop::new(RefCell::new(BTreeMap::new())) };
+    static LAST_ID: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Starts `future` from a timer of no delay, once the current handler has returned.
+pub fn spawn(future: impl Future<Output = ()> + 'static) {
+    let id = LAST_ID.get().wrapping_add(1);
+    LAST_ID.set(id);
+
+    let task = Rc::new(Task { event: timer::event(run), id, future: future.boxed_local().into() });
+    // SAFETY: the event has its final address, and leaves the timer tree when the task is dropped.
+    unsafe { ngx_add_timer(timer::prepare(&task.event), 0) };
+    TASKS.with(|tasks| tasks.borrow_mut().insert(id, task));
+}
+
+/// Polls every task in the next turn of the loop.
+pub(super) fn wake_all() {
+    // Between two turns, nginx before 1.23.3 would sleep on events in the ordinary queue.
+    let post = |task: &Rc<Task>| task.post(&raw mut ngx_posted_next_events);
+    TASKS.with(|tasks| tasks.borrow().values().for_each(post));
+}
+
+pub(super) fn drop_all() {
+    for task in TASKS.with(|tasks| tasks.take()) {
+        guard(|| drop(task));
+    }
+}
+
+unsafe extern "C" fn run(event: *mut ngx_event_t) {
+    // SAFETY: nginx calls this only for the event of a live task.
+    let id = unsafe { (*event.cast::<Task>()).id };
+    let Some(task) = TASKS.with(|tasks| tasks.borrow().get(&id).cloned()) else { return };
+
+    if guard(|| task.poll()) != Some(false) {
+        TASKS.with(|tasks| tasks.borrow_mut().remove(&id));
+        guard(|| drop(task));
+    }
+}
+
+impl Task {
+    /// Whether the future has ended.
+    fn poll(&self) -> bool {
+        // SAFETY: the functions of the table treat the pointer as a mere number.
+        let waker = unsafe { Waker::new(ptr::without_provenance(self.id), &WAKER) };
+
+        for _ in 0..TURNS {
+            if self.future.borrow_mut().poll_unpin(&mut Context::from_waker(&waker)).is_ready() {
+                return true;
+            }
+            if !self.unpost() {
+                return false;
+            }
+        }
+
+        self.post(&raw mut ngx_posted_next_events);
+        false
+    }
+
+    fn post(&self, queue: *mut ngx_queue_t) {
+        // SAFETY: the event leaves the queue when the task is dropped.
+        unsafe { ngx_post_event(self.event.get(), queue) };
+    }
+
+    /// Whether the task had been woken.
+    fn unpost(&self) -> bool {
+        let event = self.event.get();
+        // SAFETY: the event is ours, and is in a queue exactly when it says so.
+        unsafe { ((*event).posted() != 0).then(|| ngx_delete_posted_event(event)).is_some() }
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.unpost();
+        timer::disarm(&self.event);
+    }
+}
+
+/// A waker is a task's id, so one that outlives its task, or leaves the thread, does nothing.
+static WAKER: RawWakerVTable =
+    RawWakerVTable::new(|id| RawWaker::new(id, &WAKER), wake, wake, drop);
+
+fn wake(id: *const ()) {
+    let post = |task: &Rc<Task>| task.post(&raw mut ngx_posted_events);
+    TASKS.with(|tasks| tasks.borrow().get(&id.addr()).map(post));
+}
+
+/// Where an nginx handler finds the task that waits for it.
+#[derive(Default)]
+pub(super) struct Signal(RefCell<Option<Waker>>);
+
+impl Signal {
+    pub fn register(&self, cx: &Context) {
+        self.0.borrow_mut().get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
+    }
+
+    pub fn wake(&self) {
+        self.0.borrow().as_ref().inspect(|waker| waker.wake_by_ref());
+    }
+
+    /// Wakes, and then stays quiet until someone registers again.
+    pub fn wake_once(&self) {
+        self.0.take().into_iter().for_each(Waker::wake);
+    }
+}

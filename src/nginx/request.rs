@@ -1,0 +1,172 @@
+//! A client's request, for as long as the handler that nginx called runs.
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::rc::Rc;
+
+use nginx_sys::{
+    NGX_DONE, NGX_ESCAPE_URI, NGX_HTTP_SPECIAL_RESPONSE, ngx_escape_uri, ngx_http_complex_value,
+    ngx_http_read_client_request_body, ngx_http_request_t, ngx_http_variable_value_t, ngx_int_t,
+    ngx_str_t, ngx_table_elt_t,
+};
+
+use super::conf::Variable;
+use super::pool::{self, Pool};
+use super::{NoMemory, OK};
+
+pub struct Request(*mut ngx_http_request_t);
+
+pub enum BodyPart<'a> {
+    Memory(&'a [u8]),
+    /// With a descriptor of its own, so it stays readable after the request has ended.
+    File(File, Range<u64>),
+}
+
+struct Attachment {
+    request: *mut ngx_http_request_t,
+    value: Rc<dyn Any>,
+}
+
+impl Request {
+    /// # Safety
+    /// `r` must be what nginx passed to the running handler, and the result must not outlive that.
+    pub unsafe fn new(r: *mut ngx_http_request_t) -> Self {
+        Self(r)
+    }
+
+    pub(super) fn as_ptr(&self) -> *mut ngx_http_request_t {
+        self.0
+    }
+
+    pub fn raw(&self) -> &ngx_http_request_t {
+        // SAFETY: the request is alive.
+        unsafe { &*self.0 }
+    }
+
+    fn pool(&self) -> Pool {
+        // SAFETY: the pool lives as long as the request.
+        unsafe { Pool::new(self.raw().pool) }
+    }
+
+    /// What a content handler returns to have `then` called once the body is in. That takes the one
+    /// reference to the request which finalizing gives back.
+    pub fn read_body(self, then: unsafe extern "C" fn(*mut ngx_http_request_t)) -> ngx_int_t {
+        // SAFETY: the request is alive, and is not touched afterwards.
+        let status = unsafe { ngx_http_read_client_request_body(self.0, Some(then)) };
+        if status >= NGX_HTTP_SPECIAL_RESPONSE as ngx_int_t {
+            status
+        } else {
+            NGX_DONE as ngx_int_t
+        }
+    }
+
+    pub fn method(&self) -> &[u8] {
+        self.raw().method_name.as_bytes()
+    }
+
+    /// The URI and query that `proxy_pass` would send: the client's own bytes, unless rewritten.
+    pub fn uri(&self) -> Vec<u8> {
+        let r = self.raw();
+        if r.valid_unparsed_uri() != 0 {
+            return r.unparsed_uri.as_bytes().to_vec();
+        }
+
+        let escape = |to: *mut u8| {
+            // SAFETY: `to` is null, to count the escapes, or has room for them.
+            unsafe { ngx_escape_uri(to, r.uri.data, r.uri.len, NGX_ESCAPE_URI as _) }
+        };
+        let mut uri = vec![0; r.uri.len + 2 * escape(std::ptr::null_mut())];
+        escape(uri.as_mut_ptr());
+
+        if !r.args.is_empty() {
+            uri.push(b'?');
+            uri.extend_from_slice(r.args.as_bytes());
+        }
+        uri
+    }
+
+    pub fn headers(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        // SAFETY: the parts of the list hold `nelts` headers each, and live as long as the request.
+        unsafe {
+            std::iter::successors(Some(&self.raw().headers_in.headers.part), |part| {
+                part.next.as_ref()
+            })
+            .filter(|part| part.nelts > 0)
+            .flat_map(|part| std::slice::from_raw_parts(part.elts.cast(), part.nelts))
+            .map(|header: &ngx_table_elt_t| (header.key.as_bytes(), header.value.as_bytes()))
+        }
+    }
+
+    /// The client's address, as `$remote_addr` has it.
+    pub fn remote_address(&self) -> &[u8] {
+        // SAFETY: a request has a connection.
+        unsafe { (*self.raw().connection).addr_text.as_bytes() }
+    }
+
+    pub fn body(&self) -> impl Iterator<Item = io::Result<BodyPart<'_>>> {
+        // SAFETY: once read, the body is a chain of buffers that live as long as the request, each
+        // in memory or in an open file.
+        unsafe {
+            let first = self.raw().request_body.as_ref().and_then(|body| body.bufs.as_ref());
+            std::iter::successors(first, |link| link.next.as_ref()).map(|link| {
+                let buffer = &*link.buf;
+                if buffer.in_file() != 0 {
+                    let file = BorrowedFd::borrow_raw((*buffer.file).fd).try_clone_to_owned()?;
+                    Ok(BodyPart::File(file.into(), buffer.file_pos as u64..buffer.file_last as u64))
+                } else if buffer.pos == buffer.last {
+                    Ok(BodyPart::Memory(&[]))
+                } else {
+                    let size = buffer.last.addr() - buffer.pos.addr();
+                    Ok(BodyPart::Memory(std::slice::from_raw_parts(buffer.pos, size)))
+                }
+            })
+        }
+    }
+
+    pub fn evaluate(&self, variable: &Variable) -> Option<Vec<u8>> {
+        let mut value = ngx_str_t::empty();
+        // SAFETY: the request is alive, and the variable is of its configuration.
+        let status = unsafe { ngx_http_complex_value(self.0, variable.0, &mut value) };
+        (status == OK).then(|| value.as_bytes().to_vec())
+    }
+
+    /// Fills in the result of a variable's handler.
+    pub fn set_variable(
+        &self,
+        variable: &mut ngx_http_variable_value_t,
+        text: Option<&str>,
+    ) -> Result<(), NoMemory> {
+        let value = self.pool().string(text.unwrap_or_default().as_bytes())?;
+        variable.data = value.data;
+        variable.set_len(value.len as _);
+        variable.set_valid(text.is_some().into());
+        variable.set_not_found(text.is_none().into());
+        Ok(())
+    }
+
+    /// Keeps `value` with the request. Unlike a module's context, it survives internal redirects.
+    pub fn attach(&self, value: Rc<dyn Any>) -> Result<(), NoMemory> {
+        self.pool().keep_with(Attachment { request: self.0, value }, detach).map(drop)
+    }
+
+    /// What was last attached to this request, or else to its parent or a subrequest.
+    pub fn attached<T: 'static>(&self) -> Option<Rc<T>> {
+        let ours = |handler| std::ptr::fn_addr_eq(handler, detach as unsafe extern "C" fn(_));
+        // SAFETY: the cleanups live as long as the pool; one with our handler holds an attachment.
+        let all = unsafe {
+            std::iter::successors((*self.raw().pool).cleanup.as_ref(), |entry| entry.next.as_ref())
+                .filter(|entry| entry.handler.is_some_and(ours))
+                .map(|entry| &*entry.data.cast::<Attachment>())
+        };
+        all.min_by_key(|found| found.request != self.0)?.value.clone().downcast().ok()
+    }
+}
+
+unsafe extern "C" fn detach(data: *mut c_void) {
+    // SAFETY: `attach` boxed it, and the pool calls this once.
+    unsafe { pool::release::<Attachment>(data) };
+}

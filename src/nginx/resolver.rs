@@ -1,0 +1,52 @@
+//! DNS lookups through the `resolver` of a location.
+
+use std::net::IpAddr;
+use std::ptr::NonNull;
+
+use nginx_sys::{ngx_http_core_loc_conf_t, ngx_msec_t, ngx_resolver_t};
+
+use super::log::Log;
+use super::pool::{OwnedPool, Pool};
+use super::sockaddr;
+use crate::wire::address::Address;
+
+/// Lives as long as the configuration.
+#[derive(Clone, Copy)]
+pub struct Resolver {
+    resolver: NonNull<ngx_resolver_t>,
+    timeout: ngx_msec_t,
+}
+
+impl Resolver {
+    /// # Safety
+    /// `core` must have been merged.
+    pub(super) unsafe fn of(core: &ngx_http_core_loc_conf_t) -> Option<Self> {
+        let resolver = NonNull::new(core.resolver)?;
+        // Without the directive there is a dummy with no servers, on which ngx's wrapper crashes.
+        // SAFETY: a merged location's resolver is initialised.
+        let real = unsafe { resolver.as_ref() }.connections.nelts > 0;
+        real.then_some(Self { resolver, timeout: core.resolver_timeout })
+    }
+
+    pub async fn resolve(self, name: &str) -> Result<Vec<IpAddr>, String> {
+        // SAFETY: the main log outlives every task.
+        let scratch = unsafe { OwnedPool::new(Log::main().as_ptr()) }?;
+        // SAFETY: `scratch` is declared first, so it is dropped after all that uses it.
+        let (pool, results) = unsafe {
+            (Pool::new(scratch.as_ptr()), ngx::core::Pool::from_ngx_pool(scratch.as_ptr()))
+        };
+        // nginx writes to the name.
+        let name = pool.string(name.as_bytes())?;
+
+        let resolver = ngx::async_::resolver::Resolver::from_resolver(self.resolver, self.timeout);
+        let found = resolver.resolve_name(&name, &results).await.map_err(|e| e.to_string())?;
+
+        // SAFETY: the resolver returns whole addresses.
+        let addresses = found.iter().filter_map(|found| unsafe { sockaddr::read(found.sockaddr) });
+        let ips = addresses.filter_map(|address| match address {
+            Address::Inet(address) => Some(address.ip()),
+            Address::Unix(_) => None,
+        });
+        Ok(ips.collect())
+    }
+}

@@ -1,0 +1,54 @@
+//! One value in shared memory, which workers share and reloads keep.
+
+use std::ffi::c_void;
+use std::marker::PhantomData;
+
+use nginx_sys::{
+    ngx_int_t, ngx_module_t, ngx_pagesize, ngx_shared_memory_add, ngx_shm_zone_t, ngx_slab_calloc,
+};
+
+use super::conf::Conf;
+use super::{ERROR, NoMemory, OK};
+
+/// # Safety
+/// The type must consist of atomic integers alone, so that zeros are a valid value and any process
+/// may write to it at any time.
+pub unsafe trait Shareable: Sync {}
+
+pub struct Zone<T> {
+    zone: *mut ngx_shm_zone_t,
+    value: PhantomData<T>,
+}
+
+impl<T: Shareable> Zone<T> {
+    pub fn add(conf: &Conf, name: &str, owner: &'static ngx_module_t) -> Result<Self, String> {
+        let mut name = conf.pool().string(name.as_bytes())?;
+        // SAFETY: the name is in the configuration's pool, and the tag is only compared.
+        unsafe {
+            // With room for the slab allocator's own tables.
+            let size = size_of::<T>() + size_of::<T>() / 64 + 8 * ngx_pagesize;
+            let tag = std::ptr::from_ref(owner).cast_mut().cast();
+            let zone = ngx_shared_memory_add(conf.as_ptr(), &mut name, size, tag);
+            zone.as_mut().ok_or(NoMemory)?.init = Some(init::<T>);
+            Ok(Self { zone, value: PhantomData })
+        }
+    }
+
+    /// None until nginx has read the whole configuration and mapped the zone.
+    pub fn get(&self) -> Option<&T> {
+        // SAFETY: `data` is null or set by `init`, and stays mapped as long as the configuration.
+        unsafe { (*self.zone).data.cast::<T>().as_ref() }
+    }
+}
+
+unsafe extern "C" fn init<T>(zone: *mut ngx_shm_zone_t, previous: *mut c_void) -> ngx_int_t {
+    // SAFETY: nginx has mapped the zone and put a slab pool at its start; `previous` is the value
+    // from the last configuration if the mapping is the same one.
+    unsafe {
+        (*zone).data = match previous.is_null() {
+            true => ngx_slab_calloc((*zone).shm.addr.cast(), size_of::<T>()),
+            false => previous,
+        };
+        if (*zone).data.is_null() { ERROR } else { OK }
+    }
+}

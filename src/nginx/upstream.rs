@@ -1,0 +1,95 @@
+//! The servers of `upstream` blocks.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use nginx_sys::{ngx_http_upstream_rr_peers_t, ngx_http_upstream_srv_conf_t};
+use ngx::http::{HttpModuleMainConf, NgxHttpUpstreamModule};
+
+use super::conf::Conf;
+use super::{shim, sockaddr};
+use crate::wire::address::{Address, Servers};
+
+/// Lives as long as the configuration.
+pub struct Upstream {
+    conf: *mut ngx_http_upstream_srv_conf_t,
+    /// The servers of an upstream with no zone, which never change.
+    fixed: OnceCell<Rc<Servers>>,
+}
+
+/// Holds the read lock of a list of peers, if it is in a zone.
+struct Locked(*mut ngx_http_upstream_rr_peers_t);
+
+impl Upstream {
+    /// Every `upstream` block, by its name in lower case.
+    pub fn all(conf: &Conf) -> impl Iterator<Item = (String, Self)> {
+        // SAFETY: the array holds pointers to the upstreams, which are all parsed by now.
+        unsafe {
+            let main = NgxHttpUpstreamModule::main_conf(&*conf.as_ptr());
+            let all = main.map_or(&[][..], |main| main.upstreams.as_slice());
+            // Those with no configuration are the hosts of `proxy_pass` and its kin.
+            let is_block =
+                |&&conf: &&*mut ngx_http_upstream_srv_conf_t| !(*conf).srv_conf.is_null();
+            all.iter().filter(is_block).map(|&conf| {
+                let name = String::from_utf8_lossy((*conf).host.as_bytes()).to_ascii_lowercase();
+                (name, Self { conf, fixed: OnceCell::new() })
+            })
+        }
+    }
+
+    /// The servers that are not `down`, as of now.
+    pub fn servers(&self) -> Rc<Servers> {
+        if let Some(servers) = self.fixed.get() {
+            return servers.clone();
+        }
+
+        // SAFETY: every stock balancer keeps round-robin peers here; a zone replaces the pointer
+        // before the workers start. The backups' list has a lock of its own.
+        let (servers, shared) = unsafe {
+            let peers = (*self.conf).peer.data.cast::<ngx_http_upstream_rr_peers_t>();
+            let backups = peers.as_ref().map_or(std::ptr::null_mut(), |peers| peers.next);
+            (Rc::new(Servers::new(addresses(peers), addresses(backups))), is_shared(self.conf))
+        };
+
+        if !shared {
+            let _ = self.fixed.set(servers.clone());
+        }
+        servers
+    }
+}
+
+#[cfg(ngx_feature = "http_upstream_zone")]
+unsafe fn is_shared(conf: *mut ngx_http_upstream_srv_conf_t) -> bool {
+    // SAFETY: the caller passes a live upstream.
+    unsafe { !(*conf).shm_zone.is_null() }
+}
+
+#[cfg(not(ngx_feature = "http_upstream_zone"))]
+unsafe fn is_shared(_: *mut ngx_http_upstream_srv_conf_t) -> bool {
+    false
+}
+
+/// # Safety
+/// `peers` must be null or a live list.
+unsafe fn addresses(peers: *mut ngx_http_upstream_rr_peers_t) -> Vec<Address> {
+    if peers.is_null() {
+        return Vec::new();
+    }
+
+    // SAFETY: the caller's promise. Under the lock no peer is freed, and no pointer outlasts it.
+    unsafe {
+        shim::ngx_shim_peers_rlock(peers);
+        let _locked = Locked(peers);
+        std::iter::successors((*peers).peer.as_ref(), |peer| peer.next.as_ref())
+            .filter(|peer| peer.down == 0)
+            .filter_map(|peer| sockaddr::read(peer.sockaddr))
+            .collect()
+    }
+}
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        // SAFETY: made only right after taking the lock.
+        unsafe { shim::ngx_shim_peers_unlock(self.0) };
+    }
+}
