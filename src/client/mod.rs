@@ -10,6 +10,8 @@ mod response;
 mod room;
 mod status_line;
 mod tap;
+#[cfg(test)]
+mod tests;
 
 use std::rc::Rc;
 use std::time::Duration;
