@@ -14,7 +14,7 @@ __DATA__
 --- scenario
 my @urls = (
     qw(../admin /../admin /a/../../admin /.. /%2e%2E/admin /.%2e/admin /..%2Fadmin /a%2f..%2f..%2fadmin),
-    '/..?x', '/..#x', '/..\\admin', '/..;/admin',
+    '/..?x', '/..\\admin', '/..;/admin',
     'http://$TEST_NGINX_BACKEND/admin', 'http://127.0.0.2:$TEST_NGINX_BACKEND_PORT/api/x',
     'http://$TEST_NGINX_BACKEND_UNIX:/api/x', 'ftp://$TEST_NGINX_BACKEND/api/x',
 );
@@ -29,7 +29,7 @@ is_deeply backend->requests, [];
     location /batch { fanout_batch http://$TEST_NGINX_BACKEND/api; }
 --- scenario
 my $other = '127.0.0.2:$TEST_NGINX_BACKEND_PORT';
-for my $url ('-admin', '', '?q', "//$other/x", "\@$other/x", "/x HTTP/1.1\r\nX-Admin: 1\r\n\r\nGET /admin", "/\0") {
+for my $url ('-admin', '', '?q', '/..#x', "//$other/x", "\@$other/x", "/x HTTP/1.1\r\nX-Admin: 1\r\n\r\nGET /admin", "/\0") {
     my $before = backend->stats->{requests};
     my $status = batch([ item(1, $url) ])->[0]{status};
     my @sent   = splice backend->requests->@*, $before;

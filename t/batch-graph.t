@@ -28,5 +28,5 @@ matches decode_json(output_of [qw(node t/graph/batch.js http://127.0.0.1:$TEST_N
     { id => 'missing', status => 404, body => { error => { code => 'NotFound' } } },
     { id => 'skipped', status => 424, body => { error => { code => 'dependency' } } },
 ];
-is_deeply [ map {"$_->{method} $_->{target} $_->{headers}{authorization}"} backend->requests->@* ],
-    [ map {"$_ Bearer demo"} 'GET /api/json?$select=id', 'POST /api/echo', 'GET /api/text', 'DELETE /api/nothing', 'GET /api/missing' ];
+is_deeply [ map {"$_->{method} $_->{target} $_->{headers}{cookie}"} backend->requests->@* ],
+    [ map {"$_ session=demo"} 'GET /api/json?$select=id', 'POST /api/echo', 'GET /api/text', 'DELETE /api/nothing', 'GET /api/missing' ];

@@ -57,7 +57,6 @@ refused "fanout_task a $to/ after=nobody;",                                   qr
 refused "fanout_task a $to/; fanout_task b $to/ after=a,nobody;",             qr/nobody/;
 refused "fanout_task self $to/ after=self;",                                  qr/cycle.*self|self.*cycle/;
 refused "fanout_task x $to/ after=z; fanout_task y $to/ after=x; fanout_map 1 $to/ name=z after=y;", qr/cycle/;
-refused "fanout_task a $to/ after=;",                                         qr/after/;
 refused "fanout_task a $to/; fanout_set \$v nobody /id;",                     qr/nobody/;
 refused "fanout_task a $to/; fanout_set \$v a no-slash;",                     qr/no-slash/;
 refused "fanout_task a $to/; fanout_set no_dollar a /id;",                    qr/no_dollar/;

@@ -9,10 +9,10 @@ use HTTP::Tiny;
 
 # One pod's metrics. The timestamp must be recent, or Prometheus drops the sample.
 our $STAMP = (time - 60) * 1000 + 123;
-our $POD   = <<"END";
+our $POD   = <<'END' . "stamped 7 $STAMP\n";
 # HELP jobs_total Jobs done.
 # TYPE jobs_total counter
-jobs_total{path="C:\\\\\\\\tmp",note="say \\\\"hi\\\\",\\\\n} bye"} 9007199254740993
+jobs_total{path="C:\\tmp",note="say \"hi\",\n} bye"} 9007199254740993
 # HELP wait_seconds Time in the queue.
 # TYPE wait_seconds histogram
 wait_seconds_bucket{le="0.5"} 1
@@ -21,7 +21,6 @@ wait_seconds_sum 2.50
 wait_seconds_count 4
 # HELP stamped Measured earlier.
 # TYPE stamped gauge
-stamped 7 $STAMP
 END
 
 run_blocks;

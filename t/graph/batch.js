@@ -5,7 +5,7 @@ import { BatchRequestContent, BatchResponseContent, Client } from "@microsoft/mi
 
 const origin = process.argv[2];
 
-// The client gives its token only to https hosts, so the header is set by hand below.
+// The client gives a token only to https hosts, so the credential here is a cookie.
 const client = Client.init({ baseUrl: origin, authProvider: (done) => done(null, "unused") });
 
 // The client allows one shape of dependencies in a batch; here each step follows the last.
@@ -26,7 +26,7 @@ for (const [id, [path, init]] of Object.entries(requests)) {
 
 const answer = await client
   .api("/$batch")
-  .header("Authorization", "Bearer demo")
+  .header("Cookie", "session=demo")
   .post(await batch.getContent());
 
 const seen = [];
