@@ -221,7 +221,9 @@ impl<'a, S: Script> Job<'a, S> {
             self.fanout.drop_body(task);
         } else {
             self.session.summary.count(task, record);
-            self.streaming.as_mut().map(|streaming| streaming.push(task));
+            if let Some(streaming) = &mut self.streaming {
+                streaming.push(task);
+            }
         }
     }
 

@@ -12,7 +12,7 @@ use std::task::{Context, Poll};
 use hyper::rt::{Read, ReadBufCursor, Write};
 use nginx_sys::{
     ngx_close_connection, ngx_connection_t, ngx_event_connect_peer, ngx_event_get_peer,
-    ngx_event_t, ngx_handle_read_event, ngx_handle_write_event, ngx_peer_connection_t, ngx_str_t,
+    ngx_event_t, ngx_handle_read_event, ngx_handle_write_event, ngx_peer_connection_t,
     ngx_tcp_nodelay,
 };
 
@@ -63,7 +63,7 @@ impl Peer {
         let mut pc = ngx_peer_connection_t {
             sockaddr: (&raw mut storage).cast(),
             socklen,
-            name: &raw mut name as *mut ngx_str_t,
+            name: &raw mut name,
             get: Some(ngx_event_get_peer),
             log: log::listening(),
             // SAFETY: the rest are numbers, pointers and optional functions.
