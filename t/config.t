@@ -66,14 +66,16 @@ refuses <<'END' =~ s{^}{fanout_task a http://127.0.0.1 }gmr;
 colour=red;               => colour=red
 forwards;                 => forwards
 timeout=soon;             => soon
-timeout=;                 => timeout=
+timeout=;                 => ""
 retries=-1;               => -1
 retries=many;             => many
 "method=GET IT";          => GET IT
-method=;                  => method=
+method=;                  => ""
 header=NoColon;           => NoColon
 "header=Bad Name: value"; => Bad Name
-"header=: value";         => : value
+header=Content-Length:1;  => Content-Length
+header=Fanout-Depth:0;    => Fanout-Depth
+"header=: value";         => ""
 END
 
 

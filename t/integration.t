@@ -174,3 +174,36 @@ succeeded => 1
 --- scenario
 is $_->json->{succeeded}, 1 for map { start "POST /$_", body => 'payload' } 1 .. 3;
 matches backend->requests, [ ({ body => 'payload' }) x 3 ];
+
+
+
+=== as an error page, a body that nginx read only in part is not forwarded as if whole
+--- config
+    location /unbuffered { proxy_pass http://$TEST_NGINX_REFUSED; proxy_request_buffering off; error_page 502 = @fan; }
+    location /large      { proxy_pass http://$TEST_NGINX_REFUSED; client_max_body_size 1k; error_page 413 = @fan; }
+    location @fan        { fanout_each http://$TEST_NGINX_BACKEND; }
+--- scenario
+start('PUT /unbuffered', headers => ['Content-Length: 8'])->write('half')->response;
+start('PUT /large', headers => ['Transfer-Encoding: chunked'])->write("4\r\nhalf\r\n800\r\nx")->response;
+is_deeply [ map { $_->{path} } grep { $_->{body} eq 'half' } backend->requests->@* ], [];
+
+
+
+=== beside a cache, whose helper processes also start the module
+--- http_config
+    proxy_cache_path $TEST_NGINX_SANDBOX/cache keys_zone=cache:1m;
+--- config
+    location / { fanout_task a http://$TEST_NGINX_BACKEND; }
+--- scenario
+is fetch('/')->{status}, 200;
+nginx->wait_for_exit(nginx->reload);
+is fetch('/')->{status}, 200;
+
+
+
+=== a location that ends in a slash redirects to it, as with proxy_pass
+--- config
+    location /all/ { fanout_each http://$TEST_NGINX_BACKEND; }
+--- request
+GET /all
+--- error_code: 301

@@ -27,7 +27,7 @@ matches backend->stats, { requests => 60, connections => 20, open => 20 };
     location / {
         fanout_task a http://$TEST_NGINX_BACKEND/a;
         fanout_task b http://$TEST_NGINX_BACKEND/500;
-        fanout_task c http://$TEST_NGINX_BACKEND/c method=POST body={};
+        fanout_task c http://$TEST_NGINX_BACKEND/c method=POST body=1;
         fanout_concurrency 1;
     }
 --- request
@@ -136,7 +136,7 @@ is nginx->log_lines(qr/fanout task .* failed/), 0;
 --- backend
 '/' => in_turn(reply, hangup, reply)
 --- config
-    location / { fanout_task a http://$TEST_NGINX_BACKEND method=POST body={}; }
+    location / { fanout_task a http://$TEST_NGINX_BACKEND method=POST body=1; }
 --- scenario
 is fetch('/')->{status}, 200;
 matches fetch_json('/'), { results => { a => { ok => false, error => 'protocol' } } };

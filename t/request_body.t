@@ -132,13 +132,14 @@ some "text"
 
 === a server that answers before it has read the body
 --- backend
-'/early' => [ before_body, reply(413, 'too big'), hang ]
+'/early' => [ before_body, reply(413, 'too big'), hang ], '/closing' => [ before_body, reply(413, 'too big'), hangup ]
 --- config
-    location / { fanout_each http://$TEST_NGINX_BACKEND; }
+    location / { fanout_task a http://$TEST_NGINX_BACKEND forward; }
 --- scenario
-matches [ values fetch_json('POST /early', body => 'x' x 20_000_000)->{results}->%* ], [ { status => 413, body => 'too big' } ];
+matches fetch_json("POST $_", body => 'x' x 20_000_000)->{results}{a}, { status => 413, body => 'too big' }, $_
+    for qw(/early /closing);
 is fetch_json('/next')->{succeeded}, 1;
-is backend->stats->{connections}, 2, 'the half-written connection is not reused';
+is backend->stats->{connections}, 3, 'a half-written connection is not reused';
 
 
 

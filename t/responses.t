@@ -98,9 +98,8 @@ matches $client{$_}->json->{results}{a}, { ok => true, body => 'hello' }, $_ for
 --- backend
 map { ("/$_" => [ raw($::REFUSED{$_}), hang ]) } keys %::REFUSED
 --- scenario
-for my $form (sort keys %::REFUSED) {
-    matches result("/$form"), { ok => false, error => 'protocol', body => undef }, $form;
-}
+my %client = map { $_ => start "/$_" } keys %::REFUSED;
+matches $client{$_}->json->{results}{a}, { ok => false, error => 'protocol', body => undef }, $_ for sort keys %client;
 backend->wait_for(open => 0);
 
 

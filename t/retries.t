@@ -40,9 +40,9 @@ map { ("/$_" => in_turn($first{$_}, reply(200, 'second'))) } keys %first
     location /     { fanout_task a http://$TEST_NGINX_BACKEND; }
     location /hang { fanout_task a http://$TEST_NGINX_BACKEND timeout=700ms; }
 --- scenario
-matches result("/$_"), { ok => true, attempts => 2, body => 'second' }, $_ for qw(close reset hang cut 429 502 503 504);
+matches result("/$_"), { ok => true, attempts => 2, body => 'second' }, "$_ is" for qw(close reset hang cut 429 502 503 504);
 is nginx->log_lines(qr/\[error\].*fanout task/), 0, 'a task that succeeded in the end is not logged as failed';
-matches result("/$_"), { ok => false, attempts => undef }, $_ for qw(400 404 500 501 big);
+matches result("/$_"), { ok => false, attempts => undef }, "$_ is not" for qw(400 404 500 501 big);
 
 
 
@@ -127,3 +127,14 @@ cmp_ok $span->('/backoff'), '>', 0.15, 'seconds, where six waits of 10ms would t
 matches result('/'), { ok => true, attempts => undef };
 matches result('/'), { ok => true, attempts => 2 };
 is backend->stats->{requests}, 4;
+
+
+
+=== attempts that fail at once do not hold the worker
+--- config
+    location /ping { return 204; }
+    location /     { fanout_task a http://unix:$TEST_NGINX_SANDBOX/absent.sock; fanout_retries 1000000000 backoff=0; fanout_timeout 1h; }
+--- scenario
+my $client = start '/';
+sleep 0.05;
+is fetch('/ping')->{status}, 204;

@@ -24,6 +24,9 @@ my $servers = <<'END';
 END
 for ([ 1, 'a.test', 'site' ], [ 1, 'b.test', 'b' ], [ 2, 'a.test', 'self' ], [ 3, 'chain.test', 'chain', 'leaf' ]) {
     my ($port, $name, $certificate, $key) = (@$_, $_->[2]);
+
+    # A server that asks for certificates refuses a Host that is not the name in SNI.
+    my $verify = $name eq 'chain.test' ? 'optional' : 'off';
     $servers .= <<"END";
     server {
         listen 127.0.0.1:\$TEST_NGINX_PORT_$port ssl;
@@ -32,7 +35,7 @@ for ([ 1, 'a.test', 'site' ], [ 1, 'b.test', 'b' ], [ 2, 'a.test', 'self' ], [ 3
         ssl_certificate        \$TEST_NGINX_SANDBOX/$certificate.crt;
         ssl_certificate_key    \$TEST_NGINX_SANDBOX/$key.key;
         ssl_client_certificate \$TEST_NGINX_SANDBOX/ca.crt;
-        ssl_verify_client optional;
+        ssl_verify_client $verify;
         ssl_protocols TLSv1.2 TLSv1.3;
         client_max_body_size 0;
         default_type application/json;
@@ -84,6 +87,7 @@ is result('/other')->{error}, 'tls';
     location /each     { fanout_each https://secure/; }
     location /setting  { fanout_task a https://secure/; fanout_ssl_name b.test; }
     location /override { fanout_task a https://secure/ ssl_name=$arg_name; fanout_ssl_name b.test; }
+    location /nameless { fanout_task a https://c.test:$TEST_NGINX_PORT_1/; fanout_ssl_name $arg_name; }
     location /variable { fanout_task a https://secure/; fanout_ssl_name $arg_name; }
 --- scenario
 matches [ values fetch_json('/each')->{results}->%* ], [ ({ body => { sni => 'secure' } }) x 2 ];
@@ -92,6 +96,7 @@ for my $path (qw(/override /variable)) {
     is result("$path?name=a.test")->{body}{sni}, 'a.test';
     is result("$path?name=c.test")->{error}, 'tls';
 }
+matches result('/nameless'), { ok => false, status => undef }, 'an empty name does not turn the check off';
 is result('/variable?name=a.test:8443')->{body}{sni}, 'a.test', 'a port is dropped, as proxy_ssl_name does';
 
 
@@ -103,8 +108,9 @@ is result('/variable?name=a.test:8443')->{body}{sni}, 'a.test', 'a port is dropp
     location /verified   { fanout_task a https://a.test:$TEST_NGINX_PORT_2/; }
     location /trusting   { fanout_task a https://a.test:$TEST_NGINX_PORT_2/; fanout_ssl_trusted_certificate $TEST_NGINX_SANDBOX/self.crt; }
     location /plain      { fanout_task a http://127.0.0.1:$TEST_NGINX_PORT_1/; }
+    location /anonymous  { fanout_task a https://chain.test:$TEST_NGINX_PORT_3/; }
     location /client {
-        fanout_task a https://127.0.0.1:$TEST_NGINX_PORT_1/ ssl_name=a.test;
+        fanout_task a https://chain.test:$TEST_NGINX_PORT_3/;
         fanout_ssl_certificate     $TEST_NGINX_SANDBOX/client.crt;
         fanout_ssl_certificate_key $TEST_NGINX_SANDBOX/client.key;
     }
@@ -118,7 +124,7 @@ for my $lenient (qw(/unverified /trusting)) {
     is result('/verified')->{error}, 'tls', 'does not serve the location that verifies';
 }
 is result('/client')->{body}{client}, 'CN=client';
-is result('/name?name=a.test')->{body}{client}, '', 'a client certificate is not lent to others';
+is result('/anonymous')->{body}{client}, '', 'a client certificate is not lent to others';
 is result('/plain')->{status}, 400, 'nor a TLS connection to a plain task';
 
 
@@ -183,3 +189,17 @@ my %error = (
     "$certificate fanout_ssl_certificate_key $TEST_NGINX_SANDBOX/b.key;" => qr/b\.key/,
 );
 matches [ nginx->test_config_with($_) ], [ sub { !$_ }, qr/\[emerg\].*$error{$_}/ ], $_ for sort keys %error;
+
+
+
+=== a client certificate chosen by a variable
+--- config
+    location / {
+        fanout_task a https://chain.test:$TEST_NGINX_PORT_3/;
+        fanout_ssl_certificate     $TEST_NGINX_SANDBOX/$arg_as.crt;
+        fanout_ssl_certificate_key $TEST_NGINX_SANDBOX/$arg_as.key;
+    }
+--- scenario
+is result("/?as=$_")->{body}{client}, "CN=$_" for qw(client b client);
+matches result('/?as=absent'), { error => 'tls', message => qr/absent\.crt/ };
+is result('/?as=b')->{body}{client}, 'CN=b', 'a file that is missing spoils no later task';

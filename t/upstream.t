@@ -11,9 +11,10 @@ __DATA__
 --- fleet: 4
 --- workers: 2
 --- http_config eval
-join '', map { <<"END" } [ plain => '' ], [ zoned => 'zone zoned 1m;' ], [ balanced => 'least_conn; keepalive 2;' ];
-    upstream $_->[0] {
-        $_->[1]
+my %extra = (plain => '', zoned => 'zone zoned 1m;', balanced => 'least_conn; keepalive 2;');
+CORE::join '', map { <<"END" } sort keys %extra;
+    upstream $_ {
+        $extra{$_}
         server \$TEST_NGINX_FLEET_1 weight=5;
         server \$TEST_NGINX_FLEET_2 down;
         server \$TEST_NGINX_FLEET_3 max_conns=1;

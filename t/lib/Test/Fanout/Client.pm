@@ -10,7 +10,7 @@ use Exporter 'import';
 use IO::Select;
 use IO::Socket::IP;
 use JSON::PP 'decode_json';
-use Socket qw(SOL_SOCKET SO_LINGER SO_RCVBUF);
+use Socket qw(IPPROTO_TCP SOL_SOCKET SO_LINGER SO_RCVBUF TCP_NODELAY);
 
 our @EXPORT = qw(client start fetch fetch_json);
 
@@ -24,7 +24,7 @@ sub new ($class, %option) {
     my $socket = IO::Socket::IP->new(
         PeerHost => '127.0.0.1',
         PeerPort => $option{port} // $ENV{TEST_NGINX_SERVER_PORT},
-        Sockopts => [ $option{slow} ? [ SOL_SOCKET, SO_RCVBUF, 4096 ] : () ],
+        Sockopts => [ [ IPPROTO_TCP, TCP_NODELAY, 1 ], $option{slow} ? [ SOL_SOCKET, SO_RCVBUF, 4096 ] : () ],
     ) or die "cannot connect to nginx: $@";
     return bless { socket => $socket, in => '' }, $class;
 }

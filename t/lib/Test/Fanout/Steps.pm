@@ -25,7 +25,7 @@ sub reset_connection () { ['reset'] }
 sub before_body ()      { ['before_body'] }
 
 sub drip ($bytes, $seconds = 0.001) {
-    return map { raw($_), delay($seconds) } split //, $bytes;
+    return [ map { raw($_), delay($seconds) } split //, $bytes ];
 }
 
 sub reply ($status = 200, $body = '', @headers) {
