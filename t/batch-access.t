@@ -131,3 +131,13 @@ matches batch([ item(1, '/') ], headers => ['X-Client: 127.0.0.9'])->[0]{body}{h
 --- scenario
 batch [ item(1, '/$secret', method => 'POST', headers => { 'X-A' => '$secret' }, body => ['${secret}']) ];
 matches backend->requests, [ { target => '/$secret', headers => { 'x-a' => '$secret' }, body => '["${secret}"]' } ];
+
+
+
+=== at BASE an item cannot replace the caller's credentials
+--- config
+    location /batch { fanout_batch http://$TEST_NGINX_BACKEND; }
+--- scenario
+batch [ item(1, '/', headers => { Authorization => 'own', Cookie => 'own=1' }) ],
+    headers => [ 'Authorization: caller', 'Cookie: caller=1' ];
+matches backend->requests, [ { headers => { authorization => 'caller', cookie => 'caller=1' } } ];

@@ -148,3 +148,53 @@ is backend->stats->{requests}, 0;
 my $inner = { requests => [] };
 matches batch([ item(1, '/batch', method => 'POST', body => $inner, headers => { 'Fanout-Depth' => '0' }) ]),
     [ { status => 508, body => { error => { message => qr/fanout_max_depth/ } } } ];
+
+
+
+=== retries and limits apply to each item
+--- backend
+'/flaky' => in_turn(reply(503), reply(200)),
+'/busy'  => reply(503),
+'/large' => reply(200, 'x' x 2000)
+--- config
+    location /batch { fanout_batch http://$TEST_NGINX_BACKEND; fanout_retries 1; fanout_max_body 1k; fanout_success 2xx 503; }
+    location /plain { fanout_batch http://$TEST_NGINX_BACKEND; fanout_retries 1; fanout_max_body 1k; }
+--- scenario
+matches batch([ item(1, '/flaky'), item(2, '/busy', method => 'post'), item(3, '/large') ], to => '/plain'),
+    [ { status => 200 }, { status => 503 }, { status => 502, body => { error => { code => 'too_large' } } } ];
+is scalar backend->requests('/busy')->@*, 1, 'a POST is sent once';
+is_deeply statuses(batch [ item(1, '/busy'), item(2, '/', dependsOn => ['1']) ]), [ 503, 200 ], 'fanout_success decides dependsOn';
+
+
+
+=== when the client leaves, a batch that writes goes on and one that reads does not
+--- backend
+'/held' => [ gate, reply(200) ]
+--- config
+    location /batch { fanout_batch http://$TEST_NGINX_BACKEND; }
+--- scenario
+my $requests;
+for my $method (qw(PUT GET)) {
+    my $client = post_batch [ item(1, '/held'), item(2, '/then', method => $method, dependsOn => ['1']) ];
+    backend->wait_for(requests => ++$requests);
+    $client->reset;
+}
+backend->wait_for(closed_by_peer => 1);
+backend->release;
+backend->wait_for(requests => 3);
+matches backend->requests('/then'), [ { method => 'PUT' } ];
+
+
+
+=== over HTTP/2, to an upstream whose servers share the items
+--- needs: nginx->built_with('http_v2')
+--- fleet: 2
+--- config
+    location /batch { fanout_batch http://fleet/api allow=http://fleet/public; }
+--- scenario
+my $client = http2_client;
+my $stream = $client->request('POST /batch', headers => [ 'Cookie: a=1', 'Cookie: b=2' ],
+    body => encode_json { requests => [ map { item($_, '/') } 1 .. 4 ] });
+my %served;
+$served{"$_->{body}{server} $_->{body}{headers}{cookie}"}++ for decode_json($client->response($stream)->{body})->{responses}->@*;
+is_deeply \%served, { map { ("$_ a=1; b=2" => 2) } backend->fleet };

@@ -239,3 +239,21 @@ matches outcomes($response->{body}), exactly { first => 'timeout', each => qr/^(
     }
 --- scenario
 is fetch_json("/$_")->{results}{then}{body}{target}, uc "/$_" for qw(a b);
+
+
+
+=== if= may ask an earlier answer, or each item
+--- backend
+'/on'  => reply_json({ admin => 1 }),
+'/off' => reply_json({ admin => 0 })
+--- config
+    location / {
+        fanout_task user http://$TEST_NGINX_BACKEND;
+        fanout_set $admin user /admin;
+        fanout_task audit http://$TEST_NGINX_BACKEND/ after=user if=$admin;
+        fanout_task trail http://$TEST_NGINX_BACKEND/ after=audit;
+        fanout_map 0,1 http://$TEST_NGINX_BACKEND/ name=id if=$fanout_item;
+    }
+--- scenario
+is_deeply report_keys(fetch('/on')->{body}),  [qw(user audit trail id/1)];
+is_deeply report_keys(fetch('/off')->{body}), [qw(user id/1)];

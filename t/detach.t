@@ -209,3 +209,18 @@ backend->release;
 nginx->wait_for_log(qr/detached fanout finished/, $finished + 2);
 is fetch('/forget?to=again')->{status}, 202, 'there is room again';
 is_deeply backend->requests('/refused'), [];
+
+
+
+=== under mirror, the copy outlives the request that it mirrors
+--- backend
+'/copy' => [ gate, reply(200) ]
+--- config
+    location /     { mirror /copy; proxy_pass http://$TEST_NGINX_BACKEND; }
+    location /copy { internal; fanout_each http://$TEST_NGINX_BACKEND; fanout_require 0; fanout_stragglers detach; }
+--- scenario
+my $client = client;
+is $client->request('PUT /main', body => "body $_")->response->{status}, 200 for 1 .. 2;
+backend->release;
+nginx->wait_for_log(qr/detached fanout finished: 1 succeeded/, 2);
+is_deeply [ sort map { $_->{body} } backend->requests('/copy')->@* ], [ 'body 1', 'body 2' ];

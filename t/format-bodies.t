@@ -38,7 +38,7 @@ is answer =~ s/(?<=[:,{])\s+|\s+$//gr, '{"z":{"b":1,"a":2},"a":"line \"one\"\n",
 --- request
 GET /
 --- json
-broken => '{"a":'
+empty => undef, binary => '/wA=', broken => '{"a":'
 --- scenario
 is_deeply [ sort keys decode_json(answer)->%* ], [qw(binary broken empty)];
 

@@ -191,3 +191,64 @@ requests_at_rest();
 $client->take(2**20) for 1 .. 1000;
 like $client->rest, qr/"succeeded":\s*1000,/;
 cmp_ok nginx->memory('VmHWM'), '<', 50 * 1024;
+
+
+
+=== the deadline passes while the client is stalled, and each task still gets its line
+--- backend
+'*' => reply(200, 'x' x 200_000)
+--- http_config
+    server {
+        listen 127.0.0.1:$TEST_NGINX_PORT_1 sndbuf=16k;
+        location / {
+            fanout_map $arg_do http://$TEST_NGINX_BACKEND/$fanout_item;
+            fanout_concurrency 2;
+            fanout_timeout 500ms;
+            fanout_format ndjson;
+        }
+    }
+--- scenario
+my $client = start('/?do=' . join(',', 1 .. 50), port => $TEST_NGINX_PORT_1, slow => 1);
+nginx->wait_for_log(qr/fanout task "50" failed: timeout/);
+my $old   = nginx->reload;
+my @lines = split /\n/, $client->response->{body};
+is scalar @lines, 51;
+matches decode_json($lines[-1]), { done => true, status => 504 };
+nginx->wait_for_exit($old);
+
+
+
+=== worker_shutdown_timeout ends a stalled stream
+--- main_config
+    worker_shutdown_timeout 100ms;
+--- backend
+'*' => reply(200, 'x' x 200_000)
+--- needs: nginx->built_with('http_v2')
+--- config
+    location / { fanout_map $arg_do http://$TEST_NGINX_BACKEND/$fanout_item forward; fanout_concurrency 2; fanout_format ndjson; }
+--- scenario
+my $list = join ',', 1 .. 200;
+my @clients = (start("/?do=$list", slow => 1), start("POST /?do=$list", slow => 1), http2_client(window => 10));
+$clients[2]->request('/?do=' . join ',', 1 .. 30);
+requests_at_rest();
+nginx->wait_for_exit(nginx->reload);
+unlike $_->rest, qr/"done"/ for @clients;
+
+
+
+=== streams that are subrequests come out whole and in order
+--- backend
+'/first' => [ gate, reply(200, 'a' x 100_000) ],
+'*'      => reply(200, 'b' x 100_000)
+--- config
+    location /page {
+        ssi on;
+        default_type text/html;
+        return 200 '<!--# include virtual="/part?do=first,2,3" --><!--# include virtual="/part?do=4,5,6" -->end';
+    }
+    location /part { fanout_map $arg_do http://$TEST_NGINX_BACKEND/$fanout_item; fanout_concurrency 1; fanout_format ndjson; }
+--- scenario
+my $client = start('/page');
+requests_at_rest();
+backend->release;
+is join(' ', $client->response->{body} =~ /(?|"name":"(\w+)"|"(done)"|^(end))/mg), 'first 2 3 done 4 5 6 done end';

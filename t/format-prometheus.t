@@ -141,3 +141,17 @@ while_running \@prometheus, '$TEST_NGINX_SANDBOX/prometheus.log', sub {
     is_deeply $query->('histogram_quantile(0.125, wait_seconds_bucket)'), $each_pod->(0.25);
     is_deeply $query->('round(timestamp(stamped) * 1000)'), $each_pod->($::STAMP);
 };
+
+
+
+=== servers are asked for text, whatever the scraper would accept
+--- backend
+'*' => reply(200, "x 1\n")
+--- config
+    location / { fanout_each http://$TEST_NGINX_BACKEND; fanout_format prometheus; }
+--- more_headers
+Accept: application/vnd.google.protobuf
+--- request
+GET /metrics
+--- received
+{ headers => { accept => qr{^text/plain} } }

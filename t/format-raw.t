@@ -124,3 +124,25 @@ matches fetch('/br'),   { body => "\x8b\x00",   headers => { 'content-encoding' 
 my $headers = fetch('/', headers => ['Accept-Encoding: gzip'])->{headers};
 matches $headers, { 'content-encoding' => 'gzip', 'content-type' => 'text/css; charset=utf-8', 'content-length' => undef };
 is_deeply [ grep { $headers->{$_} =~ /\n/ } keys %$headers ], [];
+
+
+
+=== no length is made up for a 304, or for HEAD
+--- backend
+'/same'    => raw("HTTP/1.1 304 Not Modified\r\n\r\n"),
+'/unsized' => raw("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+--- config
+    location / { fanout_task t http://$TEST_NGINX_BACKEND forward; fanout_format raw; }
+--- scenario
+matches fetch('/same'),         { status => 304, headers => { 'content-length' => undef } };
+matches fetch('HEAD /unsized'), { status => 200, headers => { 'content-length' => undef } };
+
+
+
+=== expires replaces the server's cache headers
+--- backend
+'*' => reply(200, 'text', 'Cache-Control: max-age=3600', 'Expires: Wed, 21 Oct 2099 07:28:00 GMT')
+--- config
+    location / { fanout_task t http://$TEST_NGINX_BACKEND/; fanout_format raw; expires 5m; }
+--- scenario
+matches fetch('/')->{headers}, { 'cache-control' => 'max-age=300', expires => sub { !/2099/ } };

@@ -1,6 +1,7 @@
 # fanout_metrics: counters in shared memory.
 
 use lib 't/lib';
+use List::Util ();
 use Test::Fanout;
 use Test::Fanout::Formats;
 use Test::Fanout::Tools;
@@ -200,3 +201,22 @@ matches metrics(), {
     'fanout_requests_total{location="/same",status="200"}'      => 3,
     'fanout_requests_total{location="^/q\"\\\\d",status="502"}' => 1,
 };
+
+
+
+=== a reload may bring in the metrics, and locations past 512 share one label
+--- config
+    location /old { fanout_task t http://$TEST_NGINX_BACKEND/; }
+--- scenario
+fetch('/old');
+my @paths = map {"/new$_"} 1 .. 520;
+my $added = join '', map {"location = $_ { fanout_task t http://$TEST_NGINX_BACKEND/; }\n"} @paths;
+nginx->wait_for_exit(nginx->reload(sub { s{(?=location /old)}{location = /metrics { fanout_metrics; }\n$added} }));
+
+my $client = client;
+$client->request($_)->response for @paths;
+my $metrics = metrics();
+my @counts  = map { $metrics->{$_} } grep {/^fanout_requests_total/} keys %$metrics;
+is_deeply [ sort { $a <=> $b } @counts ], [ (1) x $#counts, $metrics->{'fanout_requests_total{location="(other)",status="200"}'} ];
+is List::Util::sum(@counts), 520;
+cmp_ok scalar @counts, '>=', 512;

@@ -99,3 +99,17 @@ is fetch('/')->{status}, 200;
     # HERE
 --- scenario
 matches [ nginx->test_config_with('location / { fanout_compute job thread_pool=nowhere; }') ], [ sub { !$_ }, qr/"nowhere"/ ];
+
+
+
+=== worker_shutdown_timeout ends the rounds
+--- needs: nginx->built_with('threads')
+--- main_config
+    worker_shutdown_timeout 10ms;
+--- config
+    location / { fanout_compute job rounds=100 iterations=500000 thread_pool=default; }
+--- scenario
+my $client = start('/');
+nginx->wait_for_log(qr/job finished:1/);
+nginx->wait_for_exit(nginx->reload);
+cmp_ok scalar nginx->log_lines(qr/job finished/), '<', 100;

@@ -83,3 +83,27 @@ is logged('/plain'), '- - - -', 'nothing is left from the request before';
 GET /
 --- response_headers
 X-Counts: [] [1]
+
+
+
+=== a stream's trailer, and auth_request_set
+--- needs: nginx->built_with('http_auth_request')
+--- backend
+'/bad' => reply(500)
+--- config
+    fanout_require 1;
+    location /stream {
+        fanout_map ok,bad http://$TEST_NGINX_BACKEND/$fanout_item;
+        fanout_format ndjson;
+        add_trailer X-Failed $fanout_failed_tasks;
+    }
+    location /check { fanout_map ok,bad http://$TEST_NGINX_BACKEND/$fanout_item; }
+    location /guarded {
+        auth_request /check;
+        auth_request_set $failed $fanout_failed_tasks;
+        proxy_set_header X-Failed $failed;
+        proxy_pass http://$TEST_NGINX_BACKEND;
+    }
+--- scenario
+like start('/stream', headers => ['Connection: close'])->rest, qr/\r\n0\r\nX-Failed: bad\r\n\r\n\z/;
+is fetch_json('/guarded')->{headers}{'x-failed'}, 'bad';
