@@ -145,3 +145,19 @@ my $memory = nginx->memory;
 $round->() for 1 .. 10;
 is nginx->descriptors, $descriptors;
 cmp_ok nginx->memory - $memory, '<', 3000, 'KiB, after 20,000 KiB of request bodies' if !nginx->sanitized;
+
+
+
+=== a write goes on from its temporary file after nginx has ended the request
+--- config
+    location /ping { return 204; }
+    location /     { fanout_each http://fleet; fanout_concurrency 2; client_body_in_file_only clean; }
+--- scenario
+my $client = http2_client;
+my $stream = $client->request('PUT /', body => 'x' x 16_000);
+backend->wait_for(in_flight => 2);
+$client->cancel($stream)->reset;
+fetch '/ping' for 1, 2;
+backend->release;
+backend->wait_for(requests => 3);
+matches backend->requests, [ ({ body => 'x' x 16_000 }) x 3 ];

@@ -138,3 +138,24 @@ my $report = $client->request('/')->json;
 is $report->{succeeded} + $report->{failed}, 60;
 cmp_ok $report->{succeeded}, '>', 0;
 is $client->request('/one')->json->{succeeded}, 1;
+
+
+
+=== tasks that call this nginx leave room for their other ends
+--- worker_connections: 64
+--- config
+    location /leaf { return 204; }
+    location /     { fanout_map $arg_ids http://127.0.0.1:$TEST_NGINX_SERVER_PORT/leaf; }
+--- scenario
+is $_->json->{succeeded}, 100 for map { start '/?ids=' . join ',', 1 .. 100 } 1 .. 4;
+
+
+
+=== and for the tasks of a second level in the same worker
+--- worker_connections: 64
+--- config
+    fanout_max_depth 2;
+    location /middle { fanout_task leaf http://$TEST_NGINX_BACKEND; }
+    location /       { fanout_map $arg_ids http://127.0.0.1:$TEST_NGINX_SERVER_PORT/middle; }
+--- scenario
+is fetch_json('/?ids=' . join ',', 1 .. 100)->{succeeded}, 100;

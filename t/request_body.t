@@ -136,8 +136,9 @@ some "text"
 --- config
     location / { fanout_task a http://$TEST_NGINX_BACKEND forward; }
 --- scenario
-matches fetch_json("POST $_", body => 'x' x 20_000_000)->{results}{a}, { status => 413, body => 'too big' }, $_
-    for qw(/early /closing);
+my ($early, $closing) = map { fetch_json("POST $_", body => 'x' x 20_000_000)->{results}{a} } qw(/early /closing);
+matches $early, { status => 413, body => 'too big' };
+like $closing->{error} // $closing->{status}, qr/^(413|protocol)$/, 'a reset may overtake the answer, as with proxy_pass';
 is fetch_json('/next')->{succeeded}, 1;
 is backend->stats->{connections}, 3, 'a half-written connection is not reused';
 
