@@ -257,3 +257,20 @@ is fetch_json("/$_")->{results}{then}{body}{target}, uc "/$_" for qw(a b);
 --- scenario
 is_deeply report_keys(fetch('/on')->{body}),  [qw(user audit trail id/1)];
 is_deeply report_keys(fetch('/off')->{body}), [qw(user id/1)];
+
+
+
+=== a value reaches a task further down the chain, and leaves nginx's variable of that name alone
+--- backend
+'/first' => reply_json({ id => 7 })
+--- config
+    location /chain {
+        fanout_task a http://$TEST_NGINX_BACKEND/first;
+        fanout_set $id a /id;
+        fanout_task b http://$TEST_NGINX_BACKEND/ after=a;
+        fanout_task c http://$TEST_NGINX_BACKEND/${id}th after=b;
+    }
+    location ~ ^/users/(?<id>\d+) { fanout_task c http://$TEST_NGINX_BACKEND/$id; }
+--- scenario
+is fetch_json('/chain')->{results}{c}{body}{target},   '/7th';
+is fetch_json('/users/8')->{results}{c}{body}{target}, '/8';

@@ -26,9 +26,9 @@ __DATA__
     # HERE
 --- scenario
 my $task = 'fanout_task a http://$TEST_NGINX_BACKEND/;';
-refused "$task fanout_require 0; fanout_stragglers cancel;",       qr/cancel/;
-refused "$task fanout_format ndjson; fanout_stragglers detach;",   qr/detach/;
-refused "$task fanout_format $_; fanout_report_body off;",         qr/fanout_report_body/ for qw(bodies merge raw prometheus);
+refused "$task fanout_require 0; fanout_stragglers cancel;", qr/cancel/;
+refused "$task fanout_format ndjson; fanout_stragglers detach;", qr/detach/;
+refused "$task fanout_format $_; fanout_report_body off;", qr/fanout_report_body/ for qw(bodies merge raw prometheus);
 accepted "$task fanout_format $_; fanout_report_body off;" for qw(json ndjson html);
 refused "$task fanout_require $_;", qr/\Q$_/ for qw(most -1 1.5);
 refused "$task $_ wrong;", qr/wrong/ for qw(fanout_stragglers fanout_format);
@@ -53,14 +53,17 @@ accepted 'fanout_batch http://$TEST_NGINX_BACKEND/;';
     # HERE
 --- scenario
 my $to = 'http://$TEST_NGINX_BACKEND';
-refused "fanout_task a $to/ after=nobody;",                                   qr/unknown.*nobody|nobody.*unknown/;
-refused "fanout_task a $to/; fanout_task b $to/ after=a,nobody;",             qr/nobody/;
-refused "fanout_task self $to/ after=self;",                                  qr/cycle.*self|self.*cycle/;
+refused "fanout_task a $to/ after=nobody;", qr/unknown.*nobody|nobody.*unknown/;
+refused "fanout_task a $to/; fanout_task b $to/ after=a,nobody;", qr/nobody/;
+refused "fanout_task self $to/ after=self;", qr/cycle.*self|self.*cycle/;
 refused "fanout_task x $to/ after=z; fanout_task y $to/ after=x; fanout_map 1 $to/ name=z after=y;", qr/cycle/;
-refused "fanout_task a $to/; fanout_set \$v nobody /id;",                     qr/nobody/;
-refused "fanout_task a $to/; fanout_set \$v a no-slash;",                     qr/no-slash/;
-refused "fanout_task a $to/; fanout_set no_dollar a /id;",                    qr/no_dollar/;
+refused "fanout_task a $to/; fanout_set \$v nobody /id;", qr/nobody/;
+refused "fanout_task a $to/; fanout_set \$v a no-slash;", qr/no-slash/;
+refused "fanout_task a $to/; fanout_set no_dollar a /id;", qr/no_dollar/;
 refused "fanout_task a $to/; fanout_set \$early a /id; fanout_task b $to/\$early;", qr/early/;
+refused "fanout_task a $to/; fanout_set \$twin a /x; fanout_set \$twin a /y;", qr/duplicate.*twin/;
+refused "fanout_map 1 $to/ name=many; fanout_set \$v many /id;", qr/many/;
+refused "fanout_task a $to/; fanout_set \$late a /id; fanout_set_header X \$late;", qr/late/;
 accepted "fanout_task b $to/\$v after=a; fanout_set \$v a /id; fanout_task a $to/;";
 
 
@@ -70,10 +73,10 @@ accepted "fanout_task b $to/\$v after=a; fanout_set \$v a /id; fanout_task a $to
     # HERE
 --- scenario
 my $to = 'http://$TEST_NGINX_BACKEND';
-refused "fanout_task a $to/; fanout_map 1,2 $to/;",        qr/name=/;
-refused "fanout_map 1,2 $to/; fanout_task a $to/;",        qr/name=/;
+refused "fanout_task a $to/; fanout_map 1,2 $to/;", qr/name=/;
+refused "fanout_map 1,2 $to/; fanout_task a $to/;", qr/name=/;
 refused "fanout_task twin $to/; fanout_map 1 $to/ name=twin;", qr/twin/;
-refused "fanout_task a $to/\$fanout_item;",                qr/fanout_item/;
+refused "fanout_task a $to/\$fanout_item;", qr/fanout_item/;
 
 
 
@@ -84,7 +87,7 @@ refused "fanout_task a $to/\$fanout_item;",                qr/fanout_item/;
 my $to = 'http://$TEST_NGINX_BACKEND';
 refused "fanout_batch $to; fanout_task a $to/;", qr/fanout_batch/;
 refused "fanout_task a $to/; fanout_batch $to;", qr/fanout_batch/;
-refused "fanout_batch $to; fanout_batch $to;",   qr/fanout_batch/;
-refused "fanout_batch $to allow=/just/a/path;",  qr{/just/a/path};
-refused "fanout_batch $to optional;",            qr/optional/;
-refused 'fanout_batch no-scheme;',               qr/no-scheme/;
+refused "fanout_batch $to; fanout_batch $to;", qr/fanout_batch/;
+refused "fanout_batch $to allow=/just/a/path;", qr{/just/a/path};
+refused "fanout_batch $to optional;", qr/optional/;
+refused 'fanout_batch no-scheme;', qr/no-scheme/;

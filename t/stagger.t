@@ -105,3 +105,13 @@ GET /
 results => { map { $_ => { error => 'timeout' } } qw(a b c) }
 --- received
 { path => '/a' }, { path => '/b' }
+
+
+
+=== a backup server never goes first
+--- http_config
+    upstream pair { server $TEST_NGINX_BACKEND; server 127.0.0.2:$TEST_NGINX_BACKEND_PORT backup; }
+--- config
+    location / { fanout_each http://pair; fanout_require 1; fanout_stragglers cancel; fanout_stagger 50s; fanout_format raw; }
+--- scenario
+is fetch_json('/')->{server}, '$TEST_NGINX_BACKEND' for 1 .. 4;
