@@ -30,10 +30,19 @@ in_image() { "${buildah[@]}" run "$working" -- "$@"; }
 
 # buildah shares its caller's network, so the caller gets one of its own, with port 8080 free.
 start_container() {
-    local command
+    local command user
     mapfile -t command < <(image_setting 'Cmd[]')
+    user=$(image_setting User)
+
+    # A container runtime gives the standard streams to the image's user, who may then open
+    # /dev/stdout. chroot isolation does not, so that step is taken here.
+    command=(
+        sh -c "chown $user /dev/stdout /dev/stderr && exec \"\$@\"" sh
+        setpriv --reuid "${user%:*}" --regid "${user#*:}" --clear-groups "${command[@]}"
+    )
     unshare --net sh -c 'ip link set lo up && exec "$@"' sh \
-        "${buildah[@]}" run ${1:+--volume "$1"} "$working" -- "${command[@]}" >"$output" 2>&1 &
+        "${buildah[@]}" run --user 0 ${1:+--volume "$1"} "$working" -- "${command[@]}" \
+        >"$output" 2>&1 &
     container=$!
     await "$container" "the container's network" test ! "/proc/$container/ns/net" -ef /proc/$$/ns/net
 }
