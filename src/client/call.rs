@@ -39,7 +39,7 @@ impl fmt::Display for Call {
 
 /// The same methods as `proxy_next_upstream` holds safe to send twice.
 pub fn is_idempotent(method: &Method) -> bool {
-    !matches!(method.as_str(), "POST" | "PATCH" | "LOCK")
+    !["POST", "PATCH", "LOCK"].iter().any(|name| name.eq_ignore_ascii_case(method.as_str()))
 }
 
 /// Whether a request only reads, so that nothing is lost if it is cancelled.

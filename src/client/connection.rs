@@ -17,7 +17,7 @@ use hyper::rt::{Read, Write};
 
 use super::headers::FANOUT_DEPTH;
 use super::pool::Reusable;
-use super::response::{self, MAX_HEAD, MAX_HEADERS};
+use super::response::{self, MAX_HEAD, MAX_HEADERS, Reader};
 use super::room::Seat;
 use super::tap::{Tap, Traffic};
 use super::{Call, Options, Payload};
@@ -48,6 +48,13 @@ struct Relay {
     owner: AtomicWaker,
 }
 
+impl Relay {
+    fn hand_to(&self, owner: &Waker) {
+        self.owner.register(owner);
+        self.polling.store(false, Relaxed);
+    }
+}
+
 impl Wake for Relay {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
@@ -67,7 +74,6 @@ impl<S: Read + Write + Unpin> Connection<S> {
         let (sender, driver) = http1::Builder::new()
             .title_case_headers(true)
             .max_buf_size(MAX_HEAD)
-            .max_header_size(MAX_HEAD)
             .max_headers(MAX_HEADERS)
             .allow_spaces_after_header_name_in_responses(true)
             .allow_obsolete_multiline_headers_in_responses(true)
@@ -85,28 +91,43 @@ impl<S: Read + Write + Unpin> Connection<S> {
 
     /// Whether any byte has come in answer to the last request.
     pub fn was_answered(&self) -> bool {
-        self.traffic.read.get()
+        self.traffic.head.get().size > 0
     }
 
     pub async fn exchange(&mut self, call: &Call, options: &Options<'_>) -> Result<Reply, Failure> {
+        match self.converse(call, options).await {
+            Err(failure) if !self.traffic.written.get() => Err(failure.replay(Replay::Any)),
+            result => result,
+        }
+    }
+
+    async fn converse(&mut self, call: &Call, options: &Options<'_>) -> Result<Reply, Failure> {
         self.traffic.begin();
         self.relay.polling.store(true, Relaxed);
-        let request = self.request(call, options)?;
-        let response = self.sender.send_request(request);
 
-        let mut receive = pin!(async {
-            let (head, body) = response.await.map_err(response::classify)?.into_parts();
-            response::read(head.status, head.headers, body, options.reading).await
-        });
+        let (mut reader, mut body) = {
+            let mut response = pin!({
+                let request = self.request(call, options)?;
+                self.sender.send_request(request)
+            });
+            let step =
+                |cx: &mut Context| self.poll_with(cx.waker(), |cx| response.as_mut().poll(cx));
+            let (mut head, body) = poll_fn(step).await.map_err(response::classify)?.into_parts();
 
-        match poll_fn(|cx| self.poll_with(cx.waker(), |cx| receive.as_mut().poll(cx))).await {
-            Ok((reply, spare)) => {
-                self.spare = spare;
-                Ok(reply)
-            }
-            Err(failure) if !self.traffic.written.get() => Err(failure.replay(Replay::Any)),
-            Err(failure) => Err(failure),
+            let has_length = self.traffic.head.get().has_length;
+            let reader = Reader::new(&mut head, &body, has_length, &options.reading)?;
+            head.headers.clear();
+            self.spare = head.headers;
+            (reader, body)
+        };
+
+        // A small body has come with its head, and needs no further poll of the connection.
+        let mut step = |cx: &mut Context| reader.poll_body(&mut body, cx);
+        match step(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(result) => result?,
+            Poll::Pending => poll_fn(|cx| self.poll_with(cx.waker(), &mut step)).await?,
         }
+        reader.finish()
     }
 
     fn request(&mut self, call: &Call, options: &Options) -> Result<Request<Payload>, Failure> {
@@ -137,12 +158,12 @@ impl<S: Read + Write + Unpin> Connection<S> {
             if self.driver.as_mut().is_some_and(|driver| driver.poll_unpin(cx).is_ready()) {
                 self.driver = None;
             }
-            if let Poll::Ready(output) = step(cx) {
+            // It waits for nothing but hyper, which has just had its turn.
+            if let Poll::Ready(output) = step(&mut Context::from_waker(Waker::noop())) {
                 return Poll::Ready(output);
             }
             if !self.relay.woken.load(Relaxed) {
-                self.relay.owner.register(owner);
-                self.relay.polling.store(false, Relaxed);
+                self.relay.hand_to(owner);
                 return Poll::Pending;
             }
         }
@@ -155,9 +176,13 @@ impl<S: Read + Write + Unpin> Connection<S> {
 impl<S: Read + Write + Unpin> Reusable for Box<Connection<S>> {
     fn is_reusable(&mut self, waker: &Waker) -> bool {
         // hyper closes an idle connection on which anything arrives, be it only the end of it.
-        if self.relay.polling.load(Relaxed) || self.relay.woken.load(Relaxed) {
+        if self.relay.woken.load(Relaxed) {
             let _ = self.poll_with(waker, |_| Poll::<()>::Pending);
+        } else if self.relay.polling.load(Relaxed) {
+            self.relay.hand_to(waker);
         }
-        self.driver.is_some() && self.sender.is_ready() && !self.traffic.blocked.get()
+
+        let spent = self.traffic.blocked.get() || self.traffic.head.get().old;
+        self.driver.is_some() && self.sender.is_ready() && !spent
     }
 }

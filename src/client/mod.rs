@@ -3,12 +3,12 @@
 mod blueprint;
 mod call;
 mod connection;
+mod head;
 pub mod headers;
 mod payload;
 mod pool;
 mod response;
 mod room;
-mod status_line;
 mod tap;
 #[cfg(test)]
 mod tests;
@@ -26,7 +26,7 @@ pub use response::{Keep, Reading};
 pub use room::Capacity;
 use room::{Room, Seat};
 
-use crate::engine::{Cause, Clock, Failure, Replay, Reply};
+use crate::engine::{Allowance, Cause, Clock, Failure, Replay, Reply};
 use crate::wire::address::Address;
 
 /// All that two requests must have in common to share a connection.
@@ -54,6 +54,7 @@ pub trait Network {
 pub struct Options<'a> {
     /// The value of `Fanout-Depth`.
     pub depth: &'a http::HeaderValue,
+    pub allowance: &'a Allowance,
     pub connect_timeout: Duration,
     pub reading: Reading<'a>,
 }
@@ -120,7 +121,15 @@ impl<N: Network> Client<N> {
         let mut may_reuse = true;
 
         loop {
-            let claim = self.room.enter::<N::Clock, _>(|| self.claim(&endpoint, may_reuse)).await;
+            let nested = options.depth != "1";
+            let claim = || self.claim(&endpoint, may_reuse, nested);
+            let claim = match self.room.is_clear(nested).then(claim).flatten() {
+                Some(claim) => claim,
+                None => {
+                    let wait = self.room.wait::<N::Clock, _>(nested, claim);
+                    Box::pin(options.allowance.excuse::<N::Clock, _>(wait)).await
+                }
+            };
             let (mut connection, reused) = match claim {
                 Claim::Idle(connection) => (connection, true),
                 // Boxed, so that tasks on pooled connections do not carry room for it.
@@ -147,12 +156,12 @@ impl<N: Network> Client<N> {
         }
     }
 
-    fn claim(&self, endpoint: &Endpoint, may_reuse: bool) -> Option<Claim<N>> {
+    fn claim(&self, endpoint: &Endpoint, may_reuse: bool, nested: bool) -> Option<Claim<N>> {
         if let Some(connection) = may_reuse.then(|| self.pool.take(endpoint)).flatten() {
             return Some(Claim::Idle(connection));
         }
         loop {
-            match self.room.seat(self.network.capacity()) {
+            match self.room.seat(self.network.capacity(), nested) {
                 Some(seat) => return Some(Claim::New(seat)),
                 None => drop(self.pool.take_oldest()?),
             }

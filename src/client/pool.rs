@@ -1,12 +1,13 @@
 //! Idle connections, kept for the next request to the same endpoint.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use futures_util::FutureExt;
 
 use super::Endpoint;
@@ -51,7 +52,7 @@ impl<T: Reusable, C: Clock> Pool<T, C> {
         let state = State {
             keepalive,
             idle: BTreeMap::new(),
-            tickets: HashMap::new(),
+            tickets: HashMap::default(),
             next_ticket: 0,
             tender: Waker::noop().clone(),
             timed: false,

@@ -1,14 +1,17 @@
 //! Reads a response into a reply, within its limits.
 
 use std::error::Error;
-use std::future::poll_fn;
 use std::io::{self, Write};
 use std::pin::Pin;
 use std::rc::Rc;
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, SystemTime};
 
 use flate2::write::MultiGzDecoder;
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{
+    CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, TRANSFER_ENCODING,
+};
+use http::response::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use hyper::body::{Body as _, Incoming};
 
@@ -34,87 +37,121 @@ pub struct Reading<'a> {
     pub gunzip: bool,
 }
 
-/// The reply, not yet judged a success, and the header map, emptied.
-pub(super) async fn read(
-    status: StatusCode,
-    mut headers: HeaderMap,
-    mut incoming: Incoming,
-    reading: Reading<'_>,
-) -> Result<(Reply, HeaderMap), Failure> {
-    let body = reading.budget.map(Body::new);
-    let mut sink = Sink { body, size: 0, limit: reading.max_body };
+/// A response whose head has come.
+pub(super) struct Reader {
+    /// Not yet judged a success, and without its body.
+    reply: Reply,
+    decoder: Decoder,
+}
 
-    let gzip = reading.gunzip && sink.body.is_some() && is_gzip(&headers);
-    if gzip {
-        headers.remove(CONTENT_ENCODING);
-        headers.remove(CONTENT_LENGTH);
+enum Decoder {
+    Plain(Sink),
+    /// With whether any byte has come: the answer to HEAD has the header and no body.
+    Gzip(Box<MultiGzDecoder<Sink>>, bool),
+}
+
+impl Reader {
+    /// `has_length` is whether the head had a `Content-Length`.
+    pub fn new(
+        head: &mut Parts,
+        incoming: &Incoming,
+        has_length: bool,
+        reading: &Reading,
+    ) -> Result<Self, Failure> {
+        let mut reply = Reply { status: head.status, ..Reply::default() };
+        let (mut gzip, mut chunked) = (false, false);
+        let refuse = |message| Err(Failure::new(Cause::Protocol, message));
+
+        for (name, value) in &head.headers {
+            let is = |text: &str| value.as_bytes().eq_ignore_ascii_case(text.as_bytes());
+            match *name {
+                CONTENT_TYPE => reply.media = Media::of(value.as_bytes()),
+                CONTENT_ENCODING => gzip = is("gzip") || is("x-gzip"),
+                RETRY_AFTER => reply.retry_after = parse_retry_after(value),
+                TRANSFER_ENCODING if chunked || has_length || !is("chunked") => {
+                    return refuse("unknown or conflicting Transfer-Encoding");
+                }
+                TRANSFER_ENCODING => chunked = true,
+                _ => {}
+            }
+        }
+        if head.status == StatusCode::SWITCHING_PROTOCOLS {
+            return refuse("the server switched protocols");
+        }
+
+        let mut sink =
+            Sink { body: reading.budget.map(Body::new), size: 0, limit: reading.max_body };
+        let decoder = if gzip && reading.gunzip && sink.body.is_some() {
+            head.headers.remove(CONTENT_ENCODING);
+            head.headers.remove(CONTENT_LENGTH);
+            Decoder::Gzip(MultiGzDecoder::new(sink).into(), false)
+        } else {
+            sink.expect(incoming.size_hint().exact().unwrap_or(0))?;
+            Decoder::Plain(sink)
+        };
+
+        reply.headers = keep(&head.headers, reading.headers);
+        Ok(Self { reply, decoder })
     }
 
-    let mut reply = Reply {
-        status,
-        headers: keep(&headers, reading.headers),
-        media: headers.get(CONTENT_TYPE).map_or(Media::Other, |value| Media::of(value.as_bytes())),
-        retry_after: headers.get(RETRY_AFTER).and_then(parse_retry_after),
-        ..Reply::default()
-    };
-    headers.clear();
-
-    if gzip {
-        sink = Box::pin(gunzip(&mut incoming, sink)).await?;
-    } else {
-        sink.expect(incoming.size_hint().exact().unwrap_or(0))?;
-        drain(&mut incoming, |bytes| sink.push(bytes)).await?;
+    pub fn poll_body(
+        &mut self,
+        incoming: &mut Incoming,
+        cx: &mut Context,
+    ) -> Poll<Result<(), Failure>> {
+        while let Some(frame) = ready!(Pin::new(&mut *incoming).poll_frame(cx)) {
+            let Ok(bytes) = frame.map_err(classify)?.into_data() else { continue };
+            match &mut self.decoder {
+                Decoder::Plain(sink) => sink.push(&bytes)?,
+                Decoder::Gzip(decoder, fed) => {
+                    *fed = true;
+                    decoder.write_all(&bytes).map_err(corrupt)?;
+                }
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 
-    reply.body = sink.body.unwrap_or_default();
-    Ok((reply, headers))
+    pub fn finish(self) -> Result<Reply, Failure> {
+        let body = match self.decoder {
+            Decoder::Plain(sink) => sink.body,
+            Decoder::Gzip(decoder, true) => decoder.finish().map_err(corrupt)?.body,
+            Decoder::Gzip(_, false) => None,
+        };
+        Ok(Reply { body: body.unwrap_or_default(), ..self.reply })
+    }
+}
+
+pub(super) fn head_too_large() -> Failure {
+    Failure::new(
+        Cause::TooLarge,
+        format!("response head over {MAX_HEAD} bytes or {MAX_HEADERS} lines"),
+    )
 }
 
 pub(super) fn classify(error: hyper::Error) -> Failure {
-    if error.is_parse_too_large() {
-        let message = format!("response head over {MAX_HEAD} bytes or {MAX_HEADERS} lines");
-        return Failure::new(Cause::TooLarge, message);
-    }
-
     let cause = std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
-    let cause = cause.map(ToString::to_string).unwrap_or_default();
-    if error.is_user() {
-        Failure::new(Cause::Internal, cause)
+    let own = cause.and_then(|cause| cause.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref());
+    let message = cause.map(ToString::to_string).unwrap_or_default();
+
+    if let Some(failure) = own {
+        Failure::clone(failure)
+    } else if error.is_parse_too_large() {
+        head_too_large()
+    } else if error.is_user() {
+        Failure::new(Cause::Internal, message)
     } else if error.is_parse() {
-        Failure::new(Cause::Protocol, cause)
+        Failure::new(Cause::Protocol, message)
     } else {
-        Failure::new(Cause::Protocol, cause).replay(Replay::Idempotent)
+        Failure::new(Cause::Protocol, message).replay(Replay::Idempotent)
     }
 }
 
-async fn drain(
-    incoming: &mut Incoming,
-    mut take: impl FnMut(&[u8]) -> Result<(), Failure>,
-) -> Result<(), Failure> {
-    while let Some(frame) = poll_fn(|cx| Pin::new(&mut *incoming).poll_frame(cx)).await {
-        frame.map_err(classify)?.data_ref().map_or(Ok(()), |bytes| take(bytes))?;
-    }
-    Ok(())
+/// An error of the gzip decoder, or of the sink behind it.
+fn corrupt(error: io::Error) -> Failure {
+    error.downcast().unwrap_or_else(|error| Failure::new(Cause::Protocol, error.to_string()))
 }
 
-async fn gunzip(incoming: &mut Incoming, sink: Sink) -> Result<Sink, Failure> {
-    let corrupt = |error: io::Error| {
-        error.downcast().unwrap_or_else(|error| Failure::new(Cause::Protocol, error.to_string()))
-    };
-
-    let mut decoder = MultiGzDecoder::new(sink);
-    let mut empty = true;
-    drain(incoming, |bytes| {
-        empty = false;
-        decoder.write_all(bytes).map_err(corrupt)
-    })
-    .await?;
-
-    // The answer to HEAD has the header and no body.
-    if empty { Ok(Sink::default()) } else { decoder.finish().map_err(corrupt) }
-}
-
-#[derive(Default)]
 struct Sink {
     body: Option<Body>,
     size: usize,
@@ -145,12 +182,6 @@ impl Write for Sink {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
-}
-
-fn is_gzip(headers: &HeaderMap) -> bool {
-    headers.get(CONTENT_ENCODING).map(HeaderValue::as_bytes).is_some_and(|coding| {
-        coding.eq_ignore_ascii_case(b"gzip") || coding.eq_ignore_ascii_case(b"x-gzip")
-    })
 }
 
 /// Values are copied: each would otherwise keep hyper's whole read buffer alive.

@@ -19,53 +19,62 @@ pub struct Capacity {
     pub total: usize,
 }
 
+/// A task is `nested` if its request is itself a task of a fan-out. The outer tasks may be this
+/// worker's own and hold every seat while they wait for it, so it has a line and a reserve of its own.
 #[derive(Debug, Default)]
 pub(super) struct Room {
     /// Connections to servers, idle or not.
     open: Cell<usize>,
+    /// Those of them that were opened from the reserve.
+    reserved: Cell<usize>,
+    lines: [Line; 2],
+    changed: Notify,
+}
+
+#[derive(Debug, Default)]
+struct Line {
     waiting: Cell<usize>,
     /// Held by the first in line; the others wait for it in the order they came.
-    line: Mutex<()>,
-    changed: Notify,
+    first: Mutex<()>,
 }
 
 /// The place of one open connection.
 #[derive(Debug)]
-pub(super) struct Seat(Rc<Room>);
+pub(super) struct Seat {
+    room: Rc<Room>,
+    reserved: bool,
+}
 
-struct Waiter<'a>(&'a Room);
+struct Waiter<'a>(&'a Line);
 
 impl Room {
     /// Leaves a free slot for each open connection, which is what its other end takes if the server
-    /// is this nginx. On top of that comes the sixteenth below which nginx evicts idle clients,
-    /// except that a worker full of waiting clients must still get a few connections to serve them.
-    pub fn seat(self: &Rc<Self>, capacity: Capacity) -> Option<Seat> {
-        let open = self.open.get();
-        (capacity.free > open + open.min(capacity.total / 16)).then(|| {
+    /// is this nginx. On top of that come the reserve and the sixteenth below which nginx evicts idle
+    /// clients, except that a worker full of waiting clients must still get a few seats to serve them.
+    pub fn seat(self: &Rc<Self>, capacity: Capacity, nested: bool) -> Option<Seat> {
+        let (open, reserved) = (self.open.get(), self.reserved.get());
+        let reserve = capacity.total / 64 + 1;
+        let full = capacity.free <= open + open.min(capacity.total / 16 + 2 * reserve);
+        let spare = nested && reserved < reserve && capacity.free > 2 * reserved + 1;
+
+        (!full || spare).then(|| {
             self.open.set(open + 1);
-            Seat(self.clone())
+            self.reserved.set(reserved + usize::from(full));
+            Seat { room: self.clone(), reserved: full }
         })
     }
 
+    /// Whether a task may claim a connection without passing anyone.
+    pub fn is_clear(&self, nested: bool) -> bool {
+        self.lines[usize::from(nested)].waiting.get() == 0
+    }
+
     /// Calls `claim` until it yields, after all who came earlier.
-    pub async fn enter<C: Clock, T>(&self, mut claim: impl FnMut() -> Option<T>) -> T {
-        match (self.waiting.get() == 0).then(&mut claim).flatten() {
-            Some(claimed) => claimed,
-            None => Box::pin(self.wait::<C, T>(claim)).await,
-        }
-    }
-
-    /// Tells the first in line that a connection has become idle or has closed.
-    pub fn announce(&self) {
-        if self.waiting.get() > 0 {
-            self.changed.notify_one();
-        }
-    }
-
-    async fn wait<C: Clock, T>(&self, mut claim: impl FnMut() -> Option<T>) -> T {
-        self.waiting.set(self.waiting.get() + 1);
-        let _waiter = Waiter(self);
-        let _first = self.line.lock().await;
+    pub async fn wait<C: Clock, T>(&self, nested: bool, claim: impl Fn() -> Option<T>) -> T {
+        let line = &self.lines[usize::from(nested)];
+        line.waiting.set(line.waiting.get() + 1);
+        let _waiter = Waiter(line);
+        let _first = line.first.lock().await;
 
         loop {
             if let Some(claimed) = claim() {
@@ -74,12 +83,21 @@ impl Room {
             C::within(RECHECK, self.changed.notified()).await;
         }
     }
+
+    /// Tells the first in each line that a connection has become idle or has closed.
+    pub fn announce(&self) {
+        if !(self.is_clear(false) && self.is_clear(true)) {
+            self.changed.notify_waiters();
+        }
+    }
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        self.0.open.set(self.0.open.get() - 1);
-        self.0.announce();
+        let Room { open, reserved, .. } = &*self.room;
+        open.set(open.get() - 1);
+        reserved.set(reserved.get() - usize::from(self.reserved));
+        self.room.announce();
     }
 }
 

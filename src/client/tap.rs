@@ -1,4 +1,4 @@
-//! What hyper sees of a stream: it notes the traffic, and mends status lines.
+//! What hyper sees of a stream: it notes the traffic, and mends response heads.
 
 use std::cell::Cell;
 use std::io::{self, IoSlice};
@@ -9,9 +9,10 @@ use std::task::{Context, Poll, ready};
 
 use hyper::rt::{Read, ReadBuf, ReadBufCursor, Write};
 
-use super::status_line::StatusLine;
+use super::head::Head;
+use super::response::{MAX_HEAD, head_too_large};
 
-/// The most that is read along with a status line, which goes through the stack.
+/// The most that is read along with a head, which goes through the stack.
 const FIRST_READ: usize = 8192;
 
 /// Small pieces are joined up to this size, one TLS record, so that a head and its body take one
@@ -22,17 +23,15 @@ const JOIN: usize = 16384;
 #[derive(Debug, Default)]
 pub(super) struct Traffic {
     pub written: Cell<bool>,
-    pub read: Cell<bool>,
     /// Part of the request is still waiting to be written.
     pub blocked: Cell<bool>,
-    status_line: Cell<StatusLine>,
+    pub head: Cell<Head>,
 }
 
 impl Traffic {
     pub fn begin(&self) {
         self.written.set(false);
-        self.read.set(false);
-        self.status_line.take();
+        self.head.take();
     }
 }
 
@@ -59,8 +58,8 @@ impl<S: Read + Unpin> Read for Tap<S> {
             return Poll::Pending;
         }
 
-        let mut line = self.traffic.status_line.get();
-        if line.is_done() {
+        let mut head = self.traffic.head.get();
+        if head.is_done() {
             return Pin::new(&mut self.stream).poll_read(cx, out);
         }
 
@@ -72,9 +71,12 @@ impl<S: Read + Unpin> Read for Tap<S> {
             if first.filled().is_empty() {
                 break;
             }
-            line.mend(first.filled(), |bytes| out.put_slice(bytes));
-            self.traffic.status_line.set(line);
-            self.traffic.read.set(true);
+            head.mend(first.filled(), |bytes| out.put_slice(bytes));
+            self.traffic.head.set(head);
+            // hyper counts neither what was dropped nor interim responses, which could be endless.
+            if head.size > MAX_HEAD {
+                return Poll::Ready(Err(io::Error::other(head_too_large())));
+            }
         }
         Poll::Ready(Ok(()))
     }

@@ -74,6 +74,7 @@ fn header_lines(call: &Call) -> Vec<String> {
     let client = Client::new(server.clone(), Keepalive { connections: 0, timeout: Duration::ZERO });
     let options = Options {
         depth: &HeaderValue::from_static("1"),
+        allowance: &Default::default(),
         connect_timeout: Duration::from_secs(1),
         reading: Reading { max_body: 0, budget: None, headers: Keep::EndToEnd, gunzip: false },
     };

@@ -1,6 +1,8 @@
 //! One fan-out: runners take tasks from the queue until the policy or the deadline ends it.
 
-use std::panic::AssertUnwindSafe;
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -8,11 +10,12 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
+use super::allowance::{self, Allowance};
 use super::queue::Queue;
 use super::runners::Runners;
 use super::{
-    Cause, Clock, Expansion, Failure, Ledger, Outcome, Policy, Record, Replay, Reply, Rules,
-    Spares, Stragglers, TaskId, Verdict, Work,
+    Cause, Clock, Expansion, Failure, Ledger, Outcome, Policy, Record, Reply, Rules, Spares,
+    Stragglers, TaskId, Verdict, Work,
 };
 
 /// Tasks started before the rest of the worker gets a turn.
@@ -159,7 +162,9 @@ impl<'a, W: Work> Fanout<'a, W> {
         if self.verdict.is_some() || stragglers == Stragglers::Wait && !finished {
             return;
         }
-        let Some(met) = self.queue.tally.met(require) else { return };
+        // An empty list is a success, whatever number was asked of it.
+        let empty = finished && self.ledger().iter().next().is_none();
+        let Some(met) = empty.then_some(true).or(self.queue.tally.met(require)) else { return };
 
         let detaches = stragglers == Stragglers::Detach && !finished;
         self.verdict = Some(match met {
@@ -210,27 +215,27 @@ impl<'a, W: Work> Fanout<'a, W> {
         let timeout = self.queue.rules(task).timeout;
         let input = self.queue.input(task).expect("a known task has its input").clone();
 
-        let attempt = async move {
-            if let Some(time) = not_before {
-                W::Clock::sleep_until(time).await;
+        let mut pause = not_before.map(W::Clock::sleep_until);
+
+        // One future with no wrappers around it: each would copy the whole of it once more.
+        self.running.push(Box::pin(async move {
+            if let Some(pause) = &mut pause {
+                pause.await;
             }
-            let limit = timeout.map(|timeout| W::Clock::sleep_until(W::Clock::now() + timeout));
-            let mut limit = limit.zip(timeout);
-            let mut attempt = std::pin::pin!(work.attempt(group, input, retried));
+            let allowance = Allowance::new::<W::Clock>(timeout);
+            let mut attempt = pin!(work.attempt(group, input, retried, &allowance));
+            let mut timer = None;
 
-            std::future::poll_fn(|cx| match (attempt.as_mut().poll(cx), &mut limit) {
-                (Poll::Pending, Some((sleep, timeout))) => {
-                    sleep.poll_unpin(cx).map(|()| Err(no_response(*timeout)))
-                }
-                (result, _) => result,
-            })
-            .await
-        };
-
-        let panicked = |_| Err(Failure::new(Cause::Internal, "the task panicked"));
-        let attempt = AssertUnwindSafe(attempt).catch_unwind();
-        self.running
-            .push(attempt.map(move |end| (task, end.unwrap_or_else(panicked))).boxed_local());
+            let poll = |cx: &mut Context| match catch_unwind(AssertUnwindSafe(|| {
+                attempt.as_mut().poll(cx)
+            })) {
+                Ok(Poll::Pending) => (allowance.poll_spent::<W::Clock>(&mut timer, cx))
+                    .map(|()| Err(allowance::exceeded(timeout.unwrap_or_default()))),
+                Ok(result) => result,
+                Err(_) => Poll::Ready(Err(Failure::new(Cause::Internal, "the task panicked"))),
+            };
+            (task, poll_fn(poll).await)
+        }));
     }
 
     /// Ends a task with the result of its last attempt, or tries again if there is time.
@@ -268,8 +273,4 @@ impl<'a, W: Work> Fanout<'a, W> {
         self.runners.trim(0);
         self.queue.abandon(self.elapsed(), failure);
     }
-}
-
-fn no_response(limit: Duration) -> Failure {
-    Failure::new(Cause::Timeout, format!("no response in {limit:?}")).replay(Replay::Idempotent)
 }

@@ -1,5 +1,6 @@
 //! Decides what runs when, and when the answer is due. Knows neither nginx nor sockets.
 
+mod allowance;
 mod body;
 mod fanout;
 mod graph;
@@ -13,6 +14,7 @@ mod runners;
 pub mod tests;
 mod work;
 
+pub use allowance::Allowance;
 pub use body::{Body, Budget};
 pub use fanout::{Event, Fanout};
 pub use graph::find_cycle;

@@ -7,6 +7,9 @@ use super::{Failure, Replay, Reply};
 /// The backoff stops doubling at this many times its base.
 const MAX_GROWTH: u32 = 64;
 
+/// With none, attempts that fail at once would never let the worker do anything else.
+const MIN_BACKOFF: Duration = Duration::from_millis(1);
+
 #[derive(Clone, Copy, Debug)]
 pub struct Retries {
     pub count: usize,
@@ -45,7 +48,7 @@ impl Retries {
 
         // From the full backoff to half as much again, so that tasks which failed together part.
         let growth = 1 << retried.min(MAX_GROWTH.ilog2() as usize);
-        let backoff = self.backoff.saturating_mul(growth);
+        let backoff = self.backoff.max(MIN_BACKOFF).saturating_mul(growth);
         let jitter = (backoff / 2).mul_f32(fastrand::f32());
         allowed.then(|| backoff.saturating_add(jitter).max(asked.unwrap_or_default()))
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::{Either, LocalBoxFuture, select};
 
-use super::{Failure, Reply, Retries};
+use super::{Allowance, Failure, Reply, Retries};
 
 pub trait Clock {
     type Sleep: Future<Output = ()> + Unpin;
@@ -42,6 +42,7 @@ pub trait Work {
         group: usize,
         input: Self::Input,
         retried: usize,
+        allowance: &Allowance,
     ) -> impl Future<Output = Result<Reply, Failure>>;
 
     fn idempotent(&self, group: usize, input: &Self::Input) -> bool;

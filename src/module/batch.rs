@@ -7,7 +7,7 @@ use super::job::{Plan, Script};
 use super::network::Nginx;
 use super::session::{self, Route, Session};
 use crate::client::{Call, Envelope, headers, is_idempotent, is_safe};
-use crate::engine::{Expansion, Failure, Headers, Reply, Rules, Work};
+use crate::engine::{Allowance, Expansion, Failure, Headers, Reply, Rules, Work};
 use crate::nginx::request::Request;
 use crate::wire::batch::{self, Bounds, Item, Placed};
 use crate::wire::template::Scope;
@@ -83,9 +83,15 @@ impl Work for Batch {
         vec![(self.items[item].0.id.clone(), turn)].into()
     }
 
-    async fn attempt(&self, item: usize, turn: usize, retried: usize) -> Result<Reply, Failure> {
+    async fn attempt(
+        &self,
+        item: usize,
+        turn: usize,
+        retried: usize,
+        allowance: &Allowance,
+    ) -> Result<Reply, Failure> {
         let call = self.call(&self.items[item].0)?;
-        self.session.send(&call, Route::Turn(turn.wrapping_add(retried)), false).await
+        self.session.send(&call, Route::Turn(turn.wrapping_add(retried)), false, allowance).await
     }
 
     fn idempotent(&self, item: usize, _: &usize) -> bool {

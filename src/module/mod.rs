@@ -1,5 +1,6 @@
 //! The module as nginx sees it: directives, handlers and the worker's lifecycle.
 
+mod allocator;
 mod answer;
 mod batch;
 mod compute;

@@ -11,7 +11,7 @@ use super::variables::Summary;
 use super::worker::Worker;
 use crate::client::headers::FANOUT_DEPTH;
 use crate::client::{Call, Keep, Options, Part, Payload, Reading};
-use crate::engine::{Budget, Failure, Headers, Reply};
+use crate::engine::{Allowance, Budget, Failure, Headers, Reply};
 use crate::nginx::conf::Variable;
 use crate::nginx::request::{BodyPart, Request};
 use crate::wire::address::Address;
@@ -50,6 +50,7 @@ impl Session {
         call: &Call,
         route: Route<'_>,
         needs_body: bool,
+        allowance: &Allowance,
     ) -> Result<Reply, Failure> {
         let Self { worker, location, .. } = self;
         let _in_flight = worker.gauge.map(Gauge::enter);
@@ -66,13 +67,18 @@ impl Session {
         let addresses = chosen.into_iter().chain(rotating.into_iter().flatten());
 
         let mut reply =
-            worker.client.send(call, addresses, &self.options(call, needs_body)).await?;
+            worker.client.send(call, addresses, &self.options(call, needs_body, allowance)).await?;
         let status = reply.status.as_u16();
         reply.ok = location.settings.success.iter().any(|range| range.contains(&status));
         Ok(reply)
     }
 
-    fn options(&self, call: &Call, needs_body: bool) -> Options<'_> {
+    fn options<'a>(
+        &'a self,
+        call: &Call,
+        needs_body: bool,
+        allowance: &'a Allowance,
+    ) -> Options<'a> {
         let Location { settings, source, .. } = self.location;
         let raw = settings.format == Format::Raw;
         let shown = settings.report_body && settings.format != Format::Html;
@@ -88,7 +94,12 @@ impl Session {
                 || needs_body
                 || call.headers.iter().all(|(name, _)| name != ACCEPT_ENCODING),
         };
-        Options { depth: &self.depth, connect_timeout: settings.connect_timeout, reading }
+        Options {
+            depth: &self.depth,
+            allowance,
+            connect_timeout: settings.connect_timeout,
+            reading,
+        }
     }
 }
 
@@ -113,6 +124,9 @@ pub fn headers(request: &Request) -> Result<Headers, Refusal> {
 }
 
 pub fn body(request: &Request) -> Result<Payload, Refusal> {
+    if request.lost_body() {
+        return Err(Refusal::internal("the request's body was not read whole"));
+    }
     let own = |part| match part {
         BodyPart::Memory(bytes) => Part::Memory(bytes::Bytes::copy_from_slice(bytes)),
         BodyPart::File(file, range) => Part::File(Rc::new(file), range),

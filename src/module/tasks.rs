@@ -13,7 +13,7 @@ use super::job::{Plan, Script};
 use super::network::Nginx;
 use super::session::{self, Route, Session};
 use crate::client::{Call, Inbound, headers, is_idempotent, is_safe};
-use crate::engine::{Cause, Expansion, Failure, Reply, Work};
+use crate::engine::{Allowance, Cause, Expansion, Failure, Reply, Work};
 use crate::nginx::request::Request;
 use crate::wire::address::Address;
 use crate::wire::list::{self, Item};
@@ -184,7 +184,13 @@ impl Work for Tasks {
             .unwrap_or_else(|failure| Expansion::Failed(stand_in(group), failure))
     }
 
-    async fn attempt(&self, index: usize, input: Input, retried: usize) -> Result<Reply, Failure> {
+    async fn attempt(
+        &self,
+        index: usize,
+        input: Input,
+        retried: usize,
+        allowance: &Allowance,
+    ) -> Result<Reply, Failure> {
         let (group, call) = (&self.groups[index], self.call(index, &input)?);
         let route = match &input {
             Input::Server(address) => Route::To(address),
@@ -192,7 +198,7 @@ impl Work for Tasks {
             Input::Host { .. } => Route::Turn(self.session.worker.conf.hosts.turn(&call.origin)),
         };
 
-        let mut reply = self.session.send(&call, route, !group.picks.is_empty()).await?;
+        let mut reply = self.session.send(&call, route, !group.picks.is_empty(), allowance).await?;
         if reply.ok {
             self.accept(group, &mut reply)?;
         }

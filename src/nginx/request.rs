@@ -107,6 +107,24 @@ impl Request {
         unsafe { (*self.raw().connection).addr_text.as_bytes() }
     }
 
+    /// Whether a body was due that `body` has only part of, or none. That happens under `error_page`,
+    /// after nginx has refused it or an unbuffered proxy has begun to pass it on.
+    pub fn lost_body(&self) -> bool {
+        let r = self.raw();
+        // SAFETY: both are null or live as long as the request.
+        let (length, body) =
+            unsafe { (r.headers_in.content_length.as_ref(), r.request_body.as_ref()) };
+
+        let sized =
+            length.is_some_and(|length| length.value.as_bytes().iter().any(|&digit| digit != b'0'));
+        let due = (sized || r.headers_in.chunked() != 0)
+            && r.main == self.0
+            && !matches!(self.method(), b"GET" | b"HEAD");
+        let whole =
+            body.is_some_and(|body| body.last_saved() != 0) && r.request_body_no_buffering() == 0;
+        due && !whole
+    }
+
     pub fn body(&self) -> impl Iterator<Item = io::Result<BodyPart<'_>>> {
         // SAFETY: once read, the body is a chain of buffers that live as long as the request, each
         // in memory or in an open file.

@@ -8,14 +8,17 @@ use std::ptr::{self, NonNull};
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG};
+use http::header::{
+    CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG, EXPIRES, LAST_MODIFIED,
+};
 use http::{HeaderName, HeaderValue, StatusCode};
 use nginx_sys::{
-    NGX_HTTP_INTERNAL_SERVER_ERROR, NGX_HTTP_LAST, ngx_buf_t, ngx_chain_t, ngx_handle_read_event,
-    ngx_http_cleanup_add, ngx_http_core_loc_conf_t, ngx_http_finalize_request,
-    ngx_http_output_filter, ngx_http_request_t, ngx_http_run_posted_requests, ngx_http_send_header,
-    ngx_http_send_special, ngx_http_test_reading, ngx_int_t, ngx_list_push, ngx_post_event,
-    ngx_posted_events, ngx_table_elt_t,
+    NGX_HTTP_HEAD, NGX_HTTP_INTERNAL_SERVER_ERROR, NGX_HTTP_LAST, ngx_buf_t, ngx_chain_t,
+    ngx_handle_read_event, ngx_http_cleanup_add, ngx_http_core_loc_conf_t,
+    ngx_http_finalize_request, ngx_http_output_filter, ngx_http_request_t,
+    ngx_http_run_posted_requests, ngx_http_send_header, ngx_http_send_special,
+    ngx_http_test_reading, ngx_int_t, ngx_list_push, ngx_post_event, ngx_posted_events,
+    ngx_table_elt_t,
 };
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
@@ -24,7 +27,7 @@ use super::log::{Level, Log};
 use super::pool::Pool;
 use super::process::{self, Stage};
 use super::request::Request;
-use super::{ERROR, NoMemory, OK};
+use super::{ERROR, NoMemory, OK, shim};
 
 const SERVER_ERROR: ngx_int_t = NGX_HTTP_INTERNAL_SERVER_ERROR as ngx_int_t;
 
@@ -191,26 +194,33 @@ unsafe fn set_head(
     unsafe {
         // The client's conditions are for the servers to judge.
         (*r).set_disable_not_modified(1);
-        let (pool, out) = (Pool::new((*r).pool), &mut (*r).headers_out);
-        out.status = head.status.as_u16().into();
-        out.content_length_n = length.map_or(-1, |length| length as _);
+        let (pool, out) = (Pool::new((*r).pool), &raw mut (*r).headers_out);
+        (*out).status = head.status.as_u16().into();
+        (*out).content_length_n = length.map_or(-1, |length| length as _);
+
+        // These state the length of a body that they do not have, if they state any.
+        let head_only =
+            (*r).method == NGX_HTTP_HEAD as usize || head.status == StatusCode::NOT_MODIFIED;
+        let bodiless = head_only && length == Some(0);
+        if bodiless {
+            (*out).content_length_n = -1;
+        }
 
         for (name, value) in &head.headers {
             let value = pool.string(value.as_bytes())?;
             if name == CONTENT_TYPE {
                 let essence = value.as_bytes().split(|&byte| byte == b';').next();
-                out.content_type_len = essence.unwrap_or_default().trim_ascii_end().len();
-                out.content_type = value;
-                out.content_type_lowcase = ptr::null_mut();
+                (*out).content_type_len = essence.unwrap_or_default().trim_ascii_end().len();
+                (*out).content_type = value;
+                (*out).content_type_lowcase = ptr::null_mut();
             } else if name == CONTENT_LENGTH {
-                // Only the answer to HEAD states a length that its body does not have.
                 let stated = value.to_str().ok().and_then(|digits| digits.parse().ok());
-                let head_only = (*r).method == nginx_sys::NGX_HTTP_HEAD as usize;
-                out.content_length_n = stated.filter(|_| head_only).unwrap_or(out.content_length_n);
+                (*out).content_length_n =
+                    stated.filter(|_| bodiless).unwrap_or((*out).content_length_n);
             } else {
                 let key = pool.string(&title_case(name))?;
                 let lowcase_key = pool.string(name.as_ref())?.data;
-                let header = ngx_list_push(&mut out.headers).cast::<ngx_table_elt_t>();
+                let header = ngx_list_push(&mut (*out).headers).cast::<ngx_table_elt_t>();
                 let header = NonNull::new(header).ok_or(NoMemory)?.as_ptr();
                 header.write(ngx_table_elt_t {
                     hash: 1,
@@ -220,11 +230,18 @@ unsafe fn set_head(
                     ..std::mem::zeroed()
                 });
 
-                // The gzip filter looks for these.
-                if name == CONTENT_ENCODING {
-                    out.content_encoding = header;
-                } else if name == ETAG {
-                    out.etag = header;
+                // Filters such as gzip and `expires` look for these.
+                match *name {
+                    CONTENT_ENCODING => (*out).content_encoding = header,
+                    ETAG => (*out).etag = header,
+                    EXPIRES => (*out).expires = header,
+                    LAST_MODIFIED => (*out).last_modified = header,
+                    CACHE_CONTROL => {
+                        (shim::ngx_shim_link_cache_control(r, header) == OK)
+                            .then_some(())
+                            .ok_or(NoMemory)?;
+                    }
+                    _ => {}
                 }
             }
         }

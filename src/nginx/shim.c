@@ -15,6 +15,40 @@ ngx_shim_peers_unlock(ngx_http_upstream_rr_peers_t *peers)
 }
 
 
+ngx_int_t
+ngx_shim_link_cache_control(ngx_http_request_t *r, ngx_table_elt_t *h)
+{
+#if (nginx_version >= 1023000)
+
+    h->next = r->headers_out.cache_control;
+    r->headers_out.cache_control = h;
+
+#else
+
+    ngx_array_t       *all;
+    ngx_table_elt_t  **slot;
+
+    all = &r->headers_out.cache_control;
+
+    if (all->elts == NULL
+        && ngx_array_init(all, r->pool, 1, sizeof(h)) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    slot = ngx_array_push(all);
+    if (slot == NULL) {
+        return NGX_ERROR;
+    }
+
+    *slot = h;
+
+#endif
+
+    return NGX_OK;
+}
+
+
 #if (NGX_HTTP_SSL)
 
 ngx_uint_t

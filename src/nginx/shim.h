@@ -1,6 +1,6 @@
 /*
- * What nginx and OpenSSL offer only as macros, or with a signature that
- * depends on the version, as plain functions.  No logic lives here.
+ * What nginx and OpenSSL offer only as macros, or in a form that
+ * depends on the version, as plain functions.
  */
 
 #include <ngx_config.h>
@@ -10,6 +10,8 @@
 
 void ngx_shim_peers_rlock(ngx_http_upstream_rr_peers_t *peers);
 void ngx_shim_peers_unlock(ngx_http_upstream_rr_peers_t *peers);
+ngx_int_t ngx_shim_link_cache_control(ngx_http_request_t *r,
+    ngx_table_elt_t *h);
 
 #if (NGX_HTTP_SSL)
 ngx_uint_t ngx_shim_ssl_protocols(void);

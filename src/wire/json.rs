@@ -2,18 +2,24 @@
 
 use std::io::Write;
 
+use memchr::memchr2_iter;
 use serde::Serialize;
-use serde_json::value::RawValue;
+use serde::de::{Error, IgnoredAny};
 
 /// The one JSON value in `bytes`, less a byte-order mark and the space around it.
-pub fn parse(bytes: &[u8]) -> serde_json::Result<&RawValue> {
-    serde_json::from_slice(bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes))
+pub fn parse(bytes: &[u8]) -> serde_json::Result<&str> {
+    let bytes = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes);
+    let text = std::str::from_utf8(bytes).map_err(Error::custom)?;
+    // Asking for a `RawValue` would read the text twice.
+    serde_json::from_str::<IgnoredAny>(text).map(|_| text.trim_ascii())
 }
 
 /// Appends `value` on one line. In valid JSON a line break can only be space between tokens.
-pub fn embed(out: &mut Vec<u8>, value: &RawValue) {
-    for line in value.get().split('\n').flat_map(|line| line.split('\r')) {
-        out.extend_from_slice(line.as_bytes());
+pub fn embed(out: &mut Vec<u8>, value: &str) {
+    let (bytes, mut start) = (value.as_bytes(), 0);
+    for end in memchr2_iter(b'\n', b'\r', bytes).chain([bytes.len()]) {
+        out.extend_from_slice(&bytes[start..end]);
+        start = end + 1;
     }
 }
 

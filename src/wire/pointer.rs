@@ -25,23 +25,22 @@ impl Pointer {
     }
 
     /// The value that this points at. A `null` is no value.
-    pub fn pick(&self, document: &RawValue) -> Option<Picked> {
-        let value = self.steps.iter().try_fold(document, |value, step| {
-            let text = value.get();
-            if text.starts_with('[') {
+    pub fn pick(&self, document: &str) -> Option<Picked> {
+        let value = self.steps.iter().try_fold(document, |text, step| {
+            let value = if text.starts_with('[') {
                 let index = step.parse().ok().filter(|index: &usize| index.to_string() == *step)?;
                 serde_json::from_str::<Vec<&RawValue>>(text).ok()?.get(index).copied()
             } else {
                 serde_json::from_str::<BTreeMap<String, &RawValue>>(text).ok()?.remove(step)
-            }
+            };
+            value.map(RawValue::get)
         })?;
         Picked::new(value)
     }
 }
 
 impl Picked {
-    fn new(value: &RawValue) -> Option<Self> {
-        let raw = value.get();
+    fn new(raw: &str) -> Option<Self> {
         let text = match raw.as_bytes().first()? {
             b'n' => return None,
             b'"' => serde_json::from_str(raw).ok()?,
@@ -54,7 +53,7 @@ impl Picked {
     pub fn elements(&self) -> Option<impl Iterator<Item = String>> {
         let array: Vec<&RawValue> =
             self.is_array.then(|| serde_json::from_str(&self.text))?.ok()?;
-        Some(array.into_iter().filter_map(Self::new).map(|element| element.text))
+        Some(array.into_iter().filter_map(|raw| Self::new(raw.get())).map(|element| element.text))
     }
 }
 

@@ -1,8 +1,6 @@
 //! A cursor over JSON that is known to be valid, for the work that serde cannot do without
 //! decoding numbers: measuring depth, dropping space and finding where a value ends.
 
-use serde_json::value::RawValue;
-
 /// Yields each bracket, comma, colon, string, number and literal as it was written.
 #[derive(Clone)]
 pub struct Tokens<'a> {
@@ -10,8 +8,8 @@ pub struct Tokens<'a> {
 }
 
 impl<'a> Tokens<'a> {
-    pub fn new(value: &'a RawValue) -> Self {
-        Self { rest: value.get() }
+    pub fn new(value: &'a str) -> Self {
+        Self { rest: value }
     }
 
     pub fn peek(&self) -> Option<&'a str> {

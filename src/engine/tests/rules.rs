@@ -288,7 +288,7 @@ impl Run<'_> {
         };
 
         // The clock rounds up to a whole millisecond.
-        let backoff = retries.backoff * 2u32.pow(call.retried as u32);
+        let backoff = retries.backoff.max(ms(1)) * 2u32.pow(call.retried as u32);
         Some((backoff.max(asked), (backoff * 3 / 2 + ms(1)).max(asked)))
     }
 
@@ -318,7 +318,7 @@ impl Run<'_> {
 
         if require == Require::Majority && resolving {
             None
-        } else if succeeded >= self.needed(view) {
+        } else if succeeded >= self.needed(view) || view.rows.is_empty() {
             Some(true)
         } else {
             (succeeded + open.len() < self.needed(view) && !may_grow).then_some(false)

@@ -209,7 +209,13 @@ impl Work for Stage<'_> {
     }
 
     // Nothing is asserted here: the engine would take the panic for the task's.
-    async fn attempt(&self, group: usize, task: usize, retried: usize) -> Result<Reply, Failure> {
+    async fn attempt(
+        &self,
+        group: usize,
+        task: usize,
+        retried: usize,
+        _: &crate::engine::Allowance,
+    ) -> Result<Reply, Failure> {
         struct Open<'a>(&'a Stage<'a>, usize, Rc<()>);
 
         impl Drop for Open<'_> {

@@ -62,7 +62,7 @@ impl<'a> Members<'a> {
             }
         }
 
-        let too_deep = |value| Tokens::new(value).deeper_than(MAX_DEPTH);
+        let too_deep = |value: &RawValue| Tokens::new(value.get()).deeper_than(MAX_DEPTH);
         if let Some((name, _)) = self.0.iter().find(|(_, value)| too_deep(value)) {
             return Err(format!("{} is nested deeper than {MAX_DEPTH} levels", quote(name)));
         }
@@ -146,7 +146,7 @@ fn headers(object: &RawValue) -> Result<Headers, String> {
 fn body(value: &RawValue, method: &Method, headers: &mut Headers) -> Result<Vec<u8>, String> {
     // Without its indentation, so that the layout of the batch never shows at the server.
     let mut json = Vec::new();
-    Tokens::new(value).write(&mut json);
+    Tokens::new(value.get()).write(&mut json);
 
     if matches!(*method, Method::GET | Method::HEAD | Method::DELETE) {
         return match &json[..] {
