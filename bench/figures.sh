@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Samples in, Markdown out. A series is a file with a line for each round.
 
-SAMPLES=$WORK/samples
+SAMPLES=$SCRATCH/samples
 
 # calc EXPRESSION [DECIMALS]
 calc() { awk "BEGIN { printf \"%.${2:-6}f\\n\", ($1) }"; }
@@ -38,5 +38,5 @@ target() {
     if (($(calc "$2 $4 $5" 0))); then
         verdict=met
     fi
-    row "$1" "$2$3" "${words[$4]} $5$3" "$verdict" >>"$WORK/targets"
+    row "$1" "$2$3" "${words[$4]} $5$3" "$verdict" >>"$SCRATCH/targets"
 }

@@ -15,7 +15,7 @@ declare -A TITLE=(
 build_floor() {
     local tree
     tree=$(system_tree)
-    cc -O2 -Wall -Werror -shared -fPIC -o "$WORK/floor.so" "$ROOT/bench/peers/floor.c" \
+    cc -O2 -Wall -Werror -shared -fPIC -o "$SCRATCH/floor.so" "$ROOT/bench/peers/floor.c" \
         -I"$tree"/{objs,src/{core,event,event/modules,event/quic,os/unix,http,http/modules,http/v2,http/v3}}
 }
 
@@ -24,13 +24,13 @@ start_gateway() {
     {
         upstream fleet
         for_each_server 'upstream s% { server 127.0.0.1:%; keepalive 32; keepalive_requests 1000000; }'
-    } >"$WORK/upstreams.conf"
-    for_each_server "location = /to/% { internal; proxy_pass $SCHEME://s%/item; }" >"$WORK/locations.conf"
+    } >"$SCRATCH/upstreams.conf"
+    for_each_server "location = /to/% { internal; proxy_pass $SCHEME://s%/item; }" >"$SCRATCH/locations.conf"
 
-    start_nginx "$ROOT/bench/conf/gateway.conf" "$(free_ports 1)" \
+    start_worker "$ROOT/bench/conf/gateway.conf" "$(free_ports 1)" \
         taskset -c "$WORKER_CORE" "${TRACER[@]}"
     # Once it answers, the worker has finished starting.
-    curl -s -o /dev/null "$URL/to/$FIRST"
+    curl -s --noproxy '*' -o /dev/null "$URL/to/$FIRST"
 }
 
 stop_gateway() {
@@ -38,10 +38,8 @@ stop_gateway() {
     stop "$MASTER"
 }
 
-get() { curl --silent --show-error --fail --max-time 120 "$@"; }
-
-# get_parallel CLIENTS CURL_ARGUMENT...
-get_parallel() { get --no-progress-meter --parallel --parallel-immediate --parallel-max "$@"; }
+# fetch_parallel CLIENTS CURL_ARGUMENT...
+fetch_parallel() { fetch --no-progress-meter --parallel --parallel-immediate --parallel-max "$@"; }
 
 # expect WHAT FILTER: the JSON on standard input must pass the jq filter.
 expect() { [[ $(jq "$2") == true ]] || die "wrong answer from $1"; }
@@ -51,14 +49,14 @@ check() {
     local before sample=http://127.0.0.1:$FLEET_PORT/item filter
 
     if [[ $1 == floor ]]; then
-        filter=".received == $SERVERS * $(get -i "$sample" | wc -c)"
+        filter=".received == $SERVERS * $(fetch -i "$sample" | wc -c)"
     else
         filter=".succeeded == $SERVERS and
-                [.results[].body] == [$(get "$sample") | .port += range($SERVERS)]"
+                [.results[].body] == [$(fetch "$sample") | .port += range($SERVERS)]"
     fi
 
     before=$(fleet_count requests)
-    get "$URL/$1" | expect "$1" "$filter"
+    fetch "$URL/$1" | expect "$1" "$filter"
     (($(fleet_count requests) - before == SERVERS)) || die "$1 did not call each server once"
 }
 
@@ -76,9 +74,9 @@ worker_ns() {
 load() {
     local wrk start end p50 p99 errors
     # Fills the pool, which takes a second or two when each connection needs a handshake.
-    get_parallel "$CLIENTS" -o /dev/null "$URL$2#[1-$((CLIENTS * 4))]"
+    fetch_parallel "$CLIENTS" -o /dev/null "$URL$2#[1-$((CLIENTS * 4))]"
 
-    wrk -t 1 -c "$CLIENTS" -d 2s --timeout 10s -s "$ROOT/bench/wrk.lua" "$URL$2" >"$WORK/wrk" &
+    wrk -t 1 -c "$CLIENTS" -d 2s --timeout 10s -s "$ROOT/bench/wrk.lua" "$URL$2" >"$SCRATCH/wrk" &
     wrk=$!
 
     # The window leaves out the start, and the requests that wrk abandons at the end.
@@ -88,7 +86,7 @@ load() {
     end=("$(fleet_count requests)" "$(worker_ns)" "$EPOCHREALTIME")
     wait "$wrk"
 
-    read -r p50 p99 errors < <(tail -n 1 "$WORK/wrk")
+    read -r p50 p99 errors < <(tail -n 1 "$SCRATCH/wrk")
     ((errors == 0)) || die "$errors requests to $1 failed"
     record "$1.cpu" "$((end[1] - start[1])) / 1000 / $((end[0] - start[0]))"
     record "$1.rate" "$((end[0] - start[0])) / (${end[2]} - ${start[2]})"

@@ -11,7 +11,7 @@ export TRACER=()
 section_cpu() {
     local name
     start_fleet 100 --body-bytes 200
-    contest 5 "${CONTESTANTS[@]}"
+    contest 9 "${CONTESTANTS[@]}"
 
     target "CPU a task: ${TITLE[capture]} against this module" "$(ratio capture.cpu fanout.cpu)" × '>=' 1.3
     for name in threads timers njs; do
@@ -40,18 +40,18 @@ section_https() {
 }
 
 # calls PATTERN: how many of the traced system calls match, for each task.
-calls() { calc "$(grep -cE "^[0-9]+ +($1)\(" "$WORK/calls" || true) / 20000" 2; }
+calls() { calc "$(grep -cE "^[0-9]+ +($1)\(" "$SCRATCH/calls" || true) / 20000" 2; }
 
 section_syscalls() {
     # Started with nginx, strace needs no right to attach to other processes.
-    local skip TRACER=(strace -D -f -s 0 -o "$WORK/trace")
+    local skip TRACER=(strace -D -f -s 0 -o "$SCRATCH/trace")
     start_fleet 100 --body-bytes 200
     start_gateway
     check fanout
 
-    skip=$(wc -l <"$WORK/trace")
-    get "$URL/fanout?[1-200]" >/dev/null
-    tail -n +$((skip + 1)) "$WORK/trace" >"$WORK/calls"
+    skip=$(wc -l <"$SCRATCH/trace")
+    fetch "$URL/fanout?[1-200]" >/dev/null
+    tail -n +$((skip + 1)) "$SCRATCH/trace" >"$SCRATCH/calls"
     stop_gateway
 
     # The client's own request and answer add 0.01 to each of the first two.
@@ -63,7 +63,7 @@ section_syscalls() {
 
 # timed SERIES CLIENTS URLS: records the milliseconds that each request takes.
 timed() {
-    get_parallel "$2" -o /dev/null -w '%{time_total}\n' "$3" | awk '{ print $1 * 1000 }' >>"$SAMPLES/$1"
+    fetch_parallel "$2" -o /dev/null -w '%{time_total}\n' "$3" | awk '{ print $1 * 1000 }' >>"$SAMPLES/$1"
 }
 
 section_latency() {
@@ -86,7 +86,7 @@ hold() {
 
     wrk -t 1 -c "$1" -d 90s --timeout 90s "$URL$2" >/dev/null &
     clients=$!
-    await "$3 tasks in flight" fleet_reached $((requests + $3))
+    await "$WORKER" "$3 tasks in flight" fleet_reached $((requests + $3))
     GROWN=$((($(worker_kib RssAnon) - before) * 1024))
 
     stop_gateway
@@ -101,7 +101,7 @@ section_memory() {
         hold 100 "/$name" 10000
         record "$name" "$GROWN / 1024 / 10000"
         row "${TITLE[$name]}" "$(median "$name" 1)"
-        stop_all
+        stop_servers
     done
 
     start_fleet 100 --delay-ms 90000
@@ -119,7 +119,7 @@ section_growth() {
         for tasks in "${sizes[@]}"; do
             path="/map?$(ids "$tasks")"
             start_gateway
-            get "$URL$path" | expect "$tasks tasks" "[.results[].body.target] == [\"/\\(range($tasks) + 1)\"]"
+            fetch "$URL$path" | expect "$tasks tasks" "[.results[].body.target] == [\"/\\(range($tasks) + 1)\"]"
             load "$tasks" "$path"
             stop_gateway
         done
@@ -141,7 +141,7 @@ spend() {
     record "$1" "$(($(worker_ns) - before)) / 1000 / $2"
 }
 
-compute() { get "$URL$1" | expect "$1" '.rounds == 3'; }
+compute() { fetch "$URL$1" | expect "$1" '.rounds == 3'; }
 
 section_compute() {
     local round
@@ -166,7 +166,7 @@ section_hedging() {
 
     heading '' 'p50, ms' 'p99, ms' 'Requests to the replicas'
     for name in unhedged hedged; do
-        get "$URL/$name" | expect $name '.target == "/item"'
+        fetch "$URL/$name" | expect $name '.target == "/item"'
         before=$(fleet_count requests)
         # Not wrk, which adds made-up samples after each slow answer.
         timed $name 8 "$URL/$name?[1-$requests]"
@@ -184,7 +184,7 @@ section_streaming() {
     start_fleet 8 --body-bytes $((1024 * 1024))
     start_gateway
 
-    get --limit-rate 100M "$URL/map/stream?$(ids 1000)" | {
+    fetch --limit-rate 100M "$URL/map/stream?$(ids 1000)" | {
         sleep 3
         perl -ne '$whole++ if length > 2**20; $last = $_; END { print "[$whole, $last]" }'
     } | expect 'the stream' '.[0] == 1000 and .[1].succeeded == 1000'
@@ -197,12 +197,12 @@ section_streaming() {
 write_batch() {
     jq -cn --arg shape "$1" --argjson items "$2" '{requests: [range($items)
         | {id: "\(.)", method: "GET", url: "/\(.)"}
-        + if $shape == "chained" and . > 0 then {dependsOn: ["\(. - 1)"]} else {} end]}' >"$WORK/batch"
+        + if $shape == "chained" and . > 0 then {dependsOn: ["\(. - 1)"]} else {} end]}' >"$SCRATCH/batch"
 }
 
 # post_batch TIMES
 post_batch() {
-    get -H 'Content-Type: application/json' --data-binary "@$WORK/batch" -o "$WORK/answer" "$URL/batch?[1-$1]"
+    fetch -H 'Content-Type: application/json' --data-binary "@$SCRATCH/batch" -o "$SCRATCH/answer" "$URL/batch?[1-$1]"
 }
 
 # measure_batch flat|chained ITEMS
@@ -216,7 +216,7 @@ measure_batch() {
     write_batch "$1" "$2"
     post_batch 1
     record "$1-$2.memory" "($(worker_kib VmHWM) - $before) / $2"
-    expect "a $1 batch" "[.responses[].body.target] == [\"/\\(range($2))\"]" <"$WORK/answer"
+    expect "a $1 batch" "[.responses[].body.target] == [\"/\\(range($2))\"]" <"$SCRATCH/answer"
 
     spend "$1-$2.cpu" 20000 post_batch $((20000 / $2))
     stop_gateway

@@ -60,7 +60,7 @@ async fn client(port: u16, tasks: u64, tally: &RefCell<Tally>) -> Result<()> {
         let order = Order::random();
         let leaves = fastrand::u8(..20) == 0;
         let patience = if leaves { Duration::from_millis(fastrand::u64(..20)) } else { PATIENCE };
-        let blame = |error| format!("{}: {error}", order.uri);
+        let blame = |error| format!("/{} {}: {error}", order.location, order.id);
 
         match timeout(patience, exchange(&mut connection, &order)).await {
             Ok(Ok(Some((status, body)))) => {

@@ -18,7 +18,7 @@ pub enum Format {
 }
 
 pub struct Order {
-    pub uri: String,
+    pub location: &'static str,
     /// Every task's target is this id, with a suffix if it is an item of a list.
     pub id: String,
     pub tasks: usize,
@@ -31,6 +31,7 @@ pub struct Order {
     pub stragglers: bool,
     /// The checksum of the body that each server must have received.
     pub crc32: Option<u32>,
+    uri: String,
     body: Bytes,
 }
 
@@ -64,10 +65,11 @@ impl Order {
         format!("{}-{index}", self.id)
     }
 
-    fn each(location: &str, tasks: usize) -> Self {
+    fn each(location: &'static str, tasks: usize) -> Self {
         let id = format!("{:x}", fastrand::u64(..));
         Self {
             uri: format!("/{location}?id={id}"),
+            location,
             id,
             tasks,
             required: tasks,
@@ -79,7 +81,7 @@ impl Order {
         }
     }
 
-    fn list(location: &str, longest: usize) -> Self {
+    fn list(location: &'static str, longest: usize) -> Self {
         let order = Self::each(location, fastrand::usize(1..=longest));
         let items: Vec<_> = (0..order.tasks).map(|index| order.item(index)).collect();
         Self { uri: format!("/{location}?ids={}", items.join(",")), each: false, ..order }
