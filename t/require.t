@@ -90,3 +90,13 @@ is_deeply outcomes($_->{body}), { ok => 200, hang => 'timeout' } for @responses;
 --- scenario
 is fetch('/plain')->{status},   502;
 is fetch('/lenient')->{status}, 200;
+
+
+
+=== no tasks at all is a 200, whatever is required
+--- config
+    location /two      { fanout_map $arg_do http://$TEST_NGINX_BACKEND/; fanout_require 2; }
+    location /race     { fanout_map $arg_do http://$TEST_NGINX_BACKEND/; fanout_require 1; fanout_stragglers cancel; }
+    location /left-out { fanout_task t http://$TEST_NGINX_BACKEND/ if=$arg_do; fanout_require majority; }
+--- scenario
+matches fetch($_), { status => 200, body => qr/"results":\s*\{\}/ }, $_ for qw(/two /race /left-out);
