@@ -15,14 +15,19 @@ sub last_three_got {
         [ ({ digest => md5_hex($body), headers => \%headers }) x 3 ], $name;
 }
 
+# Unless a block says otherwise, three servers get the request.
+add_block_preprocessor(sub {
+    my $block = shift;
+    $block->set_value(fleet   => $block->fleet   // 3);
+    $block->set_value(backend => $block->backend // q{'*' => reply});
+    $block->set_value(config  => $block->config  // 'location / { fanout_each http://fleet; }');
+});
+
 run_blocks;
 
 __DATA__
 
 === in memory, in a temporary file, or partly in each
---- fleet: 3
---- backend
-'*' => reply
 --- config
     client_body_buffer_size 8k;
     location /     { fanout_each http://fleet; }
@@ -39,11 +44,6 @@ for my $path (qw(/ /file)) {
 
 
 === chunked
---- fleet: 3
---- backend
-'*' => reply
---- config
-    location / { fanout_each http://fleet; }
 --- scenario
 for my $size (0, 10, 200_000) {
     my $client = start 'PUT /', headers => ['Transfer-Encoding: chunked'];
@@ -55,11 +55,6 @@ for my $size (0, 10, 200_000) {
 
 
 === HTTP/2 with no Content-Length
---- fleet: 3
---- backend
-'*' => reply
---- config
-    location / { fanout_each http://fleet; }
 --- scenario
 my $client = http2_client;
 for my $size (0, 10, 16_000) {
@@ -70,11 +65,6 @@ for my $size (0, 10, 16_000) {
 
 
 === HTTP/2, large enough for a file
---- fleet: 3
---- backend
-'*' => reply
---- config
-    location / { fanout_each http://fleet; }
 --- http2
 --- request eval
 "POST /\n" . '0123456789' x 100_000
@@ -84,9 +74,6 @@ last_three_got '0123456789' x 100_000, 'a megabyte';
 
 
 === Expect: 100-continue is answered by nginx
---- fleet: 3
---- config
-    location / { fanout_each http://fleet; }
 --- scenario
 my $client = start 'POST /', headers => [ 'Expect: 100-continue', 'Content-Length: 5' ];
 is $client->response->{status}, 100;
