@@ -71,8 +71,8 @@ is $_->json->{succeeded}, 1 for map { start '/new' } 1 .. 8;
     fanout_max_runners 1000;
 --- config
     location /hog     { fanout_each http://fleet; }
-    location /brief   { fanout_task a http://$TEST_NGINX_BACKEND; fanout_timeout 100ms; }
-    location /patient { fanout_task a http://$TEST_NGINX_BACKEND; }
+    location /brief   { fanout_task a http://$TEST_NGINX_BACKEND; fanout_timeout 1200ms; }
+    location /patient { fanout_task a http://$TEST_NGINX_BACKEND timeout=1s; }
 --- scenario
 my $hog = start '/hog';
 wait_until 'tasks are in flight', sub { backend->stats->{in_flight} >= 16 };
@@ -80,7 +80,7 @@ my ($leaving, $patient) = map { start '/patient' } 1, 2;
 matches fetch_json('/brief'), { results => { a => { error => 'timeout' } } };
 $leaving->reset;
 $hog->reset;
-is $patient->json->{succeeded}, 1;
+is $patient->json->{succeeded}, 1, "the wait does not count against a task's own timeout";
 
 
 
