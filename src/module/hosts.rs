@@ -118,15 +118,6 @@ impl Hosts {
     }
 }
 
-impl Search {
-    pub async fn finish(self) -> Found {
-        match self {
-            Self::Done(found) => found,
-            Self::Lookup(lookup) => lookup.await,
-        }
-    }
-}
-
 fn is_localhost(name: &str) -> bool {
     matches!(name, "localhost" | "localhost.")
 }

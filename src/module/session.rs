@@ -7,6 +7,7 @@ use http::{HeaderName, HeaderValue, StatusCode};
 
 use super::answer::Refusal;
 use super::config::{Format, Location, Source};
+use super::hosts::Search;
 use super::variables::Summary;
 use super::worker::Worker;
 use crate::client::headers::FANOUT_DEPTH;
@@ -14,7 +15,7 @@ use crate::client::{Call, Keep, Options, Part, Payload, Reading};
 use crate::engine::{Allowance, Budget, Failure, Headers, Reply};
 use crate::nginx::conf::Variable;
 use crate::nginx::request::{BodyPart, Request};
-use crate::wire::address::Address;
+use crate::wire::address::{Address, Candidates};
 use crate::wire::metrics::{Counters, Gauge};
 
 pub struct Session {
@@ -56,15 +57,16 @@ impl Session {
         let _in_flight = worker.gauge.map(Gauge::enter);
 
         let servers;
-        let (chosen, rotating) = match route {
-            Route::To(address) => (Some(address), None),
+        let addresses = match route {
+            Route::To(address) => Candidates::only(address),
             Route::Turn(turn) => {
-                let search = worker.conf.hosts.search(&call.origin, location.resolver, false);
-                servers = search.finish().await?;
-                (None, Some(servers.in_turn(turn)))
+                servers = match worker.conf.hosts.search(&call.origin, location.resolver, false) {
+                    Search::Done(found) => found?,
+                    Search::Lookup(lookup) => lookup.await?,
+                };
+                servers.in_turn(turn)
             }
         };
-        let addresses = chosen.into_iter().chain(rotating.into_iter().flatten());
 
         let mut reply =
             worker.client.send(call, addresses, &self.options(call, needs_body, allowance)).await?;

@@ -38,6 +38,34 @@ pub struct Roster {
     pub backups: usize,
 }
 
+/// The addresses that one attempt may try. Every task in flight holds one, and the same made of
+/// iterator adapters is six times the size.
+pub struct Candidates<'a> {
+    primary: &'a [Address],
+    backup: &'a [Address],
+    turn: usize,
+    tried: usize,
+}
+
+impl<'a> Candidates<'a> {
+    pub fn only(address: &'a Address) -> Self {
+        Self { primary: std::slice::from_ref(address), backup: &[], turn: 0, tried: 0 }
+    }
+}
+
+impl<'a> Iterator for Candidates<'a> {
+    type Item = &'a Address;
+
+    fn next(&mut self) -> Option<&'a Address> {
+        if self.tried == self.primary.len() {
+            (self.primary, self.tried) = (std::mem::take(&mut self.backup), 0);
+        }
+        let first = self.turn.checked_rem(self.primary.len())?;
+        self.tried += 1;
+        self.primary.get((first + self.tried - 1) % self.primary.len())
+    }
+}
+
 impl Servers {
     pub fn new(primary: Vec<Address>, backup: Vec<Address>) -> Self {
         Self { primary, backup, roster: OnceCell::new() }
@@ -64,11 +92,8 @@ impl Servers {
     }
 
     /// Every address, starting with another one for each `turn`.
-    pub fn in_turn(&self, turn: usize) -> impl Iterator<Item = &Address> {
-        [&self.primary, &self.backup].into_iter().flat_map(move |list| {
-            let (before, from) = list.split_at(turn.checked_rem(list.len()).unwrap_or(0));
-            from.iter().chain(before)
-        })
+    pub fn in_turn(&self, turn: usize) -> Candidates<'_> {
+        Candidates { primary: &self.primary, backup: &self.backup, turn, tried: 0 }
     }
 
     pub fn roster(&self) -> &Roster {
