@@ -16,7 +16,7 @@ use nginx_sys::{
 
 use super::conf::Variable;
 use super::pool::{self, Pool};
-use super::{NoMemory, OK};
+use super::{NoMemory, OK, shim};
 
 pub struct Request(*mut ngx_http_request_t);
 
@@ -71,7 +71,8 @@ impl Request {
     /// The URI and query that `proxy_pass` would send: the client's own bytes, unless rewritten.
     pub fn uri(&self) -> Vec<u8> {
         let r = self.raw();
-        if r.valid_unparsed_uri() != 0 {
+        // SAFETY: the request is alive.
+        if unsafe { shim::ngx_shim_valid_unparsed_uri(r) } != 0 {
             return r.unparsed_uri.as_bytes().to_vec();
         }
 
@@ -120,8 +121,9 @@ impl Request {
         let due = (sized || r.headers_in.chunked() != 0)
             && r.main == self.0
             && !matches!(self.method(), b"GET" | b"HEAD");
-        let whole =
-            body.is_some_and(|body| body.last_saved() != 0) && r.request_body_no_buffering() == 0;
+        // SAFETY: the request is alive.
+        let passed_on = unsafe { shim::ngx_shim_request_body_no_buffering(r) } != 0;
+        let whole = body.is_some_and(|body| body.last_saved() != 0) && !passed_on;
         due && !whole
     }
 

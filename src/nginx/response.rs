@@ -129,7 +129,7 @@ impl Responder {
             let status =
                 set_head(r, head, length).map_or(SERVER_ERROR, |()| ngx_http_send_header(r));
             let failed = status == ERROR || status > OK;
-            let head_only = self.request().is_none() || (*r).header_only() != 0;
+            let head_only = self.request().is_none() || shim::ngx_shim_header_only(r) != 0;
             if failed || head_only && length.is_some() {
                 self.finalize(status);
             }
@@ -153,7 +153,8 @@ impl Drop for Responder {
     fn drop(&mut self) {
         if let Some(r) = self.request().filter(|_| process::stage() != Stage::Gone) {
             // SAFETY: the request is alive.
-            self.finalize(if unsafe { (*r).header_sent() } == 0 { SERVER_ERROR } else { ERROR });
+            let begun = unsafe { shim::ngx_shim_header_sent(r) } != 0;
+            self.finalize(if begun { ERROR } else { SERVER_ERROR });
         }
     }
 }
@@ -193,7 +194,7 @@ unsafe fn set_head(
     // SAFETY: the caller's promise; the names and values are copied into the request's pool.
     unsafe {
         // The client's conditions are for the servers to judge.
-        (*r).set_disable_not_modified(1);
+        shim::ngx_shim_disable_not_modified(r);
         let (pool, out) = (Pool::new((*r).pool), &raw mut (*r).headers_out);
         (*out).status = head.status.as_u16().into();
         (*out).content_length_n = length.map_or(-1, |length| length as _);

@@ -15,6 +15,41 @@ ngx_shim_peers_unlock(ngx_http_upstream_rr_peers_t *peers)
 }
 
 
+ngx_uint_t
+ngx_shim_valid_unparsed_uri(const ngx_http_request_t *r)
+{
+    return r->valid_unparsed_uri;
+}
+
+
+ngx_uint_t
+ngx_shim_request_body_no_buffering(const ngx_http_request_t *r)
+{
+    return r->request_body_no_buffering;
+}
+
+
+ngx_uint_t
+ngx_shim_header_only(const ngx_http_request_t *r)
+{
+    return r->header_only;
+}
+
+
+ngx_uint_t
+ngx_shim_header_sent(const ngx_http_request_t *r)
+{
+    return r->header_sent;
+}
+
+
+void
+ngx_shim_disable_not_modified(ngx_http_request_t *r)
+{
+    r->disable_not_modified = 1;
+}
+
+
 ngx_int_t
 ngx_shim_link_cache_control(ngx_http_request_t *r, ngx_table_elt_t *h)
 {

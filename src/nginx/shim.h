@@ -13,6 +13,16 @@ void ngx_shim_peers_unlock(ngx_http_upstream_rr_peers_t *peers);
 ngx_int_t ngx_shim_link_cache_control(ngx_http_request_t *r,
     ngx_table_elt_t *h);
 
+/*
+ * A request's bit fields must not be reached through nginx-sys: since
+ * nginx 1.30 they begin in mid-word, and bindgen then pads them wrongly.
+ */
+ngx_uint_t ngx_shim_valid_unparsed_uri(const ngx_http_request_t *r);
+ngx_uint_t ngx_shim_request_body_no_buffering(const ngx_http_request_t *r);
+ngx_uint_t ngx_shim_header_only(const ngx_http_request_t *r);
+ngx_uint_t ngx_shim_header_sent(const ngx_http_request_t *r);
+void ngx_shim_disable_not_modified(ngx_http_request_t *r);
+
 #if (NGX_HTTP_SSL)
 ngx_uint_t ngx_shim_ssl_protocols(void);
 void ngx_shim_ssl_accept_moving_buffer(SSL_CTX *ctx);
