@@ -15,12 +15,14 @@ stop_servers() {
 }
 
 clean_up() {
+    # A second Ctrl-C must not leave the job half done.
+    trap '' INT TERM
     stop_servers
     rm -rf "$SCRATCH"
 }
 
 trap clean_up EXIT
-trap 'exit 130' INT
+trap 'trap "" INT; exit 130' INT
 trap 'exit 143' TERM
 
 # await PID WHAT COMMAND...: repeats the command until it succeeds, for as long as PID lives.
