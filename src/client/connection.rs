@@ -175,11 +175,14 @@ impl<S: Read + Write + Unpin> Connection<S> {
 
 impl<S: Read + Write + Unpin> Reusable for Box<Connection<S>> {
     fn is_reusable(&mut self, waker: &Waker) -> bool {
-        // hyper closes an idle connection on which anything arrives, be it only the end of it.
-        if self.relay.woken.load(Relaxed) {
-            let _ = self.poll_with(waker, |_| Poll::<()>::Pending);
-        } else if self.relay.polling.load(Relaxed) {
+        let just_used = self.relay.polling.load(Relaxed);
+        if just_used && self.sender.is_ready() {
+            // hyper is idle already, and only woke itself over the response.
+            self.relay.woken.store(false, Relaxed);
             self.relay.hand_to(waker);
+        } else if just_used || self.relay.woken.load(Relaxed) {
+            // It closes an idle connection on which anything arrives, be it only the end of it.
+            let _ = self.poll_with(waker, |_| Poll::<()>::Pending);
         }
 
         let spent = self.traffic.blocked.get() || self.traffic.head.get().old;
