@@ -106,7 +106,7 @@ impl Blueprint {
 
         let method = self.method(scope, inbound)?;
         let path = target::path_and_query(uri)?;
-        self.envelope.seal(Call { method, origin, path, headers, body, tls: None }, scope)
+        self.envelope.seal(Call::new(method, origin, path, headers, body), scope)
     }
 }
 

@@ -1,5 +1,6 @@
 //! A request that is ready to be sent, any number of times.
 
+use std::cell::OnceCell;
 use std::fmt;
 use std::rc::Rc;
 
@@ -18,6 +19,21 @@ pub struct Call {
     pub headers: Headers,
     pub body: Payload,
     pub tls: Option<Rc<Tls>>,
+    /// What a call without a body puts on the wire, once it has been sent.
+    pub(super) encoded: OnceCell<Vec<u8>>,
+}
+
+impl Call {
+    /// Not ready until an envelope has sealed it.
+    pub fn new(
+        method: Method,
+        origin: Rc<Origin>,
+        path: PathAndQuery,
+        headers: Headers,
+        body: Payload,
+    ) -> Self {
+        Self { method, origin, path, headers, body, tls: None, encoded: OnceCell::new() }
+    }
 }
 
 /// Who a TLS connection expects, and who it says it is.

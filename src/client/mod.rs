@@ -3,10 +3,12 @@
 mod blueprint;
 mod call;
 mod connection;
+mod exchange;
 mod head;
 pub mod headers;
 mod payload;
 mod pool;
+mod request;
 mod response;
 mod room;
 mod tap;
@@ -14,17 +16,20 @@ mod tap;
 mod tests;
 
 use std::rc::Rc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 pub use blueprint::{Blueprint, Envelope, Inbound, TlsBlueprint};
 pub use call::{Call, Tls, is_idempotent, is_safe};
 use connection::Connection;
+use exchange::Http;
 pub use payload::{Part, Payload};
 pub use pool::Keepalive;
 use pool::Pool;
 pub use response::{Keep, Reading};
 pub use room::Capacity;
 use room::{Room, Seat};
+use tap::Traffic;
 
 use crate::engine::{Allowance, Cause, Clock, Failure, Replay, Reply};
 use crate::wire::address::Address;
@@ -36,9 +41,14 @@ pub struct Endpoint {
     pub tls: Option<Rc<Tls>>,
 }
 
+pub trait Stream: hyper::rt::Read + hyper::rt::Write + Unpin {
+    /// Ready when a read is worth trying.
+    fn poll_readable(&mut self, cx: &mut Context) -> Poll<()>;
+}
+
 pub trait Network {
     type Clock: Clock;
-    type Stream: hyper::rt::Read + hyper::rt::Write + Unpin;
+    type Stream: Stream;
 
     /// Connects, and completes the TLS handshake if the endpoint has one.
     fn connect(&self, endpoint: &Endpoint) -> impl Future<Output = Result<Self::Stream, Failure>>;
@@ -59,21 +69,29 @@ pub struct Options<'a> {
     pub reading: Reading<'a>,
 }
 
+impl Options<'_> {
+    /// Whether the request is itself a task of some fan-out.
+    fn is_nested(&self) -> bool {
+        self.depth != "1"
+    }
+}
+
 pub struct Client<N: Network> {
     network: N,
-    pool: Pool<Box<Connection<N::Stream>>, N::Clock>,
+    http: Http,
+    pool: Pool<Connection<N::Stream>, N::Clock>,
     room: Rc<Room>,
 }
 
 /// A connection, or the right to open one.
 enum Claim<N: Network> {
-    Idle(Box<Connection<N::Stream>>),
+    Idle(Connection<N::Stream>),
     New(Seat),
 }
 
 impl<N: Network> Client<N> {
     pub fn new(network: N, keepalive: Keepalive) -> Self {
-        Self { network, pool: Pool::new(keepalive), room: Rc::default() }
+        Self { network, http: Http::new(), pool: Pool::new(keepalive), room: Rc::default() }
     }
 
     /// Sends `call` to the first of `addresses` that takes it.
@@ -121,7 +139,7 @@ impl<N: Network> Client<N> {
         let mut may_reuse = true;
 
         loop {
-            let nested = options.depth != "1";
+            let nested = options.is_nested();
             let claim = || self.claim(&endpoint, may_reuse, nested);
             let claim = match self.room.is_clear(nested).then(claim).flatten() {
                 Some(claim) => claim,
@@ -137,17 +155,22 @@ impl<N: Network> Client<N> {
             };
             self.network.count_connection(reused);
 
-            let failure = match connection.exchange(call, options).await {
-                Ok(reply) => {
-                    self.pool.park(endpoint, connection);
-                    self.room.announce();
+            let traffic = Traffic::new();
+            let stream = &mut connection.stream;
+            let failure = match self.http.exchange(stream, &traffic, call, options).await {
+                Ok((reply, reusable)) => {
+                    if reusable {
+                        self.pool.park(endpoint, connection);
+                        self.room.announce();
+                    }
                     return Ok(reply);
                 }
+                Err(failure) if !traffic.written.get() => failure.replay(Replay::Any),
                 Err(failure) => failure,
             };
 
             // A server may close an idle connection at the very moment that it is reused.
-            let stale = reused && !connection.was_answered();
+            let stale = reused && !traffic.was_answered();
             match failure.replay {
                 Replay::Any if reused => may_reuse = false,
                 Replay::Idempotent if stale && is_idempotent(&call.method) => may_reuse = false,
@@ -173,11 +196,11 @@ impl<N: Network> Client<N> {
         endpoint: &Endpoint,
         seat: Seat,
         options: &Options<'_>,
-    ) -> Result<Box<Connection<N::Stream>>, Failure> {
+    ) -> Result<Connection<N::Stream>, Failure> {
         let limit = options.connect_timeout;
         let late = || Err(Failure::new(Cause::Timeout, format!("not connected in {limit:?}")));
         let stream = N::Clock::within(limit, self.network.connect(endpoint)).await;
         let stream = stream.unwrap_or_else(late).map_err(|failure| failure.replay(Replay::Any))?;
-        Connection::new(stream, seat).map(Box::new)
+        Ok(Connection::new(stream, seat))
     }
 }

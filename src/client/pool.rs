@@ -63,8 +63,14 @@ impl<T: Reusable, C: Clock> Pool<T, C> {
     /// The connection that was used last, which is the least likely to be stale.
     pub fn take(&self, endpoint: &Endpoint) -> Option<T> {
         let state = &mut *self.state.borrow_mut();
-        let ticket = state.tickets.get_mut(endpoint)?.pop_back()?;
-        state.idle.remove(&ticket).map(|idle| idle.connection)
+        let tickets = state.tickets.get_mut(endpoint)?;
+        loop {
+            let mut connection = state.idle.remove(&tickets.pop_back()?)?.connection;
+            // The tender may not have had its turn since the server left.
+            if connection.is_reusable(&state.tender) {
+                return Some(connection);
+            }
+        }
     }
 
     pub fn take_oldest(&self) -> Option<T> {

@@ -1,11 +1,10 @@
 //! What hyper sees of a stream: it notes the traffic, and mends response heads.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::pin::Pin;
-use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use hyper::rt::{Read, ReadBuf, ReadBufCursor, Write};
 
@@ -19,38 +18,65 @@ const FIRST_READ: usize = 8192;
 /// system call.
 const JOIN: usize = 16384;
 
-/// What has happened on a stream since its current request began.
-#[derive(Debug, Default)]
+/// What has happened on a stream during one request.
+#[derive(Debug)]
 pub(super) struct Traffic {
     pub written: Cell<bool>,
     /// Part of the request is still waiting to be written.
     pub blocked: Cell<bool>,
     pub head: Cell<Head>,
+    /// Whom the stream wakes.
+    owner: RefCell<Waker>,
 }
 
 impl Traffic {
-    pub fn begin(&self) {
-        self.written.set(false);
-        self.head.take();
+    pub fn new() -> Self {
+        let (written, blocked, head) = Default::default();
+        Self { written, blocked, head, owner: Waker::noop().clone().into() }
+    }
+
+    pub fn hand_to(&self, owner: &Waker) {
+        self.owner.borrow_mut().clone_from(owner);
+    }
+
+    /// Passes on the outcome of a write.
+    pub fn note(&self, sent: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        self.blocked.set(sent.is_pending());
+        // TLS may have sent a part of what it reports as pending.
+        if !matches!(sent, Poll::Ready(Err(_))) {
+            self.written.set(true);
+        }
+        sent
+    }
+
+    /// Whether any byte has come in answer.
+    pub fn was_answered(&self) -> bool {
+        self.head.get().size > 0
     }
 }
 
-pub(super) struct Tap<S> {
-    stream: S,
-    traffic: Rc<Traffic>,
+pub(super) struct Tap<'a, S> {
+    stream: &'a mut S,
+    pub traffic: &'a Traffic,
+    /// The request has gone ahead, so what hyper writes is dropped.
+    pub muted: bool,
     used: bool,
 }
 
-impl<S> Tap<S> {
-    pub fn new(stream: S, traffic: Rc<Traffic>) -> Self {
-        Self { stream, traffic, used: false }
+impl<'a, S: Unpin> Tap<'a, S> {
+    pub fn new(stream: &'a mut S, traffic: &'a Traffic, muted: bool) -> Self {
+        Self { stream, traffic, muted, used: false }
+    }
+
+    fn with<T>(&mut self, poll: impl FnOnce(Pin<&mut S>, &mut Context) -> T) -> T {
+        poll(Pin::new(self.stream), &mut Context::from_waker(&self.traffic.owner.borrow()))
     }
 }
 
-impl<S: Read + Unpin> Read for Tap<S> {
+impl<S: Read + Unpin> Read for Tap<'_, S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
-        cx: &mut Context,
+        _: &mut Context,
         mut out: ReadBufCursor,
     ) -> Poll<io::Result<()>> {
         // Some servers answer as soon as they accept; hyper would take that for a stray message.
@@ -60,14 +86,14 @@ impl<S: Read + Unpin> Read for Tap<S> {
 
         let mut head = self.traffic.head.get();
         if head.is_done() {
-            return Pin::new(&mut self.stream).poll_read(cx, out);
+            return self.with(|stream, cx| stream.poll_read(cx, out));
         }
 
         let mut space = [MaybeUninit::uninit(); FIRST_READ];
         let room = out.remaining();
         while out.remaining() == room {
             let mut first = ReadBuf::uninit(&mut space[..room.min(FIRST_READ)]);
-            ready!(Pin::new(&mut self.stream).poll_read(cx, first.unfilled()))?;
+            ready!(self.with(|stream, cx| stream.poll_read(cx, first.unfilled())))?;
             if first.filled().is_empty() {
                 break;
             }
@@ -82,7 +108,7 @@ impl<S: Read + Unpin> Read for Tap<S> {
     }
 }
 
-impl<S: Write + Unpin> Write for Tap<S> {
+impl<S: Write + Unpin> Write for Tap<'_, S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context,
@@ -93,13 +119,10 @@ impl<S: Write + Unpin> Write for Tap<S> {
             cx.waker().wake_by_ref();
         }
 
-        let sent = Pin::new(&mut self.stream).poll_write(cx, bytes);
-        self.traffic.blocked.set(sent.is_pending());
-        // TLS may have sent a part of what it reports as pending.
-        if !matches!(sent, Poll::Ready(Err(_))) {
-            self.traffic.written.set(true);
+        if self.muted {
+            return Poll::Ready(Ok(bytes.len()));
         }
-        sent
+        self.traffic.note(self.with(|stream, cx| stream.poll_write(cx, bytes)))
     }
 
     /// Without this, hyper would copy each task's body into a buffer of the connection's own.
@@ -126,11 +149,11 @@ impl<S: Write + Unpin> Write for Tap<S> {
         }
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
+    fn poll_flush(mut self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        self.with(S::poll_flush)
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+    fn poll_shutdown(mut self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        self.with(S::poll_shutdown)
     }
 }

@@ -39,6 +39,12 @@ impl Network for Server {
     fn count_connection(&self, _: bool) {}
 }
 
+impl Stream for Server {
+    fn poll_readable(&mut self, _: &mut Context) -> Poll<()> {
+        Poll::Ready(())
+    }
+}
+
 impl Read for Server {
     fn poll_read(
         mut self: Pin<&mut Self>,
@@ -168,7 +174,7 @@ fn no_batch_item_speaks_for_the_gateway() {
 
         let mut headers = headers::batched(&headers, &credentials, &caller, |n| envelope.names(n));
         envelope.apply(&mut headers, &Scope::default()).unwrap();
-        let call = Call { method, origin, path, headers, body: body.into(), tls: None };
+        let call = Call::new(method, origin, path, headers, body.into());
 
         let mut lines = header_lines(&envelope.seal(call, &Scope::default()).unwrap());
         lines.retain(|line| line != "Content-Type: application/json");

@@ -1,5 +1,6 @@
 //! How a task ends: with a server's reply, or with a failure.
 
+use std::cell::OnceCell;
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, StatusCode};
@@ -50,6 +51,8 @@ pub struct Reply {
     pub headers: Headers,
     pub media: Media,
     pub body: Body,
+    /// Whether the body is well-formed JSON, once somebody has looked.
+    pub is_json: OnceCell<bool>,
     pub retry_after: Option<Duration>,
 }
 

@@ -3,7 +3,7 @@
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, StatusCode};
 
-use super::config::{Format, Location, Source};
+use super::config::{Format, Location};
 use crate::engine::{Ledger, Reply, Verdict};
 use crate::nginx::response::Head;
 use crate::wire::report::{self, Detail};
@@ -52,7 +52,7 @@ pub fn head(status: StatusCode, content_type: &'static str, no_store: bool) -> H
 
 pub fn status(location: &Location, verdict: Verdict) -> StatusCode {
     match verdict {
-        _ if matches!(location.source, Source::Batch { .. }) => StatusCode::OK,
+        _ if location.is_batch() => StatusCode::OK,
         Verdict::Met => StatusCode::OK,
         Verdict::Accepted => StatusCode::ACCEPTED,
         Verdict::Unmet => StatusCode::BAD_GATEWAY,
@@ -75,7 +75,7 @@ pub fn render(location: &Location, ledger: &Ledger, verdict: Verdict) -> (Head, 
     }
 
     let (content_type, body) = match format {
-        _ if matches!(location.source, Source::Batch { .. }) => (JSON, batch::render(ledger)),
+        _ if location.is_batch() => (JSON, batch::render(ledger)),
         Format::Json | Format::Ndjson => (JSON, report::render(ledger, detail(location))),
         Format::Html => (HTML, html::render(ledger, status)),
         Format::Bodies if met => (JSON, report::render_bodies(ledger)),

@@ -68,7 +68,7 @@ impl Batch {
         self.envelope.apply(&mut headers, &scope)?;
 
         let (method, body) = (item.method.clone(), item.body.clone().into());
-        self.envelope.seal(Call { method, origin, path, headers, body, tls: None }, &scope)
+        self.envelope.seal(Call::new(method, origin, path, headers, body), &scope)
     }
 }
 

@@ -1,9 +1,10 @@
 //! nginx's timers and connections, as the engine and the client want them.
 
+use std::task::{Context, Poll};
 use std::time::Instant;
 
 use super::config::MainConf;
-use crate::client::{Capacity, Endpoint, Network};
+use crate::client::{Capacity, Endpoint, Network, Stream};
 use crate::engine::{Cause, Clock, Failure};
 use crate::nginx::peer::Peer;
 use crate::nginx::process;
@@ -20,6 +21,12 @@ impl Clock for Nginx {
 
     fn sleep_until(deadline: Instant) -> Sleep {
         Sleep::until(deadline)
+    }
+}
+
+impl Stream for Peer {
+    fn poll_readable(&mut self, cx: &mut Context) -> Poll<()> {
+        Peer::poll_readable(self, cx)
     }
 }
 

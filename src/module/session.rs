@@ -6,7 +6,7 @@ use http::header::ACCEPT_ENCODING;
 use http::{HeaderName, HeaderValue, StatusCode};
 
 use super::answer::Refusal;
-use super::config::{Format, Location, Source};
+use super::config::{Format, Location};
 use super::hosts::Search;
 use super::variables::Summary;
 use super::worker::Worker;
@@ -16,6 +16,7 @@ use crate::engine::{Allowance, Budget, Failure, Headers, Reply};
 use crate::nginx::conf::Variable;
 use crate::nginx::request::{BodyPart, Request};
 use crate::wire::address::{Address, Candidates};
+use crate::wire::json;
 use crate::wire::metrics::{Counters, Gauge};
 
 pub struct Session {
@@ -72,6 +73,11 @@ impl Session {
             worker.client.send(call, addresses, &self.options(call, needs_body, allowance)).await?;
         let status = reply.status.as_u16();
         reply.ok = location.settings.success.iter().any(|range| range.contains(&status));
+
+        // Now, while the body is in the processor's cache, rather than all at once for the answer.
+        if matches!(location.settings.format, Format::Json | Format::Bodies) {
+            json::value(&reply);
+        }
         Ok(reply)
     }
 
@@ -81,14 +87,14 @@ impl Session {
         needs_body: bool,
         allowance: &'a Allowance,
     ) -> Options<'a> {
-        let Location { settings, source, .. } = self.location;
+        let settings = &self.location.settings;
         let raw = settings.format == Format::Raw;
         let shown = settings.report_body && settings.format != Format::Html;
 
         let reading = Reading {
             max_body: settings.max_body,
             budget: (shown || needs_body).then_some(&self.budget),
-            headers: match raw || matches!(source, Source::Batch { .. }) {
+            headers: match raw || self.location.is_batch() {
                 true => Keep::EndToEnd,
                 false => Keep::Named(&settings.report_headers),
             },

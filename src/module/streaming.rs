@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use http::StatusCode;
 
 use super::answer;
-use super::config::{Location, Source};
+use super::config::Location;
 use crate::engine::{Fanout, TaskId, Work};
 use crate::nginx::response::Responder;
 use crate::nginx::stream::Stream;
@@ -69,7 +69,7 @@ impl<'a> Streaming<'a> {
                 (self.lines.len() < BATCH).then(|| self.backlog.pop_front()).flatten()
             {
                 let record = &fanout.ledger()[task];
-                if matches!(self.location.source, Source::Batch { .. }) {
+                if self.location.is_batch() {
                     batch::write_response(&mut self.lines, record);
                     self.lines.push(b'\n');
                 } else {

@@ -96,6 +96,23 @@ impl Peer {
         .await
     }
 
+    /// Ready when a read is worth trying, be it only to hear of an error.
+    pub fn poll_readable(&self, cx: &Context) -> Poll<()> {
+        // SAFETY: the connection is ours.
+        if self.has_news() || unsafe { ngx_handle_read_event((*self.c.as_ptr()).read, 0) } != OK {
+            return Poll::Ready(());
+        }
+        self.signals.read.register(cx);
+        Poll::Pending
+    }
+
+    /// Trusting `ready` saves the recv() that would only say EAGAIN.
+    fn has_news(&self) -> bool {
+        // SAFETY: the connection is ours.
+        let event = unsafe { &*(*self.c.as_ptr()).read };
+        event.ready() != 0 || event.eof() != 0 || event.error() != 0
+    }
+
     /// The connection, given the pool that TLS needs.
     #[cfg_attr(not(ngx_feature = "http_ssl"), expect(dead_code))]
     pub(super) fn with_pool(&mut self) -> Result<*mut ngx_connection_t, NoMemory> {
@@ -148,9 +165,7 @@ impl Read for Peer {
         let c = self.c.as_ptr();
         // SAFETY: the connection is ours; recv() initialises as many bytes as it returns.
         unsafe {
-            let event = (*c).read;
-            // Trusting `ready` saves the recv() that would only say EAGAIN.
-            if (*event).ready() != 0 || (*event).eof() != 0 || (*event).error() != 0 {
+            if self.has_news() {
                 let space = out.as_mut();
                 let recv = (*c).recv.expect("a connection has recv");
                 match recv(c, space.as_mut_ptr().cast(), space.len()) {
@@ -162,7 +177,7 @@ impl Read for Peer {
                     }
                 }
             }
-            if ngx_handle_read_event(event, 0) != OK {
+            if ngx_handle_read_event((*c).read, 0) != OK {
                 return Poll::Ready(Err(failed("could not wait to read")));
             }
         }

@@ -6,19 +6,30 @@ use memchr::memchr2_iter;
 use serde::Serialize;
 use serde::de::{Error, IgnoredAny};
 
+use crate::engine::{Media, Reply};
+
 /// The one JSON value in `bytes`, less a byte-order mark and the space around it.
 pub fn parse(bytes: &[u8]) -> serde_json::Result<&str> {
-    let bytes = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes);
-    let text = std::str::from_utf8(bytes).map_err(Error::custom)?;
+    let text = std::str::from_utf8(without_bom(bytes)).map_err(Error::custom)?;
     // Asking for a `RawValue` would read the text twice.
     serde_json::from_str::<IgnoredAny>(text).map(|_| text.trim_ascii())
 }
 
+/// The body of `reply`, if it says that it is JSON and is. Only the first call reads it.
+pub fn value(reply: &Reply) -> Option<&[u8]> {
+    (reply.media == Media::Json && *reply.is_json.get_or_init(|| parse(&reply.body).is_ok()))
+        .then(|| without_bom(&reply.body).trim_ascii())
+}
+
+pub fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes)
+}
+
 /// Appends `value` on one line. In valid JSON a line break can only be space between tokens.
-pub fn embed(out: &mut Vec<u8>, value: &str) {
-    let (bytes, mut start) = (value.as_bytes(), 0);
-    for end in memchr2_iter(b'\n', b'\r', bytes).chain([bytes.len()]) {
-        out.extend_from_slice(&bytes[start..end]);
+pub fn embed(out: &mut Vec<u8>, value: &[u8]) {
+    let mut start = 0;
+    for end in memchr2_iter(b'\n', b'\r', value).chain([value.len()]) {
+        out.extend_from_slice(&value[start..end]);
         start = end + 1;
     }
 }

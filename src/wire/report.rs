@@ -1,5 +1,7 @@
 //! The answers that list tasks: `json`, `ndjson` and `bodies`, and the module's refusals.
 
+use std::borrow::Cow;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::StatusCode;
@@ -7,7 +9,7 @@ use indexmap::IndexMap;
 use serde_json::json;
 
 use super::json;
-use crate::engine::{Headers, Ledger, Media, Outcome, Record, Reply, Totals};
+use crate::engine::{Headers, Ledger, Outcome, Record, Reply, Totals};
 
 /// Room for one result, less its key and body.
 const OVERHEAD: usize = 96;
@@ -122,7 +124,7 @@ fn write_result(out: &mut Vec<u8>, record: &Record, detail: Detail) {
     out.push(b'}');
 }
 
-fn by_name(headers: &Headers) -> IndexMap<&str, Vec<std::borrow::Cow<'_, str>>> {
+pub(super) fn by_name(headers: &Headers) -> IndexMap<&str, Vec<Cow<'_, str>>> {
     let mut names = IndexMap::<_, Vec<_>>::new();
     for (name, value) in headers {
         names.entry(name.as_str()).or_default().push(String::from_utf8_lossy(value.as_bytes()));
@@ -132,7 +134,7 @@ fn by_name(headers: &Headers) -> IndexMap<&str, Vec<std::borrow::Cow<'_, str>>> 
 
 /// Writes a body as JSON, a string or base64, behind the prefix for text or the one for base64.
 fn write_body(out: &mut Vec<u8>, reply: &Reply, [text, binary]: [&[u8]; 2]) {
-    if let Some(Ok(value)) = (reply.media == Media::Json).then(|| json::parse(&reply.body)) {
+    if let Some(value) = json::value(reply) {
         out.extend_from_slice(text);
         json::embed(out, value);
     } else if let Ok(string) = std::str::from_utf8(&reply.body) {

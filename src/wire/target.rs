@@ -107,7 +107,7 @@ fn take_authority(
                 break;
             }
             // Text that follows in the host must stay in it, and data never begins a URI.
-            let confined = slot.is_data() || continues_host(rest) || starts_with(rest, b":");
+            let confined = slot.is_data() || continues_host(rest) || next_text(rest) == Some(b':');
             let fits = |&byte: &u8| {
                 is_name_byte(byte)
                     || authority.is_empty() && !continues_host(rest) && b":[]".contains(&byte)
@@ -174,10 +174,6 @@ fn is_closed(head: &[u8], pieces: &[Piece]) -> bool {
 /// Whether the next text in `pieces` is more of a host's name.
 fn continues_host(pieces: &[Piece]) -> bool {
     next_text(pieces).is_some_and(|byte| !b"/?:".contains(&byte))
-}
-
-fn starts_with(pieces: &[Piece], bytes: &[u8]) -> bool {
-    next_text(pieces).is_some_and(|byte| bytes.contains(&byte))
 }
 
 fn next_text(pieces: &[Piece]) -> Option<u8> {

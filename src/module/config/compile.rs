@@ -35,6 +35,12 @@ pub struct Location {
     pub counters: OnceCell<&'static Counters>,
 }
 
+impl Location {
+    pub fn is_batch(&self) -> bool {
+        matches!(self.source, Source::Batch { .. })
+    }
+}
+
 pub enum Source {
     Tasks {
         groups: Vec<Group>,

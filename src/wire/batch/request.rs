@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 
 use super::item::{Item, Members, quote};
 use crate::engine::find_cycle;
+use crate::wire::json;
 
 /// Names that OData reserves after a `$`; they never refer to an item.
 const SYSTEM_RESOURCES: [&str; 6] = ["all", "batch", "entity", "id", "metadata", "root"];
@@ -81,7 +82,7 @@ fn requests(body: &[u8]) -> Result<Vec<&RawValue>, String> {
         requests: Requests<'a>,
     }
 
-    let body = body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body);
+    let body = json::without_bom(body);
 
     // serde would also fill a struct from an array.
     if !body.trim_ascii_start().starts_with(b"{") {

@@ -1,13 +1,16 @@
 //! The answer to a batch.
 
+use std::borrow::Cow;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE;
 use http::StatusCode;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, SET_COOKIE};
 use indexmap::IndexMap;
 
-use crate::engine::{Cause, Headers, Ledger, Media, Outcome, Record, Reply};
+use crate::engine::{Cause, Ledger, Media, Outcome, Record, Reply};
 use crate::wire::json;
+use crate::wire::report::by_name;
 
 pub fn render(ledger: &Ledger) -> Vec<u8> {
     let mut out = br#"{"responses":["#.to_vec();
@@ -56,11 +59,13 @@ fn write_error(out: &mut Vec<u8>, cause: Cause, message: &str) {
 
 fn write_reply(out: &mut Vec<u8>, reply: &Reply) {
     let body = &*reply.body;
-    let value = (reply.media == Media::Json).then(|| json::parse(body).ok()).flatten();
+    let value = json::value(reply);
     let text = (reply.media != Media::Other).then(|| std::str::from_utf8(body).ok()).flatten();
 
     // A client decodes the body by its type, so one that belies its type is given a true one.
-    let mut headers = group(&reply.headers);
+    let mut headers = by_name(&reply.headers);
+    // The embedded body has another length.
+    headers.shift_remove(CONTENT_LENGTH.as_str());
     let true_type = match (reply.media, value, text) {
         _ if body.is_empty() => None,
         (Media::Json, Some(_), _) | (Media::Text, _, Some(_)) => None,
@@ -85,17 +90,7 @@ fn write_reply(out: &mut Vec<u8>, reply: &Reply) {
     }
 }
 
-/// The values of each header, less the length, which the embedded body no longer has.
-fn group(headers: &Headers) -> IndexMap<&str, Vec<String>> {
-    let mut groups = IndexMap::<_, Vec<_>>::new();
-    for (name, value) in headers.iter().filter(|(name, _)| name != CONTENT_LENGTH) {
-        let value = String::from_utf8_lossy(value.as_bytes());
-        groups.entry(name.as_str()).or_default().push(value.into());
-    }
-    groups
-}
-
-fn write_headers(out: &mut Vec<u8>, headers: &IndexMap<&str, Vec<String>>) {
+fn write_headers(out: &mut Vec<u8>, headers: &IndexMap<&str, Vec<Cow<str>>>) {
     out.extend_from_slice(br#","headers":{"#);
 
     for (index, (&name, values)) in headers.iter().enumerate() {
