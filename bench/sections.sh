@@ -115,7 +115,7 @@ section_growth() {
     local round tasks path sizes=(100 1000 10000)
     start_fleet 100 --body-bytes 200
 
-    for ((round = 0; round < ${ROUNDS:-5}; round++)); do
+    for ((round = 0; round < ${ROUNDS:-9}; round++)); do
         for tasks in "${sizes[@]}"; do
             path="/map?$(ids "$tasks")"
             start_gateway

@@ -103,6 +103,27 @@ for my $path (qw(/close /http10 /extra /late)) {
 
 
 
+=== a task that says "Connection: close" leaves no connection, even if its server would
+--- backend
+'/' => raw("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok")
+--- config
+    location / { fanout_task a http://$TEST_NGINX_BACKEND/ header=Connection:close; }
+--- scenario
+is fetch_json('/')->{succeeded}, 1 for 1, 2;
+is connections_of, '1 2';
+
+
+
+=== small and large bodies take turns on one connection, and arrive whole
+--- config
+    location / { fanout_task a http://$TEST_NGINX_BACKEND/ forward; }
+--- scenario
+my @bodies = map { substr '0123456789' x 10_000, 0, $_ } 4096, 4097, 1, 100_000, 4095;
+is fetch_json('POST /', body => $_)->{succeeded}, 1 for @bodies;
+matches backend->requests, [ map { { connection => 1, body => $_ } } @bodies ];
+
+
+
 === a server closes an idle connection
 --- config
     location / { fanout_task a http://$TEST_NGINX_BACKEND method=POST; }

@@ -136,6 +136,15 @@ matches backend->requests, [ map { { headers => { 'fanout-depth' => $_ } } } 1, 
 
 
 
+=== a task with no variables tells each request's own depth
+--- config
+    location / { fanout_task a http://$TEST_NGINX_BACKEND/a; fanout_max_depth 3; }
+--- scenario
+is fetch('/', headers => ["Fanout-Depth: $_"])->{status}, 200 for 2, 0, 1, 0;
+matches backend->requests, [ map { { headers => { 'fanout-depth' => $_ } } } 3, 1, 2, 1 ];
+
+
+
 === a refused request's body does not become the next request
 --- config
     location / { fanout_each http://$TEST_NGINX_BACKEND; }

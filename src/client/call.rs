@@ -19,7 +19,7 @@ pub struct Call {
     pub headers: Headers,
     pub body: Payload,
     pub tls: Option<Rc<Tls>>,
-    /// What a call without a body puts on the wire, once it has been sent.
+    /// What a small call puts on the wire, once it has been sent.
     pub(super) encoded: OnceCell<Vec<u8>>,
 }
 

@@ -4,6 +4,7 @@
 //! next request while they are still in the processor's cache, and a waiting task holds none.
 //! It has no task of its own either: whoever waits for the response polls it.
 
+use std::borrow::Cow;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -22,6 +23,10 @@ use crate::engine::{Cause, Failure, Replay, Reply};
 /// Polls of a connection that keeps making progress before others get a turn. Each moves at most
 /// one buffer.
 const TURNS: usize = 32;
+
+/// A request with no more body than this goes ahead, as bytes. A larger one needs hyper throughout,
+/// since its server may answer before it has read it all.
+const SMALL_BODY: u64 = 4096;
 
 pub(super) struct Http {
     builder: http1::Builder,
@@ -70,23 +75,26 @@ impl Http {
         call: &Call,
         options: &Options<'_>,
     ) -> Result<(Reply, bool), Failure> {
-        // A body needs hyper throughout, as the server may answer before it has read it all. And
-        // a call keeps its bytes for one depth only.
-        let ahead = call.body.is_empty() && !options.is_nested();
+        let ahead = call.body.len() <= SMALL_BODY;
         if ahead {
-            send(stream, traffic, self.encoded(call, options)?).await?;
+            send(stream, traffic, &self.encoded(call, options)?).await?;
             poll_fn(|cx| stream.poll_readable(cx)).await;
         }
         // Boxed, so that waiting tasks do not carry room for it.
         Box::pin(self.converse(Tap::new(stream, traffic, ahead), call, options)).await
     }
 
-    fn encoded<'a>(&self, call: &'a Call, options: &Options) -> Result<&'a [u8], Failure> {
-        if let Some(bytes) = call.encoded.get() {
-            return Ok(bytes);
+    fn encoded<'a>(&self, call: &'a Call, options: &Options) -> Result<Cow<'a, [u8]>, Failure> {
+        let encode = || request::encode(&self.builder, request::whole(call, options.depth)?);
+        // A call may serve requests of any depth, and keeps the bytes for the usual one.
+        if options.is_nested() {
+            return encode().map(Cow::Owned);
         }
-        let bytes = request::encode(&self.builder, request::whole(call, options.depth)?)?;
-        Ok(call.encoded.get_or_init(|| bytes))
+        let bytes = match call.encoded.get() {
+            Some(bytes) => bytes,
+            None => encode().map(|bytes| call.encoded.get_or_init(|| bytes))?,
+        };
+        Ok(bytes.into())
     }
 
     async fn converse(

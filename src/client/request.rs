@@ -38,14 +38,17 @@ pub(super) fn outline(call: &Call) -> Request<Payload> {
     request
 }
 
-/// The bytes that hyper sends for a request without a body.
+/// The bytes that hyper sends for a small request.
 pub(super) fn encode(builder: &Builder, request: Request<Payload>) -> Result<Vec<u8>, Failure> {
     let mut bytes = Vec::new();
     let handshake = builder.handshake(Paper(&mut bytes)).now_or_never();
-    let (mut sender, driver) = handshake.expect("a handshake does no I/O").map_err(classify)?;
+    let (mut sender, mut driver) = handshake.expect("a handshake does no I/O").map_err(classify)?;
 
-    let _response = sender.send_request(request);
-    driver.now_or_never().transpose().map_err(classify)?;
+    // Only a failure makes either of them ready.
+    let response = sender.send_request(request);
+    let written = (&mut driver).now_or_never().transpose();
+    response.now_or_never().transpose().and(written).map_err(classify)?;
+    drop(driver);
     Ok(bytes)
 }
 

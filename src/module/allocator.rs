@@ -1,9 +1,9 @@
 //! Memory for hyper's buffers.
 //!
-//! hyper takes two 8 KiB buffers for each connection, and for each response another one and two
-//! tables of 32 KiB; it uses a few hundred bytes of each. malloc is slow at these sizes, and the
-//! headers that it writes between them make their pages resident. So they come from free lists of
-//! whole pages instead, which stay as large as they have ever been.
+//! For each exchange hyper takes two or three 8 KiB buffers and two tables of 32 KiB, and uses a
+//! few hundred bytes of each. malloc is slow at these sizes, and the headers that it writes between
+//! them make their pages resident. So they come from free lists of whole pages instead, which stay
+//! as large as they have ever been.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
