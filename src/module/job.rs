@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 use http::StatusCode;
 use tokio::sync::SemaphorePermit;
 
+use super::allocator::Lease;
 use super::answer::{self, Refusal};
 use super::config::Format;
 use super::handler;
@@ -54,6 +55,7 @@ struct Job<'a, S: Script> {
 }
 
 pub async fn run<S: Script>(script: S, responder: Responder) {
+    let _memory = Lease::take();
     match Job::new(&script, &responder) {
         Ok(job) => job.run().await,
         Err(refusal) => handler::refuse(&responder, Some(script.session().location), &refusal),
