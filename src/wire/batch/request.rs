@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
+use serde::de::{self, Deserialize, Deserializer, IgnoredAny, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::item::{Item, Members, quote};
@@ -15,11 +15,13 @@ const SYSTEM_RESOURCES: [&str; 6] = ["all", "batch", "entity", "id", "metadata",
 
 /// Reads a batch, or says which item is wrong and why.
 pub fn parse(body: &[u8], max_items: usize) -> Result<Vec<Item>, String> {
-    let requests = requests(body)?;
-    if requests.len() > max_items {
-        return Err(format!("{} requests exceed fanout_max_tasks ({max_items})", requests.len()));
+    // Counting takes no memory, where a list of tiny elements would take eight times the body.
+    let count = requests::<IgnoredAny>(body)?.len();
+    if count > max_items {
+        return Err(format!("{count} requests exceed fanout_max_tasks ({max_items})"));
     }
 
+    let requests = requests::<&RawValue>(body)?;
     let mut items = Vec::with_capacity(requests.len());
     let mut depends_on = Vec::with_capacity(requests.len());
     for (index, request) in requests.into_iter().enumerate() {
@@ -75,11 +77,11 @@ fn blame(index: usize, id: &str, cause: String) -> String {
     format!("requests[{index}] (id {}): {cause}", quote(id))
 }
 
-fn requests(body: &[u8]) -> Result<Vec<&RawValue>, String> {
+fn requests<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<Vec<T>, String> {
     #[derive(serde::Deserialize)]
-    struct Document<'a> {
-        #[serde(borrow, alias = "Requests")]
-        requests: Requests<'a>,
+    struct Document<T> {
+        #[serde(alias = "Requests")]
+        requests: Requests<T>,
     }
 
     let body = json::without_bom(body);
@@ -89,22 +91,22 @@ fn requests(body: &[u8]) -> Result<Vec<&RawValue>, String> {
         return Err("malformed batch: expected a JSON object with a \"requests\" array".into());
     }
 
-    match serde_json::from_slice::<Document>(body) {
+    match serde_json::from_slice::<Document<T>>(body) {
         Ok(document) => Ok(document.requests.0),
         Err(error) => Err(format!("malformed JSON batch: {error}")),
     }
 }
 
 /// A `Vec` whose syntax errors say which element they are in.
-struct Requests<'a>(Vec<&'a RawValue>);
+struct Requests<T>(Vec<T>);
 
-impl<'de: 'a, 'a> Deserialize<'de> for Requests<'a> {
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Requests<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_seq(Requests(Vec::new()))
     }
 }
 
-impl<'de: 'a, 'a> Visitor<'de> for Requests<'a> {
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Requests<T> {
     type Value = Self;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
