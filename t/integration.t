@@ -142,6 +142,45 @@ is decode_json($report)->{succeeded}, 20;
 
 
 
+=== large bodies, which are sent from where they lie, pass through every filter whole
+--- user_files
+>>> page.html
+[<!--# include virtual="/json?a,b" -->,<!--# include virtual="/json?c" -->]
+--- backend
+'*' => sub ($request) { reply_json('["' . substr($request->{path}, 1) x 100_000 . qq{"]\n}) }
+--- http_config
+    charset_map one two { 61 62; }
+--- config
+    gzip on;
+    gzip_types *;
+    location /        { ssi on; ssi_types *; }
+    location /json    { fanout_map $args http://$TEST_NGINX_BACKEND/$fanout_item; fanout_format bodies; }
+    location /ndjson  { fanout_map $args http://$TEST_NGINX_BACKEND/$fanout_item; fanout_format ndjson; fanout_concurrency 1; }
+    location /recoded {
+        fanout_task a http://$TEST_NGINX_BACKEND/a;
+        fanout_format raw;
+        source_charset one;
+        charset two;
+        charset_types *;
+    }
+--- scenario
+sub shrink { $_[0] =~ s/"(a+|b+|c+)"\]/'"' . substr($1, 0, 1) . length($1) . '"]'/ger }
+my $expected = qq<{"a":["a100000"],"b":["b100000"]}\n>;
+
+is shrink(fetch('/json?a,b')->{body}), $expected;
+gunzip \fetch('/json?a,b', headers => ['Accept-Encoding: gzip'])->{body}, \my $unpacked;
+is shrink($unpacked), $expected, 'gzip';
+is shrink(fetch('/page.html')->{body}), qq<[$expected,{"c":["c100000"]}\n]\n>, 'SSI';
+is shrink(fetch('/recoded')->{body}), qq{["b100000"]\n}, 'a filter that rewrites bytes';
+like shrink(fetch('/ndjson?a,b')->{body}), qr/\A.*"body":\["a100000"\]}\n.*"body":\["b100000"\]}\n\{"done":true/;
+
+my $client = http2_client(window => 100);
+my $stream = $client->request('/json?a,b');
+$client->head($stream);
+is shrink($client->widen($stream)->response($stream)->{body}), $expected, 'HTTP/2';
+
+
+
 === HEAD runs the tasks and sends no body
 --- config
     location /each { fanout_each http://$TEST_NGINX_BACKEND; }

@@ -103,6 +103,30 @@ for my $path (qw(/close /http10 /extra /late)) {
 
 
 
+=== nothing of one server's answer reaches the task that is read next
+--- fleet: 2
+--- backend
+my $stray = "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nstray";
+'/length'  => raw("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok$stray"),
+'/chunked' => raw("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\nA: b\r\n\r\n$stray"),
+'/empty'   => raw("HTTP/1.1 204 No Content\r\n\r\n$stray"),
+'/blank'   => raw("HTTP/1.1 204 No Content\r\n\r\n\r\n"),
+'/stalled' => [ raw("HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n$stray"), hang ],
+'/huge'    => reply(200, $stray x 100),
+'/next'    => reply(200, 'next')
+--- config
+    fanout_max_body 100;
+    location /     { fanout_task a http://$TEST_NGINX_FLEET_1 method=$request_method timeout=300ms; }
+    location /next { fanout_task a http://$TEST_NGINX_FLEET_2; }
+--- scenario
+for my $request (qw(/length /chunked /empty /blank /stalled /huge), 'HEAD /length') {
+    fetch $request;
+    is fetch_json('/next')->{results}{a}{body}, 'next', $request;
+}
+is scalar backend->requests('/next')->@*, 7, 'each was sent once';
+
+
+
 === a task that says "Connection: close" leaves no connection, even if its server would
 --- backend
 '/' => raw("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok")

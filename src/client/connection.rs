@@ -11,13 +11,7 @@ use super::room::Seat;
 
 pub(super) struct Connection<S> {
     pub stream: S,
-    _seat: Seat,
-}
-
-impl<S> Connection<S> {
-    pub fn new(stream: S, seat: Seat) -> Self {
-        Self { stream, _seat: seat }
-    }
+    pub seat: Seat,
 }
 
 impl<S: Read + Unpin> Reusable for Connection<S> {

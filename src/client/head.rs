@@ -1,7 +1,7 @@
 //! Response heads that nginx reads and hyper refuses: `HTTP/1.1  200 OK`, `HTTP/1.2 200 OK`, IIS's
 //! `HTTP/1.1 404.1 Not Found`, HTTP/1.0 with chunks, and lines that end in CR CR LF.
 
-use memchr::memchr;
+use memchr::{memchr, memchr_iter};
 
 const PREFIX: &[u8] = b"HTTP/";
 const USUAL: &[u8] = b"HTTP/1.1 200 OK\r\n";
@@ -54,14 +54,12 @@ impl Head {
 
     /// Passes the next bytes of a response to `emit`.
     pub fn mend(&mut self, mut input: &[u8], mut emit: impl FnMut(&[u8])) {
+        if let Some(sound) = (self.size == 0).then(|| Self::sound(input)).flatten() {
+            *self = sound;
+        }
         while !input.is_empty() && !self.is_done() {
             let taken = match self.state {
                 State::Line(column, is_length) => self.line(input, column, is_length, &mut emit),
-                State::Prefix(0) if input.starts_with(USUAL) => {
-                    emit(USUAL);
-                    (self.state, self.interim) = (NEW_LINE, false);
-                    USUAL.len()
-                }
                 _ => {
                     self.status(input[0]).inspect(|&byte| emit(&[byte]));
                     1
@@ -71,6 +69,28 @@ impl Head {
             input = &input[taken..];
         }
         emit(input);
+    }
+
+    /// The usual head, which comes whole and has nothing to mend.
+    fn sound(input: &[u8]) -> Option<Self> {
+        let lines = input.strip_prefix(USUAL)?;
+        let (mut start, mut has_length) = (0, false);
+
+        for end in memchr_iter(b'\n', lines) {
+            match &lines[start..end] {
+                [.., b'\r', b'\r'] => return None,
+                [] | [b'\r'] => {
+                    let size = USUAL.len() + end + 1;
+                    return Some(Self { state: State::Done, size, has_length, ..Self::default() });
+                }
+                line => {
+                    let name = line.get(..CONTENT_LENGTH.len());
+                    has_length |= name.is_some_and(|it| it.eq_ignore_ascii_case(CONTENT_LENGTH));
+                }
+            }
+            start = end + 1;
+        }
+        None
     }
 
     /// What to emit for a byte of the status line.
@@ -156,10 +176,12 @@ mod tests {
             (String::from_utf8(output).unwrap(), head.old, head.has_length)
         };
 
-        let (text, old, has_length) = in_pieces(input.len());
-        let bytewise = (text.replacen("200 OK\r\n", "200 OK\n", 1), old, has_length);
-        for size in 1..USUAL.len() {
-            assert_eq!(in_pieces(size), bytewise, "{input:?} in pieces of {size}");
+        let bytewise = in_pieces(1);
+        for size in 2..=input.len() {
+            let found = in_pieces(size);
+            let untouched = (input.to_owned(), bytewise.1, bytewise.2);
+            let sound = input.as_bytes().starts_with(USUAL) && !input.contains("\r\r");
+            assert!(found == bytewise || sound && found == untouched, "{found:?} in {size}s");
         }
         bytewise
     }
@@ -189,6 +211,8 @@ mod tests {
                 false,
                 false,
             ),
+            ("HTTP/1.1 200 OK\r\nA: b\ncontent-Length: 0\r\n\r\n", false, true),
+            ("HTTP/1.1 200 OK\r\nContent-Lengthy: 0\r\n\nContent-Length: 0\r\n\r\n", false, false),
             ("HTTP/1.1 103\r\nContent-Length: 0\r\n\r\nHTTP/1.1 204\r\n\r\n", false, false),
         ] {
             let (_, found_old, found_length) = mend(input);

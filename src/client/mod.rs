@@ -2,6 +2,7 @@
 
 mod blueprint;
 mod call;
+mod codec;
 mod connection;
 mod exchange;
 mod head;
@@ -29,7 +30,6 @@ use pool::Pool;
 pub use response::{Keep, Reading};
 pub use room::Capacity;
 use room::{Room, Seat};
-use tap::Traffic;
 
 use crate::engine::{Allowance, Cause, Clock, Failure, Replay, Reply};
 use crate::wire::address::Address;
@@ -72,13 +72,13 @@ pub struct Options<'a> {
 impl Options<'_> {
     /// Whether the request is itself a task of some fan-out.
     fn is_nested(&self) -> bool {
-        self.depth != "1"
+        !matches!(self.depth.as_bytes(), b"1")
     }
 }
 
 pub struct Client<N: Network> {
     network: N,
-    http: Http,
+    http: Http<N::Stream>,
     pool: Pool<Connection<N::Stream>, N::Clock>,
     room: Rc<Room>,
 }
@@ -98,14 +98,13 @@ impl<N: Network> Client<N> {
     pub async fn send(
         &self,
         call: &Call,
-        addresses: impl Iterator<Item = &Address>,
+        addresses: &mut impl Iterator<Item = &Address>,
         options: &Options<'_>,
     ) -> Result<Reply, Failure> {
         let mut unsent = None;
 
         for address in addresses {
-            let endpoint = Endpoint { address: address.clone(), tls: call.tls.clone() };
-            match self.send_to(endpoint, call, options).await {
+            match self.send_to(address, call, options).await {
                 Ok(reply) => return Ok(reply),
                 Err(mut failure) => {
                     failure.message = format!("{address}: {}", failure.message);
@@ -132,42 +131,36 @@ impl<N: Network> Client<N> {
 
     async fn send_to(
         &self,
-        endpoint: Endpoint,
+        address: &Address,
         call: &Call,
         options: &Options<'_>,
     ) -> Result<Reply, Failure> {
         let mut may_reuse = true;
 
         loop {
-            let nested = options.is_nested();
-            let claim = || self.claim(&endpoint, may_reuse, nested);
-            let claim = match self.room.is_clear(nested).then(claim).flatten() {
-                Some(claim) => claim,
-                None => {
-                    let wait = self.room.wait::<N::Clock, _>(nested, claim);
-                    Box::pin(options.allowance.excuse::<N::Clock, _>(wait)).await
-                }
-            };
-            let (mut connection, reused) = match claim {
-                Claim::Idle(connection) => (connection, true),
-                // Boxed, so that tasks on pooled connections do not carry room for it.
-                Claim::New(seat) => (Box::pin(self.open(&endpoint, seat, options)).await?, false),
-            };
+            let endpoint = Endpoint { address: address.clone(), tls: call.tls.clone() };
+            let at_once = may_reuse && self.room.is_clear(options.is_nested());
+            let (Connection { stream, seat }, reused) =
+                match at_once.then(|| self.pool.take(&endpoint)).flatten() {
+                    Some(connection) => (connection, true),
+                    // Boxed, so that tasks on pooled connections do not carry room for it.
+                    None => Box::pin(self.obtain(&endpoint, may_reuse, options)).await?,
+                };
             self.network.count_connection(reused);
 
-            let traffic = Traffic::new();
-            let stream = &mut connection.stream;
-            let failure = match self.http.exchange(stream, &traffic, call, options).await {
-                Ok((reply, reusable)) => {
-                    if reusable {
-                        self.pool.park(endpoint, connection);
+            let (mut failure, traffic) = match self.http.exchange(stream, call, options).await {
+                Ok((reply, stream)) => {
+                    if let Some(stream) = stream {
+                        self.pool.park(endpoint, Connection { stream, seat });
                         self.room.announce();
                     }
                     return Ok(reply);
                 }
-                Err(failure) if !traffic.written.get() => failure.replay(Replay::Any),
-                Err(failure) => failure,
+                Err(broken) => broken,
             };
+            if !traffic.written {
+                failure.replay = Replay::Any;
+            }
 
             // A server may close an idle connection at the very moment that it is reused.
             let stale = reused && !traffic.was_answered();
@@ -176,6 +169,23 @@ impl<N: Network> Client<N> {
                 Replay::Idempotent if stale && is_idempotent(&call.method) => may_reuse = false,
                 _ => return Err(failure),
             }
+        }
+    }
+
+    /// Waits for a connection, and says whether it has been used before.
+    async fn obtain(
+        &self,
+        endpoint: &Endpoint,
+        may_reuse: bool,
+        options: &Options<'_>,
+    ) -> Result<(Connection<N::Stream>, bool), Failure> {
+        let nested = options.is_nested();
+        let claim = || self.claim(endpoint, may_reuse, nested);
+        let wait = self.room.wait::<N::Clock, _>(nested, claim);
+
+        match options.allowance.excuse::<N::Clock, _>(wait).await {
+            Claim::Idle(connection) => Ok((connection, true)),
+            Claim::New(seat) => Ok((self.open(endpoint, seat, options).await?, false)),
         }
     }
 
@@ -201,6 +211,6 @@ impl<N: Network> Client<N> {
         let late = || Err(Failure::new(Cause::Timeout, format!("not connected in {limit:?}")));
         let stream = N::Clock::within(limit, self.network.connect(endpoint)).await;
         let stream = stream.unwrap_or_else(late).map_err(|failure| failure.replay(Replay::Any))?;
-        Ok(Connection::new(stream, seat))
+        Ok(Connection { stream, seat })
     }
 }

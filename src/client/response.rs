@@ -16,7 +16,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use hyper::body::{Body as _, Incoming};
 
 use super::headers::end_to_end;
-use crate::engine::{Body, Budget, Cause, Failure, Headers, Media, Replay, Reply};
+use crate::engine::{Budget, Cause, Failure, Headers, Media, PartialBody, Replay, Reply};
 
 pub(super) const MAX_HEAD: usize = 64 * 1024;
 pub(super) const MAX_HEADERS: usize = 1024;
@@ -80,7 +80,7 @@ impl Reader {
         }
 
         let mut sink =
-            Sink { body: reading.budget.map(Body::new), size: 0, limit: reading.max_body };
+            Sink { body: reading.budget.map(PartialBody::new), size: 0, limit: reading.max_body };
         let decoder = if gzip && reading.gunzip && sink.body.is_some() {
             head.headers.remove(CONTENT_ENCODING);
             head.headers.remove(CONTENT_LENGTH);
@@ -118,7 +118,7 @@ impl Reader {
             Decoder::Gzip(decoder, true) => decoder.finish().map_err(corrupt)?.body,
             Decoder::Gzip(_, false) => None,
         };
-        Ok(Reply { body: body.unwrap_or_default(), ..self.reply })
+        Ok(Reply { body: body.map(PartialBody::finish).unwrap_or_default(), ..self.reply })
     }
 }
 
@@ -153,7 +153,7 @@ fn corrupt(error: io::Error) -> Failure {
 }
 
 struct Sink {
-    body: Option<Body>,
+    body: Option<PartialBody>,
     size: usize,
     limit: usize,
 }

@@ -1,9 +1,10 @@
 //! What hyper sees of a stream: it notes the traffic, and mends response heads.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{RefCell, RefMut};
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 
 use hyper::rt::{Read, ReadBuf, ReadBufCursor, Write};
@@ -19,88 +20,108 @@ const FIRST_READ: usize = 8192;
 const JOIN: usize = 16384;
 
 /// What has happened on a stream during one request.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Traffic {
-    pub written: Cell<bool>,
+    pub written: bool,
     /// Part of the request is still waiting to be written.
-    pub blocked: Cell<bool>,
-    pub head: Cell<Head>,
-    /// Whom the stream wakes.
-    owner: RefCell<Waker>,
+    pub blocked: bool,
+    pub head: Head,
 }
 
 impl Traffic {
-    pub fn new() -> Self {
-        let (written, blocked, head) = Default::default();
-        Self { written, blocked, head, owner: Waker::noop().clone().into() }
-    }
-
-    pub fn hand_to(&self, owner: &Waker) {
-        self.owner.borrow_mut().clone_from(owner);
-    }
-
     /// Passes on the outcome of a write.
-    pub fn note(&self, sent: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
-        self.blocked.set(sent.is_pending());
+    pub fn note(&mut self, sent: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        self.blocked = sent.is_pending();
         // TLS may have sent a part of what it reports as pending.
-        if !matches!(sent, Poll::Ready(Err(_))) {
-            self.written.set(true);
-        }
+        self.written |= !matches!(sent, Poll::Ready(Err(_)));
         sent
     }
 
     /// Whether any byte has come in answer.
     pub fn was_answered(&self) -> bool {
-        self.head.get().size > 0
+        self.head.size > 0
     }
 }
 
-pub(super) struct Tap<'a, S> {
-    stream: &'a mut S,
-    pub traffic: &'a Traffic,
-    /// The request has gone ahead, so what hyper writes is dropped.
-    pub muted: bool,
+/// Stays with hyper while streams come and go behind it.
+pub(super) struct Tap<S> {
+    line: Rc<RefCell<Option<Line<S>>>>,
+    /// Requests go ahead, so what hyper writes is dropped.
+    muted: bool,
+}
+
+struct Line<S> {
+    stream: S,
+    traffic: Traffic,
+    /// Whom the stream wakes.
+    owner: Waker,
+    /// Whether hyper has begun its request.
     used: bool,
 }
 
-impl<'a, S: Unpin> Tap<'a, S> {
-    pub fn new(stream: &'a mut S, traffic: &'a Traffic, muted: bool) -> Self {
-        Self { stream, traffic, muted, used: false }
+impl<S: Unpin> Tap<S> {
+    /// One end for hyper, and one for whoever brings the streams.
+    pub fn pair(muted: bool) -> [Self; 2] {
+        let line = Rc::default();
+        [Rc::clone(&line), line].map(|line| Self { line, muted })
     }
 
-    fn with<T>(&mut self, poll: impl FnOnce(Pin<&mut S>, &mut Context) -> T) -> T {
-        poll(Pin::new(self.stream), &mut Context::from_waker(&self.traffic.owner.borrow()))
+    pub fn plug(&self, stream: S) {
+        let (traffic, owner) =
+            (Traffic { written: self.muted, ..Traffic::default() }, Waker::noop().clone());
+        self.line.replace(Some(Line { stream, traffic, owner, used: false }));
+    }
+
+    pub fn unplug(&self) -> (S, Traffic) {
+        let line = self.line.take().expect("a stream is plugged in");
+        (line.stream, line.traffic)
+    }
+
+    pub fn hand_to(&self, owner: &Waker) {
+        self.line().owner.clone_from(owner);
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        self.line().traffic
+    }
+
+    fn line(&self) -> RefMut<'_, Line<S>> {
+        RefMut::map(self.line.borrow_mut(), |line| line.as_mut().expect("a stream is plugged in"))
     }
 }
 
-impl<S: Read + Unpin> Read for Tap<'_, S> {
+impl<S: Unpin> Line<S> {
+    fn with<T>(&mut self, poll: impl FnOnce(Pin<&mut S>, &mut Context) -> T) -> T {
+        poll(Pin::new(&mut self.stream), &mut Context::from_waker(&self.owner))
+    }
+}
+
+impl<S: Read + Unpin> Read for Tap<S> {
     fn poll_read(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         _: &mut Context,
         mut out: ReadBufCursor,
     ) -> Poll<io::Result<()>> {
+        let mut line = self.line();
         // Some servers answer as soon as they accept; hyper would take that for a stray message.
-        if !self.used {
+        if !line.used {
             return Poll::Pending;
         }
-
-        let mut head = self.traffic.head.get();
-        if head.is_done() {
-            return self.with(|stream, cx| stream.poll_read(cx, out));
+        if line.traffic.head.is_done() {
+            return line.with(|stream, cx| stream.poll_read(cx, out));
         }
 
         let mut space = [MaybeUninit::uninit(); FIRST_READ];
         let room = out.remaining();
         while out.remaining() == room {
             let mut first = ReadBuf::uninit(&mut space[..room.min(FIRST_READ)]);
-            ready!(self.with(|stream, cx| stream.poll_read(cx, first.unfilled())))?;
+            ready!(line.with(|stream, cx| stream.poll_read(cx, first.unfilled())))?;
             if first.filled().is_empty() {
                 break;
             }
-            head.mend(first.filled(), |bytes| out.put_slice(bytes));
-            self.traffic.head.set(head);
+            line.traffic.head.mend(first.filled(), |bytes| out.put_slice(bytes));
             // hyper counts neither what was dropped nor interim responses, which could be endless.
-            if head.size > MAX_HEAD {
+            if line.traffic.head.size > MAX_HEAD {
                 return Poll::Ready(Err(io::Error::other(head_too_large())));
             }
         }
@@ -108,13 +129,10 @@ impl<S: Read + Unpin> Read for Tap<'_, S> {
     }
 }
 
-impl<S: Write + Unpin> Write for Tap<'_, S> {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        if !std::mem::replace(&mut self.used, true) {
+impl<S: Write + Unpin> Write for Tap<S> {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let mut line = self.line();
+        if !std::mem::replace(&mut line.used, true) {
             // Lets the read that was held back go ahead.
             cx.waker().wake_by_ref();
         }
@@ -122,12 +140,13 @@ impl<S: Write + Unpin> Write for Tap<'_, S> {
         if self.muted {
             return Poll::Ready(Ok(bytes.len()));
         }
-        self.traffic.note(self.with(|stream, cx| stream.poll_write(cx, bytes)))
+        let sent = line.with(|stream, cx| stream.poll_write(cx, bytes));
+        line.traffic.note(sent)
     }
 
     /// Without this, hyper would copy each task's body into a buffer of the connection's own.
     fn is_write_vectored(&self) -> bool {
-        true
+        !self.muted
     }
 
     fn poll_write_vectored(
@@ -149,11 +168,11 @@ impl<S: Write + Unpin> Write for Tap<'_, S> {
         }
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
-        self.with(S::poll_flush)
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        self.line().with(S::poll_flush)
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
-        self.with(S::poll_shutdown)
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        self.line().with(S::poll_shutdown)
     }
 }

@@ -85,7 +85,7 @@ fn header_lines(call: &Call) -> Vec<String> {
         reading: Reading { max_body: 0, budget: None, headers: Keep::EndToEnd, gunzip: false },
     };
     let address = Address::Inet(([127, 0, 0, 1], 80).into());
-    block_on(client.send(call, [&address].into_iter(), &options)).unwrap();
+    block_on(client.send(call, &mut [&address].into_iter(), &options)).unwrap();
 
     let received = server.received.take();
     let end = received.windows(4).position(|four| four == b"\r\n\r\n").unwrap();

@@ -4,6 +4,8 @@ use std::cell::Cell;
 use std::ops::Deref;
 use std::rc::Rc;
 
+use bytes::Bytes;
+
 use super::{Cause, Failure};
 
 /// The bytes of response bodies that one fan-out may hold at once.
@@ -19,30 +21,41 @@ impl Budget {
     }
 }
 
-/// A body that gives its share of the budget back when dropped.
-#[derive(Debug, Default)]
-pub struct Body {
-    bytes: Vec<u8>,
-    charged: usize,
-    budget: Option<Rc<Budget>>,
+/// A part of a budget, given back when dropped.
+#[derive(Debug)]
+struct Charge {
+    budget: Rc<Budget>,
+    bytes: usize,
 }
 
-impl Body {
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.budget.held.set(self.budget.held.get() - self.bytes);
+    }
+}
+
+/// A body that is still arriving.
+pub struct PartialBody {
+    bytes: Vec<u8>,
+    charge: Charge,
+}
+
+impl PartialBody {
     pub fn new(budget: &Rc<Budget>) -> Self {
-        Self { bytes: Vec::new(), charged: 0, budget: Some(budget.clone()) }
+        Self { bytes: Vec::new(), charge: Charge { budget: budget.clone(), bytes: 0 } }
     }
 
     /// Makes room for `more` bytes, if the budget has them.
     pub fn reserve(&mut self, more: usize) -> Result<(), Failure> {
-        let extra = (self.bytes.len() + more).saturating_sub(self.charged);
-        if let Some(budget) = &self.budget {
-            if extra > budget.limit - budget.held.get() {
-                let message = format!("bodies exceed fanout_max_buffered ({} bytes)", budget.limit);
-                return Err(Failure::new(Cause::TooLarge, message));
-            }
-            budget.held.set(budget.held.get() + extra);
+        let extra = (self.bytes.len() + more).saturating_sub(self.charge.bytes);
+        let Budget { limit, held } = &*self.charge.budget;
+        if extra > limit - held.get() {
+            let message = format!("bodies exceed fanout_max_buffered ({limit} bytes)");
+            return Err(Failure::new(Cause::TooLarge, message));
         }
-        self.charged += extra;
+
+        held.set(held.get() + extra);
+        self.charge.bytes += extra;
         self.bytes.reserve(more);
         Ok(())
     }
@@ -51,6 +64,23 @@ impl Body {
         self.reserve(bytes.len())?;
         self.bytes.extend_from_slice(bytes);
         Ok(())
+    }
+
+    pub fn finish(self) -> Body {
+        Body { bytes: self.bytes.into(), _charge: Some(self.charge) }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Body {
+    bytes: Bytes,
+    _charge: Option<Charge>,
+}
+
+impl Body {
+    /// A `part` of this body that can outlive it, outside the budget.
+    pub fn share(&self, part: &[u8]) -> Bytes {
+        self.bytes.slice_ref(part)
     }
 }
 
@@ -62,17 +92,9 @@ impl Deref for Body {
     }
 }
 
-impl Drop for Body {
-    fn drop(&mut self) {
-        if let Some(budget) = &self.budget {
-            budget.held.set(budget.held.get() - self.charged);
-        }
-    }
-}
-
 #[cfg(test)]
 impl From<&[u8]> for Body {
     fn from(bytes: &[u8]) -> Self {
-        Self { bytes: bytes.to_vec(), charged: 0, budget: None }
+        Self { bytes: bytes.to_vec().into(), _charge: None }
     }
 }

@@ -133,20 +133,23 @@ impl<'a, W: Work> Fanout<'a, W> {
                 self.expire();
                 continue;
             }
-            if let Poll::Ready(Some((group, found))) = self.queue.lookups.poll_next_unpin(cx) {
+            if let Some((group, found)) = next(&mut self.queue.lookups, cx) {
                 self.queue.resolve(group, found, self.elapsed());
                 continue;
             }
-            if self.start_tasks(cx).is_pending() && !std::mem::replace(&mut self.starved, true) {
+            let starving = self.start_tasks(cx).is_pending();
+            if starving && !std::mem::replace(&mut self.starved, true) {
                 return Poll::Ready(Event::Starved);
             }
-            if let Poll::Ready(Some((task, result))) = self.running.poll_next_unpin(cx) {
+            if let Some((task, result)) = next(&mut self.running, cx) {
                 self.conclude(task, result);
                 continue;
             }
 
             if std::mem::take(&mut self.burst) == BURST {
                 cx.waker().wake_by_ref();
+            } else if !starving {
+                self.runners.trim(self.running.len());
             }
             return Poll::Pending;
         }
@@ -202,8 +205,6 @@ impl<'a, W: Work> Fanout<'a, W> {
                 self.stagger = Some(W::Clock::sleep_until(self.epoch + now + self.policy.stagger));
             }
         }
-
-        self.runners.trim(self.running.len());
         Poll::Ready(())
     }
 
@@ -223,7 +224,7 @@ impl<'a, W: Work> Fanout<'a, W> {
                 pause.await;
             }
             let allowance = Allowance::new::<W::Clock>(timeout);
-            let mut attempt = pin!(work.attempt(group, input, retried, &allowance));
+            let mut attempt = pin!(work.attempt(group, &input, retried, &allowance));
             let mut timer = None;
 
             let poll = |cx: &mut Context| match catch_unwind(AssertUnwindSafe(|| {
@@ -273,4 +274,13 @@ impl<'a, W: Work> Fanout<'a, W> {
         self.runners.trim(0);
         self.queue.abandon(self.elapsed(), failure);
     }
+}
+
+/// The output of a future that has ended, if any has.
+fn next<F: Future>(set: &mut FuturesUnordered<F>, cx: &mut Context) -> Option<F::Output> {
+    if set.is_empty() {
+        return None;
+    }
+    let Poll::Ready(output) = set.poll_next_unpin(cx) else { return None };
+    output
 }

@@ -15,7 +15,7 @@ pub mod tests;
 mod work;
 
 pub use allowance::Allowance;
-pub use body::{Body, Budget};
+pub use body::{Body, Budget, PartialBody};
 pub use fanout::{Event, Fanout};
 pub use graph::find_cycle;
 pub use ledger::{Ledger, Record, TaskId, Totals};

@@ -40,7 +40,7 @@ pub trait Work {
     fn attempt(
         &self,
         group: usize,
-        input: Self::Input,
+        input: &Self::Input,
         retried: usize,
         allowance: &Allowance,
     ) -> impl Future<Output = Result<Reply, Failure>>;

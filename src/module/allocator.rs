@@ -1,6 +1,6 @@
 //! Keeps some freed memory at hand while fan-outs run.
 //!
-//! A task makes some twenty allocations, hyper's of up to 32 KiB, and tasks come in bursts. glibc
+//! A task makes some ten allocations, hyper's of up to 32 KiB, and tasks come in bursts. glibc
 //! keeps seven freed blocks of each size up to 1 KiB, and is slow to merge and split the rest.
 
 use std::alloc::{GlobalAlloc, Layout, System};

@@ -1,5 +1,6 @@
 //! The response that a fan-out's results make, in each format.
 
+use bytes::Bytes;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, StatusCode};
 
@@ -35,12 +36,12 @@ impl Refusal {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", message.to_string())
     }
 
-    pub fn render(&self) -> (Head, Vec<u8>) {
+    pub fn render(&self) -> (Head, Vec<Bytes>) {
         let mut head = head(self.status, JSON, true);
         if self.status == StatusCode::METHOD_NOT_ALLOWED {
             head.headers.push((ALLOW, HeaderValue::from_static("POST")));
         }
-        (head, report::render_refusal(self.code, &self.message))
+        (head, whole(report::render_refusal(self.code, &self.message)))
     }
 }
 
@@ -48,6 +49,11 @@ pub fn head(status: StatusCode, content_type: &'static str, no_store: bool) -> H
     let mut headers = vec![(CONTENT_TYPE, HeaderValue::from_static(content_type))];
     headers.extend(no_store.then_some((CACHE_CONTROL, NO_STORE)));
     Head { status, headers }
+}
+
+/// A body of one piece.
+pub fn whole(body: impl Into<Bytes>) -> Vec<Bytes> {
+    vec![body.into()]
 }
 
 pub fn status(location: &Location, verdict: Verdict) -> StatusCode {
@@ -65,22 +71,22 @@ pub fn detail(location: &Location) -> Detail {
     Detail { body: settings.report_body, headers: !settings.report_headers.is_empty() }
 }
 
-pub fn render(location: &Location, ledger: &Ledger, verdict: Verdict) -> (Head, Vec<u8>) {
+pub fn render(location: &Location, ledger: &Ledger, verdict: Verdict) -> (Head, Vec<Bytes>) {
     let status = status(location, verdict);
     let (met, format) = (status.is_success(), location.settings.format);
     let no_store = !met || ledger.iter().any(|task| task.outcome.failed());
 
     if let Some(reply) = (format == Format::Raw).then(|| chosen(ledger)).flatten() {
-        return (verbatim(reply, no_store), reply.body.to_vec());
+        return (verbatim(reply, no_store), vec![reply.body.share(&reply.body)]);
     }
 
     let (content_type, body) = match format {
         _ if location.is_batch() => (JSON, batch::render(ledger)),
         Format::Json | Format::Ndjson => (JSON, report::render(ledger, detail(location))),
-        Format::Html => (HTML, html::render(ledger, status)),
+        Format::Html => (HTML, whole(html::render(ledger, status))),
         Format::Bodies if met => (JSON, report::render_bodies(ledger)),
-        Format::Merge if met => (JSON, merge::render(ledger)),
-        Format::Prometheus if met => (PROMETHEUS, prometheus::render(ledger)),
+        Format::Merge if met => (JSON, whole(merge::render(ledger))),
+        Format::Prometheus if met => (PROMETHEUS, whole(prometheus::render(ledger))),
         Format::Bodies | Format::Merge | Format::Prometheus | Format::Raw => {
             (JSON, report::render(ledger, Detail { body: false, ..detail(location) }))
         }

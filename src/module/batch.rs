@@ -86,7 +86,7 @@ impl Work for Batch {
     async fn attempt(
         &self,
         item: usize,
-        turn: usize,
+        turn: &usize,
         retried: usize,
         allowance: &Allowance,
     ) -> Result<Reply, Failure> {

@@ -62,7 +62,10 @@ impl Compute {
                 let mut body = Vec::new();
                 json::write(&mut body, &Report { key: &key, rounds, time_ms });
                 body.push(b'\n');
-                responder.answer(&answer::head(StatusCode::OK, answer::JSON, false), body);
+                responder.answer(
+                    &answer::head(StatusCode::OK, answer::JSON, false),
+                    answer::whole(body),
+                );
             }
         }
     }

@@ -79,7 +79,7 @@ fn prepare(request: &Request, content: &'static Content) -> Result<Rest, Refusal
         Content::Metrics => Ok(Box::new(|responder| {
             let board = Worker::current().conf.board().expect("this location made the zone");
             let head = answer::head(StatusCode::OK, answer::PROMETHEUS, true);
-            responder.answer(&head, board.render(process::is_alive).into_bytes());
+            responder.answer(&head, answer::whole(board.render(process::is_alive)));
             std::future::ready(()).boxed_local()
         })),
     }

@@ -58,7 +58,7 @@ impl Session {
         let _in_flight = worker.gauge.map(Gauge::enter);
 
         let servers;
-        let addresses = match route {
+        let addresses = &mut match route {
             Route::To(address) => Candidates::only(address),
             Route::Turn(turn) => {
                 servers = match worker.conf.hosts.search(&call.origin, location.resolver, false) {

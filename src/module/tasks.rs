@@ -105,9 +105,9 @@ impl Tasks {
                 self.room.set(self.room.get() - items.len());
 
                 let mut tasks = Vec::with_capacity(items.len());
-                for item in items {
+                for (own, item) in items {
                     if holds(group.condition.as_ref().filter(for_items), &self.scope(&item))? {
-                        tasks.push((key(group, list::key(&item).into()), host(Some(item))));
+                        tasks.push((key(group, own), host(Some(item))));
                     }
                 }
                 tasks.into()
@@ -187,12 +187,12 @@ impl Work for Tasks {
     async fn attempt(
         &self,
         index: usize,
-        input: Input,
+        input: &Input,
         retried: usize,
         allowance: &Allowance,
     ) -> Result<Reply, Failure> {
-        let (group, call) = (&self.groups[index], self.call(index, &input)?);
-        let route = match &input {
+        let (group, call) = (&self.groups[index], self.call(index, input)?);
+        let route = match input {
             Input::Server(address) => Route::To(address),
             Input::Host { turn: Some(turn), .. } => Route::Turn(turn.wrapping_add(retried)),
             Input::Host { .. } => Route::Turn(self.session.worker.conf.hosts.turn(&call.origin)),

@@ -8,6 +8,7 @@ use std::ptr::{self, NonNull};
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use http::header::{
     CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG, EXPIRES, LAST_MODIFIED,
 };
@@ -112,8 +113,10 @@ impl Responder {
     }
 
     /// Sends a whole response, and ends the request.
-    pub fn answer(&self, head: &Head, body: Vec<u8>) {
-        if self.send_head(head, Some(body.len())) {
+    pub fn answer(&self, head: &Head, mut body: Vec<Bytes>) {
+        // nginx takes an empty buffer for a fault.
+        body.retain(|piece| !piece.is_empty());
+        if self.send_head(head, Some(body.iter().map(Bytes::len).sum())) {
             let Some(r) = self.request() else { return };
             // SAFETY: the request is alive.
             self.finalize(unsafe { send_last(r, body) }.unwrap_or(ERROR));
@@ -250,7 +253,7 @@ unsafe fn set_head(
     Ok(())
 }
 
-unsafe fn send_last(r: *mut ngx_http_request_t, body: Vec<u8>) -> Result<ngx_int_t, NoMemory> {
+unsafe fn send_last(r: *mut ngx_http_request_t, body: Vec<Bytes>) -> Result<ngx_int_t, NoMemory> {
     // SAFETY: the caller's promise; the pool keeps the body for as long as the filters may need it.
     unsafe {
         if body.is_empty() {
@@ -258,14 +261,23 @@ unsafe fn send_last(r: *mut ngx_http_request_t, body: Vec<u8>) -> Result<ngx_int
         }
 
         let pool = Pool::new((*r).pool);
-        let bytes = (*pool.keep(body)?).as_mut_ptr_range();
-        let buffer = &mut *pool.zeroed::<ngx_buf_t>(1)?;
-        (buffer.start, buffer.pos, buffer.last, buffer.end) =
-            (bytes.start, bytes.start, bytes.end, bytes.end);
-        buffer.set_temporary(1);
-        buffer.set_last_buf((r == (*r).main).into());
-        buffer.set_last_in_chain(1);
-        Ok(ngx_http_output_filter(r, &mut ngx_chain_t { buf: buffer, next: ptr::null_mut() }))
+        let mut chain = ptr::null_mut::<ngx_chain_t>();
+
+        for piece in (*pool.keep(body)?).iter().rev() {
+            let (buffer, link) =
+                (&mut *pool.zeroed::<ngx_buf_t>(1)?, pool.zeroed::<ngx_chain_t>(1)?);
+            let bytes = piece.as_ptr_range();
+            (buffer.start, buffer.end) = (bytes.start.cast_mut(), bytes.end.cast_mut());
+            (buffer.pos, buffer.last) = (buffer.start, buffer.end);
+            // Not `temporary`, which would let a filter write to it.
+            buffer.set_memory(1);
+            buffer.set_last_buf((chain.is_null() && r == (*r).main).into());
+            buffer.set_last_in_chain(chain.is_null().into());
+
+            link.write(ngx_chain_t { buf: buffer, next: chain });
+            chain = link;
+        }
+        Ok(ngx_http_output_filter(r, chain))
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::io::Write;
 
-use memchr::memchr2_iter;
 use serde::Serialize;
 use serde::de::{Error, IgnoredAny};
 
@@ -23,15 +22,6 @@ pub fn value(reply: &Reply) -> Option<&[u8]> {
 
 pub fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes)
-}
-
-/// Appends `value` on one line. In valid JSON a line break can only be space between tokens.
-pub fn embed(out: &mut Vec<u8>, value: &[u8]) {
-    let mut start = 0;
-    for end in memchr2_iter(b'\n', b'\r', value).chain([value.len()]) {
-        out.extend_from_slice(&value[start..end]);
-        start = end + 1;
-    }
 }
 
 /// Appends a string, a number or a plain structure of them.

@@ -10,12 +10,14 @@ use super::template::{Piece, Scope, Slot, Template};
 use crate::engine::{Cause, Failure};
 
 pub type Item = Rc<[u8]>;
+/// An item behind its key in the report.
+pub type Keyed = (Rc<str>, Item);
 
 /// What decoding would change in a value that is decoded already.
 const FORM: &AsciiSet = &AsciiSet::EMPTY.add(b'%').add(b'+');
 
 /// The distinct items of `list`, in order; `TooLarge` if there are more than `room`.
-pub fn items(list: &Template, scope: &Scope, room: usize) -> Result<Vec<Item>, Failure> {
+pub fn items(list: &Template, scope: &Scope, room: usize) -> Result<Vec<Keyed>, Failure> {
     if let [Piece::Slot(Slot::Set(index))] = list.pieces() {
         if let Some(elements) = scope.picked(*index)?.elements() {
             return distinct(elements.map(|element| element.as_bytes().into()), room);
@@ -36,7 +38,7 @@ pub fn items(list: &Template, scope: &Scope, room: usize) -> Result<Vec<Item>, F
     distinct(text.split(|&byte| byte == b',').map(|item| item.trim_ascii().into()), room)
 }
 
-fn distinct(items: impl Iterator<Item = Item>, room: usize) -> Result<Vec<Item>, Failure> {
+fn distinct(items: impl Iterator<Item = Item>, room: usize) -> Result<Vec<Keyed>, Failure> {
     let mut seen = HashSet::with_capacity(room.min(128));
     let items: Vec<Item> = items
         .filter(|item| !item.is_empty() && seen.insert(item.clone()))
@@ -46,10 +48,17 @@ fn distinct(items: impl Iterator<Item = Item>, room: usize) -> Result<Vec<Item>,
     if items.len() > room {
         return Err(Failure::new(Cause::TooLarge, "more items than fanout_max_tasks allows"));
     }
-    Ok(items)
+    Ok(items.into_iter().map(|item| (key(&item, &seen), item)).collect())
 }
 
-/// An item as its key in the report, which must be UTF-8: other bytes stay percent-encoded.
-pub fn key(item: &[u8]) -> std::borrow::Cow<'_, str> {
-    std::str::from_utf8(item).map_or_else(|_| percent_encode(item, CONTROLS).into(), Into::into)
+/// A key must be UTF-8, so other bytes stay percent-encoded. Where that spells another item, a
+/// comma tells them apart: a list that can hold such bytes was split at its commas.
+fn key(item: &[u8], all: &HashSet<Item>) -> Rc<str> {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+
+    if let Ok(text) = std::str::from_utf8(item) {
+        return text.into();
+    }
+    let key = percent_encode(item, ESCAPED).to_string();
+    if all.contains(key.as_bytes()) { key + "," } else { key }.into()
 }

@@ -10,6 +10,7 @@ pub mod list;
 pub mod merge;
 pub mod metrics;
 pub mod origin;
+pub mod output;
 pub mod pointer;
 pub mod prometheus;
 pub mod report;

@@ -4,11 +4,13 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
 use http::StatusCode;
 use indexmap::IndexMap;
 use serde_json::json;
 
 use super::json;
+use super::output::{LARGE, Output};
 use crate::engine::{Headers, Ledger, Outcome, Record, Reply, Totals};
 
 /// Room for one result, less its key and body.
@@ -21,43 +23,45 @@ pub struct Detail {
     pub headers: bool,
 }
 
-pub fn render(ledger: &Ledger, detail: Detail) -> Vec<u8> {
-    let mut out = Vec::with_capacity(estimate(ledger));
-    out.extend_from_slice(b"{\"results\":");
+pub fn render(ledger: &Ledger, detail: Detail) -> Vec<Bytes> {
+    let mut out = Output::with_capacity(estimate(ledger));
+    out.put(b"{\"results\":");
     write_tasks(&mut out, ledger, |out, record| {
-        out.push(b'{');
+        out.put(b"{");
         write_result(out, record, detail);
     });
     write_totals(&mut out, ledger.totals());
-    out
+    out.into_pieces()
 }
 
 /// Each task's body under its key, and `null` where it has none or did not succeed.
-pub fn render_bodies(ledger: &Ledger) -> Vec<u8> {
-    let mut out = Vec::with_capacity(estimate(ledger));
+pub fn render_bodies(ledger: &Ledger) -> Vec<Bytes> {
+    let mut out = Output::with_capacity(estimate(ledger));
     write_tasks(&mut out, ledger, |out, record| match &record.outcome {
         Outcome::Replied(reply) if reply.ok && !reply.body.is_empty() => {
             write_body(out, reply, [b"", b""]);
         }
-        _ => out.extend_from_slice(b"null"),
+        _ => out.put(b"null"),
     });
-    out.push(b'\n');
-    out
+    out.put(b"\n");
+    out.into_pieces()
 }
 
 /// The `ndjson` line of one task.
-pub fn write_line(out: &mut Vec<u8>, record: &Record, detail: Detail) {
-    out.extend_from_slice(b"{\"name\":");
+pub fn write_line(out: &mut Output, record: &Record, detail: Detail) {
+    out.put(b"{\"name\":");
     json::write(out, &*record.key);
-    out.push(b',');
+    out.put(b",");
     write_result(out, record, detail);
-    out.push(b'\n');
+    out.put(b"\n");
 }
 
 /// The last line of `ndjson`.
-pub fn write_done(out: &mut Vec<u8>, status: StatusCode, totals: Totals) {
-    field(out, "{\"done\":true,\"status\":", status.as_u16());
-    write_totals(out, totals);
+pub fn render_done(status: StatusCode, totals: Totals) -> Vec<Bytes> {
+    let mut out = Output::default();
+    field(&mut out, "{\"done\":true,\"status\":", status.as_u16());
+    write_totals(&mut out, totals);
+    out.into_pieces()
 }
 
 pub fn render_refusal(code: &str, message: &str) -> Vec<u8> {
@@ -65,34 +69,34 @@ pub fn render_refusal(code: &str, message: &str) -> Vec<u8> {
 }
 
 fn estimate(ledger: &Ledger) -> usize {
-    let size = |task: &Record| task.outcome.reply().map_or(0, |reply| reply.body.len());
+    let size = |task: &Record| task.outcome.reply().map_or(0, |reply| reply.body.len().min(LARGE));
     ledger.iter().map(|task| OVERHEAD + task.key.len() + size(task)).sum::<usize>() + OVERHEAD
 }
 
-fn field(out: &mut Vec<u8>, prefix: &str, value: impl serde::Serialize) {
-    out.extend_from_slice(prefix.as_bytes());
+fn field(out: &mut Output, prefix: &str, value: impl serde::Serialize) {
+    out.put(prefix.as_bytes());
     json::write(out, &value);
 }
 
-fn write_tasks(out: &mut Vec<u8>, ledger: &Ledger, write: impl Fn(&mut Vec<u8>, &Record)) {
-    out.push(b'{');
+fn write_tasks(out: &mut Output, ledger: &Ledger, write: impl Fn(&mut Output, &Record)) {
+    out.put(b"{");
     for (index, record) in ledger.iter().enumerate() {
         field(out, if index == 0 { "" } else { "," }, &*record.key);
-        out.push(b':');
+        out.put(b":");
         write(out, record);
     }
-    out.push(b'}');
+    out.put(b"}");
 }
 
-fn write_totals(out: &mut Vec<u8>, totals: Totals) {
+fn write_totals(out: &mut Output, totals: Totals) {
     field(out, ",\"succeeded\":", totals.succeeded);
     field(out, ",\"failed\":", totals.failed);
     field(out, ",\"unfinished\":", totals.unfinished);
-    out.extend_from_slice(b"}\n");
+    out.put(b"}\n");
 }
 
 /// The members of a result, and the brace that closes it.
-fn write_result(out: &mut Vec<u8>, record: &Record, detail: Detail) {
+fn write_result(out: &mut Output, record: &Record, detail: Detail) {
     field(out, "\"ok\":", record.outcome.succeeded());
 
     match &record.outcome {
@@ -121,7 +125,7 @@ fn write_result(out: &mut Vec<u8>, record: &Record, detail: Detail) {
             write_body(out, reply, [b",\"body\":", b",\"body_base64\":"]);
         }
     }
-    out.push(b'}');
+    out.put(b"}");
 }
 
 pub(super) fn by_name(headers: &Headers) -> IndexMap<&str, Vec<Cow<'_, str>>> {
@@ -133,15 +137,15 @@ pub(super) fn by_name(headers: &Headers) -> IndexMap<&str, Vec<Cow<'_, str>>> {
 }
 
 /// Writes a body as JSON, a string or base64, behind the prefix for text or the one for base64.
-fn write_body(out: &mut Vec<u8>, reply: &Reply, [text, binary]: [&[u8]; 2]) {
+fn write_body(out: &mut Output, reply: &Reply, [text, binary]: [&[u8]; 2]) {
     if let Some(value) = json::value(reply) {
-        out.extend_from_slice(text);
-        json::embed(out, value);
+        out.put(text);
+        out.embed(value, &reply.body);
     } else if let Ok(string) = std::str::from_utf8(&reply.body) {
-        out.extend_from_slice(text);
+        out.put(text);
         json::write(out, string);
     } else {
-        out.extend_from_slice(binary);
+        out.put(binary);
         json::write(out, &STANDARD.encode(&*reply.body));
     }
 }

@@ -212,7 +212,7 @@ impl Work for Stage<'_> {
     async fn attempt(
         &self,
         group: usize,
-        task: usize,
+        &task: &usize,
         retried: usize,
         _: &crate::engine::Allowance,
     ) -> Result<Reply, Failure> {

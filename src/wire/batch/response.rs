@@ -4,41 +4,44 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE;
+use bytes::Bytes;
 use http::StatusCode;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, SET_COOKIE};
 use indexmap::IndexMap;
 
 use crate::engine::{Cause, Ledger, Media, Outcome, Record, Reply};
 use crate::wire::json;
+use crate::wire::output::Output;
 use crate::wire::report::by_name;
 
-pub fn render(ledger: &Ledger) -> Vec<u8> {
-    let mut out = br#"{"responses":["#.to_vec();
+pub fn render(ledger: &Ledger) -> Vec<Bytes> {
+    let mut out = Output::default();
+    out.put(br#"{"responses":["#);
     for (index, record) in ledger.iter().enumerate() {
         if index > 0 {
-            out.push(b',');
+            out.put(b",");
         }
         write_response(&mut out, record);
     }
-    out.extend_from_slice(b"]}\n");
-    out
+    out.put(b"]}\n");
+    out.into_pieces()
 }
 
 /// Appends one item's response, on one line.
-pub fn write_response(out: &mut Vec<u8>, record: &Record) {
-    out.extend_from_slice(br#"{"id":"#);
+pub fn write_response(out: &mut Output, record: &Record) {
+    out.put(br#"{"id":"#);
     json::write(out, &*record.key);
-    out.extend_from_slice(br#","status":"#);
+    out.put(br#","status":"#);
 
     match &record.outcome {
         Outcome::Replied(reply) => write_reply(out, reply),
         Outcome::Failed(failure) => write_error(out, failure.cause, &failure.message),
         Outcome::Pending => write_error(out, Cause::Internal, "the request has not ended"),
     }
-    out.push(b'}');
+    out.put(b"}");
 }
 
-fn write_error(out: &mut Vec<u8>, cause: Cause, message: &str) {
+fn write_error(out: &mut Output, cause: Cause, message: &str) {
     let status = match cause {
         Cause::Invalid => StatusCode::BAD_REQUEST,
         Cause::Forbidden => StatusCode::FORBIDDEN,
@@ -49,15 +52,15 @@ fn write_error(out: &mut Vec<u8>, cause: Cause, message: &str) {
     };
 
     json::write(out, &status.as_u16());
-    out.extend_from_slice(br#","headers":{"Content-Type":"application/json"}"#);
-    out.extend_from_slice(br#","body":{"error":{"code":"#);
+    out.put(br#","headers":{"Content-Type":"application/json"}"#);
+    out.put(br#","body":{"error":{"code":"#);
     json::write(out, cause.name());
-    out.extend_from_slice(br#","message":"#);
+    out.put(br#","message":"#);
     json::write(out, message);
-    out.extend_from_slice(b"}}");
+    out.put(b"}}");
 }
 
-fn write_reply(out: &mut Vec<u8>, reply: &Reply) {
+fn write_reply(out: &mut Output, reply: &Reply) {
     let body = &*reply.body;
     let value = json::value(reply);
     let text = (reply.media != Media::Other).then(|| std::str::from_utf8(body).ok()).flatten();
@@ -81,28 +84,28 @@ fn write_reply(out: &mut Vec<u8>, reply: &Reply) {
     write_headers(out, &headers);
 
     if !body.is_empty() {
-        out.extend_from_slice(br#","body":"#);
+        out.put(br#","body":"#);
         match (value, text) {
-            (Some(value), _) => json::embed(out, value),
+            (Some(value), _) => out.embed(value, &reply.body),
             (None, Some(text)) => json::write(out, text),
             (None, None) => json::write(out, &URL_SAFE.encode(body)),
         }
     }
 }
 
-fn write_headers(out: &mut Vec<u8>, headers: &IndexMap<&str, Vec<Cow<str>>>) {
-    out.extend_from_slice(br#","headers":{"#);
+fn write_headers(out: &mut Output, headers: &IndexMap<&str, Vec<Cow<str>>>) {
+    out.put(br#","headers":{"#);
 
     for (index, (&name, values)) in headers.iter().enumerate() {
         if index > 0 {
-            out.push(b',');
+            out.put(b",");
         }
 
         // OData wants names in lower case, but Graph's JavaScript SDK reads a JSON body only under
         // this spelling. An OData client that misses it assumes JSON, so both are served.
         let is_json = name == CONTENT_TYPE && values[0].starts_with("application/json");
         json::write(out, if is_json { "Content-Type" } else { name });
-        out.push(b':');
+        out.put(b":");
 
         match &values[..] {
             // Cookies hold commas, so they cannot be joined as other repeated headers are.
@@ -111,5 +114,5 @@ fn write_headers(out: &mut Vec<u8>, headers: &IndexMap<&str, Vec<Cow<str>>>) {
             _ => json::write(out, &values.join(", ")),
         }
     }
-    out.push(b'}');
+    out.put(b"}");
 }

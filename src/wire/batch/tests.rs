@@ -5,6 +5,7 @@ use super::item::{MAX_DEPTH, MAX_HEADERS};
 use super::*;
 use crate::engine::{Cause, Outcome};
 use crate::wire::fixtures::*;
+use crate::wire::output::Output;
 
 /// A batch of POSTs with the ids `0`, `1`…, each with `members` laid over it.
 fn batch(items: impl IntoIterator<Item = Value>) -> Value {
@@ -180,8 +181,9 @@ fn damage_is_refused_or_leaves_a_sound_batch() {
 }
 
 fn response(outcome: Outcome) -> Value {
-    let mut out = Vec::new();
+    let mut out = Output::default();
     write_response(&mut out, &record("a", outcome));
+    let out = out.into_pieces().concat();
     assert!(!out.contains(&b'\n') && !out.contains(&b'\r'));
     serde_json::from_slice(&out).unwrap()
 }
@@ -198,7 +200,7 @@ fn responses_come_in_request_order() {
         r#""body":{"z":1.10,"a":123456789012345678901}},{"id":"a","status":204,"headers":{}}]}"#,
         "\n"
     );
-    assert_eq!(String::from_utf8(render(&ledger)).unwrap(), expected);
+    assert_eq!(String::from_utf8(render(&ledger).concat()).unwrap(), expected);
 }
 
 #[test]

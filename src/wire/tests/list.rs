@@ -12,7 +12,7 @@ use crate::wire::{json, list};
 
 fn keys(source: &str, scope: &Scope, room: usize) -> Result<Vec<String>, Failure> {
     let items = list::items(&Template::parse(source, lookup).unwrap(), scope, room)?;
-    Ok(items.iter().map(|item| list::key(item).into()).collect())
+    Ok(items.iter().map(|(key, _)| key.to_string()).collect())
 }
 
 #[test]
@@ -38,7 +38,10 @@ fn any_list_gives_distinct_items_or_is_too_long() {
     for_seeds(10_000, |rng| {
         let values = Values::random(rng);
         let all = keys("$a,$b,$item", &values.scope(), usize::MAX).unwrap();
-        assert!(all.iter().all(|key| !key.is_empty() && !key.contains(',')), "{all:?}");
+        assert!(
+            all.iter().all(|key| !key.is_empty() && !key.trim_end_matches(',').contains(',')),
+            "{all:?}"
+        );
         assert_eq!(HashSet::<&String>::from_iter(&all).len(), all.len());
 
         let room = rng.usize(..4);
@@ -46,6 +49,12 @@ fn any_list_gives_distinct_items_or_is_too_long() {
         let limited = keys("$a,$b,$item", &values.scope(), room);
         assert_eq!(limited.map_err(|failure| failure.cause), expected);
     });
+}
+
+#[test]
+fn bytes_and_the_text_that_spells_them_have_different_keys() {
+    let values = Values::of(["%FF,%25FF,%FF%25FE,%25FF%FE", "", ""]);
+    assert_eq!(keys("$a", &values.scope(), 4).unwrap(), ["%FF,", "%FF", "%FF%25FE", "%25FF%FE"]);
 }
 
 #[test]

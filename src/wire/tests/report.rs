@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::engine::{Cause, Ledger, Media, Outcome, Record};
 use crate::wire::fixtures::*;
+use crate::wire::output::{LARGE, Output};
 use crate::wire::report::{self, Detail};
 
 const ALL: Detail = Detail { body: true, headers: true };
@@ -25,7 +26,11 @@ fn string(value: &RawValue) -> String {
 
 fn random_ledger(rng: &mut Rng) -> Ledger {
     ledger((0..rng.u8(..5)).map(|index| {
-        let sound = format!("{:#}", document(rng, 2)).replace('\n', "\r\n");
+        let sound = match rng.u8(..40) {
+            0 => format!(" {}\n", json!([document(rng, 2), "x".repeat(LARGE)])),
+            1 => format!("{:#}", json!(["x".repeat(LARGE)])),
+            _ => format!("{:#}", document(rng, 2)).replace('\n', "\r\n"),
+        };
         let body = match rng.u8(..4) {
             0 => sound.into(),
             1 => damage(rng, sound),
@@ -68,7 +73,7 @@ fn assert_shows(result: &Object, record: &Record) {
 fn the_report_is_json_and_holds_every_body() {
     for_seeds(3000, |rng| {
         let ledger = random_ledger(rng);
-        let text = report::render(&ledger, ALL);
+        let text = report::render(&ledger, ALL).concat();
         let report = object(&text);
         let results = object(report["results"].get());
 
@@ -86,11 +91,11 @@ fn the_report_is_json_and_holds_every_body() {
 fn ndjson_has_one_line_for_each_task() {
     for_seeds(3000, |rng| {
         let ledger = random_ledger(rng);
-        let mut out = Vec::new();
+        let mut out = Output::default();
         ledger.iter().for_each(|record| report::write_line(&mut out, record, ALL));
-        report::write_done(&mut out, StatusCode::OK, ledger.totals());
+        let done = report::render_done(StatusCode::OK, ledger.totals());
 
-        let text = String::from_utf8(out).unwrap();
+        let text = String::from_utf8([out.into_pieces(), done].concat().concat()).unwrap();
         let mut lines = text.split_terminator(['\r', '\n']).map(object);
         for (record, line) in ledger.iter().zip(&mut lines) {
             assert_eq!(string(line["name"]), *record.key);
@@ -104,7 +109,7 @@ fn ndjson_has_one_line_for_each_task() {
 fn bodies_is_json_with_null_for_each_failure() {
     for_seeds(3000, |rng| {
         let ledger = random_ledger(rng);
-        let text = report::render_bodies(&ledger);
+        let text = report::render_bodies(&ledger).concat();
         let bodies = object(&text);
 
         assert!(bodies.keys().eq(ledger.iter().map(|record| &*record.key)));
@@ -119,8 +124,17 @@ fn numbers_and_key_order_are_untouched() {
     let body = r#"{"z":9007199254740993,"y":123456789012345678901,"x":[1.10,[],{}]}"#;
     let ledger = ledger([record("a", reply(200, "application/json", format!("\u{feff}{body}\n")))]);
 
-    assert_eq!(object(&report::render_bodies(&ledger))["a"].get(), body);
-    assert!(String::from_utf8(report::render(&ledger, ALL)).unwrap().contains(body));
+    assert_eq!(object(&report::render_bodies(&ledger).concat())["a"].get(), body);
+    assert!(String::from_utf8(report::render(&ledger, ALL).concat()).unwrap().contains(body));
+}
+
+#[test]
+fn a_large_body_is_not_copied() {
+    let body = json!("x".repeat(LARGE)).to_string();
+    let ledger = ledger([record("a", reply(200, "application/json", body))]);
+
+    let (pieces, reply) = (report::render(&ledger, ALL), ledger[0].outcome.reply().unwrap());
+    assert_eq!(pieces[1].as_ptr_range(), reply.body.as_ptr_range());
 }
 
 #[test]
