@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::json;
 use super::output::{LARGE, Output};
-use crate::engine::{Headers, Ledger, Outcome, Record, Reply, Totals};
+use crate::engine::{Headers, Ledger, Media, Outcome, Record, Reply, Totals};
 
 /// Room for one result, less its key and body.
 const OVERHEAD: usize = 96;
@@ -69,7 +69,10 @@ pub fn render_refusal(code: &str, message: &str) -> Vec<u8> {
 }
 
 fn estimate(ledger: &Ledger) -> usize {
-    let size = |task: &Record| task.outcome.reply().map_or(0, |reply| reply.body.len().min(LARGE));
+    let size = |task: &Record| match task.outcome.reply() {
+        Some(reply) if reply.media == Media::Json => reply.body.len().min(LARGE),
+        reply => reply.map_or(0, |reply| reply.body.len()),
+    };
     ledger.iter().map(|task| OVERHEAD + task.key.len() + size(task)).sum::<usize>() + OVERHEAD
 }
 
