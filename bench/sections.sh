@@ -11,7 +11,7 @@ export TRACER=()
 section_cpu() {
     local name
     start_fleet 100 --body-bytes 200
-    contest 9 "${CONTESTANTS[@]}"
+    contest 15 "${CONTESTANTS[@]}"
 
     target "CPU a task: ${TITLE[capture]} against this module" "$(ratio capture.cpu fanout.cpu)" × '>=' 1.3
     for name in threads timers njs; do
@@ -115,7 +115,7 @@ section_growth() {
     local round tasks path sizes=(100 1000 10000)
     start_fleet 100 --body-bytes 200
 
-    for ((round = 0; round < ${ROUNDS:-9}; round++)); do
+    for ((round = 0; round < ${ROUNDS:-15}; round++)); do
         for tasks in "${sizes[@]}"; do
             path="/map?$(ids "$tasks")"
             start_gateway
