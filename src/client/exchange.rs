@@ -27,7 +27,7 @@ pub(super) struct Http<S: Stream> {
 }
 
 /// The reply, with the stream if it can carry another request.
-type Outcome<S> = Result<(Reply, Option<S>), (Failure, Traffic)>;
+type Exchanged<S> = Result<(Reply, Option<S>), (Failure, Traffic)>;
 
 impl<S: Stream> Http<S> {
     pub fn new() -> Self {
@@ -42,7 +42,12 @@ impl<S: Stream> Http<S> {
         Self { builder, spare: Cell::new(None) }
     }
 
-    pub async fn exchange(&self, mut stream: S, call: &Call, options: &Options<'_>) -> Outcome<S> {
+    pub async fn exchange(
+        &self,
+        mut stream: S,
+        call: &Call,
+        options: &Options<'_>,
+    ) -> Exchanged<S> {
         let ahead = call.body.len() <= SMALL_BODY;
         if ahead {
             let bytes = self.encoded(call, options).map_err(|it| (it, Traffic::default()))?;
@@ -72,7 +77,7 @@ impl<S: Stream> Http<S> {
         ahead: bool,
         call: &Call,
         options: &Options<'_>,
-    ) -> Outcome<S> {
+    ) -> Exchanged<S> {
         let spare = ahead.then(|| self.spare.take()).flatten();
         let mut codec = spare.unwrap_or_else(|| Codec::new(&self.builder, ahead));
         codec.tap.plug(stream);

@@ -198,7 +198,7 @@ mod tests {
             ("HTTP/1.1 2000 OK\r\n", "HTTP/1.1 2000 OK\r\n"),
             ("SSH-2.0  x\r\n", "SSH-2.0  x\r\n"),
         ] {
-            assert_eq!(mend(input).0.replace("2000 OK\n", "2000 OK\r\n"), expected);
+            assert_eq!(mend(input).0, expected);
         }
     }
 

@@ -72,7 +72,7 @@ pub struct Options<'a> {
 impl Options<'_> {
     /// Whether the request is itself a task of some fan-out.
     fn is_nested(&self) -> bool {
-        !matches!(self.depth.as_bytes(), b"1")
+        self.depth != "1"
     }
 }
 

@@ -35,8 +35,8 @@ struct State<T> {
     /// Each endpoint's connections, oldest first.
     idle: HashMap<Endpoint, VecDeque<Idle<T>>>,
     count: usize,
-    /// Those that were idle when the oldest was last looked for, oldest last. Only a full pool
-    /// needs this order, so the others do not pay to keep it.
+    /// Those that were idle when the oldest was last looked for, oldest last. Only making room
+    /// needs this order, so taking and parking do not keep it up.
     by_age: Vec<(Instant, Endpoint)>,
     tender: Waker,
     /// Whether the tender has a timer running.

@@ -145,6 +145,7 @@ impl<S: Write + Unpin> Write for Tap<S> {
     }
 
     /// Without this, hyper would copy each task's body into a buffer of the connection's own.
+    /// A muted request has no body, and a plain write costs less.
     fn is_write_vectored(&self) -> bool {
         !self.muted
     }

@@ -278,6 +278,7 @@ impl<'a, W: Work> Fanout<'a, W> {
 
 /// The output of a future that has ended, if any has.
 fn next<F: Future>(set: &mut FuturesUnordered<F>, cx: &mut Context) -> Option<F::Output> {
+    // Even an empty set would register the waker, with atomics, several times for each task.
     if set.is_empty() {
         return None;
     }

@@ -38,10 +38,7 @@ fn any_list_gives_distinct_items_or_is_too_long() {
     for_seeds(10_000, |rng| {
         let values = Values::random(rng);
         let all = keys("$a,$b,$item", &values.scope(), usize::MAX).unwrap();
-        assert!(
-            all.iter().all(|key| !key.is_empty() && !key.trim_end_matches(',').contains(',')),
-            "{all:?}"
-        );
+        assert!(all.iter().all(|key| !key.is_empty() && !key.contains(',')), "{all:?}");
         assert_eq!(HashSet::<&String>::from_iter(&all).len(), all.len());
 
         let room = rng.usize(..4);
