@@ -1,13 +1,13 @@
 # Each command sets itself up on Debian and Ubuntu, and elsewhere says what to install.
 
-.PHONY: help demo run module deb lint test test-system test-asan test-no-ssl test-addon \
-	test-deb image-test test-deploy test-fresh matrix bench soak soak-short clean
+.PHONY: help demo run module deb lint test test-released test-system test-asan test-no-ssl \
+	test-addon test-deb image-test test-deploy test-fresh matrix bench soak soak-short clean
 
 # The commands share one cargo target directory.
 .NOTPARALLEL:
 
 help: ## list these commands
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
 
 demo: ## show a fan-out to 100 slow servers, and how a worker schedules
 	@scripts/demo
@@ -27,6 +27,9 @@ lint: ## run rustfmt, clippy and shellcheck
 test: ## run the unit tests, and t/ on the embedded nginx
 	@scripts/test-unit
 	@scripts/test embedded
+
+test-released: ## run the last release's t/ against this module
+	@scripts/test released
 
 test-system: ## run t/ on the system's nginx
 	@scripts/test system
@@ -56,13 +59,13 @@ matrix: ## run t/ on nginx 1.22, 1.26, 1.28 and 1.30
 	@scripts/matrix
 
 bench: ## measure the module beside Lua and njs
-	@bench/run
+	@tools/bench/run
 
 soak: ## run millions of tasks against faulty servers
-	@soak/run
+	@tools/soak/run
 
 soak-short: ## the same, briefly
-	@soak/run --short
+	@tools/soak/run --short
 
 clean: ## remove all that was built
 	@scripts/clean

@@ -140,8 +140,8 @@ build_system() {
     "$ROOT/scripts/check-symbols" "$FANOUT_MODULE" "$TEST_NGINX_BINARY"
 }
 
-# build_example NAME: builds a program of examples/ and prints its path.
-build_example() {
+# build_tool NAME: builds a Rust program of tools/ and prints its path.
+build_tool() {
     need_compilers
     (
         cd "$ROOT"

@@ -6,7 +6,7 @@ use http::{Method, Request};
 use http_body_util::Full;
 use serde_json::json;
 
-/// The sizes of the upstreams that soak/run starts.
+/// The sizes of the upstreams that tools/soak/run starts.
 const FLEET: usize = 50;
 const REPLICAS: usize = 5;
 

@@ -6,7 +6,7 @@
 
 need curl iproute2 jq openssl procps
 
-private_paths | cat - "$ROOT/bench/conf/common.conf" >"$SCRATCH/common.conf"
+private_paths | cat - "$ROOT/tools/bench/conf/common.conf" >"$SCRATCH/common.conf"
 ulimit -n "$(ulimit -Hn)"
 openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=fleet \
     -addext subjectAltName=DNS:fleet -keyout "$SCRATCH/fleet.key" -out "$SCRATCH/fleet.crt" 2>/dev/null
@@ -84,7 +84,7 @@ start_tls() {
         echo "upstream s$i { server 127.0.0.1:$((FIRST + i)); keepalive 32; keepalive_requests 1000000; }"
         echo "server { listen 127.0.0.1:$((first + i)) ssl; location / { proxy_pass http://s$i; } }"
     done >"$SCRATCH/tls-servers.conf"
-    start_worker "$ROOT/bench/conf/tls.conf" "$first"
+    start_worker "$ROOT/tools/bench/conf/tls.conf" "$first"
     FIRST=$first
 }
 

@@ -15,7 +15,7 @@ declare -A TITLE=(
 build_floor() {
     local tree
     tree=$(system_tree)
-    cc -O2 -Wall -Werror -shared -fPIC -o "$SCRATCH/floor.so" "$ROOT/bench/peers/floor.c" \
+    cc -O2 -Wall -Werror -shared -fPIC -o "$SCRATCH/floor.so" "$ROOT/tools/bench/peers/floor.c" \
         -I"$tree"/{objs,src/{core,event,event/modules,event/quic,os/unix,http,http/modules,http/v2,http/v3}}
 }
 
@@ -27,7 +27,7 @@ start_gateway() {
     } >"$SCRATCH/upstreams.conf"
     for_each_server "location = /to/% { internal; proxy_pass $SCHEME://s%/item; }" >"$SCRATCH/locations.conf"
 
-    start_worker "$ROOT/bench/conf/gateway.conf" "$(free_ports 1)" \
+    start_worker "$ROOT/tools/bench/conf/gateway.conf" "$(free_ports 1)" \
         taskset -c "$WORKER_CORE" "${TRACER[@]}"
     # Once it answers, the worker has finished starting.
     curl -s --noproxy '*' -o /dev/null "$URL/to/$FIRST"
@@ -76,7 +76,7 @@ load() {
     # Fills the pool, which takes a second or two when each connection needs a handshake.
     fetch_parallel "$CLIENTS" -o /dev/null "$URL$2#[1-$((CLIENTS * 4))]"
 
-    wrk -t 1 -c "$CLIENTS" -d 2s --timeout 10s -s "$ROOT/bench/wrk.lua" "$URL$2" >"$SCRATCH/wrk" &
+    wrk -t 1 -c "$CLIENTS" -d 2s --timeout 10s -s "$ROOT/tools/bench/wrk.lua" "$URL$2" >"$SCRATCH/wrk" &
     wrk=$!
 
     # The window leaves out the start, and the requests that wrk abandons at the end.

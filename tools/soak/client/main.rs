@@ -1,4 +1,4 @@
-//! The soak's clients. They ask for every kind of fan-out in soak/nginx.conf, sometimes leave
+//! The soak's clients. They ask for every kind of fan-out in tools/soak/nginx.conf, sometimes leave
 //! early, check each answer, and print what they saw as JSON. A wrong answer ends the run.
 
 mod check;
