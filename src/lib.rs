@@ -2,15 +2,23 @@
 
 // A test binary has no nginx to link with, so it leaves out the two modules that use the rest.
 #![cfg_attr(test, allow(dead_code, unused_imports))]
+#![deny(unsafe_code)]
 
-#[forbid(unsafe_code)]
-mod client;
-#[forbid(unsafe_code)]
 mod engine;
-#[forbid(unsafe_code)]
-mod wire;
+#[cfg(test)]
+mod fixtures;
+mod format;
+mod job;
+mod json;
+mod log;
+mod proto;
+mod request;
+mod telemetry;
+mod upstream;
 
 #[cfg(not(test))]
+#[allow(unsafe_code)]
 mod module;
 #[cfg(not(test))]
+#[allow(unsafe_code)]
 mod nginx;

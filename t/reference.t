@@ -16,7 +16,7 @@ __DATA__
 === the code and the reference have the same directives
 --- config
 --- scenario
-my @directives = ::found_in('src/module/config/directives.rs', qr/c"(fanout_\w+)"/);
+my @directives = ::found_in('src/module/directives.rs', qr/c"(fanout_\w+)"/);
 cmp_ok scalar @directives, '>', 30;
 is_deeply [ ::found_in('docs/directives.md', qr/^ +Syntax: +(fanout_\w+)/) ], \@directives;
 

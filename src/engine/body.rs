@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::{Cause, Failure};
+use super::failure::{Cause, Failure};
 
 /// The bytes of response bodies that one fan-out may hold at once.
 #[derive(Debug)]
@@ -45,7 +45,7 @@ impl PartialBody {
         Self { bytes: Vec::new(), charge: Charge { budget: budget.clone(), bytes: 0 } }
     }
 
-    /// Makes room for `more` bytes, if the budget has them.
+    /// Reserves `more` bytes, if the budget has them.
     pub fn reserve(&mut self, more: usize) -> Result<(), Failure> {
         let extra = (self.bytes.len() + more).saturating_sub(self.charge.bytes);
         let Budget { limit, held } = &*self.charge.budget;
@@ -81,6 +81,13 @@ impl Body {
     /// A `part` of this body that can outlive it, outside the budget.
     pub fn share(&self, part: &[u8]) -> Bytes {
         self.bytes.slice_ref(part)
+    }
+}
+
+/// A clone shares the bytes, outside the budget.
+impl Clone for Body {
+    fn clone(&self) -> Self {
+        Self { bytes: self.bytes.clone(), _charge: None }
     }
 }
 

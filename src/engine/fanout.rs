@@ -10,13 +10,17 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
-use super::allowance::{self, Allowance};
+use super::body::Body;
+use super::clock::Clock;
+use super::deadline::{self, Deadline};
+use super::failure::{Cause, Failure};
+use super::ledger::{Ledger, Record, TaskId};
+use super::outcome::{Outcome, Reply};
+use super::policy::{Policy, Stragglers, Tally, Verdict};
 use super::queue::Queue;
-use super::runners::Runners;
-use super::{
-    Cause, Clock, Expansion, Failure, Ledger, Outcome, Policy, Record, Reply, Rules, Spares,
-    Stragglers, TaskId, Verdict, Work,
-};
+use super::runners::{Runners, SharedRunners};
+use super::work::{Plan, Work};
+use crate::log::{Log, debug};
 
 /// Tasks started before the rest of the worker gets a turn.
 const BURST: usize = 256;
@@ -38,6 +42,7 @@ pub enum Event {
 
 pub struct Fanout<'a, W: Work> {
     work: &'a W,
+    log: &'a Log,
     policy: Policy,
     queue: Queue<'a, W>,
     running: FuturesUnordered<Attempt<'a>>,
@@ -55,21 +60,22 @@ pub struct Fanout<'a, W: Work> {
 }
 
 impl<'a, W: Work> Fanout<'a, W> {
-    /// `plan` has the groups in declared order; their dependencies must have no cycle.
     /// Nothing is sent before the first poll.
     pub fn new(
         work: &'a W,
-        plan: Vec<(&'a Rules, Expansion<'a, W::Input>)>,
+        plan: Plan<'a, W::Input>,
         policy: Policy,
-        spares: &'a Spares,
+        shared: &'a SharedRunners,
+        log: &'a Log,
     ) -> Self {
         let epoch = W::Clock::now();
         Self {
             work,
+            log,
             policy,
-            queue: Queue::new(work, plan),
+            queue: Queue::new(work, plan, log),
             running: FuturesUnordered::new(),
-            runners: Runners::new(spares),
+            runners: Runners::new(shared),
             epoch,
             deadline: W::Clock::sleep_until(epoch + policy.timeout),
             stagger: None,
@@ -86,15 +92,28 @@ impl<'a, W: Work> Fanout<'a, W> {
         &self.queue.ledger
     }
 
-    /// Frees the body of a task that has been reported.
-    pub fn drop_body(&mut self, task: TaskId) {
-        if let Outcome::Replied(reply) = &mut self.queue.ledger[task].outcome {
-            reply.body = Default::default();
+    /// Takes a task's body out of the ledger. It counts against its budget until it is dropped.
+    pub fn take_body(&mut self, task: TaskId) -> Body {
+        match &mut self.queue.ledger[task].outcome {
+            Outcome::Replied(reply) => std::mem::take(&mut reply.body),
+            _ => Body::default(),
         }
     }
 
-    pub fn drop_bodies(&mut self) {
-        (0..self.queue.ledger.len()).for_each(|task| self.drop_body(task));
+    /// A task's record, with the body that `take_body` takes.
+    pub fn take_record(&mut self, task: TaskId) -> Record {
+        let (body, mut record) = (self.take_body(task), self.queue.ledger[task].clone());
+        if let Outcome::Replied(reply) = &mut record.outcome {
+            reply.body = body;
+        }
+        record
+    }
+
+    /// The ledger as it stands, with every body.
+    pub fn take_ledger(&mut self) -> Ledger {
+        let ledger = self.queue.ledger.clone();
+        (0..ledger.len()).for_each(|task| drop(self.take_body(task)));
+        ledger
     }
 
     /// None for a result that stands for tasks which never became known.
@@ -170,12 +189,19 @@ impl<'a, W: Work> Fanout<'a, W> {
         let Some(met) = empty.then_some(true).or(self.queue.tally.met(require)) else { return };
 
         let detaches = stragglers == Stragglers::Detach && !finished;
-        self.verdict = Some(match met {
+        let verdict = match met {
             true if detaches && self.queue.tally.needed(require) == 0 => Verdict::Accepted,
             true => Verdict::Met,
             false if self.expired => Verdict::Expired,
             false => Verdict::Unmet,
-        });
+        };
+        self.verdict = Some(verdict);
+
+        let Tally { succeeded, failed, open, .. } = self.queue.tally;
+        debug!(
+            self.log,
+            "verdict {verdict:?}: {succeeded} succeeded, {failed} failed, {open} open"
+        );
 
         if stragglers == Stragglers::Cancel {
             self.cancel(if met { "not needed" } else { "the requirement was out of reach" });
@@ -198,6 +224,7 @@ impl<'a, W: Work> Fanout<'a, W> {
             let task = self.queue.take().expect("a task is ready");
             let now = self.elapsed();
             self.queue.ledger[task].started = Some(now);
+            debug!(self.log, "task {:?} started", self.queue.ledger[task].key);
             self.launch(task, None);
             self.burst += 1;
 
@@ -223,15 +250,15 @@ impl<'a, W: Work> Fanout<'a, W> {
             if let Some(pause) = &mut pause {
                 pause.await;
             }
-            let allowance = Allowance::new::<W::Clock>(timeout);
-            let mut attempt = pin!(work.attempt(group, &input, retried, &allowance));
+            let deadline = Deadline::new::<W::Clock>(timeout);
+            let mut attempt = pin!(work.attempt(group, &input, retried, &deadline));
             let mut timer = None;
 
             let poll = |cx: &mut Context| match catch_unwind(AssertUnwindSafe(|| {
                 attempt.as_mut().poll(cx)
             })) {
-                Ok(Poll::Pending) => (allowance.poll_spent::<W::Clock>(&mut timer, cx))
-                    .map(|()| Err(allowance::exceeded(timeout.unwrap_or_default()))),
+                Ok(Poll::Pending) => (deadline.poll_passed::<W::Clock>(&mut timer, cx))
+                    .map(|()| Err(deadline::exceeded(timeout.unwrap_or_default()))),
                 Ok(result) => result,
                 Err(_) => Poll::Ready(Err(Failure::new(Cause::Internal, "the task panicked"))),
             };
@@ -250,13 +277,16 @@ impl<'a, W: Work> Fanout<'a, W> {
             .pause(pauses.len(), &result, idempotent)
             .map(|pause| now.saturating_add(pause))
             .filter(|&resume| resume < self.policy.timeout);
+        let outcome = result.map_or_else(Outcome::Failed, Outcome::Replied);
 
         if let Some(resume) = resume {
-            self.queue.ledger[task].pauses.push(now..resume);
+            let record = &mut self.queue.ledger[task];
+            debug!(self.log, "task {:?} retries in {:?} after {outcome}", record.key, resume - now);
+            record.pauses.push(now..resume);
             self.launch(task, Some(self.epoch + resume));
         } else {
             self.stagger = None;
-            self.queue.end(task, result.map_or_else(Outcome::Failed, Outcome::Replied), now);
+            self.queue.end(task, outcome, now);
         }
     }
 

@@ -4,12 +4,12 @@ use std::ops::{Index, IndexMut, Range};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::Outcome;
+use super::outcome::Outcome;
 
 pub type TaskId = usize;
 
 /// One task. Times count from the start of the fan-out.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Record {
     pub key: Rc<str>,
     /// The directive, or batch item, that the task came from.
@@ -46,7 +46,7 @@ pub struct Totals {
     pub unfinished: usize,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Ledger {
     /// In the order they became known. A record that no group covers any more stood in for tasks
     /// that have since replaced it.

@@ -1,7 +1,9 @@
 //! Decides what runs when, and when the answer is due. Knows neither nginx nor sockets.
 
-mod allowance;
 mod body;
+mod clock;
+mod deadline;
+mod failure;
 mod fanout;
 mod graph;
 mod ledger;
@@ -10,17 +12,21 @@ mod policy;
 mod queue;
 mod retry;
 mod runners;
+mod slices;
 #[cfg(test)]
 pub mod tests;
 mod work;
 
-pub use allowance::Allowance;
 pub use body::{Body, Budget, PartialBody};
+pub use clock::Clock;
+pub use deadline::Deadline;
+pub use failure::{Cause, Failure, Replay};
 pub use fanout::{Event, Fanout};
 pub use graph::find_cycle;
 pub use ledger::{Ledger, Record, TaskId, Totals};
-pub use outcome::{Cause, Failure, Headers, Media, Outcome, Replay, Reply};
+pub use outcome::{Outcome, Reply};
 pub use policy::{Policy, Require, Stragglers, Verdict};
 pub use retry::Retries;
-pub use runners::Spares;
-pub use work::{Clock, Expansion, Rules, Work};
+pub use runners::SharedRunners;
+pub use slices::{SLICE, Slices};
+pub use work::{Expansion, Plan, Rules, Work};

@@ -1,16 +1,15 @@
 //! How a task ends: with a server's reply, or with a failure.
 
 use std::cell::OnceCell;
+use std::fmt;
 use std::time::Duration;
 
-use http::{HeaderName, HeaderValue, StatusCode};
+use super::body::Body;
+use super::failure::{Cause, Failure};
+use crate::json;
+use crate::proto::{Head, Media};
 
-use super::Body;
-
-/// Header lines in the order they came.
-pub type Headers = Vec<(HeaderName, HeaderValue)>;
-
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub enum Outcome {
     /// Queued or running. Only a detaching fan-out ever reports this.
     #[default]
@@ -39,16 +38,30 @@ impl Outcome {
             _ => None,
         }
     }
+
+    /// The reply, if it is a success.
+    pub fn success(&self) -> Option<&Reply> {
+        self.reply().filter(|reply| reply.ok)
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pending => f.write_str("pending"),
+            Self::Replied(reply) => write!(f, "status {}", reply.head.status.as_u16()),
+            Self::Failed(failure) => failure.fmt(f),
+        }
+    }
 }
 
 /// A complete response.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Reply {
-    pub status: StatusCode,
+    /// With only what the answer will show.
+    pub head: Head,
     /// Whether the status counts as a success.
     pub ok: bool,
-    /// Only the headers that the answer will show.
-    pub headers: Headers,
     pub media: Media,
     pub body: Body,
     /// Whether the body is well-formed JSON, once somebody has looked.
@@ -56,94 +69,11 @@ pub struct Reply {
     pub retry_after: Option<Duration>,
 }
 
-/// What a `Content-Type` says of its body.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Media {
-    Json,
-    Text,
-    #[default]
-    Other,
-}
-
-impl Media {
-    pub fn of(content_type: &[u8]) -> Self {
-        let essence = content_type.split(|&b| b == b';').next().unwrap_or_default().trim_ascii();
-        let is = |part: &[u8], name: &str| part.eq_ignore_ascii_case(name.as_bytes());
-        let suffix = &essence[essence.len().saturating_sub(5)..];
-
-        if is(suffix, "/json") || is(suffix, "+json") {
-            Self::Json
-        } else if essence.get(..5).is_some_and(|prefix| is(prefix, "text/")) {
-            Self::Text
-        } else {
-            Self::Other
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{}: {message}", cause.name())]
-pub struct Failure {
-    pub cause: Cause,
-    pub message: String,
-    pub replay: Replay,
-}
-
-impl Failure {
-    /// A failure that another attempt would not mend.
-    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
-        Self { cause, message: message.into(), replay: Replay::Never }
-    }
-
-    pub fn invalid(message: impl Into<String>) -> Self {
-        Self::new(Cause::Invalid, message)
-    }
-
-    pub fn replay(self, replay: Replay) -> Self {
-        Self { replay, ..self }
-    }
-}
-
-/// Which requests may be tried again after a failure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Replay {
-    Never,
-    /// The server may have acted on the request.
-    Idempotent,
-    /// Nothing was sent.
-    Any,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    Resolve,
-    Connect,
-    Tls,
-    Timeout,
-    Protocol,
-    TooLarge,
-    Invalid,
-    /// A batch item whose URL is out of bounds.
-    Forbidden,
-    Dependency,
-    Internal,
-    Cancelled,
-}
-
-impl Cause {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Resolve => "resolve",
-            Self::Connect => "connect",
-            Self::Tls => "tls",
-            Self::Timeout => "timeout",
-            Self::Protocol => "protocol",
-            Self::TooLarge => "too_large",
-            Self::Invalid => "invalid",
-            Self::Forbidden => "forbidden",
-            Self::Dependency => "dependency",
-            Self::Internal => "internal",
-            Self::Cancelled => "cancelled",
-        }
+impl Reply {
+    /// The body, if it says that it is JSON and is. Only the first call reads it.
+    pub fn json(&self) -> Option<&[u8]> {
+        let check = || json::parse(&self.body).is_ok();
+        (self.media == Media::Json && *self.is_json.get_or_init(check))
+            .then(|| json::trim(&self.body))
     }
 }

@@ -9,13 +9,17 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 
+use super::failure::{Cause, Failure};
+use super::ledger::{Ledger, Record, TaskId};
+use super::outcome::Outcome;
 use super::policy::Tally;
-use super::{Cause, Expansion, Failure, Ledger, Outcome, Record, Rules, TaskId, Work};
+use super::work::{Expansion, Plan, Rules, Work};
+use crate::log::{Log, debug};
 
 type Lookup<'a, I> = LocalBoxFuture<'a, (usize, Expansion<'a, I>)>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Stage {
+enum State {
     /// Its tasks are in the ledger.
     #[default]
     Known,
@@ -24,9 +28,10 @@ enum Stage {
     LeftOut,
 }
 
-struct Group<'a> {
+/// How far a group has come.
+struct Progress<'a> {
     rules: &'a Rules,
-    stage: Stage,
+    state: State,
     dependents: Vec<usize>,
     /// Dependencies that have not succeeded yet.
     blockers: usize,
@@ -51,6 +56,7 @@ enum News {
 
 pub(super) struct Queue<'a, W: Work> {
     work: &'a W,
+    log: &'a Log,
     pub ledger: Ledger,
     pub tally: Tally,
     pub lookups: FuturesUnordered<Lookup<'a, W::Input>>,
@@ -58,7 +64,7 @@ pub(super) struct Queue<'a, W: Work> {
     pub ended: VecDeque<TaskId>,
     /// For each record of the ledger; none for one that stands for unknown tasks.
     inputs: Vec<Option<W::Input>>,
-    groups: Vec<Group<'a>>,
+    groups: Vec<Progress<'a>>,
     /// Groups with tasks that may start, the first declared on top.
     ready: BinaryHeap<Reverse<usize>>,
     news: VecDeque<(usize, News)>,
@@ -66,14 +72,16 @@ pub(super) struct Queue<'a, W: Work> {
 }
 
 impl<'a, W: Work> Queue<'a, W> {
-    pub fn new(work: &'a W, plan: Vec<(&'a Rules, Expansion<'a, W::Input>)>) -> Self {
-        let mut groups: Vec<Group> = plan.iter().map(|(rules, _)| Group::new(rules)).collect();
+    pub fn new(work: &'a W, plan: Plan<'a, W::Input>, log: &'a Log) -> Self {
+        let mut groups: Vec<Progress> =
+            plan.iter().map(|(rules, _)| Progress::new(rules)).collect();
         for (index, (rules, _)) in plan.iter().enumerate() {
             rules.after.iter().for_each(|&after| groups[after].dependents.push(index));
         }
 
         let mut queue = Self {
             work,
+            log,
             ledger: Ledger::new(plan.len()),
             tally: Tally::default(),
             lookups: FuturesUnordered::new(),
@@ -143,7 +151,7 @@ impl<'a, W: Work> Queue<'a, W> {
 
     /// Takes in the answer to a lookup, unless its group has ended meanwhile.
     pub fn resolve(&mut self, group: usize, expansion: Expansion<'a, W::Input>, now: Duration) {
-        if self.groups[group].stage == Stage::Lookup {
+        if self.groups[group].state == State::Lookup {
             self.enter(group, expansion, now);
             self.spread(now);
         }
@@ -161,31 +169,31 @@ impl<'a, W: Work> Queue<'a, W> {
 
     /// Makes `expansion` what is known of a group, in place of what was.
     fn enter(&mut self, index: usize, expansion: Expansion<'a, W::Input>, now: Duration) {
-        if self.groups[index].stage == Stage::LeftOut {
+        if self.groups[index].state == State::LeftOut {
             return;
         }
 
         let stand_in = |key| vec![(key, None)];
         let mut failure = None;
-        let (stage, tasks): (_, Vec<(Rc<str>, _)>) = match expansion {
+        let (state, tasks): (_, Vec<(Rc<str>, _)>) = match expansion {
             Expansion::Tasks { tasks, first, reserves } => {
                 self.groups[index].first = first;
                 self.groups[index].reserves = reserves;
-                (Stage::Known, tasks.into_iter().map(|(key, input)| (key, Some(input))).collect())
+                (State::Known, tasks.into_iter().map(|(key, input)| (key, Some(input))).collect())
             }
-            Expansion::LeftOut => (Stage::LeftOut, Vec::new()),
+            Expansion::LeftOut => (State::LeftOut, Vec::new()),
             Expansion::Failed(key, cause) => {
                 failure = Some(cause);
-                (Stage::Known, stand_in(key))
+                (State::Known, stand_in(key))
             }
-            Expansion::Later(key) => (Stage::Later, stand_in(key)),
+            Expansion::Later(key) => (State::Later, stand_in(key)),
             Expansion::Lookup(key, lookup) => {
                 self.lookups.push(lookup.map(move |found| (index, found)).boxed_local());
-                (Stage::Lookup, stand_in(key))
+                (State::Lookup, stand_in(key))
             }
         };
 
-        self.recount(index, stage, tasks.len());
+        self.recount(index, state, tasks.len());
         let records = tasks.into_iter().map(|(key, input)| {
             self.inputs.push(input);
             Record { key, group: index, ..Record::default() }
@@ -194,7 +202,7 @@ impl<'a, W: Work> Queue<'a, W> {
 
         match failure {
             Some(failure) => self.fail_group(index, now, |_| failure.clone()),
-            None if stage == Stage::LeftOut => self.news.push_back((index, News::LeftOut)),
+            None if state == State::LeftOut => self.news.push_back((index, News::LeftOut)),
             None => self.release(index, now),
         }
     }
@@ -206,11 +214,16 @@ impl<'a, W: Work> Queue<'a, W> {
             return;
         }
 
-        match group.stage {
-            Stage::Known if group.open == 0 => self.news.push_back((index, News::Succeeded)),
-            Stage::Known => self.ready.push(Reverse(index)),
-            Stage::Later => self.enter(index, self.work.expand(index), now),
-            Stage::Lookup | Stage::LeftOut => {}
+        match group.state {
+            State::Known if group.open == 0 => self.news.push_back((index, News::Succeeded)),
+            State::Known => {
+                self.ready.push(Reverse(index));
+                for task in self.ledger.group(index).take_while(|_| self.log.debugs) {
+                    debug!(self.log, "task {:?} queued", self.ledger[task].key);
+                }
+            }
+            State::Later => self.enter(index, self.work.expand(index), now),
+            State::Lookup | State::LeftOut => {}
         }
     }
 
@@ -220,7 +233,7 @@ impl<'a, W: Work> Queue<'a, W> {
             // A group has one piece of news in its life.
             for index in std::mem::take(&mut self.groups[source].dependents) {
                 let group = &mut self.groups[index];
-                if group.blocked_by.is_some() || group.stage == Stage::LeftOut {
+                if group.blocked_by.is_some() || group.state == State::LeftOut {
                     continue;
                 }
 
@@ -256,10 +269,11 @@ impl<'a, W: Work> Queue<'a, W> {
         let record = &mut self.ledger[task];
         record.outcome = outcome;
         record.ended = now;
+        debug!(self.log, "task {:?} ended: {}", record.key, record.outcome);
         self.ended.push_back(task);
 
         let index = record.group;
-        self.recount(index, Stage::Known, self.groups[index].open - 1);
+        self.recount(index, State::Known, self.groups[index].open - 1);
 
         let group = &mut self.groups[index];
         if !group.rules.optional {
@@ -274,30 +288,30 @@ impl<'a, W: Work> Queue<'a, W> {
         }
     }
 
-    /// The one place where a group's stage and its open tasks change, with the sums of them.
-    fn recount(&mut self, index: usize, stage: Stage, open: usize) {
+    /// The one place where a group's state and its open tasks change, with the sums of them.
+    fn recount(&mut self, index: usize, state: State, open: usize) {
         let group = &mut self.groups[index];
         self.open = self.open + open - group.open;
 
         if !group.rules.optional {
-            let unknown = |stage| usize::from(matches!(stage, Stage::Later | Stage::Lookup));
-            let resolving = |stage| usize::from(stage == Stage::Lookup);
+            let unknown = |state| usize::from(matches!(state, State::Later | State::Lookup));
+            let resolving = |state| usize::from(state == State::Lookup);
             let tally = &mut self.tally;
             tally.open = tally.open + open - group.open;
-            tally.unknown = tally.unknown + unknown(stage) - unknown(group.stage);
-            tally.resolving = tally.resolving + resolving(stage) - resolving(group.stage);
+            tally.unknown = tally.unknown + unknown(state) - unknown(group.state);
+            tally.resolving = tally.resolving + resolving(state) - resolving(group.state);
         }
 
-        group.stage = stage;
+        group.state = state;
         group.open = open;
     }
 }
 
-impl<'a> Group<'a> {
+impl<'a> Progress<'a> {
     fn new(rules: &'a Rules) -> Self {
         Self {
             rules,
-            stage: Stage::default(),
+            state: State::default(),
             dependents: Vec::new(),
             blockers: rules.after.len(),
             blocked_by: None,

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Failure, Replay, Reply};
+use super::failure::{Failure, Replay};
+use super::outcome::Reply;
 
 /// The backoff stops doubling at this many times its base.
 const MAX_GROWTH: u32 = 64;
@@ -33,7 +34,7 @@ impl Retries {
     ) -> Option<Duration> {
         let (replay, asked) = match result {
             _ if retried >= self.count => return None,
-            Ok(reply) if !reply.ok && matches!(reply.status.as_u16(), 429 | 502..=504) => {
+            Ok(reply) if !reply.ok && matches!(reply.head.status.as_u16(), 429 | 502..=504) => {
                 (Replay::Idempotent, reply.retry_after)
             }
             Ok(_) => return None,

@@ -8,9 +8,9 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// The runners that the fan-outs of one worker share, beyond the one that each has of its own.
 #[derive(Debug)]
-pub struct Spares(Semaphore);
+pub struct SharedRunners(Semaphore);
 
-impl Spares {
+impl SharedRunners {
     pub fn new(count: usize) -> Self {
         Self(Semaphore::new(count.min(Semaphore::MAX_PERMITS)))
     }
@@ -22,15 +22,15 @@ impl Spares {
 }
 
 pub(super) struct Runners<'a> {
-    spares: &'a Semaphore,
+    shared: &'a Semaphore,
     borrowed: usize,
-    /// This fan-out's place in the line for the next spare.
+    /// This fan-out's place in the line for the next shared runner.
     waiting: Option<LocalBoxFuture<'a, Option<SemaphorePermit<'a>>>>,
 }
 
 impl<'a> Runners<'a> {
-    pub fn new(spares: &'a Spares) -> Self {
-        Self { spares: &spares.0, borrowed: 0, waiting: None }
+    pub fn new(shared: &'a SharedRunners) -> Self {
+        Self { shared: &shared.0, borrowed: 0, waiting: None }
     }
 
     /// Ready once there is a runner besides the `busy` ones.
@@ -39,11 +39,11 @@ impl<'a> Runners<'a> {
             return Poll::Ready(());
         }
 
-        let spares = self.spares;
-        let permit = match spares.try_acquire() {
+        let shared = self.shared;
+        let permit = match shared.try_acquire() {
             Ok(permit) => Some(permit),
             Err(_) => {
-                let line = || spares.acquire().map(Result::ok).boxed_local();
+                let line = || shared.acquire().map(Result::ok).boxed_local();
                 std::task::ready!(self.waiting.get_or_insert_with(line).poll_unpin(cx))
             }
         };
@@ -54,12 +54,12 @@ impl<'a> Runners<'a> {
         Poll::Ready(())
     }
 
-    /// Leaves the line, and gives back the spares that `busy` tasks do not need.
+    /// Leaves the line, and gives back the runners that `busy` tasks do not need.
     pub fn trim(&mut self, busy: usize) {
         self.waiting = None;
         let idle = self.borrowed.saturating_sub(busy.saturating_sub(1));
         self.borrowed -= idle;
-        self.spares.add_permits(idle);
+        self.shared.add_permits(idle);
     }
 }
 

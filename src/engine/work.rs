@@ -1,30 +1,18 @@
 //! What the engine asks of the world around it.
 
-use std::pin::pin;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures_util::future::{Either, LocalBoxFuture, select};
+use futures_util::future::LocalBoxFuture;
 
-use super::{Allowance, Failure, Reply, Retries};
+use super::clock::Clock;
+use super::deadline::Deadline;
+use super::failure::Failure;
+use super::outcome::Reply;
+use super::retry::Retries;
 
-pub trait Clock {
-    type Sleep: Future<Output = ()> + Unpin;
-
-    fn now() -> Instant;
-
-    fn sleep_until(deadline: Instant) -> Self::Sleep;
-
-    /// The output of `future`, unless it takes longer than `limit`.
-    fn within<F: Future>(limit: Duration, future: F) -> impl Future<Output = Option<F::Output>> {
-        async move {
-            match select(pin!(future), Self::sleep_until(Self::now() + limit)).await {
-                Either::Left((output, _)) => Some(output),
-                Either::Right(_) => None,
-            }
-        }
-    }
-}
+/// The groups of a fan-out, in declared order. Their dependencies have no cycle.
+pub type Plan<'a, I> = Vec<(&'a Rules, Expansion<'a, I>)>;
 
 /// Carries out the tasks of one fan-out.
 pub trait Work {
@@ -42,7 +30,7 @@ pub trait Work {
         group: usize,
         input: &Self::Input,
         retried: usize,
-        allowance: &Allowance,
+        deadline: &Deadline,
     ) -> impl Future<Output = Result<Reply, Failure>>;
 
     fn idempotent(&self, group: usize, input: &Self::Input) -> bool;

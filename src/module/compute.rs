@@ -1,24 +1,21 @@
 //! `fanout_compute`: CPU-bound work, to show how a worker schedules it.
 
 use std::hint::black_box;
-use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use futures_util::future::{Either, select};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
-use super::answer::{self, Refusal};
-use super::{handler, session};
+use super::snapshot;
+use crate::job::{Refusal, Sink};
+use crate::log::{Level, Log};
 use crate::nginx::conf::Variable;
-use crate::nginx::log::Level;
 use crate::nginx::request::Request;
-use crate::nginx::response::Responder;
 use crate::nginx::thread::ThreadPool;
 use crate::nginx::timer::Sleep;
-use crate::wire::json;
-use crate::wire::template::{Scope, Template};
+use crate::request::{Scope, Template};
+use crate::{format, json};
 
 pub struct Compute {
     pub key: Template,
@@ -37,7 +34,7 @@ struct Sample<'a> {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct Timing<'a> {
     key: &'a str,
     rounds: usize,
     time_ms: u128,
@@ -45,32 +42,29 @@ struct Report<'a> {
 
 impl Compute {
     pub fn key(&self, request: &Request) -> Result<String, Refusal> {
-        let variables = &session::evaluate(request, &self.variables)?;
+        let variables = &snapshot::evaluate(request, &self.variables)?;
         let key = self.key.render(&Scope { variables, ..Scope::default() });
         Ok(String::from_utf8_lossy(&key.map_err(Refusal::internal)?).into_owned())
     }
 
-    pub async fn run(&self, key: String, responder: Responder) {
+    pub async fn run(&self, key: String, sink: impl Sink, log: Log) {
         let started = Instant::now();
-        responder.end_on_abort();
+        sink.close_on_abort();
 
-        match select(pin!(responder.ended()), pin!(self.rounds(&key, &responder))).await {
-            Either::Left(_) => {}
-            Either::Right((Err(refusal), _)) => handler::refuse(&responder, None, &refusal),
-            Either::Right((Ok(()), _)) => {
+        match sink.while_open(self.rounds(&key, &log)).await {
+            None => {}
+            Some(Err(refusal)) => refusal.send(&sink, &log, None),
+            Some(Ok(())) => {
                 let (rounds, time_ms) = (self.rounds, started.elapsed().as_millis());
                 let mut body = Vec::new();
-                json::write(&mut body, &Report { key: &key, rounds, time_ms });
+                json::write(&mut body, &Timing { key: &key, rounds, time_ms });
                 body.push(b'\n');
-                responder.answer(
-                    &answer::head(StatusCode::OK, answer::JSON, false),
-                    answer::whole(body),
-                );
+                sink.send(&format::head(StatusCode::OK, format::JSON, false), vec![body.into()]);
             }
         }
     }
 
-    async fn rounds(&self, key: &str, responder: &Responder) -> Result<(), Refusal> {
+    async fn rounds(&self, key: &str, log: &Log) -> Result<(), Refusal> {
         // Dropped with this future, which tells a thread to stop.
         let wanted = Arc::new(());
 
@@ -78,13 +72,13 @@ impl Compute {
             let (iterations, wanted) = (self.iterations, Arc::downgrade(&wanted));
             let work = move || round(iterations, &wanted);
             match &self.thread_pool {
-                Some(pool) => pool.run(work).await.map_err(|message| {
-                    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "overloaded", message)
-                })?,
+                Some(pool) => {
+                    pool.run(work).await.map_err(|error| Refusal::Overloaded(error.into()))?
+                }
                 None => work(),
             }
 
-            responder.log(Level::Notice, format_args!("{key} finished:{number}"));
+            log.write(Level::Notice, format_args!("{key} finished:{number}"));
             if let Some(pause) = self.pause {
                 Sleep::after(pause).await;
             }

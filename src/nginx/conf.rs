@@ -13,10 +13,12 @@ use nginx_sys::{
 use ngx::core::{NGX_CONF_ERROR, NGX_CONF_OK};
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
-use super::log::{Level, Log};
-use super::pool::Pool;
+use super::error::{Error, NoMemory};
+use super::ffi::{OK, guard};
+use super::log::ErrorLog;
+use super::memory::MemoryPool;
 use super::resolver::Resolver;
-use super::{NoMemory, OK, guard};
+use crate::log::{Level, Writer};
 
 pub type Handler = unsafe extern "C" fn(*mut ngx_http_request_t) -> ngx_int_t;
 
@@ -40,19 +42,20 @@ impl Conf {
         self.0
     }
 
-    pub(super) fn pool(&self) -> Pool {
+    pub(super) fn pool(&self) -> MemoryPool {
         // SAFETY: the configuration's pool outlives the callback.
-        unsafe { Pool::new((*self.0).pool) }
+        unsafe { MemoryPool::new((*self.0).pool) }
     }
 
     /// Runs a callback, and turns its error into the message and the result that nginx expects.
-    pub fn report(&self, callback: impl FnOnce() -> Result<(), String>) -> *mut c_char {
-        let Err(error) = guard(callback).unwrap_or_else(|| Err("fanout: internal error".into()))
-        else {
-            return NGX_CONF_OK;
+    pub fn report<E: fmt::Display>(&self, callback: impl FnOnce() -> Result<(), E>) -> *mut c_char {
+        let error = match guard(callback) {
+            Some(Ok(())) => return NGX_CONF_OK,
+            Some(Err(error)) => error.to_string(),
+            None => "fanout: internal error".into(),
         };
         // SAFETY: the log outlives the callback.
-        unsafe { Log::new((*self.0).log) }.write(Level::Emerg, format_args!("{error}"));
+        unsafe { ErrorLog::new((*self.0).log) }.write(Level::Emerg, format_args!("{error}"));
         NGX_CONF_ERROR.cast()
     }
 
@@ -62,11 +65,10 @@ impl Conf {
     }
 
     /// The name and the arguments of the directive being read.
-    pub fn words(&self) -> Result<Vec<&str>, String> {
+    pub fn words(&self) -> Result<Vec<&str>, Error> {
         // SAFETY: while a directive is read, `args` holds its words.
         let words: &[ngx_str_t] = unsafe { (*(*self.0).args).as_slice() };
-        let invalid =
-            |word: &ngx_str_t| format!("\"{}\" is not UTF-8", word.as_bytes().escape_ascii());
+        let invalid = |word: &ngx_str_t| Error::NotUtf8(word.as_bytes().into());
         words.iter().map(|word| word.to_str().map_err(|_| invalid(word))).collect()
     }
 
@@ -77,7 +79,7 @@ impl Conf {
     }
 
     /// `name` is that of a variable or a capture. nginx checks later that it exists.
-    pub fn variable(&self, name: &str) -> Result<Variable, String> {
+    pub fn variable(&self, name: &str) -> Result<Variable, Error> {
         let capture = matches!(name.as_bytes(), [b'1'..=b'9']);
         let source = if capture { format!("${name}") } else { format!("${{{name}}}") };
         let mut value = self.pool().string(source.as_bytes())?;
@@ -95,7 +97,7 @@ impl Conf {
         };
         (status == OK)
             .then_some(Variable(complex_value))
-            .ok_or(format!("invalid variable \"${name}\""))
+            .ok_or_else(|| Error::Variable(name.into()))
     }
 
     /// Adds a variable that is evaluated each time it is used; `get` receives `data`.

@@ -13,14 +13,19 @@ use std::task::{Context, RawWaker, RawWakerVTable, Waker};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use nginx_sys::{
-    ngx_add_timer, ngx_delete_posted_event, ngx_event_t, ngx_post_event, ngx_posted_events,
-    ngx_posted_next_events, ngx_queue_t,
+    ngx_add_timer, ngx_delete_posted_event, ngx_event_t, ngx_msec_t, ngx_post_event,
+    ngx_posted_events, ngx_posted_next_events, ngx_queue_t,
 };
 
-use super::{guard, timer};
+use super::event;
+use super::ffi::guard;
 
 /// Polls of a task that keeps waking itself, before nginx gets to look for I/O.
 const TURNS: usize = 2;
+
+/// A worker that is exiting waits for timers, but not for posted events. So a task that is put off
+/// also has a timer of this many milliseconds.
+const HOLD: ngx_msec_t = 1000;
 
 #[repr(C)]
 struct Task {
@@ -42,9 +47,9 @@ pub fn spawn(future: impl Future<Output = ()> + 'static) {
     let id = LAST_ID.get().wrapping_add(1);
     LAST_ID.set(id);
 
-    let task = Rc::new(Task { event: timer::event(run), id, future: future.boxed_local().into() });
+    let task = Rc::new(Task { event: event::new(run), id, future: future.boxed_local().into() });
     // SAFETY: the event has its final address, and leaves the timer tree when the task is dropped.
-    unsafe { ngx_add_timer(timer::prepare(&task.event), 0) };
+    unsafe { ngx_add_timer(event::prepare(&task.event), 0) };
     TASKS.with(|tasks| tasks.borrow_mut().insert(id, task));
 }
 
@@ -77,6 +82,7 @@ impl Task {
     fn poll(&self) -> bool {
         // SAFETY: the functions of the table treat the pointer as a mere number.
         let waker = unsafe { Waker::new(ptr::without_provenance(self.id), &WAKER) };
+        event::disarm(&self.event);
 
         for _ in 0..TURNS {
             if self.future.borrow_mut().poll_unpin(&mut Context::from_waker(&waker)).is_ready() {
@@ -88,6 +94,8 @@ impl Task {
         }
 
         self.post(&raw mut ngx_posted_next_events);
+        // SAFETY: the event leaves the timer tree when the task is dropped.
+        unsafe { ngx_add_timer(event::prepare(&self.event), HOLD) };
         false
     }
 
@@ -107,7 +115,7 @@ impl Task {
 impl Drop for Task {
     fn drop(&mut self) {
         self.unpost();
-        timer::disarm(&self.event);
+        event::disarm(&self.event);
     }
 }
 
@@ -118,23 +126,4 @@ static WAKER: RawWakerVTable =
 fn wake(id: *const ()) {
     let post = |task: &Rc<Task>| task.post(&raw mut ngx_posted_events);
     TASKS.with(|tasks| tasks.borrow().get(&id.addr()).map(post));
-}
-
-/// Where an nginx handler finds the task that waits for it.
-#[derive(Default)]
-pub(super) struct Signal(RefCell<Option<Waker>>);
-
-impl Signal {
-    pub fn register(&self, cx: &Context) {
-        self.0.borrow_mut().get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
-    }
-
-    pub fn wake(&self) {
-        self.0.borrow().as_ref().inspect(|waker| waker.wake_by_ref());
-    }
-
-    /// Wakes, and then stays quiet until someone registers again.
-    pub fn wake_once(&self) {
-        self.0.take().into_iter().for_each(Waker::wake);
-    }
 }

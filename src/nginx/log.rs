@@ -5,28 +5,19 @@ use std::fmt::{self, Write};
 use std::ptr;
 
 use nginx_sys::{
-    NGX_LOG_ALERT, NGX_LOG_CRIT, NGX_LOG_EMERG, NGX_LOG_ERR, NGX_LOG_INFO, NGX_LOG_NOTICE,
-    NGX_LOG_WARN, ngx_log_t, ngx_uint_t,
+    NGX_LOG_ALERT, NGX_LOG_CRIT, NGX_LOG_DEBUG, NGX_LOG_DEBUG_HTTP, NGX_LOG_EMERG, NGX_LOG_ERR,
+    NGX_LOG_INFO, NGX_LOG_NOTICE, NGX_LOG_WARN, ngx_log_t, ngx_uint_t,
 };
 
-use super::guard;
-
-#[derive(Clone, Copy)]
-#[repr(u32)]
-pub enum Level {
-    Emerg = NGX_LOG_EMERG,
-    Alert = NGX_LOG_ALERT,
-    Error = NGX_LOG_ERR,
-    Warn = NGX_LOG_WARN,
-    Notice = NGX_LOG_NOTICE,
-    Info = NGX_LOG_INFO,
-}
+use super::error::Error;
+use super::ffi::guard;
+use crate::log::{Level, Writer};
 
 /// A log that lasts as long as the configuration.
 #[derive(Clone, Copy)]
-pub struct Log(*mut ngx_log_t);
+pub struct ErrorLog(*mut ngx_log_t);
 
-impl Log {
+impl ErrorLog {
     /// # Safety
     /// `log` must outlive every use of the result.
     pub(super) unsafe fn new(log: *mut ngx_log_t) -> Self {
@@ -41,17 +32,33 @@ impl Log {
     pub(super) fn as_ptr(self) -> *mut ngx_log_t {
         self.0
     }
+}
 
-    /// Writes one line, whatever is in `message`.
-    pub fn write(self, level: Level, message: fmt::Arguments) {
+impl Writer for ErrorLog {
+    fn write(&self, level: Level, message: fmt::Arguments) {
+        let level = match level {
+            Level::Emerg => NGX_LOG_EMERG,
+            Level::Alert => NGX_LOG_ALERT,
+            Level::Error => NGX_LOG_ERR,
+            Level::Warn => NGX_LOG_WARN,
+            Level::Notice => NGX_LOG_NOTICE,
+            Level::Info => NGX_LOG_INFO,
+            Level::Debug => NGX_LOG_DEBUG,
+        } as ngx_uint_t;
+
         // SAFETY: the log is alive.
-        if unsafe { (*self.0).log_level } < level as ngx_uint_t {
+        if unsafe { (*self.0).log_level } < level {
             return;
         }
         let mut line = OneLine(String::new());
         let _ = line.write_fmt(message);
         // SAFETY: as above; nginx cuts a message that is too long.
-        unsafe { ngx::log::log_error(level as ngx_uint_t, self.0, 0, line.0.as_bytes()) };
+        unsafe { ngx::log::log_error(level, self.0, 0, line.0.as_bytes()) };
+    }
+
+    fn debugs(&self) -> bool {
+        // SAFETY: the log is alive.
+        unsafe { (*self.0).log_level & NGX_LOG_DEBUG_HTTP as ngx_uint_t != 0 }
     }
 }
 
@@ -71,16 +78,16 @@ impl Write for OneLine {
 
 pub fn log_panics() {
     std::panic::set_hook(Box::new(|panic| {
-        Log::main().write(Level::Alert, format_args!("{panic}"))
+        ErrorLog::main().write(Level::Alert, format_args!("{panic}"))
     }));
 }
 
 thread_local! {
-    static COMPLAINT: Cell<String> = const { Cell::new(String::new()) };
+    static LAST_MESSAGE: Cell<String> = const { Cell::new(String::new()) };
 }
 
 /// A log for outgoing connections. nginx says why a call on one failed only by logging it, so this
-/// keeps the last message for [`complaint`]. Faults of the machine also go to the main log.
+/// keeps the last message for [`last_error`]. Faults of the machine also go to the main log.
 pub(super) fn listening() -> *mut ngx_log_t {
     static mut LOG: ngx_log_t = ngx_log_t {
         log_level: NGX_LOG_INFO as ngx_uint_t,
@@ -92,8 +99,9 @@ pub(super) fn listening() -> *mut ngx_log_t {
 }
 
 /// What nginx last logged to the listening log, or else `fallback`.
-pub(super) fn complaint(fallback: &str) -> String {
-    Some(COMPLAINT.take()).filter(|text| !text.is_empty()).unwrap_or_else(|| fallback.to_owned())
+pub(super) fn last_error(fallback: &str) -> Error {
+    let message = LAST_MESSAGE.take();
+    Error::Logged(if message.is_empty() { fallback.to_owned() } else { message })
 }
 
 unsafe extern "C" fn listen(_: *mut ngx_log_t, level: ngx_uint_t, line: *mut u8, len: usize) {
@@ -103,8 +111,8 @@ unsafe extern "C" fn listen(_: *mut ngx_log_t, level: ngx_uint_t, line: *mut u8,
         // "2026/01/01 00:00:00 [error] 1#0: message\n"
         let message = line.split_once(": ").map_or("", |(_, message)| message.trim_end());
         if level < NGX_LOG_CRIT as ngx_uint_t {
-            Log::main().write(Level::Alert, format_args!("{message}"));
+            ErrorLog::main().write(Level::Alert, format_args!("{message}"));
         }
-        COMPLAINT.set(message.to_owned());
+        LAST_MESSAGE.set(message.to_owned());
     });
 }

@@ -1,43 +1,47 @@
 //! An outgoing connection, made and polled by nginx.
 
+use std::cell::Cell;
 use std::future::poll_fn;
-use std::io;
 use std::net::TcpStream;
 use std::os::fd::FromRawFd;
-use std::pin::Pin;
 use std::ptr::NonNull;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
-use hyper::rt::{Read, ReadBufCursor, Write};
 use nginx_sys::{
     ngx_close_connection, ngx_connection_t, ngx_event_connect_peer, ngx_event_get_peer,
     ngx_event_t, ngx_handle_read_event, ngx_handle_write_event, ngx_peer_connection_t,
     ngx_tcp_nodelay,
 };
 
-use super::driver::Signal;
-use super::pool::OwnedPool;
-use super::{AGAIN, NoMemory, OK, log, sockaddr, tls};
-use crate::wire::address::Address;
+use super::error::{Error, NoMemory};
+use super::ffi::{AGAIN, OK, guard};
+use super::memory::OwnedMemoryPool;
+use super::signal::Signal;
+use super::{log, sockaddr};
+use crate::proto::Address;
 
 /// Refers to no request, so it can outlive the one that it was opened for.
 pub struct Peer {
     c: NonNull<ngx_connection_t>,
     /// What `c->data` points at.
     signals: Rc<Signals>,
-    pool: Option<OwnedPool>,
+    tls: Option<(OwnedMemoryPool, CloseTls)>,
 }
 
-#[derive(Default)]
+type CloseTls = unsafe fn(*mut ngx_connection_t);
+
 struct Signals {
     read: Signal,
     write: Signal,
+    idle: Cell<Option<u64>>,
+    on_idle: fn(u64),
 }
 
 impl Peer {
-    pub async fn connect(address: &Address) -> Result<Self, String> {
-        let peer = Self::start(address)?;
+    /// `on_idle` hears of read events while the peer is idle, and may drop it.
+    pub async fn connect(address: &Address, on_idle: fn(u64)) -> Result<Self, Error> {
+        let peer = Self::start(address, on_idle)?;
         let c = peer.c.as_ptr();
 
         // Until the socket is writable, no error on it means nothing.
@@ -47,17 +51,17 @@ impl Peer {
         // SAFETY: as above; the descriptor is only borrowed, for getsockopt().
         let socket = std::mem::ManuallyDrop::new(unsafe { TcpStream::from_raw_fd((*c).fd) });
         if let Some(error) = socket.take_error().unwrap_or_else(Some) {
-            return Err(error.to_string());
+            return Err(error.into());
         }
 
         // SAFETY: as above. nginx knows that a unix socket has no such option.
         if unsafe { ngx_tcp_nodelay(c) } != OK {
-            return Err(log::complaint("could not set TCP_NODELAY"));
+            return Err(log::last_error("could not set TCP_NODELAY"));
         }
         Ok(peer)
     }
 
-    fn start(address: &Address) -> Result<Self, String> {
+    fn start(address: &Address, on_idle: fn(u64)) -> Result<Self, Error> {
         let (mut storage, socklen) = sockaddr::write(address);
         let mut name = ngx::ngx_string!("server");
         let mut pc = ngx_peer_connection_t {
@@ -73,9 +77,10 @@ impl Peer {
         // SAFETY: `pc` is complete. The connection keeps only its log, which is static.
         let status = unsafe { ngx_event_connect_peer(&mut pc) };
         let c = NonNull::new(pc.connection).filter(|_| status == OK || status == AGAIN);
-        let c = c.ok_or_else(|| log::complaint("could not connect"))?;
+        let c = c.ok_or_else(|| log::last_error("could not connect"))?;
 
-        let peer = Self { c, signals: Rc::default(), pool: None };
+        let (read, write, idle) = Default::default();
+        let peer = Self { c, signals: Rc::new(Signals { read, write, idle, on_idle }), tls: None };
         // SAFETY: the connection is ours, and is closed before the signals are freed.
         unsafe {
             (*c.as_ptr()).data = Rc::as_ptr(&peer.signals).cast_mut().cast();
@@ -96,29 +101,78 @@ impl Peer {
         .await
     }
 
-    /// Ready when a read is worth trying, be it only to hear of an error.
-    pub fn poll_readable(&self, cx: &Context) -> Poll<()> {
-        // SAFETY: the connection is ours.
-        if self.has_news() || unsafe { ngx_handle_read_event((*self.c.as_ptr()).read, 0) } != OK {
-            return Poll::Ready(());
+    /// Reads nothing once the server has closed its side.
+    pub fn poll_read(&mut self, cx: &Context, buffer: &mut [u8]) -> Poll<Result<usize, Error>> {
+        let read = self.read(buffer);
+        if read.is_pending() {
+            self.signals.read.register(cx);
         }
-        self.signals.read.register(cx);
+        read
+    }
+
+    pub fn poll_write(&mut self, cx: &Context, bytes: &[u8]) -> Poll<Result<usize, Error>> {
+        let c = self.c.as_ptr();
+        // SAFETY: the connection is ours; send() only reads the bytes.
+        unsafe {
+            if (*(*c).write).ready() != 0 {
+                let send = (*c).send.expect("a connection has send");
+                match send(c, bytes.as_ptr().cast_mut(), bytes.len()) {
+                    AGAIN => {}
+                    ..0 => {
+                        // The server's last words may have come since nginx looked.
+                        (*(*c).read).set_ready(1);
+                        (*(*c).read).available = -1;
+                        return Poll::Ready(Err(log::last_error("send() failed")));
+                    }
+                    size => return Poll::Ready(Ok(size as usize)),
+                }
+            }
+            if ngx_handle_write_event((*c).write, 0) != OK {
+                return Poll::Ready(Err(log::last_error("could not wait to write")));
+            }
+        }
+        self.signals.write.register(cx);
         Poll::Pending
     }
 
-    /// Trusting `ready` saves the recv() that would only say EAGAIN.
-    fn has_news(&self) -> bool {
-        // SAFETY: the connection is ours.
-        let event = unsafe { &*(*self.c.as_ptr()).read };
-        event.ready() != 0 || event.eof() != 0 || event.error() != 0
+    /// Whether nothing has arrived, not even the end. If anything has, a byte of it is lost.
+    pub fn is_quiet(&mut self) -> bool {
+        self.read(&mut [0]).is_pending()
     }
 
-    /// The connection, given the pool that TLS needs.
+    /// With a key, which `on_idle` is told, the peer is idle.
+    pub fn set_idle(&mut self, key: Option<u64>) {
+        self.signals.idle.set(key);
+    }
+
+    fn read(&mut self, buffer: &mut [u8]) -> Poll<Result<usize, Error>> {
+        let c = self.c.as_ptr();
+        // SAFETY: the connection is ours; recv() writes no more than it is allowed.
+        unsafe {
+            // Trusting `ready` saves the recv() that would only say EAGAIN.
+            let event = (*c).read;
+            if (*event).ready() != 0 || (*event).eof() != 0 || (*event).error() != 0 {
+                let recv = (*c).recv.expect("a connection has recv");
+                match recv(c, buffer.as_mut_ptr(), buffer.len()) {
+                    AGAIN => {}
+                    ..0 => return Poll::Ready(Err(log::last_error("recv() failed"))),
+                    size => return Poll::Ready(Ok(size as usize)),
+                }
+            }
+            if ngx_handle_read_event(event, 0) != OK {
+                return Poll::Ready(Err(log::last_error("could not wait to read")));
+            }
+        }
+        Poll::Pending
+    }
+
+    /// The connection, given the pool that TLS needs. `close` is called before it is closed.
     #[cfg_attr(not(ngx_feature = "http_ssl"), expect(dead_code))]
-    pub(super) fn with_pool(&mut self) -> Result<*mut ngx_connection_t, NoMemory> {
+    pub(super) fn secure(&mut self, close: CloseTls) -> Result<*mut ngx_connection_t, NoMemory> {
         // SAFETY: the log is static, and the pool is destroyed after the connection is closed.
         unsafe {
-            (*self.c.as_ptr()).pool = self.pool.insert(OwnedPool::new(log::listening())?).as_ptr();
+            let (pool, _) = self.tls.insert((OwnedMemoryPool::new(log::listening())?, close));
+            (*self.c.as_ptr()).pool = pool.as_ptr();
         }
         Ok(self.c.as_ptr())
     }
@@ -138,82 +192,21 @@ pub(super) unsafe extern "C" fn resume(c: *mut ngx_connection_t) {
 }
 
 unsafe extern "C" fn on_event(event: *mut ngx_event_t) {
-    // SAFETY: the event belongs to the connection of a live peer.
+    // SAFETY: the event belongs to the connection of a live peer. Neither is touched after
+    // `on_idle`, and nginx expects a handler to close its connection.
     unsafe {
-        let signals = &*(*(*event).data.cast::<ngx_connection_t>()).data.cast::<Signals>();
-        if (*event).write() == 0 {
-            signals.read.wake();
-        } else {
+        let signals = (*(*event).data.cast::<ngx_connection_t>()).data.cast::<Signals>();
+        if (*event).write() != 0 {
             // epoll reports a writable socket along with every read; that must wake nobody.
-            signals.write.wake_once();
+            (*signals).write.wake_once();
             // The poll method would go on reporting it.
             ngx_handle_write_event(event, 0);
+        } else if let Some(key) = (*signals).idle.get() {
+            let on_idle = (*signals).on_idle;
+            guard(|| on_idle(key));
+        } else {
+            (*signals).read.wake();
         }
-    }
-}
-
-fn failed(call: &str) -> io::Error {
-    io::Error::other(log::complaint(call))
-}
-
-impl Read for Peer {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        cx: &mut Context,
-        mut out: ReadBufCursor,
-    ) -> Poll<io::Result<()>> {
-        let c = self.c.as_ptr();
-        // SAFETY: the connection is ours; recv() initialises as many bytes as it returns.
-        unsafe {
-            if self.has_news() {
-                let space = out.as_mut();
-                let recv = (*c).recv.expect("a connection has recv");
-                match recv(c, space.as_mut_ptr().cast(), space.len()) {
-                    AGAIN => {}
-                    ..0 => return Poll::Ready(Err(failed("recv() failed"))),
-                    size => {
-                        out.advance(size as usize);
-                        return Poll::Ready(Ok(()));
-                    }
-                }
-            }
-            if ngx_handle_read_event((*c).read, 0) != OK {
-                return Poll::Ready(Err(failed("could not wait to read")));
-            }
-        }
-        self.signals.read.register(cx);
-        Poll::Pending
-    }
-}
-
-impl Write for Peer {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let c = self.c.as_ptr();
-        // SAFETY: the connection is ours; send() only reads the bytes.
-        unsafe {
-            if (*(*c).write).ready() != 0 {
-                let send = (*c).send.expect("a connection has send");
-                match send(c, bytes.as_ptr().cast_mut(), bytes.len()) {
-                    AGAIN => {}
-                    ..0 => return Poll::Ready(Err(failed("send() failed"))),
-                    size => return Poll::Ready(Ok(size as usize)),
-                }
-            }
-            if ngx_handle_write_event((*c).write, 0) != OK {
-                return Poll::Ready(Err(failed("could not wait to write")));
-            }
-        }
-        self.signals.write.register(cx);
-        Poll::Pending
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    /// Dropping the peer closes it.
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
     }
 }
 
@@ -221,7 +214,7 @@ impl Drop for Peer {
     fn drop(&mut self) {
         // SAFETY: the connection is ours, and this is the one place that closes it.
         unsafe {
-            tls::close(self.c.as_ptr());
+            self.tls.as_ref().inspect(|(_, close)| close(self.c.as_ptr()));
             ngx_close_connection(self.c.as_ptr());
         }
     }

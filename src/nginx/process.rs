@@ -9,7 +9,7 @@ use nginx_sys::{
 };
 
 use super::driver;
-use super::log::Log;
+use super::log::ErrorLog;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
@@ -38,7 +38,7 @@ pub fn watch() -> bool {
     // SAFETY: the event module has set the connections up before any other module's turn. With the
     // poll method nginx files the connection under descriptor 0, which it never polls.
     unsafe {
-        let c = ngx_get_connection(0, Log::main().as_ptr());
+        let c = ngx_get_connection(0, ErrorLog::main().as_ptr());
         if !c.is_null() {
             (*c).set_idle(1);
             (*(*c).read).handler = Some(advance);

@@ -15,8 +15,9 @@ use nginx_sys::{
 };
 
 use super::conf::Variable;
-use super::pool::{self, Pool};
-use super::{NoMemory, OK, shim};
+use super::error::{Error, NoMemory};
+use super::ffi::{OK, shim};
+use super::memory::{self, MemoryPool};
 
 pub struct Request(*mut ngx_http_request_t);
 
@@ -47,9 +48,9 @@ impl Request {
         unsafe { &*self.0 }
     }
 
-    fn pool(&self) -> Pool {
+    fn pool(&self) -> MemoryPool {
         // SAFETY: the pool lives as long as the request.
-        unsafe { Pool::new(self.raw().pool) }
+        unsafe { MemoryPool::new(self.raw().pool) }
     }
 
     /// What a content handler returns to have `then` called once the body is in. That takes the one
@@ -77,7 +78,7 @@ impl Request {
         }
 
         let escape = |to: *mut u8| {
-            // SAFETY: `to` is null, to count the escapes, or has room for them.
+            // SAFETY: `to` is null, to count the escapes, or has space for them.
             unsafe { ngx_escape_uri(to, r.uri.data, r.uri.len, NGX_ESCAPE_URI as _) }
         };
         let mut uri = vec![0; r.uri.len + 2 * escape(std::ptr::null_mut())];
@@ -147,11 +148,11 @@ impl Request {
         }
     }
 
-    pub fn evaluate(&self, variable: &Variable) -> Option<Vec<u8>> {
+    pub fn evaluate(&self, variable: &Variable) -> Result<Vec<u8>, Error> {
         let mut value = ngx_str_t::empty();
         // SAFETY: the request is alive, and the variable is of its configuration.
         let status = unsafe { ngx_http_complex_value(self.0, variable.0, &mut value) };
-        (status == OK).then(|| value.as_bytes().to_vec())
+        (status == OK).then(|| value.as_bytes().to_vec()).ok_or(Error::Evaluation)
     }
 
     /// Fills in the result of a variable's handler.
@@ -188,5 +189,5 @@ impl Request {
 
 unsafe extern "C" fn detach(data: *mut c_void) {
     // SAFETY: `attach` boxed it, and the pool calls this once.
-    unsafe { pool::release::<Attachment>(data) };
+    unsafe { memory::release::<Attachment>(data) };
 }

@@ -5,10 +5,11 @@ use std::ptr::NonNull;
 
 use nginx_sys::{ngx_http_core_loc_conf_t, ngx_msec_t, ngx_resolver_t};
 
-use super::log::Log;
-use super::pool::{OwnedPool, Pool};
+use super::error::Error;
+use super::log::ErrorLog;
+use super::memory::{MemoryPool, OwnedMemoryPool};
 use super::sockaddr;
-use crate::wire::address::Address;
+use crate::proto::Address;
 
 /// Lives as long as the configuration.
 #[derive(Clone, Copy)]
@@ -28,18 +29,18 @@ impl Resolver {
         real.then_some(Self { resolver, timeout: core.resolver_timeout })
     }
 
-    pub async fn resolve(self, name: &str) -> Result<Vec<IpAddr>, String> {
+    pub async fn resolve(self, name: &str) -> Result<Vec<IpAddr>, Error> {
         // SAFETY: the main log outlives every task.
-        let scratch = unsafe { OwnedPool::new(Log::main().as_ptr()) }?;
+        let scratch = unsafe { OwnedMemoryPool::new(ErrorLog::main().as_ptr()) }?;
         // SAFETY: `scratch` is declared first, so it is dropped after all that uses it.
         let (pool, results) = unsafe {
-            (Pool::new(scratch.as_ptr()), ngx::core::Pool::from_ngx_pool(scratch.as_ptr()))
+            (MemoryPool::new(scratch.as_ptr()), ngx::core::Pool::from_ngx_pool(scratch.as_ptr()))
         };
         // nginx writes to the name.
         let name = pool.string(name.as_bytes())?;
 
         let resolver = ngx::async_::resolver::Resolver::from_resolver(self.resolver, self.timeout);
-        let found = resolver.resolve_name(&name, &results).await.map_err(|e| e.to_string())?;
+        let found = resolver.resolve_name(&name, &results).await?;
 
         // SAFETY: the resolver returns whole addresses.
         let addresses = found.iter().filter_map(|found| unsafe { sockaddr::read(found.sockaddr) });

@@ -3,39 +3,31 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::fmt;
-use std::future::poll_fn;
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::header::{
-    CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG, EXPIRES, LAST_MODIFIED,
-};
-use http::{HeaderName, HeaderValue, StatusCode};
 use nginx_sys::{
-    NGX_HTTP_HEAD, NGX_HTTP_INTERNAL_SERVER_ERROR, NGX_HTTP_LAST, ngx_buf_t, ngx_chain_t,
-    ngx_handle_read_event, ngx_http_cleanup_add, ngx_http_core_loc_conf_t,
-    ngx_http_finalize_request, ngx_http_output_filter, ngx_http_request_t,
-    ngx_http_run_posted_requests, ngx_http_send_header, ngx_http_send_special,
-    ngx_http_test_reading, ngx_int_t, ngx_list_push, ngx_post_event, ngx_posted_events,
-    ngx_table_elt_t,
+    NGX_HTTP_INTERNAL_SERVER_ERROR, NGX_HTTP_LAST, ngx_buf_t, ngx_chain_t, ngx_handle_read_event,
+    ngx_http_cleanup_add, ngx_http_core_loc_conf_t, ngx_http_finalize_request, ngx_http_log_ctx_t,
+    ngx_http_output_filter, ngx_http_request_t, ngx_http_run_posted_requests, ngx_http_send_header,
+    ngx_http_send_special, ngx_http_test_reading, ngx_int_t, ngx_post_event, ngx_posted_events,
 };
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
-use super::driver::Signal;
-use super::log::{Level, Log};
-use super::pool::Pool;
+use super::error::NoMemory;
+use super::ffi::{ERROR, OK, shim};
+use super::headers::set_head;
+use super::log::ErrorLog;
+use super::memory::MemoryPool;
 use super::process::{self, Stage};
 use super::request::Request;
-use super::{ERROR, NoMemory, OK, shim};
+use super::signal::Signal;
+use crate::log::{Level, Writer};
+use crate::proto::Head;
 
 const SERVER_ERROR: ngx_int_t = NGX_HTTP_INTERNAL_SERVER_ERROR as ngx_int_t;
-
-pub struct Head {
-    pub status: StatusCode,
-    pub headers: Vec<(HeaderName, HeaderValue)>,
-}
 
 /// nginx may end a request at any moment, whatever its reference count. From then on, as after the
 /// answer, this does nothing. Dropped before either, it answers 500.
@@ -44,13 +36,13 @@ pub struct Head {
 /// request under a handler that is still on the stack.
 pub struct Responder {
     link: Rc<Link>,
-    /// The location's log, for what happens after the request.
-    log: Log,
 }
 
 struct Link {
     request: Cell<Option<NonNull<ngx_http_request_t>>>,
     signal: Signal,
+    /// The location's log, for what happens after the request.
+    log: ErrorLog,
 }
 
 impl Responder {
@@ -63,10 +55,11 @@ impl Responder {
                 ngx_http_finalize_request(r, SERVER_ERROR);
                 return None;
             };
-            let link = Rc::new(Link { request: NonNull::new(r).into(), signal: Signal::default() });
+            let (request, log) = (NonNull::new(r).into(), ErrorLog::new(location(r).error_log));
+            let link = Rc::new(Link { request, signal: Signal::default(), log });
             cleanup.handler = Some(revoke);
             cleanup.data = Rc::into_raw(link.clone()).cast_mut().cast();
-            Some(Self { link, log: Log::new(location(r).error_log) })
+            Some(Self { link })
         }
     }
 
@@ -75,14 +68,10 @@ impl Responder {
         self.link.request.get().map(NonNull::as_ptr)
     }
 
-    /// Ready once the request has ended. The task also wakes when a stream can take more.
+    /// Ready once the request has ended. The task also wakes when a body writer can take more.
     pub fn poll_ended(&self, cx: &Context) -> Poll<()> {
         self.link.signal.register(cx);
         if self.request().is_none() { Poll::Ready(()) } else { Poll::Pending }
-    }
-
-    pub async fn ended(&self) {
-        poll_fn(|cx| self.poll_ended(cx)).await
     }
 
     /// Has nginx end the request when its client leaves, which it otherwise would not notice.
@@ -102,14 +91,8 @@ impl Responder {
     }
 
     /// Logs with the client and the request line, as long as there is a request.
-    pub fn log(&self, level: Level, message: fmt::Arguments) {
-        // SAFETY: the request is alive, and nginx's log handler describes `current_request`.
-        let log = self.request().map_or(self.log, |r| unsafe {
-            let log = (*(*r).connection).log;
-            (*(*log).data.cast::<nginx_sys::ngx_http_log_ctx_t>()).current_request = r;
-            Log::new(log)
-        });
-        log.write(level, message);
+    pub fn log(&self) -> Rc<dyn Writer> {
+        self.link.clone()
     }
 
     /// Sends a whole response, and ends the request.
@@ -124,7 +107,7 @@ impl Responder {
     }
 
     /// Whether a body should follow. If not, the request has ended, unless it is one for the head
-    /// alone and of unknown length: a stream's, which the stream ends.
+    /// alone and of unknown length: a body writer's, which that ends.
     pub(super) fn send_head(&self, head: &Head, length: Option<usize>) -> bool {
         let Some(r) = self.request() else { return false };
         // SAFETY: the request is alive; a filter that ends it does so by its result.
@@ -162,6 +145,27 @@ impl Drop for Responder {
     }
 }
 
+impl Link {
+    fn log(&self) -> ErrorLog {
+        // SAFETY: the request is alive, and nginx's log handler describes `current_request`.
+        self.request.get().map(NonNull::as_ptr).map_or(self.log, |r| unsafe {
+            let log = (*(*r).connection).log;
+            (*(*log).data.cast::<ngx_http_log_ctx_t>()).current_request = r;
+            ErrorLog::new(log)
+        })
+    }
+}
+
+impl Writer for Link {
+    fn write(&self, level: Level, message: fmt::Arguments) {
+        self.log().write(level, message);
+    }
+
+    fn debugs(&self) -> bool {
+        self.log().debugs()
+    }
+}
+
 unsafe extern "C" fn revoke(link: *mut c_void) {
     // SAFETY: `Responder::new` gave the cleanup a reference of its own.
     let link = unsafe { Rc::from_raw(link.cast::<Link>()) };
@@ -183,74 +187,10 @@ pub(super) unsafe extern "C" fn wake(r: *mut ngx_http_request_t) {
 }
 
 /// # Safety
-/// `r` must be alive, here and in the functions below.
+/// `r` must be alive, here and in the function below.
 pub(super) unsafe fn location(r: *mut ngx_http_request_t) -> &'static ngx_http_core_loc_conf_t {
     // SAFETY: the caller's promise.
     NgxHttpCoreModule::location_conf(unsafe { &*r }).expect("a request has a location")
-}
-
-unsafe fn set_head(
-    r: *mut ngx_http_request_t,
-    head: &Head,
-    length: Option<usize>,
-) -> Result<(), NoMemory> {
-    // SAFETY: the caller's promise; the names and values are copied into the request's pool.
-    unsafe {
-        // The client's conditions are for the servers to judge.
-        shim::ngx_shim_disable_not_modified(r);
-        let (pool, out) = (Pool::new((*r).pool), &raw mut (*r).headers_out);
-        (*out).status = head.status.as_u16().into();
-        (*out).content_length_n = length.map_or(-1, |length| length as _);
-
-        // These state the length of a body that they do not have, if they state any.
-        let head_only =
-            (*r).method == NGX_HTTP_HEAD as usize || head.status == StatusCode::NOT_MODIFIED;
-        let bodiless = head_only && length == Some(0);
-        if bodiless {
-            (*out).content_length_n = -1;
-        }
-
-        for (name, value) in &head.headers {
-            let value = pool.string(value.as_bytes())?;
-            if name == CONTENT_TYPE {
-                let essence = value.as_bytes().split(|&byte| byte == b';').next();
-                (*out).content_type_len = essence.unwrap_or_default().trim_ascii_end().len();
-                (*out).content_type = value;
-                (*out).content_type_lowcase = ptr::null_mut();
-            } else if name == CONTENT_LENGTH {
-                let stated = value.to_str().ok().and_then(|digits| digits.parse().ok());
-                (*out).content_length_n =
-                    stated.filter(|_| bodiless).unwrap_or((*out).content_length_n);
-            } else {
-                let key = pool.string(&title_case(name))?;
-                let lowcase_key = pool.string(name.as_ref())?.data;
-                let header = ngx_list_push(&mut (*out).headers).cast::<ngx_table_elt_t>();
-                let header = NonNull::new(header).ok_or(NoMemory)?.as_ptr();
-                header.write(ngx_table_elt_t {
-                    hash: 1,
-                    key,
-                    value,
-                    lowcase_key,
-                    ..std::mem::zeroed()
-                });
-
-                // Filters such as gzip and `expires` look for these.
-                match *name {
-                    CONTENT_ENCODING => (*out).content_encoding = header,
-                    ETAG => (*out).etag = header,
-                    EXPIRES => (*out).expires = header,
-                    LAST_MODIFIED => (*out).last_modified = header,
-                    CACHE_CONTROL => {
-                        (shim::ngx_shim_link_cache_control(r, header) == OK)
-                            .then_some(())
-                            .ok_or(NoMemory)?;
-                    }
-                    _ => {}
-                }
-            }
-        }
-    }
-    Ok(())
 }
 
 unsafe fn send_last(r: *mut ngx_http_request_t, body: Vec<Bytes>) -> Result<ngx_int_t, NoMemory> {
@@ -260,7 +200,7 @@ unsafe fn send_last(r: *mut ngx_http_request_t, body: Vec<Bytes>) -> Result<ngx_
             return Ok(ngx_http_send_special(r, NGX_HTTP_LAST as _));
         }
 
-        let pool = Pool::new((*r).pool);
+        let pool = MemoryPool::new((*r).pool);
         let mut chain = ptr::null_mut::<ngx_chain_t>();
 
         for piece in (*pool.keep(body)?).iter().rev() {
@@ -279,13 +219,4 @@ unsafe fn send_last(r: *mut ngx_http_request_t, body: Vec<Bytes>) -> Result<ngx_
         }
         Ok(ngx_http_output_filter(r, chain))
     }
-}
-
-/// hyper keeps names in lower case; HTTP/1 clients are used to the other.
-fn title_case(name: &HeaderName) -> Vec<u8> {
-    let mut name = name.as_str().as_bytes().to_vec();
-    for word in name.split_inclusive_mut(|&byte| byte == b'-') {
-        word[0].make_ascii_uppercase();
-    }
-    name
 }

@@ -8,7 +8,8 @@ use nginx_sys::{
 };
 
 use super::conf::Conf;
-use super::{ERROR, NoMemory, OK};
+use super::error::NoMemory;
+use super::ffi::{ERROR, OK};
 
 /// # Safety
 /// The type must consist of atomic integers alone, so that zeros are a valid value and any process
@@ -21,11 +22,11 @@ pub struct Zone<T> {
 }
 
 impl<T: Shareable> Zone<T> {
-    pub fn add(conf: &Conf, name: &str, owner: &'static ngx_module_t) -> Result<Self, String> {
+    pub fn add(conf: &Conf, name: &str, owner: &'static ngx_module_t) -> Result<Self, NoMemory> {
         let mut name = conf.pool().string(name.as_bytes())?;
         // SAFETY: the name is in the configuration's pool, and the tag is only compared.
         unsafe {
-            // With room for the slab allocator's own tables.
+            // With space for the slab allocator's own tables.
             let size = size_of::<T>() + size_of::<T>() / 64 + 8 * ngx_pagesize;
             let tag = std::ptr::from_ref(owner).cast_mut().cast();
             let zone = ngx_shared_memory_add(conf.as_ptr(), &mut name, size, tag);

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV6};
 
 use libc::{AF_INET, AF_INET6, AF_UNIX, sockaddr_in, sockaddr_in6, sockaddr_storage, sockaddr_un};
 
-use crate::wire::address::Address;
+use crate::proto::Address;
 
 /// # Safety
 /// `raw` must point at a whole address of the family that it names.

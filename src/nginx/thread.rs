@@ -11,15 +11,16 @@ use nginx_sys::{
 use tokio::sync::oneshot;
 
 use super::conf::Conf;
-use super::log::Log;
+use super::error::{Error, NoMemory};
+use super::ffi::{OK, guard};
+use super::log::ErrorLog;
 use super::timer::Sleep;
-use super::{NoMemory, OK, guard};
 
 /// Lives as long as the configuration.
 pub struct ThreadPool(*mut ngx_thread_pool_t);
 
 /// Belongs to nginx from when it is posted until it completes, so nobody need wait for it.
-struct Job {
+struct Posted {
     task: ngx_thread_task_t,
     work: Option<Box<dyn FnOnce() + Send>>,
     finished: bool,
@@ -28,36 +29,36 @@ struct Job {
 
 impl ThreadPool {
     /// nginx checks that the pool exists once it has read the whole configuration.
-    pub fn named(conf: &Conf, name: &str) -> Result<Self, String> {
+    pub fn named(conf: &Conf, name: &str) -> Result<Self, Error> {
         let mut name = conf.pool().string(name.as_bytes())?;
         // SAFETY: the name is in the configuration's pool.
         let pool = unsafe { ngx_thread_pool_add(conf.as_ptr(), &mut name) };
         if pool.is_null() { Err(NoMemory.into()) } else { Ok(Self(pool)) }
     }
 
-    pub async fn run(&self, work: impl FnOnce() + Send + 'static) -> Result<(), &'static str> {
+    pub async fn run(&self, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
         let (done, mut result) = oneshot::channel();
         // SAFETY: nginx's tasks start out as zeros.
         let task = unsafe { std::mem::zeroed() };
-        let job = Box::into_raw(Box::new(Job {
+        let posted = Box::into_raw(Box::new(Posted {
             task,
             work: Some(Box::new(work)),
             finished: false,
             done,
         }));
 
-        // SAFETY: the job is freed by `complete`, or here if nginx does not take it.
+        // SAFETY: it is freed by `complete`, or here if nginx does not take it.
         unsafe {
-            let task = &raw mut (*job).task;
-            (*task).ctx = job.cast();
+            let task = &raw mut (*posted).task;
+            (*task).ctx = posted.cast();
             (*task).handler = Some(execute);
-            (*task).event.data = job.cast();
+            (*task).event.data = posted.cast();
             (*task).event.handler = Some(complete);
-            (*task).event.log = Log::main().as_ptr();
+            (*task).event.log = ErrorLog::main().as_ptr();
 
             if ngx_thread_task_post(self.0, task) != OK {
-                drop(Box::from_raw(job));
-                return Err("the thread pool's queue is full");
+                drop(Box::from_raw(posted));
+                return Err(Error::QueueFull);
             }
         }
 
@@ -65,21 +66,21 @@ impl ThreadPool {
             // An exiting worker waits for timers, but not for threads.
             match select(&mut result, Sleep::after(Duration::from_secs(3600))).await {
                 Either::Left((Ok(true), _)) => return Ok(()),
-                Either::Left(_) => return Err("the work panicked"),
+                Either::Left(_) => return Err(Error::Panicked),
                 Either::Right(_) => {}
             }
         }
     }
 }
 
-unsafe extern "C" fn execute(job: *mut c_void, _: *mut ngx_log_t) {
-    let job = job.cast::<Job>();
+unsafe extern "C" fn execute(posted: *mut c_void, _: *mut ngx_log_t) {
+    let posted = posted.cast::<Posted>();
     // SAFETY: until it completes, only this thread touches these two fields.
-    unsafe { (*job).finished = (*job).work.take().and_then(guard).is_some() };
+    unsafe { (*posted).finished = (*posted).work.take().and_then(guard).is_some() };
 }
 
 unsafe extern "C" fn complete(event: *mut ngx_event_t) {
     // SAFETY: nginx calls this once, on the worker's thread, and is done with the task.
-    let job = unsafe { Box::from_raw((*event).data.cast::<Job>()) };
-    let _ = job.done.send(job.finished);
+    let posted = unsafe { Box::from_raw((*event).data.cast::<Posted>()) };
+    let _ = posted.done.send(posted.finished);
 }

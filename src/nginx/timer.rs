@@ -6,10 +6,10 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use nginx_sys::{ngx_add_timer, ngx_del_timer, ngx_event_t, ngx_msec_t};
+use nginx_sys::{ngx_add_timer, ngx_event_t, ngx_msec_t};
 
-use super::driver::Signal;
-use super::log::Log;
+use super::event;
+use super::signal::Signal;
 
 /// nginx compares timers by their signed difference, which has 32 bits on some machines.
 const LONGEST: Duration = Duration::from_millis(i32::MAX as u64 / 2);
@@ -54,45 +54,23 @@ impl Future for Sleep {
             return Poll::Ready(());
         }
 
-        let new = || Rc::new(Timer { event: event(expire), signal: Signal::default() });
+        let new = || Rc::new(Timer { event: event::new(expire), signal: Signal::default() });
         let timer = self.timer.get_or_insert_with(new);
         timer.signal.register(cx);
         let delay = left.min(LONGEST).as_nanos().div_ceil(1_000_000) as ngx_msec_t;
         // SAFETY: the event has its final address, and leaves the tree when the timer is dropped.
-        unsafe { ngx_add_timer(prepare(&timer.event), delay) };
+        unsafe { ngx_add_timer(event::prepare(&timer.event), delay) };
         Poll::Pending
     }
 }
 
 impl Drop for Timer {
     fn drop(&mut self) {
-        disarm(&self.event);
+        event::disarm(&self.event);
     }
 }
 
 unsafe extern "C" fn expire(event: *mut ngx_event_t) {
     // SAFETY: nginx calls this only for the event of a live timer.
     unsafe { &*event.cast::<Timer>() }.signal.wake();
-}
-
-pub(super) fn event(handler: unsafe extern "C" fn(*mut ngx_event_t)) -> UnsafeCell<ngx_event_t> {
-    // SAFETY: nginx's events start out as zeros.
-    let blank = unsafe { std::mem::zeroed() };
-    UnsafeCell::new(ngx_event_t { handler: Some(handler), log: Log::main().as_ptr(), ..blank })
-}
-
-/// The debug log reads a connection's descriptor through `data`, so it must point at something.
-pub(super) fn prepare(event: &UnsafeCell<ngx_event_t>) -> *mut ngx_event_t {
-    // SAFETY: nothing else refers to the event's fields meanwhile.
-    unsafe { (*event.get()).data = event.get().cast() };
-    event.get()
-}
-
-pub(super) fn disarm(event: &UnsafeCell<ngx_event_t>) {
-    // SAFETY: the event is in the timer tree exactly when it says so.
-    unsafe {
-        if (*event.get()).timer_set() != 0 {
-            ngx_del_timer(event.get());
-        }
-    }
 }

@@ -15,9 +15,11 @@ use nginx_sys::{
 };
 
 use super::conf::Conf;
+use super::error::{Error, NoMemory};
+use super::ffi::{AGAIN, OK, shim};
+use super::log;
+use super::memory::MemoryPool;
 use super::peer::{self, Peer};
-use super::pool::Pool;
-use super::{AGAIN, NoMemory, OK, log, shim};
 
 /// OpenSSL's own limit on a chain. nginx's default, 1, refuses many public sites.
 const VERIFY_DEPTH: isize = 100;
@@ -35,20 +37,18 @@ impl Context {
         verify: bool,
         trusted: Option<&str>,
         identity: Option<[&str; 2]>,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Error> {
         let (cf, pool) = (conf.as_ptr(), conf.pool());
         let ssl = pool.zeroed::<ngx_ssl_t>(1)?;
-        let check = |status, what: &str| match status {
-            OK => Ok(()),
-            _ => Err(format!("cannot use {what}")),
-        };
 
         // SAFETY: `ssl` and the file names are in the configuration's pool, whose cleanup frees
         // the context. nginx logs the cause of each failure.
         unsafe {
             (*ssl).log = (*cf).log;
             let cleanup = ngx_pool_cleanup_add((*cf).pool, 0).as_mut().ok_or(NoMemory)?;
-            check(ngx_ssl_create(ssl, shim::ngx_shim_ssl_protocols(), ptr::null_mut()), "TLS")?;
+            if ngx_ssl_create(ssl, shim::ngx_shim_ssl_protocols(), ptr::null_mut()) != OK {
+                return Err(Error::TlsContext);
+            }
             cleanup.handler = Some(ngx_ssl_cleanup_ctx);
             cleanup.data = ssl.cast();
 
@@ -56,22 +56,24 @@ impl Context {
                 let mut files =
                     [pool.string(certificate.as_bytes())?, pool.string(key.as_bytes())?];
                 let [one, two] = &mut files;
-                let status = ngx_ssl_certificate(cf, ssl, one, two, ptr::null_mut());
-                check(status, &format!("certificate \"{certificate}\" with key \"{key}\""))?;
+                if ngx_ssl_certificate(cf, ssl, one, two, ptr::null_mut()) != OK {
+                    return Err(Error::Certificate(certificate.into(), key.into()));
+                }
             }
 
             if let Some(file) = trusted {
                 let mut name = pool.string(file.as_bytes())?;
-                let status = ngx_ssl_trusted_certificate(cf, ssl, &mut name, VERIFY_DEPTH);
-                check(status, &format!("trusted certificate \"{file}\""))?;
+                if ngx_ssl_trusted_certificate(cf, ssl, &mut name, VERIFY_DEPTH) != OK {
+                    return Err(Error::TrustedCertificate(file.into()));
+                }
             } else if verify && SSL_CTX_set_default_verify_paths((*ssl).ctx) == 0 {
-                return Err("cannot use the system's trusted certificates".into());
+                return Err(Error::SystemCertificates);
             }
 
             // In place of nginx's callback, which lets every handshake finish.
             let mode = if verify { SSL_VERIFY_PEER } else { SSL_VERIFY_NONE };
             SSL_CTX_set_verify((*ssl).ctx, mode as _, None);
-            // hyper may retry a write from another address.
+            // A write that is tried again brings the same bytes, but perhaps from another address.
             shim::ngx_shim_ssl_accept_moving_buffer((*ssl).ctx);
         }
 
@@ -84,8 +86,8 @@ impl Context {
         peer: &mut Peer,
         name: &str,
         identity: Option<&[String; 2]>,
-    ) -> Result<(), String> {
-        let c = peer.with_pool()?;
+    ) -> Result<(), Error> {
+        let c = peer.secure(close)?;
 
         // SAFETY: the connection lives as long as `peer`, and has `ssl` once `prepare` succeeds.
         unsafe {
@@ -100,10 +102,10 @@ impl Context {
             if self.verify && verdict != X509_V_OK as std::ffi::c_long {
                 let reason =
                     CStr::from_ptr(X509_verify_cert_error_string(verdict)).to_string_lossy();
-                return Err(format!("certificate of \"{name}\" not accepted: {reason}"));
+                return Err(Error::Untrusted { name: name.into(), reason: reason.into() });
             }
             if (*(*c).ssl).handshaked() == 0 {
-                return Err(log::complaint("handshake failed"));
+                return Err(log::last_error("handshake failed"));
             }
         }
         Ok(())
@@ -116,13 +118,13 @@ impl Context {
         c: *mut ngx_connection_t,
         name: &str,
         identity: Option<&[String; 2]>,
-    ) -> Result<(), String> {
-        let text = CString::new(name).map_err(|error| error.to_string())?;
+    ) -> Result<(), Error> {
+        let text = CString::new(name).map_err(|_| Error::TlsName(name.into()))?;
 
         // SAFETY: the caller's promise; OpenSSL copies the name.
         unsafe {
             if ngx_ssl_create_connection(self.ssl, c, NGX_SSL_CLIENT as _) != OK {
-                return Err(log::complaint("could not start TLS"));
+                return Err(log::last_error("could not start TLS"));
             }
 
             let ssl = (*(*c).ssl).connection;
@@ -135,16 +137,16 @@ impl Context {
                     && shim::ngx_shim_ssl_set_server_name(ssl, text.as_ptr()) == 1
             };
             if !named {
-                return Err(format!("cannot use TLS name \"{name}\""));
+                return Err(Error::TlsName(name.into()));
             }
 
             if let Some([certificate, key]) = identity {
-                let pool = Pool::new((*c).pool);
+                let pool = MemoryPool::new((*c).pool);
                 let mut files =
                     [pool.string(certificate.as_bytes())?, pool.string(key.as_bytes())?];
                 let [certificate, key] = &mut files;
                 if shim::ngx_shim_ssl_connection_certificate(c, certificate, key) != OK {
-                    return Err(log::complaint("cannot load the client certificate"));
+                    return Err(log::last_error("cannot load the client certificate"));
                 }
             }
         }
@@ -164,7 +166,7 @@ unsafe extern "C" fn handshake_ended(c: *mut ngx_connection_t) {
 ///
 /// # Safety
 /// `c` must be a live connection.
-pub(super) unsafe fn close(c: *mut ngx_connection_t) {
+unsafe fn close(c: *mut ngx_connection_t) {
     // SAFETY: the caller's promise. With both flags, the shutdown does no I/O and cannot be pending.
     unsafe {
         if let Some(ssl) = (*c).ssl.as_mut() {

@@ -1,21 +1,15 @@
 //! The servers of `upstream` blocks.
 
-use std::cell::OnceCell;
-use std::rc::Rc;
-
-use nginx_sys::{ngx_http_upstream_rr_peers_t, ngx_http_upstream_srv_conf_t};
+use nginx_sys::{ngx_current_msec, ngx_http_upstream_rr_peers_t, ngx_http_upstream_srv_conf_t};
 use ngx::http::{HttpModuleMainConf, NgxHttpUpstreamModule};
 
 use super::conf::Conf;
-use super::{shim, sockaddr};
-use crate::wire::address::{Address, Servers};
+use super::ffi::shim;
+use super::sockaddr;
+use crate::proto::Address;
 
 /// Lives as long as the configuration.
-pub struct Upstream {
-    conf: *mut ngx_http_upstream_srv_conf_t,
-    /// The servers of an upstream with no zone, which never change.
-    fixed: OnceCell<Rc<Servers>>,
-}
+pub struct Upstream(*mut ngx_http_upstream_srv_conf_t);
 
 /// Holds the read lock of a list of peers, if it is in a zone.
 struct Locked(*mut ngx_http_upstream_rr_peers_t);
@@ -32,29 +26,27 @@ impl Upstream {
                 |&&conf: &&*mut ngx_http_upstream_srv_conf_t| !(*conf).srv_conf.is_null();
             all.iter().filter(is_block).map(|&conf| {
                 let name = String::from_utf8_lossy((*conf).host.as_bytes()).to_ascii_lowercase();
-                (name, Self { conf, fixed: OnceCell::new() })
+                (name, Self(conf))
             })
         }
     }
 
-    /// The servers that are not `down`, as of now.
-    pub fn servers(&self) -> Rc<Servers> {
-        if let Some(servers) = self.fixed.get() {
-            return servers.clone();
-        }
-
+    /// The primary servers and the backups that are not `down`, as of now.
+    pub fn addresses(&self) -> [Vec<Address>; 2] {
         // SAFETY: every stock balancer keeps round-robin peers here; a zone replaces the pointer
         // before the workers start. The backups' list has a lock of its own.
-        let (servers, shared) = unsafe {
-            let peers = (*self.conf).peer.data.cast::<ngx_http_upstream_rr_peers_t>();
+        unsafe {
+            let peers = (*self.0).peer.data.cast::<ngx_http_upstream_rr_peers_t>();
             let backups = peers.as_ref().map_or(std::ptr::null_mut(), |peers| peers.next);
-            (Rc::new(Servers::new(addresses(peers), addresses(backups))), is_shared(self.conf))
-        };
-
-        if !shared {
-            let _ = self.fixed.set(servers.clone());
+            [addresses(peers), addresses(backups)]
         }
-        servers
+    }
+
+    /// Changes when the addresses are worth reading again: with nginx's clock if they are in a zone,
+    /// and otherwise never.
+    pub fn version(&self) -> usize {
+        // SAFETY: the upstream is alive, and only this thread sets the clock.
+        unsafe { if is_shared(self.0) { ngx_current_msec } else { 0 } }
     }
 }
 

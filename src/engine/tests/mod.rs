@@ -1,26 +1,26 @@
 //! The engine on a fake clock: random scripts, checked against the rules, and a few large ones.
 
+mod player;
 mod rules;
 mod script;
-mod stage;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use self::player::{End, Player, Trace, play};
+pub use self::player::{FakeClock, block_on};
 use self::rules::Run;
 use self::script::{Group, Script};
-use self::stage::{End, Stage, Trace, play};
-pub use self::stage::{FakeClock, block_on};
-use super::{Cause, Clock, Require, Spares, Stragglers, find_cycle};
-use crate::wire::fixtures::{for_seeds, pick};
+use super::{Cause, Clock, Require, SharedRunners, Stragglers, find_cycle};
+use crate::fixtures::{for_seeds, pick};
 
 fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
 }
 
 /// Plays `scripts` as the fan-outs of one worker, and holds them to every rule.
-fn check(scripts: &[Script], spares: usize) -> Vec<Trace> {
-    let traces = play(scripts, spares);
+fn check(scripts: &[Script], shared: usize) -> Vec<Trace> {
+    let traces = play(scripts, shared);
     let runs: Vec<_> =
         scripts.iter().zip(&traces).map(|(script, trace)| Run { script, trace }).collect();
 
@@ -35,8 +35,8 @@ fn check(scripts: &[Script], spares: usize) -> Vec<Trace> {
 
     for now in runs.iter().flat_map(Run::instants).collect::<BTreeSet<_>>() {
         let borrowed: usize = runs.iter().map(|run| run.busy(now).saturating_sub(1)).sum();
-        assert!(borrowed <= spares, "{borrowed} runners borrowed at {now:?}");
-        runs.iter().for_each(|run| run.no_task_waits_in_vain(now, borrowed < spares));
+        assert!(borrowed <= shared, "{borrowed} runners borrowed at {now:?}");
+        runs.iter().for_each(|run| run.no_task_waits_in_vain(now, borrowed < shared));
     }
     traces
 }
@@ -134,12 +134,12 @@ fn a_long_chain_needs_no_stack() {
 #[test]
 fn a_dropped_fan_out_leaves_nothing_behind() {
     let script = Script::gather(vec![Group::of(9, 100, 200)]);
-    let spares = Spares::new(3);
+    let shared = SharedRunners::new(3);
 
     block_on(async {
-        let stage = Stage::new(&script);
-        assert!(FakeClock::within(ms(150), stage.play(&spares)).await.is_none());
-        assert_eq!((stage.calls.borrow().len(), stage.in_flight(), spares.free()), (8, 0, 3));
+        let player = Player::new(&script);
+        assert!(FakeClock::within(ms(150), player.play(&shared)).await.is_none());
+        assert_eq!((player.calls.borrow().len(), player.in_flight(), shared.free()), (8, 0, 3));
     });
 }
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::ms;
+use super::player::{Attempt, End, Row, Subject, Trace, View};
 use super::script::{Act, Group, Script};
-use super::stage::{Call, End, Row, Subject, Trace, View};
 use crate::engine::{Cause, Event, Replay, Require, Stragglers, Verdict};
 
 const SUCCESS: End = End::Status(200);
@@ -188,9 +188,9 @@ impl Run<'_> {
         self.rows().iter().filter(move |row| row.group == group)
     }
 
-    fn calls_of(&self, row: &Row) -> Vec<&Call> {
+    fn calls_of(&self, row: &Row) -> Vec<&Attempt> {
         let same =
-            |call: &&Call| (call.group, Subject::Task(call.task)) == (row.group, row.subject);
+            |call: &&Attempt| (call.group, Subject::Task(call.task)) == (row.group, row.subject);
         self.trace.calls.iter().filter(same).collect()
     }
 
@@ -255,7 +255,7 @@ impl Run<'_> {
     }
 
     /// When and how an attempt ends if it is left alone.
-    fn due(&self, call: &Call) -> (Duration, End, Act) {
+    fn due(&self, call: &Attempt) -> (Duration, End, Act) {
         let group = &self.script.groups[call.group];
         let (delay, act) = group.tasks[call.task][call.retried];
 
@@ -273,7 +273,7 @@ impl Run<'_> {
     }
 
     /// The shortest and longest pause before the next attempt, if there may be one.
-    fn pause_after(&self, call: &Call) -> Option<(Duration, Duration)> {
+    fn pause_after(&self, call: &Attempt) -> Option<(Duration, Duration)> {
         let group = &self.script.groups[call.group];
         let retries = group.rules.retries;
         let repeatable = group.idempotent || retries.non_idempotent;

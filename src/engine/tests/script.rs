@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::ms;
 use crate::engine::{Policy, Replay, Require, Retries, Rules, Stragglers};
-use crate::wire::fixtures::pick;
+use crate::fixtures::pick;
 
 #[derive(Debug)]
 pub struct Script {

@@ -4,82 +4,28 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use http::HeaderName;
-use http::header::ACCEPT;
 use indexmap::IndexMap;
 
+use super::content::Content;
 use super::declared::{self, Alone, Declared};
-use super::settings::{Format, Settings};
-use super::{Content, MainConf, tls};
-use crate::client::{Blueprint, Call, Envelope, Inbound, TlsBlueprint};
-use crate::engine::{Retries, Rules, find_cycle};
+use super::error::Error;
+use super::main::MainConf;
+use super::tls;
+use crate::engine::{Require, Retries, Rules, Stragglers, find_cycle};
+use crate::format::{self, Name};
+use crate::job::{Group, Kind, Location, Settings, Source};
 use crate::module::compute::Compute;
 use crate::nginx::conf::{Conf, Position, Variable};
-use crate::nginx::resolver::Resolver;
 use crate::nginx::thread::ThreadPool;
-use crate::wire::batch::Bounds;
-use crate::wire::metrics::Counters;
-use crate::wire::pointer::Pointer;
-use crate::wire::target::Target;
-use crate::wire::template::{Scope, Slot, Template};
-
-/// A location that fans out.
-pub struct Location {
-    pub name: String,
-    pub settings: Settings,
-    pub source: Source,
-    /// What `Slot::Variable` counts.
-    pub variables: Vec<Variable>,
-    pub resolver: Option<Resolver>,
-    /// Found by each worker when it first needs them.
-    pub counters: OnceCell<&'static Counters>,
-}
-
-impl Location {
-    pub fn is_batch(&self) -> bool {
-        matches!(self.source, Source::Batch { .. })
-    }
-}
-
-pub enum Source {
-    Tasks {
-        groups: Vec<Group>,
-        /// The names of what `Slot::Set` counts.
-        sets: Vec<String>,
-    },
-    Batch {
-        bounds: Rc<Bounds>,
-        envelope: Envelope,
-    },
-}
-
-/// One task directive.
-pub struct Group {
-    pub name: Option<Rc<str>>,
-    /// The target as it was written.
-    pub target: String,
-    pub kind: Kind,
-    pub blueprint: Blueprint,
-    /// The call, if no request can change it.
-    pub constant: Option<Rc<Call>>,
-    pub condition: Option<Template>,
-    pub rules: Rules,
-    /// The `fanout_set` values that come from this task.
-    pub picks: Vec<(usize, Pointer)>,
-}
-
-pub enum Kind {
-    Task,
-    Each,
-    Map(Template),
-}
+use crate::request::batch::{Bounds, Gateway};
+use crate::request::{Envelope, Pattern, Scope, Slot, Snapshot, Target, Template, TlsTemplate};
 
 struct Compiler<'a> {
     declared: &'a Declared,
     settings: &'a Settings,
     main: &'a mut MainConf,
     conf: &'a Conf,
-    resolver: Option<Resolver>,
+    has_resolver: bool,
     variables: IndexMap<String, Variable>,
 }
 
@@ -91,8 +37,8 @@ enum Reach {
     Item,
 }
 
-fn at(position: &Position) -> impl Fn(String) -> String {
-    move |error| format!("{error} in {position}")
+fn at(position: &Position) -> impl Fn(Error) -> Error {
+    |error| error.at(position)
 }
 
 pub fn content(
@@ -100,14 +46,20 @@ pub fn content(
     mut settings: Settings,
     main: &mut MainConf,
     conf: &Conf,
-) -> Result<Content, String> {
+) -> Result<Content, Error> {
     let here = at(&declared.position);
-    if matches!(declared.alone, Some(Alone::Batch(_))) {
-        settings.adapt_to_batch();
+    let is_batch = matches!(declared.alone, Some(Alone::Batch(_)));
+    let streams = settings.format == Name::Ndjson;
+    // A batch answers for every item, in its own format.
+    if is_batch {
+        (settings.require, settings.stragglers) = (Require::All, Stragglers::Wait);
+        settings.format = if streams { Name::Ndjson } else { Name::Json };
     }
 
-    let (resolver, variables) = (conf.block().resolver(), IndexMap::new());
-    let mut compiler = Compiler { declared, settings: &settings, main, conf, resolver, variables };
+    let resolver = conf.block().resolver();
+    let (has_resolver, variables) = (resolver.is_some(), IndexMap::new());
+    let mut compiler =
+        Compiler { declared, settings: &settings, main, conf, has_resolver, variables };
     let source = match &declared.alone {
         Some(Alone::Metrics) => return Ok(Content::Metrics),
         Some(Alone::Compute(compute)) => return compiler.compute(compute).map_err(here),
@@ -115,15 +67,36 @@ pub fn content(
         None => compiler.tasks()?,
     };
     let variables = compiler.variables.into_values().collect();
-    settings.check().map_err(here)?;
+    check(&settings).map_err(here)?;
 
-    let (name, counters) = (conf.block().name(), OnceCell::new());
+    let format = match is_batch {
+        true => Box::new(format::Batch { streams, bodies: settings.report_body }),
+        false => settings.format.format(settings.detail()),
+    };
+    let (name, resolver) = (conf.block().name(), resolver.map(|it| Box::new(it) as _));
     main.labels.push(name.clone());
-    Ok(Content::Fanout(Location { name, settings, source, variables, resolver, counters }.into()))
+
+    let location = Box::new(Location { name, settings, source, format, resolver });
+    Ok(Content::Fanout { location, variables, counters: OnceCell::new() })
+}
+
+/// Refuses the combinations that can do nothing useful.
+fn check(settings: &Settings) -> Result<(), Error> {
+    let Settings { require, stragglers, format, report_body, .. } = *settings;
+
+    if require == Require::Count(0) && stragglers == Stragglers::Cancel {
+        Err(Error::NothingSent)
+    } else if format == Name::Ndjson && stragglers == Stragglers::Detach {
+        Err(Error::FormatWith(format.as_str(), "fanout_stragglers detach"))
+    } else if !report_body && !matches!(format, Name::Json | Name::Ndjson | Name::Html) {
+        Err(Error::FormatWith(format.as_str(), "fanout_report_body off"))
+    } else {
+        Ok(())
+    }
 }
 
 impl Compiler<'_> {
-    fn compute(mut self, compute: &declared::Compute) -> Result<Content, String> {
+    fn compute(mut self, compute: &declared::Compute) -> Result<Content, Error> {
         let pool = compute.thread_pool.as_ref().map(|name| ThreadPool::named(self.conf, name));
         Ok(Content::Compute(Compute {
             key: self.template(&compute.key, Reach::None)?,
@@ -136,49 +109,47 @@ impl Compiler<'_> {
         }))
     }
 
-    fn batch(&mut self, bounds: &Rc<Bounds>) -> Result<Source, String> {
+    fn batch(&mut self, bounds: &Bounds) -> Result<Source, Error> {
         for origin in bounds.origins() {
-            self.main.hosts.declare(origin, self.resolver, false)?;
+            self.main.hosts.declare(origin, self.has_resolver, false)?;
         }
         let tls = bounds.origins().any(|origin| origin.tls);
         let envelope = self.envelope(&declared::Task::default(), tls, Reach::None)?;
-        Ok(Source::Batch { bounds: bounds.clone(), envelope })
+        Ok(Source::Batch(Gateway { bounds: bounds.clone(), envelope }))
     }
 
-    fn tasks(&mut self) -> Result<Source, String> {
+    fn tasks(&mut self) -> Result<Source, Error> {
         let Declared { tasks, sets, .. } = self.declared;
         let groups = tasks.iter().map(|task| self.group(task).map_err(at(&task.position)));
         let mut groups = groups.collect::<Result<Vec<_>, _>>()?;
 
         if let Some(index) = find_cycle(groups.len(), |index| &groups[index].rules.after) {
             let name = groups[index].name.as_deref().unwrap_or_default();
-            let error = format!("task \"{name}\" is in a cycle of \"after=\"");
-            return Err(at(&tasks[index].position)(error));
+            return Err(Error::Cycle(name.into()).at(&tasks[index].position));
         }
 
         for (index, set) in sets.iter().enumerate() {
             let source = self.find(&set.task).map_err(at(&set.position))?;
             if tasks[source].kind != declared::Kind::Task {
-                let error = format!("\"fanout_set\" needs a fanout_task, not \"{}\"", set.task);
-                return Err(at(&set.position)(error));
+                return Err(Error::SetFromMany(set.task.clone()).at(&set.position));
             }
             groups[source].picks.push((index, set.pointer.clone()));
 
             let too_early = |&user: &usize| {
-                groups[user].uses(|slot| slot == Slot::Set(index)) && !waits(&groups, user, source)
+                uses(&groups[user], Slot::Set(index)) && !waits(&groups, user, source)
             };
             if let Some(user) = (0..groups.len()).find(too_early) {
-                let error = format!("\"${}\" needs \"after={}\"", set.variable, set.task);
-                return Err(at(&tasks[user].position)(error));
+                let (variable, task) = (set.variable.clone(), set.task.clone());
+                return Err(Error::SetTooEarly { variable, task }.at(&tasks[user].position));
             }
         }
 
         Ok(Source::Tasks { groups, sets: sets.iter().map(|set| set.variable.clone()).collect() })
     }
 
-    fn group(&mut self, task: &declared::Task) -> Result<Group, String> {
+    fn group(&mut self, task: &declared::Task) -> Result<Group, Error> {
         if task.name.is_none() && self.declared.tasks.len() > 1 {
-            return Err(format!("\"{}\" needs \"name=\" beside other tasks", task.target));
+            return Err(Error::Nameless(task.target.clone()));
         }
 
         let (kind, reach) = match &task.kind {
@@ -191,19 +162,18 @@ impl Compiler<'_> {
 
         let target = Target::parse(&task.target, |name| self.lookup(name, reach))?;
         if let Some(origin) = target.fixed_origin() {
-            self.main.hosts.declare(origin, self.resolver, matches!(kind, Kind::Each))?;
+            self.main.hosts.declare(origin, self.has_resolver, matches!(kind, Kind::Each))?;
         }
 
-        let blueprint = Blueprint {
+        let pattern = Pattern {
             method: self.optional(task.method.as_deref(), reach)?,
             body: self.optional(task.body.as_deref(), reach)?,
             forward: task.forward,
             envelope: self.envelope(task, target.is_tls(), reach)?,
             target,
         };
-        if blueprint.method.as_ref().is_some_and(|method| method.literal().is_some()) {
-            let method = blueprint.method(&Scope::default(), &Inbound::default());
-            method.map_err(|failure| failure.message)?;
+        if pattern.method.as_ref().is_some_and(|method| method.literal().is_some()) {
+            pattern.method(&Scope::default(), &Snapshot::default())?;
         }
 
         let Settings { retries, task_timeout, .. } = *self.settings;
@@ -218,8 +188,8 @@ impl Compiler<'_> {
             name: task.name.as_deref().map(Rc::from),
             target: task.target.clone(),
             kind,
-            constant: blueprint.constant().map(Rc::new),
-            blueprint,
+            constant: pattern.constant().map(Rc::new),
+            pattern,
             condition: self.optional(task.condition.as_deref(), reach)?,
             rules,
             picks: Vec::new(),
@@ -231,17 +201,18 @@ impl Compiler<'_> {
         task: &declared::Task,
         tls: bool,
         reach: Reach,
-    ) -> Result<Envelope, String> {
+    ) -> Result<Envelope, Error> {
         let settings = self.settings;
         // A scraper's own Accept may ask for a format that cannot be joined.
-        let scrape = [(ACCEPT, "text/plain; version=0.0.4".to_owned())];
-        let scrape = if settings.format == Format::Prometheus { &scrape[..] } else { &[] };
+        let scrape = [("Accept".to_owned(), "text/plain; version=0.0.4".to_owned())];
+        let scrape = if settings.format == Name::Prometheus { &scrape[..] } else { &[] };
 
-        let mut headers: Vec<(HeaderName, Template)> = Vec::new();
+        let mut headers: Vec<(String, Template)> = Vec::new();
         for (layer, reach) in
             [(scrape, reach), (&settings.headers, Reach::None), (&task.headers, reach)]
         {
-            headers.retain(|(name, _)| layer.iter().all(|(own, _)| own != name));
+            headers
+                .retain(|(name, _)| layer.iter().all(|(own, _)| !own.eq_ignore_ascii_case(name)));
             for (name, value) in layer {
                 headers.push((name.clone(), self.template(value, reach)?));
             }
@@ -250,14 +221,14 @@ impl Compiler<'_> {
         Ok(Envelope { headers, tls: tls.then(|| self.tls(task, reach)).transpose()? })
     }
 
-    fn tls(&mut self, task: &declared::Task, reach: Reach) -> Result<TlsBlueprint, String> {
+    fn tls(&mut self, task: &declared::Task, reach: Reach) -> Result<TlsTemplate, Error> {
         let settings = self.settings;
         let name = match &task.ssl_name {
             Some(name) => self.template(name, reach)?,
             None => self.template(&settings.ssl_name, Reach::None)?,
         };
         if let Some(name) = name.literal().filter(|name| !name.is_empty()) {
-            TlsBlueprint::host(name.as_bytes())?;
+            TlsTemplate::host(name.as_bytes())?;
         }
 
         let (fixed, identity) = match tls::identity(settings)? {
@@ -269,32 +240,34 @@ impl Compiler<'_> {
         };
 
         let context = self.main.tls.find(settings, fixed, self.conf)?;
-        Ok(TlsBlueprint { context, name, identity })
+        Ok(TlsTemplate { context, name, identity })
     }
 
-    fn find(&self, name: &str) -> Result<usize, String> {
+    fn find(&self, name: &str) -> Result<usize, Error> {
         let found = self.declared.tasks.iter().position(|task| task.name.as_deref() == Some(name));
-        found.ok_or_else(|| format!("unknown task \"{name}\""))
+        found.ok_or_else(|| Error::UnknownTask(name.into()))
     }
 
-    fn optional(&mut self, source: Option<&str>, reach: Reach) -> Result<Option<Template>, String> {
+    fn optional(&mut self, source: Option<&str>, reach: Reach) -> Result<Option<Template>, Error> {
         source.map(|source| self.template(source, reach)).transpose()
     }
 
-    fn template(&mut self, source: &str, reach: Reach) -> Result<Template, String> {
+    fn template(&mut self, source: &str, reach: Reach) -> Result<Template, Error> {
         Template::parse(source, |name| self.lookup(name, reach))
     }
 
-    fn lookup(&mut self, name: &str, reach: Reach) -> Result<Slot, String> {
+    fn lookup(&mut self, name: &str, reach: Reach) -> Result<Slot, Error> {
         let name = name.to_ascii_lowercase();
 
         if name == "fanout_item" {
-            let error = "\"$fanout_item\" works only in the target and parameters of fanout_map";
-            return if reach >= Reach::Item { Ok(Slot::Item) } else { Err(error.into()) };
+            return if reach >= Reach::Item { Ok(Slot::Item) } else { Err(Error::ItemOutsideMap) };
         }
         if let Some(index) = self.declared.sets.iter().position(|set| set.variable == name) {
-            let error = format!("\"${name}\" works only in a task's arguments");
-            return if reach >= Reach::Sets { Ok(Slot::Set(index)) } else { Err(error) };
+            return if reach >= Reach::Sets {
+                Ok(Slot::Set(index))
+            } else {
+                Err(Error::SetOutsideTask(name))
+            };
         }
 
         Ok(Slot::Variable(match self.variables.get_index_of(&name) {
@@ -304,12 +277,10 @@ impl Compiler<'_> {
     }
 }
 
-impl Group {
-    fn uses(&self, wanted: impl Fn(Slot) -> bool) -> bool {
-        let list = if let Kind::Map(list) = &self.kind { Some(list) } else { None };
-        let templates = self.blueprint.templates().chain(&self.condition).chain(list);
-        templates.flat_map(Template::slots).any(wanted)
-    }
+fn uses(group: &Group, wanted: Slot) -> bool {
+    let list = if let Kind::Map(list) = &group.kind { Some(list) } else { None };
+    let templates = group.pattern.templates().chain(&group.condition).chain(list);
+    templates.flat_map(Template::slots).any(|slot| slot == wanted)
 }
 
 /// Whether group `from` runs after group `to`, directly or not.

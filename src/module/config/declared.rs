@@ -3,12 +3,11 @@
 
 use std::time::Duration;
 
-use http::HeaderName;
-
-use super::values::{self, count, once, parameter, timeout, unknown, within};
+use super::error::Error;
+use super::values::{self, count, once, parameter, timeout, within};
+use crate::json::Pointer;
 use crate::nginx::conf::{Conf, Position};
-use crate::wire::batch::{Bounds, Prefix};
-use crate::wire::pointer::Pointer;
+use crate::request::batch::{Bounds, Prefix};
 
 pub struct Declared {
     /// Of the first directive.
@@ -20,7 +19,7 @@ pub struct Declared {
 
 /// The directives that share their location with no other.
 pub enum Alone {
-    Batch(std::rc::Rc<Bounds>),
+    Batch(Bounds),
     Compute(Compute),
     Metrics,
 }
@@ -41,7 +40,7 @@ pub struct Task {
     pub target: String,
     pub method: Option<String>,
     pub body: Option<String>,
-    pub headers: Vec<(HeaderName, String)>,
+    pub headers: Vec<(String, String)>,
     pub forward: bool,
     pub timeout: Option<Duration>,
     pub retries: Option<usize>,
@@ -73,19 +72,19 @@ impl Declared {
         Self { position: conf.position(), tasks: Vec::new(), sets: Vec::new(), alone: None }
     }
 
-    pub fn task(&mut self, args: &[&str], conf: &Conf) -> Result<(), String> {
+    pub fn task(&mut self, args: &[&str], conf: &Conf) -> Result<(), Error> {
         self.add(Kind::Task, Some(values::name(args[0])?), &args[1..], conf)
     }
 
-    pub fn each(&mut self, args: &[&str], conf: &Conf) -> Result<(), String> {
+    pub fn each(&mut self, args: &[&str], conf: &Conf) -> Result<(), Error> {
         self.add(Kind::Each, None, args, conf)
     }
 
-    pub fn map(&mut self, args: &[&str], conf: &Conf) -> Result<(), String> {
+    pub fn map(&mut self, args: &[&str], conf: &Conf) -> Result<(), Error> {
         self.add(Kind::Map(args[0].to_owned()), None, &args[1..], conf)
     }
 
-    pub fn set(&mut self, args: &[&str], conf: &Conf) -> Result<(), String> {
+    pub fn set(&mut self, args: &[&str], conf: &Conf) -> Result<(), Error> {
         let is_name = |name: &&str| {
             name.starts_with(|c: char| !c.is_ascii_digit())
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
@@ -93,7 +92,7 @@ impl Declared {
         let name = args[0].strip_prefix('$').filter(is_name);
         let variable = name.ok_or_else(|| values::invalid(args[0], "a variable"))?.to_lowercase();
         if variable == "fanout_item" || self.sets.iter().any(|set| set.variable == variable) {
-            return Err(format!("duplicate variable \"{}\"", args[0]));
+            return Err(Error::DuplicateVariable(args[0].into()));
         }
 
         let pointer = Pointer::parse(args[2])
@@ -102,17 +101,17 @@ impl Declared {
         self.check_company()
     }
 
-    pub fn batch(&mut self, args: &[&str], _: &Conf) -> Result<(), String> {
+    pub fn batch(&mut self, args: &[&str], _: &Conf) -> Result<(), Error> {
         let allowed = args[1..].iter().map(|text| match parameter(text) {
-            ("allow", Some(prefix)) => Prefix::parse(prefix),
-            _ => Err(unknown(text)),
+            ("allow", Some(prefix)) => Ok(Prefix::parse(prefix)?),
+            _ => Err(Error::Parameter(text.to_string())),
         });
         let bounds =
             Bounds { base: Prefix::parse(args[0])?, allowed: allowed.collect::<Result<_, _>>()? };
-        self.claim(Alone::Batch(bounds.into()))
+        self.claim(Alone::Batch(bounds))
     }
 
-    pub fn compute(&mut self, args: &[&str], _: &Conf) -> Result<(), String> {
+    pub fn compute(&mut self, args: &[&str], _: &Conf) -> Result<(), Error> {
         let mut compute = Compute { key: args[0].to_owned(), ..Compute::default() };
         for text in &args[1..] {
             match parameter(text) {
@@ -124,13 +123,13 @@ impl Declared {
                 ("thread_pool", Some(name)) if !name.is_empty() => {
                     once(&mut compute.thread_pool, name.into(), text)
                 }
-                _ => Err(unknown(text)),
+                _ => Err(Error::Parameter(text.to_string())),
             }?;
         }
         self.claim(Alone::Compute(compute))
     }
 
-    pub fn metrics(&mut self, _: &[&str], _: &Conf) -> Result<(), String> {
+    pub fn metrics(&mut self, _: &[&str], _: &Conf) -> Result<(), Error> {
         self.claim(Alone::Metrics)
     }
 
@@ -141,7 +140,7 @@ impl Declared {
         name: Option<String>,
         args: &[&str],
         conf: &Conf,
-    ) -> Result<(), String> {
+    ) -> Result<(), Error> {
         let (position, target) = (conf.position(), args[0].to_owned());
         let mut task = Task { position, kind, name, target, ..Task::default() };
         args[1..].iter().try_for_each(|text| task.read(text))?;
@@ -149,31 +148,28 @@ impl Declared {
 
         if let Some(name) = &task.name {
             if self.tasks.iter().any(|other| other.name == task.name) {
-                return Err(format!("duplicate task name \"{name}\""));
+                return Err(Error::DuplicateTask(name.clone()));
             }
         }
         self.tasks.push(task);
         self.check_company()
     }
 
-    fn claim(&mut self, alone: Alone) -> Result<(), String> {
+    fn claim(&mut self, alone: Alone) -> Result<(), Error> {
         match self.alone.replace(alone) {
-            Some(_) => Err(CROWDED.into()),
+            Some(_) => Err(Error::NotAlone),
             None => self.check_company(),
         }
     }
 
-    fn check_company(&self) -> Result<(), String> {
+    fn check_company(&self) -> Result<(), Error> {
         let crowded = self.alone.is_some() && !(self.tasks.is_empty() && self.sets.is_empty());
-        if crowded { Err(CROWDED.into()) } else { Ok(()) }
+        if crowded { Err(Error::NotAlone) } else { Ok(()) }
     }
 }
 
-const CROWDED: &str =
-    "fanout_batch, fanout_compute and fanout_metrics must each be alone in their location";
-
 impl Task {
-    fn read(&mut self, text: &str) -> Result<(), String> {
+    fn read(&mut self, text: &str) -> Result<(), Error> {
         match parameter(text) {
             ("forward", None) => self.forward = true,
             ("optional", None) => self.optional = true,
@@ -193,7 +189,7 @@ impl Task {
                     .ok_or_else(|| values::invalid(text, "header=Name: value"))?;
                 self.headers.push(values::header(name, value.trim_matches([' ', '\t']))?);
             }
-            _ => return Err(unknown(text)),
+            _ => return Err(Error::Parameter(text.to_string())),
         }
         Ok(())
     }

@@ -2,7 +2,8 @@
 
 use indexmap::IndexMap;
 
-use super::settings::Settings;
+use super::error::Error;
+use crate::job::Settings;
 use crate::nginx::conf::Conf;
 use crate::nginx::tls::Context;
 
@@ -17,10 +18,10 @@ struct Key {
 }
 
 /// The files of the client certificate and its key, which may hold variables.
-pub(super) fn identity(settings: &Settings) -> Result<Option<[&str; 2]>, String> {
+pub(super) fn identity(settings: &Settings) -> Result<Option<[&str; 2]>, Error> {
     match (&*settings.ssl_certificate, &*settings.ssl_certificate_key) {
         ("", _) => Ok(None),
-        (file, "") => Err(format!("no \"fanout_ssl_certificate_key\" for certificate \"{file}\"")),
+        (file, "") => Err(Error::NoKey(file.into())),
         (certificate, key) => Ok(Some([certificate, key])),
     }
 }
@@ -32,7 +33,7 @@ impl Contexts {
         settings: &Settings,
         identity: Option<[&str; 2]>,
         conf: &Conf,
-    ) -> Result<usize, String> {
+    ) -> Result<usize, Error> {
         let verify = settings.ssl_verify;
         let trusted = Some(&*settings.ssl_trusted_certificate).filter(|file| !file.is_empty());
         let owned = identity.map(|files| files.map(str::to_owned));

@@ -1,26 +1,26 @@
-//! The values that directives take. Each error quotes the value.
+//! The values that directives take.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use http::HeaderName;
-
-use crate::client::headers::is_reserved;
+use super::error::Error;
 use crate::nginx::conf::{parse_size, parse_time};
+use crate::proto::Header;
+use crate::request::headers::RESERVED;
 
-pub fn invalid(text: &str, expected: &str) -> String {
-    format!("invalid value \"{text}\": it must be {expected}")
+pub fn invalid(text: &str, expected: &str) -> Error {
+    Error::Value { text: text.into(), expected: expected.into() }
 }
 
-pub fn count(text: &str) -> Result<usize, String> {
+pub fn count(text: &str) -> Result<usize, Error> {
     within(text, 0..=i32::MAX as usize)
 }
 
-pub fn positive(text: &str) -> Result<usize, String> {
+pub fn positive(text: &str) -> Result<usize, Error> {
     within(text, 1..=i32::MAX as usize)
 }
 
-pub fn within(text: &str, range: RangeInclusive<usize>) -> Result<usize, String> {
+pub fn within(text: &str, range: RangeInclusive<usize>) -> Result<usize, Error> {
     let number =
         text.parse().ok().filter(|number| range.contains(number) && !text.starts_with('+'));
     number.ok_or_else(|| {
@@ -28,23 +28,23 @@ pub fn within(text: &str, range: RangeInclusive<usize>) -> Result<usize, String>
     })
 }
 
-pub fn time(text: &str) -> Result<Duration, String> {
+pub fn time(text: &str) -> Result<Duration, Error> {
     parse_time(text).ok_or_else(|| invalid(text, "a time"))
 }
 
-pub fn timeout(text: &str) -> Result<Duration, String> {
+pub fn timeout(text: &str) -> Result<Duration, Error> {
     parse_time(text).filter(|time| !time.is_zero()).ok_or_else(|| invalid(text, "a time above 0"))
 }
 
-pub fn size(text: &str) -> Result<usize, String> {
+pub fn size(text: &str) -> Result<usize, Error> {
     parse_size(text).filter(|&size| size > 0).ok_or_else(|| invalid(text, "a size above 0"))
 }
 
-pub fn flag(text: &str) -> Result<bool, String> {
+pub fn flag(text: &str) -> Result<bool, Error> {
     choice(text, &[("on", true), ("off", false)])
 }
 
-pub fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+pub fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, Error> {
     let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
     found.map(|&(_, value)| value).ok_or_else(|| {
         let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
@@ -53,7 +53,7 @@ pub fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
 }
 
 /// A status, or a class of them such as `2xx`.
-pub fn statuses(text: &str) -> Result<RangeInclusive<u16>, String> {
+pub fn statuses(text: &str) -> Result<RangeInclusive<u16>, Error> {
     match text.as_bytes() {
         [class @ b'1'..=b'5', b'x' | b'X', b'x' | b'X'] => {
             let first = u16::from(class - b'0') * 100;
@@ -65,24 +65,23 @@ pub fn statuses(text: &str) -> Result<RangeInclusive<u16>, String> {
     }
 }
 
-pub fn header_name(text: &str) -> Result<HeaderName, String> {
-    text.parse().map_err(|_| invalid(text, "a header's name"))
+pub fn header_name(text: &str) -> Result<Header<'_>, Error> {
+    Header::new(text.as_bytes(), b"").map_err(|_| invalid(text, "a header's name"))
 }
 
 /// A request header, with a value that may still hold variables.
-pub fn header(name: &str, value: &str) -> Result<(HeaderName, String), String> {
-    let parsed = header_name(name)?;
-    if is_reserved(parsed.as_str()) && !value.is_empty() {
-        return Err(format!("header \"{name}\" is set by the module"));
+pub fn header(name: &str, value: &str) -> Result<(String, String), Error> {
+    if header_name(name)?.is_any(RESERVED) && !value.is_empty() {
+        return Err(Error::ReservedHeader(name.into()));
     }
-    if http::HeaderValue::from_bytes(value.as_bytes()).is_err() {
+    if Header::new(name.as_bytes(), value.as_bytes()).is_err() {
         return Err(invalid(value, "free of control characters"));
     }
-    Ok((parsed, value.to_owned()))
+    Ok((name.to_owned(), value.to_owned()))
 }
 
 /// The name of a task or of a group of them.
-pub fn name(text: &str) -> Result<String, String> {
+pub fn name(text: &str) -> Result<String, Error> {
     match text.is_empty() || text.contains(['/', ',', '$']) {
         true => Err(invalid(text, "a name, without \"/\", \",\" or \"$\"")),
         false => Ok(text.to_owned()),
@@ -94,11 +93,7 @@ pub fn parameter(text: &str) -> (&str, Option<&str>) {
     text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)))
 }
 
-pub fn unknown(parameter: &str) -> String {
-    format!("invalid parameter \"{parameter}\"")
-}
-
 /// Sets what may be given only once.
-pub fn once<T>(slot: &mut Option<T>, value: T, source: &str) -> Result<(), String> {
-    slot.replace(value).map_or(Ok(()), |_| Err(format!("duplicate \"{source}\"")))
+pub fn once<T>(slot: &mut Option<T>, value: T, source: &str) -> Result<(), Error> {
+    slot.replace(value).map_or(Ok(()), |_| Err(Error::Duplicate(source.into())))
 }

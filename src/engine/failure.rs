@@ -1,0 +1,64 @@
+//! Why a task has no reply. Each layer's errors end here, as a cause and a message.
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}: {message}", cause.name())]
+pub struct Failure {
+    pub cause: Cause,
+    pub message: String,
+    pub replay: Replay,
+}
+
+impl Failure {
+    /// A failure that another attempt would not mend.
+    pub fn new(cause: Cause, message: impl ToString) -> Self {
+        Self { cause, message: message.to_string(), replay: Replay::Never }
+    }
+
+    pub fn replay(self, replay: Replay) -> Self {
+        Self { replay, ..self }
+    }
+}
+
+/// Which requests may be tried again after a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replay {
+    Never,
+    /// The server may have acted on the request.
+    Idempotent,
+    /// Nothing was sent.
+    Any,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Resolve,
+    Connect,
+    Tls,
+    Timeout,
+    Protocol,
+    TooLarge,
+    Invalid,
+    /// A batch item whose URL is out of bounds.
+    Forbidden,
+    Dependency,
+    Internal,
+    Cancelled,
+}
+
+impl Cause {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Resolve => "resolve",
+            Self::Connect => "connect",
+            Self::Tls => "tls",
+            Self::Timeout => "timeout",
+            Self::Protocol => "protocol",
+            Self::TooLarge => "too_large",
+            Self::Invalid => "invalid",
+            Self::Forbidden => "forbidden",
+            Self::Dependency => "dependency",
+            Self::Internal => "internal",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! What a job asks of a format.
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use http::StatusCode;
+
+use super::error::Error;
+use super::output::Output;
+use crate::engine::{Ledger, Record, Verdict};
+use crate::proto::{Head, Header, Headers};
+
+pub const JSON: &str = "application/json";
+pub const NDJSON: &str = "application/x-ndjson";
+pub const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// Work that pauses after each slice, so that the worker can serve others.
+pub type Sliced<'a, T = ()> = LocalBoxFuture<'a, T>;
+
+pub trait Format {
+    fn needs(&self) -> Needs;
+
+    /// Judges the body of a success, if the format cannot take every body.
+    fn check<'a>(&self, _body: &'a [u8]) -> Option<Sliced<'a, Result<(), Error>>> {
+        None
+    }
+
+    fn status(&self, verdict: Verdict) -> StatusCode {
+        match verdict {
+            Verdict::Met => StatusCode::OK,
+            Verdict::Accepted => StatusCode::ACCEPTED,
+            Verdict::Unmet => StatusCode::BAD_GATEWAY,
+            Verdict::Expired => StatusCode::GATEWAY_TIMEOUT,
+        }
+    }
+
+    /// If not, the answer is a report without bodies.
+    fn can_show(&self, _results: Results) -> bool {
+        true
+    }
+
+    fn head(&self, results: Results) -> Head {
+        results.head(JSON)
+    }
+
+    /// The body; for a format that streams, its end.
+    fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a>;
+
+    /// For a format that streams, the head that goes out before any task has ended.
+    fn early_head(&self) -> Option<Head> {
+        None
+    }
+
+    /// For a format that streams, what goes out when a task has ended.
+    fn render_task<'a>(&'a self, _task: &'a Record, _out: &'a mut Output) -> Sliced<'a> {
+        async {}.boxed_local()
+    }
+}
+
+/// What a format takes from each response. The rest is never copied.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Needs {
+    pub body: bool,
+    /// To know whether the body is JSON.
+    pub json: bool,
+    /// The reason phrase and every end-to-end header, instead of `fanout_report_headers`.
+    pub whole_head: bool,
+    /// The body still compressed, where the request asked for that.
+    pub verbatim: bool,
+}
+
+/// A fan-out whose answer is due.
+#[derive(Clone, Copy)]
+pub struct Results<'a> {
+    pub ledger: &'a Ledger,
+    pub status: StatusCode,
+}
+
+impl Results<'_> {
+    /// Whether a cache may keep the answer.
+    pub(super) fn is_complete(self) -> bool {
+        self.status.is_success() && !self.ledger.iter().any(|task| task.outcome.failed())
+    }
+
+    pub(super) fn head(self, content_type: &'static str) -> Head {
+        head(self.status, content_type, !self.is_complete())
+    }
+}
+
+pub fn head(status: StatusCode, content_type: &'static str, no_store: bool) -> Head {
+    let mut headers = Headers::from_iter([Header::fixed("Content-Type", content_type)]);
+    headers.extend(no_store.then(forbid_storing));
+    Head { status, headers, ..Head::default() }
+}
+
+pub(super) fn forbid_storing() -> Header<'static> {
+    Header::fixed("Cache-Control", "no-store")
+}

@@ -1,0 +1,144 @@
+//! The answer to a batch.
+
+use std::borrow::Cow;
+
+use base64::engine::general_purpose::URL_SAFE;
+use futures_util::FutureExt;
+use http::StatusCode;
+use indexmap::IndexMap;
+
+use super::answer::{Format, Needs, Results, Sliced};
+use super::ndjson;
+use super::output::Output;
+use super::report::by_name;
+use crate::engine::{Cause, Outcome, Record, Reply, Verdict};
+use crate::proto::{Head, Media};
+
+const CONTENT_TYPE: &str = "content-type";
+
+pub struct Batch {
+    /// Whether each response is a line of `ndjson`.
+    pub streams: bool,
+    pub bodies: bool,
+}
+
+impl Format for Batch {
+    fn needs(&self) -> Needs {
+        Needs { body: self.bodies, json: !self.streams, whole_head: true, ..Needs::default() }
+    }
+
+    /// Each item has a status of its own.
+    fn status(&self, _: Verdict) -> StatusCode {
+        StatusCode::OK
+    }
+
+    fn early_head(&self) -> Option<Head> {
+        self.streams.then(ndjson::head)
+    }
+
+    fn render_task<'a>(&'a self, task: &'a Record, out: &'a mut Output) -> Sliced<'a> {
+        async move {
+            write_response(out, task).await;
+            out.put("\n");
+        }
+        .boxed_local()
+    }
+
+    fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
+        async move {
+            if self.streams {
+                return ndjson::write_last_line(out, results);
+            }
+
+            out.put(r#"{"responses":["#);
+            for (index, task) in results.ledger.iter().enumerate() {
+                out.put(if index == 0 { "" } else { "," });
+                write_response(out, task).await;
+            }
+            out.put("]}\n");
+        }
+        .boxed_local()
+    }
+}
+
+/// Appends one item's response, on one line.
+async fn write_response(out: &mut Output, task: &Record) {
+    out.field(r#"{"id":"#, &*task.key);
+    match &task.outcome {
+        Outcome::Replied(reply) => write_reply(out, reply).await,
+        Outcome::Failed(failure) => write_error(out, failure.cause, &failure.message),
+        Outcome::Pending => write_error(out, Cause::Internal, "the request has not ended"),
+    }
+    out.put("}");
+    out.pace(0).await;
+}
+
+fn write_error(out: &mut Output, cause: Cause, message: &str) {
+    let status = match cause {
+        Cause::Invalid => StatusCode::BAD_REQUEST,
+        Cause::Forbidden => StatusCode::FORBIDDEN,
+        Cause::Dependency => StatusCode::FAILED_DEPENDENCY,
+        Cause::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        Cause::Timeout => StatusCode::GATEWAY_TIMEOUT,
+        _ => StatusCode::BAD_GATEWAY,
+    };
+
+    out.field(r#","status":"#, status.as_u16());
+    out.put(r#","headers":{"Content-Type":"application/json"}"#);
+    out.field(r#","body":{"error":{"code":"#, cause.name());
+    out.field(r#","message":"#, message);
+    out.put("}}");
+}
+
+async fn write_reply(out: &mut Output, reply: &Reply) {
+    let body = &*reply.body;
+    let value = reply.json();
+    let may_be_text = reply.media != Media::Other && value.is_none();
+    let text = may_be_text.then(|| std::str::from_utf8(body).ok()).flatten();
+
+    // A client decodes the body by its type, so one that belies its type is given a true one.
+    let mut headers = by_name(&reply.head.headers);
+    // The embedded body has another length.
+    headers.shift_remove("content-length");
+    let true_type = match (reply.media, value, text) {
+        _ if body.is_empty() => None,
+        (Media::Json, Some(_), _) | (Media::Text, _, Some(_)) => None,
+        (Media::Json, None, Some(_)) => Some("text/plain; charset=utf-8"),
+        (Media::Other, ..) if headers.contains_key(CONTENT_TYPE) => None,
+        _ => Some("application/octet-stream"),
+    };
+    if let Some(true_type) = true_type {
+        headers.insert(CONTENT_TYPE.into(), vec![true_type.into()]);
+    }
+
+    out.field(r#","status":"#, reply.head.status.as_u16());
+    write_headers(out, &headers);
+
+    if !body.is_empty() {
+        out.put(r#","body":"#);
+        match (value, text) {
+            (Some(value), _) => out.embed(value, &reply.body).await,
+            (None, Some(text)) => out.string(text).await,
+            (None, None) => out.base64(&URL_SAFE, body).await,
+        }
+    }
+}
+
+fn write_headers(out: &mut Output, headers: &IndexMap<String, Vec<Cow<str>>>) {
+    out.put(r#","headers":{"#);
+
+    for (index, (name, values)) in headers.iter().enumerate() {
+        // OData wants names in lower case, but Graph's JavaScript SDK reads a JSON body only under
+        // this spelling. An OData client that misses it assumes JSON, so both are served.
+        let is_json = name == CONTENT_TYPE && values[0].starts_with("application/json");
+        out.field(if index == 0 { "" } else { "," }, if is_json { "Content-Type" } else { name });
+
+        match &values[..] {
+            // Cookies hold commas, so they cannot be joined as other repeated headers are.
+            [_, _, ..] if name == "set-cookie" => out.field(":", values),
+            [first, ..] if name == CONTENT_TYPE => out.field(":", first),
+            _ => out.field(":", values.join(", ")),
+        }
+    }
+    out.put("}");
+}

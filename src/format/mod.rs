@@ -1,0 +1,24 @@
+//! The answers that a fan-out's results make: one trait, and a file for each format.
+
+mod answer;
+mod batch;
+mod bodies;
+mod error;
+mod exposition;
+mod html;
+mod merge;
+mod name;
+mod ndjson;
+mod output;
+mod prometheus;
+mod raw;
+mod report;
+#[cfg(test)]
+mod tests;
+
+pub use answer::{Format, JSON, Needs, PROMETHEUS, Results, head};
+pub use batch::Batch;
+pub use name::Name;
+pub use output::Output;
+pub use prometheus::escape_label;
+pub use report::{Detail, Report};

@@ -1,0 +1,49 @@
+//! The values of `fanout_format`.
+
+use super::answer::Format;
+use super::bodies::Bodies;
+use super::html::Html;
+use super::merge::Merge;
+use super::ndjson::Ndjson;
+use super::prometheus::Prometheus;
+use super::raw::Raw;
+use super::report::{Detail, Report};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Name {
+    Json,
+    Ndjson,
+    Bodies,
+    Merge,
+    Raw,
+    Prometheus,
+    Html,
+}
+
+impl Name {
+    pub const ALL: [(&str, Self); 7] = [
+        ("json", Self::Json),
+        ("ndjson", Self::Ndjson),
+        ("bodies", Self::Bodies),
+        ("merge", Self::Merge),
+        ("raw", Self::Raw),
+        ("prometheus", Self::Prometheus),
+        ("html", Self::Html),
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        Self::ALL.iter().find(|(_, name)| *name == self).map_or("", |(text, _)| text)
+    }
+
+    pub fn format(self, detail: Detail) -> Box<dyn Format> {
+        match self {
+            Self::Json => Box::new(Report(detail)),
+            Self::Ndjson => Box::new(Ndjson(detail)),
+            Self::Bodies => Box::new(Bodies),
+            Self::Merge => Box::new(Merge),
+            Self::Raw => Box::new(Raw),
+            Self::Prometheus => Box::new(Prometheus),
+            Self::Html => Box::new(Html),
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! The `ndjson` format: a line for each task as it ends, and one for the whole.
+
+use futures_util::FutureExt;
+use http::StatusCode;
+
+use super::answer::{self, Format, NDJSON, Needs, Results, Sliced};
+use super::output::Output;
+use super::report::{self, Detail};
+use crate::engine::Record;
+use crate::proto::Head;
+
+pub struct Ndjson(pub Detail);
+
+impl Format for Ndjson {
+    fn needs(&self) -> Needs {
+        Needs { body: self.0.body, ..Needs::default() }
+    }
+
+    fn early_head(&self) -> Option<Head> {
+        Some(head())
+    }
+
+    fn render_task<'a>(&'a self, task: &'a Record, out: &'a mut Output) -> Sliced<'a> {
+        async move {
+            out.field(r#"{"name":"#, &*task.key);
+            out.put(",");
+            report::write_result(out, task, self.0).await;
+            out.put("\n");
+        }
+        .boxed_local()
+    }
+
+    fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
+        async move { write_last_line(out, results) }.boxed_local()
+    }
+}
+
+/// The real status is not known yet, so the last line has it.
+pub fn head() -> Head {
+    answer::head(StatusCode::OK, NDJSON, true)
+}
+
+pub fn write_last_line(out: &mut Output, results: Results) {
+    out.field(r#"{"done":true,"status":"#, results.status.as_u16());
+    report::write_totals(out, results.ledger.totals());
+}

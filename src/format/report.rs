@@ -1,0 +1,116 @@
+//! The `json` format: a result for each task. The other formats that list tasks use its parts.
+
+use std::borrow::Cow;
+
+use base64::engine::general_purpose::STANDARD;
+use futures_util::FutureExt;
+use indexmap::IndexMap;
+
+use super::answer::{Format, Needs, Results, Sliced};
+use super::output::{LARGE, Output};
+use crate::engine::{Ledger, Outcome, Record, Reply, Totals};
+use crate::proto::{Headers, Media};
+
+/// The size of one result, less its key and body.
+const OVERHEAD: usize = 96;
+
+pub struct Report(pub Detail);
+
+/// What a result shows of its reply, besides the status.
+#[derive(Clone, Copy, Debug)]
+pub struct Detail {
+    pub body: bool,
+    pub headers: bool,
+}
+
+impl Format for Report {
+    fn needs(&self) -> Needs {
+        Needs { body: self.0.body, json: true, ..Needs::default() }
+    }
+
+    fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
+        async move {
+            out.text.reserve(estimate(results.ledger));
+            out.put(r#"{"results":{"#);
+            for (index, task) in results.ledger.iter().enumerate() {
+                out.field(if index == 0 { "" } else { "," }, &*task.key);
+                out.put(":{");
+                write_result(out, task, self.0).await;
+            }
+            out.put("}");
+            write_totals(out, results.ledger.totals());
+        }
+        .boxed_local()
+    }
+}
+
+/// About the bytes that a report copies.
+pub fn estimate(ledger: &Ledger) -> usize {
+    let size = |task: &Record| match task.outcome.reply() {
+        Some(reply) if reply.media == Media::Json => reply.body.len().min(LARGE),
+        reply => reply.map_or(0, |reply| reply.body.len()),
+    };
+    ledger.iter().map(|task| OVERHEAD + task.key.len() + size(task)).sum::<usize>() + OVERHEAD
+}
+
+/// The last members of the answer, and its end.
+pub fn write_totals(out: &mut Output, totals: Totals) {
+    out.field(r#","succeeded":"#, totals.succeeded);
+    out.field(r#","failed":"#, totals.failed);
+    out.field(r#","unfinished":"#, totals.unfinished);
+    out.put("}\n");
+}
+
+/// The members of a result, and the brace that closes it.
+pub async fn write_result(out: &mut Output, task: &Record, detail: Detail) {
+    out.field(r#""ok":"#, task.outcome.succeeded());
+
+    match &task.outcome {
+        Outcome::Replied(reply) => out.field(r#","status":"#, reply.head.status.as_u16()),
+        Outcome::Failed(failure) => {
+            out.field(r#","error":"#, failure.cause.name());
+            out.field(r#","message":"#, &failure.message);
+        }
+        Outcome::Pending => out.put(r#","error":"pending","message":"goes on after this answer""#),
+    }
+
+    out.field(r#","start_ms":"#, task.span().start.as_millis() as u64);
+    out.field(r#","time_ms":"#, task.time().as_millis() as u64);
+    if task.attempts() > 1 {
+        out.field(r#","attempts":"#, task.attempts());
+    }
+
+    if let Some(reply) = task.outcome.reply() {
+        if detail.headers {
+            out.field(r#","headers":"#, by_name(&reply.head.headers));
+        }
+        if detail.body && !reply.body.is_empty() {
+            write_body(out, reply, [r#","body":"#, r#","body_base64":"#]).await;
+        }
+    }
+    out.put("}");
+    out.pace(0).await;
+}
+
+/// The values of each header, under its name in lower case.
+pub fn by_name(headers: &Headers) -> IndexMap<String, Vec<Cow<'_, str>>> {
+    let mut names = IndexMap::<_, Vec<_>>::new();
+    for header in headers.iter() {
+        names.entry(header.lower_case_name()).or_default().push(header.text());
+    }
+    names
+}
+
+/// Writes a body as JSON, a string or base64, behind the prefix for text or the one for base64.
+pub async fn write_body(out: &mut Output, reply: &Reply, [text, binary]: [&str; 2]) {
+    if let Some(value) = reply.json() {
+        out.put(text);
+        out.embed(value, &reply.body).await;
+    } else if let Ok(string) = std::str::from_utf8(&reply.body) {
+        out.put(text);
+        out.string(string).await;
+    } else {
+        out.put(binary);
+        out.base64(&STANDARD, &reply.body).await;
+    }
+}

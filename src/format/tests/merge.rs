@@ -1,0 +1,128 @@
+use serde_json::{Value, json};
+
+use super::{judge, render};
+use crate::engine::Cause;
+use crate::fixtures::*;
+use crate::format::error::Error;
+use crate::format::merge::{MAX_DEPTH, Merge};
+use crate::json;
+
+fn check(body: &[u8]) -> Result<(), Error> {
+    judge(&Merge, body)
+}
+
+fn merged(bodies: &[impl AsRef<[u8]>]) -> String {
+    bodies.iter().for_each(|body| check(body.as_ref()).unwrap());
+    render(&Merge, &successes(bodies)).trim_end().into()
+}
+
+#[test]
+fn objects_merge_deeply_in_first_seen_order() {
+    let bodies = [r#"{"z":{"x":1,"y":[1]},"a":1}"#, r#"{"m":0,"a":null,"z":{"y":[2],"b":2}}"#];
+    assert_eq!(merged(&bodies), r#"{"z":{"x":1,"y":[1,2],"b":2},"a":null,"m":0}"#);
+}
+
+#[test]
+fn arrays_are_joined() {
+    assert_eq!(merged(&["[ ]", "[1, [2]]", "[]", r#"[{"a": ","}]"#]), r#"[1,[2],{"a":","}]"#);
+    assert_eq!(merged(&["[]", "[]"]), "[]");
+}
+
+#[test]
+fn another_kind_replaces_all_before_it() {
+    assert_eq!(merged(&[r#"{"a":1}"#, "[1]", r#"{"b":2}"#]), r#"{"b":2}"#);
+    assert_eq!(merged(&["[1]", "1", "\"two\""]), "\"two\"");
+}
+
+#[test]
+fn numbers_keep_their_digits() {
+    let body = r#"{"a":9007199254740993,"b":[123456789012345678901,1.10,-0,1E999],"c":{},"d":[]}"#;
+    assert_eq!(merged(&[body, "{}"]), body);
+}
+
+#[test]
+fn keys_are_compared_unescaped() {
+    assert_eq!(merged(&[r#"{"\u00e9\/":1}"#, r#"{"é/":2}"#]), r#"{"\u00e9\/":2}"#);
+
+    let bodies = [r#"{"\ud800":1,"\\ud800":2}"#, r#"{"\ud800":3}"#];
+    assert_eq!(merged(&bodies), r#"{"\ud800":3,"\\ud800":2}"#);
+}
+
+#[test]
+fn layout_and_byte_order_marks_are_dropped() {
+    assert_eq!(merged(&["\u{feff}{\r\n\t\"a b\" : 1\r\n}\r\n"]), r#"{"a b":1}"#);
+}
+
+#[test]
+fn only_successes_with_a_body_count() {
+    let ledger = ledger([
+        record("empty", reply(204, "", "")),
+        record("broken", reply(500, "application/json", r#"{"error":1}"#)),
+        record("late", failure(Cause::Timeout, "")),
+    ]);
+    assert_eq!(render(&Merge, &ledger), "{}\n");
+    assert_eq!(merged(&["[1]", ""]), "[1]");
+}
+
+#[test]
+fn what_is_not_json_is_refused() {
+    for body in [&b"<html>"[..], b"{", b"{} {}", b"\"\xff\"", b"[1,]", b" "] {
+        assert!(check(body).unwrap_err().to_string().contains("not JSON"), "{body:?}");
+    }
+}
+
+#[test]
+fn depth_is_limited() {
+    let nested = |depth, core| format!("{}{core}{}", r#"{"a":"#.repeat(depth), "}".repeat(depth));
+
+    let bodies = [nested(MAX_DEPTH - 1, "[1]"), nested(MAX_DEPTH - 1, "[2]")];
+    assert_eq!(merged(&bodies), nested(MAX_DEPTH - 1, "[1,2]"));
+
+    for depth in [MAX_DEPTH, 200_000] {
+        assert!(
+            check(nested(depth, "[]").as_bytes())
+                .unwrap_err()
+                .to_string()
+                .contains("deeper than 512")
+        );
+    }
+    check(format!("\"{}\"", "[".repeat(1000)).as_bytes()).unwrap();
+}
+
+/// The rule, stated on decoded values.
+fn merge_values(earlier: Value, later: Value) -> Value {
+    match (earlier, later) {
+        (Value::Object(mut earlier), Value::Object(later)) => {
+            for (key, value) in later {
+                let known = earlier.remove(&key).unwrap_or_default();
+                earlier.insert(key, merge_values(known, value));
+            }
+            earlier.into()
+        }
+        (Value::Array(earlier), Value::Array(later)) => [earlier, later].concat().into(),
+        (_, later) => later,
+    }
+}
+
+#[test]
+fn agrees_with_merging_decoded_values() {
+    for_seeds(3000, |rng| {
+        let values: Vec<_> = (0..rng.u8(..5)).map(|_| document(rng, 4)).collect();
+        let layout = |value| if rng.bool() { format!("{value:#}") } else { format!("{value}") };
+        let bodies: Vec<_> = values.iter().map(layout).collect();
+
+        let expected = values.into_iter().fold(json!({}), merge_values);
+        assert_eq!(serde_json::from_str::<Value>(&merged(&bodies)).unwrap(), expected);
+    });
+}
+
+#[test]
+fn any_body_that_passes_the_check_merges_into_json() {
+    for_seeds(5000, |rng| {
+        let sound = format!("{:#}", document(rng, 3));
+        let damaged = damage(rng, &*sound);
+        if check(&damaged).is_ok() {
+            json::parse(merged(&[sound.as_bytes(), &damaged]).as_bytes()).unwrap();
+        }
+    });
+}

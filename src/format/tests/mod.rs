@@ -1,0 +1,65 @@
+mod batch;
+mod html;
+mod merge;
+mod prometheus;
+mod report;
+
+use http::StatusCode;
+
+use super::error::Error;
+use super::report::Detail;
+use super::{Batch, Format, Name, Output, Results};
+use crate::engine::{Ledger, SLICE};
+use crate::fixtures::{count_polls, ledger, record, reply};
+
+const ALL: Detail = Detail { body: true, headers: true };
+
+/// The whole answer, streamed or not, and the polls that it took.
+fn answer(format: &dyn Format, ledger: &Ledger) -> (Output, usize) {
+    let mut out = Output::default();
+    let ((), polls) = count_polls(async {
+        for task in ledger.iter().filter(|_| format.early_head().is_some()) {
+            format.render_task(task, &mut out).await;
+        }
+        format.render(Results { ledger, status: StatusCode::OK }, &mut out).await;
+    });
+    (out, polls)
+}
+
+fn render(format: &dyn Format, ledger: &Ledger) -> String {
+    String::from_utf8(answer(format, ledger).0.into_pieces().concat()).unwrap()
+}
+
+fn judge(format: &dyn Format, body: &[u8]) -> Result<(), Error> {
+    format.check(body).map_or(Ok(()), |check| count_polls(check).0)
+}
+
+#[test]
+fn a_large_answer_is_written_in_slices() {
+    let one = |media, body: Vec<u8>| ledger([record("a", reply(200, media, body))]);
+    let text = one("text/plain", "é\n😀".repeat(SLICE).into());
+    let binary = one("", vec![0xff; 8 * SLICE]);
+    let array = one("application/json", format!("[{}1]", "123456,\n".repeat(SLICE)).into());
+    let members: String = (0..SLICE / 2).map(|key| format!(r#""{key:09}":{{}},"#)).collect();
+    let object = one("", format!(r#"{{{members}"":1}}"#).into());
+    let scrape = one("", "metric 1\n".repeat(SLICE / 2).into());
+    let many = ledger((0..20_000).map(|key| record(&format!("{key:099}"), reply(204, "", ""))));
+
+    let (batch, named) =
+        (|streams| Box::new(Batch { streams, bodies: true }) as _, |it: Name| it.format(ALL));
+    let lists = [Name::Json, Name::Ndjson, Name::Bodies].map(named).into_iter();
+    let lists =
+        lists.chain([false, true].map(batch)).map(|it| (it, vec![&text, &binary, &array, &many]));
+
+    for (format, ledgers) in lists.chain([
+        (named(Name::Merge), vec![&array, &object]),
+        (named(Name::Prometheus), vec![&scrape]),
+        (named(Name::Html), vec![&many]),
+    ]) {
+        for ledger in ledgers {
+            let (out, polls) = answer(&*format, ledger);
+            let size = out.into_pieces().concat().len();
+            assert!(size > 6 * SLICE && size / polls < 2 * SLICE, "{size} bytes in {polls} polls");
+        }
+    }
+}

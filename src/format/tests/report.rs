@@ -1,0 +1,146 @@
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use fastrand::Rng;
+use indexmap::IndexMap;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::{ALL, answer, render};
+use crate::engine::{Cause, Ledger, Outcome, Record};
+use crate::fixtures::*;
+use crate::format::Report;
+use crate::format::bodies::Bodies;
+use crate::format::ndjson::Ndjson;
+use crate::format::output::LARGE;
+use crate::proto::Media;
+
+/// Left undecoded, since JSON allows numbers and escapes that a `Value` cannot hold.
+type Object<'a> = IndexMap<String, &'a RawValue>;
+
+fn object(text: &(impl AsRef<[u8]> + ?Sized)) -> Object<'_> {
+    serde_json::from_slice(text.as_ref()).unwrap()
+}
+
+fn string(value: &RawValue) -> String {
+    serde_json::from_str(value.get()).unwrap()
+}
+
+fn random_ledger(rng: &mut Rng) -> Ledger {
+    ledger((0..rng.u8(..5)).map(|index| {
+        let sound = match rng.u8(..40) {
+            0 => format!(" {}\n", json!([document(rng, 2), "x".repeat(LARGE)])),
+            1 => format!("{:#}", json!(["x".repeat(LARGE)])),
+            _ => format!("{:#}", document(rng, 2)).replace('\n', "\r\n"),
+        };
+        let body = match rng.u8(..4) {
+            0 => sound.into(),
+            1 => damage(rng, sound),
+            2 => awkward(rng).into(),
+            _ => (0..rng.u8(..9)).map(|_| rng.u8(..)).collect(),
+        };
+        let media = pick(rng, &["application/json", "A/B+JSON; x", "text/plain", "json", ""]);
+        let outcome = match rng.u8(..8) {
+            0 => Outcome::Pending,
+            1 => failure(pick(rng, &[Cause::Tls, Cause::Cancelled]), &awkward(rng)),
+            _ => reply(pick(rng, &[200, 200, 500]), media, body),
+        };
+        record(&format!("{index}{}", awkward(rng)), outcome)
+    }))
+}
+
+fn assert_shows(result: &Object, record: &Record) {
+    assert_eq!(result["ok"].get(), record.outcome.succeeded().to_string());
+    let Some(reply) = record.outcome.reply() else {
+        return assert!(result.contains_key("error") && result.contains_key("message"));
+    };
+
+    let text = std::str::from_utf8(&reply.body).ok();
+    let as_json = serde_json::from_slice::<&RawValue>(&reply.body).ok();
+
+    match (result.get("body"), result.get("body_base64"), as_json) {
+        (None, None, _) => assert!(reply.body.is_empty()),
+        (Some(body), None, Some(value)) if reply.media == Media::Json => {
+            assert_eq!(body.get(), value.get().replace(['\r', '\n'], ""));
+        }
+        (Some(body), None, _) => assert_eq!(Some(&*string(body)), text),
+        (None, Some(encoded), _) if text.is_none() => {
+            assert_eq!(STANDARD.decode(string(encoded)).unwrap(), *reply.body);
+        }
+        _ => panic!("{result:?} for {reply:?}"),
+    }
+}
+
+#[test]
+fn the_report_is_json_and_holds_every_body() {
+    for_seeds(3000, |rng| {
+        let ledger = random_ledger(rng);
+        let text = render(&Report(ALL), &ledger);
+        let report = object(&text);
+        let results = object(report["results"].get());
+
+        assert!(results.keys().eq(ledger.iter().map(|record| &*record.key)));
+        for (result, record) in results.values().zip(ledger.iter()) {
+            assert_shows(&object(result.get()), record);
+        }
+
+        let count = |name: &str| report[name].get().parse::<usize>().unwrap();
+        assert_eq!(count("succeeded") + count("failed") + count("unfinished"), results.len());
+    });
+}
+
+#[test]
+fn ndjson_has_one_line_for_each_task() {
+    for_seeds(3000, |rng| {
+        let ledger = random_ledger(rng);
+        let text = render(&Ndjson(ALL), &ledger);
+        let mut lines = text.split_terminator(['\r', '\n']).map(object);
+        for (record, line) in ledger.iter().zip(&mut lines) {
+            assert_eq!(string(line["name"]), *record.key);
+            assert_shows(&line, record);
+        }
+        assert_eq!(Vec::from_iter(lines.map(|line| line["done"].get())), ["true"]);
+    });
+}
+
+#[test]
+fn bodies_is_json_with_null_for_each_failure() {
+    for_seeds(3000, |rng| {
+        let ledger = random_ledger(rng);
+        let text = render(&Bodies, &ledger);
+        let bodies = object(&text);
+
+        assert!(bodies.keys().eq(ledger.iter().map(|record| &*record.key)));
+        for (body, record) in bodies.values().zip(ledger.iter()) {
+            assert!(record.outcome.succeeded() || body.get() == "null");
+        }
+    });
+}
+
+#[test]
+fn numbers_and_key_order_are_untouched() {
+    let body = r#"{"z":9007199254740993,"y":123456789012345678901,"x":[1.10,[],{}]}"#;
+    let ledger = ledger([record("a", reply(200, "application/json", format!("\u{feff}{body}\n")))]);
+
+    assert_eq!(object(&render(&Bodies, &ledger))["a"].get(), body);
+    assert!(render(&Report(ALL), &ledger).contains(body));
+}
+
+#[test]
+fn a_large_body_is_not_copied() {
+    let body = json!("x".repeat(LARGE)).to_string();
+    let ledger = ledger([record("a", reply(200, "application/json", body))]);
+
+    let (pieces, reply) =
+        (answer(&Report(ALL), &ledger).0.into_pieces(), ledger[0].outcome.reply().unwrap());
+    assert_eq!(pieces[1].as_ptr_range(), reply.body.as_ptr_range());
+}
+
+#[test]
+fn a_body_is_whole_across_the_steps_of_its_encoding() {
+    for body in [Vec::from("a😀\n\"é".repeat(30_000)), (0..=255).cycle().take(200_000).collect()]
+    {
+        let ledger = ledger([record("a", reply(200, "", body))]);
+        let text = render(&Report(ALL), &ledger);
+        assert_shows(&object(object(object(&text)["results"].get())["a"].get()), &ledger[0]);
+    }
+}

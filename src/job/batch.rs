@@ -1,0 +1,83 @@
+//! The tasks of `fanout_batch`.
+
+use http::Method;
+
+use super::refusal::Refusal;
+use super::session::{Route, Session, Workload};
+use super::worker::Runtime;
+use crate::engine::{Deadline, Expansion, Failure, Plan, Reply, Rules, Work};
+use crate::request::batch::{self, Gateway, Item};
+use crate::request::{Prepared, is_idempotent, is_safe};
+
+/// Each item is a group of one task.
+pub struct Items<'a, R: Runtime> {
+    session: Session<'a, R>,
+    gateway: &'a Gateway,
+    items: Vec<(Item, Rules)>,
+}
+
+impl<'a, R: Runtime> Items<'a, R> {
+    pub fn new(mut session: Session<'a, R>, gateway: &'a Gateway) -> Result<Self, Refusal> {
+        let (settings, body) =
+            (&session.location.settings, std::mem::take(&mut session.snapshot.body));
+        if session.snapshot.method != Method::POST {
+            return Err(Refusal::NoPost);
+        }
+        if body.len() > settings.max_buffered as u64 {
+            return Err(Refusal::LargeBatch(settings.max_buffered));
+        }
+
+        let with_rules = |mut item: Item| {
+            let (after, timeout) = (std::mem::take(&mut item.after), settings.task_timeout);
+            (item, Rules { after, optional: false, timeout, retries: settings.retries })
+        };
+        let items = batch::parse(&body.to_vec().map_err(Refusal::internal)?, settings.max_tasks)?;
+        Ok(Self { session, gateway, items: items.into_iter().map(with_rules).collect() })
+    }
+
+    fn request(&self, item: usize) -> Result<Box<Prepared>, Failure> {
+        self.gateway.prepare(&self.items[item].0, &self.session.snapshot).map(Box::new)
+    }
+}
+
+impl<R: Runtime> Work for Items<'_, R> {
+    type Clock = R::Clock;
+    /// The item's turn among its host's servers.
+    type Input = usize;
+
+    fn expand(&self, item: usize) -> Expansion<'_, usize> {
+        let base = self.gateway.bounds.origins().next().expect("there is a base");
+        vec![(self.items[item].0.id.clone(), self.session.worker.hosts.turn(base))].into()
+    }
+
+    async fn attempt(
+        &self,
+        item: usize,
+        turn: &usize,
+        retried: usize,
+        deadline: &Deadline,
+    ) -> Result<Reply, Failure> {
+        let request = self.request(item)?;
+        self.session.send(&request, Route::Turn(turn.wrapping_add(retried)), false, deadline).await
+    }
+
+    fn idempotent(&self, item: usize, _: &usize) -> bool {
+        is_idempotent(&self.items[item].0.method)
+    }
+}
+
+impl<R: Runtime> Workload for Items<'_, R> {
+    fn plan(&self) -> Result<Plan<'_, usize>, Refusal> {
+        let items = self.items.iter().enumerate();
+        Ok(items.map(|(item, (_, rules))| (rules, self.expand(item))).collect())
+    }
+
+    fn writes(&self) -> bool {
+        self.items.iter().any(|(item, _)| !is_safe(&item.method))
+    }
+
+    fn describe(&self, item: usize, _: Option<&usize>) -> String {
+        let Item { method, url, .. } = &self.items[item].0;
+        self.request(item).map_or_else(|_| format!("{method} {url}"), |request| request.to_string())
+    }
+}

@@ -1,0 +1,51 @@
+//! All that can be known of a fan-out before it starts.
+
+use std::rc::Rc;
+
+use super::settings::Settings;
+use crate::engine::Rules;
+use crate::format::Format;
+use crate::json::Pointer;
+use crate::request::batch::Gateway;
+use crate::request::{Pattern, Prepared, Template};
+use crate::upstream::Resolver;
+
+/// A location that fans out.
+pub struct Location {
+    pub name: String,
+    pub settings: Settings,
+    pub source: Source,
+    pub format: Box<dyn Format>,
+    pub resolver: Option<Box<dyn Resolver>>,
+}
+
+/// Where the tasks come from.
+pub enum Source {
+    Tasks {
+        groups: Vec<Group>,
+        /// The names of what `Slot::Set` counts.
+        sets: Vec<String>,
+    },
+    Batch(Gateway),
+}
+
+/// The tasks of one directive.
+pub struct Group {
+    pub name: Option<Rc<str>>,
+    /// The target as it was written.
+    pub target: String,
+    pub kind: Kind,
+    pub pattern: Pattern,
+    /// The request, if nothing in a snapshot can change it but its depth.
+    pub constant: Option<Rc<Prepared>>,
+    pub condition: Option<Template>,
+    pub rules: Rules,
+    /// The `fanout_set` values that come from this task.
+    pub picks: Vec<(usize, Pointer)>,
+}
+
+pub enum Kind {
+    Task,
+    Each,
+    Map(Template),
+}

@@ -1,0 +1,73 @@
+//! Requests that are turned down before anything is sent.
+
+use std::error::Error;
+
+use http::StatusCode;
+use serde_json::json;
+
+use super::sink::Sink;
+use crate::format;
+use crate::log::{Level, Log};
+use crate::proto::Header;
+use crate::request::batch;
+use crate::telemetry::Counters;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("invalid header \"{}\"", .0.escape_ascii())]
+    Header(Vec<u8>),
+    #[error("invalid HTTP method")]
+    Method,
+    #[error("the Fanout-Depth header is not a number")]
+    Depth,
+    #[error("the request comes from a fan-out, and fanout_max_depth is {0}")]
+    Loop(usize),
+    #[error("more items than fanout_max_tasks allows ({0})")]
+    TooManyItems(usize),
+    #[error("a batch must be a POST")]
+    NoPost,
+    #[error("the batch exceeds fanout_max_buffered ({0})")]
+    LargeBatch(usize),
+    #[error(transparent)]
+    Batch(#[from] batch::Error),
+    #[error("too many fan-outs are detached: fanout_max_detached is reached")]
+    TooManyDetached,
+    #[error(transparent)]
+    Overloaded(Box<dyn Error>),
+    #[error(transparent)]
+    Internal(Box<dyn Error>),
+}
+
+impl Refusal {
+    pub fn internal(error: impl Into<Box<dyn Error>>) -> Self {
+        Self::Internal(error.into())
+    }
+
+    pub fn send(&self, sink: &impl Sink, log: &Log, counters: Option<&Counters>) {
+        let (status, code) = self.kind();
+        let level = if status.is_server_error() { Level::Error } else { Level::Info };
+        log.write(level, format_args!("fanout refused: {self}"));
+        counters.inspect(|counters| counters.count_request(status));
+
+        let mut head = format::head(status, format::JSON, true);
+        head.headers.extend(matches!(self, Self::NoPost).then(|| Header::fixed("Allow", "POST")));
+        let body = json!({"error": {"code": code, "message": self.to_string()}});
+        sink.send(&head, vec![format!("{body}\n").into()]);
+    }
+
+    fn kind(&self) -> (StatusCode, &'static str) {
+        match self {
+            Self::Header(_) | Self::Method | Self::Depth | Self::Batch(_) => {
+                (StatusCode::BAD_REQUEST, "invalid")
+            }
+            Self::Loop(_) => (StatusCode::LOOP_DETECTED, "loop"),
+            Self::TooManyItems(_) => (StatusCode::BAD_REQUEST, "too_large"),
+            Self::NoPost => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
+            Self::LargeBatch(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::TooManyDetached | Self::Overloaded(_) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "overloaded")
+            }
+            Self::Internal(_) => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The settings that blocks inherit, and their defaults.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use crate::engine::{Policy, Require, Retries, Stragglers};
+use crate::format::{self, Detail};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IgnoreAbort {
+    On,
+    Off,
+    Writes,
+}
+
+macro_rules! settings {
+    ($($name:ident: $type:ty = $default:expr,)*) => {
+        /// What one block, or a block around it, has set.
+        #[derive(Default)]
+        pub struct Overrides {
+            $(pub $name: Option<$type>,)*
+        }
+
+        pub struct Settings {
+            $(pub $name: $type,)*
+        }
+
+        impl Overrides {
+            pub fn inherit(&mut self, parent: &Self) {
+                $(if self.$name.is_none() {
+                    self.$name.clone_from(&parent.$name);
+                })*
+            }
+
+            pub fn settle(&self) -> Settings {
+                Settings { $($name: self.$name.clone().unwrap_or($default),)* }
+            }
+        }
+    };
+}
+
+settings! {
+    concurrency: usize = 128,
+    timeout: Duration = Duration::from_secs(60),
+    task_timeout: Option<Duration> = None,
+    connect_timeout: Duration = Duration::from_secs(5),
+    success: Vec<RangeInclusive<u16>> = vec![200..=299],
+    require: Require = Require::All,
+    stragglers: Stragglers = Stragglers::Wait,
+    stagger: Duration = Duration::ZERO,
+    retries: Retries = Retries::default(),
+    ignore_client_abort: IgnoreAbort = IgnoreAbort::Writes,
+    headers: Vec<(String, String)> = Vec::new(),
+    format: format::Name = format::Name::Json,
+    report_body: bool = true,
+    report_headers: Vec<String> = Vec::new(),
+    max_body: usize = 4 << 20,
+    max_buffered: usize = 64 << 20,
+    max_tasks: usize = 1000,
+    max_depth: usize = 1,
+    ssl_verify: bool = true,
+    ssl_trusted_certificate: String = String::new(),
+    ssl_name: String = String::new(),
+    ssl_certificate: String = String::new(),
+    ssl_certificate_key: String = String::new(),
+}
+
+impl Settings {
+    pub fn policy(&self) -> Policy {
+        let Self { concurrency, timeout, require, stragglers, stagger, .. } = *self;
+        Policy { concurrency, timeout, require, stragglers, stagger }
+    }
+
+    /// Whether tasks go on when the client leaves. `writes` says if any of them changes something.
+    pub fn outlasts_client(&self, writes: impl FnOnce() -> bool) -> bool {
+        self.stragglers == Stragglers::Detach
+            || self.ignore_client_abort == IgnoreAbort::On
+            || self.ignore_client_abort == IgnoreAbort::Writes && writes()
+    }
+
+    pub fn detail(&self) -> Detail {
+        Detail { body: self.report_body, headers: !self.report_headers.is_empty() }
+    }
+}

@@ -1,0 +1,48 @@
+//! Where a job's answer goes.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+
+use crate::proto::Head;
+
+/// It may close at any moment, and does once it has its answer. From then on it ignores all.
+pub trait Sink {
+    type Writer<'a>: BodyWriter
+    where
+        Self: 'a;
+
+    fn poll_closed(&self, cx: &Context) -> Poll<()>;
+
+    /// Asks to be closed when the client leaves, which otherwise nobody may notice.
+    fn close_on_abort(&self);
+
+    fn send(&self, head: &Head, body: Vec<Bytes>);
+
+    /// Sends a head whose body follows as it is made.
+    fn start(&self, head: &Head) -> Self::Writer<'_>;
+
+    /// The output of `work`, unless the sink closes first.
+    fn while_open<T>(&self, work: impl Future<Output = T>) -> impl Future<Output = Option<T>> {
+        async {
+            let mut work = pin!(work);
+            let poll = |cx: &mut Context| match self.poll_closed(cx) {
+                Poll::Ready(()) => Poll::Ready(None),
+                Poll::Pending => work.as_mut().poll(cx).map(Some),
+            };
+            poll_fn(poll).await
+        }
+    }
+}
+
+pub trait BodyWriter {
+    /// Takes some of `bytes`, no faster than they are read.
+    fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<usize>;
+
+    /// Ready once all that was written has left.
+    fn poll_flush(&mut self, cx: &mut Context) -> Poll<()>;
+
+    fn finish(self);
+}

@@ -1,0 +1,229 @@
+//! The tasks of `fanout_task`, `fanout_each` and `fanout_map`.
+
+use std::cell::{Cell, OnceCell};
+use std::rc::Rc;
+
+use futures_util::FutureExt;
+
+use super::location::{Group, Kind};
+use super::refusal::Refusal;
+use super::session::{Route, Session, Workload};
+use super::worker::Runtime;
+use crate::engine::{Deadline, Expansion, Failure, Plan, Reply, Work};
+use crate::json;
+use crate::request::list::{self, Item};
+use crate::request::{
+    Error, Origin, Prepared, Scope, Set, SharedBody, Slot, Template, is_idempotent, is_safe,
+};
+use crate::upstream::{Found, Search, Server};
+
+pub struct Tasks<'a, R: Runtime> {
+    session: Session<'a, R>,
+    groups: &'a [Group],
+    sets: Vec<Set<'a>>,
+    /// For each group.
+    shared: Vec<Shared>,
+    /// What is left of `fanout_max_tasks`.
+    items_left: Cell<usize>,
+}
+
+/// What the tasks of a group have in common, once one of them has needed it.
+#[derive(Default)]
+struct Shared {
+    request: OnceCell<Result<Rc<Prepared>, Error>>,
+    body: SharedBody,
+}
+
+#[derive(Clone)]
+pub enum Input {
+    Server(Rc<Server>),
+    /// With its turn among the host's servers, if the host is known before the task starts. The
+    /// turn is fixed so that each retry moves on by exactly one.
+    Host {
+        item: Option<Item>,
+        turn: Option<usize>,
+    },
+}
+
+impl<'a, R: Runtime> Tasks<'a, R> {
+    pub fn new(session: Session<'a, R>, groups: &'a [Group], sets: &'a [String]) -> Self {
+        Self {
+            groups,
+            sets: sets.iter().map(|name| Set { name, value: OnceCell::new() }).collect(),
+            shared: groups.iter().map(|_| Shared::default()).collect(),
+            items_left: Cell::new(session.location.settings.max_tasks),
+            session,
+        }
+    }
+
+    fn scope<'b>(&'b self, item: &'b [u8]) -> Scope<'b> {
+        Scope { variables: &self.session.snapshot.variables, sets: &self.sets, item }
+    }
+
+    /// A group's tasks. Until its dependencies are `ready`, what needs their values must wait.
+    fn tasks(&self, group: &'a Group, ready: bool) -> Result<Expansion<'_, Input>, Error> {
+        let waits = |template: &Template| {
+            !ready && template.slots().any(|slot| matches!(slot, Slot::Set(_)))
+        };
+        let for_items = |condition: &&Template| condition.slots().any(|slot| slot == Slot::Item);
+        let scope = self.scope(b"");
+
+        if group.condition.as_ref().is_some_and(waits) {
+            return Ok(Expansion::Later(stand_in(group)));
+        }
+        if !holds(group.condition.as_ref().filter(|condition| !for_items(condition)), &scope)? {
+            return Ok(Expansion::LeftOut);
+        }
+
+        let (hosts, target) = (self.session.worker.hosts, &group.pattern.target);
+        let host = |item| Input::Host {
+            item,
+            turn: target.fixed_origin().map(|origin| hosts.turn(origin)),
+        };
+
+        Ok(match &group.kind {
+            Kind::Task => vec![(stand_in(group), host(None))].into(),
+            Kind::Map(list) if waits(list) => Expansion::Later(stand_in(group)),
+            Kind::Map(list) => {
+                let items = list::items(list, &scope, self.items_left.get())?;
+                self.items_left.set(self.items_left.get() - items.len());
+
+                let mut tasks = Vec::with_capacity(items.len());
+                for (own, item) in items {
+                    if holds(group.condition.as_ref().filter(for_items), &self.scope(&item))? {
+                        tasks.push((key(group, own), host(Some(item))));
+                    }
+                }
+                tasks.into()
+            }
+            Kind::Each => match target.fixed_origin() {
+                Some(origin) => self.servers(group, origin),
+                None if waits(target.template()) => Expansion::Later(stand_in(group)),
+                None => self.servers(group, &target.render(&scope)?.origin),
+            },
+        })
+    }
+
+    fn servers(&self, group: &'a Group, origin: &Origin) -> Expansion<'_, Input> {
+        let Session { worker, location, .. } = self.session;
+        let hosts = worker.hosts;
+        let first = if location.settings.stagger.is_zero() { 0 } else { hosts.turn(origin) };
+        let name = key(group, origin.host.to_string().into());
+        let stand_in = name.clone();
+
+        let expand = move |found: Found| match found {
+            Ok(servers) => {
+                let [primary, backup] = servers.distinct();
+                let task =
+                    |it: &Rc<Server>| (key(group, it.name().clone()), Input::Server(it.clone()));
+                let tasks = primary.iter().chain(backup).map(task).collect();
+                Expansion::Tasks { tasks, first, reserves: backup.len() }
+            }
+            Err(error) => Expansion::Failed(name, error.into()),
+        };
+
+        match hosts.search(origin, location.resolver.as_deref(), true) {
+            Search::Done(found) => expand(found),
+            Search::Lookup(lookup) => Expansion::Lookup(stand_in, lookup.map(expand).boxed_local()),
+        }
+    }
+
+    fn request(&self, index: usize, input: &Input) -> Result<Rc<Prepared>, Error> {
+        let (Group { pattern, constant, .. }, shared) = (&self.groups[index], &self.shared[index]);
+        let snapshot = &self.session.snapshot;
+        let prepare =
+            |item| pattern.prepare(&self.scope(item), snapshot, &shared.body).map(Rc::new);
+
+        match (constant, input) {
+            (Some(request), _) if snapshot.depth == 0 => Ok(request.clone()),
+            (_, Input::Host { item: Some(item), .. }) => prepare(item),
+            _ => shared.request.get_or_init(|| prepare(b"")).clone(),
+        }
+    }
+
+    /// Takes the values of `fanout_set` from a success.
+    fn pick(&self, group: &Group, reply: &Reply) {
+        if let Some(Ok(document)) = (!group.picks.is_empty()).then(|| json::parse(&reply.body)) {
+            for (set, pointer) in &group.picks {
+                pointer.pick(document).map(|value| self.sets[*set].value.set(value));
+            }
+        }
+    }
+}
+
+impl<R: Runtime> Work for Tasks<'_, R> {
+    type Clock = R::Clock;
+    type Input = Input;
+
+    fn expand(&self, group: usize) -> Expansion<'_, Input> {
+        let group = &self.groups[group];
+        self.tasks(group, true)
+            .unwrap_or_else(|error| Expansion::Failed(stand_in(group), error.into()))
+    }
+
+    async fn attempt(
+        &self,
+        index: usize,
+        input: &Input,
+        retried: usize,
+        deadline: &Deadline,
+    ) -> Result<Reply, Failure> {
+        let (group, request) = (&self.groups[index], self.request(index, input)?);
+        let route = match input {
+            Input::Server(server) => Route::To(server),
+            Input::Host { turn: Some(turn), .. } => Route::Turn(turn.wrapping_add(retried)),
+            Input::Host { .. } => Route::Turn(self.session.worker.hosts.turn(&request.origin)),
+        };
+
+        let reply = self.session.send(&request, route, !group.picks.is_empty(), deadline).await?;
+        if reply.ok {
+            if let Some(check) = self.session.location.format.check(&reply.body) {
+                check.await?;
+            }
+            self.pick(group, &reply);
+        }
+        Ok(reply)
+    }
+
+    fn idempotent(&self, group: usize, input: &Input) -> bool {
+        self.request(group, input).is_ok_and(|request| is_idempotent(&request.method))
+    }
+}
+
+impl<'a, R: Runtime> Workload for Tasks<'a, R> {
+    fn plan(&self) -> Result<Plan<'_, Input>, Refusal> {
+        let limit = self.session.location.settings.max_tasks;
+        let plan = |group: &'a Group| match self.tasks(group, false) {
+            Ok(expansion) => Ok((&group.rules, expansion)),
+            Err(Error::TooManyItems) => Err(Refusal::TooManyItems(limit)),
+            Err(error) => Ok((&group.rules, Expansion::Failed(stand_in(group), error.into()))),
+        };
+        self.groups.iter().map(plan).collect()
+    }
+
+    fn writes(&self) -> bool {
+        // A method that is not known yet may be any.
+        let method = |group: &Group| group.pattern.method(&self.scope(b""), &self.session.snapshot);
+        self.groups.iter().any(|group| !method(group).is_ok_and(|method| is_safe(&method)))
+    }
+
+    fn describe(&self, group: usize, input: Option<&Input>) -> String {
+        match input.map(|input| self.request(group, input)) {
+            Some(Ok(request)) => request.to_string(),
+            _ => self.groups[group].target.clone(),
+        }
+    }
+}
+
+/// The key of a result that stands for a whole group.
+fn stand_in(group: &Group) -> Rc<str> {
+    group.name.clone().unwrap_or_else(|| group.target.as_str().into())
+}
+
+fn key(group: &Group, own: Rc<str>) -> Rc<str> {
+    group.name.as_ref().map_or_else(|| own.clone(), |name| format!("{name}/{own}").into())
+}
+
+fn holds(condition: Option<&Template>, scope: &Scope) -> Result<bool, Error> {
+    condition.map_or(Ok(true), |condition| Ok(!matches!(&*condition.render(scope)?, b"" | b"0")))
+}

@@ -1,0 +1,20 @@
+//! What a location answers with.
+
+use std::cell::OnceCell;
+
+use crate::job::Location;
+use crate::module::compute::Compute;
+use crate::nginx::conf::Variable;
+use crate::telemetry::Counters;
+
+pub enum Content {
+    Fanout {
+        location: Box<Location>,
+        /// What `Slot::Variable` counts.
+        variables: Vec<Variable>,
+        /// Found by each worker when it first needs them.
+        counters: OnceCell<&'static Counters>,
+    },
+    Compute(Compute),
+    Metrics,
+}

@@ -1,0 +1,74 @@
+//! Why `nginx -t` fails. Each error quotes the value at fault.
+
+use crate::nginx::conf::Position;
+use crate::request::batch::PrefixError;
+use crate::upstream::HostError;
+use crate::{nginx, request};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0} in {1}")]
+    At(Box<Error>, Position),
+    #[error("\"{0}\": {1}")]
+    Directive(String, Box<Error>),
+    #[error(transparent)]
+    Nginx(#[from] nginx::Error),
+    #[error(transparent)]
+    NoMemory(#[from] nginx::NoMemory),
+    #[error(transparent)]
+    Request(#[from] request::Error),
+    #[error(transparent)]
+    Prefix(#[from] PrefixError),
+    #[error(transparent)]
+    Host(#[from] HostError),
+
+    #[error("no http block")]
+    NoHttp,
+    #[error("invalid value \"{text}\": it must be {expected}")]
+    Value { text: String, expected: String },
+    #[error("invalid parameter \"{0}\"")]
+    Parameter(String),
+    #[error("duplicate \"{0}\"")]
+    Duplicate(String),
+    #[error("header \"{0}\" is set by the module")]
+    ReservedHeader(String),
+    #[error("no \"fanout_ssl_certificate_key\" for certificate \"{0}\"")]
+    NoKey(String),
+
+    #[error("another directive already makes the content of this location")]
+    ContentTaken,
+    #[error("another directive replaces the content of this location")]
+    ContentReplaced,
+    #[error("fanout_batch, fanout_compute and fanout_metrics must each be alone in their location")]
+    NotAlone,
+    #[error("\"{0}\" needs \"name=\" beside other tasks")]
+    Nameless(String),
+    #[error("duplicate task name \"{0}\"")]
+    DuplicateTask(String),
+    #[error("unknown task \"{0}\"")]
+    UnknownTask(String),
+    #[error("task \"{0}\" is in a cycle of \"after=\"")]
+    Cycle(String),
+
+    #[error("duplicate variable \"{0}\"")]
+    DuplicateVariable(String),
+    #[error("\"fanout_set\" needs a fanout_task, not \"{0}\"")]
+    SetFromMany(String),
+    #[error("\"${variable}\" needs \"after={task}\"")]
+    SetTooEarly { variable: String, task: String },
+    #[error("\"${0}\" works only in a task's arguments")]
+    SetOutsideTask(String),
+    #[error("\"$fanout_item\" works only in the target and parameters of fanout_map")]
+    ItemOutsideMap,
+
+    #[error("\"fanout_require 0\" with \"fanout_stragglers cancel\" would send nothing")]
+    NothingSent,
+    #[error("\"fanout_format {0}\" cannot be used with \"{1}\"")]
+    FormatWith(&'static str, &'static str),
+}
+
+impl Error {
+    pub fn at(self, position: &Position) -> Self {
+        Self::At(self.into(), position.clone())
+    }
+}

@@ -1,0 +1,65 @@
+//! What one block holds. `handler` is the module's content handler throughout.
+
+use std::rc::Rc;
+
+use super::compile;
+use super::content::Content;
+use super::declared::Declared;
+use super::error::Error;
+use super::main::MainConf;
+use crate::job::Overrides;
+use crate::nginx::conf::{Block, Conf, Handler};
+
+#[derive(Default)]
+pub struct LocationConf {
+    pub overrides: Overrides,
+    declared: Option<Rc<Declared>>,
+    pub content: Option<Content>,
+}
+
+impl LocationConf {
+    /// Takes the location's content for this module, and returns what it has declared so far.
+    pub fn claim(&mut self, conf: &Conf, handler: Handler) -> Result<&mut Declared, Error> {
+        let mut block = conf.block();
+        if is_taken(&block, handler) {
+            return Err(Error::ContentTaken);
+        }
+        block.set_handler(handler);
+        block.redirect_to_slash();
+
+        let declared = self.declared.get_or_insert_with(|| Declared::new(conf).into());
+        Ok(Rc::get_mut(declared).expect("shared only once merged"))
+    }
+
+    pub fn merge(
+        &mut self,
+        parent: &Self,
+        main: &mut MainConf,
+        conf: &Conf,
+        handler: Handler,
+    ) -> Result<(), Error> {
+        self.overrides.inherit(&parent.overrides);
+
+        let mut block = conf.block();
+        if self.declared.is_none() && block.is_conditional() && block.handler().is_none() {
+            self.declared = parent.declared.clone();
+            // An `if` keeps its location's handler by itself.
+            if self.declared.is_some() && block.is_limit_except() {
+                block.set_handler(handler);
+            }
+        }
+
+        let Some(declared) = &self.declared else { return Ok(()) };
+        if is_taken(&block, handler) {
+            return Err(Error::ContentReplaced.at(&declared.position));
+        }
+
+        main.in_use = true;
+        self.content = Some(compile::content(declared, self.overrides.settle(), main, conf)?);
+        Ok(())
+    }
+}
+
+fn is_taken(block: &Block, handler: Handler) -> bool {
+    block.handler().is_some_and(|other| !std::ptr::fn_addr_eq(other, handler))
+}

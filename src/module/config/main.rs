@@ -1,0 +1,63 @@
+//! What the `http` block holds for all locations.
+
+use std::time::Duration;
+
+use nginx_sys::ngx_module_t;
+
+use super::tls;
+use crate::nginx::NoMemory;
+use crate::nginx::conf::Conf;
+use crate::nginx::shm::{Shareable, Zone};
+use crate::nginx::upstream::Upstream;
+use crate::telemetry::Metrics;
+use crate::upstream::Hosts;
+
+// SAFETY: the metrics are nothing but atomic integers.
+unsafe impl Shareable for Metrics {}
+
+#[derive(Default)]
+pub struct MainConf {
+    pub keepalive: Option<(usize, Option<Duration>)>,
+    pub max_runners: Option<usize>,
+    pub max_detached: Option<usize>,
+    pub hosts: Hosts,
+    pub tls: tls::Contexts,
+    /// Whether any location has content from this module.
+    pub in_use: bool,
+    /// The names of the locations that fan out.
+    pub(super) labels: Vec<String>,
+    metrics: Option<Zone<Metrics>>,
+}
+
+impl MainConf {
+    pub fn add_upstreams(&mut self, conf: &Conf) {
+        for (name, upstream) in Upstream::all(conf) {
+            self.hosts.add_upstream(&name, Box::new(upstream));
+        }
+    }
+
+    pub fn add_metrics(
+        &mut self,
+        conf: &Conf,
+        owner: &'static ngx_module_t,
+    ) -> Result<(), NoMemory> {
+        if self.metrics.is_none() {
+            self.metrics = Some(Zone::add(conf, "fanout_metrics", owner)?);
+        }
+        Ok(())
+    }
+
+    /// Present if any location serves them.
+    pub fn metrics(&self) -> Option<&Metrics> {
+        self.metrics.as_ref()?.get()
+    }
+
+    /// Gives each location its counters before the workers start, so that they never race to.
+    pub fn label_metrics(&self) {
+        if let Some(metrics) = self.metrics() {
+            for label in &self.labels {
+                metrics.location(label);
+            }
+        }
+    }
+}

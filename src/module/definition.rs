@@ -1,0 +1,87 @@
+//! What nginx loads, and the callbacks that it names.
+
+use std::ffi::{c_char, c_void};
+
+use nginx_sys::{
+    NGX_HTTP_MODULE, ngx_conf_t, ngx_cycle_t, ngx_http_module_t, ngx_int_t, ngx_module_t,
+};
+use ngx::http::HttpModuleMainConf;
+
+use super::config::{Error, LocationConf, MainConf};
+use super::lookup::Module;
+use super::{directives, handler, variables, worker};
+use crate::nginx::conf::Conf;
+use crate::nginx::{guard, status};
+
+static CONTEXT: ngx_http_module_t = ngx_http_module_t {
+    preconfiguration: Some(preconfiguration),
+    postconfiguration: None,
+    create_main_conf: Some(create::<MainConf>),
+    init_main_conf: Some(init_main_conf),
+    create_srv_conf: None,
+    merge_srv_conf: None,
+    create_loc_conf: Some(create::<LocationConf>),
+    merge_loc_conf: Some(merge_loc_conf),
+};
+
+#[cfg(feature = "export-modules")]
+ngx::ngx_modules!(ngx_http_fanout_module);
+
+#[unsafe(no_mangle)]
+static mut ngx_http_fanout_module: ngx_module_t = ngx_module_t {
+    ctx: (&raw const CONTEXT).cast_mut().cast(),
+    commands: (&raw mut directives::COMMANDS).cast(),
+    type_: NGX_HTTP_MODULE as _,
+    init_module: Some(init_module),
+    init_process: Some(init_process),
+    exit_process: Some(exit_process),
+    ..ngx_module_t::default()
+};
+
+unsafe extern "C" fn preconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
+    // SAFETY: nginx passes the configuration that it is reading.
+    status(guard(|| variables::add(&unsafe { Conf::new(cf) }).is_ok()))
+}
+
+unsafe extern "C" fn create<T: Default + 'static>(cf: *mut ngx_conf_t) -> *mut c_void {
+    // SAFETY: nginx passes the configuration that it is reading.
+    guard(|| unsafe { Conf::new(cf) }.keep(T::default())).unwrap_or(std::ptr::null_mut())
+}
+
+unsafe extern "C" fn init_main_conf(cf: *mut ngx_conf_t, main: *mut c_void) -> *mut c_char {
+    // SAFETY: nginx passes the configuration that it has read, and what `create` made.
+    let (conf, main) = unsafe { (Conf::new(cf), &mut *main.cast::<MainConf>()) };
+    conf.report(|| {
+        main.add_upstreams(&conf);
+        Ok::<_, Error>(())
+    })
+}
+
+unsafe extern "C" fn merge_loc_conf(
+    cf: *mut ngx_conf_t,
+    parent: *mut c_void,
+    child: *mut c_void,
+) -> *mut c_char {
+    // SAFETY: nginx passes the configuration that it has read, and two values that `create` made.
+    let (conf, main, parent, child) = unsafe {
+        let main = Module::main_conf_mut(&*cf);
+        (Conf::new(cf), main, &*parent.cast::<LocationConf>(), &mut *child.cast::<LocationConf>())
+    };
+    conf.report(|| child.merge(parent, main.ok_or(Error::NoHttp)?, &conf, handler::content))
+}
+
+unsafe extern "C" fn init_module(cycle: *mut ngx_cycle_t) -> ngx_int_t {
+    // SAFETY: nginx passes the new cycle.
+    let main = Module::main_conf(unsafe { &*cycle });
+    status(guard(|| main.inspect(|main| main.label_metrics())).map(|_| true))
+}
+
+unsafe extern "C" fn init_process(cycle: *mut ngx_cycle_t) -> ngx_int_t {
+    // SAFETY: nginx passes the cycle, which lasts as long as the process.
+    let main = Module::main_conf(unsafe { &*cycle });
+    status(guard(|| main.filter(|main| main.in_use).is_none_or(worker::start)))
+}
+
+unsafe extern "C" fn exit_process(_: *mut ngx_cycle_t) {
+    guard(worker::stop);
+}

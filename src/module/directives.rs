@@ -1,0 +1,215 @@
+//! The table of directives.
+
+use std::ffi::{CStr, c_char, c_void};
+
+use nginx_sys::{
+    NGX_CONF_1MORE, NGX_CONF_2MORE, NGX_CONF_NOARGS, NGX_CONF_TAKE1, NGX_CONF_TAKE2,
+    NGX_CONF_TAKE3, NGX_CONF_TAKE12, NGX_CONF_TAKE123, NGX_HTTP_LIF_CONF, NGX_HTTP_LMT_CONF,
+    NGX_HTTP_LOC_CONF, NGX_HTTP_LOC_CONF_OFFSET, NGX_HTTP_MAIN_CONF, NGX_HTTP_SRV_CONF,
+    ngx_command_t, ngx_conf_t, ngx_str_t,
+};
+use ngx::http::{HttpModule, HttpModuleMainConf};
+
+use super::config::values::{
+    self, choice, count, flag, once, parameter, positive, size, time, timeout,
+};
+use super::config::{Declared, Error, LocationConf, MainConf};
+use super::handler;
+use super::lookup::Module;
+use crate::engine::{Require, Retries, Stragglers};
+use crate::format;
+use crate::job::IgnoreAbort;
+use crate::nginx::conf::Conf;
+
+const HTTP: u32 = NGX_HTTP_MAIN_CONF;
+const INHERITED: u32 = NGX_HTTP_MAIN_CONF | NGX_HTTP_SRV_CONF | NGX_HTTP_LOC_CONF;
+const CONTENT: u32 = NGX_HTTP_LOC_CONF | NGX_HTTP_LIF_CONF | NGX_HTTP_LMT_CONF;
+
+struct Directive {
+    name: &'static CStr,
+    flags: u32,
+    read: fn(&mut Line) -> Result<(), Error>,
+}
+
+/// A directive as it was written, and what it may change. nginx has counted the arguments.
+struct Line<'a> {
+    name: &'a str,
+    args: &'a [&'a str],
+    conf: &'a Conf,
+    main: &'a mut MainConf,
+    location: &'a mut LocationConf,
+}
+
+const fn directive(
+    name: &'static CStr,
+    flags: u32,
+    read: fn(&mut Line) -> Result<(), Error>,
+) -> Directive {
+    Directive { name, flags, read }
+}
+
+/// A directive that sets one inherited value from one argument.
+macro_rules! setting {
+    ($name:literal, $field:ident, $parse:expr) => {
+        directive($name, INHERITED | NGX_CONF_TAKE1, |line| {
+            once(&mut line.location.overrides.$field, $parse(line.args[0])?, line.name)
+        })
+    };
+}
+
+const DIRECTIVES: &[Directive] = &[
+    directive(c"fanout_task", CONTENT | NGX_CONF_2MORE, |line| line.declare(Declared::task)),
+    directive(c"fanout_each", CONTENT | NGX_CONF_1MORE, |line| line.declare(Declared::each)),
+    directive(c"fanout_map", CONTENT | NGX_CONF_2MORE, |line| line.declare(Declared::map)),
+    directive(c"fanout_set", CONTENT | NGX_CONF_TAKE3, |line| line.declare(Declared::set)),
+    directive(c"fanout_batch", CONTENT | NGX_CONF_1MORE, |line| line.declare(Declared::batch)),
+    directive(c"fanout_compute", CONTENT | NGX_CONF_1MORE, |line| line.declare(Declared::compute)),
+    directive(c"fanout_metrics", CONTENT | NGX_CONF_NOARGS, |line| {
+        line.main.add_metrics(line.conf, Module::module())?;
+        line.declare(Declared::metrics)
+    }),
+    setting!(c"fanout_concurrency", concurrency, positive),
+    setting!(c"fanout_timeout", timeout, timeout),
+    setting!(c"fanout_task_timeout", task_timeout, |text| timeout(text).map(Some)),
+    setting!(c"fanout_connect_timeout", connect_timeout, timeout),
+    setting!(c"fanout_require", require, require),
+    setting!(c"fanout_stragglers", stragglers, stragglers),
+    setting!(c"fanout_stagger", stagger, time),
+    setting!(c"fanout_ignore_client_abort", ignore_client_abort, ignore_abort),
+    setting!(c"fanout_format", format, |text| choice(text, &format::Name::ALL)),
+    setting!(c"fanout_report_body", report_body, flag),
+    setting!(c"fanout_max_body", max_body, size),
+    setting!(c"fanout_max_buffered", max_buffered, size),
+    setting!(c"fanout_max_tasks", max_tasks, positive),
+    setting!(c"fanout_max_depth", max_depth, positive),
+    setting!(c"fanout_ssl_verify", ssl_verify, flag),
+    setting!(c"fanout_ssl_trusted_certificate", ssl_trusted_certificate, text),
+    setting!(c"fanout_ssl_name", ssl_name, text),
+    setting!(c"fanout_ssl_certificate", ssl_certificate, text),
+    setting!(c"fanout_ssl_certificate_key", ssl_certificate_key, text),
+    directive(c"fanout_success", INHERITED | NGX_CONF_1MORE, success),
+    directive(c"fanout_retries", INHERITED | NGX_CONF_TAKE123, retries),
+    directive(c"fanout_set_header", INHERITED | NGX_CONF_TAKE2, set_header),
+    directive(c"fanout_report_headers", INHERITED | NGX_CONF_1MORE, report_headers),
+    directive(c"fanout_keepalive", HTTP | NGX_CONF_TAKE12, keepalive),
+    directive(c"fanout_max_runners", HTTP | NGX_CONF_TAKE1, |line| {
+        once(&mut line.main.max_runners, count(line.args[0])?, line.name)
+    }),
+    directive(c"fanout_max_detached", HTTP | NGX_CONF_TAKE1, |line| {
+        once(&mut line.main.max_detached, count(line.args[0])?, line.name)
+    }),
+];
+
+/// The same table for nginx, which ends at an empty entry.
+pub static mut COMMANDS: [ngx_command_t; DIRECTIVES.len() + 1] = {
+    let mut commands = [ngx_command_t::empty(); DIRECTIVES.len() + 1];
+    let mut index = 0;
+    while index < DIRECTIVES.len() {
+        let Directive { name, flags, .. } = DIRECTIVES[index];
+        commands[index] = ngx_command_t {
+            name: ngx_str_t { len: name.count_bytes(), data: name.as_ptr().cast_mut().cast() },
+            type_: flags as _,
+            set: Some(read),
+            conf: NGX_HTTP_LOC_CONF_OFFSET,
+            offset: index,
+            post: std::ptr::null_mut(),
+        };
+        index += 1;
+    }
+    commands
+};
+
+unsafe extern "C" fn read(
+    cf: *mut ngx_conf_t,
+    command: *mut ngx_command_t,
+    location: *mut c_void,
+) -> *mut c_char {
+    // SAFETY: nginx passes the configuration that it is reading, one of `COMMANDS`, and the
+    // location configuration that this module made for the block.
+    let (conf, index, main, location) = unsafe {
+        let main = Module::main_conf_mut(&*cf);
+        (Conf::new(cf), (*command).offset, main, &mut *location.cast::<LocationConf>())
+    };
+
+    let directive = &DIRECTIVES[index];
+    let name = &*directive.name.to_string_lossy();
+    let run = || {
+        let (words, main) = (conf.words()?, main.ok_or(Error::NoHttp)?);
+        (directive.read)(&mut Line { name, args: &words[1..], conf: &conf, main, location })
+    };
+    conf.report(|| {
+        run().map_err(|error| Error::Directive(name.into(), error.into()).at(&conf.position()))
+    })
+}
+
+impl Line<'_> {
+    /// Reads a directive that gives its location content.
+    fn declare(
+        &mut self,
+        read: fn(&mut Declared, &[&str], &Conf) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        read(self.location.claim(self.conf, handler::content)?, self.args, self.conf)
+    }
+}
+
+fn text(text: &str) -> Result<String, Error> {
+    Ok(text.to_owned())
+}
+
+fn require(text: &str) -> Result<Require, Error> {
+    choice(text, &[("all", Require::All), ("majority", Require::Majority)])
+        .or_else(|_| count(text).map(Require::Count))
+        .map_err(|_| values::invalid(text, "all, majority or a number"))
+}
+
+fn stragglers(text: &str) -> Result<Stragglers, Error> {
+    use Stragglers::{Cancel, Detach, Wait};
+    choice(text, &[("wait", Wait), ("cancel", Cancel), ("detach", Detach)])
+}
+
+fn ignore_abort(text: &str) -> Result<IgnoreAbort, Error> {
+    use IgnoreAbort::{Off, On, Writes};
+    choice(text, &[("on", On), ("off", Off), ("writes", Writes)])
+}
+
+fn success(line: &mut Line) -> Result<(), Error> {
+    let statuses = line.args.iter().map(|text| values::statuses(text)).collect::<Result<_, _>>()?;
+    once(&mut line.location.overrides.success, statuses, line.name)
+}
+
+fn retries(line: &mut Line) -> Result<(), Error> {
+    let mut retries = Retries { count: count(line.args[0])?, ..Retries::default() };
+    for text in &line.args[1..] {
+        match parameter(text) {
+            ("backoff", Some(value)) => retries.backoff = time(value)?,
+            ("non_idempotent", None) => retries.non_idempotent = true,
+            _ => return Err(Error::Parameter(text.to_string())),
+        }
+    }
+    once(&mut line.location.overrides.retries, retries, line.name)
+}
+
+fn set_header(line: &mut Line) -> Result<(), Error> {
+    let header = values::header(line.args[0], line.args[1])?;
+    line.location.overrides.headers.get_or_insert_default().push(header);
+    Ok(())
+}
+
+fn report_headers(line: &mut Line) -> Result<(), Error> {
+    let names = line.location.overrides.report_headers.get_or_insert_default();
+    for text in line.args {
+        let name = values::header_name(text)?.lower_case_name();
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    Ok(())
+}
+
+fn keepalive(line: &mut Line) -> Result<(), Error> {
+    let idle = line.args.get(1).map(|text| match parameter(text) {
+        ("timeout", Some(value)) => timeout(value),
+        _ => Err(Error::Parameter(text.to_string())),
+    });
+    once(&mut line.main.keepalive, (count(line.args[0])?, idle.transpose()?), line.name)
+}

@@ -1,0 +1,87 @@
+//! nginx's timers and connections, as jobs want them.
+
+use std::io;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use super::config::MainConf;
+use crate::engine::{Cause, Clock, Failure};
+use crate::job::{Runtime, Shutdown};
+use crate::nginx::peer::Peer;
+use crate::nginx::process::{self, Stage};
+use crate::nginx::timer::Sleep;
+use crate::proto::Address;
+use crate::request::Tls;
+use crate::upstream::{Capacity, Network, Socket};
+
+pub struct Nginx {
+    pub conf: &'static MainConf,
+    /// Leads to `Client::check_idle`.
+    pub on_idle: fn(u64),
+}
+
+impl Clock for Nginx {
+    type Sleep = Sleep;
+
+    fn now() -> Instant {
+        Instant::now()
+    }
+
+    fn sleep_until(deadline: Instant) -> Sleep {
+        Sleep::until(deadline)
+    }
+}
+
+impl Runtime for Nginx {
+    fn shutdown(&self) -> Option<Shutdown> {
+        match process::stage() {
+            Stage::Serving => None,
+            Stage::Exiting => Some(Shutdown::Graceful),
+            Stage::Overdue | Stage::Gone => Some(Shutdown::Overdue),
+        }
+    }
+}
+
+impl Network for Nginx {
+    type Clock = Self;
+    type Socket = Peer;
+
+    async fn connect(&self, address: &Address, tls: Option<&Tls>) -> Result<Peer, Failure> {
+        let peer = Peer::connect(address, self.on_idle).await;
+        let mut peer = peer.map_err(|error| Failure::new(Cause::Connect, error))?;
+
+        if let Some(tls) = tls {
+            let context = self.conf.tls.get(tls.context);
+            let handshake = context.handshake(&mut peer, &tls.name, tls.identity.as_ref()).await;
+            handshake.map_err(|error| Failure::new(Cause::Tls, error))?;
+        }
+        Ok(peer)
+    }
+
+    fn capacity(&self) -> Capacity {
+        let (free, total) = process::connections();
+        Capacity { free, total }
+    }
+
+    fn count_connection(&self, reused: bool) {
+        self.conf.metrics().inspect(|metrics| metrics.count_connection(reused));
+    }
+}
+
+impl Socket for Peer {
+    fn poll_read(&mut self, cx: &mut Context, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+        self.poll_read(cx, buffer).map_err(io::Error::other)
+    }
+
+    fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write(cx, bytes).map_err(io::Error::other)
+    }
+
+    fn is_quiet(&mut self) -> bool {
+        self.is_quiet()
+    }
+
+    fn set_idle(&mut self, key: Option<u64>) {
+        self.set_idle(key);
+    }
+}

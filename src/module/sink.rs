@@ -1,0 +1,44 @@
+//! A client's request, as the sink of a job.
+
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+
+use crate::job::{self, Sink};
+use crate::nginx::body::BodyWriter;
+use crate::nginx::response::Responder;
+use crate::proto::Head;
+
+impl Sink for Responder {
+    type Writer<'a> = BodyWriter<'a>;
+
+    fn poll_closed(&self, cx: &Context) -> Poll<()> {
+        self.poll_ended(cx)
+    }
+
+    fn close_on_abort(&self) {
+        self.end_on_abort();
+    }
+
+    fn send(&self, head: &Head, body: Vec<Bytes>) {
+        self.answer(head, body);
+    }
+
+    fn start(&self, head: &Head) -> BodyWriter<'_> {
+        BodyWriter::start(self, head)
+    }
+}
+
+impl job::BodyWriter for BodyWriter<'_> {
+    fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<usize> {
+        self.poll_write(cx, bytes)
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context) -> Poll<()> {
+        self.poll_flush(cx)
+    }
+
+    fn finish(self) {
+        self.finish();
+    }
+}

@@ -1,0 +1,81 @@
+//! Copies out of a request what its job will need, and no more.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use http::Method;
+
+use crate::job::{Location, Refusal, Source};
+use crate::nginx::Error;
+use crate::nginx::conf::Variable;
+use crate::nginx::request::{BodyPart, Request};
+use crate::proto::{Header, Headers};
+use crate::request::headers::{self, FANOUT_DEPTH};
+use crate::request::{Part, Payload, Snapshot};
+
+pub fn take(
+    request: &Request,
+    location: &Location,
+    variables: &[Variable],
+) -> Result<Snapshot, Refusal> {
+    let mut snapshot = Snapshot {
+        depth: depth(request, location.settings.max_depth)?,
+        variables: evaluate(request, variables)?,
+        uri: request.uri(),
+        ..Snapshot::default()
+    };
+
+    if let Source::Tasks { groups, .. } = &location.source {
+        if !groups.iter().any(|group| group.pattern.forward) {
+            return Ok(snapshot);
+        }
+    }
+
+    snapshot.method = Method::from_bytes(request.method()).map_err(|_| Refusal::Method)?;
+    snapshot.headers = all_headers(request)?;
+    snapshot.body = body(request).map_err(Refusal::internal)?;
+
+    if let Source::Batch(_) = location.source {
+        snapshot.headers.retain(headers::is_credential);
+        snapshot.remote_address = request.remote_address().into();
+    } else {
+        let verbatim = location.format.needs().verbatim;
+        snapshot.headers = headers::forwarded(&snapshot.headers, &snapshot.method, verbatim);
+    }
+    Ok(snapshot)
+}
+
+pub fn evaluate(request: &Request, variables: &[Variable]) -> Result<Vec<Vec<u8>>, Refusal> {
+    variables.iter().map(|variable| request.evaluate(variable).map_err(Refusal::internal)).collect()
+}
+
+fn all_headers(request: &Request) -> Result<Headers, Refusal> {
+    let check = |(name, value)| Header::new(name, value).map_err(|_| Refusal::Header(name.into()));
+    request.headers().map(check).collect()
+}
+
+fn body(request: &Request) -> Result<Payload, Error> {
+    if request.lost_body() {
+        return Err(Error::LostBody);
+    }
+    let own = |part| match part {
+        BodyPart::Memory(bytes) => Part::Memory(Bytes::copy_from_slice(bytes)),
+        BodyPart::File(file, range) => Part::File(Rc::new(file), range),
+    };
+    request.body().map(|part| Ok(own(part?))).collect()
+}
+
+/// How many fan-outs the request has passed through.
+fn depth(request: &Request, limit: usize) -> Result<usize, Refusal> {
+    let mut depth = 0;
+
+    for (_, value) in
+        request.headers().filter(|(name, _)| name.eq_ignore_ascii_case(FANOUT_DEPTH.as_ref()))
+    {
+        if value.is_empty() || !value.iter().all(u8::is_ascii_digit) {
+            return Err(Refusal::Depth);
+        }
+        depth = depth.max(String::from_utf8_lossy(value).parse().unwrap_or(usize::MAX));
+    }
+    if depth < limit { Ok(depth) } else { Err(Refusal::Loop(limit)) }
+}

@@ -1,0 +1,53 @@
+//! How a call into nginx fails.
+
+use std::io;
+
+/// nginx could not allocate, and has logged as much.
+#[derive(Debug, thiserror::Error)]
+#[error("out of memory")]
+pub struct NoMemory;
+
+// Which of these can happen depends on how nginx was built.
+#[allow(dead_code)]
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    NoMemory(#[from] NoMemory),
+    #[error(transparent)]
+    System(#[from] io::Error),
+    /// In nginx's own words.
+    #[error("{0}")]
+    Logged(String),
+    #[error("\"{}\" is not UTF-8", .0.escape_ascii())]
+    NotUtf8(Vec<u8>),
+    #[error("invalid variable \"${0}\"")]
+    Variable(String),
+    #[error("a variable could not be evaluated")]
+    Evaluation,
+    #[error("the request's body was not read whole")]
+    LostBody,
+    #[error(transparent)]
+    Resolver(#[from] ngx::async_::resolver::Error),
+
+    #[error("https needs an nginx built with --with-http_ssl_module")]
+    NoSsl,
+    #[error("cannot use TLS")]
+    TlsContext,
+    #[error("cannot use certificate \"{0}\" with key \"{1}\"")]
+    Certificate(String, String),
+    #[error("cannot use trusted certificate \"{0}\"")]
+    TrustedCertificate(String),
+    #[error("cannot use the system's trusted certificates")]
+    SystemCertificates,
+    #[error("cannot use TLS name \"{0}\"")]
+    TlsName(String),
+    #[error("certificate of \"{name}\" not accepted: {reason}")]
+    Untrusted { name: String, reason: String },
+
+    #[error("thread pool \"{0}\" needs an nginx built with --with-threads")]
+    NoThreads(String),
+    #[error("the thread pool's queue is full")]
+    QueueFull,
+    #[error("the work panicked")]
+    Panicked,
+}

@@ -1,0 +1,25 @@
+//! The edge between Rust and C.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use nginx_sys::ngx_int_t;
+
+pub mod shim {
+    use nginx_sys::*;
+    include!(concat!(env!("OUT_DIR"), "/shim.rs"));
+}
+
+pub const OK: ngx_int_t = nginx_sys::NGX_OK as ngx_int_t;
+pub const ERROR: ngx_int_t = nginx_sys::NGX_ERROR as ngx_int_t;
+pub const AGAIN: ngx_int_t = nginx_sys::NGX_AGAIN as ngx_int_t;
+
+/// Runs code that nginx called. A panic, which the hook has logged by then, comes back as `None`:
+/// unwinding into C would abort the worker.
+pub fn guard<T>(code: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(code)).ok()
+}
+
+/// What a callback returns for the result of `guard`.
+pub fn status(ok: Option<bool>) -> ngx_int_t {
+    if ok == Some(true) { OK } else { ERROR }
+}

@@ -1,0 +1,46 @@
+//! What a response is read as. Events borrow from the bytes that came, so that only what somebody
+//! keeps is copied.
+
+use http::StatusCode;
+
+use super::headers::Header;
+
+/// A head, any number of chunks, perhaps trailers, and the end. Interim responses make none.
+#[derive(Debug)]
+pub enum Event<'a> {
+    Head(ParsedHead<'a>),
+    /// A piece of the body, never empty. Where pieces are cut means nothing.
+    Chunk(&'a [u8]),
+    Trailers(#[cfg_attr(not(test), allow(dead_code))] Fields<'a>),
+    End,
+}
+
+#[derive(Debug)]
+pub struct ParsedHead<'a> {
+    pub status: StatusCode,
+    pub fields: Fields<'a>,
+    /// The size of the body that follows, if the head tells.
+    pub length: Option<u64>,
+    pub(super) reason: &'a [u8],
+}
+
+impl ParsedHead<'_> {
+    /// The reason phrase, less any control characters but tabs.
+    pub fn reason(&self) -> Box<[u8]> {
+        self.reason
+            .iter()
+            .copied()
+            .filter(|&byte| byte == b'\t' || !byte.is_ascii_control())
+            .collect()
+    }
+}
+
+/// The headers or trailers of a response, in the order they came.
+#[derive(Clone, Copy, Debug)]
+pub struct Fields<'a>(pub(super) &'a [httparse::Header<'a>]);
+
+impl<'a> Fields<'a> {
+    pub fn iter(self) -> impl Iterator<Item = Header<'a>> + Clone {
+        self.0.iter().map(|field| Header { name: field.name.as_bytes(), value: field.value })
+    }
+}

@@ -1,0 +1,26 @@
+//! Media types, as far as they decide how a body is shown.
+
+/// What a `Content-Type` says of its body.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Media {
+    Json,
+    Text,
+    #[default]
+    Other,
+}
+
+impl Media {
+    pub fn of(content_type: &[u8]) -> Self {
+        let essence = content_type.split(|&b| b == b';').next().unwrap_or_default().trim_ascii();
+        let is = |part: &[u8], name: &str| part.eq_ignore_ascii_case(name.as_bytes());
+        let suffix = &essence[essence.len().saturating_sub(5)..];
+
+        if is(suffix, "/json") || is(suffix, "+json") {
+            Self::Json
+        } else if essence.get(..5).is_some_and(|prefix| is(prefix, "text/")) {
+            Self::Text
+        } else {
+            Self::Other
+        }
+    }
+}

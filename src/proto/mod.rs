@@ -1,0 +1,14 @@
+//! HTTP with no I/O: bytes in, events out.
+
+mod address;
+mod event;
+pub mod h1;
+mod head;
+mod headers;
+mod media;
+
+pub use address::{Address, UNIX};
+pub use event::{Event, ParsedHead};
+pub use head::Head;
+pub use headers::{Header, Headers};
+pub use media::Media;

@@ -1,0 +1,218 @@
+//! Where the URLs of a batch may lead.
+
+use std::rc::Rc;
+
+use super::error::{PrefixError, UrlError, quote};
+use crate::engine::{Cause, Failure};
+use crate::request::origin::Origin;
+use crate::request::target;
+
+/// BASE, or the value of `allow=`.
+#[derive(Clone, Debug)]
+pub struct Prefix {
+    origin: Rc<Origin>,
+    /// Escaped, and at least `/`.
+    path: String,
+}
+
+impl Prefix {
+    pub fn parse(url: &str) -> Result<Self, PrefixError> {
+        if url.contains(['$', '?', '#']) {
+            return Err(PrefixError::NotLiteral(url.into()));
+        }
+
+        let (origin, uri) = target::split(url).map_err(|it| PrefixError::Origin(url.into(), it))?;
+        let path = request_target("", uri).map_err(|it| PrefixError::Path(url.into(), it))?;
+        Ok(Self { origin: Rc::new(origin), path })
+    }
+
+    fn covers(&self, origin: &Origin, path: &str) -> bool {
+        let on_boundary =
+            |rest: &str| rest.is_empty() || rest.starts_with('/') || self.path.ends_with('/');
+        *self.origin == *origin && path.strip_prefix(&self.path).is_some_and(on_boundary)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Bounds {
+    pub base: Prefix,
+    pub allowed: Vec<Prefix>,
+}
+
+#[derive(Debug)]
+pub struct Placed {
+    /// Always one of `Bounds::origins`, however the client spelled it.
+    pub origin: Rc<Origin>,
+    pub path: String,
+    /// Whether it lies under BASE, and so may be given the caller's credentials.
+    pub at_base: bool,
+}
+
+impl Bounds {
+    pub fn origins(&self) -> impl Iterator<Item = &Rc<Origin>> {
+        std::iter::once(&self.base).chain(&self.allowed).map(|prefix| &prefix.origin)
+    }
+
+    pub fn place(&self, url: &str) -> Result<Placed, Failure> {
+        let placed = if has_scheme(url) { self.absolute(url) } else { self.relative(url) };
+        placed.map_err(|cause| {
+            Failure::new(Cause::Forbidden, format!("url {} is forbidden: {cause}", quote(url)))
+        })
+    }
+
+    fn relative(&self, url: &str) -> Result<Placed, UrlError> {
+        if url.starts_with("//") {
+            return Err(UrlError::NoScheme);
+        }
+
+        let path = if url.is_empty() || url.starts_with('?') {
+            request_target(&self.base.path, url)?
+        } else {
+            let folder = self.base.path.strip_suffix('/').unwrap_or(&self.base.path);
+            request_target(&format!("{folder}/"), url.strip_prefix('/').unwrap_or(url))?
+        };
+        Ok(Placed { origin: self.base.origin.clone(), path, at_base: true })
+    }
+
+    fn absolute(&self, url: &str) -> Result<Placed, UrlError> {
+        let (origin, uri) = target::split(url).map_err(|_| UrlError::Outside)?;
+        let path = request_target("", uri)?;
+
+        let covers = |prefix: &&Prefix| prefix.covers(&origin, without_query(&path));
+        let prefix = self.allowed.iter().find(covers).ok_or(UrlError::Outside)?;
+        Ok(Placed { origin: prefix.origin.clone(), at_base: covers(&&self.base), path })
+    }
+}
+
+fn without_query(uri: &str) -> &str {
+    uri.split_once('?').map_or(uri, |(path, _)| path)
+}
+
+fn has_scheme(url: &str) -> bool {
+    url.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '?']))
+}
+
+/// `escaped`, then `text`.
+fn request_target(escaped: &str, text: &str) -> Result<String, UrlError> {
+    // Some servers take a backslash for a slash, so there is no telling where it leads.
+    if without_query(text).contains('\\') {
+        return Err(UrlError::Backslash);
+    }
+
+    let mut uri = Vec::from(escaped);
+    target::escape(&mut uri, text.as_bytes());
+    target::path_and_query(uri).map_err(|_| UrlError::Path)
+}
+
+#[cfg(test)]
+mod tests {
+    use percent_encoding::percent_decode_str;
+
+    use super::*;
+    use crate::fixtures::*;
+
+    fn bounds(base: &str, allowed: &[&str]) -> Bounds {
+        let prefix = |url: &&str| Prefix::parse(url).unwrap();
+        Bounds { base: prefix(&base), allowed: allowed.iter().map(prefix).collect() }
+    }
+
+    fn example() -> Bounds {
+        bounds("http://api/v1", &["https://files/pub/", "http://api/v1/open", "http://api/v2"])
+    }
+
+    fn place(bounds: &Bounds, url: &str) -> (String, bool) {
+        let placed = bounds.place(url).unwrap();
+        assert!(bounds.origins().any(|origin| Rc::ptr_eq(origin, &placed.origin)));
+        (format!("{}{}", placed.origin, placed.path), placed.at_base)
+    }
+
+    #[test]
+    fn a_relative_url_is_appended_to_base() {
+        for (base, url, expected) in [
+            ("http://api/v1", "me", "http://api/v1/me"),
+            ("http://api/v1/", "/me", "http://api/v1/me"),
+            ("http://api", "me", "http://api/me"),
+            ("http://api", "@other/", "http://api/@other/"),
+            ("http://api/v1", "?a", "http://api/v1?a"),
+            ("http://api/v1/", "", "http://api/v1/"),
+            ("http://unix:/s:/v1", "/me", "http://unix:/s:/v1/me"),
+            ("http://api", "root:/a..b:/.c", "http://api/root:/a..b:/.c"),
+            ("http://api", "u?next=http://x/../\\", "http://api/u?next=http://x/../\\"),
+            ("http://api", "u?$filter=a eq 'é'", "http://api/u?$filter=a%20eq%20'%C3%A9'"),
+            ("http://api/a b", "x#EXT#%41\r\n", "http://api/a%20b/x%23EXT%23%41%0D%0A"),
+        ] {
+            assert_eq!(place(&bounds(base, &[]), url), (expected.into(), true));
+        }
+    }
+
+    #[test]
+    fn an_absolute_url_is_compared_after_parsing() {
+        for (url, expected, at_base) in [
+            ("HTTPS://Files:443/pub/a?b", "https://files/pub/a?b", false),
+            ("http://api/v2?a", "http://api/v2?a", false),
+            ("http://api/v1/open/a", "http://api/v1/open/a", true),
+        ] {
+            assert_eq!(place(&example(), url), (expected.into(), at_base));
+        }
+    }
+
+    #[test]
+    fn a_url_that_leaves_its_prefix_is_forbidden() {
+        let urls = r"
+            .. /../a a/%2e%2E/.. ..%2fa ..;x/a ..%5ca \a //files/pub/ ftp://files/pub/
+            http://files/pub/ https://files:444/pub/ https://files/pub https://files/public/
+            https://files/pub/../a https://files/pub%2Fa https://files.other/pub/
+            https://files@other/pub/ https://other@files/pub/ https://other\@files/pub/
+            https://files?/pub/ http://api/v22 http://api/v2;a http://api/v1/me http://unix:/s:/v2";
+
+        for url in urls.split_whitespace() {
+            let failure = example().place(url).unwrap_err();
+            assert_eq!(failure.cause, Cause::Forbidden, "{url}");
+            assert!(url.contains("v1") || !failure.message.contains("v1"), "{failure}");
+        }
+    }
+
+    #[test]
+    fn a_prefix_is_a_literal_url() {
+        for url in ["/v1", "http://", "http://$host/", "http://a/?b", "http://a/..", "http://u@a"] {
+            assert!(Prefix::parse(url).unwrap_err().to_string().contains(url));
+        }
+    }
+
+    /// The path as the most lenient of servers would read it.
+    fn resolve(path: &str) -> String {
+        let decoded = percent_decode_str(path).decode_utf8_lossy();
+        let mut segments = Vec::new();
+        for segment in decoded.split(['/', '\\']) {
+            match segment.split(';').next() {
+                Some("" | ".") => {}
+                Some("..") => drop(segments.pop()),
+                _ => segments.push(segment),
+            }
+        }
+        segments.iter().flat_map(|segment| ["/", segment]).chain(["/"]).collect()
+    }
+
+    #[test]
+    fn no_accepted_url_leaves_its_prefix() {
+        let starts = ["", "/", "https://files", "https://files/pub/", "http://api/v2", "http://"];
+        let pieces = [
+            "/", "/", "..", ".", "%2e", "%2E", "%2f", "%5C", "\\", "%", "2e", ";", "?", "#", "@",
+            ":", "://", " ", "\r\n", "\0", "é", "{", "|", "api", "files", "pub", "v1", "v2",
+        ];
+        let (bounds, mut accepted) = (example(), 0);
+
+        for_seeds(30_000, |rng| {
+            let url = format!("{}{}", pick(rng, &starts), splice(rng, &pieces, 6));
+            let Ok(placed) = bounds.place(&url) else { return };
+            accepted += 1;
+
+            let reached = format!("{}{}", placed.origin, resolve(without_query(&placed.path)));
+            let under = |prefix| reached.starts_with(prefix);
+            assert_eq!(placed.at_base, under("http://api/v1/"), "{url}");
+            assert!(placed.at_base || under("http://api/v2/") || under("https://files/pub/"));
+            assert!(placed.path.bytes().all(|byte| byte.is_ascii_graphic()), "{url}");
+        });
+        assert!(accepted > 5000);
+    }
+}

@@ -1,0 +1,94 @@
+//! What can be wrong with a batch.
+
+use http::Method;
+
+use crate::request::error::Error as RequestError;
+
+/// How deeply the value of one member, such as `body`, may nest.
+pub const MAX_DEPTH: usize = 128;
+pub const MAX_HEADERS: usize = 100;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("malformed batch: expected a JSON object with a \"requests\" array")]
+    NoObject,
+    #[error("malformed JSON batch: {0}")]
+    Syntax(#[from] serde_json::Error),
+    #[error("{count} requests exceed fanout_max_tasks ({limit})")]
+    TooMany { count: usize, limit: usize },
+    #[error("requests[{index}]: {cause}")]
+    Nameless { index: usize, cause: ItemError },
+    #[error("requests[{index}] (id {}): {cause}", quote(id))]
+    Item { index: usize, id: String, cause: ItemError },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ItemError {
+    #[error("expected a JSON object")]
+    NoObject,
+    #[error("\"{0}\" is missing")]
+    Missing(&'static str),
+    #[error("\"{0}\" is given twice")]
+    Twice(&'static str),
+    #[error("\"{0}\" is not supported")]
+    Unsupported(&'static str),
+    #[error("\"{0}\" must be {1}")]
+    Type(&'static str, &'static str),
+    #[error("{} is nested deeper than {MAX_DEPTH} levels", quote(.0))]
+    TooDeep(String),
+    #[error("invalid method {}", quote(.0))]
+    Method(String),
+    #[error("method {0} is not allowed")]
+    ForbiddenMethod(Method),
+    #[error("invalid header name {}", quote(.0))]
+    HeaderName(String),
+    #[error("invalid value of header {}", quote(.0))]
+    HeaderValue(String),
+    #[error("more than {MAX_HEADERS} headers")]
+    TooManyHeaders,
+    #[error("header \"content-type\" is given twice")]
+    TwoTypes,
+    #[error("\"body\" is not allowed with method {0}")]
+    BodyWith(Method),
+    #[error("\"body\" is not valid Unicode")]
+    BodyText,
+    #[error("duplicate id, also in requests[{0}]")]
+    DuplicateId(usize),
+    #[error("the $id reference to {} in \"url\" is not supported", quote(.0))]
+    Reference(String),
+    #[error("dependsOn unknown id {}", quote(.0))]
+    UnknownId(String),
+    #[error("dependsOn forms a cycle")]
+    Cycle,
+}
+
+/// None of these names a path, since a client is not to learn BASE from them.
+#[derive(Debug, thiserror::Error)]
+pub enum UrlError {
+    #[error("a host without a scheme")]
+    NoScheme,
+    #[error("not under an allowed prefix")]
+    Outside,
+    #[error("a backslash")]
+    Backslash,
+    #[error("a dot segment or too long a path")]
+    Path,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PrefixError {
+    #[error("prefix \"{0}\" cannot have a variable, a query or a fragment")]
+    NotLiteral(String),
+    #[error("{1} in prefix \"{0}\"")]
+    Origin(String, RequestError),
+    #[error("{1} in prefix \"{0}\"")]
+    Path(String, UrlError),
+}
+
+/// The client's text for a message: escaped, and cut short.
+pub fn quote(text: &str) -> String {
+    match text.char_indices().nth(80) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

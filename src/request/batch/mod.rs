@@ -1,0 +1,15 @@
+//! Requests in the JSON batch format of OData 4.01 and Microsoft Graph.
+
+mod bounds;
+mod document;
+mod error;
+mod gateway;
+mod item;
+#[cfg(test)]
+mod tests;
+
+pub use bounds::{Bounds, Prefix};
+pub use document::parse;
+pub use error::{Error, PrefixError};
+pub use gateway::Gateway;
+pub use item::Item;

@@ -1,0 +1,97 @@
+//! What the configuration adds to a request, whoever chose the rest of it.
+
+use std::rc::Rc;
+
+use super::error::Error;
+use super::origin::{Host, Origin};
+use super::prepared::{Draft, Prepared, Tls};
+use super::template::{Scope, Template};
+use crate::proto::{Header, Headers};
+
+#[derive(Debug, Default)]
+pub struct Envelope {
+    /// Each replaces the headers of its name; an empty one only removes them.
+    pub headers: Vec<(String, Template)>,
+    /// Present if a target may be `https`.
+    pub tls: Option<TlsTemplate>,
+}
+
+#[derive(Debug)]
+pub struct TlsTemplate {
+    pub context: usize,
+    /// Empty for the target's host.
+    pub name: Template,
+    pub identity: Option<[Template; 2]>,
+}
+
+impl Envelope {
+    pub fn templates(&self) -> impl Iterator<Item = &Template> {
+        let tls = self.tls.iter().flat_map(|tls| tls.identity.iter().flatten().chain([&tls.name]));
+        self.headers.iter().map(|(_, value)| value).chain(tls)
+    }
+
+    /// Whether it sets this header, be it with "_" for "-".
+    pub fn names(&self, name: &str) -> bool {
+        self.headers.iter().any(|(own, _)| own.replace('_', "-").eq_ignore_ascii_case(name))
+    }
+
+    pub fn apply(&self, headers: &mut Headers, scope: &Scope) -> Result<(), Error> {
+        if !self.headers.is_empty() {
+            headers.retain(|header| !self.headers.iter().any(|(own, _)| header.is(own)));
+        }
+
+        for (name, template) in &self.headers {
+            let value = template.render(scope)?;
+            if !value.is_empty() {
+                let header = Header::new(name.as_bytes(), &value);
+                headers.push(header.map_err(|_| Error::HeaderValue(name.clone()))?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Says how to secure the connection, and ends all change to the request.
+    pub fn seal(&self, draft: Draft, scope: &Scope, depth: usize) -> Result<Prepared, Error> {
+        let tls = draft.origin.tls.then(|| {
+            let tls = self.tls.as_ref().expect("an https target is compiled with its TLS settings");
+            tls.build(&draft.origin, scope).map(Rc::new)
+        });
+        Ok(Prepared::new(draft, tls.transpose()?, depth))
+    }
+}
+
+impl TlsTemplate {
+    /// The host in a configured name, which may come with a port, as `$http_host` does.
+    pub fn host(name: &[u8]) -> Result<Host, Error> {
+        let ip = std::str::from_utf8(name).ok().and_then(|name| name.parse().ok());
+        ip.map_or_else(|| Ok(Origin::parse(true, name)?.host), |ip| Ok(Host::Ip(ip)))
+    }
+
+    fn build(&self, origin: &Origin, scope: &Scope) -> Result<Tls, Error> {
+        let host = match &*self.name.render(scope)? {
+            b"" => origin.host.clone(),
+            name => Self::host(name)?,
+        };
+
+        let name = match host {
+            Host::Ip(ip) => ip.to_string(),
+            // To OpenSSL a leading dot would match every name below it.
+            Host::Name(name) => name.trim_matches('.').to_owned(),
+            Host::Unix(_) => "localhost".to_owned(),
+        };
+        if name.is_empty() {
+            return Err(Error::TlsName);
+        }
+
+        let file = |path: &Template| {
+            String::from_utf8(path.render(scope)?.into()).map_err(|_| Error::CertificateName)
+        };
+        let identity = match &self.identity {
+            Some([certificate, key]) => Some([file(certificate)?, file(key)?]),
+            None => None,
+        };
+
+        let identity = identity.filter(|[certificate, _]| !certificate.is_empty());
+        Ok(Tls { context: self.context, name, identity })
+    }
+}

@@ -1,0 +1,48 @@
+//! Why a request cannot be made.
+
+use crate::engine::{Cause, Failure};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("invalid variable name in \"{0}\"")]
+    VariableName(String),
+    #[error("invalid URL \"{0}\": it must start with http:// or https://")]
+    Scheme(String),
+    #[error("invalid host \"{}\"", .0.escape_ascii())]
+    Host(Vec<u8>),
+    #[error("{0} in \"{1}\"")]
+    InUrl(Box<Error>, String),
+    #[error("\"{}\" would change the host", .0.escape_ascii())]
+    ChangesHost(Vec<u8>),
+    #[error("a variable would make the host a unix socket")]
+    MakesSocket,
+    #[error("dot segment in \"{}\"", .0.escape_ascii())]
+    DotSegment(Vec<u8>),
+    #[error("uri too long")]
+    LongUri,
+    #[error("invalid method \"{}\"", .0.escape_ascii())]
+    Method(Vec<u8>),
+    #[error("control character in header \"{0}\"")]
+    HeaderValue(String),
+    #[error("a value in the JSON body is not UTF-8")]
+    BodyValue,
+    #[error("empty TLS name")]
+    TlsName,
+    #[error("a certificate's file name is not UTF-8")]
+    CertificateName,
+    #[error("no value for ${0}")]
+    Unset(String),
+    #[error("more items than fanout_max_tasks allows")]
+    TooManyItems,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let cause = match error {
+            Error::Unset(_) => Cause::Dependency,
+            Error::TooManyItems => Cause::TooLarge,
+            _ => Cause::Invalid,
+        };
+        Self::new(cause, error)
+    }
+}

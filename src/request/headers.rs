@@ -1,0 +1,46 @@
+//! Which of a client's headers pass on to a task.
+
+use http::Method;
+
+use crate::proto::{Header, Headers};
+
+pub const FANOUT_DEPTH: &str = "Fanout-Depth";
+
+/// Headers that only the module writes.
+pub const RESERVED: &[&str] = &["content-length", "transfer-encoding", FANOUT_DEPTH];
+
+/// Headers of a client's request that never hold for a task.
+fn is_personal(header: Header) -> bool {
+    header.is_any(RESERVED) || header.is_any(&["host", "expect", "accept-encoding"])
+}
+
+/// What `forward` repeats. Ranges and a read's conditions are about the answer that the client
+/// gets, so they go along only if that is a server's own response, `verbatim`.
+pub fn forwarded(headers: &Headers, method: &Method, verbatim: bool) -> Headers {
+    let conditions = ["if-match", "if-none-match", "if-modified-since", "if-unmodified-since"];
+    let reads = matches!(*method, Method::GET | Method::HEAD);
+    let is_about_answer = |header: Header| {
+        header.is_any(&["range", "if-range"]) || reads && header.is_any(&conditions)
+    };
+
+    Headers::end_to_end(headers.iter())
+        .filter(|&header| !is_personal(header) && (verbatim || !is_about_answer(header)))
+        .collect()
+}
+
+pub fn is_credential(header: Header) -> bool {
+    header.is_any(&["authorization", "cookie"])
+}
+
+/// The headers of a batch item, less any that would speak for the gateway or stand in for one that
+/// `is_taken`. That is asked of the name in lower case, with "-" for "_": CGI reads both alike.
+pub fn batched(own: &Headers, is_taken: impl Fn(&str) -> bool) -> Headers {
+    let proxies = ["forwarded", "x-real-ip", "x-original-url", "x-rewrite-url"];
+    let passes = |header: &Header| {
+        let name = header.lower_case_name().replace('_', "-");
+        let speaks_for_gateway = name.starts_with("x-forwarded-") || proxies.contains(&&*name);
+        let personal = Header::new(name.as_bytes(), b"").is_ok_and(is_personal);
+        !(speaks_for_gateway || personal || is_taken(&name))
+    };
+    Headers::end_to_end(own.iter()).filter(passes).collect()
+}

@@ -1,0 +1,26 @@
+//! From what a directive or a batch item says to the bytes that are sent.
+
+pub mod batch;
+mod envelope;
+mod error;
+pub mod headers;
+pub mod list;
+mod origin;
+mod pattern;
+mod payload;
+mod prepared;
+mod snapshot;
+mod target;
+mod template;
+#[cfg(test)]
+pub mod tests;
+
+pub use envelope::{Envelope, TlsTemplate};
+pub use error::Error;
+pub use origin::{Host, Origin};
+pub use pattern::{Pattern, SharedBody};
+pub use payload::{Part, Payload};
+pub use prepared::{Prepared, Tls, is_idempotent, is_safe};
+pub use snapshot::Snapshot;
+pub use target::Target;
+pub use template::{Scope, Set, Slot, Template};

@@ -1,0 +1,112 @@
+//! The scheme, host and port of a target.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+use std::rc::Rc;
+
+use super::error::Error;
+use crate::proto::UNIX;
+
+/// The size of the path in `sockaddr_un`, less the final NUL.
+const MAX_SOCKET_PATH: usize = 107;
+const MAX_NAME: usize = 254;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Host {
+    Ip(IpAddr),
+    /// An upstream or a DNS name, in lower case.
+    Name(Rc<str>),
+    /// The path of a socket.
+    Unix(Rc<str>),
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ip(IpAddr::V6(ip)) => write!(f, "[{ip}]"),
+            Self::Ip(ip) => write!(f, "{ip}"),
+            Self::Name(name) => f.write_str(name),
+            Self::Unix(path) => write!(f, "{UNIX}{path}"),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Origin {
+    pub tls: bool,
+    pub host: Host,
+    /// The port, if one was written.
+    pub written_port: Option<u16>,
+    /// What the `Host` header says unless the configuration sets it.
+    pub host_header: String,
+}
+
+impl Origin {
+    /// Parses what stands between the scheme and the URI.
+    pub fn parse(tls: bool, authority: &[u8]) -> Result<Self, Error> {
+        Self::try_parse(tls, authority).ok_or_else(|| Error::Host(authority.into()))
+    }
+
+    fn try_parse(tls: bool, authority: &[u8]) -> Option<Self> {
+        let authority = std::str::from_utf8(authority).ok()?;
+
+        if let Some(path) = authority.strip_prefix(UNIX) {
+            let path = path.strip_suffix(':').unwrap_or(path);
+            let fits = (1..=MAX_SOCKET_PATH).contains(&path.len()) && !path.contains('\0');
+            let host_header = "localhost".into();
+            let host = Host::Unix(path.into());
+            return fits.then_some(Self { tls, host, written_port: None, host_header });
+        }
+
+        let (name, written_port) = match authority.rsplit_once(':') {
+            Some((name, port)) if !authority.ends_with(']') => (name, Some(parse_port(port)?)),
+            _ => (authority, None),
+        };
+
+        let host = if let Some(ip) = name.strip_prefix('[') {
+            Host::Ip(ip.strip_suffix(']')?.parse::<Ipv6Addr>().ok()?.into())
+        } else if let Ok(ip) = name.parse() {
+            Host::Ip(IpAddr::V4(ip))
+        } else if (1..=MAX_NAME).contains(&name.len()) && name.bytes().all(is_name_byte) {
+            Host::Name(name.to_ascii_lowercase().into())
+        } else {
+            return None;
+        };
+
+        let shown = if written_port == Some(default_port(tls)) { name } else { authority };
+        Some(Self { tls, host, written_port, host_header: shown.into() })
+    }
+
+    pub fn port(&self) -> u16 {
+        self.written_port.unwrap_or(default_port(self.tls))
+    }
+}
+
+impl PartialEq for Origin {
+    fn eq(&self, other: &Self) -> bool {
+        (self.tls, &self.host, self.port()) == (other.tls, &other.host, other.port())
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}", if self.tls { "https" } else { "http" }, self.host)?;
+        match (&self.host, self.written_port) {
+            (Host::Unix(_), _) => f.write_str(":"),
+            (_, Some(port)) => write!(f, ":{port}"),
+            (_, None) => Ok(()),
+        }
+    }
+}
+
+pub fn is_name_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_')
+}
+
+fn default_port(tls: bool) -> u16 {
+    if tls { 443 } else { 80 }
+}
+
+fn parse_port(digits: &str) -> Option<u16> {
+    digits.parse().ok().filter(|&port| port != 0 && !digits.starts_with('+'))
+}

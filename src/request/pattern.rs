@@ -1,0 +1,102 @@
+//! The requests that a task directive describes.
+
+use std::cell::OnceCell;
+
+use bytes::Bytes;
+use http::Method;
+
+use super::envelope::Envelope;
+use super::error::Error;
+use super::payload::Payload;
+use super::prepared::{Draft, Prepared};
+use super::snapshot::Snapshot;
+use super::target::{self, Target, Url};
+use super::template::{Scope, Slot, Template};
+use crate::proto::{Header, Media};
+
+#[derive(Debug)]
+pub struct Pattern {
+    pub target: Target,
+    pub method: Option<Template>,
+    pub body: Option<Template>,
+    pub forward: bool,
+    pub envelope: Envelope,
+}
+
+/// Holds a `body=` that is the same for every item of a list, as text and as JSON.
+#[derive(Default)]
+pub struct SharedBody([OnceCell<Result<Payload, Error>>; 2]);
+
+impl Pattern {
+    pub fn templates(&self) -> impl Iterator<Item = &Template> {
+        self.envelope
+            .templates()
+            .chain([self.target.template()])
+            .chain(&self.method)
+            .chain(&self.body)
+    }
+
+    /// The request, if it is the same for every client that is no fan-out itself.
+    pub fn constant(&self) -> Option<Prepared> {
+        let (scope, snapshot, body) = Default::default();
+        let fixed = !self.forward
+            && self.templates().all(|template| template.literal().is_some())
+            && !self.target.render(&scope).ok()?.uri.is_empty();
+        fixed.then(|| self.prepare(&scope, &snapshot, &body).ok())?
+    }
+
+    pub fn method(&self, scope: &Scope, snapshot: &Snapshot) -> Result<Method, Error> {
+        let Some(method) = &self.method else {
+            return Ok(if self.forward { snapshot.method.clone() } else { Method::GET });
+        };
+        let name = method.render(scope)?;
+        let method = Method::from_bytes(&name).ok().filter(|method| method != Method::CONNECT);
+        method.ok_or_else(|| Error::Method(name.into()))
+    }
+
+    /// The headers of `snapshot` must be those that `forward` repeats.
+    pub fn prepare(
+        &self,
+        scope: &Scope,
+        snapshot: &Snapshot,
+        shared: &SharedBody,
+    ) -> Result<Prepared, Error> {
+        let Url { origin, mut uri } = self.target.render(scope)?;
+        if uri.is_empty() {
+            target::escape(&mut uri, &snapshot.uri);
+        }
+
+        let (mut headers, mut body) = match self.forward {
+            true => (snapshot.headers.clone(), snapshot.body.clone()),
+            false => Default::default(),
+        };
+        if self.body.is_some() {
+            headers.retain(|header| !header.is_any(&["content-type", "content-encoding"]));
+            headers.push(Header::fixed("Content-Type", "application/json"));
+        }
+        self.envelope.apply(&mut headers, scope)?;
+
+        if let Some(template) = &self.body {
+            let says_json =
+                |it: Header| it.is("content-type") && Media::of(it.value()) == Media::Json;
+            body = shared.render(template, scope, headers.iter().any(says_json))?;
+        }
+
+        let (method, path) = (self.method(scope, snapshot)?, target::path_and_query(uri)?);
+        self.envelope.seal(Draft { method, origin, path, headers, body }, scope, snapshot.depth)
+    }
+}
+
+impl SharedBody {
+    fn render(&self, template: &Template, scope: &Scope, json: bool) -> Result<Payload, Error> {
+        let render = || {
+            let text =
+                if json { template.render_json(scope)? } else { template.render(scope)?.into() };
+            Ok(Bytes::from(text).into())
+        };
+        match template.slots().any(|slot| slot == Slot::Item) {
+            true => render(),
+            false => self.0[usize::from(json)].get_or_init(render).clone(),
+        }
+    }
+}

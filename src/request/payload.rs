@@ -1,0 +1,74 @@
+//! Request bodies, held once however many tasks send them.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+#[derive(Clone, Debug)]
+pub enum Part {
+    Memory(Bytes),
+    /// Where nginx put a body that outgrew `client_body_buffer_size`.
+    File(Rc<File>, Range<u64>),
+}
+
+impl Part {
+    fn len(&self) -> u64 {
+        match self {
+            Self::Memory(bytes) => bytes.len() as u64,
+            Self::File(_, range) => range.end - range.start,
+        }
+    }
+}
+
+/// A clone shares the bytes.
+#[derive(Clone, Debug, Default)]
+pub struct Payload(Vec<Part>);
+
+impl Payload {
+    pub fn len(&self) -> u64 {
+        self.0.iter().map(Part::len).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn to_vec(&self) -> io::Result<Vec<u8>> {
+        let mut whole = vec![0; self.len() as usize];
+        self.read_at(0, &mut whole).map(|_| whole)
+    }
+
+    /// Fills `buffer` from `offset` on, as far as the body reaches, and returns how far that is.
+    pub fn read_at(&self, mut offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut filled = 0;
+
+        for part in &self.0 {
+            let start = offset.min(part.len());
+            let size = (part.len() - start).min((buffer.len() - filled) as u64) as usize;
+            let space = &mut buffer[filled..filled + size];
+            match part {
+                Part::Memory(bytes) => space.copy_from_slice(&bytes[start as usize..][..size]),
+                Part::File(file, range) => file.read_exact_at(space, range.start + start)?,
+            }
+            offset -= start;
+            filled += size;
+        }
+        Ok(filled)
+    }
+}
+
+impl FromIterator<Part> for Payload {
+    fn from_iter<I: IntoIterator<Item = Part>>(parts: I) -> Self {
+        Self(parts.into_iter().filter(|part| part.len() > 0).collect())
+    }
+}
+
+impl From<Bytes> for Payload {
+    fn from(bytes: Bytes) -> Self {
+        Self(if bytes.is_empty() { Vec::new() } else { vec![Part::Memory(bytes)] })
+    }
+}

@@ -1,0 +1,119 @@
+//! A request that is ready to be sent, any number of times.
+
+use std::rc::Rc;
+use std::{fmt, io};
+
+use http::Method;
+
+use super::headers::FANOUT_DEPTH;
+use super::origin::Origin;
+use super::payload::Payload;
+use crate::proto::{Header, Headers, h1};
+
+/// A request whose parts may still change.
+pub struct Draft {
+    pub method: Method,
+    pub origin: Rc<Origin>,
+    /// Escaped.
+    pub path: String,
+    pub headers: Headers,
+    pub body: Payload,
+}
+
+#[derive(Debug)]
+pub struct Prepared {
+    pub method: Method,
+    pub origin: Rc<Origin>,
+    pub tls: Option<Rc<Tls>>,
+    /// Whether it is sent for a request that is itself a task of some fan-out.
+    pub nested: bool,
+    /// Whether it says `Connection: close`.
+    pub closes: bool,
+    /// Whether it has an `Accept-Encoding`.
+    pub accepts_encoding: bool,
+    head: Vec<u8>,
+    body: Payload,
+}
+
+impl Prepared {
+    /// Adds the headers that only the module writes. `depth` is that of the client's request.
+    pub fn new(draft: Draft, tls: Option<Rc<Tls>>, depth: usize) -> Self {
+        let Draft { method, origin, path, headers, body } = draft;
+        let own = |name: &'static str, value| {
+            Header::new(name.as_bytes(), str::as_bytes(value)).expect("a host or a number")
+        };
+
+        let (mut next_depth, mut length) = (itoa::Buffer::new(), itoa::Buffer::new());
+        // Servers answer 411 to these without a length.
+        let sized =
+            !body.is_empty() || matches!(method, Method::POST | Method::PUT | Method::PATCH);
+        let all = [headers.get("host").unwrap_or_else(|| own("Host", &origin.host_header))]
+            .into_iter()
+            .chain(headers.iter().filter(|header| !header.is("host")))
+            .chain([own(FANOUT_DEPTH, next_depth.format(depth + 1))])
+            .chain(sized.then_some(own("Content-Length", length.format(body.len()))));
+
+        Self {
+            head: h1::encode_head(
+                &method,
+                &path,
+                all,
+                headers.size() + origin.host_header.len() + 64,
+            ),
+            nested: depth > 0,
+            closes: headers.iter().any(Header::closes),
+            accepts_encoding: headers.get("accept-encoding").is_some(),
+            method,
+            origin,
+            tls,
+            body,
+        }
+    }
+
+    /// The bytes on the wire.
+    pub fn size(&self) -> u64 {
+        self.head.len() as u64 + self.body.len()
+    }
+
+    /// Some of those from `offset` on, and always the same ones. A head is joined with its body in
+    /// `buffer`, so that both take one system call.
+    pub fn bytes_at<'a>(&'a self, offset: u64, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+        let sent = offset.min(self.head.len() as u64);
+        let head = &self.head[sent as usize..];
+        if self.body.is_empty() || head.len() >= buffer.len() {
+            return Ok(head);
+        }
+
+        buffer[..head.len()].copy_from_slice(head);
+        let size = self.body.read_at(offset - sent, &mut buffer[head.len()..])?;
+        Ok(&buffer[..head.len() + size])
+    }
+}
+
+/// Who a TLS connection expects, and who it says it is.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Tls {
+    /// Tells the configurations apart: verification, trusted and fixed certificates.
+    pub context: usize,
+    /// A DNS name, or an IP address without brackets.
+    pub name: String,
+    /// The files of a client certificate and its key, where variables choose them.
+    pub identity: Option<[String; 2]>,
+}
+
+impl fmt::Display for Prepared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = self.head.split(|&byte| byte == b' ').nth(1).unwrap_or_default();
+        write!(f, "{} {}{}", self.method, self.origin, String::from_utf8_lossy(path))
+    }
+}
+
+/// The same methods as `proxy_next_upstream` holds safe to send twice.
+pub fn is_idempotent(method: &Method) -> bool {
+    !["POST", "PATCH", "LOCK"].iter().any(|name| name.eq_ignore_ascii_case(method.as_str()))
+}
+
+/// Whether a request only reads, so that nothing is lost if it is cancelled.
+pub fn is_safe(method: &Method) -> bool {
+    matches!(*method, Method::GET | Method::HEAD | Method::OPTIONS)
+}

@@ -1,0 +1,23 @@
+//! What a job knows of the request that started it.
+
+use http::Method;
+
+use super::payload::Payload;
+use crate::proto::Headers;
+
+/// An owned copy, so a job can outlive its request or have none.
+#[derive(Debug, Default)]
+pub struct Snapshot {
+    /// What `Slot::Variable` counts.
+    pub variables: Vec<Vec<u8>>,
+    /// With its query, escaped as a client would send it.
+    pub uri: Vec<u8>,
+    /// How many fan-outs the request has passed through.
+    pub depth: usize,
+
+    // The rest is copied only for a job that passes some of it on.
+    pub method: Method,
+    pub headers: Headers,
+    pub body: Payload,
+    pub remote_address: Vec<u8>,
+}

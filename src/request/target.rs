@@ -1,0 +1,240 @@
+//! Targets: URLs whose variables can change no more than the operator meant them to.
+
+use std::rc::Rc;
+
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode, percent_encode};
+
+use super::error::Error;
+use super::origin::{Origin, is_name_byte};
+use super::template::{Piece, Scope, Slot, Template};
+use crate::proto::UNIX;
+
+const MAX_URI: usize = 65_534;
+
+/// What a request target cannot hold, besides bytes above ASCII.
+const UNFIT: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add(b'>').add(b'`');
+
+/// Everything that could mean something in a URL.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+#[derive(Debug)]
+pub struct Target {
+    tls: bool,
+    /// All that follows the scheme.
+    template: Template,
+    /// The origin, if no variable can change it.
+    origin: Option<Rc<Origin>>,
+}
+
+/// A target with its variables filled in.
+#[derive(Debug)]
+pub struct Url {
+    pub origin: Rc<Origin>,
+    /// Escaped; empty when the target has no URI.
+    pub uri: Vec<u8>,
+}
+
+impl Target {
+    pub fn parse<E: From<Error>>(
+        source: &str,
+        lookup: impl FnMut(&str) -> Result<Slot, E>,
+    ) -> Result<Self, E> {
+        let (tls, rest) = strip_scheme(source)?;
+        let template = Template::parse(rest, lookup)?;
+
+        let (head, tail) = match template.pieces() {
+            [Piece::Text(text), tail @ ..] => (text.as_bytes(), tail),
+            pieces => (&b""[..], pieces),
+        };
+        let end = authority_end(head);
+        let fixed = end.is_some() || tail.is_empty() || is_closed(head, tail);
+        let origin = fixed
+            .then(|| Origin::parse(tls, &head[..end.unwrap_or(head.len())]).map(Rc::new))
+            .transpose()
+            .map_err(|error| Error::InUrl(error.into(), source.into()))?;
+
+        Ok(Self { tls, template, origin })
+    }
+
+    pub fn is_tls(&self) -> bool {
+        self.tls
+    }
+
+    pub fn template(&self) -> &Template {
+        &self.template
+    }
+
+    pub fn fixed_origin(&self) -> Option<&Rc<Origin>> {
+        self.origin.as_ref()
+    }
+
+    pub fn render(&self, scope: &Scope) -> Result<Url, Error> {
+        let mut uri = Vec::with_capacity(64);
+        let mut pieces = self.template.pieces();
+        let authority = take_authority(&mut pieces, scope, &mut uri)?;
+
+        for piece in pieces {
+            append(&mut uri, piece, bytes_of(piece, scope)?);
+        }
+
+        // A socket's path has no port or suffix to hold it in, so only the operator may begin one.
+        let written =
+            matches!(self.template.pieces(), [Piece::Text(text), ..] if text.starts_with(UNIX));
+        if authority.starts_with(UNIX.as_bytes()) && !written {
+            return Err(Error::MakesSocket);
+        }
+
+        let origin = match &self.origin {
+            Some(origin) => origin.clone(),
+            None => Rc::new(Origin::parse(self.tls, &authority)?),
+        };
+        Ok(Url { origin, uri })
+    }
+}
+
+/// Consumes the pieces that make the host and port. The last one may also begin `uri`.
+fn take_authority(
+    pieces: &mut &[Piece],
+    scope: &Scope,
+    uri: &mut Vec<u8>,
+) -> Result<Vec<u8>, Error> {
+    let mut authority = Vec::new();
+
+    while let [piece, rest @ ..] = *pieces {
+        let value = bytes_of(piece, scope)?;
+
+        if let Piece::Slot(slot) = piece {
+            let begins_uri = !slot.is_data() && matches!(value.first(), Some(b'/' | b'?'));
+            if begins_uri && is_closed(&authority, rest) {
+                break;
+            }
+            // Text that follows in the host must stay in it, and data never begins a URI.
+            let confined = slot.is_data() || continues_host(rest) || next_text(rest) == Some(b':');
+            let fits = |&byte: &u8| {
+                is_name_byte(byte)
+                    || authority.is_empty() && !continues_host(rest) && b":[]".contains(&byte)
+            };
+            let closed =
+                is_closed(&authority, rest) || is_complete(&authority) && !continues_host(rest);
+            if !value.is_empty() && (closed || confined && !value.iter().all(fits)) {
+                return Err(Error::ChangesHost(value.into()));
+            }
+        }
+
+        *pieces = rest;
+        authority.extend_from_slice(value);
+        if let Some(end) = authority_end(&authority) {
+            append(uri, piece, &authority.split_off(end));
+            break;
+        }
+    }
+
+    Ok(authority)
+}
+
+fn bytes_of<'a>(piece: &'a Piece, scope: &Scope<'a>) -> Result<&'a [u8], Error> {
+    match piece {
+        Piece::Text(text) => Ok(text.as_bytes()),
+        Piece::Slot(slot) => scope.value(*slot),
+    }
+}
+
+fn append(uri: &mut Vec<u8>, piece: &Piece, value: &[u8]) {
+    match piece {
+        Piece::Text(_) => escape(uri, value),
+        Piece::Slot(slot) if slot.is_data() => encode(uri, value, RESERVED),
+        Piece::Slot(_) => {
+            // A variable may be decoded, like `$uri`, and so hold a `%` that begins no escape.
+            for (index, part) in value.split(|&byte| byte == b'%').enumerate() {
+                if index > 0 {
+                    let hex =
+                        part.get(..2).is_some_and(|two| two.iter().all(u8::is_ascii_hexdigit));
+                    uri.extend_from_slice(if hex { b"%" } else { b"%25" });
+                }
+                escape(uri, part);
+            }
+        }
+    }
+}
+
+/// Whether `authority` could be all of the host and port, unlike `shard-` or `users:`.
+fn is_complete(authority: &[u8]) -> bool {
+    let in_brackets = authority.starts_with(b"[") && !authority.contains(&b']');
+    let ends = authority.last().is_some_and(|&last| last.is_ascii_alphanumeric() || last == b']');
+    ends && !in_brackets && !authority.starts_with(UNIX.as_bytes())
+}
+
+/// Whether nothing in `pieces` may add to the host and port in `head`.
+fn is_closed(head: &[u8], pieces: &[Piece]) -> bool {
+    let has_port = head.rsplit(|&byte| byte == b']').next().is_some_and(|end| end.contains(&b':'));
+    let continues =
+        |byte: u8| if has_port { byte.is_ascii_digit() } else { !b"/?".contains(&byte) };
+    is_complete(head) && !next_text(pieces).is_some_and(continues)
+}
+
+/// Whether the next text in `pieces` is more of a host's name.
+fn continues_host(pieces: &[Piece]) -> bool {
+    next_text(pieces).is_some_and(|byte| !b"/?:".contains(&byte))
+}
+
+fn next_text(pieces: &[Piece]) -> Option<u8> {
+    pieces.iter().find_map(|piece| match piece {
+        Piece::Text(text) => text.bytes().next(),
+        Piece::Slot(_) => None,
+    })
+}
+
+/// Where the URI begins in what follows a scheme.
+fn authority_end(text: &[u8]) -> Option<usize> {
+    match text.strip_prefix(UNIX.as_bytes()) {
+        Some(path) => path.iter().position(|&byte| byte == b':').map(|at| UNIX.len() + at + 1),
+        None => text.iter().position(|byte| matches!(byte, b'/' | b'?')),
+    }
+}
+
+fn strip_scheme(url: &str) -> Result<(bool, &str), Error> {
+    match url.split_once("://") {
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => Ok((false, rest)),
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => Ok((true, rest)),
+        _ => Err(Error::Scheme(url.into())),
+    }
+}
+
+/// Splits an absolute URL with no variables into its origin and its URI, which may be empty.
+pub fn split(url: &str) -> Result<(Origin, &str), Error> {
+    let (tls, rest) = strip_scheme(url)?;
+    let (authority, uri) = rest.split_at(authority_end(rest.as_bytes()).unwrap_or(rest.len()));
+    Ok((Origin::parse(tls, authority.as_bytes())?, uri))
+}
+
+/// Appends `text`, percent-encoding only what a request target cannot hold.
+pub fn escape(out: &mut Vec<u8>, text: &[u8]) {
+    encode(out, text, UNFIT);
+}
+
+pub fn encode(out: &mut Vec<u8>, text: &[u8], set: &'static AsciiSet) {
+    percent_encode(text, set).for_each(|part| out.extend_from_slice(part.as_bytes()));
+}
+
+/// Turns an escaped URI into a request target, unless a server could read a dot segment in it.
+pub fn path_and_query(mut uri: Vec<u8>) -> Result<String, Error> {
+    if !uri.starts_with(b"/") {
+        uri.insert(0, b'/');
+    }
+
+    let path = uri.split(|&byte| byte == b'?').next().unwrap_or_default();
+    if has_dot_segment(&std::borrow::Cow::from(percent_decode(path))) {
+        return Err(Error::DotSegment(path.into()));
+    }
+
+    if uri.len() > MAX_URI {
+        return Err(Error::LongUri);
+    }
+    Ok(String::from_utf8(uri).expect("an escaped URI is ASCII"))
+}
+
+/// IIS also ends a segment at a backslash, and servlet containers at a semicolon.
+fn has_dot_segment(path: &[u8]) -> bool {
+    path.split(|byte| matches!(byte, b'/' | b'\\'))
+        .any(|segment| matches!(segment, b"." | b".." | [b'.', b';', ..] | [b'.', b'.', b';', ..]))
+}

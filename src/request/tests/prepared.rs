@@ -1,0 +1,149 @@
+//! The bytes that reach a server: no value adds a request or a header to them.
+
+use std::io::Write;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use serde_json::json;
+
+use super::{Values, lookup};
+use crate::engine::{Cause, Failure};
+use crate::fixtures::{for_seeds, headers, pick};
+use crate::request::batch::{self, Bounds, Gateway, Prefix};
+use crate::request::*;
+
+/// All that `request` sends, read through a buffer of `size` bytes.
+fn bytes(request: &Prepared, size: usize) -> Vec<u8> {
+    let (mut all, mut buffer) = (Vec::new(), vec![0; size]);
+    while (all.len() as u64) < request.size() {
+        all.extend(request.bytes_at(all.len() as u64, &mut buffer).unwrap());
+    }
+    all
+}
+
+/// The header lines of `request`, once they are seen to belong to exactly one well-formed request.
+/// `Content-Length` is checked and left out.
+fn header_lines(request: &Prepared) -> Vec<String> {
+    let sent = bytes(request, 64);
+    let end = sent.windows(4).position(|four| four == b"\r\n\r\n").unwrap();
+    let head = String::from_utf8_lossy(&sent[..end]);
+    let mut lines: Vec<String> = head.split("\r\n").map(String::from).collect();
+    assert!(!lines.concat().contains(['\r', '\n', '\0']), "{head:?}");
+
+    let request_line = lines.remove(0);
+    let words: Vec<_> = request_line.split([' ', '\t']).collect();
+    assert!(matches!(words[..], [_, target, "HTTP/1.1"] if target.starts_with('/')), "{head:?}");
+
+    let length = lines.iter().position(|line| line.starts_with("Content-Length: "));
+    let length = length.map_or(0, |at| lines.remove(at)[16..].parse().unwrap());
+    assert_eq!(sent.len(), end + 4 + length, "{head:?}");
+    lines
+}
+
+fn template(source: &str) -> Template {
+    Template::parse(source, lookup).unwrap()
+}
+
+fn forward(target: &str) -> Pattern {
+    let (target, envelope) = (Target::parse(target, lookup).unwrap(), Envelope::default());
+    Pattern { target, method: None, body: None, forward: true, envelope }
+}
+
+#[test]
+fn no_variable_adds_a_request_or_a_header() {
+    let mut sent = 0;
+
+    for_seeds(6000, |rng| {
+        let headers = [("X-Own", pick(rng, &["1", "1$a", "1$item"])), ("Content-Type", "a/b")];
+        let headers = headers.map(|(name, value)| (name.into(), template(value)));
+        let pattern = Pattern {
+            method: pick(rng, &[None, Some("POST"), Some("PUT$b")]).map(template),
+            body: pick(rng, &[None, Some("$a$b$item")]).map(template),
+            forward: rng.bool(),
+            envelope: Envelope { headers: headers.into(), tls: None },
+            ..forward(pick(rng, &["http://h", "http://h$a", "http://h/$a?$b", "http://h/$item"]))
+        };
+
+        let values = Values::random(rng);
+        let [uri, body, _] = Values::random(rng).0;
+        let snapshot = Snapshot { uri, body: Bytes::from(body).into(), ..Snapshot::default() };
+
+        let request = match pattern.prepare(&values.scope(), &snapshot, &SharedBody::default()) {
+            Ok(request) => request,
+            Err(error) => return assert_eq!(Failure::from(error).cause, Cause::Invalid),
+        };
+        sent += 1;
+
+        let mut lines = header_lines(&request);
+        assert!(lines.remove(1).starts_with("X-Own: 1"));
+        assert_eq!(lines, ["Host: h", "Content-Type: a/b", "Fanout-Depth: 1"]);
+    });
+    assert!(sent > 1500);
+}
+
+#[test]
+fn no_batch_item_speaks_for_the_gateway() {
+    let names: Vec<_> = "host content-length transfer-encoding connection upgrade te expect \
+                         fanout-depth forwarded x-forwarded-for x-forwarded-proto x-real-ip \
+                         authorization x-tenant"
+        .split(' ')
+        .collect();
+    let gateway = Gateway {
+        bounds: Bounds { base: Prefix::parse("http://h/v1").unwrap(), allowed: Vec::new() },
+        envelope: Envelope { headers: vec![("X-Tenant".into(), template("true"))], tls: None },
+    };
+    let snapshot = Snapshot {
+        headers: headers([("Authorization", "true"), ("X-Outer", "1")]),
+        remote_address: "127.0.0.7".into(),
+        ..Snapshot::default()
+    };
+    let mut sent = 0;
+
+    for_seeds(2000, |rng| {
+        let header = |_| {
+            let name = pick(rng, &names).replace('-', pick(rng, &["-", "_"]));
+            let case = |c: char| if rng.bool() { c.to_ascii_uppercase() } else { c };
+            let name: String = name.chars().map(case).collect();
+            (name, pick(rng, &["0", "chunked", "authorization, x-real-ip, x-tenant"]))
+        };
+        let headers: serde_json::Value = (0..4).map(header).collect();
+        let [url, body, _] = Values::random(rng).0.map(|text| String::from_utf8(text).ok());
+        let item =
+            json!({"id": "a", "method": "put", "url": url, "headers": headers, "body": body});
+
+        let posted = json!({"requests": [item]}).to_string();
+        let Ok(items) = batch::parse(posted.as_bytes(), 1) else { return };
+        let Ok(request) = gateway.prepare(&items[0], &snapshot) else { return };
+        sent += 1;
+
+        let mut lines = header_lines(&request);
+        lines.retain(|line| line != "Content-Type: application/json");
+        let expected = [
+            "Host: h",
+            "Authorization: true",
+            "X-Forwarded-For: 127.0.0.7",
+            "X-Real-IP: 127.0.0.7",
+            "X-Tenant: true",
+            "Fanout-Depth: 1",
+        ];
+        assert_eq!(lines, expected, "{posted}");
+    });
+    assert!(sent > 1000);
+}
+
+#[test]
+fn a_body_in_parts_is_sent_whole_through_any_buffer() {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(b"..from a file..").unwrap();
+    let parts =
+        [Part::Memory("<".into()), Part::File(Rc::new(file), 2..13), Part::Memory(">".into())];
+    let snapshot = Snapshot { body: parts.into_iter().collect(), depth: 1, ..Snapshot::default() };
+
+    let request =
+        forward("http://h/").prepare(&Scope::default(), &snapshot, &SharedBody::default());
+    let expected =
+        "GET / HTTP/1.1\r\nHost: h\r\nFanout-Depth: 2\r\nContent-Length: 13\r\n\r\n<from a file>";
+    for size in 1..100 {
+        assert_eq!(bytes(request.as_ref().unwrap(), size), expected.as_bytes());
+    }
+}

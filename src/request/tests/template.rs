@@ -1,0 +1,34 @@
+use serde_json::{Value, json};
+
+use super::{Values, lookup};
+use crate::fixtures::*;
+use crate::request::{Error, Template};
+
+#[test]
+fn values_are_filled_in_once() {
+    let template = Template::parse("$a-${b}c$item", lookup).unwrap();
+    let values = Values::of(["$b", "é", "$"]);
+    assert_eq!(template.render(&values.scope()).unwrap(), "$b-éc$".as_bytes());
+}
+
+#[test]
+fn a_bad_variable_is_refused() {
+    for source in ["$", "a$-", "${", "${}", "${a", "${a-}", "$é", "$unknown"] {
+        assert!(Template::parse(source, lookup).is_err(), "{source}");
+    }
+}
+
+#[test]
+fn no_value_changes_the_shape_of_a_json_body() {
+    let template = Template::parse(r#"{"a":"$a","b":["<$item>"]}"#, lookup).unwrap();
+
+    for_seeds(3000, |rng| {
+        let (a, item) = (awkward(rng), awkward(rng));
+        let body = template.render_json(&Values::of([&a, "", &item]).scope()).unwrap();
+        let expected = json!({"a": a, "b": [format!("<{item}>")]});
+        assert_eq!(serde_json::from_slice::<Value>(&body).unwrap(), expected);
+    });
+
+    let binary = Values([vec![0xff], Vec::new(), Vec::new()]);
+    assert_eq!(template.render_json(&binary.scope()), Err(Error::BodyValue));
+}

@@ -1,0 +1,76 @@
+//! What goes wrong on the way to a server and back.
+
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::engine::{Cause, Failure, Replay};
+use crate::proto::h1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("no address")]
+    NoServer,
+    #[error("not connected in {0:?}")]
+    ConnectTimeout(Duration),
+    #[error(transparent)]
+    Socket(io::Error),
+    #[error("cannot read the request's body: {0}")]
+    Payload(io::Error),
+    #[error(transparent)]
+    Response(#[from] h1::Error),
+    #[error(transparent)]
+    Gzip(io::Error),
+    #[error("body exceeds fanout_max_body ({0} bytes)")]
+    LargeBody(usize),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        use h1::Error::{Chunk, Incomplete, TooLarge};
+
+        let (cause, replay) = match error {
+            Error::NoServer => (Cause::Resolve, Replay::Never),
+            Error::ConnectTimeout(_) => (Cause::Timeout, Replay::Any),
+            Error::Socket(_) | Error::Response(Chunk | Incomplete) => {
+                (Cause::Protocol, Replay::Idempotent)
+            }
+            Error::Payload(_) => (Cause::Internal, Replay::Never),
+            Error::Response(TooLarge) | Error::LargeBody(_) => (Cause::TooLarge, Replay::Never),
+            Error::Response(_) | Error::Gzip(_) => (Cause::Protocol, Replay::Never),
+        };
+        Self::new(cause, error).replay(replay)
+    }
+}
+
+impl From<h1::Error> for Failure {
+    fn from(error: h1::Error) -> Self {
+        Error::from(error).into()
+    }
+}
+
+/// Why a name stands for no server.
+#[derive(Debug, thiserror::Error)]
+pub enum HostError {
+    #[error("upstream \"{0}\" may not have port {1}")]
+    Port(Rc<str>, u16),
+    #[error("\"{0}\" is no upstream, and there is no \"resolver\" to follow it")]
+    NoUpstream(Rc<str>),
+    #[error("host not found: \"{0}\"")]
+    NotFound(Rc<str>),
+    #[error("no resolver to resolve \"{0}\"")]
+    NoResolver(Rc<str>),
+    #[error("no live server in \"{0}\"")]
+    AllDown(Rc<str>),
+    #[error("no address for \"{0}\"")]
+    NoAddress(Rc<str>),
+    #[error(transparent)]
+    Lookup(io::Error),
+}
+
+impl From<HostError> for Failure {
+    fn from(error: HostError) -> Self {
+        let lasts = matches!(error, HostError::NoResolver(_));
+        Self::new(Cause::Resolve, error).replay(if lasts { Replay::Never } else { Replay::Any })
+    }
+}

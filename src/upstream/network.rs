@@ -1,0 +1,47 @@
+//! What the client asks of the event loop that it runs on.
+
+use std::io;
+use std::task::{Context, Poll};
+
+use crate::engine::{Clock, Failure};
+use crate::proto::Address;
+use crate::request::Tls;
+
+pub trait Network {
+    type Clock: Clock;
+    type Socket: Socket;
+
+    /// Connects, and completes the handshake if there is `tls`.
+    fn connect(
+        &self,
+        address: &Address,
+        tls: Option<&Tls>,
+    ) -> impl Future<Output = Result<Self::Socket, Failure>>;
+
+    fn capacity(&self) -> Capacity;
+
+    /// Hears of each request that gets a connection.
+    fn count_connection(&self, reused: bool);
+}
+
+/// Dropping it closes it.
+pub trait Socket {
+    /// Reads nothing once the server has closed its side.
+    fn poll_read(&mut self, cx: &mut Context, buffer: &mut [u8]) -> Poll<io::Result<usize>>;
+
+    /// After `Pending`, the next call must bring the same bytes.
+    fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>>;
+
+    /// Whether nothing has arrived, not even the end.
+    fn is_quiet(&mut self) -> bool;
+
+    /// While there is a `key`, it goes to `Client::check_idle` whenever something may have arrived.
+    fn set_idle(&mut self, key: Option<u64>);
+}
+
+/// The worker's connection slots.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    pub free: usize,
+    pub total: usize,
+}

@@ -1,0 +1,136 @@
+//! Idle connections, kept for the next request to the same server.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::Notify;
+
+use super::limit::Permit;
+use super::network::Socket;
+use super::server::Server;
+use crate::engine::Clock;
+use crate::request::Tls;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Keepalive {
+    pub connections: usize,
+    pub timeout: Duration,
+}
+
+pub struct Connection<S> {
+    pub socket: S,
+    pub _permit: Permit,
+}
+
+pub struct Pool<S> {
+    keepalive: Cell<Keepalive>,
+    /// Keys count up, so the oldest is first. Each server lists the keys that are its own.
+    idle: RefCell<BTreeMap<u64, Idle<S>>>,
+    last_key: Cell<u64>,
+    /// Whether the reaper has no timer running, and waits for `parked`.
+    dormant: Cell<bool>,
+    parked: Notify,
+}
+
+struct Idle<S> {
+    connection: Connection<S>,
+    server: Rc<Server>,
+    tls: Option<Rc<Tls>>,
+    expires: Instant,
+}
+
+impl<S: Socket> Pool<S> {
+    pub fn new(keepalive: Keepalive) -> Self {
+        let (idle, last_key, dormant, parked) = Default::default();
+        Self { keepalive: keepalive.into(), idle, last_key, dormant, parked }
+    }
+
+    /// The connection that was used last, which is the least likely to be stale.
+    pub fn take(&self, server: &Server, tls: Option<&Rc<Tls>>) -> Option<Connection<S>> {
+        loop {
+            let key = server.with_idle(tls, |keys| keys.pop_back())?;
+            let mut connection = self.idle.borrow_mut().remove(&key)?.connection;
+            connection.socket.set_idle(None);
+            // The event that says that the server has left may still be on its way.
+            if connection.socket.is_quiet() {
+                return Some(connection);
+            }
+        }
+    }
+
+    /// Keeps `connection` if it is fit for another request, and closes it otherwise.
+    pub fn park(
+        &self,
+        server: &Rc<Server>,
+        tls: Option<&Rc<Tls>>,
+        mut connection: Connection<S>,
+        now: Instant,
+    ) {
+        let Keepalive { connections, timeout } = self.keepalive.get();
+        if connections == 0 || !connection.socket.is_quiet() {
+            return;
+        }
+        if self.idle.borrow().len() == connections {
+            self.close_oldest();
+        }
+
+        let key = self.last_key.get() + 1;
+        self.last_key.set(key);
+        connection.socket.set_idle(Some(key));
+        server.with_idle(tls, |keys| keys.push_back(key));
+
+        let (server, tls) = (server.clone(), tls.cloned());
+        self.idle
+            .borrow_mut()
+            .insert(key, Idle { connection, server, tls, expires: now + timeout });
+        if self.dormant.take() {
+            self.parked.notify_one();
+        }
+    }
+
+    /// Closes a connection on which anything has arrived.
+    pub fn check(&self, key: u64) {
+        let is_quiet = |idle: &mut Idle<S>| idle.connection.socket.is_quiet();
+        if !self.idle.borrow_mut().get_mut(&key).is_none_or(is_quiet) {
+            self.close(key);
+        }
+    }
+
+    /// False if there is none.
+    pub fn close_oldest(&self) -> bool {
+        self.oldest().map(|(key, _)| self.close(key)).is_some()
+    }
+
+    /// Closes every connection, and keeps none from now on.
+    pub fn shut(&self) {
+        self.keepalive.set(Keepalive { connections: 0, ..self.keepalive.get() });
+        while self.close_oldest() {}
+    }
+
+    /// Closes connections as they expire, with one timer for all. Never ends.
+    pub async fn reap<C: Clock>(&self) {
+        loop {
+            match self.oldest() {
+                Some((key, expires)) if expires <= C::now() => self.close(key),
+                Some((_, expires)) => C::sleep_until(expires).await,
+                None => {
+                    self.dormant.set(true);
+                    self.parked.notified().await;
+                }
+            }
+        }
+    }
+
+    fn oldest(&self) -> Option<(u64, Instant)> {
+        self.idle.borrow().first_key_value().map(|(&key, idle)| (key, idle.expires))
+    }
+
+    fn close(&self, key: u64) {
+        let Some(Idle { server, tls, .. }) = self.idle.borrow_mut().remove(&key) else { return };
+        server.with_idle(tls.as_ref(), |keys| {
+            keys.binary_search(&key).map(|at| keys.remove(at)).ok()
+        });
+    }
+}

@@ -1,0 +1,131 @@
+//! A network in memory, and the pool on it.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+
+use super::limit::Limit;
+use super::pool::{Connection, Pool};
+use super::server::Registry;
+use super::{Capacity, Keepalive, Network, Socket};
+use crate::engine::tests::{FakeClock, block_on};
+use crate::engine::{Clock, Failure};
+use crate::fixtures::{for_seeds, pick};
+use crate::proto::Address;
+use crate::request::Tls;
+
+const CAPACITY: Capacity = Capacity { free: 1000, total: 1000 };
+
+/// Every server answers a request's path with what the function makes of it.
+pub struct Memory(pub fn(&str) -> String);
+
+type Input = Rc<RefCell<VecDeque<u8>>>;
+type Key = Rc<Cell<Option<u64>>>;
+
+pub struct Pipe {
+    respond: fn(&str) -> String,
+    input: Input,
+    key: Key,
+}
+
+impl Network for Memory {
+    type Clock = FakeClock;
+    type Socket = Pipe;
+
+    async fn connect(&self, _: &Address, _: Option<&Tls>) -> Result<Pipe, Failure> {
+        Ok(Pipe { respond: self.0, input: Rc::default(), key: Rc::default() })
+    }
+
+    fn capacity(&self) -> Capacity {
+        CAPACITY
+    }
+
+    fn count_connection(&self, _: bool) {}
+}
+
+impl Socket for Pipe {
+    fn poll_read(&mut self, _: &mut Context, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+        if self.is_quiet() {
+            return Poll::Pending;
+        }
+        Poll::Ready(io::Read::read(&mut *self.input.borrow_mut(), buffer))
+    }
+
+    fn poll_write(&mut self, _: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let path = std::str::from_utf8(bytes).unwrap().split(' ').nth(1).unwrap();
+        self.input.borrow_mut().extend((self.respond)(path).bytes());
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn is_quiet(&mut self) -> bool {
+        self.input.borrow().is_empty()
+    }
+
+    fn set_idle(&mut self, key: Option<u64>) {
+        self.key.set(key);
+    }
+}
+
+#[test]
+fn the_pool_lends_the_newest_of_its_kind_and_closes_the_rest() {
+    let timeout = Duration::from_millis(20);
+    let tls = |name: &str| Some(Rc::new(Tls { context: 0, name: name.into(), identity: None }));
+    let (registry, limit) = (Rc::<Registry>::default(), Rc::<Limit>::default());
+
+    for_seeds(200, |rng| {
+        let connections = rng.usize(1..9);
+        let pool = Pool::new(Keepalive { connections, timeout });
+        let mut reaper = pool.reap::<FakeClock>().boxed_local();
+        // All that were parked and not taken, oldest first. A closed one has lost its socket's `Rc`.
+        let mut parked: Vec<(_, Instant, Input, Key)> = Vec::new();
+
+        block_on(async {
+            for _ in 0..200 {
+                FakeClock::within(Duration::from_millis(1), &mut reaper).await;
+                let (path, tls) = (pick(rng, &["a", "b"]), pick(rng, &[None, tls("x"), tls("y")]));
+                let server = registry.server(Address::Unix(path.into()));
+                let kind = (path, tls.clone());
+
+                parked.retain(|(_, _, input, _)| Rc::strong_count(input) > 1);
+                assert!(parked.len() <= connections);
+                assert!(parked.iter().all(|(_, since, ..)| FakeClock::now() <= *since + timeout));
+
+                match (rng.u8(..6), parked.first()) {
+                    (0, Some((_, _, input, _))) => {
+                        assert!(pool.close_oldest());
+                        assert_eq!(Rc::strong_count(input), 1);
+                    }
+                    (1, Some(_)) => {
+                        let (_, _, input, key) = &parked[rng.usize(..parked.len())];
+                        let spoke = rng.bool();
+                        input.borrow_mut().extend(spoke.then_some(0));
+                        pool.check(key.get().unwrap());
+                        assert_eq!(Rc::strong_count(input) == 1, spoke);
+                    }
+                    (2, _) => {
+                        let newest = parked.iter().rposition(|(own, ..)| *own == kind);
+                        let expected = newest.map(|at| Rc::as_ptr(&parked.remove(at).2));
+                        let taken: Option<Connection<Pipe>> = pool.take(&server, tls.as_ref());
+                        assert_eq!(taken.map(|it| Rc::as_ptr(&it.socket.input)), expected);
+                    }
+                    _ => {
+                        let socket =
+                            Memory(str::to_owned).connect(&server.address, None).await.unwrap();
+                        let (input, key, now) =
+                            (socket.input.clone(), socket.key.clone(), FakeClock::now());
+                        let _permit = limit.try_acquire(CAPACITY, false).unwrap();
+                        pool.park(&server, tls.as_ref(), Connection { socket, _permit }, now);
+                        assert_eq!(Rc::strong_count(&input), 2);
+                        parked.push((kind, now, input, key));
+                    }
+                }
+            }
+            drop(reaper);
+        });
+    });
+}
