@@ -1,7 +1,7 @@
 # Each command sets itself up on Debian and Ubuntu, and elsewhere says what to install.
 
 .PHONY: help demo run module deb lint test test-released test-system test-asan test-no-ssl \
-	test-addon test-deb image-test test-deploy test-fresh matrix bench soak soak-short clean
+	test-addon test-deb image-test test-deploy test-fresh matrix fuzz bench soak soak-short clean
 
 # The commands share one cargo target directory.
 .NOTPARALLEL:
@@ -21,7 +21,7 @@ module: ## build dist/ngx_http_fanout_module.so for the system's nginx, or NGINX
 deb: ## build a Debian package in dist/
 	@scripts/deb
 
-lint: ## run rustfmt, clippy and shellcheck
+lint: ## run rustfmt, clippy, shellcheck and the check of imports
 	@scripts/lint
 
 test: ## run the unit tests, and t/ on the embedded nginx
@@ -57,6 +57,9 @@ test-fresh: ## run make demo and make test in a fresh Debian root
 
 matrix: ## run t/ on nginx 1.22, 1.26, 1.28 and 1.30
 	@scripts/matrix
+
+fuzz: ## fuzz each parser for ten minutes
+	@tools/fuzz/run
 
 bench: ## measure the module beside Lua and njs
 	@tools/bench/run

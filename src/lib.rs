@@ -1,13 +1,15 @@
 //! An nginx module that turns one request into many, run side by side on the worker's event loop.
 
-// A test binary has no nginx to link with, so it leaves out the two modules that use the rest.
-#![cfg_attr(test, allow(dead_code, unused_imports))]
+// Tests and the fuzzer have no nginx to link with, so they leave out the two modules that use the rest.
+#![cfg_attr(any(test, fuzzing), allow(dead_code, unused_imports))]
 #![deny(unsafe_code)]
 
 mod engine;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod fixtures;
 mod format;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod job;
 mod json;
 mod log;
@@ -16,9 +18,9 @@ mod request;
 mod telemetry;
 mod upstream;
 
-#[cfg(not(test))]
+#[cfg(not(any(test, fuzzing)))]
 #[allow(unsafe_code)]
 mod module;
-#[cfg(not(test))]
+#[cfg(not(any(test, fuzzing)))]
 #[allow(unsafe_code)]
 mod nginx;

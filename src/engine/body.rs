@@ -99,7 +99,7 @@ impl Deref for Body {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 impl From<&[u8]> for Body {
     fn from(bytes: &[u8]) -> Self {
         Self { bytes: bytes.to_vec().into(), _charge: None }

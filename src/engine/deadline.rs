@@ -29,12 +29,12 @@ impl Deadline {
     /// Ready once the time is up. `timer` is kept between calls.
     pub(super) fn poll_passed<C: Clock>(
         &self,
-        timer: &mut Option<(Instant, C::Sleep)>,
+        timer: &mut Option<Box<(Instant, C::Sleep)>>,
         cx: &mut Context,
     ) -> Poll<()> {
-        timer.take_if(|(end, _)| Some(*end) != self.0.get());
+        timer.take_if(|timer| Some(timer.0) != self.0.get());
         let Some(end) = self.0.get() else { return Poll::Pending };
-        timer.get_or_insert_with(|| (end, C::sleep_until(end))).1.poll_unpin(cx)
+        timer.get_or_insert_with(|| (end, C::sleep_until(end)).into()).1.poll_unpin(cx)
     }
 }
 

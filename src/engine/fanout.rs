@@ -25,7 +25,7 @@ use crate::log::{Log, debug};
 /// Tasks started before the rest of the worker gets a turn.
 const BURST: usize = 256;
 
-type Attempt<'a> = LocalBoxFuture<'a, (TaskId, Result<Reply, Failure>)>;
+type Attempt<'a> = LocalBoxFuture<'a, (TaskId, Result<Box<Reply>, Failure>)>;
 type Sleep<W> = <<W as Work>::Clock as Clock>::Sleep;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -225,7 +225,7 @@ impl<'a, W: Work> Fanout<'a, W> {
             let now = self.elapsed();
             self.queue.ledger[task].started = Some(now);
             debug!(self.log, "task {:?} started", self.queue.ledger[task].key);
-            self.launch(task, None);
+            self.running.push(self.attempt(task));
             self.burst += 1;
 
             if !self.policy.stagger.is_zero() {
@@ -235,39 +235,34 @@ impl<'a, W: Work> Fanout<'a, W> {
         Poll::Ready(())
     }
 
-    /// Hands a task's next attempt to its runner.
-    fn launch(&mut self, task: TaskId, not_before: Option<Instant>) {
-        let work = self.work;
+    /// A task's next attempt, whose time begins at its first poll.
+    fn attempt(&self, task: TaskId) -> Attempt<'a> {
+        let (work, rules) = (self.work, self.queue.rules(task));
         let Record { group, ref pauses, .. } = self.queue.ledger[task];
         let retried = pauses.len();
-        let timeout = self.queue.rules(task).timeout;
         let input = self.queue.input(task).expect("a known task has its input").clone();
 
-        let mut pause = not_before.map(W::Clock::sleep_until);
-
         // One future with no wrappers around it: each would copy the whole of it once more.
-        self.running.push(Box::pin(async move {
-            if let Some(pause) = &mut pause {
-                pause.await;
-            }
-            let deadline = Deadline::new::<W::Clock>(timeout);
+        Box::pin(async move {
+            let deadline = Deadline::new::<W::Clock>(rules.timeout);
             let mut attempt = pin!(work.attempt(group, &input, retried, &deadline));
-            let mut timer = None;
+            let (deadline, mut timer) = (&deadline, None);
 
-            let poll = |cx: &mut Context| match catch_unwind(AssertUnwindSafe(|| {
-                attempt.as_mut().poll(cx)
-            })) {
-                Ok(Poll::Pending) => (deadline.poll_passed::<W::Clock>(&mut timer, cx))
-                    .map(|()| Err(deadline::exceeded(timeout.unwrap_or_default()))),
-                Ok(result) => result,
-                Err(_) => Poll::Ready(Err(Failure::new(Cause::Internal, "the task panicked"))),
-            };
-            (task, poll_fn(poll).await)
-        }));
+            let result = poll_fn(move |cx| {
+                match catch_unwind(AssertUnwindSafe(|| attempt.as_mut().poll(cx))) {
+                    Ok(Poll::Pending) => (deadline.poll_passed::<W::Clock>(&mut timer, cx))
+                        .map(|()| Err(deadline::exceeded(rules.timeout.unwrap_or_default()))),
+                    Ok(result) => result,
+                    Err(_) => Poll::Ready(Err(Failure::new(Cause::Internal, "the task panicked"))),
+                }
+            })
+            .await;
+            (task, result)
+        })
     }
 
     /// Ends a task with the result of its last attempt, or tries again if there is time.
-    fn conclude(&mut self, task: TaskId, result: Result<Reply, Failure>) {
+    fn conclude(&mut self, task: TaskId, result: Result<Box<Reply>, Failure>) {
         let now = self.elapsed();
         let Record { group, ref pauses, .. } = self.queue.ledger[task];
         let idempotent =
@@ -283,7 +278,8 @@ impl<'a, W: Work> Fanout<'a, W> {
             let record = &mut self.queue.ledger[task];
             debug!(self.log, "task {:?} retries in {:?} after {outcome}", record.key, resume - now);
             record.pauses.push(now..resume);
-            self.launch(task, Some(self.epoch + resume));
+            let (pause, attempt) = (W::Clock::sleep_until(self.epoch + resume), self.attempt(task));
+            self.running.push(pause.then(|()| attempt).boxed_local());
         } else {
             self.stagger = None;
             self.queue.end(task, outcome, now);

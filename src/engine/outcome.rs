@@ -14,7 +14,8 @@ pub enum Outcome {
     /// Queued or running. Only a detaching fan-out ever reports this.
     #[default]
     Pending,
-    Replied(Reply),
+    /// Boxed, so that a task which has none yet is small.
+    Replied(Box<Reply>),
     Failed(Failure),
 }
 
@@ -72,7 +73,7 @@ pub struct Reply {
 impl Reply {
     /// The body, if it says that it is JSON and is. Only the first call reads it.
     pub fn json(&self) -> Option<&[u8]> {
-        let check = || json::parse(&self.body).is_ok();
+        let check = || json::is_valid(json::without_bom(&self.body));
         (self.media == Media::Json && *self.is_json.get_or_init(check))
             .then(|| json::trim(&self.body))
     }

@@ -29,7 +29,7 @@ impl Retries {
     pub(super) fn pause(
         &self,
         retried: usize,
-        result: &Result<Reply, Failure>,
+        result: &Result<Box<Reply>, Failure>,
         idempotent: impl FnOnce() -> bool,
     ) -> Option<Duration> {
         let (replay, asked) = match result {

@@ -31,7 +31,7 @@ pub trait Work {
         input: &Self::Input,
         retried: usize,
         deadline: &Deadline,
-    ) -> impl Future<Output = Result<Reply, Failure>>;
+    ) -> impl Future<Output = Result<Box<Reply>, Failure>>;
 
     fn idempotent(&self, group: usize, input: &Self::Input) -> bool;
 }

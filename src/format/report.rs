@@ -46,10 +46,8 @@ impl Format for Report {
 
 /// About the bytes that a report copies.
 pub fn estimate(ledger: &Ledger) -> usize {
-    let size = |task: &Record| match task.outcome.reply() {
-        Some(reply) if reply.media == Media::Json => reply.body.len().min(LARGE),
-        reply => reply.map_or(0, |reply| reply.body.len()),
-    };
+    let copied = |reply: &&Reply| reply.media != Media::Json || reply.body.len() < LARGE;
+    let size = |task: &Record| task.outcome.reply().filter(copied).map_or(0, |it| it.body.len());
     ledger.iter().map(|task| OVERHEAD + task.key.len() + size(task)).sum::<usize>() + OVERHEAD
 }
 

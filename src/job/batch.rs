@@ -56,7 +56,7 @@ impl<R: Runtime> Work for Items<'_, R> {
         turn: &usize,
         retried: usize,
         deadline: &Deadline,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<Box<Reply>, Failure> {
         let request = self.request(item)?;
         self.session.send(&request, Route::Turn(turn.wrapping_add(retried)), false, deadline).await
     }

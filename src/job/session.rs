@@ -8,9 +8,9 @@ use super::worker::{Runtime, Worker};
 use crate::engine::{Budget, Deadline, Failure, Plan, Reply, Work};
 use crate::format::Needs;
 use crate::log::Log;
-use crate::request::{Prepared, Snapshot};
+use crate::request::{Origin, Prepared, Snapshot};
 use crate::telemetry::Gauge;
-use crate::upstream::{Candidates, Keep, Options, Reading, Search, Server};
+use crate::upstream::{Candidates, KeepBody, KeepHead, Options, Search, Server, SharedOptions};
 
 /// The tasks of one job.
 pub trait Workload: Work {
@@ -27,9 +27,8 @@ pub struct Session<'a, R: Runtime> {
     pub worker: &'a Worker<'a, R>,
     pub location: &'a Location,
     pub snapshot: Snapshot,
-    log: &'a Log,
     needs: Needs,
-    budget: Rc<Budget>,
+    shared: SharedOptions<'a>,
 }
 
 /// Where a request goes.
@@ -46,71 +45,64 @@ impl<'a, R: Runtime> Session<'a, R> {
         snapshot: Snapshot,
         log: &'a Log,
     ) -> Self {
-        let (needs, budget) =
-            (location.format.needs(), Budget::new(location.settings.max_buffered));
-        Self { worker, location, snapshot, log, needs, budget }
+        let (needs, settings) = (location.format.needs(), &location.settings);
+        let shared = SharedOptions {
+            connect_timeout: settings.connect_timeout,
+            max_body: settings.max_body,
+            budget: Budget::new(settings.max_buffered),
+            head: if needs.whole_head {
+                KeepHead::Whole
+            } else {
+                KeepHead::Named(&settings.report_headers)
+            },
+            log,
+        };
+        Self { worker, location, snapshot, needs, shared }
     }
 
     /// One attempt. `reads_body` keeps the body even if the answer will not show it.
-    pub async fn send(
+    pub fn send(
         &self,
         request: &Prepared,
         route: Route<'_>,
         reads_body: bool,
         deadline: &Deadline,
-    ) -> Result<Reply, Failure> {
-        let Self { worker, location, .. } = self;
-        let _in_flight = worker.gauge.map(Gauge::enter);
-
-        let list;
-        let servers = &mut match route {
-            Route::To(server) => Candidates::only(server),
-            Route::Turn(turn) => {
-                list =
-                    match worker.hosts.search(&request.origin, location.resolver.as_deref(), false)
-                    {
-                        Search::Done(found) => found?,
-                        Search::Lookup(lookup) => lookup.await?,
-                    };
-                list.in_turn(turn)
-            }
+    ) -> impl Future<Output = Result<Box<Reply>, Failure>> {
+        let body = match self.needs {
+            _ if reads_body => KeepBody::Decoded,
+            Needs { body: false, .. } => KeepBody::No,
+            Needs { verbatim: true, .. } if request.accepts_encoding => KeepBody::Verbatim,
+            _ => KeepBody::Decoded,
         };
 
-        let mut reply =
-            worker.client.send(servers, &self.options(request, reads_body, deadline)).await?;
+        async move {
+            let _in_flight = self.worker.gauge.map(Gauge::enter);
+            let servers = match route {
+                Route::To(server) => Candidates::Only(server),
+                Route::Turn(turn) => match self.search(&request.origin, false) {
+                    Search::Done(found) => Candidates::InTurn(found?, turn),
+                    Search::Lookup(lookup) => Candidates::InTurn(lookup.await?, turn),
+                },
+            };
+
+            let options = Options { request, servers, deadline, body, shared: &self.shared };
+            self.worker.client.send(&options).await.map(|reply| self.judge(reply))
+        }
+    }
+
+    /// `each` is whether all of the host's servers will be called.
+    pub fn search(&self, origin: &Origin, each: bool) -> Search<'a> {
+        self.worker.hosts.search(origin, self.location.resolver.as_deref(), each)
+    }
+
+    fn judge(&self, mut reply: Box<Reply>) -> Box<Reply> {
         let status = reply.head.status.as_u16();
-        reply.ok = location.settings.success.iter().any(|range| range.contains(&status));
+        reply.ok = self.location.settings.success.iter().any(|range| range.contains(&status));
 
         // Now, while the body is in the processor's cache, rather than all at once for the answer.
         if self.needs.json {
             reply.json();
         }
-        Ok(reply)
-    }
-
-    fn options<'b>(
-        &'b self,
-        request: &'b Prepared,
-        reads_body: bool,
-        deadline: &'b Deadline,
-    ) -> Options<'b> {
-        let (settings, needs) = (&self.location.settings, self.needs);
-        let reading = Reading {
-            max_body: settings.max_body,
-            budget: (needs.body || reads_body).then_some(&self.budget),
-            head: if needs.whole_head {
-                Keep::Whole
-            } else {
-                Keep::Named(&settings.report_headers)
-            },
-            gunzip: reads_body || !(needs.verbatim && request.accepts_encoding),
-        };
-        Options {
-            request,
-            deadline,
-            connect_timeout: settings.connect_timeout,
-            reading,
-            log: self.log,
-        }
+        reply
     }
 }

@@ -106,8 +106,7 @@ impl<'a, R: Runtime> Tasks<'a, R> {
 
     fn servers(&self, group: &'a Group, origin: &Origin) -> Expansion<'_, Input> {
         let Session { worker, location, .. } = self.session;
-        let hosts = worker.hosts;
-        let first = if location.settings.stagger.is_zero() { 0 } else { hosts.turn(origin) };
+        let first = if location.settings.stagger.is_zero() { 0 } else { worker.hosts.turn(origin) };
         let name = key(group, origin.host.to_string().into());
         let stand_in = name.clone();
 
@@ -122,7 +121,7 @@ impl<'a, R: Runtime> Tasks<'a, R> {
             Err(error) => Expansion::Failed(name, error.into()),
         };
 
-        match hosts.search(origin, location.resolver.as_deref(), true) {
+        match self.session.search(origin, true) {
             Search::Done(found) => expand(found),
             Search::Lookup(lookup) => Expansion::Lookup(stand_in, lookup.map(expand).boxed_local()),
         }
@@ -167,7 +166,7 @@ impl<R: Runtime> Work for Tasks<'_, R> {
         input: &Input,
         retried: usize,
         deadline: &Deadline,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<Box<Reply>, Failure> {
         let (group, request) = (&self.groups[index], self.request(index, input)?);
         let route = match input {
             Input::Server(server) => Route::To(server),

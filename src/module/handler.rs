@@ -8,7 +8,6 @@ use http::StatusCode;
 use nginx_sys::{ngx_http_request_t, ngx_int_t};
 use ngx::http::HttpModuleLocationConf;
 
-use super::allocator::Lease;
 use super::config::Content;
 use super::lookup::Module;
 use super::{snapshot, worker};
@@ -60,7 +59,6 @@ fn prepare(request: &Request, content: &'static Content) -> Result<Rest, Refusal
             Ok(Box::new(move |responder, log| {
                 let recorder = Recorder { log, counters: counters(content), summary };
                 async move {
-                    let _memory = Lease::take();
                     job::run(worker::current(), location, snapshot, &responder, &recorder).await
                 }
                 .boxed_local()

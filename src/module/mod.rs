@@ -1,6 +1,5 @@
 //! The module as nginx sees it: directives, handlers and the worker's lifecycle.
 
-mod allocator;
 mod compute;
 mod config;
 mod definition;

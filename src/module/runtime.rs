@@ -52,7 +52,9 @@ impl Network for Nginx {
 
         if let Some(tls) = tls {
             let context = self.conf.tls.get(tls.context);
-            let handshake = context.handshake(&mut peer, &tls.name, tls.identity.as_ref()).await;
+            // Boxed, so that other tasks do not carry the space.
+            let handshake =
+                Box::pin(context.handshake(&mut peer, &tls.name, tls.identity.as_ref())).await;
             handshake.map_err(|error| Failure::new(Cause::Tls, error))?;
         }
         Ok(peer)

@@ -8,6 +8,8 @@ mod headers;
 mod media;
 
 pub use address::{Address, UNIX};
+#[cfg(any(test, fuzzing))]
+pub use event::Fields;
 pub use event::{Event, ParsedHead};
 pub use head::Head;
 pub use headers::{Header, Headers};

@@ -13,7 +13,7 @@ mod snapshot;
 mod target;
 mod template;
 #[cfg(test)]
-pub mod tests;
+mod tests;
 
 pub use envelope::{Envelope, TlsTemplate};
 pub use error::Error;

@@ -2,29 +2,20 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
+use std::pin::pin;
 use std::rc::Rc;
-use std::time::Duration;
+use std::task::Context;
 
 use super::error::Error;
 use super::exchange::{BUFFER, Exchange};
 use super::limit::{Limit, Permit};
-use super::list::Candidates;
 use super::network::Network;
+use super::options::Options;
 use super::pool::{Connection, Keepalive, Pool};
-use super::reader::Reading;
 use super::server::Server;
-use crate::engine::{Clock, Deadline, Failure, Replay, Reply};
-use crate::log::{Log, debug};
-use crate::request::{Prepared, is_idempotent};
-
-/// A request, how to send it, and what to keep of its response.
-pub struct Options<'a> {
-    pub request: &'a Prepared,
-    pub deadline: &'a Deadline,
-    pub connect_timeout: Duration,
-    pub reading: Reading<'a>,
-    pub log: &'a Log,
-}
+use crate::engine::{Clock, Failure, Replay, Reply};
+use crate::log::debug;
+use crate::request::Prepared;
 
 pub struct Client<N: Network> {
     pub network: N,
@@ -45,30 +36,64 @@ impl<N: Network> Client<N> {
         Self { network, pool: Pool::new(keepalive), limit: Rc::default(), buffer }
     }
 
-    /// Sends the request to the first of `servers` that takes it.
-    pub async fn send(
-        &self,
-        servers: &mut Candidates<'_>,
-        options: &Options<'_>,
-    ) -> Result<Reply, Failure> {
-        let mut unsent = None;
+    /// Sends the request to the first of its servers that takes it.
+    ///
+    /// This is one future rather than one for each step, since every task in flight holds it.
+    pub async fn send(&self, options: &Options<'_>) -> Result<Box<Reply>, Failure> {
+        let (mut tried, mut may_reuse) = (0, true);
 
-        for server in servers {
-            debug!(options.log, "server {} chosen for {}", server.name(), options.request);
-            match self.send_to(server, options).await {
-                Ok(reply) => return Ok(reply),
-                Err(mut failure) => {
-                    failure.message = format!("{}: {}", server.name(), failure.message);
-                    if failure.replay != Replay::Any {
-                        return Err(failure);
+        loop {
+            let server = options.servers.get(tried).ok_or(Error::NoServer)?;
+            debug!(options.shared.log, "server {} chosen for {}", server.name(), options.request);
+
+            let (mut failure, stale) = 'failed: {
+                let claim = || self.claim(server, may_reuse, options.request);
+                let claim = match self.limit.is_clear(options.request.nested).then(claim).flatten()
+                {
+                    Some(claim) => claim,
+                    // Boxed, so that tasks which need not wait do not carry the space.
+                    None => Box::pin(self.wait(server, may_reuse, options)).await,
+                };
+                let (mut connection, reused) = match claim {
+                    Claim::Idle(connection) => (connection, true),
+                    Claim::New(_permit) => match self.connect(server, options).await {
+                        Ok(socket) => (Connection { socket, _permit }, false),
+                        Err(failure) => break 'failed (failure, false),
+                    },
+                };
+                self.network.count_connection(reused);
+                debug!(
+                    options.shared.log,
+                    "connection to {} {}",
+                    server.name(),
+                    if reused { "reused" } else { "opened" }
+                );
+
+                let mut exchange = Exchange::new(options);
+                let poll = |cx: &mut Context| {
+                    exchange.poll(cx, &mut connection.socket, &mut self.buffer.borrow_mut())
+                };
+                match poll_fn(poll).await {
+                    Ok(reply) => {
+                        if exchange.keeps_alive() {
+                            self.park(server, options.request, connection);
+                        }
+                        return Ok(reply);
                     }
-                    debug!(options.log, "nothing was sent: {failure}");
-                    unsent = Some(failure);
+                    Err(failure) => exchange.judge(failure, reused),
                 }
-            }
-        }
+            };
 
-        Err(unsent.unwrap_or_else(|| Error::NoServer.into()))
+            failure.message = format!("{}: {}", server.name(), failure.message);
+            if stale {
+                may_reuse = false;
+            } else if failure.replay == Replay::Any && options.servers.get(tried + 1).is_some() {
+                (tried, may_reuse) = (tried + 1, true);
+            } else {
+                return Err(failure);
+            }
+            debug!(options.shared.log, "sending again after {failure}");
+        }
     }
 
     /// Closes idle connections as they expire. Never ends.
@@ -86,73 +111,23 @@ impl<N: Network> Client<N> {
         self.pool.shut();
     }
 
-    async fn send_to(&self, server: &Rc<Server>, options: &Options<'_>) -> Result<Reply, Failure> {
-        let (request, mut may_reuse) = (options.request, true);
-
-        loop {
-            let at_once = may_reuse && self.limit.is_clear(request.nested);
-            let idle = at_once.then(|| self.pool.take(server, request.tls.as_ref())).flatten();
-            let (mut connection, reused) = match idle {
-                Some(connection) => (connection, true),
-                // Boxed, so that tasks on pooled connections do not carry the space for it.
-                None => Box::pin(self.obtain(server, may_reuse, options)).await?,
-            };
-            self.network.count_connection(reused);
-            let how = if reused { "reused" } else { "opened" };
-            debug!(options.log, "connection to {} {how}", server.name());
-
-            let mut exchange = Exchange::new(request, &options.reading);
-            let socket = &mut connection.socket;
-            let result =
-                poll_fn(|cx| exchange.poll(cx, socket, &mut self.buffer.borrow_mut())).await;
-
-            let mut failure = match result {
-                Ok(reply) => {
-                    if exchange.keeps_alive() {
-                        self.pool.park(server, request.tls.as_ref(), connection, N::Clock::now());
-                        self.limit.notify();
-                    }
-                    return Ok(reply);
-                }
-                Err(failure) => failure,
-            };
-            if !exchange.written && failure.replay == Replay::Idempotent {
-                failure.replay = Replay::Any;
-            }
-
-            // A server may close an idle connection at the very moment that it is reused.
-            let stale = reused && !exchange.answered;
-            match failure.replay {
-                Replay::Any if reused => may_reuse = false,
-                Replay::Idempotent if stale && is_idempotent(&request.method) => may_reuse = false,
-                _ => return Err(failure),
-            }
-            debug!(options.log, "connection to {} was stale: {failure}", server.name());
-        }
+    fn park(&self, server: &Rc<Server>, request: &Prepared, connection: Connection<N::Socket>) {
+        self.pool.park(server, request.tls.as_ref(), connection, N::Clock::now());
+        self.limit.notify();
     }
 
-    /// Waits for a connection, and says whether it has been used before.
-    async fn obtain(
-        &self,
-        server: &Server,
-        may_reuse: bool,
-        options: &Options<'_>,
-    ) -> Result<(Connection<N::Socket>, bool), Failure> {
-        let Options { request, deadline, connect_timeout, .. } = *options;
-        let wait = self
-            .limit
-            .wait::<N::Clock, _>(request.nested, || self.claim(server, may_reuse, request));
+    async fn wait(&self, server: &Server, may_reuse: bool, options: &Options<'_>) -> Claim<N> {
+        let Options { request, deadline, shared, .. } = *options;
+        debug!(shared.log, "no connection is free for {}, waiting", server.name());
+        let claim = || self.claim(server, may_reuse, request);
+        deadline.suspend::<N::Clock, _>(self.limit.wait::<N::Clock, _>(request.nested, claim)).await
+    }
 
-        let _permit = match deadline.suspend::<N::Clock, _>(wait).await {
-            Claim::Idle(connection) => return Ok((connection, true)),
-            Claim::New(permit) => permit,
-        };
-
-        let connect = self.network.connect(&server.address, request.tls.as_deref());
-        match N::Clock::within(connect_timeout, connect).await {
-            Some(Ok(socket)) => Ok((Connection { socket, _permit }, false)),
-            Some(Err(failure)) => Err(failure.replay(Replay::Any)),
-            None => Err(Error::ConnectTimeout(connect_timeout).into()),
+    async fn connect(&self, server: &Server, options: &Options<'_>) -> Result<N::Socket, Failure> {
+        let connect = pin!(self.network.connect(&server.address, options.request.tls.as_deref()));
+        match N::Clock::within(options.shared.connect_timeout, connect).await {
+            Some(connected) => connected.map_err(|failure| failure.replay(Replay::Any)),
+            None => Err(Error::ConnectTimeout(options.shared.connect_timeout).into()),
         }
     }
 

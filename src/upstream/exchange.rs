@@ -6,10 +6,11 @@ use std::task::{Context, Poll, ready};
 
 use super::error::Error;
 use super::network::Socket;
-use super::reader::{Reader, Reading};
-use crate::engine::{Failure, Reply, SLICE};
+use super::options::Options;
+use super::reader::Reader;
+use crate::engine::{Failure, Replay, Reply, SLICE};
 use crate::proto::{Event, h1};
-use crate::request::Prepared;
+use crate::request::is_idempotent;
 
 /// The worker has one buffer, which each exchange borrows for one poll. So a waiting task holds
 /// none, and this one stays in the processor's cache.
@@ -19,21 +20,21 @@ pub const BUFFER: usize = 128 * 1024;
 const WRITE: usize = 64 * 1024;
 
 pub struct Exchange<'a> {
-    request: &'a Prepared,
-    reading: &'a Reading<'a>,
+    options: &'a Options<'a>,
     unsent: u64,
     decoder: h1::Decoder,
     reader: Option<Reader>,
     /// Whether any of the request may have left.
-    pub written: bool,
+    written: bool,
     /// Whether any byte has come in answer.
-    pub answered: bool,
+    answered: bool,
 }
 
 impl<'a> Exchange<'a> {
-    pub fn new(request: &'a Prepared, reading: &'a Reading<'a>) -> Self {
+    pub fn new(options: &'a Options<'a>) -> Self {
+        let request = options.request;
         let (unsent, decoder) = (request.size(), h1::Decoder::new(&request.method));
-        Self { request, reading, unsent, decoder, reader: None, written: false, answered: false }
+        Self { options, unsent, decoder, reader: None, written: false, answered: false }
     }
 
     pub fn poll(
@@ -41,7 +42,7 @@ impl<'a> Exchange<'a> {
         cx: &mut Context,
         socket: &mut impl Socket,
         buffer: &mut [u8],
-    ) -> Poll<Result<Reply, Failure>> {
+    ) -> Poll<Result<Box<Reply>, Failure>> {
         match self.poll_write(cx, socket, &mut buffer[..WRITE]) {
             // A server that refuses a body may have said why before it closed the connection.
             Poll::Ready(Err(error)) => {
@@ -56,7 +57,19 @@ impl<'a> Exchange<'a> {
 
     /// Whether the connection is fit for another request.
     pub fn keeps_alive(&self) -> bool {
-        self.unsent == 0 && !self.request.closes && self.decoder.keeps_alive()
+        self.unsent == 0 && !self.options.request.closes && self.decoder.keeps_alive()
+    }
+
+    /// The failure in the light of what was sent, and whether the request should go again on a new
+    /// connection: a server may close an idle one at the very moment that it is `reused`.
+    pub fn judge(&self, failure: Failure, reused: bool) -> (Failure, bool) {
+        match failure.replay {
+            Replay::Idempotent if !self.written => (failure.replay(Replay::Any), reused),
+            Replay::Idempotent if !self.answered => {
+                (failure, reused && is_idempotent(&self.options.request.method))
+            }
+            _ => (failure, false),
+        }
     }
 
     fn poll_write(
@@ -65,7 +78,7 @@ impl<'a> Exchange<'a> {
         socket: &mut impl Socket,
         buffer: &mut [u8],
     ) -> Poll<Result<(), Error>> {
-        let before = self.unsent;
+        let (request, before) = (self.options.request, self.unsent);
 
         while self.unsent > 0 {
             if before - self.unsent >= SLICE as u64 {
@@ -73,7 +86,7 @@ impl<'a> Exchange<'a> {
                 return Poll::Pending;
             }
 
-            let bytes = self.request.bytes_at(self.request.size() - self.unsent, buffer);
+            let bytes = request.bytes_at(request.size() - self.unsent, buffer);
             let sent = socket.poll_write(cx, bytes.map_err(Error::Payload)?);
             // TLS may have sent a part of what it reports as pending.
             self.written |= !matches!(sent, Poll::Ready(Err(_)));
@@ -90,7 +103,7 @@ impl<'a> Exchange<'a> {
         cx: &mut Context,
         socket: &mut impl Socket,
         buffer: &mut [u8],
-    ) -> Poll<Result<Reply, Failure>> {
+    ) -> Poll<Result<Box<Reply>, Failure>> {
         let mut total = 0;
 
         while !self.decoder.is_done() {
@@ -100,7 +113,7 @@ impl<'a> Exchange<'a> {
             }
 
             let size = ready!(socket.poll_read(cx, buffer)).map_err(Error::Socket)?;
-            let emit = &mut |event: Event| Reader::read(&mut self.reader, event, self.reading);
+            let emit = &mut |event: Event| Reader::read(&mut self.reader, event, self.options);
             self.answered |= size > 0;
             total += size;
             match size {

@@ -1,6 +1,7 @@
 //! Keeps connections to servers from using up the ones that nginx needs for its clients.
 
 use std::cell::Cell;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -74,7 +75,7 @@ impl Limit {
             if let Some(claimed) = claim() {
                 return claimed;
             }
-            C::within(RECHECK, self.changed.notified()).await;
+            C::within(RECHECK, pin!(self.changed.notified())).await;
         }
     }
 

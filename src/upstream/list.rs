@@ -12,13 +12,11 @@ pub struct ServerList {
     distinct: OnceCell<[Vec<Rc<Server>>; 2]>,
 }
 
-/// The servers that one attempt may try. Every task in flight holds one, and the same made of
-/// iterator adapters is six times the size.
-pub struct Candidates<'a> {
-    primary: &'a [Rc<Server>],
-    backup: &'a [Rc<Server>],
-    turn: usize,
-    tried: usize,
+/// The servers that one attempt may try.
+pub enum Candidates<'a> {
+    Only(&'a Rc<Server>),
+    /// Every one, starting with another for each turn.
+    InTurn(Rc<ServerList>, usize),
 }
 
 impl ServerList {
@@ -28,11 +26,6 @@ impl ServerList {
 
     pub fn is_empty(&self) -> bool {
         self.primary.is_empty() && self.backup.is_empty()
-    }
-
-    /// Every server, starting with another one for each `turn`.
-    pub fn in_turn(&self, turn: usize) -> Candidates<'_> {
-        Candidates { primary: &self.primary, backup: &self.backup, turn, tried: 0 }
     }
 
     /// The primary servers and the backups, none of them twice.
@@ -46,21 +39,17 @@ impl ServerList {
     }
 }
 
-impl<'a> Candidates<'a> {
-    pub fn only(server: &'a Rc<Server>) -> Self {
-        Self { primary: std::slice::from_ref(server), backup: &[], turn: 0, tried: 0 }
-    }
-}
-
-impl<'a> Iterator for Candidates<'a> {
-    type Item = &'a Rc<Server>;
-
-    fn next(&mut self) -> Option<&'a Rc<Server>> {
-        if self.tried == self.primary.len() {
-            (self.primary, self.tried) = (std::mem::take(&mut self.backup), 0);
-        }
-        let first = self.turn.checked_rem(self.primary.len())?;
-        self.tried += 1;
-        self.primary.get((first + self.tried - 1) % self.primary.len())
+impl Candidates<'_> {
+    /// The one to try after `tried` others. The backups come last.
+    pub(super) fn get(&self, tried: usize) -> Option<&Rc<Server>> {
+        let (list, turn) = match self {
+            Self::Only(server) => return (tried == 0).then_some(server),
+            Self::InTurn(list, turn) => (list, turn),
+        };
+        let (servers, tried) = match tried.checked_sub(list.primary.len()) {
+            None => (&list.primary, tried),
+            Some(tried) => (&list.backup, tried),
+        };
+        (tried < servers.len()).then(|| &servers[(turn % servers.len() + tried) % servers.len()])
     }
 }

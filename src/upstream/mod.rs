@@ -7,17 +7,18 @@ mod hosts;
 mod limit;
 mod list;
 mod network;
+mod options;
 mod pool;
 mod reader;
 mod server;
 #[cfg(test)]
 pub mod tests;
 
-pub use client::{Client, Options};
+pub use client::Client;
 pub use error::HostError;
 pub use hosts::{Found, Hosts, Resolver, Search, Upstream};
 pub use list::Candidates;
 pub use network::{Capacity, Network, Socket};
+pub use options::{KeepBody, KeepHead, Options, SharedOptions};
 pub use pool::Keepalive;
-pub use reader::{Keep, Reading};
 pub use server::Server;

@@ -1,36 +1,19 @@
 //! Makes a reply of a response's events, within its limits.
 
 use std::io::{self, Write};
-use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use flate2::write::MultiGzDecoder;
 
 use super::error::Error;
-use crate::engine::{Budget, Failure, PartialBody, Reply};
+use super::options::{KeepBody, KeepHead, Options};
+use crate::engine::{Failure, PartialBody, Reply};
 use crate::proto::{Event, Header, Headers, Media, ParsedHead};
-
-/// What a reply keeps of a head, besides the status.
-#[derive(Clone, Copy, Debug)]
-pub enum Keep<'a> {
-    Named(&'a [String]),
-    /// The reason phrase, and every end-to-end header.
-    Whole,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Reading<'a> {
-    pub max_body: usize,
-    /// Where the body is counted; with none, it is read and dropped.
-    pub budget: Option<&'a Rc<Budget>>,
-    pub head: Keep<'a>,
-    pub gunzip: bool,
-}
 
 /// A response whose head has come.
 pub struct Reader {
     /// Not yet judged a success, and without its body.
-    reply: Reply,
+    reply: Box<Reply>,
     coding: Coding,
 }
 
@@ -42,29 +25,30 @@ enum Coding {
 
 impl Reader {
     /// Takes in the next event. The head makes the reader.
-    pub fn read(reader: &mut Option<Self>, event: Event, reading: &Reading) -> Result<(), Failure> {
+    pub fn read(reader: &mut Option<Self>, event: Event, options: &Options) -> Result<(), Failure> {
         match (event, &mut *reader) {
-            (Event::Head(head), _) => *reader = Some(Self::new(&head, reading)?),
+            (Event::Head(head), _) => *reader = Some(Self::new(&head, options)?),
             (Event::Chunk(bytes), Some(reader)) => reader.push(bytes)?,
             _ => {}
         }
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Reply, Failure> {
+    pub fn finish(mut self) -> Result<Box<Reply>, Failure> {
         let body = match self.coding {
             Coding::Identity(collector) => collector.body,
             Coding::Gzip(decoder, true) => decoder.finish().map_err(corrupt)?.body,
             Coding::Gzip(_, false) => None,
         };
-        Ok(Reply { body: body.map(PartialBody::finish).unwrap_or_default(), ..self.reply })
+        self.reply.body = body.map(PartialBody::finish).unwrap_or_default();
+        Ok(self.reply)
     }
 
-    fn new(head: &ParsedHead, reading: &Reading) -> Result<Self, Failure> {
+    fn new(head: &ParsedHead, options: &Options) -> Result<Self, Failure> {
         #[cfg(any(test, feature = "planted-panic"))]
         assert!(!head.fields.iter().any(|header| header.is("x-panic")), "a planted panic");
 
-        let (mut reply, mut gzip) = (Reply::default(), false);
+        let (mut reply, mut gzip) = (Box::<Reply>::default(), false);
         reply.head.status = head.status;
 
         for header in head.fields.iter() {
@@ -78,9 +62,9 @@ impl Reader {
             }
         }
 
-        let body = reading.budget.map(PartialBody::new);
-        let gunzip = gzip && reading.gunzip && body.is_some();
-        let mut collector = Collector { body, size: 0, limit: reading.max_body };
+        let body = (options.body != KeepBody::No).then(|| PartialBody::new(&options.shared.budget));
+        let gunzip = gzip && options.body == KeepBody::Decoded;
+        let mut collector = Collector { body, size: 0, limit: options.shared.max_body };
         let coding = if gunzip {
             Coding::Gzip(MultiGzDecoder::new(collector).into(), false)
         } else {
@@ -90,13 +74,13 @@ impl Reader {
 
         let is_true = |it: &Header| !(gunzip && it.is_any(&["content-encoding", "content-length"]));
         let headers = head.fields.iter().filter(is_true);
-        match reading.head {
-            Keep::Named(names) => {
+        match options.shared.head {
+            KeepHead::Named(names) => {
                 for name in names {
                     reply.head.headers.extend(headers.clone().filter(|header| header.is(name)));
                 }
             }
-            Keep::Whole => {
+            KeepHead::Whole => {
                 reply.head.reason = head.reason();
                 reply.head.headers.extend(Headers::end_to_end(headers));
             }

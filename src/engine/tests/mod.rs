@@ -138,7 +138,7 @@ fn a_dropped_fan_out_leaves_nothing_behind() {
 
     block_on(async {
         let player = Player::new(&script);
-        assert!(FakeClock::within(ms(150), player.play(&shared)).await.is_none());
+        assert!(FakeClock::within(ms(150), Box::pin(player.play(&shared))).await.is_none());
         assert_eq!((player.calls.borrow().len(), player.in_flight(), shared.free()), (8, 0, 3));
     });
 }

@@ -221,7 +221,7 @@ impl Work for Player<'_> {
         &task: &usize,
         retried: usize,
         _: &crate::engine::Deadline,
-    ) -> Result<Reply, Failure> {
+    ) -> Result<Box<Reply>, Failure> {
         struct Open<'a>(&'a Player<'a>, usize, Rc<()>);
 
         impl Drop for Open<'_> {
@@ -246,7 +246,7 @@ impl Work for Player<'_> {
         };
         let status = StatusCode::from_u16(status).unwrap();
         let head = crate::proto::Head { status, ..Default::default() };
-        Ok(Reply { head, ok: status.is_success(), retry_after, ..Reply::default() })
+        Ok(Reply { head, ok: status.is_success(), retry_after, ..Reply::default() }.into())
     }
 
     fn idempotent(&self, group: usize, _: &usize) -> bool {

@@ -52,7 +52,7 @@ fn repeated_headers_are_joined_but_cookies_are_not() {
     let reply = Reply { head: Head { headers, ..Head::default() }, ..Reply::default() };
 
     let expected = json!({"vary": "a, b", "set-cookie": ["a, b", "c"]});
-    assert_eq!(response(Outcome::Replied(reply))["headers"], expected);
+    assert_eq!(response(Outcome::Replied(reply.into()))["headers"], expected);
 }
 
 #[test]

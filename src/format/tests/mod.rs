@@ -4,31 +4,13 @@ mod merge;
 mod prometheus;
 mod report;
 
-use http::StatusCode;
-
 use super::error::Error;
 use super::report::Detail;
-use super::{Batch, Format, Name, Output, Results};
-use crate::engine::{Ledger, SLICE};
-use crate::fixtures::{count_polls, ledger, record, reply};
+use super::{Batch, Format, Name};
+use crate::engine::SLICE;
+use crate::fixtures::{answer, count_polls, ledger, record, render, reply};
 
 const ALL: Detail = Detail { body: true, headers: true };
-
-/// The whole answer, streamed or not, and the polls that it took.
-fn answer(format: &dyn Format, ledger: &Ledger) -> (Output, usize) {
-    let mut out = Output::default();
-    let ((), polls) = count_polls(async {
-        for task in ledger.iter().filter(|_| format.early_head().is_some()) {
-            format.render_task(task, &mut out).await;
-        }
-        format.render(Results { ledger, status: StatusCode::OK }, &mut out).await;
-    });
-    (out, polls)
-}
-
-fn render(format: &dyn Format, ledger: &Ledger) -> String {
-    String::from_utf8(answer(format, ledger).0.into_pieces().concat()).unwrap()
-}
 
 fn judge(format: &dyn Format, body: &[u8]) -> Result<(), Error> {
     format.check(body).map_or(Ok(()), |check| count_polls(check).0)

@@ -3,42 +3,10 @@ use http::Method;
 
 use super::error::{MAX_HEAD, MAX_HEADERS};
 use super::*;
-use crate::fixtures::{damage, for_seeds, pick, splice};
-use crate::proto::event::{Event, Fields};
+use crate::fixtures::{Reading, damage, for_seeds, pick, read, splice};
 
 const OK: &str = "HTTP/1.1 200 OK\r\n";
 const CHUNKED: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
-
-/// The events as text, with adjacent chunks joined, and whether the connection can be reused.
-type Reading = (String, Result<bool, Error>);
-
-/// Decodes `pieces`, after which the server closes the connection.
-fn read<'a>(method: Method, pieces: impl IntoIterator<Item = &'a [u8]>) -> Reading {
-    let show = |fields: Fields| -> String {
-        let lines = fields.iter().map(|field| [field.name(), b"=", field.value(), b";"].concat());
-        lines.map(|line| line.escape_ascii().to_string()).collect()
-    };
-    let mut events = String::new();
-    let emit = &mut |event: Event| {
-        events += &match event {
-            Event::Head(head) => {
-                let (status, reason) = (head.status.as_u16(), head.reason());
-                format!("<{status} {}|{}>", reason.escape_ascii(), show(head.fields))
-            }
-            Event::Chunk([]) => panic!("an empty chunk"),
-            Event::Chunk(bytes) => bytes.escape_ascii().to_string(),
-            Event::Trailers(fields) => format!("<{}>", show(fields)),
-            Event::End => "<end>".into(),
-        };
-        Ok(())
-    };
-
-    let mut decoder = Decoder::new(&method);
-    let decoded = pieces.into_iter().try_for_each(|piece| decoder.decode(piece, emit));
-    let reusable = decoder.keeps_alive();
-    let result = decoded.and_then(|()| decoder.close(emit)).map(|()| reusable);
-    (events, result)
-}
 
 fn get(response: &str) -> Reading {
     read(Method::GET, [response.as_bytes()])

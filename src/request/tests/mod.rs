@@ -7,19 +7,8 @@ mod template;
 
 use fastrand::Rng;
 
-use super::{Error, Scope, Slot};
-use crate::fixtures::{damage, splice};
-
-/// `$a` and `$b` are nginx's variables, and `$item` is `$fanout_item`.
-pub fn lookup(name: &str) -> Result<Slot, Error> {
-    match name {
-        "a" => Ok(Slot::Variable(0)),
-        "b" => Ok(Slot::Variable(1)),
-        "item" => Ok(Slot::Item),
-        "set" => Ok(Slot::Set(0)),
-        _ => Err(Error::VariableName(name.into())),
-    }
-}
+use super::Scope;
+use crate::fixtures::{damage, lookup, splice};
 
 /// The values of `$a`, `$b` and `$item`.
 #[derive(Debug)]

@@ -8,37 +8,9 @@ use serde_json::json;
 
 use super::{Values, lookup};
 use crate::engine::{Cause, Failure};
-use crate::fixtures::{for_seeds, headers, pick};
+use crate::fixtures::{for_seeds, head_lines, headers, pick, sent_bytes};
 use crate::request::batch::{self, Bounds, Gateway, Prefix};
 use crate::request::*;
-
-/// All that `request` sends, read through a buffer of `size` bytes.
-fn bytes(request: &Prepared, size: usize) -> Vec<u8> {
-    let (mut all, mut buffer) = (Vec::new(), vec![0; size]);
-    while (all.len() as u64) < request.size() {
-        all.extend(request.bytes_at(all.len() as u64, &mut buffer).unwrap());
-    }
-    all
-}
-
-/// The header lines of `request`, once they are seen to belong to exactly one well-formed request.
-/// `Content-Length` is checked and left out.
-fn header_lines(request: &Prepared) -> Vec<String> {
-    let sent = bytes(request, 64);
-    let end = sent.windows(4).position(|four| four == b"\r\n\r\n").unwrap();
-    let head = String::from_utf8_lossy(&sent[..end]);
-    let mut lines: Vec<String> = head.split("\r\n").map(String::from).collect();
-    assert!(!lines.concat().contains(['\r', '\n', '\0']), "{head:?}");
-
-    let request_line = lines.remove(0);
-    let words: Vec<_> = request_line.split([' ', '\t']).collect();
-    assert!(matches!(words[..], [_, target, "HTTP/1.1"] if target.starts_with('/')), "{head:?}");
-
-    let length = lines.iter().position(|line| line.starts_with("Content-Length: "));
-    let length = length.map_or(0, |at| lines.remove(at)[16..].parse().unwrap());
-    assert_eq!(sent.len(), end + 4 + length, "{head:?}");
-    lines
-}
 
 fn template(source: &str) -> Template {
     Template::parse(source, lookup).unwrap()
@@ -74,7 +46,7 @@ fn no_variable_adds_a_request_or_a_header() {
         };
         sent += 1;
 
-        let mut lines = header_lines(&request);
+        let mut lines = head_lines(&request);
         assert!(lines.remove(1).starts_with("X-Own: 1"));
         assert_eq!(lines, ["Host: h", "Content-Type: a/b", "Fanout-Depth: 1"]);
     });
@@ -116,7 +88,7 @@ fn no_batch_item_speaks_for_the_gateway() {
         let Ok(request) = gateway.prepare(&items[0], &snapshot) else { return };
         sent += 1;
 
-        let mut lines = header_lines(&request);
+        let mut lines = head_lines(&request);
         lines.retain(|line| line != "Content-Type: application/json");
         let expected = [
             "Host: h",
@@ -144,6 +116,6 @@ fn a_body_in_parts_is_sent_whole_through_any_buffer() {
     let expected =
         "GET / HTTP/1.1\r\nHost: h\r\nFanout-Depth: 2\r\nContent-Length: 13\r\n\r\n<from a file>";
     for size in 1..100 {
-        assert_eq!(bytes(request.as_ref().unwrap(), size), expected.as_bytes());
+        assert_eq!(sent_bytes(request.as_ref().unwrap(), size), expected.as_bytes());
     }
 }

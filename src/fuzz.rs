@@ -1,0 +1,151 @@
+//! What `make fuzz` holds true of any input. Each check panics where it fails, and tells whether the
+//! input was accepted. tools/fuzz/seeds has a folder of inputs for each.
+
+use http::Method;
+use percent_encoding::percent_decode_str;
+use serde::de::IgnoredAny;
+
+use crate::fixtures::*;
+use crate::format::{Batch, Detail, Name};
+use crate::json::{self, Pointer};
+use crate::request::batch::{self, Bounds, Gateway, Prefix};
+use crate::request::{
+    Envelope, Error, Pattern, Prepared, Scope, Snapshot, Target, Template, TlsTemplate, list,
+};
+
+pub type Check = fn(&[u8]) -> bool;
+
+pub const CHECKS: [(&str, Check); 5] = [
+    ("codec", codec),
+    ("targets", targets),
+    ("batches", batches),
+    ("scrapes", scrapes),
+    ("bodies", bodies),
+];
+
+/// Parts an input that holds several texts.
+const SEPARATOR: u8 = b'|';
+
+const DETAIL: Detail = Detail { body: true, headers: true };
+
+/// A response reads the same however it is split.
+fn codec(response: &[u8]) -> bool {
+    let [get, _] = [Method::GET, Method::HEAD].map(|method| {
+        let whole = read(method.clone(), [response]);
+        for size in [1, 2 + response.len() % 31] {
+            assert_eq!(read(method.clone(), response.chunks(size)), whole);
+        }
+        whole.1
+    });
+    get.is_ok()
+}
+
+/// A target, a template and three values make one well-formed request to the promised origin, or none.
+fn targets(input: &[u8]) -> bool {
+    let mut parts = input.splitn(5, |&byte| byte == SEPARATOR);
+    let [target, template, a, b, item] = [(); 5].map(|()| parts.next().unwrap_or_default());
+    let variables = [a.into(), b.into()];
+    let scope = Scope { variables: &variables, item, ..Scope::default() };
+
+    let prepare = |target: &str, template: &str| {
+        // `$set` needs a task that has answered.
+        let lookup = |name: &str| lookup(if name == "set" { "item" } else { name });
+        let template = Template::parse(template, lookup)?;
+        let items = list::items(&template, &scope, 100).unwrap_or_default();
+        assert!(items.iter().enumerate().all(|(at, it)| items[..at].iter().all(|o| o.0 != it.0)));
+
+        let tls = TlsTemplate { context: 0, name: Template::default(), identity: None };
+        let pattern = Pattern {
+            target: Target::parse(target, lookup)?,
+            method: None,
+            body: Some(template.clone()),
+            forward: false,
+            envelope: Envelope { headers: vec![("X-Own".into(), template)], tls: Some(tls) },
+        };
+        let snapshot = Snapshot { uri: a.into(), ..Snapshot::default() };
+        let request = pattern.prepare(&scope, &snapshot, &Default::default())?;
+
+        assert!(pattern.target.fixed_origin().is_none_or(|fixed| *fixed == request.origin));
+        let mut lines = head_lines(&request);
+        lines.retain(|line| !line.starts_with("X-Own: "));
+        assert_eq!(lines.len(), 3, "{lines:?}");
+        checked_path(&request);
+        Ok::<_, Error>(())
+    };
+    prepare(&String::from_utf8_lossy(target), &String::from_utf8_lossy(template)).is_ok()
+}
+
+/// Each item of a batch makes one well-formed request within the bounds, or none.
+fn batches(posted: &[u8]) -> bool {
+    let [base, allowed] = ["http://h/v1", "http://o/pub"].map(|url| Prefix::parse(url).unwrap());
+    let bounds = Bounds { base, allowed: vec![allowed] };
+    let gateway = Gateway { bounds, envelope: Envelope::default() };
+    let snapshot = Snapshot { headers: headers([("Authorization", "own")]), ..Snapshot::default() };
+
+    let items = batch::parse(posted, 20).map_err(|error| error.to_string()).unwrap_or_default();
+    for (index, item) in items.iter().enumerate() {
+        assert!(item.after.iter().all(|&other| other < items.len() && other != index));
+        let Ok(request) = gateway.prepare(item, &snapshot) else { continue };
+
+        let (lines, path) = (head_lines(&request), checked_path(&request));
+        let at_base = lines[0] == "Host: h";
+        let rest = path.strip_prefix(if at_base { "/v1" } else { "/pub" }).unwrap();
+        assert!(rest.is_empty() || rest.starts_with('/'), "{path}");
+        assert!(!at_base || lines.contains(&"Authorization: own".into()), "{lines:?}");
+        assert!(sent_bytes(&request, 64).ends_with(&item.body));
+    }
+    !items.is_empty()
+}
+
+/// Scrapes that pass the check join into one that does.
+fn scrapes(input: &[u8]) -> bool {
+    let format = Name::Prometheus.format(DETAIL);
+    let passes = |body: &[u8]| count_polls(format.check(body).unwrap()).0.is_ok();
+
+    let bodies: Vec<_> = input.split(|&byte| byte == SEPARATOR).filter(|it| passes(it)).collect();
+    let joined = render(&*format, &successes(&bodies));
+    assert!(passes(joined.as_bytes()), "{joined}");
+    !bodies.is_empty()
+}
+
+/// The JSON check agrees with serde_json, and no body makes an answer anything but JSON.
+fn bodies(input: &[u8]) -> bool {
+    let is_json = |text: &str| serde_json::from_str::<IgnoredAny>(text).is_ok();
+    assert_eq!(json::is_valid(input), std::str::from_utf8(input).is_ok_and(is_json));
+    if let Ok(document) = json::parse(input) {
+        Pointer::parse("/a/0").unwrap().pick(document);
+    }
+
+    let named = [Name::Json, Name::Ndjson, Name::Bodies, Name::Merge].map(|it| it.format(DETAIL));
+    for format in named.into_iter().chain([Box::new(Batch { streams: false, bodies: true }) as _]) {
+        let passes = |body: &&[u8]| format.check(body).is_none_or(|it| count_polls(it).0.is_ok());
+        let bodies = input.split(|&byte| byte == SEPARATOR).filter(passes).enumerate();
+        let task = |(key, body)| record(&format!("{key}"), reply(200, "application/json", body));
+
+        let answer = render(&*format, &ledger(bodies.map(task)));
+        let streams = format.early_head().is_some();
+        assert!(if streams { answer.lines().all(is_json) } else { is_json(&answer) }, "{answer}");
+    }
+    json::is_valid(input)
+}
+
+/// The decoded path, once it is seen to have no segment that leads elsewhere.
+fn checked_path(request: &Prepared) -> String {
+    let sent = sent_bytes(request, 64);
+    let target = std::str::from_utf8(sent.split(|&byte| byte == b' ').nth(1).unwrap()).unwrap();
+    let path = percent_decode_str(target.split('?').next().unwrap()).decode_utf8_lossy();
+    assert!(path.split('/').all(|segment| segment != "." && segment != ".."), "{target}");
+    path.into()
+}
+
+#[test]
+fn each_check_accepts_its_seeds_and_holds_when_they_are_damaged() {
+    for (name, check) in CHECKS {
+        let folder = format!("{}/tools/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"));
+        for file in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+            let seed = std::fs::read(&file).unwrap();
+            assert!(check(&seed), "{file:?}");
+            for_seeds(100, |rng| _ = check(&damage(rng, seed.clone())));
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! What a job tells the client.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::list::Candidates;
+use crate::engine::{Budget, Deadline};
+use crate::log::Log;
+use crate::request::Prepared;
+
+/// For one attempt. Every task in flight holds these, so all that is the same for a job is `shared`.
+pub struct Options<'a> {
+    pub request: &'a Prepared,
+    pub servers: Candidates<'a>,
+    pub deadline: &'a Deadline,
+    pub body: KeepBody,
+    pub shared: &'a SharedOptions<'a>,
+}
+
+pub struct SharedOptions<'a> {
+    pub connect_timeout: Duration,
+    pub max_body: usize,
+    /// Where the bodies that are kept are counted.
+    pub budget: Rc<Budget>,
+    pub head: KeepHead<'a>,
+    pub log: &'a Log,
+}
+
+/// What a reply keeps of a head, besides the status.
+#[derive(Clone, Copy, Debug)]
+pub enum KeepHead<'a> {
+    Named(&'a [String]),
+    /// The reason phrase, and every end-to-end header.
+    Whole,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeepBody {
+    /// It is read and dropped.
+    No,
+    Verbatim,
+    /// With gzip undone.
+    Decoded,
+}
