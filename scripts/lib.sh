@@ -88,14 +88,14 @@ build_embedded() {
     install -m 644 "$ROOT/target/release/lib$MODULE" "$FANOUT_MODULE"
 }
 
-# build_module TREE OUTPUT: builds the module for a configured nginx source tree.
+# build_module TREE OUTPUT [CARGO ARGUMENT...]: builds the module for a configured nginx source tree.
 build_module() {
     need_compilers
     say "building the module for $1"
     (
         cd "$ROOT"
         NGINX_SOURCE_DIR=$1 cargo build --locked --release --target-dir target \
-            --no-default-features --features export-modules
+            --no-default-features --features export-modules "${@:3}"
     )
     install -D -m 644 "$ROOT/target/${CARGO_BUILD_TARGET:-}/release/lib$MODULE" "$2"
 }
