@@ -13,30 +13,36 @@ section_cpu() {
     start_fleet 100 --body-bytes 200
     contest 15 "${CONTESTANTS[@]}"
 
-    target "CPU a task: ${TITLE[capture]} against this module" "$(ratio capture.cpu fanout.cpu)" × '>=' 1.3
+    target "CPU a task: ${TITLE[capture]} against this module" "$(ratio capture.cpu fanout.cpu)" × '>=' 1.75
     for name in threads timers njs; do
         target "CPU a task: ${TITLE[$name]} against this module" "$(ratio $name.cpu fanout.cpu)" × '>' 1
     done
-    target 'CPU a task: this module against the floor' "$(ratio fanout.cpu floor.cpu)" × '<=' 1.6
+    target 'CPU a task: this module against the floor' "$(ratio fanout.cpu floor.cpu)" × '<=' 1.3
 }
+
+# ahead LOAD TIMES
+ahead() { target "$1: ${TITLE[capture]} against this module" "$(ratio capture.cpu fanout.cpu)" × '>=' "$2"; }
 
 section_few() {
     start_fleet 10 --body-bytes 200
-    contest 3 "${CONTESTANTS[@]}"
+    contest 7 "${CONTESTANTS[@]}"
+    ahead '10 tasks' 1.25
 }
 
 # The floor can neither read an answer in pieces nor speak TLS, so these two go without it.
 section_large() {
     local BUFFER=72k
     start_fleet 100 --body-bytes 65536
-    contest 3 "${CONTESTANTS[@]:1}"
+    contest 7 "${CONTESTANTS[@]:1}"
+    ahead '64 KiB bodies' 1.2
 }
 
 section_https() {
     local SCHEME=https
     start_fleet 100 --body-bytes 200
     start_tls
-    contest 3 "${CONTESTANTS[@]:1}"
+    contest 7 "${CONTESTANTS[@]:1}"
+    ahead HTTPS 1.3
 }
 
 # calls PATTERN: how many of the traced system calls match, for each task.
@@ -76,15 +82,15 @@ section_latency() {
     target '100 servers that take 100 ms each' "$(median answer 1)" ' ms' '<=' 110
 }
 
-# hold CLIENTS PATH TASKS: sets GROWN to the bytes that the worker has gained once that many
-# tasks are at the servers, which do not answer in time.
+# hold CLIENTS PATH TASKS [WRK ARGUMENT...]: sets GROWN to the bytes that the worker has gained once
+# that many tasks are at the servers, which do not answer in time.
 hold() {
     local before requests clients
     start_gateway
     before=$(worker_kib RssAnon)
     requests=$(fleet_count requests)
 
-    wrk -t 1 -c "$1" -d 90s --timeout 90s "$URL$2" >/dev/null &
+    wrk -t 1 -c "$1" -d 90s --timeout 90s "${@:4}" "$URL$2" >/dev/null &
     clients=$!
     await "$WORKER" "$3 tasks in flight" fleet_reached $((requests + $3))
     GROWN=$((($(worker_kib RssAnon) - before) * 1024))
@@ -105,9 +111,16 @@ section_memory() {
     done
 
     start_fleet 100 --delay-ms 90000
+    echo 'wrk.method = "PUT"; wrk.body = string.rep("x", 16384)' >"$SCRATCH/put.lua"
+    hold 100 /fanout 10000 -s "$SCRATCH/put.lua"
+    record sending "$GROWN / 1024 / 10000"
+    stop_servers
+
+    start_fleet 100 --delay-ms 90000
     hold 10 "/map/serial?$(ids 10000)" 10
 
-    target 'Memory for each of 10,000 tasks in flight' "$(median fanout 1)" ' KiB' '<=' 14
+    target 'Memory for each of 10,000 tasks in flight' "$(median fanout 2)" ' KiB' '<=' 1.5
+    target 'The same, each sending a 16 KiB body' "$(median sending 2)" ' KiB' '<=' 1.5
     target 'Memory for each of 100,000 queued tasks' $((GROWN / 100000)) ' bytes' '<=' 512
 }
 
