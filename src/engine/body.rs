@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
+use super::buffer;
 use super::failure::{Cause, Failure};
 
 /// The bytes of response bodies that one fan-out may hold at once.
@@ -56,7 +57,10 @@ impl PartialBody {
 
         held.set(held.get() + extra);
         self.charge.bytes += extra;
-        self.bytes.reserve(more);
+        match self.bytes.capacity() {
+            0 => self.bytes = buffer::with_capacity(more),
+            _ => self.bytes.reserve(more),
+        }
         Ok(())
     }
 
@@ -67,7 +71,7 @@ impl PartialBody {
     }
 
     pub fn finish(self) -> Body {
-        Body { bytes: self.bytes.into(), _charge: Some(self.charge) }
+        Body { bytes: buffer::freeze(self.bytes), _charge: Some(self.charge) }
     }
 }
 

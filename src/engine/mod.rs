@@ -1,6 +1,7 @@
 //! Decides what runs when, and when the answer is due. Knows neither nginx nor sockets.
 
 mod body;
+mod buffer;
 mod clock;
 mod deadline;
 mod failure;
