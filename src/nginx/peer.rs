@@ -90,15 +90,14 @@ impl Peer {
     }
 
     /// Waits until `done`, which is asked again after each write event.
-    pub(super) async fn until(&self, done: impl Fn() -> bool) {
-        poll_fn(|cx| {
+    pub(super) fn until(&self, done: impl Fn() -> bool) -> impl Future<Output = ()> {
+        poll_fn(move |cx| {
             if done() {
                 return Poll::Ready(());
             }
             self.signals.write.register(cx);
             Poll::Pending
         })
-        .await
     }
 
     /// Reads nothing once the server has closed its side.

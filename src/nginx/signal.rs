@@ -1,18 +1,19 @@
 //! Where an nginx handler finds the task that waits for it.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::task::{Context, Waker};
 
 #[derive(Default)]
-pub struct Signal(RefCell<Option<Waker>>);
+pub struct Signal(Cell<Option<Waker>>);
 
 impl Signal {
     pub fn register(&self, cx: &Context) {
-        self.0.borrow_mut().get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
+        let current = self.0.take().filter(|waker| waker.will_wake(cx.waker()));
+        self.0.set(current.or_else(|| Some(cx.waker().clone())));
     }
 
     pub fn wake(&self) {
-        self.0.borrow().as_ref().inspect(|waker| waker.wake_by_ref());
+        self.0.set(self.0.take().inspect(Waker::wake_by_ref));
     }
 
     /// Wakes, and then stays quiet until someone registers again.

@@ -47,19 +47,16 @@ impl<N: Network> Client<N> {
             debug!(options.shared.log, "server {} chosen for {}", server.name(), options.request);
 
             let (mut failure, stale) = 'failed: {
-                let claim = || self.claim(server, may_reuse, options.request);
-                let claim = match self.limit.is_clear(options.request.nested).then(claim).flatten()
-                {
-                    Some(claim) => claim,
-                    // Boxed, so that tasks which need not wait do not carry the space.
-                    None => Box::pin(self.wait(server, may_reuse, options)).await,
-                };
-                let (mut connection, reused) = match claim {
-                    Claim::Idle(connection) => (connection, true),
-                    Claim::New(_permit) => match self.connect(server, options).await {
+                let (mut connection, reused) = 'open: {
+                    // A claim in a variable would take space until the response has come.
+                    let _permit = match self.claim_in_turn(server, may_reuse, options).await {
+                        Claim::Idle(connection) => break 'open (connection, true),
+                        Claim::New(permit) => permit,
+                    };
+                    match self.connect(server, options).await {
                         Ok(socket) => (Connection { socket, _permit }, false),
                         Err(failure) => break 'failed (failure, false),
-                    },
+                    }
                 };
                 self.network.count_connection(reused);
                 debug!(
@@ -116,11 +113,23 @@ impl<N: Network> Client<N> {
         self.limit.notify();
     }
 
-    async fn wait(&self, server: &Server, may_reuse: bool, options: &Options<'_>) -> Claim<N> {
+    /// Waits for a claim, behind all who came earlier.
+    async fn claim_in_turn(
+        &self,
+        server: &Server,
+        may_reuse: bool,
+        options: &Options<'_>,
+    ) -> Claim<N> {
         let Options { request, deadline, shared, .. } = *options;
+        let claim = move || self.claim(server, may_reuse, request);
+        if let Some(claim) = self.limit.is_clear(request.nested).then(claim).flatten() {
+            return claim;
+        }
+
         debug!(shared.log, "no connection is free for {}, waiting", server.name());
-        let claim = || self.claim(server, may_reuse, request);
-        deadline.suspend::<N::Clock, _>(self.limit.wait::<N::Clock, _>(request.nested, claim)).await
+        let wait = self.limit.wait::<N::Clock, _>(request.nested, claim);
+        // Boxed, so that tasks which need not wait do not carry the space.
+        Box::pin(deadline.suspend::<N::Clock, _>(wait)).await
     }
 
     async fn connect(&self, server: &Server, options: &Options<'_>) -> Result<N::Socket, Failure> {
