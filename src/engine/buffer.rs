@@ -16,17 +16,17 @@ const LIMIT: usize = 8 * 1024 * 1024;
 
 thread_local! {
     // Locked only because `Bytes` may be sent to another thread.
-    static SPARES: RefCell<Weak<Mutex<Spares>>> = const { RefCell::new(Weak::new()) };
+    static FREE_LIST: RefCell<Weak<Mutex<FreeList>>> = const { RefCell::new(Weak::new()) };
 }
 
 #[derive(Default)]
-struct Spares {
+struct FreeList {
     /// The oldest is first.
     buffers: VecDeque<Vec<u8>>,
     capacity: usize,
 }
 
-impl Spares {
+impl FreeList {
     fn take(&mut self, size: usize) -> Option<Vec<u8>> {
         let fits = |buffer: &Vec<u8>| (size..=size + size / 8).contains(&buffer.capacity());
         let buffer = self.buffers.remove(self.buffers.iter().rposition(fits)?)?;
@@ -46,8 +46,8 @@ impl Spares {
 
 /// An empty buffer with room for `size` bytes.
 pub fn with_capacity(size: usize) -> Vec<u8> {
-    let spare = || SPARES.with_borrow(Weak::upgrade)?.lock().ok()?.take(size);
-    SIZES.contains(&size).then(spare).flatten().unwrap_or_else(|| Vec::with_capacity(size))
+    let reuse = || FREE_LIST.with_borrow(Weak::upgrade)?.lock().ok()?.take(size);
+    SIZES.contains(&size).then(reuse).flatten().unwrap_or_else(|| Vec::with_capacity(size))
 }
 
 /// The bytes of `buffer`, which may be used again once they are dropped.
@@ -55,14 +55,14 @@ pub fn freeze(buffer: Vec<u8>) -> Bytes {
     if !SIZES.contains(&buffer.capacity()) {
         return buffer.into();
     }
-    let spares = SPARES.with_borrow(Weak::upgrade).unwrap_or_default();
-    SPARES.set(Arc::downgrade(&spares));
-    Bytes::from_owner(Frozen { buffer, spares })
+    let free_list = FREE_LIST.with_borrow(Weak::upgrade).unwrap_or_default();
+    FREE_LIST.set(Arc::downgrade(&free_list));
+    Bytes::from_owner(Frozen { buffer, free_list })
 }
 
 struct Frozen {
     buffer: Vec<u8>,
-    spares: Arc<Mutex<Spares>>,
+    free_list: Arc<Mutex<FreeList>>,
 }
 
 impl AsRef<[u8]> for Frozen {
@@ -73,8 +73,8 @@ impl AsRef<[u8]> for Frozen {
 
 impl Drop for Frozen {
     fn drop(&mut self) {
-        if let Ok(mut spares) = self.spares.lock() {
-            spares.keep(std::mem::take(&mut self.buffer));
+        if let Ok(mut free_list) = self.free_list.lock() {
+            free_list.keep(std::mem::take(&mut self.buffer));
         }
     }
 }
@@ -86,8 +86,8 @@ mod tests {
     const SIZE: usize = 64 * 1024;
 
     fn kept() -> usize {
-        let sum = |spares: &Spares| spares.buffers.iter().map(Vec::capacity).sum();
-        SPARES.with_borrow(Weak::upgrade).map_or(0, |spares| sum(&spares.lock().unwrap()))
+        let sum = |free_list: &FreeList| free_list.buffers.iter().map(Vec::capacity).sum();
+        FREE_LIST.with_borrow(Weak::upgrade).map_or(0, |free_list| sum(&free_list.lock().unwrap()))
     }
 
     #[test]
