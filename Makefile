@@ -21,7 +21,7 @@ module: ## build dist/ngx_http_fanout_module.so for the system's nginx, or NGINX
 deb: ## build a Debian package in dist/
 	@scripts/deb
 
-lint: ## run rustfmt, clippy, shellcheck and the check of imports
+lint: ## run rustfmt, clippy, shellcheck, ruff and the check of imports
 	@scripts/lint
 
 test: ## run the unit tests, and t/ on the embedded nginx

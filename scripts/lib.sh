@@ -60,6 +60,19 @@ need_compilers() {
     need ca-certificates gcc libc6-dev make libclang-dev libssl-dev libpcre2-dev zlib1g-dev jq
 }
 
+# python_env NAME PIP_ARGUMENT...: installs packages in an environment of their own, and prints its
+# folder of programs.
+python_env() {
+    local home=$BUILD/python/$1
+    if [[ ! -f $home/stamp ]]; then
+        need python3 python3-venv
+        python3 -m venv --clear "$home"
+        quietly "$home/pip.log" "$home/bin/pip" install "${@:2}"
+        touch "$home/stamp"
+    fi
+    echo "$home/bin"
+}
+
 # apt_mirror FILTER: prints the first of apt's mirrors that matches, such as 'Label: Debian', if any.
 apt_mirror() {
     have apt-get || return 0

@@ -224,3 +224,22 @@ is $client->request('PUT /main', body => "body $_")->response->{status}, 200 for
 backend->release;
 nginx->wait_for_log(qr/detached fanout finished: 1 succeeded/, 2);
 is_deeply [ sort map { $_->{body} } backend->requests('/copy')->@* ], [ 'body 1', 'body 2' ];
+
+
+
+=== a fast stop says how many tasks it loses
+--- fleet: 3
+--- config
+    location /      { fanout_each http://fleet; fanout_require 0; fanout_stragglers detach; fanout_concurrency 2; }
+    location /waits { fanout_task a http://fleet; }
+--- backend
+'*' => hang
+--- scenario
+is fetch('/')->{status}, 202 for 1, 2;
+my $client = start '/waits';
+backend->wait_for(in_flight => 5);
+
+my $master = nginx->master;
+nginx->signal('TERM');
+nginx->wait_for_exit($master);
+matches [ nginx->log_lines(qr/ lost/) ], [qr/\[error\].* worker stopped, 6 detached fanout tasks lost/];

@@ -246,3 +246,15 @@ is fetch('/')->{status}, 200;
 --- request
 GET /all
 --- error_code: 301
+
+
+
+=== under timer_resolution and accept_mutex, a fan-out waits for no tick
+--- workers: 2
+--- main_config
+    timer_resolution 1h;
+--- config
+    location / { fanout_task a http://$TEST_NGINX_BACKEND; }
+--- scenario
+nginx->reload(sub { s/accept_mutex off/accept_mutex on/ or die 'no accept_mutex' });
+is fetch('/', headers => ['Connection: close'])->{status}, 200 for 1 .. 5;

@@ -17,6 +17,12 @@ impl Failure {
     pub fn replay(self, replay: Replay) -> Self {
         Self { replay, ..self }
     }
+
+    /// Names the server, if there was one.
+    pub fn at(self, server: Option<&str>) -> Self {
+        let Some(server) = server else { return self };
+        Self { message: format!("{server}: {}", self.message), ..self }
+    }
 }
 
 /// Which requests may be tried again after a failure.

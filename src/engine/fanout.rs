@@ -28,8 +28,10 @@ const BURST: usize = 256;
 type Attempt<'a> = LocalBoxFuture<'a, (TaskId, Result<Box<Reply>, Failure>)>;
 type Sleep<W> = <<W as Work>::Clock as Clock>::Sleep;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub enum Event {
+    /// An attempt has ended in this, and the task will make another.
+    Retrying(TaskId, Outcome),
     /// A task has its outcome. Once for each task.
     Ended(TaskId),
     /// A task had to wait because the worker has no spare runner. At most once.
@@ -92,6 +94,11 @@ impl<'a, W: Work> Fanout<'a, W> {
         &self.queue.ledger
     }
 
+    /// The tasks that have no outcome yet.
+    pub fn pending(&self) -> usize {
+        self.queue.open
+    }
+
     /// Takes a task's body out of the ledger. It counts against its budget until it is dropped.
     pub fn take_body(&mut self, task: TaskId) -> Body {
         match &mut self.queue.ledger[task].outcome {
@@ -128,7 +135,7 @@ impl<'a, W: Work> Fanout<'a, W> {
 
     /// Ends every remaining task as cancelled, closing its connection.
     pub fn cancel(&mut self, reason: &str) {
-        self.abandon(|_| Failure::new(Cause::Cancelled, reason));
+        self.abandon(|_, _| Failure::new(Cause::Cancelled, reason));
     }
 
     pub fn poll_event(&mut self, cx: &mut Context) -> Poll<Event> {
@@ -161,8 +168,10 @@ impl<'a, W: Work> Fanout<'a, W> {
                 return Poll::Ready(Event::Starved);
             }
             if let Some((task, result)) = next(&mut self.running, cx) {
-                self.conclude(task, result);
-                continue;
+                match self.conclude(task, result) {
+                    Some(outcome) => return Poll::Ready(Event::Retrying(task, outcome)),
+                    None => continue,
+                }
             }
 
             if std::mem::take(&mut self.burst) == BURST {
@@ -238,14 +247,13 @@ impl<'a, W: Work> Fanout<'a, W> {
     /// A task's next attempt, whose time begins at its first poll.
     fn attempt(&self, task: TaskId) -> Attempt<'a> {
         let (work, rules) = (self.work, self.queue.rules(task));
-        let Record { group, ref pauses, .. } = self.queue.ledger[task];
-        let retried = pauses.len();
+        let group = self.queue.ledger[task].group;
         let input = self.queue.input(task).expect("a known task has its input").clone();
 
         // One future with no wrappers around it: each would copy the whole of it once more.
         Box::pin(async move {
             let deadline = Deadline::new::<W::Clock>(rules.timeout);
-            let mut attempt = pin!(work.attempt(group, &input, retried, &deadline));
+            let mut attempt = pin!(work.attempt(task, group, &input, &deadline));
             let (deadline, mut timer) = (&deadline, None);
 
             let result = poll_fn(move |cx| {
@@ -261,8 +269,8 @@ impl<'a, W: Work> Fanout<'a, W> {
         })
     }
 
-    /// Ends a task with the result of its last attempt, or tries again if there is time.
-    fn conclude(&mut self, task: TaskId, result: Result<Box<Reply>, Failure>) {
+    /// Ends a task with the result of its last attempt, or gives that back and tries again.
+    fn conclude(&mut self, task: TaskId, result: Result<Box<Reply>, Failure>) -> Option<Outcome> {
         let now = self.elapsed();
         let Record { group, ref pauses, .. } = self.queue.ledger[task];
         let idempotent =
@@ -272,7 +280,10 @@ impl<'a, W: Work> Fanout<'a, W> {
             .pause(pauses.len(), &result, idempotent)
             .map(|pause| now.saturating_add(pause))
             .filter(|&resume| resume < self.policy.timeout);
-        let outcome = result.map_or_else(Outcome::Failed, Outcome::Replied);
+        let outcome = match result {
+            Ok(reply) => Outcome::Replied(reply),
+            Err(failure) => Outcome::Failed(failure.at(self.work.server(task).as_deref())),
+        };
 
         if let Some(resume) = resume {
             let record = &mut self.queue.ledger[task];
@@ -280,22 +291,25 @@ impl<'a, W: Work> Fanout<'a, W> {
             record.pauses.push(now..resume);
             let (pause, attempt) = (W::Clock::sleep_until(self.epoch + resume), self.attempt(task));
             self.running.push(pause.then(|()| attempt).boxed_local());
+            Some(outcome)
         } else {
             self.stagger = None;
             self.queue.end(task, outcome, now);
+            None
         }
     }
 
     fn expire(&mut self) {
         self.expired = true;
-        let limit = self.policy.timeout;
-        self.abandon(|record| {
+        let (limit, work) = (self.policy.timeout, self.work);
+        self.abandon(|task, record| {
             let what = if record.started.is_some() { "no response" } else { "not started" };
             Failure::new(Cause::Timeout, format!("{what} within fanout_timeout ({limit:?})"))
+                .at(work.server(task).as_deref())
         });
     }
 
-    fn abandon(&mut self, failure: impl Fn(&Record) -> Failure) {
+    fn abandon(&mut self, failure: impl Fn(TaskId, &Record) -> Failure) {
         self.running.clear();
         self.runners.trim(0);
         self.queue.abandon(self.elapsed(), failure);

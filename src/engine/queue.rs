@@ -68,7 +68,8 @@ pub(super) struct Queue<'a, W: Work> {
     /// Groups with tasks that may start, the first declared on top.
     ready: BinaryHeap<Reverse<usize>>,
     news: VecDeque<(usize, News)>,
-    open: usize,
+    /// Tasks without an outcome.
+    pub open: usize,
 }
 
 impl<'a, W: Work> Queue<'a, W> {
@@ -158,7 +159,7 @@ impl<'a, W: Work> Queue<'a, W> {
     }
 
     /// Ends every task that has no outcome yet.
-    pub fn abandon(&mut self, now: Duration, failure: impl Fn(&Record) -> Failure) {
+    pub fn abandon(&mut self, now: Duration, failure: impl Fn(TaskId, &Record) -> Failure) {
         self.lookups.clear();
         self.ready.clear();
         for group in 0..self.groups.len() {
@@ -201,7 +202,7 @@ impl<'a, W: Work> Queue<'a, W> {
         self.ledger.enter(index, records);
 
         match failure {
-            Some(failure) => self.fail_group(index, now, |_| failure.clone()),
+            Some(failure) => self.fail_group(index, now, |_, _| failure.clone()),
             None if state == State::LeftOut => self.news.push_back((index, News::LeftOut)),
             None => self.release(index, now),
         }
@@ -245,7 +246,9 @@ impl<'a, W: Work> Queue<'a, W> {
                     News::Failed(task) => {
                         group.blocked_by = Some(task);
                         let message = format!("\"{}\" did not succeed", self.ledger[task].key);
-                        self.fail_group(index, now, |_| Failure::new(Cause::Dependency, &*message));
+                        self.fail_group(index, now, |_, _| {
+                            Failure::new(Cause::Dependency, &*message)
+                        });
                         // A group with no tasks has no failure of its own to pass on.
                         self.news.push_back((index, News::Failed(task)));
                     }
@@ -256,10 +259,15 @@ impl<'a, W: Work> Queue<'a, W> {
         }
     }
 
-    fn fail_group(&mut self, index: usize, now: Duration, failure: impl Fn(&Record) -> Failure) {
+    fn fail_group(
+        &mut self,
+        index: usize,
+        now: Duration,
+        failure: impl Fn(TaskId, &Record) -> Failure,
+    ) {
         for task in self.ledger.group(index) {
             if matches!(self.ledger[task].outcome, Outcome::Pending) {
-                self.record(task, Outcome::Failed(failure(&self.ledger[task])), now);
+                self.record(task, Outcome::Failed(failure(task, &self.ledger[task])), now);
             }
         }
     }

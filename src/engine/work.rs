@@ -8,6 +8,7 @@ use futures_util::future::LocalBoxFuture;
 use super::clock::Clock;
 use super::deadline::Deadline;
 use super::failure::Failure;
+use super::ledger::TaskId;
 use super::outcome::Reply;
 use super::retry::Retries;
 
@@ -24,14 +25,17 @@ pub trait Work {
     /// The tasks of a group that was [`Expansion::Later`], now that its dependencies succeeded.
     fn expand(&self, group: usize) -> Expansion<'_, Self::Input>;
 
-    /// Sends a task once. `retried` is the number of attempts before this one.
+    /// Sends a task once.
     fn attempt(
         &self,
+        task: TaskId,
         group: usize,
         input: &Self::Input,
-        retried: usize,
         deadline: &Deadline,
     ) -> impl Future<Output = Result<Box<Reply>, Failure>>;
+
+    /// The server that a task's latest attempt has come to.
+    fn server(&self, task: TaskId) -> Option<Rc<str>>;
 
     fn idempotent(&self, group: usize, input: &Self::Input) -> bool;
 }

@@ -1,13 +1,16 @@
 //! The tasks of `fanout_batch`.
 
+use std::rc::Rc;
+
 use http::Method;
 
 use super::refusal::Refusal;
-use super::session::{Route, Session, Workload};
+use super::session::{Session, Workload};
 use super::worker::Runtime;
-use crate::engine::{Deadline, Expansion, Failure, Plan, Reply, Rules, Work};
+use crate::engine::{Deadline, Expansion, Failure, Plan, Reply, Rules, TaskId, Work};
 use crate::request::batch::{self, Gateway, Item};
-use crate::request::{Prepared, is_idempotent, is_safe};
+use crate::request::{Prepared, is_idempotent, is_safe, without_query};
+use crate::upstream::Tries;
 
 /// Each item is a group of one task.
 pub struct Items<'a, R: Runtime> {
@@ -42,32 +45,34 @@ impl<'a, R: Runtime> Items<'a, R> {
 
 impl<R: Runtime> Work for Items<'_, R> {
     type Clock = R::Clock;
-    /// The item's turn among its host's servers.
-    type Input = usize;
+    type Input = ();
 
-    fn expand(&self, item: usize) -> Expansion<'_, usize> {
-        let base = self.gateway.bounds.origins().next().expect("there is a base");
-        vec![(self.items[item].0.id.clone(), self.session.worker.hosts.turn(base))].into()
+    fn expand(&self, item: usize) -> Expansion<'_, ()> {
+        vec![(self.items[item].0.id.clone(), ())].into()
     }
 
     async fn attempt(
         &self,
+        task: TaskId,
         item: usize,
-        turn: &usize,
-        retried: usize,
+        (): &(),
         deadline: &Deadline,
     ) -> Result<Box<Reply>, Failure> {
         let request = self.request(item)?;
-        self.session.send(&request, Route::Turn(turn.wrapping_add(retried)), false, deadline).await
+        self.session.send(task, &request, None, false, deadline).await
     }
 
-    fn idempotent(&self, item: usize, _: &usize) -> bool {
+    fn server(&self, task: TaskId) -> Option<Rc<str>> {
+        self.tries().server(task)
+    }
+
+    fn idempotent(&self, item: usize, (): &()) -> bool {
         is_idempotent(&self.items[item].0.method)
     }
 }
 
 impl<R: Runtime> Workload for Items<'_, R> {
-    fn plan(&self) -> Result<Plan<'_, usize>, Refusal> {
+    fn plan(&self) -> Result<Plan<'_, ()>, Refusal> {
         let items = self.items.iter().enumerate();
         Ok(items.map(|(item, (_, rules))| (rules, self.expand(item))).collect())
     }
@@ -76,8 +81,13 @@ impl<R: Runtime> Workload for Items<'_, R> {
         self.items.iter().any(|(item, _)| !is_safe(&item.method))
     }
 
-    fn describe(&self, item: usize, _: Option<&usize>) -> String {
+    fn tries(&self) -> &Tries {
+        self.session.tries()
+    }
+
+    fn describe(&self, item: usize, _: Option<&()>) -> String {
         let Item { method, url, .. } = &self.items[item].0;
+        let url = without_query(url);
         self.request(item).map_or_else(|_| format!("{method} {url}"), |request| request.to_string())
     }
 }

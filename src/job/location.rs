@@ -32,7 +32,7 @@ pub enum Source {
 /// The tasks of one directive.
 pub struct Group {
     pub name: Option<Rc<str>>,
-    /// The target as it was written.
+    /// The target as it was written, less its query.
     pub target: String,
     pub kind: Kind,
     pub pattern: Pattern,

@@ -19,7 +19,7 @@ use crate::engine::{Event, Fanout, Ledger, Outcome, Stragglers, TaskId, Verdict}
 use crate::format::{Detail, Format, Output, Report, Results};
 use crate::log::Level;
 use crate::request::Snapshot;
-use crate::telemetry::Recorder;
+use crate::telemetry::{Attempt, Recorder};
 
 /// nginx's status for a client that left before its answer.
 const CLIENT_CLOSED: u16 = 499;
@@ -84,7 +84,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
         } else if job.streaming.is_some() {
             job.settle(status);
             job.advance().await;
-        } else if job.fanout.ledger().iter().any(|task| matches!(task.outcome, Outcome::Pending)) {
+        } else if job.fanout.pending() > 0 {
             // The answer shows the tasks as they are now, while they go on.
             (job.settled, job.detached) = (true, true);
             let ledger = job.fanout.take_ledger();
@@ -137,6 +137,9 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
     async fn advance(&mut self) -> Option<Verdict> {
         loop {
             match poll_fn(|cx| self.poll_event(cx)).await {
+                Event::Retrying(task, outcome) => {
+                    self.around.recorder.retrying(&self.attempt(task, &outcome));
+                }
                 Event::Ended(task) => self.record(task),
                 Event::Starved => self.warn_of_runners(),
                 Event::Decided(verdict) => return Some(verdict),
@@ -156,8 +159,13 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
             // task starts.
             let behind = self.streaming.as_ref().is_some_and(Streaming::is_behind);
             self.fanout.pause(behind);
-            if let Poll::Ready(event) = self.fanout.poll_event(cx) {
-                return Poll::Ready(event);
+            let event = self.fanout.poll_event(cx);
+
+            while let Some((task, failure)) = self.workload.tries().take_failover() {
+                self.around.recorder.failed_over(&self.attempt(task, &Outcome::Failed(failure)));
+            }
+            if event.is_ready() {
+                return event;
             }
             match &mut self.streaming {
                 Some(streaming) if behind => ready!(streaming.poll_send(cx, &mut self.fanout)),
@@ -204,10 +212,16 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
         self.around.recorder.settled(status);
     }
 
+    /// A failed attempt of `task`, as the log tells of it.
+    fn attempt<'b>(&'b self, task: TaskId, outcome: &'b Outcome) -> Attempt<'b> {
+        let record = &self.fanout.ledger()[task];
+        let target = self.workload.describe(record.group, self.fanout.input(task));
+        Attempt { key: &record.key, outcome, server: self.workload.server(task), target }
+    }
+
     fn record(&mut self, task: TaskId) {
         let record = &self.fanout.ledger()[task];
-        let target = || self.workload.describe(record.group, self.fanout.input(task));
-        self.around.recorder.task_ended(task, record, target);
+        self.around.recorder.task_ended(task, record, || self.attempt(task, &record.outcome));
 
         if self.settled {
             self.fanout.take_body(task);
@@ -225,6 +239,15 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
 
     fn log(&self, level: Level, message: std::fmt::Arguments) {
         self.around.recorder.log.write(level, message);
+    }
+}
+
+impl<W: Workload, R: Runtime, S: Sink> Drop for Job<'_, W, R, S> {
+    fn drop(&mut self) {
+        if self.detached {
+            let lost = &self.around.worker.lost;
+            lost.set(lost.get() + self.fanout.pending());
+        }
     }
 }
 

@@ -5,12 +5,14 @@ use std::rc::Rc;
 use super::location::Location;
 use super::refusal::Refusal;
 use super::worker::{Runtime, Worker};
-use crate::engine::{Budget, Deadline, Failure, Plan, Reply, Work};
+use crate::engine::{Budget, Deadline, Failure, Plan, Reply, TaskId, Work};
 use crate::format::Needs;
 use crate::log::Log;
 use crate::request::{Origin, Prepared, Snapshot};
 use crate::telemetry::Gauge;
-use crate::upstream::{Candidates, KeepBody, KeepHead, Options, Search, Server, SharedOptions};
+use crate::upstream::{
+    Candidates, KeepBody, KeepHead, Options, Search, Server, SharedOptions, Tries,
+};
 
 /// The tasks of one job.
 pub trait Workload: Work {
@@ -18,6 +20,8 @@ pub trait Workload: Work {
 
     /// Whether any task may change something.
     fn writes(&self) -> bool;
+
+    fn tries(&self) -> &Tries;
 
     /// A task's target, for the log.
     fn describe(&self, group: usize, input: Option<&Self::Input>) -> String;
@@ -29,13 +33,6 @@ pub struct Session<'a, R: Runtime> {
     pub snapshot: Snapshot,
     needs: Needs,
     shared: SharedOptions<'a>,
-}
-
-/// Where a request goes.
-pub enum Route<'a> {
-    To(&'a Rc<Server>),
-    /// To one of its host's servers, in this turn.
-    Turn(usize),
 }
 
 impl<'a, R: Runtime> Session<'a, R> {
@@ -55,16 +52,23 @@ impl<'a, R: Runtime> Session<'a, R> {
             } else {
                 KeepHead::Named(&settings.report_headers)
             },
+            tries: Tries::default(),
             log,
         };
         Self { worker, location, snapshot, needs, shared }
     }
 
-    /// One attempt. `reads_body` keeps the body even if the answer will not show it.
+    pub fn tries(&self) -> &Tries {
+        &self.shared.tries
+    }
+
+    /// One attempt, on `server` or else on those of the request's host. `reads_body` keeps the body
+    /// even if the answer will not show it.
     pub fn send(
         &self,
+        task: TaskId,
         request: &Prepared,
-        route: Route<'_>,
+        server: Option<&Rc<Server>>,
         reads_body: bool,
         deadline: &Deadline,
     ) -> impl Future<Output = Result<Box<Reply>, Failure>> {
@@ -75,17 +79,20 @@ impl<'a, R: Runtime> Session<'a, R> {
             _ => KeepBody::Decoded,
         };
 
+        let turn = || if server.is_some() { 0 } else { self.worker.hosts.turn(&request.origin) };
+        self.tries().begin(task, turn);
+
         async move {
             let _in_flight = self.worker.gauge.map(Gauge::enter);
-            let servers = match route {
-                Route::To(server) => Candidates::Only(server),
-                Route::Turn(turn) => match self.search(&request.origin, false) {
-                    Search::Done(found) => Candidates::InTurn(found?, turn),
-                    Search::Lookup(lookup) => Candidates::InTurn(lookup.await?, turn),
+            let servers = match server {
+                Some(server) => Candidates::Only(server),
+                None => match self.search(&request.origin, false) {
+                    Search::Done(found) => Candidates::Any(found?),
+                    Search::Lookup(lookup) => Candidates::Any(lookup.await?),
                 },
             };
 
-            let options = Options { request, servers, deadline, body, shared: &self.shared };
+            let options = Options { task, request, servers, deadline, body, shared: &self.shared };
             self.worker.client.send(&options).await.map(|reply| self.judge(reply))
         }
     }

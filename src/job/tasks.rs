@@ -7,15 +7,15 @@ use futures_util::FutureExt;
 
 use super::location::{Group, Kind};
 use super::refusal::Refusal;
-use super::session::{Route, Session, Workload};
+use super::session::{Session, Workload};
 use super::worker::Runtime;
-use crate::engine::{Deadline, Expansion, Failure, Plan, Reply, Work};
+use crate::engine::{Deadline, Expansion, Failure, Plan, Reply, TaskId, Work};
 use crate::json;
 use crate::request::list::{self, Item};
 use crate::request::{
     Error, Origin, Prepared, Scope, Set, SharedBody, Slot, Template, is_idempotent, is_safe,
 };
-use crate::upstream::{Found, Search, Server};
+use crate::upstream::{Found, Search, Server, Tries};
 
 pub struct Tasks<'a, R: Runtime> {
     session: Session<'a, R>,
@@ -37,12 +37,8 @@ struct Shared {
 #[derive(Clone)]
 pub enum Input {
     Server(Rc<Server>),
-    /// With its turn among the host's servers, if the host is known before the task starts. The
-    /// turn is fixed so that each retry moves on by exactly one.
-    Host {
-        item: Option<Item>,
-        turn: Option<usize>,
-    },
+    Item(Item),
+    Alone,
 }
 
 impl<'a, R: Runtime> Tasks<'a, R> {
@@ -75,14 +71,9 @@ impl<'a, R: Runtime> Tasks<'a, R> {
             return Ok(Expansion::LeftOut);
         }
 
-        let (hosts, target) = (self.session.worker.hosts, &group.pattern.target);
-        let host = |item| Input::Host {
-            item,
-            turn: target.fixed_origin().map(|origin| hosts.turn(origin)),
-        };
-
+        let target = &group.pattern.target;
         Ok(match &group.kind {
-            Kind::Task => vec![(stand_in(group), host(None))].into(),
+            Kind::Task => vec![(stand_in(group), Input::Alone)].into(),
             Kind::Map(list) if waits(list) => Expansion::Later(stand_in(group)),
             Kind::Map(list) => {
                 let items = list::items(list, &scope, self.items_left.get())?;
@@ -91,7 +82,7 @@ impl<'a, R: Runtime> Tasks<'a, R> {
                 let mut tasks = Vec::with_capacity(items.len());
                 for (own, item) in items {
                     if holds(group.condition.as_ref().filter(for_items), &self.scope(&item))? {
-                        tasks.push((key(group, own), host(Some(item))));
+                        tasks.push((key(group, own), Input::Item(item)));
                     }
                 }
                 tasks.into()
@@ -135,7 +126,7 @@ impl<'a, R: Runtime> Tasks<'a, R> {
 
         match (constant, input) {
             (Some(request), _) if snapshot.depth == 0 => Ok(request.clone()),
-            (_, Input::Host { item: Some(item), .. }) => prepare(item),
+            (_, Input::Item(item)) => prepare(item),
             _ => shared.request.get_or_init(|| prepare(b"")).clone(),
         }
     }
@@ -162,19 +153,16 @@ impl<R: Runtime> Work for Tasks<'_, R> {
 
     async fn attempt(
         &self,
+        task: TaskId,
         index: usize,
         input: &Input,
-        retried: usize,
         deadline: &Deadline,
     ) -> Result<Box<Reply>, Failure> {
         let (group, request) = (&self.groups[index], self.request(index, input)?);
-        let route = match input {
-            Input::Server(server) => Route::To(server),
-            Input::Host { turn: Some(turn), .. } => Route::Turn(turn.wrapping_add(retried)),
-            Input::Host { .. } => Route::Turn(self.session.worker.hosts.turn(&request.origin)),
-        };
+        let server = if let Input::Server(server) = input { Some(server) } else { None };
 
-        let reply = self.session.send(&request, route, !group.picks.is_empty(), deadline).await?;
+        let reply =
+            self.session.send(task, &request, server, !group.picks.is_empty(), deadline).await?;
         if reply.ok {
             if let Some(check) = self.session.location.format.check(&reply.body) {
                 check.await?;
@@ -182,6 +170,10 @@ impl<R: Runtime> Work for Tasks<'_, R> {
             self.pick(group, &reply);
         }
         Ok(reply)
+    }
+
+    fn server(&self, task: TaskId) -> Option<Rc<str>> {
+        self.tries().server(task)
     }
 
     fn idempotent(&self, group: usize, input: &Input) -> bool {
@@ -204,6 +196,10 @@ impl<'a, R: Runtime> Workload for Tasks<'a, R> {
         // A method that is not known yet may be any.
         let method = |group: &Group| group.pattern.method(&self.scope(b""), &self.session.snapshot);
         self.groups.iter().any(|group| !method(group).is_ok_and(|method| is_safe(&method)))
+    }
+
+    fn tries(&self) -> &Tries {
+        self.session.tries()
     }
 
     fn describe(&self, group: usize, input: Option<&Input>) -> String {

@@ -30,6 +30,8 @@ pub struct Worker<'a, R: Runtime> {
     pub(super) hosts: &'a Hosts,
     pub(super) runners: SharedRunners,
     pub(super) gauge: Option<&'a Gauge>,
+    /// The tasks of detached jobs that were dropped before their end.
+    pub lost: Cell<usize>,
     detached: Semaphore,
     last_warning: Cell<Option<Instant>>,
 }
@@ -44,7 +46,8 @@ impl<'a, R: Runtime> Worker<'a, R> {
     ) -> Self {
         let runners = SharedRunners::new(max_runners);
         let detached = Semaphore::new(max_detached.min(Semaphore::MAX_PERMITS));
-        Self { client, hosts, runners, gauge, detached, last_warning: Cell::new(None) }
+        let (lost, last_warning) = Default::default();
+        Self { client, hosts, runners, gauge, lost, detached, last_warning }
     }
 
     /// The right of one job to outlive its sink.

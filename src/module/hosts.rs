@@ -13,8 +13,8 @@ use crate::proto::Address;
 use crate::upstream;
 
 impl upstream::Upstream for Upstream {
-    fn addresses(&self) -> [Vec<Address>; 2] {
-        self.addresses()
+    fn addresses(&self, draining: bool) -> [Vec<Address>; 2] {
+        self.addresses(draining)
     }
 
     fn version(&self) -> usize {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::config::MainConf;
 use super::runtime::Nginx;
 use crate::job::Worker;
+use crate::log::{Level, Writer};
 use crate::nginx::process::{self, Stage};
 use crate::nginx::{driver, log};
 use crate::upstream::{Client, Keepalive};
@@ -53,5 +54,11 @@ pub fn start(conf: &'static MainConf) -> bool {
 
 pub fn stop() {
     process::finish();
-    WORKER.get().inspect(|worker| worker.client.stop_pooling());
+    let Some(worker) = WORKER.get() else { return };
+    worker.client.stop_pooling();
+
+    if let lost @ 1.. = worker.lost.get() {
+        let log = log::ErrorLog::main();
+        log.write(Level::Error, format_args!("worker stopped, {lost} detached fanout tasks lost"));
+    }
 }

@@ -36,7 +36,7 @@ impl<'a> BodyWriter<'a> {
         if let (true, Some(r)) = (responder.send_head(head, None), responder.request()) {
             // SAFETY: the request is alive.
             unsafe {
-                (*r).write_event_handler = Some(response::wake);
+                (*r).write_event_handler = Some(response::on_write);
                 writer.buffer = ngx_create_temp_buf((*r).pool, BUFFER);
                 writer.check(match writer.buffer.is_null() {
                     true => ERROR,

@@ -18,7 +18,7 @@ use nginx_sys::{
 };
 
 use super::event;
-use super::ffi::guard;
+use super::ffi::{guard, shim};
 
 /// Polls of a task that keeps waking itself, before nginx gets to look for I/O.
 const TURNS: usize = 2;
@@ -50,6 +50,12 @@ pub fn spawn(future: impl Future<Output = ()> + 'static) {
     let task = Rc::new(Task { event: event::new(run), id, future: future.boxed_local().into() });
     // SAFETY: the event has its final address, and leaves the timer tree when the task is dropped.
     unsafe { ngx_add_timer(event::prepare(&task.event), 0) };
+
+    // With `timer_resolution` no timer ends nginx's wait for I/O, so this one could be a tick late.
+    // SAFETY: a running process has a cycle.
+    if unsafe { shim::ngx_shim_timer_resolution() } != 0 {
+        task.post(&raw mut ngx_posted_events);
+    }
     TASKS.with(|tasks| tasks.borrow_mut().insert(id, task));
 }
 

@@ -24,7 +24,7 @@ pub enum Error {
     Variable(String),
     #[error("a variable could not be evaluated")]
     Evaluation,
-    #[error("the request's body was not read whole")]
+    #[error("the request's body was not read whole, or is gone")]
     LostBody,
     #[error(transparent)]
     Resolver(#[from] ngx::async_::resolver::Error),

@@ -3,7 +3,6 @@
 use std::any::Any;
 use std::ffi::c_void;
 use std::fs::File;
-use std::io;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
@@ -128,15 +127,18 @@ impl Request {
         due && !whole
     }
 
-    pub fn body(&self) -> impl Iterator<Item = io::Result<BodyPart<'_>>> {
+    pub fn body(&self) -> impl Iterator<Item = Result<BodyPart<'_>, Error>> {
         // SAFETY: once read, the body is a chain of buffers that live as long as the request, each
-        // in memory or in an open file.
+        // in memory or in a file, whose descriptor is -1 once it is closed.
         unsafe {
             let first = self.raw().request_body.as_ref().and_then(|body| body.bufs.as_ref());
             std::iter::successors(first, |link| link.next.as_ref()).map(|link| {
                 let buffer = &*link.buf;
                 if buffer.in_file() != 0 {
-                    let file = BorrowedFd::borrow_raw((*buffer.file).fd).try_clone_to_owned()?;
+                    // `proxy_pass` closes it when the answer has come, so `post_action` finds none.
+                    let fd =
+                        Some((*buffer.file).fd).filter(|&fd| fd != -1).ok_or(Error::LostBody)?;
+                    let file = BorrowedFd::borrow_raw(fd).try_clone_to_owned()?;
                     Ok(BodyPart::File(file.into(), buffer.file_pos as u64..buffer.file_last as u64))
                 } else if buffer.pos == buffer.last {
                     Ok(BodyPart::Memory(&[]))

@@ -9,15 +9,16 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use nginx_sys::{
-    NGX_HTTP_INTERNAL_SERVER_ERROR, NGX_HTTP_LAST, ngx_buf_t, ngx_chain_t, ngx_handle_read_event,
-    ngx_http_cleanup_add, ngx_http_core_loc_conf_t, ngx_http_finalize_request, ngx_http_log_ctx_t,
-    ngx_http_output_filter, ngx_http_request_t, ngx_http_run_posted_requests, ngx_http_send_header,
-    ngx_http_send_special, ngx_http_test_reading, ngx_int_t, ngx_post_event, ngx_posted_events,
+    NGX_HTTP_CLIENT_CLOSED_REQUEST, NGX_HTTP_INTERNAL_SERVER_ERROR, NGX_HTTP_LAST, ngx_buf_t,
+    ngx_chain_t, ngx_handle_read_event, ngx_http_cleanup_add, ngx_http_core_loc_conf_t,
+    ngx_http_finalize_request, ngx_http_log_ctx_t, ngx_http_output_filter, ngx_http_request_t,
+    ngx_http_run_posted_requests, ngx_http_send_header, ngx_http_send_special,
+    ngx_http_test_reading, ngx_int_t, ngx_post_event, ngx_posted_events,
 };
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
 use super::error::NoMemory;
-use super::ffi::{ERROR, OK, shim};
+use super::ffi::{ERROR, OK, guard, shim};
 use super::headers::set_head;
 use super::log::ErrorLog;
 use super::memory::MemoryPool;
@@ -41,6 +42,8 @@ pub struct Responder {
 struct Link {
     request: Cell<Option<NonNull<ngx_http_request_t>>>,
     signal: Signal,
+    /// Whether the request is to end when its client leaves.
+    watches: Cell<bool>,
     /// The location's log, for what happens after the request.
     log: ErrorLog,
 }
@@ -56,7 +59,8 @@ impl Responder {
                 return None;
             };
             let (request, log) = (NonNull::new(r).into(), ErrorLog::new(location(r).error_log));
-            let link = Rc::new(Link { request, signal: Signal::default(), log });
+            let (signal, watches) = Default::default();
+            let link = Rc::new(Link { request, signal, watches, log });
             cleanup.handler = Some(revoke);
             cleanup.data = Rc::into_raw(link.clone()).cast_mut().cast();
             Some(Self { link })
@@ -77,14 +81,23 @@ impl Responder {
     /// Has nginx end the request when its client leaves, which it otherwise would not notice.
     pub fn end_on_abort(&self) {
         let Some(r) = self.request() else { return };
-        // SAFETY: the request is alive, and its body is read, so the read handler is free.
+        // SAFETY: the request is alive, and its body is read, so its handlers are free.
         unsafe {
-            (*r).read_event_handler = Some(ngx_http_test_reading);
-            let event = (*(*r).connection).read;
+            // The client has had its answer, and may well leave.
+            if shim::ngx_shim_post_action(r) != 0 {
+                return;
+            }
+            self.link.watches.set(true);
+            (*r).read_event_handler = Some(on_read);
+            (*r).write_event_handler = Some(on_write);
+
             // The client may have left already.
-            if (*event).ready() != 0 {
-                ngx_post_event(event, &raw mut ngx_posted_events);
-            } else if ngx_handle_read_event(event, 0) != OK {
+            let (read, write) = ((*(*r).connection).read, (*(*r).connection).write);
+            if (*write).error() != 0 {
+                ngx_post_event(write, &raw mut ngx_posted_events);
+            } else if (*read).ready() != 0 {
+                ngx_post_event(read, &raw mut ngx_posted_events);
+            } else if ngx_handle_read_event(read, 0) != OK {
                 self.finalize(SERVER_ERROR);
             }
         }
@@ -146,6 +159,29 @@ impl Drop for Responder {
 }
 
 impl Link {
+    /// The link of the task that answers `r`.
+    ///
+    /// # Safety
+    /// `r` must be alive.
+    unsafe fn of(r: *mut ngx_http_request_t) -> Option<Rc<Self>> {
+        let ours = |handler| ptr::fn_addr_eq(handler, revoke as unsafe extern "C" fn(_));
+        // SAFETY: the caller's promise; a cleanup with our handler holds a reference to a link.
+        unsafe {
+            let all = (*(*r).main).cleanup.as_ref();
+            let link = std::iter::successors(all, |entry| entry.next.as_ref())
+                .filter(|entry| entry.handler.is_some_and(ours))
+                .map(|entry| entry.data.cast::<Self>())
+                .find(|&link| (*link).request.get() == NonNull::new(r))?;
+            Rc::increment_strong_count(link);
+            Some(Rc::from_raw(link))
+        }
+    }
+
+    fn revoke(&self) {
+        self.request.set(None);
+        self.signal.wake_once();
+    }
+
     fn log(&self) -> ErrorLog {
         // SAFETY: the request is alive, and nginx's log handler describes `current_request`.
         self.request.get().map(NonNull::as_ptr).map_or(self.log, |r| unsafe {
@@ -168,21 +204,36 @@ impl Writer for Link {
 
 unsafe extern "C" fn revoke(link: *mut c_void) {
     // SAFETY: `Responder::new` gave the cleanup a reference of its own.
-    let link = unsafe { Rc::from_raw(link.cast::<Link>()) };
-    link.request.set(None);
-    link.signal.wake_once();
+    unsafe { Rc::from_raw(link.cast::<Link>()) }.revoke();
 }
 
-/// A write handler that wakes the task which answers `r`.
-pub(super) unsafe extern "C" fn wake(r: *mut ngx_http_request_t) {
-    let ours = |handler| ptr::fn_addr_eq(handler, revoke as unsafe extern "C" fn(_));
-    // SAFETY: nginx passes a live request; a cleanup with our handler holds a link.
+/// Ends the request if its client has left.
+unsafe extern "C" fn on_read(r: *mut ngx_http_request_t) {
+    // SAFETY: nginx passes a live request, which still lives as long as its link is not revoked.
     unsafe {
-        std::iter::successors((*(*r).main).cleanup.as_ref(), |entry| entry.next.as_ref())
-            .filter(|entry| entry.handler.is_some_and(ours))
-            .map(|entry| &*entry.data.cast::<Link>())
-            .filter(|link| link.request.get() == NonNull::new(r))
-            .for_each(|link| link.signal.wake());
+        let link = Link::of(r);
+        ngx_http_test_reading(r);
+
+        // Under `post_action` nginx then hands the request to another location, and runs no cleanup.
+        if let Some(link) = link.filter(|link| link.request.get().is_some()) {
+            if shim::ngx_shim_post_action(r) != 0 {
+                link.revoke();
+            }
+        }
+    }
+}
+
+/// Wakes the task that answers `r`. This is also where HTTP/3 tells of a cancelled stream.
+pub(super) unsafe extern "C" fn on_write(r: *mut ngx_http_request_t) {
+    // SAFETY: nginx passes a live request, which is not touched after it is finalized.
+    unsafe {
+        let Some(link) = Link::of(r) else { return };
+        if !link.watches.get() || (*(*(*r).connection).write).error() == 0 {
+            return link.signal.wake();
+        }
+        guard(|| link.write(Level::Info, format_args!("client prematurely closed stream")));
+        link.revoke();
+        ngx_http_finalize_request(r, NGX_HTTP_CLIENT_CLOSED_REQUEST as ngx_int_t);
     }
 }
 

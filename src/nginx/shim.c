@@ -1,6 +1,18 @@
 #include "shim.h"
 
 
+ngx_msec_t
+ngx_shim_timer_resolution(void)
+{
+    ngx_core_conf_t  *ccf;
+
+    ccf = (ngx_core_conf_t *) ngx_get_conf(ngx_cycle->conf_ctx,
+                                           ngx_core_module);
+
+    return ccf->timer_resolution;
+}
+
+
 void
 ngx_shim_peers_rlock(ngx_http_upstream_rr_peers_t *peers)
 {
@@ -16,6 +28,17 @@ ngx_shim_peers_unlock(ngx_http_upstream_rr_peers_t *peers)
 
 
 ngx_uint_t
+ngx_shim_draining(ngx_uint_t down)
+{
+#ifdef NGX_HTTP_UPSTREAM_DRAINING
+    return down == NGX_HTTP_UPSTREAM_DRAINING;
+#else
+    return 0;
+#endif
+}
+
+
+ngx_uint_t
 ngx_shim_valid_unparsed_uri(const ngx_http_request_t *r)
 {
     return r->valid_unparsed_uri;
@@ -26,6 +49,13 @@ ngx_uint_t
 ngx_shim_request_body_no_buffering(const ngx_http_request_t *r)
 {
     return r->request_body_no_buffering;
+}
+
+
+ngx_uint_t
+ngx_shim_post_action(const ngx_http_request_t *r)
+{
+    return r->post_action;
 }
 
 

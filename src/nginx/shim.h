@@ -8,8 +8,10 @@
 #include <ngx_http.h>
 
 
+ngx_msec_t ngx_shim_timer_resolution(void);
 void ngx_shim_peers_rlock(ngx_http_upstream_rr_peers_t *peers);
 void ngx_shim_peers_unlock(ngx_http_upstream_rr_peers_t *peers);
+ngx_uint_t ngx_shim_draining(ngx_uint_t down);
 ngx_int_t ngx_shim_link_cache_control(ngx_http_request_t *r,
     ngx_table_elt_t *h);
 
@@ -19,6 +21,7 @@ ngx_int_t ngx_shim_link_cache_control(ngx_http_request_t *r,
  */
 ngx_uint_t ngx_shim_valid_unparsed_uri(const ngx_http_request_t *r);
 ngx_uint_t ngx_shim_request_body_no_buffering(const ngx_http_request_t *r);
+ngx_uint_t ngx_shim_post_action(const ngx_http_request_t *r);
 ngx_uint_t ngx_shim_header_only(const ngx_http_request_t *r);
 ngx_uint_t ngx_shim_header_sent(const ngx_http_request_t *r);
 void ngx_shim_disable_not_modified(ngx_http_request_t *r);

@@ -1,6 +1,9 @@
 //! The servers of `upstream` blocks.
 
-use nginx_sys::{ngx_current_msec, ngx_http_upstream_rr_peers_t, ngx_http_upstream_srv_conf_t};
+use nginx_sys::{
+    ngx_current_msec, ngx_http_upstream_rr_peers_t, ngx_http_upstream_server_t,
+    ngx_http_upstream_srv_conf_t, ngx_uint_t,
+};
 use ngx::http::{HttpModuleMainConf, NgxHttpUpstreamModule};
 
 use super::conf::Conf;
@@ -31,14 +34,33 @@ impl Upstream {
         }
     }
 
-    /// The primary servers and the backups that are not `down`, as of now.
-    pub fn addresses(&self) -> [Vec<Address>; 2] {
-        // SAFETY: every stock balancer keeps round-robin peers here; a zone replaces the pointer
-        // before the workers start. The backups' list has a lock of its own.
+    /// The primary servers and the backups that are not `down`, as of now. Those marked `drain`
+    /// count if `draining`.
+    pub fn addresses(&self, draining: bool) -> [Vec<Address>; 2] {
+        // SAFETY: the shim only compares the number.
+        let serves = |down| down == 0 || draining && unsafe { shim::ngx_shim_draining(down) } != 0;
+
+        // SAFETY: nginx itself takes the data of an upstream with a zone for round-robin peers,
+        // and replaces the pointer before the workers start. The backups have a lock of their own.
         unsafe {
+            if !is_shared(self.0) {
+                return [false, true].map(|backup| self.written(backup, serves));
+            }
             let peers = (*self.0).peer.data.cast::<ngx_http_upstream_rr_peers_t>();
-            let backups = peers.as_ref().map_or(std::ptr::null_mut(), |peers| peers.next);
-            [addresses(peers), addresses(backups)]
+            [peers, (*peers).next].map(|peers| shared(peers, serves))
+        }
+    }
+
+    /// The `server` lines. Unlike the peers, they have the same form under every balancer.
+    fn written(&self, backup: bool, serves: impl Fn(ngx_uint_t) -> bool) -> Vec<Address> {
+        // SAFETY: a block has the array, and each server `naddrs` addresses, in the configuration.
+        unsafe {
+            let servers: &[ngx_http_upstream_server_t] = (*(*self.0).servers).as_slice();
+            (servers.iter().filter(|server| (server.backup() != 0) == backup))
+                .filter(|server| serves(server.down))
+                .flat_map(|server| (0..server.naddrs).map(|index| *server.addrs.add(index)))
+                .filter_map(|address| sockaddr::read(address.sockaddr))
+                .collect()
         }
     }
 
@@ -63,7 +85,10 @@ unsafe fn is_shared(_: *mut ngx_http_upstream_srv_conf_t) -> bool {
 
 /// # Safety
 /// `peers` must be null or a live list.
-unsafe fn addresses(peers: *mut ngx_http_upstream_rr_peers_t) -> Vec<Address> {
+unsafe fn shared(
+    peers: *mut ngx_http_upstream_rr_peers_t,
+    serves: impl Fn(ngx_uint_t) -> bool,
+) -> Vec<Address> {
     if peers.is_null() {
         return Vec::new();
     }
@@ -73,7 +98,7 @@ unsafe fn addresses(peers: *mut ngx_http_upstream_rr_peers_t) -> Vec<Address> {
         shim::ngx_shim_peers_rlock(peers);
         let _locked = Locked(peers);
         std::iter::successors((*peers).peer.as_ref(), |peer| peer.next.as_ref())
-            .filter(|peer| peer.down == 0)
+            .filter(|peer| serves(peer.down))
             .filter_map(|peer| sockaddr::read(peer.sockaddr))
             .collect()
     }

@@ -22,5 +22,5 @@ pub use pattern::{Pattern, SharedBody};
 pub use payload::{Part, Payload};
 pub use prepared::{Prepared, Tls, is_idempotent, is_safe};
 pub use snapshot::Snapshot;
-pub use target::Target;
+pub use target::{Target, without_query};
 pub use template::{Scope, Set, Slot, Template};

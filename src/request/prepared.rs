@@ -101,9 +101,10 @@ pub struct Tls {
     pub identity: Option<[String; 2]>,
 }
 
+/// For logs, so without the query.
 impl fmt::Display for Prepared {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let path = self.head.split(|&byte| byte == b' ').nth(1).unwrap_or_default();
+        let path = self.head.split(|byte| b" ?".contains(byte)).nth(1).unwrap_or_default();
         write!(f, "{} {}{}", self.method, self.origin, String::from_utf8_lossy(path))
     }
 }

@@ -117,7 +117,8 @@ fn take_authority(
             let closed =
                 is_closed(&authority, rest) || is_complete(&authority) && !continues_host(rest);
             if !value.is_empty() && (closed || confined && !value.iter().all(fits)) {
-                return Err(Error::ChangesHost(value.into()));
+                let value = String::from_utf8_lossy(value);
+                return Err(Error::ChangesHost(without_query(&value).into()));
             }
         }
 
@@ -205,6 +206,11 @@ pub fn split(url: &str) -> Result<(Origin, &str), Error> {
     let (tls, rest) = strip_scheme(url)?;
     let (authority, uri) = rest.split_at(authority_end(rest.as_bytes()).unwrap_or(rest.len()));
     Ok((Origin::parse(tls, authority.as_bytes())?, uri))
+}
+
+/// What a log may show of a URL, since a query can hold a secret.
+pub fn without_query(url: &str) -> &str {
+    url.split_once('?').map_or(url, |(path, _)| path)
 }
 
 /// Appends `text`, percent-encoding only what a request target cannot hold.

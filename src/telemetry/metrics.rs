@@ -59,6 +59,7 @@ pub struct Counters {
     label: [AtomicU8; LABEL],
     requests: [AtomicU64; (STATUSES.end - STATUSES.start) as usize],
     tasks: [AtomicU64; OUTCOMES.len()],
+    failed_attempts: [AtomicU64; OUTCOMES.len()],
     /// Not cumulative; the last is for all beyond the bounds.
     buckets: [AtomicU64; BUCKETS_MS.len() + 1],
     micros: AtomicU64,
@@ -128,6 +129,14 @@ impl Metrics {
             }
         }
 
+        let help = "Attempts that failed on one server.";
+        let name = family(out, "fanout_failed_attempts_total", "counter", help)?;
+        for (location, counters) in &locations {
+            for (outcome, count) in seen(OUTCOMES, &counters.failed_attempts) {
+                writeln!(out, "{name}{{{location},outcome=\"{outcome}\"}} {count}")?;
+            }
+        }
+
         let help = "Time from a task's first attempt to its end.";
         let name = family(out, "fanout_task_duration_seconds", "histogram", help)?;
         for (location, counters) in &locations {
@@ -172,22 +181,25 @@ impl Counters {
     }
 
     pub fn count_task(&self, task: &Record) {
-        let outcome = match &task.outcome {
-            Outcome::Failed(failure) => failure.cause.name(),
-            outcome if outcome.succeeded() => "ok",
-            _ => "status",
-        };
-        if let Some(index) = OUTCOMES.iter().position(|&name| name == outcome) {
-            self.tasks[index].fetch_add(1, Relaxed);
-        }
+        count(&self.tasks, &task.outcome);
 
         if task.started.is_some() {
             let time = task.time();
             let bucket = BUCKETS_MS.partition_point(|&bound| Duration::from_millis(bound) < time);
             self.buckets[bucket].fetch_add(1, Relaxed);
             self.micros.fetch_add(time.as_micros() as u64, Relaxed);
-            self.retries.fetch_add(task.attempts() as u64 - 1, Relaxed);
+            if task.outcome.failed() {
+                self.count_failed_attempt(&task.outcome);
+            }
         }
+    }
+
+    pub fn count_failed_attempt(&self, outcome: &Outcome) {
+        count(&self.failed_attempts, outcome);
+    }
+
+    pub fn count_retry(&self) {
+        self.retries.fetch_add(1, Relaxed);
     }
 
     fn label(&self) -> String {
@@ -206,6 +218,17 @@ impl Gauge {
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
         self.0.in_flight.fetch_sub(1, Relaxed);
+    }
+}
+
+fn count(counts: &[AtomicU64; OUTCOMES.len()], outcome: &Outcome) {
+    let label = match outcome {
+        Outcome::Failed(failure) => failure.cause.name(),
+        outcome if outcome.succeeded() => "ok",
+        _ => "status",
+    };
+    if let Some(index) = OUTCOMES.iter().position(|&name| name == label) {
+        counts[index].fetch_add(1, Relaxed);
     }
 }
 

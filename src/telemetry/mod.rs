@@ -5,5 +5,5 @@ mod recorder;
 mod summary;
 
 pub use metrics::{Counters, Gauge, Metrics};
-pub use recorder::Recorder;
+pub use recorder::{Attempt, Recorder};
 pub use summary::Summary;

@@ -1,12 +1,13 @@
 //! The one place that hears how a fan-out goes.
 
+use std::fmt;
 use std::rc::Rc;
 
 use http::StatusCode;
 
 use super::metrics::Counters;
 use super::summary::Summary;
-use crate::engine::{Record, TaskId, Totals};
+use crate::engine::{Outcome, Record, TaskId, Totals};
 use crate::log::{Level, Log};
 
 pub struct Recorder<'a> {
@@ -16,19 +17,46 @@ pub struct Recorder<'a> {
     pub summary: Rc<Summary>,
 }
 
+/// An attempt that failed.
+pub struct Attempt<'a> {
+    pub key: &'a str,
+    pub outcome: &'a Outcome,
+    pub server: Option<Rc<str>>,
+    pub target: String,
+}
+
+impl fmt::Display for Attempt<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "task \"{}\" failed: {}", self.key.escape_debug(), self.outcome)?;
+        // The message of a failure has the server in it.
+        if let (Some(server), Outcome::Replied(_)) = (&self.server, self.outcome) {
+            write!(f, " from {server}")?;
+        }
+        write!(f, ", target: {}", self.target)
+    }
+}
+
 impl Recorder<'_> {
-    /// `target` is asked only of a task that failed.
-    pub fn task_ended(&self, task: TaskId, record: &Record, target: impl FnOnce() -> String) {
+    /// `last` is asked only of a task that failed.
+    pub fn task_ended<'b>(&self, task: TaskId, record: &Record, last: impl Fn() -> Attempt<'b>) {
         self.counters.inspect(|counters| counters.count_task(record));
         self.summary.count(task, record);
 
         if record.outcome.failed() {
-            let (key, cause, target) = (record.key.escape_debug(), &record.outcome, target());
-            self.log.write(
-                Level::Error,
-                format_args!("fanout task \"{key}\" failed: {cause}, target: {target}"),
-            );
+            self.log.write(Level::Error, format_args!("fanout {}", last()));
         }
+    }
+
+    /// The task goes on at once, with another server.
+    pub fn failed_over(&self, attempt: &Attempt) {
+        self.counters.inspect(|counters| counters.count_failed_attempt(attempt.outcome));
+        self.log.write(Level::Error, format_args!("fanout attempt of {attempt}"));
+    }
+
+    /// The task goes on after a pause.
+    pub fn retrying(&self, attempt: &Attempt) {
+        self.counters.inspect(|counters| counters.count_retry());
+        self.failed_over(attempt);
     }
 
     /// The answer is due, or the client has left without it.

@@ -40,13 +40,12 @@ impl<N: Network> Client<N> {
     ///
     /// This is one future rather than one for each step, since every task in flight holds it.
     pub async fn send(&self, options: &Options<'_>) -> Result<Box<Reply>, Failure> {
-        let (mut tried, mut may_reuse) = (0, true);
+        let (mut server, mut left, mut may_reuse) = (next(options)?, options.servers.len(), true);
 
         loop {
-            let server = options.servers.get(tried).ok_or(Error::NoServer)?;
             debug!(options.shared.log, "server {} chosen for {}", server.name(), options.request);
 
-            let (mut failure, stale) = 'failed: {
+            let (failure, stale) = 'failed: {
                 let (mut connection, reused) = 'open: {
                     // A claim in a variable would take space until the response has come.
                     let _permit = match self.claim_in_turn(server, may_reuse, options).await {
@@ -81,15 +80,15 @@ impl<N: Network> Client<N> {
                 }
             };
 
-            failure.message = format!("{}: {}", server.name(), failure.message);
             if stale {
+                debug!(options.shared.log, "sending again after {failure}");
                 may_reuse = false;
-            } else if failure.replay == Replay::Any && options.servers.get(tried + 1).is_some() {
-                (tried, may_reuse) = (tried + 1, true);
+            } else if failure.replay == Replay::Any && left > 1 {
+                options.shared.tries.fail_over(options.task, failure);
+                (server, left, may_reuse) = (next(options)?, left - 1, true);
             } else {
                 return Err(failure);
             }
-            debug!(options.shared.log, "sending again after {failure}");
         }
     }
 
@@ -116,12 +115,16 @@ impl<N: Network> Client<N> {
     /// Waits for a claim, behind all who came earlier.
     async fn claim_in_turn(
         &self,
-        server: &Server,
+        server: &Rc<Server>,
         may_reuse: bool,
         options: &Options<'_>,
     ) -> Claim<N> {
         let Options { request, deadline, shared, .. } = *options;
-        let claim = move || self.claim(server, may_reuse, request);
+        let claim = move || {
+            let claim = self.claim(server, may_reuse, options)?;
+            options.shared.tries.reach(options.task, server);
+            Some(claim)
+        };
         if let Some(claim) = self.limit.is_clear(request.nested).then(claim).flatten() {
             return claim;
         }
@@ -140,7 +143,8 @@ impl<N: Network> Client<N> {
         }
     }
 
-    fn claim(&self, server: &Server, may_reuse: bool, request: &Prepared) -> Option<Claim<N>> {
+    fn claim(&self, server: &Server, may_reuse: bool, options: &Options) -> Option<Claim<N>> {
+        let request = options.request;
         if let Some(idle) =
             may_reuse.then(|| self.pool.take(server, request.tls.as_ref())).flatten()
         {
@@ -153,4 +157,8 @@ impl<N: Network> Client<N> {
             }
         }
     }
+}
+
+fn next<'a>(options: &'a Options) -> Result<&'a Rc<Server>, Error> {
+    options.servers.get(options.shared.tries.advance(options.task)).ok_or(Error::NoServer)
 }

@@ -19,8 +19,9 @@ const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6A
 
 /// An `upstream` block.
 pub trait Upstream {
-    /// The primary servers and the backups that are not `down`.
-    fn addresses(&self) -> [Vec<Address>; 2];
+    /// The primary servers and the backups that are not `down`, with or without those that are
+    /// `draining`: they still serve, but take no new clients.
+    fn addresses(&self, draining: bool) -> [Vec<Address>; 2];
 
     /// Changes when the addresses are worth reading again.
     fn version(&self) -> usize;
@@ -40,12 +41,14 @@ pub struct Hosts {
 #[derive(Default)]
 struct Known {
     upstream: Option<Box<dyn Upstream>>,
-    /// The upstream's servers, with the version that they are of.
-    servers: RefCell<Option<(usize, Rc<ServerList>)>>,
+    /// The upstream's servers, for a single task and for all to be called, each with its version.
+    servers: [RefCell<Option<Versioned>>; 2],
     /// Found at start-up, for a location with no resolver.
     ips: Vec<IpAddr>,
     turn: Cell<usize>,
 }
+
+type Versioned = (usize, Rc<ServerList>);
 
 pub type Found = Result<Rc<ServerList>, HostError>;
 
@@ -114,7 +117,7 @@ impl Hosts {
         let known = self.known.get(&name);
         let upstream = known.filter(|_| origin.written_port.is_none());
 
-        if let Some(servers) = upstream.and_then(|known| self.upstream(known)) {
+        if let Some(servers) = upstream.and_then(|known| self.upstream(known, each)) {
             Search::Done(if servers.is_empty() {
                 Err(HostError::AllDown(name))
             } else {
@@ -135,12 +138,13 @@ impl Hosts {
         }
     }
 
-    fn upstream(&self, known: &Known) -> Option<Rc<ServerList>> {
+    fn upstream(&self, known: &Known, each: bool) -> Option<Rc<ServerList>> {
         let upstream = known.upstream.as_ref()?;
-        let (version, mut servers) = (upstream.version(), known.servers.borrow_mut());
+        let version = upstream.version();
+        let mut servers = known.servers[usize::from(each)].borrow_mut();
 
         if servers.as_ref().is_none_or(|(read, _)| *read != version) {
-            *servers = Some((version, self.list(upstream.addresses())));
+            *servers = Some((version, self.list(upstream.addresses(each))));
         }
         servers.as_ref().map(|(_, servers)| servers.clone())
     }

@@ -15,8 +15,7 @@ pub struct ServerList {
 /// The servers that one attempt may try.
 pub enum Candidates<'a> {
     Only(&'a Rc<Server>),
-    /// Every one, starting with another for each turn.
-    InTurn(Rc<ServerList>, usize),
+    Any(Rc<ServerList>),
 }
 
 impl ServerList {
@@ -40,16 +39,25 @@ impl ServerList {
 }
 
 impl Candidates<'_> {
-    /// The one to try after `tried` others. The backups come last.
-    pub(super) fn get(&self, tried: usize) -> Option<&Rc<Server>> {
-        let (list, turn) = match self {
-            Self::Only(server) => return (tried == 0).then_some(server),
-            Self::InTurn(list, turn) => (list, turn),
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Only(_) => 1,
+            Self::Any(list) => list.primary.len() + list.backup.len(),
+        }
+    }
+
+    /// The one at `place` in a ring: the primary servers and then the backups, each beginning with
+    /// another for each `turn`.
+    pub(super) fn get(&self, (turn, place): (usize, usize)) -> Option<&Rc<Server>> {
+        let list = match self {
+            Self::Only(server) => return Some(server),
+            Self::Any(list) => list,
         };
-        let (servers, tried) = match tried.checked_sub(list.primary.len()) {
-            None => (&list.primary, tried),
-            Some(tried) => (&list.backup, tried),
+        let place = place.checked_rem(self.len())?;
+        let (servers, place) = match place.checked_sub(list.primary.len()) {
+            None => (&list.primary, place),
+            Some(place) => (&list.backup, place),
         };
-        (tried < servers.len()).then(|| &servers[(turn % servers.len() + tried) % servers.len()])
+        Some(&servers[(turn % servers.len() + place) % servers.len()])
     }
 }

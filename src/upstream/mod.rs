@@ -13,6 +13,7 @@ mod reader;
 mod server;
 #[cfg(test)]
 pub mod tests;
+mod tries;
 
 pub use client::Client;
 pub use error::HostError;
@@ -22,3 +23,4 @@ pub use network::{Capacity, Network, Socket};
 pub use options::{KeepBody, KeepHead, Options, SharedOptions};
 pub use pool::Keepalive;
 pub use server::Server;
+pub use tries::Tries;

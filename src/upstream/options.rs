@@ -4,12 +4,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::list::Candidates;
-use crate::engine::{Budget, Deadline};
+use super::tries::Tries;
+use crate::engine::{Budget, Deadline, TaskId};
 use crate::log::Log;
 use crate::request::Prepared;
 
 /// For one attempt. Every task in flight holds these, so all that is the same for a job is `shared`.
 pub struct Options<'a> {
+    pub task: TaskId,
     pub request: &'a Prepared,
     pub servers: Candidates<'a>,
     pub deadline: &'a Deadline,
@@ -23,6 +25,7 @@ pub struct SharedOptions<'a> {
     /// Where the bodies that are kept are counted.
     pub budget: Rc<Budget>,
     pub head: KeepHead<'a>,
+    pub tries: Tries,
     pub log: &'a Log,
 }
 

@@ -1,6 +1,7 @@
 //! Plays scripts through the engine on a fake clock, and writes down what happened.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::future::poll_fn;
 use std::ops::Range;
 use std::pin::{Pin, pin};
@@ -110,6 +111,7 @@ pub struct Player<'a> {
     script: &'a Script,
     epoch: Instant,
     pub calls: RefCell<Vec<Attempt>>,
+    retried: RefCell<HashMap<TaskId, usize>>,
     in_flight: Rc<()>,
 }
 
@@ -131,7 +133,8 @@ pub fn play(scripts: &[Script], shared: usize) -> Vec<Trace> {
 
 impl<'a> Player<'a> {
     pub fn new(script: &'a Script) -> Self {
-        Self { script, epoch: FakeClock::now(), calls: RefCell::default(), in_flight: Rc::new(()) }
+        let (calls, retried, in_flight) = Default::default();
+        Self { script, epoch: FakeClock::now(), calls, retried, in_flight }
     }
 
     pub async fn play(&self, shared: &SharedRunners) -> Trace {
@@ -217,9 +220,9 @@ impl Work for Player<'_> {
     // Nothing is asserted here: the engine would take the panic for the task's.
     async fn attempt(
         &self,
+        id: TaskId,
         group: usize,
         &task: &usize,
-        retried: usize,
         _: &crate::engine::Deadline,
     ) -> Result<Box<Reply>, Failure> {
         struct Open<'a>(&'a Player<'a>, usize, Rc<()>);
@@ -231,6 +234,7 @@ impl Work for Player<'_> {
             }
         }
 
+        let retried = *self.retried.borrow_mut().entry(id).and_modify(|n| *n += 1).or_default();
         let _open = Open(self, self.calls.borrow().len(), self.in_flight.clone());
         let (span, in_flight) = (self.now()..Duration::MAX, self.in_flight());
         self.calls.borrow_mut().push(Attempt { group, task, retried, span, in_flight });
@@ -247,6 +251,10 @@ impl Work for Player<'_> {
         let status = StatusCode::from_u16(status).unwrap();
         let head = crate::proto::Head { status, ..Default::default() };
         Ok(Reply { head, ok: status.is_success(), retry_after, ..Reply::default() }.into())
+    }
+
+    fn server(&self, _: TaskId) -> Option<Rc<str>> {
+        None
     }
 
     fn idempotent(&self, group: usize, _: &usize) -> bool {

@@ -36,7 +36,11 @@ impl Run<'_> {
         assert!(self.rows().is_sorted_by_key(|row| row.group));
 
         for (&task, row) in self.trace.tasks.iter().zip(self.rows()) {
-            let ends = self.trace.events.iter().filter(|(_, event)| *event == Event::Ended(task));
+            let ends = self
+                .trace
+                .events
+                .iter()
+                .filter(|(_, event)| matches!(event, Event::Ended(it) if *it == task));
             assert_eq!(Vec::from_iter(ends.map(|&(at, _)| at)), [row.ended]);
         }
         let ends = self.trace.events.iter().filter(|(_, event)| matches!(event, Event::Ended(_)));
@@ -161,7 +165,8 @@ impl Run<'_> {
         }
 
         assert!(busy > 0 && !spare_is_free, "{row:?} waits at {now:?}");
-        let warnings = self.trace.events.iter().filter(|(_, event)| *event == Event::Starved);
+        let warnings =
+            self.trace.events.iter().filter(|(_, event)| matches!(event, Event::Starved));
         assert!(matches!(Vec::from_iter(warnings)[..], [&(at, _)] if at <= now));
     }
 

@@ -18,7 +18,9 @@ use crate::module::compute::Compute;
 use crate::nginx::conf::{Conf, Position, Variable};
 use crate::nginx::thread::ThreadPool;
 use crate::request::batch::{Bounds, Gateway};
-use crate::request::{Envelope, Pattern, Scope, Slot, Snapshot, Target, Template, TlsTemplate};
+use crate::request::{
+    Envelope, Pattern, Scope, Slot, Snapshot, Target, Template, TlsTemplate, without_query,
+};
 
 struct Compiler<'a> {
     declared: &'a Declared,
@@ -186,7 +188,7 @@ impl Compiler<'_> {
 
         Ok(Group {
             name: task.name.as_deref().map(Rc::from),
-            target: task.target.clone(),
+            target: without_query(&task.target).into(),
             kind,
             constant: pattern.constant().map(Rc::new),
             pattern,

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::error::{PrefixError, UrlError, quote};
 use crate::engine::{Cause, Failure};
 use crate::request::origin::Origin;
-use crate::request::target;
+use crate::request::target::{self, without_query};
 
 /// BASE, or the value of `allow=`.
 #[derive(Clone, Debug)]
@@ -56,7 +56,8 @@ impl Bounds {
     pub fn place(&self, url: &str) -> Result<Placed, Failure> {
         let placed = if has_scheme(url) { self.absolute(url) } else { self.relative(url) };
         placed.map_err(|cause| {
-            Failure::new(Cause::Forbidden, format!("url {} is forbidden: {cause}", quote(url)))
+            let url = quote(without_query(url));
+            Failure::new(Cause::Forbidden, format!("url {url} is forbidden: {cause}"))
         })
     }
 
@@ -82,10 +83,6 @@ impl Bounds {
         let prefix = self.allowed.iter().find(covers).ok_or(UrlError::Outside)?;
         Ok(Placed { origin: prefix.origin.clone(), at_base: covers(&&self.base), path })
     }
-}
-
-fn without_query(uri: &str) -> &str {
-    uri.split_once('?').map_or(uri, |(path, _)| path)
 }
 
 fn has_scheme(url: &str) -> bool {

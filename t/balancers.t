@@ -1,0 +1,54 @@
+# Upstreams under every balancer, nginx's own or not.
+
+use lib 't/lib';
+use Test::Fanout;
+
+$ENV{TEST_NGINX_LOAD_MODULES} .= " $ENV{FANOUT_TEST_FAIR}" if $ENV{FANOUT_TEST_FAIR};
+
+run_blocks;
+
+__DATA__
+
+=== fair, which keeps its peers in a form of its own
+--- needs: $ENV{FANOUT_TEST_FAIR}
+--- fleet: 3
+--- http_config
+    upstream pool { fair; server $TEST_NGINX_FLEET_1; server $TEST_NGINX_FLEET_2; server $TEST_NGINX_FLEET_3 down; }
+--- config
+    location /each { fanout_each http://pool; }
+    location /one  { fanout_task a http://pool; }
+--- scenario
+is_deeply report_keys(fetch('/each')->{body}), [ '$TEST_NGINX_FLEET_1', '$TEST_NGINX_FLEET_2' ];
+matches [ map { fetch_json('/one')->{results}{a}{body}{server} } 1, 2 ], [ '$TEST_NGINX_FLEET_1', '$TEST_NGINX_FLEET_2' ];
+
+
+
+=== nginx's own, with and without a zone
+--- fleet: 3
+--- http_config eval
+my @methods = ('least_conn', 'ip_hash', 'hash $uri', 'hash $uri consistent', 'random two', 'keepalive 2');
+CORE::join '', map {
+    my $zone = $_ % 2 ? "zone z$_ 64k;" : '';
+    "upstream u$_ { $methods[$_ / 2]; $zone" . ' server $TEST_NGINX_FLEET_1; server $TEST_NGINX_FLEET_2 down; server $TEST_NGINX_FLEET_3; }'
+} 0 .. 11;
+--- config
+    location / { fanout_each http://$arg_name/; }
+--- scenario
+is_deeply report_keys(fetch("/?name=u$_")->{body}), [ '$TEST_NGINX_FLEET_1', '$TEST_NGINX_FLEET_3' ], "upstream $_" for 0 .. 11;
+
+
+
+=== a draining server still serves, so fanout_each calls it; a single task is a new client
+--- needs: nginx->at_least('1.29.6')
+--- fleet: 3
+--- http_config
+    upstream plain { server $TEST_NGINX_FLEET_1 drain; server $TEST_NGINX_FLEET_2; server $TEST_NGINX_FLEET_3 down; }
+    upstream zoned { zone z 64k; server $TEST_NGINX_FLEET_1 drain; server $TEST_NGINX_FLEET_2; server $TEST_NGINX_FLEET_3 down; }
+--- config
+    location /each { fanout_each http://$arg_name/; }
+    location /one  { fanout_task a http://$arg_name/; }
+--- scenario
+for my $name (qw(plain zoned)) {
+    is_deeply report_keys(fetch("/each?name=$name")->{body}), [ '$TEST_NGINX_FLEET_1', '$TEST_NGINX_FLEET_2' ], $name;
+    is fetch_json("/one?name=$name")->{results}{a}{body}{server}, '$TEST_NGINX_FLEET_2' for 1 .. 3;
+}
