@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::bind::LocalAddress;
 use super::settings::Settings;
 use crate::engine::Rules;
 use crate::format::Format;
@@ -16,6 +17,7 @@ pub struct Location {
     pub settings: Settings,
     pub source: Source,
     pub format: Box<dyn Format>,
+    pub bind: Option<LocalAddress>,
     pub resolver: Option<Box<dyn Resolver>>,
 }
 

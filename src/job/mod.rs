@@ -1,6 +1,7 @@
 //! One running fan-out: a snapshot in, a sink out. It needs no request.
 
 mod batch;
+mod bind;
 mod location;
 mod refusal;
 mod run;
@@ -13,6 +14,7 @@ mod tasks;
 mod tests;
 mod worker;
 
+pub use bind::LocalAddress;
 pub use location::{Group, Kind, Location, Source};
 pub use refusal::Refusal;
 pub use run::run;

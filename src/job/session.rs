@@ -8,7 +8,7 @@ use super::worker::{Runtime, Worker};
 use crate::engine::{Budget, Deadline, Failure, Plan, Reply, TaskId, Work};
 use crate::format::Needs;
 use crate::log::Log;
-use crate::request::{Origin, Prepared, Snapshot};
+use crate::request::{Origin, Prepared, Scope, Snapshot};
 use crate::telemetry::Gauge;
 use crate::upstream::{
     Candidates, KeepBody, KeepHead, Options, Search, Server, SharedOptions, Tries,
@@ -43,7 +43,9 @@ impl<'a, R: Runtime> Session<'a, R> {
         log: &'a Log,
     ) -> Self {
         let (needs, settings) = (location.format.needs(), &location.settings);
+        let scope = Scope { variables: &snapshot.variables, ..Scope::default() };
         let shared = SharedOptions {
+            bind: location.bind.as_ref().and_then(|bind| bind.evaluate(&scope, log)),
             connect_timeout: settings.connect_timeout,
             max_body: settings.max_body,
             budget: Budget::new(settings.max_buffered),

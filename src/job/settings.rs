@@ -63,6 +63,17 @@ settings! {
     ssl_name: String = String::new(),
     ssl_certificate: String = String::new(),
     ssl_certificate_key: String = String::new(),
+    // The number of a file that the `http` block has read.
+    ssl_password_file: Option<usize> = None,
+    ssl_session_reuse: bool = true,
+    ssl_protocols: Vec<&'static str> = vec!["TLSv1.2", "TLSv1.3"],
+    ssl_ciphers: Option<String> = None,
+    ssl_crl: String = String::new(),
+    // OpenSSL's own limit. That of `proxy_pass`, 1, refuses many public sites.
+    ssl_verify_depth: usize = 100,
+    ssl_conf_commands: Vec<[String; 2]> = Vec::new(),
+    // With whether it is transparent. Empty for none.
+    bind: (String, bool) = Default::default(),
 }
 
 impl Settings {

@@ -87,6 +87,7 @@ fn post(streams: bool, batches: &[&[&str]]) -> (Vec<Answer>, Vec<String>) {
         settings: Overrides::default().settle(),
         source: Source::Batch(Gateway { bounds, envelope: Default::default() }),
         format: Box::new(Batch { streams, bodies: true }),
+        bind: None,
         resolver: None,
     };
 

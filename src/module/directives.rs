@@ -20,6 +20,8 @@ use crate::engine::{Require, Retries, Stragglers};
 use crate::format;
 use crate::job::IgnoreAbort;
 use crate::nginx::conf::Conf;
+use crate::nginx::tls;
+use crate::proto::Bind;
 
 const HTTP: u32 = NGX_HTTP_MAIN_CONF;
 const INHERITED: u32 = NGX_HTTP_MAIN_CONF | NGX_HTTP_SRV_CONF | NGX_HTTP_LOC_CONF;
@@ -87,6 +89,21 @@ const DIRECTIVES: &[Directive] = &[
     setting!(c"fanout_ssl_name", ssl_name, text),
     setting!(c"fanout_ssl_certificate", ssl_certificate, text),
     setting!(c"fanout_ssl_certificate_key", ssl_certificate_key, text),
+    setting!(c"fanout_ssl_session_reuse", ssl_session_reuse, flag),
+    setting!(c"fanout_ssl_ciphers", ssl_ciphers, |list| text(list).map(Some)),
+    setting!(c"fanout_ssl_crl", ssl_crl, text),
+    setting!(c"fanout_ssl_verify_depth", ssl_verify_depth, count),
+    directive(c"fanout_ssl_password_file", INHERITED | NGX_CONF_TAKE1, |line| {
+        let file = line.main.tls.read_passwords(line.args[0], line.conf)?;
+        once(&mut line.location.overrides.ssl_password_file, Some(file), line.name)
+    }),
+    directive(c"fanout_ssl_protocols", INHERITED | NGX_CONF_1MORE, ssl_protocols),
+    directive(c"fanout_ssl_conf_command", INHERITED | NGX_CONF_TAKE2, |line| {
+        let command = [line.args[0].into(), line.args[1].into()];
+        line.location.overrides.ssl_conf_commands.get_or_insert_default().push(command);
+        Ok(())
+    }),
+    directive(c"fanout_bind", INHERITED | NGX_CONF_TAKE12, bind),
     directive(c"fanout_success", INHERITED | NGX_CONF_1MORE, success),
     directive(c"fanout_retries", INHERITED | NGX_CONF_TAKE123, retries),
     directive(c"fanout_set_header", INHERITED | NGX_CONF_TAKE2, set_header),
@@ -204,6 +221,29 @@ fn report_headers(line: &mut Line) -> Result<(), Error> {
         }
     }
     Ok(())
+}
+
+fn ssl_protocols(line: &mut Line) -> Result<(), Error> {
+    let protocols = line.location.overrides.ssl_protocols.get_or_insert_default();
+    for text in line.args {
+        protocols.push(choice(text, &tls::PROTOCOLS.map(|name| (name, name)))?);
+    }
+    Ok(())
+}
+
+fn bind(line: &mut Line) -> Result<(), Error> {
+    let (address, transparent) = match *line.args {
+        ["off"] => ("", false),
+        [address, ..] if !address.contains('$') && Bind::parse(address, false).is_none() => {
+            return Err(values::invalid(address, "an IP address, with or without a port"));
+        }
+        [_, other] if other != "transparent" => return Err(Error::Parameter(other.into())),
+        _ => (line.args[0], line.args.len() > 1),
+    };
+    if transparent {
+        line.conf.allow_transparent()?;
+    }
+    once(&mut line.location.overrides.bind, (address.into(), transparent), line.name)
 }
 
 fn keepalive(line: &mut Line) -> Result<(), Error> {

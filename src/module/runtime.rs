@@ -7,11 +7,11 @@ use std::time::Instant;
 use super::config::MainConf;
 use crate::engine::{Cause, Clock, Failure};
 use crate::job::{Runtime, Shutdown};
+use crate::nginx::Error;
 use crate::nginx::peer::Peer;
 use crate::nginx::process::{self, Stage};
 use crate::nginx::timer::Sleep;
-use crate::proto::Address;
-use crate::request::Tls;
+use crate::proto::{Address, Transport};
 use crate::upstream::{Capacity, Network, Socket};
 
 pub struct Nginx {
@@ -46,15 +46,14 @@ impl Network for Nginx {
     type Clock = Self;
     type Socket = Peer;
 
-    async fn connect(&self, address: &Address, tls: Option<&Tls>) -> Result<Peer, Failure> {
-        let peer = Peer::connect(address, self.on_idle).await;
+    async fn connect(&self, address: &Address, transport: Transport) -> Result<Peer, Failure> {
+        let peer = Peer::connect(address, transport.bind.as_deref(), self.on_idle).await;
         let mut peer = peer.map_err(|error| Failure::new(Cause::Connect, error))?;
 
-        if let Some(tls) = tls {
+        if let Some(tls) = &transport.tls {
             let context = self.conf.tls.get(tls.context);
             // Boxed, so that other tasks do not carry the space.
-            let handshake =
-                Box::pin(context.handshake(&mut peer, &tls.name, tls.identity.as_ref())).await;
+            let handshake = Box::pin(context.handshake(&mut peer, address, &transport, tls)).await;
             handshake.map_err(|error| Failure::new(Cause::Tls, error))?;
         }
         Ok(peer)
@@ -72,7 +71,10 @@ impl Network for Nginx {
 
 impl Socket for Peer {
     fn poll_read(&mut self, cx: &mut Context, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
-        self.poll_read(cx, buffer).map_err(io::Error::other)
+        self.poll_read(cx, buffer).map_err(|error| match error {
+            Error::Refused(_) => io::Error::new(io::ErrorKind::PermissionDenied, error),
+            _ => io::Error::other(error),
+        })
     }
 
     fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {

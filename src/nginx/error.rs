@@ -29,16 +29,31 @@ pub enum Error {
     #[error(transparent)]
     Resolver(#[from] ngx::async_::resolver::Error),
 
+    #[error("\"transparent\" is not supported on this platform")]
+    NoTransparent,
+
     #[error("https needs an nginx built with --with-http_ssl_module")]
     NoSsl,
     #[error("cannot use TLS")]
     TlsContext,
     #[error("cannot use certificate \"{0}\" with key \"{1}\"")]
     Certificate(String, String),
+    #[error("cannot use the client certificate with its \"data:\" key")]
+    InlineKey,
     #[error("cannot use trusted certificate \"{0}\"")]
     TrustedCertificate(String),
     #[error("cannot use the system's trusted certificates")]
     SystemCertificates,
+    #[error("cannot use CRL \"{0}\"")]
+    Crl(String),
+    #[error("cannot use ciphers \"{0}\"")]
+    Ciphers(String),
+    #[error("cannot use the OpenSSL commands {0:?}")]
+    Commands(Vec<[String; 2]>),
+    #[error("cannot read passwords from \"{0}\"")]
+    Passwords(String),
+    #[error("the server refused the handshake: {0}")]
+    Refused(String),
     #[error("cannot use TLS name \"{0}\"")]
     TlsName(String),
     #[error("certificate of \"{name}\" not accepted: {reason}")]

@@ -1,6 +1,6 @@
 //! The error log.
 
-use std::cell::Cell;
+use std::cell::{Cell, UnsafeCell};
 use std::fmt::{self, Write};
 use std::ptr;
 
@@ -82,37 +82,57 @@ pub fn log_panics() {
     }));
 }
 
-thread_local! {
-    static LAST_MESSAGE: Cell<String> = const { Cell::new(String::new()) };
-}
-
 /// A log for outgoing connections. nginx says why a call on one failed only by logging it, so this
-/// keeps the last message for [`last_error`]. Faults of the machine also go to the main log.
-pub(super) fn listening() -> *mut ngx_log_t {
-    static mut LOG: ngx_log_t = ngx_log_t {
-        log_level: NGX_LOG_INFO as ngx_uint_t,
-        writer: Some(listen),
-        // SAFETY: every field is a number, a pointer or an optional function.
-        ..unsafe { std::mem::zeroed() }
-    };
-    &raw mut LOG
+/// keeps the last message. Faults of the machine also go to the main log.
+#[repr(C)]
+pub(super) struct ConnectionLog {
+    /// First, so that a pointer to it is a pointer to this.
+    log: UnsafeCell<ngx_log_t>,
+    message: Cell<String>,
 }
 
-/// What nginx last logged to the listening log, or else `fallback`.
-pub(super) fn last_error(fallback: &str) -> Error {
-    let message = LAST_MESSAGE.take();
-    Error::Logged(if message.is_empty() { fallback.to_owned() } else { message })
+impl ConnectionLog {
+    pub fn new() -> Self {
+        let log = ngx_log_t {
+            log_level: NGX_LOG_INFO as ngx_uint_t,
+            writer: Some(listen),
+            // SAFETY: every field is a number, a pointer or an optional function.
+            ..unsafe { std::mem::zeroed() }
+        };
+        Self { log: log.into(), message: Cell::default() }
+    }
+
+    /// One for all connections that fail only in a call of ours, which asks why at once.
+    pub fn shared() -> &'static Self {
+        thread_local! {
+            static SHARED: &'static ConnectionLog = Box::leak(ConnectionLog::new().into());
+        }
+        SHARED.with(|&shared| shared)
+    }
+
+    pub fn as_ptr(&self) -> *mut ngx_log_t {
+        ptr::from_ref(self).cast_mut().cast()
+    }
+
+    /// What nginx last logged here, or else `fallback`.
+    pub fn last_error(&self, fallback: &str) -> Error {
+        let message = self.message.take();
+        Error::Logged(if message.is_empty() { fallback.to_owned() } else { message })
+    }
 }
 
-unsafe extern "C" fn listen(_: *mut ngx_log_t, level: ngx_uint_t, line: *mut u8, len: usize) {
+unsafe extern "C" fn listen(log: *mut ngx_log_t, level: ngx_uint_t, line: *mut u8, len: usize) {
+    // SAFETY: nginx passes the log that has this writer, and the line that it has just formatted.
+    let (log, line) =
+        unsafe { (&*log.cast::<ConnectionLog>(), &*ptr::slice_from_raw_parts(line, len)) };
+
     guard(|| {
-        // SAFETY: nginx passes the line that it has just formatted.
-        let line = String::from_utf8_lossy(unsafe { &*ptr::slice_from_raw_parts(line, len) });
+        let line = String::from_utf8_lossy(line);
         // "2026/01/01 00:00:00 [error] 1#0: message\n"
         let message = line.split_once(": ").map_or("", |(_, message)| message.trim_end());
         if level < NGX_LOG_CRIT as ngx_uint_t {
             ErrorLog::main().write(Level::Alert, format_args!("{message}"));
         }
-        LAST_MESSAGE.set(message.to_owned());
+        log.message.set(message.to_owned());
     });
 }

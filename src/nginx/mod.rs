@@ -15,7 +15,6 @@ pub mod shm;
 #[cfg_attr(not(ngx_feature = "threads"), path = "absent/thread.rs")]
 pub mod thread;
 pub mod timer;
-#[cfg_attr(not(ngx_feature = "http_ssl"), path = "absent/tls.rs")]
 pub mod tls;
 pub mod upstream;
 

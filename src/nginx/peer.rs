@@ -9,27 +9,35 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use nginx_sys::{
-    ngx_close_connection, ngx_connection_t, ngx_event_connect_peer, ngx_event_get_peer,
-    ngx_event_t, ngx_handle_read_event, ngx_handle_write_event, ngx_peer_connection_t,
+    ngx_addr_t, ngx_close_connection, ngx_connection_t, ngx_event_connect_peer, ngx_event_get_peer,
+    ngx_event_t, ngx_handle_read_event, ngx_handle_write_event, ngx_peer_connection_t, ngx_str_t,
     ngx_tcp_nodelay,
 };
 
-use super::error::{Error, NoMemory};
+use super::error::Error;
 use super::ffi::{AGAIN, OK, guard};
-use super::memory::OwnedMemoryPool;
+use super::log::ConnectionLog;
 use super::signal::Signal;
-use super::{log, sockaddr};
-use crate::proto::Address;
+use super::sockaddr;
+use crate::proto::{Address, Bind};
 
 /// Refers to no request, so it can outlive the one that it was opened for.
 pub struct Peer {
     c: NonNull<ngx_connection_t>,
     /// What `c->data` points at.
     signals: Rc<Signals>,
-    tls: Option<(OwnedMemoryPool, CloseTls)>,
+    layer: Option<Rc<dyn Layer>>,
 }
 
-type CloseTls = unsafe fn(*mut ngx_connection_t);
+/// What a connection has on top of its socket.
+pub(super) trait Layer {
+    /// Why the last call on the connection failed.
+    fn last_error(&self, fallback: &str) -> Error;
+
+    /// # Safety
+    /// `c` must be the layer's connection, which is about to be closed.
+    unsafe fn close(&self, c: *mut ngx_connection_t);
+}
 
 struct Signals {
     read: Signal,
@@ -40,8 +48,12 @@ struct Signals {
 
 impl Peer {
     /// `on_idle` hears of read events while the peer is idle, and may drop it.
-    pub async fn connect(address: &Address, on_idle: fn(u64)) -> Result<Self, Error> {
-        let peer = Self::start(address, on_idle)?;
+    pub async fn connect(
+        address: &Address,
+        bind: Option<&Bind>,
+        on_idle: fn(u64),
+    ) -> Result<Self, Error> {
+        let peer = Self::start(address, bind, on_idle)?;
         let c = peer.c.as_ptr();
 
         // Until the socket is writable, no error on it means nothing.
@@ -56,31 +68,43 @@ impl Peer {
 
         // SAFETY: as above. nginx knows that a unix socket has no such option.
         if unsafe { ngx_tcp_nodelay(c) } != OK {
-            return Err(log::last_error("could not set TCP_NODELAY"));
+            return Err(peer.last_error("could not set TCP_NODELAY"));
         }
         Ok(peer)
     }
 
-    fn start(address: &Address, on_idle: fn(u64)) -> Result<Self, Error> {
+    fn start(address: &Address, bind: Option<&Bind>, on_idle: fn(u64)) -> Result<Self, Error> {
         let (mut storage, socklen) = sockaddr::write(address);
-        let mut name = ngx::ngx_string!("server");
+        let (mut name, log) = (ngx::ngx_string!("server"), ConnectionLog::shared());
         let mut pc = ngx_peer_connection_t {
             sockaddr: (&raw mut storage).cast(),
             socklen,
             name: &raw mut name,
             get: Some(ngx_event_get_peer),
-            log: log::listening(),
+            log: log.as_ptr(),
             // SAFETY: the rest are numbers, pointers and optional functions.
             ..unsafe { std::mem::zeroed() }
         };
 
+        let bind = bind.filter(|_| matches!(address, Address::Inet(_)));
+        let mut local =
+            bind.map(|it| (sockaddr::write(&Address::Inet(it.address)), it.address.to_string()));
+        let mut local = local.as_mut().map(|((storage, socklen), text)| ngx_addr_t {
+            sockaddr: std::ptr::from_mut(storage).cast(),
+            socklen: *socklen,
+            name: ngx_str_t { len: text.len(), data: text.as_mut_ptr() },
+        });
+        pc.local = local.as_mut().map_or(std::ptr::null_mut(), std::ptr::from_mut);
+        pc.set_transparent(bind.is_some_and(|bind| bind.transparent).into());
+
         // SAFETY: `pc` is complete. The connection keeps only its log, which is static.
         let status = unsafe { ngx_event_connect_peer(&mut pc) };
         let c = NonNull::new(pc.connection).filter(|_| status == OK || status == AGAIN);
-        let c = c.ok_or_else(|| log::last_error("could not connect"))?;
+        let c = c.ok_or_else(|| log.last_error("could not connect"))?;
 
         let (read, write, idle) = Default::default();
-        let peer = Self { c, signals: Rc::new(Signals { read, write, idle, on_idle }), tls: None };
+        let peer =
+            Self { c, signals: Rc::new(Signals { read, write, idle, on_idle }), layer: None };
         // SAFETY: the connection is ours, and is closed before the signals are freed.
         unsafe {
             (*c.as_ptr()).data = Rc::as_ptr(&peer.signals).cast_mut().cast();
@@ -121,13 +145,13 @@ impl Peer {
                         // The server's last words may have come since nginx looked.
                         (*(*c).read).set_ready(1);
                         (*(*c).read).available = -1;
-                        return Poll::Ready(Err(log::last_error("send() failed")));
+                        return Poll::Ready(Err(self.last_error("send() failed")));
                     }
                     size => return Poll::Ready(Ok(size as usize)),
                 }
             }
             if ngx_handle_write_event((*c).write, 0) != OK {
-                return Poll::Ready(Err(log::last_error("could not wait to write")));
+                return Poll::Ready(Err(self.last_error("could not wait to write")));
             }
         }
         self.signals.write.register(cx);
@@ -154,26 +178,29 @@ impl Peer {
                 let recv = (*c).recv.expect("a connection has recv");
                 match recv(c, buffer.as_mut_ptr(), buffer.len()) {
                     AGAIN => {}
-                    ..0 => return Poll::Ready(Err(log::last_error("recv() failed"))),
+                    ..0 => return Poll::Ready(Err(self.last_error("recv() failed"))),
                     size => return Poll::Ready(Ok(size as usize)),
                 }
             }
             if ngx_handle_read_event(event, 0) != OK {
-                return Poll::Ready(Err(log::last_error("could not wait to read")));
+                return Poll::Ready(Err(self.last_error("could not wait to read")));
             }
         }
         Poll::Pending
     }
 
-    /// The connection, given the pool that TLS needs. `close` is called before it is closed.
-    #[cfg_attr(not(ngx_feature = "http_ssl"), expect(dead_code))]
-    pub(super) fn secure(&mut self, close: CloseTls) -> Result<*mut ngx_connection_t, NoMemory> {
-        // SAFETY: the log is static, and the pool is destroyed after the connection is closed.
-        unsafe {
-            let (pool, _) = self.tls.insert((OwnedMemoryPool::new(log::listening())?, close));
-            (*self.c.as_ptr()).pool = pool.as_ptr();
+    fn last_error(&self, fallback: &str) -> Error {
+        match &self.layer {
+            Some(layer) => layer.last_error(fallback),
+            None => ConnectionLog::shared().last_error(fallback),
         }
-        Ok(self.c.as_ptr())
+    }
+
+    /// The connection, for `layer` to take over. The layer outlives it.
+    #[cfg_attr(not(ngx_feature = "http_ssl"), expect(dead_code))]
+    pub(super) fn add_layer(&mut self, layer: Rc<dyn Layer>) -> *mut ngx_connection_t {
+        self.layer = Some(layer);
+        self.c.as_ptr()
     }
 }
 
@@ -213,7 +240,7 @@ impl Drop for Peer {
     fn drop(&mut self) {
         // SAFETY: the connection is ours, and this is the one place that closes it.
         unsafe {
-            self.tls.as_ref().inspect(|(_, close)| close(self.c.as_ptr()));
+            self.layer.as_ref().inspect(|layer| layer.close(self.c.as_ptr()));
             ngx_close_connection(self.c.as_ptr());
         }
     }

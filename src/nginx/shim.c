@@ -13,6 +13,27 @@ ngx_shim_timer_resolution(void)
 }
 
 
+ngx_int_t
+ngx_shim_allow_transparent(ngx_conf_t *cf)
+{
+#if (NGX_HAVE_TRANSPARENT_PROXY)
+
+    ngx_core_conf_t  *ccf;
+
+    ccf = (ngx_core_conf_t *) ngx_get_conf(cf->cycle->conf_ctx,
+                                           ngx_core_module);
+    ccf->transparent = 1;
+
+    return NGX_OK;
+
+#else
+
+    return NGX_ERROR;
+
+#endif
+}
+
+
 void
 ngx_shim_peers_rlock(ngx_http_upstream_rr_peers_t *peers)
 {
@@ -116,13 +137,6 @@ ngx_shim_link_cache_control(ngx_http_request_t *r, ngx_table_elt_t *h)
 
 #if (NGX_HTTP_SSL)
 
-ngx_uint_t
-ngx_shim_ssl_protocols(void)
-{
-    return NGX_SSL_TLSv1_2|NGX_SSL_TLSv1_3;
-}
-
-
 void
 ngx_shim_ssl_accept_moving_buffer(SSL_CTX *ctx)
 {
@@ -139,13 +153,32 @@ ngx_shim_ssl_set_server_name(SSL *ssl, const char *name)
 
 ngx_int_t
 ngx_shim_ssl_connection_certificate(ngx_connection_t *c, ngx_str_t *cert,
-    ngx_str_t *key)
+    ngx_str_t *key, ngx_array_t *passwords)
 {
 #if (nginx_version >= 1027004)
-    return ngx_ssl_connection_certificate(c, c->pool, cert, key, NULL, NULL);
+    return ngx_ssl_connection_certificate(c, c->pool, cert, key, NULL,
+                                          passwords);
 #else
-    return ngx_ssl_connection_certificate(c, c->pool, cert, key, NULL);
+    return ngx_ssl_connection_certificate(c, c->pool, cert, key, passwords);
 #endif
+}
+
+
+ngx_int_t
+ngx_shim_ssl_copy_identity(SSL *to, SSL *from)
+{
+    STACK_OF(X509)  *chain;
+
+    if (SSL_use_certificate(to, SSL_get_certificate(from)) == 0
+        || SSL_get0_chain_certs(from, &chain) == 0
+        || SSL_set1_chain(to, chain) == 0
+        || SSL_use_PrivateKey(to, SSL_get_privatekey(from)) == 0)
+    {
+        ERR_clear_error();
+        return NGX_ERROR;
+    }
+
+    return NGX_OK;
 }
 
 #endif

@@ -9,6 +9,7 @@
 
 
 ngx_msec_t ngx_shim_timer_resolution(void);
+ngx_int_t ngx_shim_allow_transparent(ngx_conf_t *cf);
 void ngx_shim_peers_rlock(ngx_http_upstream_rr_peers_t *peers);
 void ngx_shim_peers_unlock(ngx_http_upstream_rr_peers_t *peers);
 ngx_uint_t ngx_shim_draining(ngx_uint_t down);
@@ -27,9 +28,9 @@ ngx_uint_t ngx_shim_header_sent(const ngx_http_request_t *r);
 void ngx_shim_disable_not_modified(ngx_http_request_t *r);
 
 #if (NGX_HTTP_SSL)
-ngx_uint_t ngx_shim_ssl_protocols(void);
 void ngx_shim_ssl_accept_moving_buffer(SSL_CTX *ctx);
 long ngx_shim_ssl_set_server_name(SSL *ssl, const char *name);
 ngx_int_t ngx_shim_ssl_connection_certificate(ngx_connection_t *c,
-    ngx_str_t *cert, ngx_str_t *key);
+    ngx_str_t *cert, ngx_str_t *key, ngx_array_t *passwords);
+ngx_int_t ngx_shim_ssl_copy_identity(SSL *to, SSL *from);
 #endif

@@ -6,6 +6,7 @@ pub mod h1;
 mod head;
 mod headers;
 mod media;
+mod transport;
 
 pub use address::{Address, UNIX};
 #[cfg(any(test, fuzzing))]
@@ -14,3 +15,4 @@ pub use event::{Event, ParsedHead};
 pub use head::Head;
 pub use headers::{Header, Headers};
 pub use media::Media;
+pub use transport::{Bind, Tls, Transport};

@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use super::error::Error;
 use super::origin::{Host, Origin};
-use super::prepared::{Draft, Prepared, Tls};
+use super::prepared::{Draft, Prepared};
 use super::template::{Scope, Template};
-use crate::proto::{Header, Headers};
+use crate::proto::{Header, Headers, Tls};
 
 #[derive(Debug, Default)]
 pub struct Envelope {

@@ -20,7 +20,7 @@ pub use error::Error;
 pub use origin::{Host, Origin};
 pub use pattern::{Pattern, SharedBody};
 pub use payload::{Part, Payload};
-pub use prepared::{Prepared, Tls, is_idempotent, is_safe};
+pub use prepared::{Prepared, is_idempotent, is_safe};
 pub use snapshot::Snapshot;
 pub use target::{Target, without_query};
 pub use template::{Scope, Set, Slot, Template};

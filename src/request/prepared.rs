@@ -8,7 +8,7 @@ use http::Method;
 use super::headers::FANOUT_DEPTH;
 use super::origin::Origin;
 use super::payload::Payload;
-use crate::proto::{Header, Headers, h1};
+use crate::proto::{Header, Headers, Tls, h1};
 
 /// A request whose parts may still change.
 pub struct Draft {
@@ -88,17 +88,6 @@ impl Prepared {
         let size = self.body.read_at(offset - sent, &mut buffer[head.len()..])?;
         Ok(&buffer[..head.len() + size])
     }
-}
-
-/// Who a TLS connection expects, and who it says it is.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Tls {
-    /// Tells the configurations apart: verification, trusted and fixed certificates.
-    pub context: usize,
-    /// A DNS name, or an IP address without brackets.
-    pub name: String,
-    /// The files of a client certificate and its key, where variables choose them.
-    pub identity: Option<[String; 2]>,
 }
 
 /// For logs, so without the query.

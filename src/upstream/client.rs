@@ -15,7 +15,6 @@ use super::pool::{Connection, Keepalive, Pool};
 use super::server::Server;
 use crate::engine::{Clock, Failure, Replay, Reply};
 use crate::log::debug;
-use crate::request::Prepared;
 
 pub struct Client<N: Network> {
     pub network: N,
@@ -72,7 +71,7 @@ impl<N: Network> Client<N> {
                 match poll_fn(poll).await {
                     Ok(reply) => {
                         if exchange.keeps_alive() {
-                            self.park(server, options.request, connection);
+                            self.park(server, options, connection);
                         }
                         return Ok(reply);
                     }
@@ -107,8 +106,8 @@ impl<N: Network> Client<N> {
         self.pool.shut();
     }
 
-    fn park(&self, server: &Rc<Server>, request: &Prepared, connection: Connection<N::Socket>) {
-        self.pool.park(server, request.tls.as_ref(), connection, N::Clock::now());
+    fn park(&self, server: &Rc<Server>, options: &Options, connection: Connection<N::Socket>) {
+        self.pool.park(server, options.transport(), connection, N::Clock::now());
         self.limit.notify();
     }
 
@@ -136,7 +135,7 @@ impl<N: Network> Client<N> {
     }
 
     async fn connect(&self, server: &Server, options: &Options<'_>) -> Result<N::Socket, Failure> {
-        let connect = pin!(self.network.connect(&server.address, options.request.tls.as_deref()));
+        let connect = pin!(self.network.connect(&server.address, options.transport()));
         match N::Clock::within(options.shared.connect_timeout, connect).await {
             Some(connected) => connected.map_err(|failure| failure.replay(Replay::Any)),
             None => Err(Error::ConnectTimeout(options.shared.connect_timeout).into()),
@@ -144,14 +143,13 @@ impl<N: Network> Client<N> {
     }
 
     fn claim(&self, server: &Server, may_reuse: bool, options: &Options) -> Option<Claim<N>> {
-        let request = options.request;
         if let Some(idle) =
-            may_reuse.then(|| self.pool.take(server, request.tls.as_ref())).flatten()
+            may_reuse.then(|| self.pool.take(server, &options.transport())).flatten()
         {
             return Some(Claim::Idle(idle));
         }
         loop {
-            let permit = self.limit.try_acquire(self.network.capacity(), request.nested);
+            let permit = self.limit.try_acquire(self.network.capacity(), options.request.nested);
             if permit.is_some() || !self.pool.close_oldest() {
                 return permit.map(Claim::New);
             }

@@ -32,6 +32,9 @@ impl From<Error> for Failure {
         let (cause, replay) = match error {
             Error::NoServer => (Cause::Resolve, Replay::Never),
             Error::ConnectTimeout(_) => (Cause::Timeout, Replay::Any),
+            Error::Socket(ref error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                (Cause::Tls, Replay::Any)
+            }
             Error::Socket(_) | Error::Response(Chunk | Incomplete) => {
                 (Cause::Protocol, Replay::Idempotent)
             }

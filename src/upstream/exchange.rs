@@ -8,7 +8,7 @@ use super::error::Error;
 use super::network::Socket;
 use super::options::Options;
 use super::reader::Reader;
-use crate::engine::{Failure, Replay, Reply, SLICE};
+use crate::engine::{Cause, Failure, Replay, Reply, SLICE};
 use crate::proto::{Event, h1};
 use crate::request::is_idempotent;
 
@@ -44,13 +44,12 @@ impl<'a> Exchange<'a> {
         buffer: &mut [u8],
     ) -> Poll<Result<Box<Reply>, Failure>> {
         match self.poll_write(cx, socket, &mut buffer[..WRITE]) {
-            // A server that refuses a body may have said why before it closed the connection.
-            Poll::Ready(Err(error)) => {
-                match self.written.then(|| self.poll_read(cx, socket, buffer)) {
-                    Some(Poll::Ready(Ok(reply))) => Poll::Ready(Ok(reply)),
-                    _ => Poll::Ready(Err(error.into())),
-                }
-            }
+            // A server that refuses a body or a certificate may have said so before it closed.
+            Poll::Ready(Err(error)) => Poll::Ready(match self.poll_read(cx, socket, buffer) {
+                Poll::Ready(Ok(reply)) if self.written => Ok(reply),
+                Poll::Ready(Err(failure)) if failure.cause == Cause::Tls => Err(failure),
+                _ => Err(error.into()),
+            }),
             _ => self.poll_read(cx, socket, buffer),
         }
     }

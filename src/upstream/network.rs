@@ -4,18 +4,17 @@ use std::io;
 use std::task::{Context, Poll};
 
 use crate::engine::{Clock, Failure};
-use crate::proto::Address;
-use crate::request::Tls;
+use crate::proto::{Address, Transport};
 
 pub trait Network {
     type Clock: Clock;
     type Socket: Socket;
 
-    /// Connects, and completes the handshake if there is `tls`.
+    /// Connects, and completes the handshake if there is TLS.
     fn connect(
         &self,
         address: &Address,
-        tls: Option<&Tls>,
+        transport: Transport,
     ) -> impl Future<Output = Result<Self::Socket, Failure>>;
 
     fn capacity(&self) -> Capacity;
@@ -26,7 +25,8 @@ pub trait Network {
 
 /// Dropping it closes it.
 pub trait Socket {
-    /// Reads nothing once the server has closed its side.
+    /// Reads nothing once the server has closed its side. `PermissionDenied` is a server that
+    /// refuses the handshake after all, as one may under TLS 1.3.
     fn poll_read(&mut self, cx: &mut Context, buffer: &mut [u8]) -> Poll<io::Result<usize>>;
 
     /// After `Pending`, the next call must bring the same bytes.

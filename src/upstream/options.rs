@@ -7,6 +7,7 @@ use super::list::Candidates;
 use super::tries::Tries;
 use crate::engine::{Budget, Deadline, TaskId};
 use crate::log::Log;
+use crate::proto::{Bind, Transport};
 use crate::request::Prepared;
 
 /// For one attempt. Every task in flight holds these, so all that is the same for a job is `shared`.
@@ -20,6 +21,7 @@ pub struct Options<'a> {
 }
 
 pub struct SharedOptions<'a> {
+    pub bind: Option<Rc<Bind>>,
     pub connect_timeout: Duration,
     pub max_body: usize,
     /// Where the bodies that are kept are counted.
@@ -27,6 +29,12 @@ pub struct SharedOptions<'a> {
     pub head: KeepHead<'a>,
     pub tries: Tries,
     pub log: &'a Log,
+}
+
+impl Options<'_> {
+    pub(super) fn transport(&self) -> Transport {
+        Transport { tls: self.request.tls.clone(), bind: self.shared.bind.clone() }
+    }
 }
 
 /// What a reply keeps of a head, besides the status.

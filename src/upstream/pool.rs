@@ -11,7 +11,7 @@ use super::limit::Permit;
 use super::network::Socket;
 use super::server::Server;
 use crate::engine::Clock;
-use crate::request::Tls;
+use crate::proto::Transport;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Keepalive {
@@ -37,7 +37,7 @@ pub struct Pool<S> {
 struct Idle<S> {
     connection: Connection<S>,
     server: Rc<Server>,
-    tls: Option<Rc<Tls>>,
+    transport: Transport,
     expires: Instant,
 }
 
@@ -48,9 +48,9 @@ impl<S: Socket> Pool<S> {
     }
 
     /// The connection that was used last, which is the least likely to be stale.
-    pub fn take(&self, server: &Server, tls: Option<&Rc<Tls>>) -> Option<Connection<S>> {
+    pub fn take(&self, server: &Server, transport: &Transport) -> Option<Connection<S>> {
         loop {
-            let key = server.with_idle(tls, |keys| keys.pop_back())?;
+            let key = server.with_idle(transport, |keys| keys.pop_back())?;
             let mut connection = self.idle.borrow_mut().remove(&key)?.connection;
             connection.socket.set_idle(None);
             // The event that says that the server has left may still be on its way.
@@ -64,7 +64,7 @@ impl<S: Socket> Pool<S> {
     pub fn park(
         &self,
         server: &Rc<Server>,
-        tls: Option<&Rc<Tls>>,
+        transport: Transport,
         mut connection: Connection<S>,
         now: Instant,
     ) {
@@ -79,12 +79,12 @@ impl<S: Socket> Pool<S> {
         let key = self.last_key.get() + 1;
         self.last_key.set(key);
         connection.socket.set_idle(Some(key));
-        server.with_idle(tls, |keys| keys.push_back(key));
+        server.with_idle(&transport, |keys| keys.push_back(key));
 
-        let (server, tls) = (server.clone(), tls.cloned());
+        let server = server.clone();
         self.idle
             .borrow_mut()
-            .insert(key, Idle { connection, server, tls, expires: now + timeout });
+            .insert(key, Idle { connection, server, transport, expires: now + timeout });
         if self.dormant.take() {
             self.parked.notify_one();
         }
@@ -128,9 +128,10 @@ impl<S: Socket> Pool<S> {
     }
 
     fn close(&self, key: u64) {
-        let Some(Idle { server, tls, .. }) = self.idle.borrow_mut().remove(&key) else { return };
-        server.with_idle(tls.as_ref(), |keys| {
-            keys.binary_search(&key).map(|at| keys.remove(at)).ok()
-        });
+        let Some(Idle { server, transport, .. }) = self.idle.borrow_mut().remove(&key) else {
+            return;
+        };
+        server
+            .with_idle(&transport, |keys| keys.binary_search(&key).map(|at| keys.remove(at)).ok());
     }
 }

@@ -6,8 +6,7 @@ use std::rc::{Rc, Weak};
 
 use foldhash::HashMap;
 
-use crate::proto::Address;
-use crate::request::Tls;
+use crate::proto::{Address, Transport};
 
 /// There is one for each address, however many hosts name it, for as long as a list, a task or an
 /// idle connection refers to it.
@@ -22,8 +21,7 @@ pub struct Server {
 #[derive(Default)]
 struct Idle {
     plain: VecDeque<u64>,
-    /// A connection serves only requests that would have secured it in the same way.
-    secured: HashMap<Rc<Tls>, VecDeque<u64>>,
+    others: HashMap<Transport, VecDeque<u64>>,
 }
 
 #[derive(Default)]
@@ -49,20 +47,22 @@ impl Server {
         self.name.get_or_init(|| self.address.to_string().into())
     }
 
-    /// Lets the pool change the keys of the connections that have `tls`.
+    /// Lets the pool change the keys of the connections that have `transport`.
     pub(super) fn with_idle<T>(
         &self,
-        tls: Option<&Rc<Tls>>,
+        transport: &Transport,
         change: impl FnOnce(&mut VecDeque<u64>) -> T,
     ) -> T {
         let idle = &mut *self.idle.borrow_mut();
-        let Some(tls) = tls else { return change(&mut idle.plain) };
+        if let Transport { tls: None, bind: None } = transport {
+            return change(&mut idle.plain);
+        }
 
-        let keys = idle.secured.entry(tls.clone()).or_default();
+        let keys = idle.others.entry(transport.clone()).or_default();
         let output = change(keys);
         // Variables may choose any number of names. The usual one keeps its list.
-        if keys.is_empty() && idle.secured.len() > 1 {
-            idle.secured.remove(tls);
+        if keys.is_empty() && idle.others.len() > 1 {
+            idle.others.remove(transport);
         }
         output
     }

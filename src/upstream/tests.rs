@@ -16,8 +16,7 @@ use super::{Capacity, Keepalive, Network, Socket};
 use crate::engine::tests::{FakeClock, block_on};
 use crate::engine::{Clock, Failure};
 use crate::fixtures::{for_seeds, pick};
-use crate::proto::Address;
-use crate::request::Tls;
+use crate::proto::{Address, Bind, Tls, Transport};
 
 const CAPACITY: Capacity = Capacity { free: 1000, total: 1000 };
 
@@ -33,12 +32,18 @@ pub struct Pipe {
     key: Key,
 }
 
+impl Pipe {
+    fn new(respond: fn(&str) -> String) -> Self {
+        Self { respond, input: Rc::default(), key: Rc::default() }
+    }
+}
+
 impl Network for Memory {
     type Clock = FakeClock;
     type Socket = Pipe;
 
-    async fn connect(&self, _: &Address, _: Option<&Tls>) -> Result<Pipe, Failure> {
-        Ok(Pipe { respond: self.0, input: Rc::default(), key: Rc::default() })
+    async fn connect(&self, _: &Address, _: Transport) -> Result<Pipe, Failure> {
+        Ok(Pipe::new(self.0))
     }
 
     fn capacity(&self) -> Capacity {
@@ -88,8 +93,10 @@ fn the_pool_lends_the_newest_of_its_kind_and_closes_the_rest() {
             for _ in 0..200 {
                 FakeClock::within(Duration::from_millis(1), &mut reaper).await;
                 let (path, tls) = (pick(rng, &["a", "b"]), pick(rng, &[None, tls("x"), tls("y")]));
+                let bind = Bind::parse(pick(rng, &["", "::1"]), false).map(Rc::new);
+                let transport = Transport { tls, bind };
                 let server = registry.server(Address::Unix(path.into()));
-                let kind = (path, tls.clone());
+                let kind = (path, transport.clone());
 
                 parked.retain(|(_, _, input, _)| Rc::strong_count(input) > 1);
                 assert!(parked.len() <= connections);
@@ -110,16 +117,15 @@ fn the_pool_lends_the_newest_of_its_kind_and_closes_the_rest() {
                     (2, _) => {
                         let newest = parked.iter().rposition(|(own, ..)| *own == kind);
                         let expected = newest.map(|at| Rc::as_ptr(&parked.remove(at).2));
-                        let taken: Option<Connection<Pipe>> = pool.take(&server, tls.as_ref());
+                        let taken: Option<Connection<Pipe>> = pool.take(&server, &transport);
                         assert_eq!(taken.map(|it| Rc::as_ptr(&it.socket.input)), expected);
                     }
                     _ => {
-                        let socket =
-                            Memory(str::to_owned).connect(&server.address, None).await.unwrap();
+                        let socket = Pipe::new(str::to_owned);
                         let (input, key, now) =
                             (socket.input.clone(), socket.key.clone(), FakeClock::now());
                         let _permit = limit.try_acquire(CAPACITY, false).unwrap();
-                        pool.park(&server, tls.as_ref(), Connection { socket, _permit }, now);
+                        pool.park(&server, transport, Connection { socket, _permit }, now);
                         assert_eq!(Rc::strong_count(&input), 2);
                         parked.push((kind, now, input, key));
                     }

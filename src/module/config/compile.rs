@@ -13,7 +13,7 @@ use super::main::MainConf;
 use super::tls;
 use crate::engine::{Require, Retries, Rules, Stragglers, find_cycle};
 use crate::format::{self, Name};
-use crate::job::{Group, Kind, Location, Settings, Source};
+use crate::job::{Group, Kind, LocalAddress, Location, Settings, Source};
 use crate::module::compute::Compute;
 use crate::nginx::conf::{Conf, Position, Variable};
 use crate::nginx::thread::ThreadPool;
@@ -68,6 +68,9 @@ pub fn content(
         Some(Alone::Batch(bounds)) => compiler.batch(bounds).map_err(&here)?,
         None => compiler.tasks()?,
     };
+    let (address, transparent) = settings.bind.clone();
+    let address = compiler.optional(Some(&*address).filter(|it| !it.is_empty()), Reach::None);
+    let bind = address.map_err(&here)?.map(|address| LocalAddress { address, transparent });
     let variables = compiler.variables.into_values().collect();
     check(&settings).map_err(here)?;
 
@@ -78,7 +81,7 @@ pub fn content(
     let (name, resolver) = (conf.block().name(), resolver.map(|it| Box::new(it) as _));
     main.labels.push(name.clone());
 
-    let location = Box::new(Location { name, settings, source, format, resolver });
+    let location = Box::new(Location { name, settings, source, format, bind, resolver });
     Ok(Content::Fanout { location, variables, counters: OnceCell::new() })
 }
 

@@ -5,16 +5,12 @@ use indexmap::IndexMap;
 use super::error::Error;
 use crate::job::Settings;
 use crate::nginx::conf::Conf;
-use crate::nginx::tls::Context;
+use crate::nginx::tls::{Context, Options, Passwords};
 
 #[derive(Default)]
-pub struct Contexts(IndexMap<Key, Context>);
-
-#[derive(PartialEq, Eq, Hash)]
-struct Key {
-    verify: bool,
-    trusted: Option<String>,
-    identity: Option<[String; 2]>,
+pub struct Contexts {
+    contexts: IndexMap<Options, Context>,
+    passwords: Vec<Passwords>,
 }
 
 /// The files of the client certificate and its key, which may hold variables.
@@ -27,6 +23,12 @@ pub(super) fn identity(settings: &Settings) -> Result<Option<[&str; 2]>, Error> 
 }
 
 impl Contexts {
+    /// Reads the file now and only once, since it may be a named pipe. Returns its number.
+    pub fn read_passwords(&mut self, file: &str, conf: &Conf) -> Result<usize, Error> {
+        self.passwords.push(Context::read_passwords(conf, file)?);
+        Ok(self.passwords.len() - 1)
+    }
+
     /// The number of the context for `settings`, with `identity` loaded into it.
     pub(super) fn find(
         &mut self,
@@ -34,18 +36,28 @@ impl Contexts {
         identity: Option<[&str; 2]>,
         conf: &Conf,
     ) -> Result<usize, Error> {
-        let verify = settings.ssl_verify;
-        let trusted = Some(&*settings.ssl_trusted_certificate).filter(|file| !file.is_empty());
-        let owned = identity.map(|files| files.map(str::to_owned));
-        let key = Key { verify, trusted: trusted.map(str::to_owned), identity: owned };
+        let options = Options {
+            verify: settings.ssl_verify,
+            verify_depth: settings.ssl_verify_depth,
+            trusted: settings.ssl_trusted_certificate.clone(),
+            crl: settings.ssl_crl.clone(),
+            identity: identity.map(|files| files.map(str::to_owned)),
+            loads_identities: identity.is_none() && !settings.ssl_certificate.is_empty(),
+            passwords: settings.ssl_password_file.map(|file| self.passwords[file]),
+            protocols: settings.ssl_protocols.clone(),
+            ciphers: settings.ssl_ciphers.clone(),
+            commands: settings.ssl_conf_commands.clone(),
+            session_reuse: settings.ssl_session_reuse,
+        };
 
-        match self.0.get_index_of(&key) {
-            Some(index) => Ok(index),
-            None => Ok(self.0.insert_full(key, Context::new(conf, verify, trusted, identity)?).0),
+        if let Some(index) = self.contexts.get_index_of(&options) {
+            return Ok(index);
         }
+        let context = Context::new(conf, &options)?;
+        Ok(self.contexts.insert_full(options, context).0)
     }
 
     pub fn get(&self, index: usize) -> &Context {
-        &self.0[index]
+        &self.contexts[index]
     }
 }

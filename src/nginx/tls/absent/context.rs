@@ -1,0 +1,30 @@
+//! In place of `tls::context`, for an nginx without SSL: one reference to it would keep the module
+//! from loading.
+
+use super::options::{Options, Passwords};
+use crate::nginx::conf::Conf;
+use crate::nginx::error::Error;
+use crate::nginx::peer::Peer;
+use crate::proto::{Address, Tls, Transport};
+
+pub enum Context {}
+
+impl Context {
+    pub fn read_passwords(_: &Conf, _: &str) -> Result<Passwords, Error> {
+        Err(Error::NoSsl)
+    }
+
+    pub fn new(_: &Conf, _: &Options) -> Result<Self, Error> {
+        Err(Error::NoSsl)
+    }
+
+    pub async fn handshake(
+        &self,
+        _: &mut Peer,
+        _: &Address,
+        _: &Transport,
+        _: &Tls,
+    ) -> Result<(), Error> {
+        match *self {}
+    }
+}
