@@ -10,7 +10,8 @@ use crate::format::{Batch, Detail, Name};
 use crate::json::{self, Pointer};
 use crate::request::batch::{self, Bounds, Gateway, Prefix};
 use crate::request::{
-    Envelope, Error, Pattern, Prepared, Scope, Snapshot, Target, Template, TlsTemplate, list,
+    Envelope, Error, Pattern, Prepared, Scope, Snapshot, Spelling, Target, Template, TlsTemplate,
+    Value, Variable, list,
 };
 
 pub type Check = fn(&[u8]) -> bool;
@@ -44,7 +45,9 @@ fn codec(response: &[u8]) -> bool {
 fn targets(input: &[u8]) -> bool {
     let mut parts = input.splitn(5, |&byte| byte == SEPARATOR);
     let [target, template, a, b, item] = [(); 5].map(|()| parts.next().unwrap_or_default());
-    let variables = [a.into(), b.into()];
+    let spelled =
+        |bytes: &[u8]| Variable { bytes: bytes.into(), spelling: SPELLINGS[bytes.len() % 5] };
+    let (variables, item) = ([a, b].map(spelled), Value { bytes: item, spelling: Spelling::Item });
     let scope = Scope { variables: &variables, item, ..Scope::default() };
 
     let prepare = |target: &str, template: &str| {
@@ -132,7 +135,7 @@ fn bodies(input: &[u8]) -> bool {
 /// The decoded path, once it is seen to have no segment that leads elsewhere.
 fn checked_path(request: &Prepared) -> String {
     let sent = sent_bytes(request, 64);
-    let target = std::str::from_utf8(sent.split(|&byte| byte == b' ').nth(1).unwrap()).unwrap();
+    let target = String::from_utf8_lossy(sent.split(|&byte| byte == b' ').nth(1).unwrap());
     let path = percent_decode_str(target.split('?').next().unwrap()).decode_utf8_lossy();
     assert!(path.split('/').all(|segment| segment != "." && segment != ".."), "{target}");
     path.into()

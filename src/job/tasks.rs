@@ -52,7 +52,8 @@ impl<'a, R: Runtime> Tasks<'a, R> {
         }
     }
 
-    fn scope<'b>(&'b self, item: &'b [u8]) -> Scope<'b> {
+    fn scope<'b>(&'b self, item: Option<&'b Item>) -> Scope<'b> {
+        let item = item.map(Item::value).unwrap_or_default();
         Scope { variables: &self.session.snapshot.variables, sets: &self.sets, item }
     }
 
@@ -62,12 +63,12 @@ impl<'a, R: Runtime> Tasks<'a, R> {
             !ready && template.slots().any(|slot| matches!(slot, Slot::Set(_)))
         };
         let for_items = |condition: &&Template| condition.slots().any(|slot| slot == Slot::Item);
-        let scope = self.scope(b"");
+        let scope = self.scope(None);
 
         if group.condition.as_ref().is_some_and(waits) {
             return Ok(Expansion::Later(stand_in(group)));
         }
-        if !holds(group.condition.as_ref().filter(|condition| !for_items(condition)), &scope)? {
+        if !holds(group.condition.as_ref().filter(|condition| !for_items(condition)), &scope) {
             return Ok(Expansion::LeftOut);
         }
 
@@ -81,7 +82,7 @@ impl<'a, R: Runtime> Tasks<'a, R> {
 
                 let mut tasks = Vec::with_capacity(items.len());
                 for (own, item) in items {
-                    if holds(group.condition.as_ref().filter(for_items), &self.scope(&item))? {
+                    if holds(group.condition.as_ref().filter(for_items), &self.scope(Some(&item))) {
                         tasks.push((key(group, own), Input::Item(item)));
                     }
                 }
@@ -126,8 +127,8 @@ impl<'a, R: Runtime> Tasks<'a, R> {
 
         match (constant, input) {
             (Some(request), _) if snapshot.depth == 0 => Ok(request.clone()),
-            (_, Input::Item(item)) => prepare(item),
-            _ => shared.request.get_or_init(|| prepare(b"")).clone(),
+            (_, Input::Item(item)) => prepare(Some(item)),
+            _ => shared.request.get_or_init(|| prepare(None)).clone(),
         }
     }
 
@@ -194,7 +195,8 @@ impl<'a, R: Runtime> Workload for Tasks<'a, R> {
 
     fn writes(&self) -> bool {
         // A method that is not known yet may be any.
-        let method = |group: &Group| group.pattern.method(&self.scope(b""), &self.session.snapshot);
+        let method =
+            |group: &Group| group.pattern.method(&self.scope(None), &self.session.snapshot);
         self.groups.iter().any(|group| !method(group).is_ok_and(|method| is_safe(&method)))
     }
 
@@ -219,6 +221,6 @@ fn key(group: &Group, own: Rc<str>) -> Rc<str> {
     group.name.as_ref().map_or_else(|| own.clone(), |name| format!("{name}/{own}").into())
 }
 
-fn holds(condition: Option<&Template>, scope: &Scope) -> Result<bool, Error> {
-    condition.map_or(Ok(true), |condition| Ok(!matches!(&*condition.render(scope)?, b"" | b"0")))
+fn holds(condition: Option<&Template>, scope: &Scope) -> bool {
+    condition.is_none_or(|condition| condition.holds(scope))
 }

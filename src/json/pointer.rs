@@ -13,7 +13,7 @@ pub struct Pointer {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Picked {
     pub text: String,
-    is_array: bool,
+    pub is_string: bool,
 }
 
 impl Pointer {
@@ -46,14 +46,14 @@ impl Picked {
             b'"' => serde_json::from_str(raw).ok()?,
             _ => raw.to_owned(),
         };
-        Some(Self { text, is_array: raw.starts_with('[') })
+        Some(Self { text, is_string: raw.starts_with('"') })
     }
 
     /// The elements that have a value, if this is an array.
-    pub fn elements(&self) -> Option<impl Iterator<Item = String>> {
+    pub fn elements(&self) -> Option<impl Iterator<Item = Self>> {
         let array: Vec<&RawValue> =
-            self.is_array.then(|| serde_json::from_str(&self.text))?.ok()?;
-        Some(array.into_iter().filter_map(|raw| Self::new(raw.get())).map(|element| element.text))
+            (!self.is_string).then(|| serde_json::from_str(&self.text))?.ok()?;
+        Some(array.into_iter().filter_map(|raw| Self::new(raw.get())))
     }
 }
 
@@ -84,7 +84,10 @@ mod tests {
     #[test]
     fn only_an_array_has_elements() {
         let array = pick("", r#"[1, "a,b", null, {"k": 2}]"#).unwrap();
-        assert_eq!(array.elements().unwrap().collect::<Vec<_>>(), ["1", "a,b", r#"{"k": 2}"#]);
+        assert_eq!(
+            Vec::from_iter(array.elements().unwrap().map(|it| it.text)),
+            ["1", "a,b", r#"{"k": 2}"#]
+        );
         assert!(pick("", r#""[1]""#).unwrap().elements().is_none());
     }
 

@@ -42,7 +42,7 @@ struct Timing<'a> {
 
 impl Compute {
     pub fn key(&self, request: &Request) -> Result<String, Refusal> {
-        let variables = &snapshot::evaluate(request, &self.variables)?;
+        let variables = &snapshot::evaluate(request, &self.variables);
         let key = self.key.render(&Scope { variables, ..Scope::default() });
         Ok(String::from_utf8_lossy(&key.map_err(Refusal::internal)?).into_owned())
     }

@@ -11,7 +11,7 @@ use crate::nginx::conf::Variable;
 use crate::nginx::request::{BodyPart, Request};
 use crate::proto::{Header, Headers};
 use crate::request::headers::{self, FANOUT_DEPTH};
-use crate::request::{Part, Payload, Snapshot};
+use crate::request::{self, Part, Payload, Snapshot, Sources};
 
 pub fn take(
     request: &Request,
@@ -20,7 +20,7 @@ pub fn take(
 ) -> Result<Snapshot, Refusal> {
     let mut snapshot = Snapshot {
         depth: depth(request, location.settings.max_depth)?,
-        variables: evaluate(request, variables)?,
+        variables: evaluate(request, variables),
         uri: request.uri(),
         ..Snapshot::default()
     };
@@ -45,8 +45,24 @@ pub fn take(
     Ok(snapshot)
 }
 
-pub fn evaluate(request: &Request, variables: &[Variable]) -> Result<Vec<Vec<u8>>, Refusal> {
-    variables.iter().map(|variable| request.evaluate(variable).map_err(Refusal::internal)).collect()
+pub fn evaluate(request: &Request, variables: &[Variable]) -> Vec<request::Variable> {
+    let [request_uri, uri, args] = {
+        let r = request.raw();
+        [r.unparsed_uri, r.uri, r.args]
+    };
+    let sources =
+        Sources { request_uri: request_uri.as_bytes(), uri: uri.as_bytes(), args: args.as_bytes() };
+    let mut values = vec![request::Variable::default(); variables.len()];
+
+    // Captures first: a `map` with a regular expression replaces them.
+    for captures in [true, false] {
+        for (value, &variable) in values.iter_mut().zip(variables) {
+            if matches!(variable, Variable::Capture(_)) == captures {
+                *value = sources.variable(request.evaluate(variable));
+            }
+        }
+    }
+    values
 }
 
 fn all_headers(request: &Request) -> Result<Headers, Refusal> {

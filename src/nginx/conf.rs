@@ -5,10 +5,9 @@ use std::fmt;
 use std::time::Duration;
 
 use nginx_sys::{
-    NGX_HTTP_VAR_NOCACHEABLE, ngx_conf_t, ngx_http_add_variable, ngx_http_compile_complex_value,
-    ngx_http_compile_complex_value_t, ngx_http_complex_value_t, ngx_http_core_loc_conf_t,
-    ngx_http_get_variable_pt, ngx_http_request_t, ngx_int_t, ngx_parse_size, ngx_parse_time,
-    ngx_str_t,
+    NGX_HTTP_VAR_NOCACHEABLE, ngx_conf_t, ngx_http_add_variable, ngx_http_core_loc_conf_t,
+    ngx_http_get_variable_index, ngx_http_get_variable_pt, ngx_http_request_t, ngx_int_t,
+    ngx_parse_size, ngx_parse_time, ngx_str_t,
 };
 use ngx::core::{NGX_CONF_ERROR, NGX_CONF_OK};
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
@@ -28,8 +27,12 @@ pub struct Conf(*mut ngx_conf_t);
 #[derive(Clone, Debug, Default)]
 pub struct Position(String);
 
-/// One of nginx's variables, or a capture. Lives as long as the configuration.
-pub struct Variable(pub(super) *mut ngx_http_complex_value_t);
+/// One of nginx's variables, or a capture.
+#[derive(Clone, Copy)]
+pub enum Variable {
+    Indexed(usize),
+    Capture(usize),
+}
 
 impl Conf {
     /// # Safety
@@ -80,24 +83,12 @@ impl Conf {
 
     /// `name` is that of a variable or a capture. nginx checks later that it exists.
     pub fn variable(&self, name: &str) -> Result<Variable, Error> {
-        let capture = matches!(name.as_bytes(), [b'1'..=b'9']);
-        let source = if capture { format!("${name}") } else { format!("${{{name}}}") };
-        let mut value = self.pool().string(source.as_bytes())?;
-        let complex_value = self.pool().zeroed(1)?;
-
-        // SAFETY: zeros are the default options, and what the result refers to is in the pool.
-        let status = unsafe {
-            let mut compiler = ngx_http_compile_complex_value_t {
-                cf: self.0,
-                value: &mut value,
-                complex_value,
-                ..std::mem::zeroed()
-            };
-            ngx_http_compile_complex_value(&mut compiler)
-        };
-        (status == OK)
-            .then_some(Variable(complex_value))
-            .ok_or_else(|| Error::Variable(name.into()))
+        if let [digit @ b'1'..=b'9'] = name.as_bytes() {
+            return Ok(Variable::Capture(usize::from(digit - b'0')));
+        }
+        // SAFETY: nginx copies the name.
+        let index = unsafe { ngx_http_get_variable_index(self.0, &mut borrow(name)) };
+        index.try_into().map(Variable::Indexed).map_err(|_| Error::Variable(name.into()))
     }
 
     /// Adds a variable that is evaluated each time it is used; `get` receives `data`.

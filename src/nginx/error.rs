@@ -22,8 +22,6 @@ pub enum Error {
     NotUtf8(Vec<u8>),
     #[error("invalid variable \"${0}\"")]
     Variable(String),
-    #[error("a variable could not be evaluated")]
-    Evaluation,
     #[error("the request's body was not read whole, or is gone")]
     LostBody,
     #[error(transparent)]

@@ -8,14 +8,14 @@ use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 
 use nginx_sys::{
-    NGX_DONE, NGX_ESCAPE_URI, NGX_HTTP_SPECIAL_RESPONSE, ngx_escape_uri, ngx_http_complex_value,
-    ngx_http_read_client_request_body, ngx_http_request_t, ngx_http_variable_value_t, ngx_int_t,
-    ngx_str_t, ngx_table_elt_t,
+    NGX_DONE, NGX_ESCAPE_URI, NGX_HTTP_SPECIAL_RESPONSE, ngx_escape_uri,
+    ngx_http_get_flushed_variable, ngx_http_read_client_request_body, ngx_http_request_t,
+    ngx_http_variable_value_t, ngx_int_t, ngx_str_t, ngx_table_elt_t,
 };
 
 use super::conf::Variable;
 use super::error::{Error, NoMemory};
-use super::ffi::{OK, shim};
+use super::ffi::shim;
 use super::memory::{self, MemoryPool};
 
 pub struct Request(*mut ngx_http_request_t);
@@ -150,11 +150,24 @@ impl Request {
         }
     }
 
-    pub fn evaluate(&self, variable: &Variable) -> Result<Vec<u8>, Error> {
-        let mut value = ngx_str_t::empty();
-        // SAFETY: the request is alive, and the variable is of its configuration.
-        let status = unsafe { ngx_http_complex_value(self.0, variable.0, &mut value) };
-        (status == OK).then(|| value.as_bytes().to_vec()).ok_or(Error::Evaluation)
+    /// The value where nginx has it, not a copy. It is empty if it is not found.
+    pub fn evaluate(&self, variable: Variable) -> &[u8] {
+        // SAFETY: the request is alive, and the variable is of its configuration. Values are in
+        // the request's memory, or outlive it.
+        unsafe {
+            let text = match variable {
+                Variable::Capture(number) => shim::ngx_shim_capture(self.0, number),
+                Variable::Indexed(index) => {
+                    let value = ngx_http_get_flushed_variable(self.0, index).as_ref();
+                    let found = value.filter(|value| value.not_found() == 0);
+                    found.map_or(ngx_str_t::empty(), |it| ngx_str_t {
+                        len: it.len() as _,
+                        data: it.data,
+                    })
+                }
+            };
+            if text.len == 0 { &[] } else { std::slice::from_raw_parts(text.data, text.len) }
+        }
     }
 
     /// Fills in the result of a variable's handler.

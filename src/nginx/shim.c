@@ -59,6 +59,24 @@ ngx_shim_draining(ngx_uint_t down)
 }
 
 
+ngx_str_t
+ngx_shim_capture(const ngx_http_request_t *r, ngx_uint_t n)
+{
+    ngx_str_t  value = ngx_null_string;
+
+#if (NGX_PCRE)
+
+    if (2 * n < r->ncaptures && r->captures[2 * n] >= 0) {
+        value.data = r->captures_data + r->captures[2 * n];
+        value.len = r->captures[2 * n + 1] - r->captures[2 * n];
+    }
+
+#endif
+
+    return value;
+}
+
+
 ngx_uint_t
 ngx_shim_valid_unparsed_uri(const ngx_http_request_t *r)
 {

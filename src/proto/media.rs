@@ -11,7 +11,7 @@ pub enum Media {
 
 impl Media {
     pub fn of(content_type: &[u8]) -> Self {
-        let essence = content_type.split(|&b| b == b';').next().unwrap_or_default().trim_ascii();
+        let essence = essence(content_type);
         let is = |part: &[u8], name: &str| part.eq_ignore_ascii_case(name.as_bytes());
         let suffix = &essence[essence.len().saturating_sub(5)..];
 
@@ -23,4 +23,13 @@ impl Media {
             Self::Other
         }
     }
+}
+
+pub fn is_form(content_type: &[u8]) -> bool {
+    essence(content_type).eq_ignore_ascii_case(b"application/x-www-form-urlencoded")
+}
+
+/// The type and subtype.
+fn essence(content_type: &[u8]) -> &[u8] {
+    content_type.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii()
 }

@@ -41,7 +41,7 @@ impl Envelope {
         }
 
         for (name, template) in &self.headers {
-            let value = template.render(scope)?;
+            let value = template.render_header(scope)?;
             if !value.is_empty() {
                 let header = Header::new(name.as_bytes(), &value);
                 headers.push(header.map_err(|_| Error::HeaderValue(name.clone()))?);

@@ -3,7 +3,9 @@
 pub mod batch;
 mod envelope;
 mod error;
+mod escape;
 pub mod headers;
+mod json_body;
 pub mod list;
 mod origin;
 mod pattern;
@@ -14,6 +16,7 @@ mod target;
 mod template;
 #[cfg(test)]
 mod tests;
+mod value;
 
 pub use envelope::{Envelope, TlsTemplate};
 pub use error::Error;
@@ -24,3 +27,6 @@ pub use prepared::{Prepared, is_idempotent, is_safe};
 pub use snapshot::Snapshot;
 pub use target::{Target, without_query};
 pub use template::{Scope, Set, Slot, Template};
+pub use value::{Sources, Variable};
+#[cfg(any(test, fuzzing))]
+pub use value::{Spelling, Value};

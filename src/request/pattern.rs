@@ -12,7 +12,8 @@ use super::prepared::{Draft, Prepared};
 use super::snapshot::Snapshot;
 use super::target::{self, Target, Url};
 use super::template::{Scope, Slot, Template};
-use crate::proto::{Header, Media};
+use super::{escape, json_body};
+use crate::proto::{Header, Headers, Media, is_form};
 
 #[derive(Debug)]
 pub struct Pattern {
@@ -23,9 +24,16 @@ pub struct Pattern {
     pub envelope: Envelope,
 }
 
-/// Holds a `body=` that is the same for every item of a list, as text and as JSON.
+/// Holds a `body=` that is the same for every item of a list, in each syntax.
 #[derive(Default)]
-pub struct SharedBody([OnceCell<Result<Payload, Error>>; 2]);
+pub struct SharedBody([OnceCell<Result<Payload, Error>>; 3]);
+
+#[derive(Clone, Copy)]
+enum Syntax {
+    Json,
+    Form,
+    Other,
+}
 
 impl Pattern {
     pub fn templates(&self) -> impl Iterator<Item = &Template> {
@@ -63,7 +71,7 @@ impl Pattern {
     ) -> Result<Prepared, Error> {
         let Url { origin, mut uri } = self.target.render(scope)?;
         if uri.is_empty() {
-            target::escape(&mut uri, &snapshot.uri);
+            escape::verbatim(&mut uri, &snapshot.uri, b"");
         }
 
         let (mut headers, mut body) = match self.forward {
@@ -77,9 +85,7 @@ impl Pattern {
         self.envelope.apply(&mut headers, scope)?;
 
         if let Some(template) = &self.body {
-            let says_json =
-                |it: Header| it.is("content-type") && Media::of(it.value()) == Media::Json;
-            body = shared.render(template, scope, headers.iter().any(says_json))?;
+            body = shared.render(template, scope, Syntax::of(&headers))?;
         }
 
         let (method, path) = (self.method(scope, snapshot)?, target::path_and_query(uri)?);
@@ -87,16 +93,32 @@ impl Pattern {
     }
 }
 
+impl Syntax {
+    fn of(headers: &Headers) -> Self {
+        let mut types = headers.iter().filter(|it| it.is("content-type")).map(Header::value);
+        if types.clone().any(|it| Media::of(it) == Media::Json) {
+            Self::Json
+        } else if types.any(is_form) {
+            Self::Form
+        } else {
+            Self::Other
+        }
+    }
+}
+
 impl SharedBody {
-    fn render(&self, template: &Template, scope: &Scope, json: bool) -> Result<Payload, Error> {
+    fn render(&self, template: &Template, scope: &Scope, syntax: Syntax) -> Result<Payload, Error> {
         let render = || {
-            let text =
-                if json { template.render_json(scope)? } else { template.render(scope)?.into() };
+            let text = match syntax {
+                Syntax::Json => json_body::render(template, scope)?,
+                Syntax::Form => escape::form(template, scope)?,
+                Syntax::Other => template.render(scope)?.into(),
+            };
             Ok(Bytes::from(text).into())
         };
         match template.slots().any(|slot| slot == Slot::Item) {
             true => render(),
-            false => self.0[usize::from(json)].get_or_init(render).clone(),
+            false => self.0[syntax as usize].get_or_init(render).clone(),
         }
     }
 }

@@ -15,7 +15,7 @@ pub struct Draft {
     pub method: Method,
     pub origin: Rc<Origin>,
     /// Escaped.
-    pub path: String,
+    pub path: Vec<u8>,
     pub headers: Headers,
     pub body: Payload,
 }

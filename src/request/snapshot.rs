@@ -3,13 +3,14 @@
 use http::Method;
 
 use super::payload::Payload;
+use super::value::Variable;
 use crate::proto::Headers;
 
 /// An owned copy, so a job can outlive its request or have none.
 #[derive(Debug, Default)]
 pub struct Snapshot {
     /// What `Slot::Variable` counts.
-    pub variables: Vec<Vec<u8>>,
+    pub variables: Vec<Variable>,
     /// With its query, escaped as a client would send it.
     pub uri: Vec<u8>,
     /// How many fan-outs the request has passed through.

@@ -2,20 +2,16 @@
 
 use std::rc::Rc;
 
-use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode, percent_encode};
+use percent_encoding::percent_decode;
 
 use super::error::Error;
+use super::escape;
 use super::origin::{Origin, is_name_byte};
 use super::template::{Piece, Scope, Slot, Template};
+use super::value::Value;
 use crate::proto::UNIX;
 
 const MAX_URI: usize = 65_534;
-
-/// What a request target cannot hold, besides bytes above ASCII.
-const UNFIT: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add(b'>').add(b'`');
-
-/// Everything that could mean something in a URL.
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 #[derive(Debug)]
 pub struct Target {
@@ -73,8 +69,8 @@ impl Target {
         let mut pieces = self.template.pieces();
         let authority = take_authority(&mut pieces, scope, &mut uri)?;
 
-        for piece in pieces {
-            append(&mut uri, piece, bytes_of(piece, scope)?);
+        for (index, piece) in pieces.iter().enumerate() {
+            append(&mut uri, piece, value_of(piece, scope)?, &pieces[index + 1..]);
         }
 
         // A socket's path has no port or suffix to hold it in, so only the operator may begin one.
@@ -101,15 +97,16 @@ fn take_authority(
     let mut authority = Vec::new();
 
     while let [piece, rest @ ..] = *pieces {
-        let value = bytes_of(piece, scope)?;
+        let Value { bytes: value, spelling } = value_of(piece, scope)?;
 
-        if let Piece::Slot(slot) = piece {
-            let begins_uri = !slot.is_data() && matches!(value.first(), Some(b'/' | b'?'));
+        if let Piece::Slot(_) = piece {
+            let begins_uri = !spelling.is_data() && matches!(value.first(), Some(b'/' | b'?'));
             if begins_uri && is_closed(&authority, rest) {
                 break;
             }
             // Text that follows in the host must stay in it, and data never begins a URI.
-            let confined = slot.is_data() || continues_host(rest) || next_text(rest) == Some(b':');
+            let confined =
+                spelling.is_data() || continues_host(rest) || next_text(rest) == Some(b':');
             let fits = |&byte: &u8| {
                 is_name_byte(byte)
                     || authority.is_empty() && !continues_host(rest) && b":[]".contains(&byte)
@@ -125,7 +122,7 @@ fn take_authority(
         *pieces = rest;
         authority.extend_from_slice(value);
         if let Some(end) = authority_end(&authority) {
-            append(uri, piece, &authority.split_off(end));
+            append(uri, piece, Value { bytes: &authority.split_off(end), spelling }, rest);
             break;
         }
     }
@@ -133,28 +130,17 @@ fn take_authority(
     Ok(authority)
 }
 
-fn bytes_of<'a>(piece: &'a Piece, scope: &Scope<'a>) -> Result<&'a [u8], Error> {
+fn value_of<'a>(piece: &'a Piece, scope: &Scope<'a>) -> Result<Value<'a>, Error> {
     match piece {
-        Piece::Text(text) => Ok(text.as_bytes()),
+        Piece::Text(text) => Ok(Value { bytes: text.as_bytes(), ..Value::default() }),
         Piece::Slot(slot) => scope.value(*slot),
     }
 }
 
-fn append(uri: &mut Vec<u8>, piece: &Piece, value: &[u8]) {
+fn append(uri: &mut Vec<u8>, piece: &Piece, value: Value, rest: &[Piece]) {
     match piece {
-        Piece::Text(_) => escape(uri, value),
-        Piece::Slot(slot) if slot.is_data() => encode(uri, value, RESERVED),
-        Piece::Slot(_) => {
-            // A variable may be decoded, like `$uri`, and so hold a `%` that begins no escape.
-            for (index, part) in value.split(|&byte| byte == b'%').enumerate() {
-                if index > 0 {
-                    let hex =
-                        part.get(..2).is_some_and(|two| two.iter().all(u8::is_ascii_hexdigit));
-                    uri.extend_from_slice(if hex { b"%" } else { b"%25" });
-                }
-                escape(uri, part);
-            }
-        }
+        Piece::Text(_) => escape::literal(uri, value.bytes),
+        Piece::Slot(_) => escape::in_uri(uri, value, rest),
     }
 }
 
@@ -213,17 +199,8 @@ pub fn without_query(url: &str) -> &str {
     url.split_once('?').map_or(url, |(path, _)| path)
 }
 
-/// Appends `text`, percent-encoding only what a request target cannot hold.
-pub fn escape(out: &mut Vec<u8>, text: &[u8]) {
-    encode(out, text, UNFIT);
-}
-
-pub fn encode(out: &mut Vec<u8>, text: &[u8], set: &'static AsciiSet) {
-    percent_encode(text, set).for_each(|part| out.extend_from_slice(part.as_bytes()));
-}
-
 /// Turns an escaped URI into a request target, unless a server could read a dot segment in it.
-pub fn path_and_query(mut uri: Vec<u8>) -> Result<String, Error> {
+pub fn path_and_query(mut uri: Vec<u8>) -> Result<Vec<u8>, Error> {
     if !uri.starts_with(b"/") {
         uri.insert(0, b'/');
     }
@@ -236,7 +213,7 @@ pub fn path_and_query(mut uri: Vec<u8>) -> Result<String, Error> {
     if uri.len() > MAX_URI {
         return Err(Error::LongUri);
     }
-    Ok(String::from_utf8(uri).expect("an escaped URI is ASCII"))
+    Ok(uri)
 }
 
 /// IIS also ends a segment at a backslash, and servlet containers at a semicolon.

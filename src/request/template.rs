@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 
 use super::error::Error;
-use crate::json::{self, Picked};
+use super::value::{Spelling, Value, Variable};
+use crate::json::Picked;
 
 /// Where a variable's value comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,13 +18,6 @@ pub enum Slot {
     Set(usize),
 }
 
-impl Slot {
-    /// Whether the value is decoded data, filled in for each task.
-    pub fn is_data(self) -> bool {
-        !matches!(self, Self::Variable(_))
-    }
-}
-
 /// A `fanout_set` variable, empty until its task has answered with the value.
 #[derive(Debug)]
 pub struct Set<'a> {
@@ -34,18 +28,24 @@ pub struct Set<'a> {
 /// The values that one task sees.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Scope<'a> {
-    pub variables: &'a [Vec<u8>],
+    pub variables: &'a [Variable],
     pub sets: &'a [Set<'a>],
-    pub item: &'a [u8],
+    pub item: Value<'a>,
 }
 
 impl<'a> Scope<'a> {
-    pub fn value(&self, slot: Slot) -> Result<&'a [u8], Error> {
-        match slot {
-            Slot::Variable(index) => Ok(&self.variables[index]),
-            Slot::Item => Ok(self.item),
-            Slot::Set(index) => Ok(self.picked(index)?.text.as_bytes()),
-        }
+    pub fn value(&self, slot: Slot) -> Result<Value<'a>, Error> {
+        Ok(match slot {
+            Slot::Variable(index) => {
+                let Variable { bytes, spelling } = &self.variables[index];
+                Value { bytes, spelling: *spelling }
+            }
+            Slot::Item => self.item,
+            Slot::Set(index) => {
+                let picked = self.picked(index)?;
+                Value { bytes: picked.text.as_bytes(), spelling: Spelling::of(picked) }
+            }
+        })
     }
 
     pub fn picked(&self, index: usize) -> Result<&'a Picked, Error> {
@@ -113,34 +113,57 @@ impl Template {
     pub fn render<'a>(&'a self, scope: &Scope<'a>) -> Result<Cow<'a, [u8]>, Error> {
         match self.pieces.as_slice() {
             [Piece::Text(text)] => Ok(text.as_bytes().into()),
-            [Piece::Slot(slot)] => scope.value(*slot).map(Cow::from),
+            [Piece::Slot(slot)] => Ok(scope.value(*slot)?.bytes.into()),
             _ => self
-                .render_with(scope, |out, _, value| {
-                    out.extend_from_slice(value);
+                .render_with(scope, |out, value, _| {
+                    out.extend_from_slice(value.bytes);
                     Ok(())
                 })
                 .map(Cow::from),
         }
     }
 
-    /// The text with every value escaped as the inside of a JSON string.
-    pub fn render_json(&self, scope: &Scope) -> Result<Vec<u8>, Error> {
-        self.render_with(scope, |out, _, value| {
-            json::write_escaped(out, std::str::from_utf8(value).map_err(|_| Error::BodyValue)?);
+    /// As `render`, but on one line where JSON was written on several.
+    pub fn render_header<'a>(&'a self, scope: &Scope<'a>) -> Result<Cow<'a, [u8]>, Error> {
+        let is_json = |slot| scope.value(slot).is_ok_and(|it| it.spelling == Spelling::Json);
+        if !self.slots().any(is_json) {
+            return self.render(scope);
+        }
+
+        let line = self.render_with(scope, |out, Value { bytes, spelling }, _| {
+            let is_space = |byte: &&u8| spelling == Spelling::Json && b"\r\n".contains(byte);
+            out.extend(bytes.iter().filter(|byte| !is_space(byte)));
             Ok(())
-        })
+        });
+        line.map(Cow::from)
     }
 
-    pub fn render_with(
+    /// Whether this is true as a condition: neither empty nor `0`. JSON's `false` counts as empty,
+    /// as does a value that its task did not find.
+    pub fn holds(&self, scope: &Scope) -> bool {
+        let is_false = |value: &Value| value.spelling == Spelling::Json && value.bytes == b"false";
+        let mut text = self.pieces.iter().flat_map(|piece| match piece {
+            Piece::Text(text) => text.as_bytes(),
+            Piece::Slot(slot) => {
+                scope.value(*slot).ok().filter(|it| !is_false(it)).unwrap_or_default().bytes
+            }
+        });
+        !matches!((text.next(), text.next()), (None | Some(b'0'), None))
+    }
+
+    /// `write` appends each value, and is told the pieces that follow it.
+    pub(super) fn render_with(
         &self,
         scope: &Scope,
-        write: impl Fn(&mut Vec<u8>, Slot, &[u8]) -> Result<(), Error>,
+        mut write: impl FnMut(&mut Vec<u8>, Value, &[Piece]) -> Result<(), Error>,
     ) -> Result<Vec<u8>, Error> {
         let mut out = Vec::new();
-        for piece in &self.pieces {
+        for (index, piece) in self.pieces.iter().enumerate() {
             match piece {
                 Piece::Text(text) => out.extend_from_slice(text.as_bytes()),
-                Piece::Slot(slot) => write(&mut out, *slot, scope.value(*slot)?)?,
+                Piece::Slot(slot) => {
+                    write(&mut out, scope.value(*slot)?, &self.pieces[index + 1..])?;
+                }
             }
         }
         Ok(out)

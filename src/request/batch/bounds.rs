@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::error::{PrefixError, UrlError, quote};
 use crate::engine::{Cause, Failure};
+use crate::request::escape;
 use crate::request::origin::Origin;
 use crate::request::target::{self, without_query};
 
@@ -97,8 +98,9 @@ fn request_target(escaped: &str, text: &str) -> Result<String, UrlError> {
     }
 
     let mut uri = Vec::from(escaped);
-    target::escape(&mut uri, text.as_bytes());
-    target::path_and_query(uri).map_err(|_| UrlError::Path)
+    escape::literal(&mut uri, text.as_bytes());
+    let uri = target::path_and_query(uri).map_err(|_| UrlError::Path)?;
+    Ok(String::from_utf8(uri).expect("escaped text is ASCII"))
 }
 
 #[cfg(test)]

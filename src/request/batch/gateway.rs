@@ -37,7 +37,7 @@ impl Gateway {
         self.envelope.apply(&mut headers, &scope)?;
 
         let (method, body) = (item.method.clone(), item.body.clone().into());
-        let draft = Draft { method, origin, path, headers, body };
+        let draft = Draft { method, origin, path: path.into(), headers, body };
         Ok(self.envelope.seal(draft, &scope, snapshot.depth)?)
     }
 }

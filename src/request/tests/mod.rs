@@ -4,19 +4,20 @@ mod list;
 mod prepared;
 mod target;
 mod template;
+mod value;
 
 use fastrand::Rng;
 
-use super::Scope;
-use crate::fixtures::{damage, lookup, splice};
+use super::{Scope, Spelling, Value, Variable};
+use crate::fixtures::{SPELLINGS, damage, lookup, pick, splice};
 
 /// The values of `$a`, `$b` and `$item`.
 #[derive(Debug)]
-pub struct Values(pub [Vec<u8>; 3]);
+pub struct Values(pub [Variable; 3]);
 
 impl Values {
     pub fn of(values: [&str; 3]) -> Self {
-        Self(values.map(Vec::from))
+        Self(values.map(Variable::from))
     }
 
     /// Made of what means something in a URL or a request's head.
@@ -58,11 +59,13 @@ impl Values {
         ];
         Self([(); 3].map(|()| {
             let text = splice(rng, &pieces, 3);
-            if rng.u8(..5) == 0 { damage(rng, text) } else { text.into() }
+            let bytes = if rng.u8(..5) == 0 { damage(rng, text) } else { text.into() };
+            Variable { bytes, spelling: pick(rng, &SPELLINGS) }
         }))
     }
 
     pub fn scope(&self) -> Scope<'_> {
-        Scope { variables: &self.0[..2], sets: &[], item: &self.0[2] }
+        let item = Value { bytes: &self.0[2].bytes, spelling: Spelling::Item };
+        Scope { variables: &self.0[..2], sets: &[], item }
     }
 }

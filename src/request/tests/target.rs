@@ -8,7 +8,7 @@ use crate::request::target::{Target, path_and_query, split};
 /// The origin and the request target.
 fn fill(target: &Target, values: &Values) -> Result<(String, String), Failure> {
     let url = target.render(&values.scope())?;
-    Ok((url.origin.to_string(), path_and_query(url.uri)?))
+    Ok((url.origin.to_string(), String::from_utf8_lossy(&path_and_query(url.uri)?).into()))
 }
 
 fn url(source: &str, values: &Values) -> Result<(String, String), Failure> {
@@ -85,7 +85,7 @@ fn a_request_target_is_one_word_with_no_dot_segment() {
     for source in ["http://h$a$b", "http://h/x/$a$b/y", "http://h/.$item", "http://h/%2$a?$b"] {
         for_urls(source, |_, _, uri| {
             assert!(uri.starts_with('/') && !uri.contains('#'), "{uri}");
-            assert!(uri.bytes().all(|byte| byte.is_ascii_graphic()), "{uri}");
+            assert!(uri.bytes().all(|byte| byte.is_ascii_graphic() || !byte.is_ascii()), "{uri}");
 
             let path = percent_decode_str(uri.split('?').next().unwrap()).decode_utf8_lossy();
             assert!(path.split('/').all(|segment| segment != "." && segment != ".."), "{uri}");
@@ -100,7 +100,7 @@ fn an_item_arrives_whole() {
         let ["", "x", in_path, "q", in_query, "r"] = parts[..] else { panic!("{uri}") };
 
         for encoded in [in_path.strip_suffix('z').unwrap(), in_query] {
-            assert_eq!(Vec::from_iter(percent_decode_str(encoded)), values.0[2]);
+            assert_eq!(Vec::from_iter(percent_decode_str(encoded)), values.0[2].bytes);
         }
     });
 }
@@ -108,7 +108,7 @@ fn an_item_arrives_whole() {
 #[test]
 fn every_byte_can_be_sent() {
     for byte in 0..=u8::MAX {
-        let values = Values([vec![byte], Vec::new(), Vec::new()]);
+        let values = Values([&[byte][..], b"", b""].map(Into::into));
         for (source, head) in [("http://h/x$a", "/x"), ("http://h/?$a", "/?")] {
             let (_, uri) = url(source, &values).unwrap();
             assert_eq!(Vec::from_iter(percent_decode_str(&uri[head.len()..])), [byte]);

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::{Values, lookup};
 use crate::fixtures::*;
-use crate::request::{Error, Template};
+use crate::request::{Error, Template, json_body};
 
 #[test]
 fn values_are_filled_in_once() {
@@ -24,11 +24,11 @@ fn no_value_changes_the_shape_of_a_json_body() {
 
     for_seeds(3000, |rng| {
         let (a, item) = (awkward(rng), awkward(rng));
-        let body = template.render_json(&Values::of([&a, "", &item]).scope()).unwrap();
+        let body = json_body::render(&template, &Values::of([&a, "", &item]).scope()).unwrap();
         let expected = json!({"a": a, "b": [format!("<{item}>")]});
         assert_eq!(serde_json::from_slice::<Value>(&body).unwrap(), expected);
     });
 
-    let binary = Values([vec![0xff], Vec::new(), Vec::new()]);
-    assert_eq!(template.render_json(&binary.scope()), Err(Error::BodyValue));
+    let binary = Values([&[0xff][..], b"", b""].map(Into::into));
+    assert_eq!(json_body::render(&template, &binary.scope()), Err(Error::BodyValue));
 }

@@ -1,0 +1,94 @@
+//! How a value is written into a JSON body, so that none changes the body's shape.
+
+use super::error::Error;
+use super::template::{Piece, Scope, Template};
+use super::value::{Spelling, Value};
+use crate::json;
+
+/// Where the text so far has left off.
+#[derive(Default)]
+struct Position {
+    /// How much of the text this knows.
+    read: usize,
+    in_string: bool,
+    escaped: bool,
+    /// The brackets that are open.
+    open: Vec<u8>,
+}
+
+pub fn render(template: &Template, scope: &Scope) -> Result<Vec<u8>, Error> {
+    let mut position = Position::default();
+
+    template.render_with(scope, |out, value, rest| {
+        let text = std::str::from_utf8(value.bytes).map_err(|_| Error::BodyValue)?;
+        position.advance(&out[position.read..]);
+
+        if position.in_string || !stands_alone(out, rest, position.open.is_empty()) {
+            json::write_escaped(out, text);
+        } else if is_bare(value, position.open.last().copied(), is_only(out, rest)) {
+            out.extend_from_slice(value.bytes);
+        } else if position.open.is_empty() && value.spelling != Spelling::String {
+            // Text that is the whole body, and no JSON, is for a server that ignores the type.
+            json::write_escaped(out, text);
+        } else {
+            json::write(out, text);
+        }
+        position.read = out.len();
+        Ok(())
+    })
+}
+
+/// Whether a whole JSON value belongs between `before` and `rest`.
+fn stands_alone(before: &[u8], rest: &[Piece], at_top: bool) -> bool {
+    let next = match rest {
+        [] => None,
+        [Piece::Text(text)] => text.trim_ascii_start().bytes().next(),
+        [Piece::Text(text), ..] => text.trim_ascii_start().bytes().next().or(Some(b'$')),
+        [Piece::Slot(_), ..] => Some(b'$'),
+    };
+    match (before.trim_ascii_end().last(), next) {
+        (None, None) => true,
+        (Some(b':' | b'[' | b','), Some(b',' | b']' | b'}')) => !at_top,
+        _ => false,
+    }
+}
+
+/// Whether nothing else stands in the array.
+fn is_only(before: &[u8], rest: &[Piece]) -> bool {
+    let closes =
+        matches!(rest, [Piece::Text(text), ..] if text.trim_ascii_start().starts_with(']'));
+    closes && before.trim_ascii_end().ends_with(b"[")
+}
+
+/// Whether a value is written as it is, `within` that bracket, where it may be the `only` thing.
+fn is_bare(Value { bytes, spelling }: Value, within: Option<u8>, only: bool) -> bool {
+    match (spelling, within) {
+        (Spelling::Json, _) => true,
+        (Spelling::String, _) => {
+            let is_digit = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_digit);
+            let first = bytes.strip_prefix(b"-").unwrap_or(bytes).first();
+            is_digit(first) && is_digit(bytes.last()) && json::is_valid(bytes)
+        }
+        (_, None) => json::is_valid(bytes),
+        // Without quotes, a client's text can bring numbers and literals, but no member.
+        _ if bytes.contains(&b'"') => false,
+        _ if bytes.trim_ascii().is_empty() => only,
+        (_, Some(b'[')) => json::is_valid(&[b"[", bytes, b"]"].concat()),
+        _ => json::is_valid(bytes),
+    }
+}
+
+impl Position {
+    fn advance(&mut self, text: &[u8]) {
+        for &byte in text {
+            match byte {
+                _ if std::mem::take(&mut self.escaped) => {}
+                b'"' => self.in_string = !self.in_string,
+                _ if self.in_string => self.escaped = byte == b'\\',
+                b'{' | b'[' => self.open.push(byte),
+                b'}' | b']' => _ = self.open.pop(),
+                _ => {}
+            }
+        }
+    }
+}
