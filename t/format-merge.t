@@ -28,14 +28,60 @@ for (
     [ '{"k":{"a":1}}',             '{"k":[1]}',                 '{"k":[1]}' ],
     [ '{"k":{"a":1}}',             '{"k":null}',                '{"k":null}' ],
     [ '{"k":1}',                   '{"k":{"a":1}}',             '{"k":{"a":1}}' ],
-    [ '{"a":1}',                   '"text"',                    '"text"' ],
     [ '{"a":[1]}',                 '{"\u0061":[2]}',            '{"a":[1,2]}' ],
     [ '{"a":1}',                   '',                          '{"a":1}' ],
     [ '',                          '[1]',                       '[1]' ],
+    [ '{"a":1}',                   'null',                      '{"a":1}' ],
+    [ '{"a":1}',                   '[]',                        '{"a":1}' ],
+    [ '[1]',                       '{ }',                       '[1]' ],
+    [ '[1]',                       '""',                        '[1]' ],
 ) {
     my ($first, $second, $merged) = @$_;
     is fetch('/', headers => [ "A: $first", "B: $second" ])->{body} =~ s/\s//gr, $merged, "$first + $second";
 }
+
+
+
+=== a body of another kind fails its task, whichever answer comes first
+--- backend
+'/object' => [ gate('object'), reply_json('{"kept":1}') ],
+'/array'  => [ gate('array'),  reply_json('[1]') ]
+--- config
+    location /        { fanout_map object,array http://$TEST_NGINX_BACKEND/$fanout_item; fanout_format merge; }
+    location /metrics { fanout_metrics; }
+--- scenario
+for my $order ([qw(object array)], [qw(array object)]) {
+    my $client = start('/');
+    backend->wait_for(in_flight => 2);
+    backend->release($_, 1) && sleep 0.02 for @$order;
+    matches $client->json->{results},
+        { object => { ok => true }, array => { error => 'protocol', message => qr/an array, which cannot be merged with an object/ } };
+}
+is nginx->log_lines(qr/fanout task "array" failed: protocol: $TEST_NGINX_BACKEND: /), 2;
+matches samples(fetch('/metrics')->{body}), { map { (qq(fanout_tasks_total{location="/",outcome="$_"}) => 2) } qw(ok protocol) };
+
+
+
+=== such a body does not count towards a quorum, and an optional one never sets the kind
+--- backend
+'/array' => reply_json('[1]'),
+'*'      => sub ($request) { reply_json({ $request->{path} => 1 }) }
+--- config
+    fanout_format merge;
+    add_header X-Failed $fanout_failed_tasks;
+    location /quorum {
+        fanout_map a,array,b,c http://$TEST_NGINX_BACKEND/$fanout_item;
+        fanout_require 2;
+        fanout_stragglers cancel;
+        fanout_concurrency 1;
+    }
+    location /optional {
+        fanout_task extra http://$TEST_NGINX_BACKEND/array optional;
+        fanout_task main  http://$TEST_NGINX_BACKEND/a;
+    }
+--- scenario
+matches fetch('/quorum'),   { status => 200, body => qq({"/a":1,"/b":1}\n), headers => { 'x-failed' => 'array' } };
+matches fetch('/optional'), { status => 200, body => qq({"/a":1}\n), headers => { 'x-failed' => 'extra', 'cache-control' => 'no-store' } };
 
 
 

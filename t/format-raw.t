@@ -146,3 +146,66 @@ matches fetch('HEAD /unsized'), { status => 200, headers => { 'content-length' =
     location / { fanout_task t http://$TEST_NGINX_BACKEND/; fanout_format raw; expires 5m; }
 --- scenario
 matches fetch('/')->{headers}, { 'cache-control' => 'max-age=300', expires => sub { !/2099/ } };
+
+
+
+=== a task that another waits for is never the answer, under any policy
+--- backend
+'/token' => reply_json({ token => 'SECRET' }, 200, 'Set-Cookie: SECRET'),
+'/call'  => reply(200, 'call'),
+'/busy'  => reply(503, 'busy'),
+'/cut'   => hangup
+--- config eval
+CORE::join '', map { <<"END" } [ all => '' ], [ race => 'fanout_require 1; fanout_stragglers cancel;' ], [ detach => 'fanout_require 1; fanout_stragglers detach;' ];
+    location /$_->[0] {
+        fanout_task token http://\$TEST_NGINX_BACKEND/\$arg_token;
+        fanout_task call  http://\$TEST_NGINX_BACKEND/\$arg_call after=token;
+        fanout_format raw;
+        fanout_report_headers etag;
+        $_->[1]
+    }
+END
+--- scenario
+for my $path (qw(/all /race /detach)) {
+    matches fetch("$path?token=token&call=call"), { status => 200, body => 'call' }, $path;
+    matches fetch("$path?token=token&call=busy"), { status => 503, body => 'busy' };
+    matches fetch("$path?token=token&call=cut"),  { status => 502, body => sub { /"results"/ && !/SECRET/ } };
+    matches fetch("$path?token=busy&call=call"),  { status => 502, body => qr/"dependency"/ };
+}
+
+
+
+=== an optional task answers only where there is no required one
+--- backend
+'/shadow' => reply(200, 'shadow'),
+'/real'   => [ gate, reply(200, 'real') ],
+'/gone'   => reply(404, 'gone'),
+'/cut'    => hangup
+--- config
+    location / {
+        fanout_task shadow http://$TEST_NGINX_BACKEND/shadow optional;
+        fanout_task real   http://$TEST_NGINX_BACKEND/$arg_real if=$arg_real;
+        fanout_concurrency 1;
+        fanout_format raw;
+    }
+--- scenario
+backend->release('');
+matches fetch('/?real=real'), { status => 200, body => 'real' };
+matches fetch('/?real=gone'), { status => 404, body => 'gone' };
+matches fetch('/?real=cut'),  { status => 502, body => qr/"results"/ };
+matches fetch('/'),           { status => 200, body => 'shadow' };
+
+
+
+=== a server's Cache-Control holds, unless its response stands in for a better one
+--- backend
+'/good' => reply(200, '', 'Cache-Control: max-age=5'),
+'/gone' => reply(404, '', 'Cache-Control: max-age=5'),
+'/cut'  => hangup
+--- config
+    fanout_format raw;
+    location /all { fanout_map $arg_do http://$TEST_NGINX_BACKEND/$fanout_item; }
+    location /one { fanout_map $arg_do http://$TEST_NGINX_BACKEND/$fanout_item; fanout_require 1; }
+--- scenario
+is fetch($_)->{headers}{'cache-control'}, 'max-age=5', $_ for '/all?do=gone', '/one?do=cut,good';
+is fetch($_)->{headers}{'cache-control'}, 'no-store',  $_ for '/all?do=cut,good', '/one?do=cut,gone';

@@ -40,6 +40,10 @@ my %CHECK = (
     'purge' => sub {
         my $purged = { body => 'PURGE shop.example/purge/logo.png' };
         answers 200, servers(8081 => $purged, 8082 => $purged, 8083 => { ok => true, status => 404 });
+
+        $curl =~ s{logo\.png}{a%40b/%d0%b0?v=%2f} and $curl =~ s/shop\.example/Shop.example:81/ or die 'another curl line';
+        $purged->{body} = 'PURGE Shop.example:81/purge/a%40b/%d0%b0?v=%2f';
+        answers 200, servers(8081 => $purged, 8082 => $purged, 8083 => { ok => true });
     },
     'every-pod' => sub {
         my %pods = map { ("$_:$port{8081}" => { body => "$_ got PUT /log-level, 5 bytes" }) } map {"127.0.0.$_"} 11 .. 13;

@@ -18,9 +18,9 @@ impl Failure {
         Self { replay, ..self }
     }
 
-    /// Names the server, if there was one.
+    /// Names the server, if there was one and the fault may be its.
     pub fn at(self, server: Option<&str>) -> Self {
-        let Some(server) = server else { return self };
+        let Some(server) = server.filter(|_| self.cause != Cause::Internal) else { return self };
         Self { message: format!("{server}: {}", self.message), ..self }
     }
 }

@@ -57,6 +57,8 @@ pub struct Fanout<'a, W: Work> {
     paused: bool,
     starved: bool,
     expired: bool,
+    /// Successes whose end is not announced until they have been reviewed.
+    held: Vec<TaskId>,
     verdict: Option<Verdict>,
     announced: bool,
 }
@@ -85,6 +87,7 @@ impl<'a, W: Work> Fanout<'a, W> {
             paused: false,
             starved: false,
             expired: false,
+            held: Vec::new(),
             verdict: None,
             announced: false,
         }
@@ -143,6 +146,11 @@ impl<'a, W: Work> Fanout<'a, W> {
             self.decide();
 
             if let Some(task) = self.queue.ended.pop_front() {
+                let provisional = self.verdict.is_none() && self.work.reviews();
+                if provisional && self.ledger()[task].outcome.succeeded() {
+                    self.held.push(task);
+                    continue;
+                }
                 return Poll::Ready(Event::Ended(task));
             }
             if let Some(verdict) = self.verdict.filter(|_| !self.announced) {
@@ -196,6 +204,15 @@ impl<'a, W: Work> Fanout<'a, W> {
         // An empty list is a success, whatever number was asked of it.
         let empty = finished && self.ledger().iter().next().is_none();
         let Some(met) = empty.then_some(true).or(self.queue.tally.met(require)) else { return };
+
+        let rejected = self.work.review(self.ledger());
+        if !rejected.is_empty() {
+            for (task, failure) in rejected {
+                self.queue.reject(task, failure.at(self.work.server(task).as_deref()));
+            }
+            return self.decide();
+        }
+        self.queue.ended.extend(self.held.drain(..));
 
         let detaches = stragglers == Stragglers::Detach && !finished;
         let verdict = match met {

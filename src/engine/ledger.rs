@@ -39,6 +39,15 @@ impl Record {
     }
 }
 
+/// What a group's tasks are to the answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Required,
+    Optional,
+    /// See `Rules::step`.
+    Step,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     pub succeeded: usize,
@@ -51,19 +60,21 @@ pub struct Ledger {
     /// In the order they became known. A record that no group covers any more stood in for tasks
     /// that have since replaced it.
     records: Vec<Record>,
-    groups: Vec<Range<TaskId>>,
+    groups: Vec<(Range<TaskId>, Role)>,
 }
 
 impl Ledger {
-    pub fn new(groups: usize) -> Self {
-        Self { records: Vec::with_capacity(groups), groups: vec![0..0; groups] }
+    /// With a group for each role.
+    pub fn new(roles: impl Iterator<Item = Role>) -> Self {
+        let groups: Vec<_> = roles.map(|role| (0..0, role)).collect();
+        Self { records: Vec::with_capacity(groups.len()), groups }
     }
 
     /// Makes `records` the tasks of `group`, in place of any that it had.
     pub fn enter(&mut self, group: usize, records: impl IntoIterator<Item = Record>) {
         let first = self.records.len();
         self.records.extend(records);
-        self.groups[group] = first..self.records.len();
+        self.groups[group].0 = first..self.records.len();
     }
 
     /// One more than the highest id.
@@ -72,7 +83,12 @@ impl Ledger {
     }
 
     pub fn group(&self, group: usize) -> Range<TaskId> {
-        self.groups[group].clone()
+        self.groups[group].0.clone()
+    }
+
+    /// The tasks that have `role`, in declared order.
+    pub fn with_role(&self, role: Role) -> impl Iterator<Item = TaskId> + Clone {
+        self.groups.iter().filter(move |group| group.1 == role).flat_map(|group| group.0.clone())
     }
 
     pub fn stamp_pending(&mut self, now: Duration) {
@@ -82,7 +98,7 @@ impl Ledger {
 
     /// Every task, in declared order.
     pub fn iter(&self) -> impl Iterator<Item = &Record> + Clone {
-        self.groups.iter().flat_map(|tasks| &self.records[tasks.clone()])
+        self.groups.iter().flat_map(|(tasks, _)| &self.records[tasks.clone()])
     }
 
     pub fn totals(&self) -> Totals {

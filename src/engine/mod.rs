@@ -24,7 +24,7 @@ pub use deadline::Deadline;
 pub use failure::{Cause, Failure, Replay};
 pub use fanout::{Event, Fanout};
 pub use graph::find_cycle;
-pub use ledger::{Ledger, Record, TaskId, Totals};
+pub use ledger::{Ledger, Record, Role, TaskId, Totals};
 pub use outcome::{Outcome, Reply};
 pub use policy::{Policy, Require, Stragglers, Verdict};
 pub use retry::Retries;

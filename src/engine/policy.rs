@@ -40,6 +40,8 @@ pub enum Verdict {
 #[derive(Debug, Default)]
 pub(super) struct Tally {
     pub succeeded: usize,
+    /// The steps among those.
+    pub steps: usize,
     pub failed: usize,
     /// Without an outcome. A group whose tasks are not known yet counts as one.
     pub open: usize,
@@ -65,6 +67,8 @@ impl Tally {
 
         if require == Require::Majority && self.resolving > 0 {
             None
+        } else if self.succeeded >= needed && needed > 0 && self.succeeded == self.steps {
+            (self.open == 0).then_some(self.failed == 0)
         } else if self.succeeded >= needed {
             Some(true)
         } else if require == Require::All {

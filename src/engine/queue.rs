@@ -83,7 +83,7 @@ impl<'a, W: Work> Queue<'a, W> {
         let mut queue = Self {
             work,
             log,
-            ledger: Ledger::new(plan.len()),
+            ledger: Ledger::new(plan.iter().map(|(rules, _)| rules.role())),
             tally: Tally::default(),
             lookups: FuturesUnordered::new(),
             ended: VecDeque::new(),
@@ -148,6 +148,17 @@ impl<'a, W: Work> Queue<'a, W> {
     pub fn end(&mut self, task: TaskId, outcome: Outcome, now: Duration) {
         self.record(task, outcome, now);
         self.spread(now);
+    }
+
+    /// Makes a failure of a success. What has started because of it goes on.
+    pub fn reject(&mut self, task: TaskId, failure: Failure) {
+        let rules = self.rules(task);
+        self.ledger[task].outcome = Outcome::Failed(failure);
+        if !rules.optional {
+            self.tally.succeeded -= 1;
+            self.tally.steps -= usize::from(rules.step);
+            self.tally.failed += 1;
+        }
     }
 
     /// Takes in the answer to a lookup, unless its group has ended meanwhile.
@@ -286,6 +297,7 @@ impl<'a, W: Work> Queue<'a, W> {
         let group = &mut self.groups[index];
         if !group.rules.optional {
             *if succeeded { &mut self.tally.succeeded } else { &mut self.tally.failed } += 1;
+            self.tally.steps += usize::from(succeeded && group.rules.step);
         }
 
         if group.failure.is_none() && !succeeded {

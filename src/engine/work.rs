@@ -8,7 +8,7 @@ use futures_util::future::LocalBoxFuture;
 use super::clock::Clock;
 use super::deadline::Deadline;
 use super::failure::Failure;
-use super::ledger::TaskId;
+use super::ledger::{Ledger, Role, TaskId};
 use super::outcome::Reply;
 use super::retry::Retries;
 
@@ -38,6 +38,16 @@ pub trait Work {
     fn server(&self, task: TaskId) -> Option<Rc<str>>;
 
     fn idempotent(&self, group: usize, input: &Self::Input) -> bool;
+
+    /// Whether a success stands only once `review` has let it, just before the verdict.
+    fn reviews(&self) -> bool {
+        false
+    }
+
+    /// The successes that are none after all, in the light of the others.
+    fn review(&self, _ledger: &Ledger) -> Vec<(TaskId, Failure)> {
+        Vec::new()
+    }
 }
 
 /// What the tasks of one directive, or one batch item, have in common.
@@ -46,9 +56,21 @@ pub struct Rules {
     /// The groups that must succeed first.
     pub after: Vec<usize>,
     pub optional: bool,
+    /// Whether the tasks only lead to others, so that their successes alone make no answer.
+    pub step: bool,
     /// The limit on one attempt.
     pub timeout: Option<Duration>,
     pub retries: Retries,
+}
+
+impl Rules {
+    pub(super) fn role(&self) -> Role {
+        match self {
+            Self { step: true, .. } => Role::Step,
+            Self { optional: true, .. } => Role::Optional,
+            _ => Role::Required,
+        }
+    }
 }
 
 /// The tasks that a group turns out to have. Where they are unknown, one result stands for them

@@ -6,7 +6,7 @@ use http::StatusCode;
 
 use super::error::Error;
 use super::output::Output;
-use crate::engine::{Ledger, Record, Verdict};
+use crate::engine::{Ledger, Record, TaskId, Verdict};
 use crate::proto::{Head, Header, Headers};
 
 pub const JSON: &str = "application/json";
@@ -22,6 +22,11 @@ pub trait Format {
     /// Judges the body of a success, if the format cannot take every body.
     fn check<'a>(&self, _body: &'a [u8]) -> Option<Sliced<'a, Result<(), Error>>> {
         None
+    }
+
+    /// With `Needs::alike`, the successes whose bodies do not go with the others.
+    fn misfits(&self, _ledger: &Ledger) -> Vec<(TaskId, Error)> {
+        Vec::new()
     }
 
     fn status(&self, verdict: Verdict) -> StatusCode {
@@ -64,8 +69,10 @@ pub struct Needs {
     pub json: bool,
     /// The reason phrase and every end-to-end header, instead of `fanout_report_headers`.
     pub whole_head: bool,
-    /// The body still compressed, where the request asked for that.
+    /// The body still compressed, where it can be passed on so.
     pub verbatim: bool,
+    /// Bodies that go together.
+    pub alike: bool,
 }
 
 /// A fan-out whose answer is due.
@@ -77,7 +84,7 @@ pub struct Results<'a> {
 
 impl Results<'_> {
     /// Whether a cache may keep the answer.
-    pub(super) fn is_complete(self) -> bool {
+    fn is_complete(self) -> bool {
         self.status.is_success() && !self.ledger.iter().any(|task| task.outcome.failed())
     }
 

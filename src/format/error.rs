@@ -1,7 +1,5 @@
 //! Why a format cannot take a body.
 
-use std::str::Utf8Error;
-
 use crate::engine::{Cause, Failure};
 
 #[derive(Debug, thiserror::Error)]
@@ -10,8 +8,8 @@ pub enum Error {
     Json(#[from] serde_json::Error),
     #[error("the body is nested deeper than {0} levels")]
     TooDeep(usize),
-    #[error("the body is not Prometheus text: {0}")]
-    Encoding(#[from] Utf8Error),
+    #[error("the body is {kind}, which cannot be merged with {first}")]
+    Kind { kind: &'static str, first: &'static str },
     #[error("the body is not Prometheus text: {cause} in line {line}")]
     Sample { cause: SampleError, line: usize },
 }
@@ -24,8 +22,8 @@ pub enum SampleError {
     LabelName,
     #[error("invalid label value")]
     LabelValue,
-    #[error("unclosed labels")]
-    UnclosedLabels,
+    #[error("bytes that are not UTF-8")]
+    Encoding,
     #[error("duplicate label")]
     DuplicateLabel,
     #[error("invalid value")]

@@ -1,14 +1,21 @@
 //! Reads the Prometheus text format, and OpenMetrics as far as that format can say the same.
 //!
-//! One bad line makes Prometheus drop a whole scrape, so a sample is accepted only if it can be
-//! written again in a form that every version reads.
+//! It takes what Prometheus's scraper takes. One bad line makes that drop a whole scrape, so each
+//! sample is given in a form that every version reads.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use memchr::{memchr, memchr2, memchr3};
+
 use super::error::{Error, SampleError};
+use crate::json;
 
 const BLANKS: [char; 2] = [' ', '\t'];
+
+/// What names may hold besides letters and digits.
+const METRIC: &[char] = &['_', ':'];
+const LABEL: &[char] = &['_'];
 
 pub enum Line<'a> {
     Help { family: Cow<'a, str>, text: &'a str },
@@ -17,7 +24,7 @@ pub enum Line<'a> {
 }
 
 pub struct Sample<'a> {
-    pub name: &'a str,
+    pub name: Cow<'a, str>,
     /// Names, and values that are still escaped.
     pub labels: Labels<'a>,
     pub value: &'a str,
@@ -25,21 +32,20 @@ pub struct Sample<'a> {
 }
 
 pub struct Exposition<'a> {
-    text: &'a str,
+    body: &'a [u8],
     open_metrics: bool,
     /// OpenMetrics names some families without the suffix that their samples have.
-    suffixes: HashMap<&'a str, &'static str>,
+    suffixes: HashMap<Cow<'a, str>, &'static str>,
 }
 
 impl<'a> Exposition<'a> {
-    pub fn new(body: &'a [u8]) -> Result<Self, Error> {
-        let text = std::str::from_utf8(body)?;
-        let text = text.trim_start_matches('\u{feff}');
-        let open_metrics = text.trim_ascii_end().ends_with("# EOF");
+    pub fn new(body: &'a [u8]) -> Self {
+        let body = json::without_bom(body);
+        let open_metrics = body.trim_ascii_end().ends_with(b"# EOF");
 
         let mut suffixes = HashMap::new();
         if open_metrics {
-            suffixes.extend(text.lines().filter_map(|line| match comment(line.trim_ascii())? {
+            suffixes.extend(entries(body).filter_map(|line| match comment(line)? {
                 ("TYPE", family, "counter") if !family.ends_with("_total") => {
                     Some((family, "_total"))
                 }
@@ -47,33 +53,33 @@ impl<'a> Exposition<'a> {
                 _ => None,
             }));
         }
-        Ok(Self { text, open_metrics, suffixes })
+        Self { body, open_metrics, suffixes }
     }
 
     /// Each line's size, and its meaning unless it is blank or a plain comment.
     pub fn lines(&self) -> impl Iterator<Item = (usize, Result<Option<Line<'a>>, Error>)> {
-        self.text.lines().zip(1..).map(|(text, line)| {
+        entries(self.body).zip(1..).map(|(text, line)| {
             let meaning = match text.trim_ascii() {
-                text if text.is_empty() || text.starts_with('#') => Ok(self.metadata(text)),
+                [] | [b'#', ..] => Ok(self.metadata(text)),
                 text => self.sample(text).map(|sample| Some(Line::Sample(sample))),
             };
-            (text.len() + 1, meaning.map_err(|cause| Error::Sample { cause, line }))
+            (text.len(), meaning.map_err(|cause| Error::Sample { cause, line }))
         })
     }
 
     /// Each line's size, and the family and type if it declares one.
     pub fn types(&self) -> impl Iterator<Item = (usize, Option<(Cow<'a, str>, &'static str)>)> {
-        self.text.lines().map(|text| match self.metadata(text.trim_ascii()) {
-            Some(Line::Type { family, kind }) => (text.len() + 1, Some((family, kind))),
-            _ => (text.len() + 1, None),
+        entries(self.body).map(|text| match self.metadata(text) {
+            Some(Line::Type { family, kind }) => (text.len(), Some((family, kind))),
+            _ => (text.len(), None),
         })
     }
 
-    fn metadata(&self, line: &'a str) -> Option<Line<'a>> {
+    fn metadata(&self, line: &'a [u8]) -> Option<Line<'a>> {
         let (keyword, family, text) = comment(line)?;
-        let family = match self.suffixes.get(family) {
+        let family = match self.suffixes.get(&family) {
             Some(suffix) => format!("{family}{suffix}").into(),
-            None => family.into(),
+            None => family,
         };
 
         match keyword {
@@ -83,13 +89,15 @@ impl<'a> Exposition<'a> {
         }
     }
 
-    fn sample(&self, line: &'a str) -> Result<Sample<'a>, SampleError> {
-        let (name, rest) = name(line, &['_', ':']).ok_or(SampleError::Name)?;
-        let (labels, rest) = match rest.trim_start_matches(BLANKS).strip_prefix('{') {
-            Some(rest) => labels(rest)?,
-            None if rest.is_empty() || rest.starts_with(BLANKS) => (Vec::new(), rest),
-            None => return Err(SampleError::Name),
+    fn sample(&self, line: &'a [u8]) -> Result<Sample<'a>, SampleError> {
+        let line = std::str::from_utf8(line).map_err(|_| SampleError::Encoding)?;
+        let (mut name, rest) =
+            plain(line, METRIC).map_or((None, line), |(it, rest)| (Some(it), rest));
+        let (labels, rest) = match after(rest, '{') {
+            Some(rest) => labels(rest, &mut name)?,
+            None => (Vec::new(), rest),
         };
+        let name = name.ok_or(SampleError::Name)?;
 
         // What follows a `#` is an exemplar, for which the text format has no place.
         let mut fields = rest.split_ascii_whitespace().take_while(|field| !field.starts_with('#'));
@@ -112,10 +120,54 @@ impl<'a> Exposition<'a> {
     }
 }
 
+/// The lines, each with its end. A line break in a label's value ends none, and a NUL in place of a
+/// line ends them all.
+fn entries(mut body: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let start = body.iter().position(|byte| !b" \t".contains(byte))?;
+        let from = match body[start] {
+            0 => return None,
+            b'#' => start,
+            _ => end_of_labels(body).unwrap_or(start),
+        };
+        let line;
+        (line, body) =
+            body.split_at(memchr(b'\n', &body[from..]).map_or(body.len(), |at| from + at + 1));
+        Some(line)
+    })
+}
+
+/// Where the labels of the first sample end, or break off. None if it has none.
+fn end_of_labels(text: &[u8]) -> Option<usize> {
+    let mut at = memchr2(b'{', b'\n', text).filter(|&at| text[at] == b'{')?;
+    loop {
+        at += memchr3(b'"', b'}', b'\n', &text[at..])?;
+        if text[at] != b'"' {
+            return Some(at);
+        }
+        // A string that never closes takes all that is left, which is then searched only once.
+        let Some(size) = end_of_string(&text[at + 1..]) else { return Some(text.len()) };
+        at += size + 2;
+    }
+}
+
+/// Where the closing quote is in what follows an opening one.
+fn end_of_string(text: &[u8]) -> Option<usize> {
+    let mut at = 0;
+    loop {
+        at += memchr2(b'"', b'\\', text.get(at..)?)?;
+        if text[at] == b'"' {
+            return Some(at);
+        }
+        at += 2;
+    }
+}
+
 /// The three parts of `# KEYWORD family text`.
-fn comment(line: &str) -> Option<(&str, &str, &str)> {
-    let (keyword, rest) = line.strip_prefix('#')?.trim_ascii_start().split_once(BLANKS)?;
-    let (family, text) = name(rest.trim_ascii_start(), &['_', ':'])?;
+fn comment(line: &[u8]) -> Option<(&str, Cow<'_, str>, &str)> {
+    let text = std::str::from_utf8(line.trim_ascii().strip_prefix(b"#")?).ok()?;
+    let (keyword, rest) = text.trim_ascii_start().split_once(BLANKS)?;
+    let (family, text) = name(rest.trim_ascii_start(), METRIC)?;
     Some((keyword, family, text.strip_prefix(BLANKS)?.trim_ascii_start()))
 }
 
@@ -130,16 +182,36 @@ fn kind(word: &str) -> &'static str {
 }
 
 /// Splits off a name made of letters, digits and `signs`.
-fn name<'a>(text: &'a str, signs: &[char]) -> Option<(&'a str, &'a str)> {
+fn plain<'a>(text: &'a str, signs: &[char]) -> Option<(Cow<'a, str>, &'a str)> {
     let rest = text.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || signs.contains(&c));
     let name = &text[..text.len() - rest.len()];
-    name.starts_with(|c: char| !c.is_ascii_digit()).then_some((name, rest))
+    name.starts_with(|c: char| !c.is_ascii_digit()).then_some((name.into(), rest))
 }
 
-type Labels<'a> = Vec<(&'a str, &'a str)>;
+/// Splits off a name that is plain or, as since Prometheus 3, quoted.
+fn name<'a>(text: &'a str, signs: &[char]) -> Option<(Cow<'a, str>, &'a str)> {
+    plain(text, signs).or_else(|| {
+        let (name, rest) = quoted(text)?;
+        Some((with_underscores(name, signs)?, rest))
+    })
+}
 
-/// Reads from after `{` to after `}`.
-fn labels(mut text: &str) -> Result<(Labels<'_>, &str), SampleError> {
+/// A quoted name as Prometheus's own clients spell it for a scraper that knows only plain ones.
+fn with_underscores(name: &str, signs: &[char]) -> Option<Cow<'static, str>> {
+    let fits = |(at, c): (usize, char)| {
+        c.is_ascii_alphabetic() || signs.contains(&c) || c.is_ascii_digit() && at > 0
+    };
+    let name: String = name.char_indices().map(|it| if fits(it) { it.1 } else { '_' }).collect();
+    (!name.is_empty()).then(|| name.into())
+}
+
+type Labels<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
+
+/// Reads from after `{` to after `}`. A quoted name with no value is that of the `metric`.
+fn labels<'a>(
+    mut text: &'a str,
+    metric: &mut Option<Cow<'a, str>>,
+) -> Result<(Labels<'a>, &'a str), SampleError> {
     let mut labels = Vec::new();
 
     let rest = loop {
@@ -147,18 +219,26 @@ fn labels(mut text: &str) -> Result<(Labels<'_>, &str), SampleError> {
             break rest;
         }
 
-        let (name, rest) = name(text.trim_ascii_start(), &['_']).ok_or(SampleError::LabelName)?;
-        let (value, rest) = after(rest, '=').and_then(quoted).ok_or(SampleError::LabelValue)?;
-        labels.push((name, value));
-
-        match after(rest, ',') {
-            Some(rest) => text = rest,
-            None => break after(rest, '}').ok_or(SampleError::UnclosedLabels)?,
-        }
+        text = match quoted(text).filter(|(_, rest)| metric.is_none() && after(rest, '=').is_none())
+        {
+            Some((name, rest)) => {
+                *metric = Some(with_underscores(name, METRIC).ok_or(SampleError::Name)?);
+                rest
+            }
+            None => {
+                let (name, rest) =
+                    name(text.trim_ascii_start(), LABEL).ok_or(SampleError::LabelName)?;
+                let (value, rest) =
+                    after(rest, '=').and_then(quoted).ok_or(SampleError::LabelValue)?;
+                labels.push((name, escaped(value)));
+                rest
+            }
+        };
+        text = after(text, ',').unwrap_or(text);
     };
 
     // The metric's name is a label too.
-    let mut names: Vec<_> = labels.iter().map(|&(name, _)| name).chain(["__name__"]).collect();
+    let mut names: Vec<_> = labels.iter().map(|(name, _)| &**name).chain(["__name__"]).collect();
     names.sort_unstable();
     if names.windows(2).any(|pair| pair[0] == pair[1]) {
         return Err(SampleError::DuplicateLabel);
@@ -173,14 +253,27 @@ fn after(text: &str, sign: char) -> Option<&str> {
 /// Splits off a quoted string, and drops its quotes.
 fn quoted(text: &str) -> Option<(&str, &str)> {
     let text = after(text, '"')?;
-    let mut bytes = text.bytes().enumerate();
-    loop {
-        match bytes.next()? {
-            (end, b'"') => return Some((&text[..end], &text[end + 1..])),
-            (_, b'\\') if !matches!(bytes.next()?, (_, b'\\' | b'"' | b'n')) => return None,
-            _ => {}
+    end_of_string(text.as_bytes()).map(|end| (&text[..end], &text[end + 1..]))
+}
+
+/// A label's value with only the format's three escapes. To the scraper, a backslash that begins
+/// none of them stands for itself, and so does a line break.
+fn escaped(value: &str) -> Cow<'_, str> {
+    if !value.contains(['\\', '\n']) {
+        return value.into();
+    }
+
+    let (mut out, mut chars) = (String::new(), value.chars().peekable());
+    while let Some(c) = chars.next() {
+        match c {
+            '\n' => out.push_str(r"\n"),
+            '\\' => {
+                out.extend([c, chars.next_if(|next| matches!(next, '\\' | '"' | 'n')).unwrap_or(c)])
+            }
+            _ => out.push(c),
         }
     }
+    out.into()
 }
 
 fn value(field: &str) -> Option<&str> {

@@ -1,7 +1,7 @@
 //! The `merge` format: many JSON bodies as one.
 //!
-//! Objects merge by key, deeply; arrays are joined; otherwise the later value wins. Values are
-//! copied as they were written, never decoded, so numbers keep their digits.
+//! Objects merge by key, deeply; arrays are joined; otherwise the later value wins, though
+//! never over a whole body. Values are copied as they were written, so numbers keep their digits.
 
 use std::borrow::Cow;
 
@@ -11,6 +11,7 @@ use indexmap::IndexMap;
 use super::answer::{Format, Needs, Results, Sliced};
 use super::error::Error;
 use super::output::Output;
+use crate::engine::{Ledger, Role, TaskId};
 use crate::json::{self, Tokens};
 
 /// How deeply a body may nest. This also bounds the recursion below.
@@ -20,7 +21,7 @@ pub struct Merge;
 
 impl Format for Merge {
     fn needs(&self) -> Needs {
-        Needs { body: true, ..Needs::default() }
+        Needs { body: true, alike: true, ..Needs::default() }
     }
 
     fn check<'a>(&self, body: &'a [u8]) -> Option<Sliced<'a, Result<(), Error>>> {
@@ -30,8 +31,18 @@ impl Format for Merge {
                 false => Ok(()),
             }
         };
-        // An empty body adds nothing.
-        (!body.is_empty()).then(|| check.boxed_local())
+        (!json::trim(body).is_empty()).then(|| check.boxed_local())
+    }
+
+    /// The first body that adds anything says what the answer is. Optional tasks come last.
+    fn misfits(&self, ledger: &Ledger) -> Vec<(TaskId, Error)> {
+        let tasks = ledger.with_role(Role::Required).chain(ledger.with_role(Role::Optional));
+        let mut kinds =
+            tasks.filter_map(|task| Some((task, Kind::of(&ledger[task].outcome.success()?.body)?)));
+
+        let Some((_, first)) = kinds.next() else { return Vec::new() };
+        let error = |kind: Kind| Error::Kind { kind: kind.name(), first: first.name() };
+        kinds.filter(|(_, kind)| *kind != first).map(|(task, kind)| (task, error(kind))).collect()
     }
 
     fn can_show(&self, results: Results) -> bool {
@@ -40,17 +51,51 @@ impl Format for Merge {
 
     fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
         async move {
+            let all = results.ledger.iter().filter_map(|task| task.outcome.success());
+            let all = all.map(|reply| json::trim(&reply.body));
+
             let mut bodies = Vec::new();
-            for reply in results.ledger.iter().filter_map(|task| task.outcome.success()) {
-                let text = std::str::from_utf8(json::trim(&reply.body)).unwrap_or_default();
-                if !text.is_empty() {
-                    bodies.push(read(&mut Tokens::new(text), out).await);
-                }
+            for body in all.clone().filter(|body| Kind::of(body).is_some()) {
+                let text = std::str::from_utf8(body).expect("the body was checked");
+                bodies.push(read(&mut Tokens::new(text), out).await);
+            }
+
+            let mut brackets = all.filter_map(|body| body.first().filter(|it| b"[{".contains(it)));
+            if bodies.is_empty() && brackets.next() == Some(&b'[') {
+                bodies.push(Node::Array(""));
             }
             write(out, &bodies.iter().collect::<Vec<_>>()).await;
             out.put("\n");
         }
         .boxed_local()
+    }
+}
+
+/// What a whole body is. Two that differ in this cannot be merged without losing one.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind<'a> {
+    Object,
+    Array,
+    Scalar(&'a [u8]),
+}
+
+impl<'a> Kind<'a> {
+    /// None for a body that is empty in any spelling.
+    fn of(body: &'a [u8]) -> Option<Self> {
+        match json::trim(body) {
+            b"" | b"null" | b"\"\"" => None,
+            [b'{', inside @ .., _] => (!inside.trim_ascii().is_empty()).then_some(Self::Object),
+            [b'[', inside @ .., _] => (!inside.trim_ascii().is_empty()).then_some(Self::Array),
+            scalar => Some(Self::Scalar(scalar)),
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Object => "an object",
+            Self::Array => "an array",
+            Self::Scalar(_) => "a single value",
+        }
     }
 }
 

@@ -26,7 +26,7 @@ impl Format for Prometheus {
     fn check<'a>(&self, body: &'a [u8]) -> Option<Sliced<'a, Result<(), Error>>> {
         let check = async {
             let mut slices = Slices::default();
-            for (size, line) in Exposition::new(body)?.lines() {
+            for (size, line) in Exposition::new(body).lines() {
                 line?;
                 slices.spend(size).await;
             }
@@ -57,7 +57,7 @@ async fn join(ledger: &Ledger, out: &mut Output) {
     let (mut scrapes, mut kinds) = (Vec::new(), Kinds::new());
     for task in ledger.iter() {
         let Some(reply) = task.outcome.success() else { continue };
-        let Ok(exposition) = Exposition::new(&reply.body) else { continue };
+        let exposition = Exposition::new(&reply.body);
 
         for (size, declared) in exposition.types() {
             if let Some((family, kind)) = declared {
@@ -79,7 +79,11 @@ async fn join(ledger: &Ledger, out: &mut Output) {
                     families.entry(family).or_default();
                 }
                 Some(Line::Sample(sample)) if !mimics_up(&sample) => {
-                    let family = families.entry(kinds.family(sample.name).into()).or_default();
+                    let family = match sample.name {
+                        Cow::Borrowed(name) => kinds.family(name).into(),
+                        Cow::Owned(ref name) => kinds.family(name).to_owned().into(),
+                    };
+                    let family = families.entry(family).or_default();
                     write_sample(&mut family.samples, &sample, task);
                 }
                 _ => {}
@@ -93,7 +97,7 @@ async fn join(ledger: &Ledger, out: &mut Output) {
     up.help = Some("Whether the task's metrics were gathered.");
     for record in ledger.iter() {
         let value = if record.outcome.succeeded() { "1" } else { "0" };
-        let sample = Sample { name: UP, labels: Vec::new(), value, timestamp_ms: None };
+        let sample = Sample { name: UP.into(), labels: Vec::new(), value, timestamp_ms: None };
         write_sample(&mut up.samples, &sample, &escape_label(&record.key));
     }
     families.insert(UP.into(), up);
@@ -148,7 +152,7 @@ fn mimics_up(sample: &Sample) -> bool {
 }
 
 fn write_sample(out: &mut String, sample: &Sample, task: &str) {
-    out.extend([sample.name, "{"]);
+    out.extend([&sample.name, "{"]);
     for (name, value) in &sample.labels {
         // As Prometheus does when a target's label clashes with its own, at each level of a tree.
         if name.trim_start_matches("exported_") == TASK_LABEL {

@@ -4,8 +4,8 @@ use futures_util::FutureExt;
 
 use super::answer::{self, Format, Needs, Results, Sliced};
 use super::output::Output;
-use crate::engine::{Ledger, Reply};
-use crate::proto::{Head, Header};
+use crate::engine::{Ledger, Record, Reply, Role};
+use crate::proto::Head;
 
 pub struct Raw;
 
@@ -19,10 +19,12 @@ impl Format for Raw {
     }
 
     fn head(&self, results: Results) -> Head {
-        let mut head = chosen(results.ledger).map(|reply| reply.head.clone()).unwrap_or_default();
-        head.headers.retain(|header| !is_hidden(header));
+        let Some(reply) = chosen(results.ledger) else { return Head::default() };
+        let mut head = Head { relayed: true, ..reply.head.clone() };
 
-        if !results.is_complete() {
+        // A server's word on caching holds, unless its response only stands in for a better one.
+        let is_only = candidates(results.ledger).nth(1).is_none();
+        if !(is_only || reply.ok && results.status.is_success()) {
             head.headers.retain(|header| !header.is("cache-control"));
             head.headers.push(answer::forbid_storing());
         }
@@ -39,15 +41,16 @@ impl Format for Raw {
     }
 }
 
-/// The first success, or else the last response.
-fn chosen(ledger: &Ledger) -> Option<&Reply> {
-    let replies = ledger.iter().filter_map(|task| Some((task.ended, task.outcome.reply()?)));
-    let first = replies.clone().filter(|(_, reply)| reply.ok).min_by_key(|&(ended, _)| ended);
-    first.or_else(|| replies.max_by_key(|&(ended, _)| ended)).map(|(_, reply)| reply)
+/// The tasks that may answer: the required ones, or else the optional ones, and never a step.
+fn candidates(ledger: &Ledger) -> impl Iterator<Item = &Record> + Clone {
+    let any_required = ledger.with_role(Role::Required).next().is_some();
+    let role = if any_required { Role::Required } else { Role::Optional };
+    ledger.with_role(role).map(|task| &ledger[task])
 }
 
-/// What `proxy_pass` hides too.
-fn is_hidden(header: Header) -> bool {
-    let is_accel = header.name().get(..8).is_some_and(|it| it.eq_ignore_ascii_case(b"x-accel-"));
-    is_accel || header.is_any(&["date", "server"])
+/// The first success, or else the last response.
+fn chosen(ledger: &Ledger) -> Option<&Reply> {
+    let replies = candidates(ledger).filter_map(|task| Some((task.ended, task.outcome.reply()?)));
+    let first = replies.clone().filter(|(_, reply)| reply.ok).min_by_key(|&(ended, _)| ended);
+    first.or_else(|| replies.max_by_key(|&(ended, _)| ended)).map(|(_, reply)| reply)
 }

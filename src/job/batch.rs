@@ -32,7 +32,7 @@ impl<'a, R: Runtime> Items<'a, R> {
 
         let with_rules = |mut item: Item| {
             let (after, timeout) = (std::mem::take(&mut item.after), settings.task_timeout);
-            (item, Rules { after, optional: false, timeout, retries: settings.retries })
+            (item, Rules { after, timeout, retries: settings.retries, ..Rules::default() })
         };
         let items = batch::parse(&body.to_vec().map_err(Refusal::internal)?, settings.max_tasks)?;
         Ok(Self { session, gateway, items: items.into_iter().map(with_rules).collect() })

@@ -260,7 +260,9 @@ async fn answer(
     recorder: &Recorder<'_>,
 ) {
     let results = Results { ledger, status };
-    let report = Report(Detail { body: false, ..location.settings.detail() });
+    // A whole head has more than `fanout_report_headers` names.
+    let headers = location.settings.detail().headers && !location.format.needs().whole_head;
+    let report = Report(Detail { body: false, headers });
     let format: &dyn Format =
         if location.format.can_show(results) { &*location.format } else { &report };
 

@@ -31,7 +31,7 @@ pub struct Session<'a, R: Runtime> {
     pub worker: &'a Worker<'a, R>,
     pub location: &'a Location,
     pub snapshot: Snapshot,
-    needs: Needs,
+    pub needs: Needs,
     shared: SharedOptions<'a>,
 }
 
@@ -78,6 +78,7 @@ impl<'a, R: Runtime> Session<'a, R> {
             _ if reads_body => KeepBody::Decoded,
             Needs { body: false, .. } => KeepBody::No,
             Needs { verbatim: true, .. } if request.accepts_encoding => KeepBody::Verbatim,
+            Needs { verbatim: true, .. } => KeepBody::Relayed,
             _ => KeepBody::Decoded,
         };
 

@@ -9,7 +9,7 @@ use super::location::{Group, Kind};
 use super::refusal::Refusal;
 use super::session::{Session, Workload};
 use super::worker::Runtime;
-use crate::engine::{Deadline, Expansion, Failure, Plan, Reply, TaskId, Work};
+use crate::engine::{Deadline, Expansion, Failure, Ledger, Plan, Reply, TaskId, Work};
 use crate::json;
 use crate::request::list::{self, Item};
 use crate::request::{
@@ -179,6 +179,15 @@ impl<R: Runtime> Work for Tasks<'_, R> {
 
     fn idempotent(&self, group: usize, input: &Input) -> bool {
         self.request(group, input).is_ok_and(|request| is_idempotent(&request.method))
+    }
+
+    fn reviews(&self) -> bool {
+        self.session.needs.alike
+    }
+
+    fn review(&self, ledger: &Ledger) -> Vec<(TaskId, Failure)> {
+        let misfits = self.session.location.format.misfits(ledger);
+        misfits.into_iter().map(|(task, error)| (task, error.into())).collect()
     }
 }
 

@@ -2,16 +2,15 @@
 
 use std::ptr::{self, NonNull};
 
-use http::StatusCode;
-use nginx_sys::{NGX_HTTP_HEAD, ngx_http_request_t, ngx_list_push, ngx_table_elt_t};
+use nginx_sys::{ngx_http_request_t, ngx_int_t, ngx_list_push, ngx_table_elt_t};
 
 use super::error::NoMemory;
 use super::ffi::{OK, shim};
 use super::memory::MemoryPool;
-use crate::proto::Head;
+use crate::proto::{Head, Header};
 
 /// # Safety
-/// `r` must be alive.
+/// `r` must be alive, here and in the functions below.
 pub unsafe fn set_head(
     r: *mut ngx_http_request_t,
     head: &Head,
@@ -21,61 +20,85 @@ pub unsafe fn set_head(
     unsafe {
         // The client's conditions are for the servers to judge.
         shim::ngx_shim_disable_not_modified(r);
-        let (pool, out) = (MemoryPool::new((*r).pool), &raw mut (*r).headers_out);
+        let out = &raw mut (*r).headers_out;
         (*out).status = head.status.as_u16().into();
-        (*out).content_length_n = length.map_or(-1, |length| length as _);
-        if !head.reason.is_empty() {
-            let line = [head.status.as_str().as_bytes(), b" ", &head.reason].concat();
-            (*out).status_line = pool.string(&line)?;
+
+        // A server's length stands for a body that is absent, and where it states none, nor do we.
+        let length = match (head.headers.get("content-length"), length) {
+            (Some(stated), Some(0)) => stated.text().parse().ok(),
+            (None, _) if head.relayed => None,
+            _ => length,
+        };
+        (*out).content_length_n = length.and_then(|it| it.try_into().ok()).unwrap_or(-1);
+
+        if head.relayed {
+            relay(r, head)
+        } else {
+            head.headers.iter().try_for_each(|it| add(r, it))
         }
+    }
+}
 
-        // These state the length of a body that they do not have, if they state any.
-        let head_only =
-            (*r).method == NGX_HTTP_HEAD as usize || head.status == StatusCode::NOT_MODIFIED;
-        let bodiless = head_only && length == Some(0);
-        if bodiless {
-            (*out).content_length_n = -1;
-        }
+/// Hands a server's head to nginx's own code for those of `proxy_pass`, so that filters,
+/// `auth_request` and the `$upstream_http_` variables cannot tell the two apart.
+unsafe fn relay(r: *mut ngx_http_request_t, head: &Head) -> Result<(), NoMemory> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let pool = MemoryPool::new((*r).pool);
+        let line = [head.status.as_str().as_bytes(), b" ", &head.reason].concat();
+        (*r).headers_out.status_line = pool.string(&line)?;
 
-        for field in head.headers.iter() {
-            let value = pool.string(field.value())?;
-            if field.is("content-type") {
-                let essence = value.as_bytes().split(|&byte| byte == b';').next();
-                (*out).content_type_len = essence.unwrap_or_default().trim_ascii_end().len();
-                (*out).content_type = value;
-                (*out).content_type_lowcase = ptr::null_mut();
-            } else if field.is("content-length") {
-                let stated = value.to_str().ok().and_then(|digits| digits.parse().ok());
-                (*out).content_length_n =
-                    stated.filter(|_| bodiless).unwrap_or((*out).content_length_n);
-            } else {
-                let (key, name) = (pool.string(field.name())?, field.lower_case_name());
-                let lowcase_key = pool.string(name.as_ref())?.data;
-                let header = ngx_list_push(&mut (*out).headers).cast::<ngx_table_elt_t>();
-                let header = NonNull::new(header).ok_or(NoMemory)?.as_ptr();
-                header.write(ngx_table_elt_t {
-                    hash: 1,
-                    key,
-                    value,
-                    lowcase_key,
-                    ..std::mem::zeroed()
-                });
-
-                // Filters such as gzip and `expires` look for these.
-                match &*name {
-                    "content-encoding" => (*out).content_encoding = header,
-                    "etag" => (*out).etag = header,
-                    "expires" => (*out).expires = header,
-                    "last-modified" => (*out).last_modified = header,
-                    "cache-control" => {
-                        (shim::ngx_shim_link_cache_control(r, header) == OK)
-                            .then_some(())
-                            .ok_or(NoMemory)?;
-                    }
-                    _ => {}
-                }
-            }
+        check(shim::ngx_shim_upstream_create(r))?;
+        for header in head.headers.iter() {
+            let passes = !is_hidden(header) && !header.is("content-length");
+            check(shim::ngx_shim_upstream_header(r, &element(pool, header)?, passes.into()))?;
         }
     }
     Ok(())
+}
+
+/// What `proxy_pass` keeps from the client too.
+fn is_hidden(header: Header) -> bool {
+    let is_accel = header.name().get(..8).is_some_and(|it| it.eq_ignore_ascii_case(b"x-accel-"));
+    is_accel || header.is_any(&["date", "server", "x-pad"])
+}
+
+/// Adds a header of the module's own.
+unsafe fn add(r: *mut ngx_http_request_t, header: Header) -> Result<(), NoMemory> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (pool, out) = (MemoryPool::new((*r).pool), &raw mut (*r).headers_out);
+
+        if header.is("content-type") {
+            let essence = header.value().split(|&byte| byte == b';').next();
+            (*out).content_type_len = essence.unwrap_or_default().len();
+            (*out).content_type = pool.string(header.value())?;
+            (*out).content_type_lowcase = ptr::null_mut();
+            return Ok(());
+        }
+
+        let element = element(pool, header)?;
+        let place = ngx_list_push(&mut (*out).headers).cast::<ngx_table_elt_t>();
+        NonNull::new(place).ok_or(NoMemory)?.write(element);
+        // `expires` looks for it.
+        if header.is("cache-control") {
+            check(shim::ngx_shim_link_cache_control(r, place))?;
+        }
+    }
+    Ok(())
+}
+
+fn element(pool: MemoryPool, header: Header) -> Result<ngx_table_elt_t, NoMemory> {
+    Ok(ngx_table_elt_t {
+        hash: 1,
+        key: pool.string(header.name())?,
+        value: pool.string(header.value())?,
+        lowcase_key: pool.string(header.lower_case_name().as_ref())?.data,
+        // SAFETY: what else there may be is a pointer.
+        ..unsafe { std::mem::zeroed() }
+    })
+}
+
+fn check(status: ngx_int_t) -> Result<(), NoMemory> {
+    (status == OK).then_some(()).ok_or(NoMemory)
 }

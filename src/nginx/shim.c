@@ -119,6 +119,82 @@ ngx_shim_disable_not_modified(ngx_http_request_t *r)
 }
 
 
+/* an upstream that never connects, and only holds a server's headers */
+
+ngx_int_t
+ngx_shim_upstream_create(ngx_http_request_t *r)
+{
+    ngx_http_upstream_t  *u;
+
+    if (ngx_http_upstream_create(r) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    u = r->upstream;
+
+    u->conf = ngx_pcalloc(r->pool, sizeof(ngx_http_upstream_conf_t));
+    if (u->conf == NULL) {
+        r->upstream = NULL;
+        return NGX_ERROR;
+    }
+
+#if (NGX_HTTP_CACHE)
+    r->cached = 0;
+#endif
+
+    return ngx_list_init(&u->headers_in.headers, r->pool, 8,
+                         sizeof(ngx_table_elt_t));
+}
+
+
+/* without "pass", only variables see the header */
+
+ngx_int_t
+ngx_shim_upstream_header(ngx_http_request_t *r, const ngx_table_elt_t *header,
+    ngx_uint_t pass)
+{
+    ngx_table_elt_t                *h, *ho;
+    ngx_http_upstream_header_t     *hh;
+    ngx_http_upstream_main_conf_t  *umcf;
+
+    h = ngx_list_push(&r->upstream->headers_in.headers);
+    if (h == NULL) {
+        return NGX_ERROR;
+    }
+
+    *h = *header;
+    h->hash = ngx_hash_key(h->lowcase_key, h->key.len);
+
+    if (!pass) {
+        return NGX_OK;
+    }
+
+    umcf = ngx_http_get_module_main_conf(r, ngx_http_upstream_module);
+
+    hh = ngx_hash_find(&umcf->headers_in_hash, h->hash, h->lowcase_key,
+                       h->key.len);
+
+    if (hh) {
+        if (hh->handler(r, h, hh->offset) != NGX_OK) {
+            return NGX_ERROR;
+        }
+
+        /* the handler clears the hash of a duplicate */
+
+        return h->hash ? hh->copy_handler(r, h, hh->conf) : NGX_OK;
+    }
+
+    ho = ngx_list_push(&r->headers_out.headers);
+    if (ho == NULL) {
+        return NGX_ERROR;
+    }
+
+    *ho = *h;
+
+    return NGX_OK;
+}
+
+
 ngx_int_t
 ngx_shim_link_cache_control(ngx_http_request_t *r, ngx_table_elt_t *h)
 {

@@ -14,6 +14,9 @@ void ngx_shim_peers_rlock(ngx_http_upstream_rr_peers_t *peers);
 void ngx_shim_peers_unlock(ngx_http_upstream_rr_peers_t *peers);
 ngx_str_t ngx_shim_capture(const ngx_http_request_t *r, ngx_uint_t n);
 ngx_uint_t ngx_shim_draining(ngx_uint_t down);
+ngx_int_t ngx_shim_upstream_create(ngx_http_request_t *r);
+ngx_int_t ngx_shim_upstream_header(ngx_http_request_t *r,
+    const ngx_table_elt_t *header, ngx_uint_t pass);
 ngx_int_t ngx_shim_link_cache_control(ngx_http_request_t *r,
     ngx_table_elt_t *h);
 

@@ -7,7 +7,8 @@ use super::headers::Headers;
 #[derive(Clone, Debug, Default)]
 pub struct Head {
     pub status: StatusCode,
-    /// Empty for the status's usual phrase.
+    /// Whether it is a server's own, to be passed on as a proxy would.
+    pub relayed: bool,
     pub reason: Box<[u8]>,
     pub headers: Headers,
 }

@@ -79,7 +79,7 @@ fn in_field(out: &mut Vec<u8>, Value { bytes, spelling }: Value) {
     match spelling {
         // A URI in a field is text like any other: its escapes must outlast the server's decoding.
         Spelling::Decoded | Spelling::Uri => encode(out, bytes, IN_FIELD),
-        Spelling::Path => verbatim(out, bytes, b"&+"),
+        Spelling::Path => verbatim(out, bytes, b"&+;="),
         Spelling::Query => verbatim(out, bytes, b"&"),
         _ => encode(out, bytes, RESERVED),
     }

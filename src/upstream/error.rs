@@ -20,7 +20,9 @@ pub enum Error {
     #[error(transparent)]
     Response(#[from] h1::Error),
     #[error(transparent)]
-    Gzip(io::Error),
+    Decoding(io::Error),
+    #[error("cannot decode Content-Encoding {0:?}")]
+    Coding(Box<str>),
     #[error("body exceeds fanout_max_body ({0} bytes)")]
     LargeBody(usize),
 }
@@ -40,7 +42,9 @@ impl From<Error> for Failure {
             }
             Error::Payload(_) => (Cause::Internal, Replay::Never),
             Error::Response(TooLarge) | Error::LargeBody(_) => (Cause::TooLarge, Replay::Never),
-            Error::Response(_) | Error::Gzip(_) => (Cause::Protocol, Replay::Never),
+            Error::Response(_) | Error::Decoding(_) | Error::Coding(_) => {
+                (Cause::Protocol, Replay::Never)
+            }
         };
         Self::new(cause, error).replay(replay)
     }

@@ -120,6 +120,6 @@ impl<'a> Exchange<'a> {
                 _ => self.decoder.decode(&buffer[..size], emit)?,
             }
         }
-        Poll::Ready(self.reader.take().expect("a whole response has a head").finish())
+        Poll::Ready(self.reader.take().expect("a whole response has a head").finish(self.options))
     }
 }

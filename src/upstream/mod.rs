@@ -1,6 +1,8 @@
 //! Servers: which one a task goes to, over which connection, and what comes back.
 
 mod client;
+mod collector;
+mod content;
 mod error;
 mod exchange;
 mod hosts;

@@ -50,6 +50,8 @@ pub enum KeepBody {
     /// It is read and dropped.
     No,
     Verbatim,
-    /// With gzip undone.
+    /// As it came, for a client to decode, except for gzip that nobody asked for.
+    Relayed,
+    /// With its content coding undone.
     Decoded,
 }

@@ -1,26 +1,28 @@
-//! Makes a reply of a response's events, within its limits.
+//! Makes a reply of a response's events.
 
-use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
-use flate2::write::MultiGzDecoder;
-
-use super::error::Error;
-use super::options::{KeepBody, KeepHead, Options};
-use crate::engine::{Failure, PartialBody, Reply};
+use super::content::Content;
+use super::options::{KeepHead, Options};
+use crate::engine::{Failure, Reply};
 use crate::proto::{Event, Header, Headers, Media, ParsedHead};
+
+/// Headers that describe the coded bytes, and are not true of the decoded ones.
+const OF_CODED_BYTES: &[&str] = &[
+    "accept-ranges",
+    "content-digest",
+    "content-encoding",
+    "content-length",
+    "content-md5",
+    "digest",
+    "repr-digest",
+];
 
 /// A response whose head has come.
 pub struct Reader {
     /// Not yet judged a success, and without its body.
     reply: Box<Reply>,
-    coding: Coding,
-}
-
-enum Coding {
-    Identity(Collector),
-    /// With whether any byte has come: the answer to HEAD has the header and no body.
-    Gzip(Box<MultiGzDecoder<Collector>>, bool),
+    content: Content,
 }
 
 impl Reader {
@@ -28,19 +30,20 @@ impl Reader {
     pub fn read(reader: &mut Option<Self>, event: Event, options: &Options) -> Result<(), Failure> {
         match (event, &mut *reader) {
             (Event::Head(head), _) => *reader = Some(Self::new(&head, options)?),
-            (Event::Chunk(bytes), Some(reader)) => reader.push(bytes)?,
+            (Event::Chunk(bytes), Some(reader)) => reader.content.push(bytes)?,
             _ => {}
         }
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Box<Reply>, Failure> {
-        let body = match self.coding {
-            Coding::Identity(collector) => collector.body,
-            Coding::Gzip(decoder, true) => decoder.finish().map_err(corrupt)?.body,
-            Coding::Gzip(_, false) => None,
-        };
-        self.reply.body = body.map(PartialBody::finish).unwrap_or_default();
+    pub fn finish(mut self, options: &Options) -> Result<Box<Reply>, Failure> {
+        let restates = self.content.is_decoded() && matches!(options.shared.head, KeepHead::Whole);
+        self.reply.body = self.content.finish()?;
+
+        if restates && !self.reply.body.is_empty() {
+            let length = self.reply.body.len().to_string();
+            self.reply.head.headers.extend(Header::new(b"Content-Length", length.as_bytes()));
+        }
         Ok(self.reply)
     }
 
@@ -48,32 +51,18 @@ impl Reader {
         #[cfg(any(test, feature = "planted-panic"))]
         assert!(!head.fields.iter().any(|header| header.is("x-panic")), "a planted panic");
 
-        let (mut reply, mut gzip) = (Box::<Reply>::default(), false);
+        let (mut reply, content) = (Box::<Reply>::default(), Content::new(head, options)?);
         reply.head.status = head.status;
 
-        for header in head.fields.iter() {
-            let says = |text: &str| header.value().eq_ignore_ascii_case(text.as_bytes());
+        let headers = head.fields.iter();
+        for header in headers.clone() {
             if header.is("content-type") {
                 reply.media = Media::of(header.value());
-            } else if header.is("content-encoding") {
-                gzip = says("gzip") || says("x-gzip");
             } else if header.is("retry-after") {
                 reply.retry_after = parse_retry_after(&header.text());
             }
         }
 
-        let body = (options.body != KeepBody::No).then(|| PartialBody::new(&options.shared.budget));
-        let gunzip = gzip && options.body == KeepBody::Decoded;
-        let mut collector = Collector { body, size: 0, limit: options.shared.max_body };
-        let coding = if gunzip {
-            Coding::Gzip(MultiGzDecoder::new(collector).into(), false)
-        } else {
-            collector.expect(head.length.unwrap_or(0))?;
-            Coding::Identity(collector)
-        };
-
-        let is_true = |it: &Header| !(gunzip && it.is_any(&["content-encoding", "content-length"]));
-        let headers = head.fields.iter().filter(is_true);
         match options.shared.head {
             KeepHead::Named(names) => {
                 for name in names {
@@ -85,54 +74,23 @@ impl Reader {
                 reply.head.headers.extend(Headers::end_to_end(headers));
             }
         }
-        Ok(Self { reply, coding })
+        if content.is_decoded() {
+            reply.head.headers = for_decoded(&reply.head.headers);
+        }
+        Ok(Self { reply, content })
     }
+}
 
-    fn push(&mut self, bytes: &[u8]) -> Result<(), Failure> {
-        match &mut self.coding {
-            Coding::Identity(collector) => collector.push(bytes),
-            Coding::Gzip(decoder, fed) => {
-                *fed = true;
-                decoder.write_all(bytes).map_err(corrupt)
-            }
+/// What is true of a body once it is decoded. A strong `ETag` promises the very bytes.
+fn for_decoded(coded: &Headers) -> Headers {
+    let mut headers = Headers::default();
+    for header in coded.iter().filter(|header| !header.is_any(OF_CODED_BYTES)) {
+        match header.is("etag") && !header.value().starts_with(b"W/") {
+            true => headers.extend(Header::new(header.name(), &[b"W/", header.value()].concat())),
+            false => headers.push(header),
         }
     }
-}
-
-/// An error of the gzip decoder, or of the collector behind it.
-fn corrupt(error: io::Error) -> Failure {
-    error.downcast().unwrap_or_else(|error| Error::Gzip(error).into())
-}
-
-struct Collector {
-    body: Option<PartialBody>,
-    size: usize,
-    limit: usize,
-}
-
-impl Collector {
-    fn expect(&mut self, more: u64) -> Result<(), Failure> {
-        if more > (self.limit - self.size) as u64 {
-            return Err(Error::LargeBody(self.limit).into());
-        }
-        self.body.as_mut().map_or(Ok(()), |body| body.reserve(more as usize))
-    }
-
-    fn push(&mut self, bytes: &[u8]) -> Result<(), Failure> {
-        self.expect(bytes.len() as u64)?;
-        self.size += bytes.len();
-        self.body.as_mut().map_or(Ok(()), |body| body.push(bytes))
-    }
-}
-
-impl Write for Collector {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.push(bytes).map(|()| bytes.len()).map_err(io::Error::other)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+    headers
 }
 
 fn parse_retry_after(text: &str) -> Option<Duration> {

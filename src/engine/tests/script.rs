@@ -102,6 +102,7 @@ impl Group {
         Self {
             tasks: (0..count).map(task).collect(),
             rules: Rules {
+                step: false,
                 after: Vec::new(),
                 optional: rng.u8(..4) == 0,
                 timeout: (rng.u8(..4) == 0).then(|| ms(rng.u64(1..30))),

@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 use super::{judge, render};
 use crate::engine::Cause;
 use crate::fixtures::*;
+use crate::format::Format;
 use crate::format::error::Error;
 use crate::format::merge::{MAX_DEPTH, Merge};
 use crate::json;
@@ -13,6 +14,7 @@ fn check(body: &[u8]) -> Result<(), Error> {
 
 fn merged(bodies: &[impl AsRef<[u8]>]) -> String {
     bodies.iter().for_each(|body| check(body.as_ref()).unwrap());
+    assert!(Merge.misfits(&successes(bodies)).is_empty());
     render(&Merge, &successes(bodies)).trim_end().into()
 }
 
@@ -29,9 +31,22 @@ fn arrays_are_joined() {
 }
 
 #[test]
-fn another_kind_replaces_all_before_it() {
-    assert_eq!(merged(&[r#"{"a":1}"#, "[1]", r#"{"b":2}"#]), r#"{"b":2}"#);
-    assert_eq!(merged(&["[1]", "1", "\"two\""]), "\"two\"");
+fn an_empty_body_adds_nothing() {
+    for empty in ["", " \r\n", "\u{feff}", "null", "{}", "{ }", "[\n]", "\"\""] {
+        for body in [r#"{"a":1}"#, "[1]", "0"] {
+            assert_eq!([merged(&[body, empty]), merged(&[empty, body])], [body; 2]);
+        }
+    }
+    assert_eq!(merged(&["null", "[]", "{}"]), "[]");
+}
+
+#[test]
+fn a_body_of_another_kind_does_not_fit() {
+    let misfits = |bodies: &[&str]| -> Vec<usize> {
+        Merge.misfits(&successes(bodies)).into_iter().map(|(task, _)| task).collect()
+    };
+    assert_eq!(misfits(&["[]", r#"{"a":1}"#, "[1]", r#"{"b":2}"#, "1"]), [2, 4]);
+    assert_eq!(misfits(&["1", "1", "2", "null"]), [2]);
 }
 
 #[test]
@@ -66,7 +81,7 @@ fn only_successes_with_a_body_count() {
 
 #[test]
 fn what_is_not_json_is_refused() {
-    for body in [&b"<html>"[..], b"{", b"{} {}", b"\"\xff\"", b"[1,]", b" "] {
+    for body in [&b"<html>"[..], b"{", b"{} {}", b"\"\xff\"", b"[1,]"] {
         assert!(check(body).unwrap_err().to_string().contains("not JSON"), "{body:?}");
     }
 }
@@ -107,7 +122,7 @@ fn merge_values(earlier: Value, later: Value) -> Value {
 #[test]
 fn agrees_with_merging_decoded_values() {
     for_seeds(3000, |rng| {
-        let values: Vec<_> = (0..rng.u8(..5)).map(|_| document(rng, 4)).collect();
+        let values: Vec<_> = (0..rng.u8(..5)).map(|_| json!({"k": document(rng, 4)})).collect();
         let layout = |value| if rng.bool() { format!("{value:#}") } else { format!("{value}") };
         let bodies: Vec<_> = values.iter().map(layout).collect();
 
@@ -122,7 +137,8 @@ fn any_body_that_passes_the_check_merges_into_json() {
         let sound = format!("{:#}", document(rng, 3));
         let damaged = damage(rng, &*sound);
         if check(&damaged).is_ok() {
-            json::parse(merged(&[sound.as_bytes(), &damaged]).as_bytes()).unwrap();
+            json::parse(render(&Merge, &successes(&[sound.as_bytes(), &damaged])).as_bytes())
+                .unwrap();
         }
     });
 }

@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use fastrand::Rng;
@@ -77,6 +78,12 @@ a{fanout_task="t0"} +Inf
 }
 
 #[test]
+fn quoted_names_get_underscores() {
+    let body = "# TYPE \"a.b:c\" gauge\n{\"1é.x\"=\"v.w\", \"a.b:c\"} 1\n";
+    assert_eq!(joined(&[body]), "# TYPE a_b:c gauge\na_b:c{___x=\"v.w\",fanout_task=\"t0\"} 1\n");
+}
+
+#[test]
 fn help_keeps_only_valid_escapes() {
     let out = joined(&[r#"# HELP a C:\dir \\n \n \"quoted\" \"#]);
     assert_eq!(out.trim_end(), r#"# HELP a C:\\dir \\n \n "quoted" \\"#);
@@ -131,8 +138,9 @@ fanout_up{fanout_task="zone"} 1
 fn what_would_spoil_the_scrape_is_refused() {
     for (line, cause) in [
         ("<html>", "invalid metric name"),
-        (r#"{"ok":true}"#, "invalid metric name"),
-        ("a-1", "invalid metric name"),
+        (r#"{"ok":true}"#, "invalid label name"),
+        (r#"{b="1"} 1"#, "invalid metric name"),
+        ("a-b 1", "invalid value"),
         ("1a 1", "invalid metric name"),
         ("OK", "invalid value"),
         ("a 0x10", "invalid value"),
@@ -142,9 +150,8 @@ fn what_would_spoil_the_scrape_is_refused() {
         (r#"a{b:c="1"} 1"#, "invalid label value"),
         (r#"a{,} 1"#, "invalid label name"),
         (r#"a{b=1} 1"#, "invalid label value"),
-        (r#"a{b="\t"} 1"#, "invalid label value"),
         (r#"a{b="1\"} 1"#, "invalid label value"),
-        (r#"a{b="1" 1"#, "unclosed labels"),
+        (r#"a{b="1" 1"#, "invalid label name"),
         (r#"a{b="1",b="2"} 1"#, "duplicate label"),
         (r#"a{__name__="b"} 1"#, "duplicate label"),
     ] {
@@ -169,11 +176,13 @@ fn exposition(rng: &mut Rng) -> String {
     (0..8).map(line).collect()
 }
 
+type Text<'a> = Cow<'a, str>;
+
 /// Each sample as name, label values and value.
-fn samples(text: &str) -> Vec<(&str, Vec<&str>, &str)> {
-    let exposition = Exposition::new(text.as_bytes()).unwrap();
+fn samples(text: &str) -> Vec<(Text<'_>, Vec<Text<'_>>, &str)> {
+    let exposition = Exposition::new(text.as_bytes());
     let samples = exposition.lines().filter_map(|(_, line)| match line.unwrap()? {
-        Line::Sample(s) => Some((s.name, s.labels.iter().map(|label| label.1).collect(), s.value)),
+        Line::Sample(s) => Some((s.name, s.labels.into_iter().map(|it| it.1).collect(), s.value)),
         _ => None,
     });
     samples.collect()
@@ -190,9 +199,9 @@ fn no_sample_is_lost_and_no_family_is_split() {
         let labels: Vec<_> = keys.iter().map(|key| escape_label(key)).collect();
         let mut expected = Vec::new();
         for (label, body) in labels.iter().zip(&bodies) {
-            expected.push((UP, vec![&**label], "1"));
+            expected.push((UP.into(), vec![label.into()], "1"));
             for (name, values, value) in samples(body) {
-                expected.push((name, [values, vec![label]].concat(), value));
+                expected.push((name, [values, vec![label.into()]].concat(), value));
             }
         }
         let mut found = samples(&out);

@@ -133,6 +133,14 @@ impl Compiler<'_> {
             return Err(Error::Cycle(name.into()).at(&tasks[index].position));
         }
 
+        // A response that is passed on whole must not be one that was meant for another task.
+        if self.settings.format == Name::Raw {
+            for awaited in Vec::from_iter(groups.iter().flat_map(|group| group.rules.after.clone()))
+            {
+                groups[awaited].rules.step = true;
+            }
+        }
+
         for (index, set) in sets.iter().enumerate() {
             let source = self.find(&set.task).map_err(at(&set.position))?;
             if tasks[source].kind != declared::Kind::Task {
@@ -185,6 +193,7 @@ impl Compiler<'_> {
         let rules = Rules {
             after: task.after.iter().map(|name| self.find(name)).collect::<Result<_, _>>()?,
             optional: task.optional,
+            step: false,
             timeout: task.timeout.or(task_timeout),
             retries: Retries { count: task.retries.unwrap_or(retries.count), ..retries },
         };

@@ -1,0 +1,47 @@
+//! Gathers a body, or only counts it, within its limits.
+
+use std::io::{self, Write};
+
+use super::error::Error;
+use super::options::{KeepBody, Options};
+use crate::engine::{Body, Failure, PartialBody};
+
+pub struct Collector {
+    body: Option<PartialBody>,
+    size: usize,
+    limit: usize,
+}
+
+impl Collector {
+    pub fn new(options: &Options) -> Self {
+        let body = (options.body != KeepBody::No).then(|| PartialBody::new(&options.shared.budget));
+        Self { body, size: 0, limit: options.shared.max_body }
+    }
+
+    pub fn expect(&mut self, more: u64) -> Result<(), Failure> {
+        if more > (self.limit - self.size) as u64 {
+            return Err(Error::LargeBody(self.limit).into());
+        }
+        self.body.as_mut().map_or(Ok(()), |body| body.reserve(more as usize))
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+        self.expect(bytes.len() as u64)?;
+        self.size += bytes.len();
+        self.body.as_mut().map_or(Ok(()), |body| body.push(bytes))
+    }
+
+    pub fn finish(self) -> Body {
+        self.body.map(PartialBody::finish).unwrap_or_default()
+    }
+}
+
+impl Write for Collector {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.push(bytes).map(|()| bytes.len()).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
