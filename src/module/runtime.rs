@@ -46,17 +46,26 @@ impl Network for Nginx {
     type Clock = Self;
     type Socket = Peer;
 
-    async fn connect(&self, address: &Address, transport: Transport) -> Result<Peer, Failure> {
-        let peer = Peer::connect(address, transport.bind.as_deref(), self.on_idle).await;
-        let mut peer = peer.map_err(|error| Failure::new(Cause::Connect, error))?;
+    fn connect(
+        &self,
+        address: &Address,
+        transport: Transport,
+    ) -> impl Future<Output = Result<Peer, Failure>> {
+        let Self { conf, on_idle } = self;
 
-        if let Some(tls) = &transport.tls {
-            let context = self.conf.tls.get(tls.context);
-            // Boxed, so that other tasks do not carry the space.
-            let handshake = Box::pin(context.handshake(&mut peer, address, &transport, tls)).await;
-            handshake.map_err(|error| Failure::new(Cause::Tls, error))?;
+        async move {
+            let peer = Peer::connect(address, transport.bind.as_deref(), *on_idle).await;
+            let mut peer = peer.map_err(|error| Failure::new(Cause::Connect, error))?;
+
+            if let Some(tls) = &transport.tls {
+                let context = conf.tls.get(tls.context);
+                // Boxed, so that other tasks do not carry the space.
+                let handshake =
+                    Box::pin(context.handshake(&mut peer, address, &transport, tls)).await;
+                handshake.map_err(|error| Failure::new(Cause::Tls, error))?;
+            }
+            Ok(peer)
         }
-        Ok(peer)
     }
 
     fn capacity(&self) -> Capacity {

@@ -37,56 +37,66 @@ impl<N: Network> Client<N> {
 
     /// Sends the request to the first of its servers that takes it.
     ///
-    /// This is one future rather than one for each step, since every task in flight holds it.
-    pub async fn send(&self, options: &Options<'_>) -> Result<Box<Reply>, Failure> {
-        let (mut server, mut left, mut may_reuse) = (next(options)?, options.servers.len(), true);
+    /// This is one future rather than one for each step, since every task in flight holds it. An
+    /// `async fn` would also hold its arguments twice.
+    pub fn send(&self, options: &Options<'_>) -> impl Future<Output = Result<Box<Reply>, Failure>> {
+        let (mut left, mut may_reuse) = (options.servers.len(), true);
 
-        loop {
-            debug!(options.shared.log, "server {} chosen for {}", server.name(), options.request);
+        async move {
+            let mut server = next(options)?;
 
-            let (failure, stale) = 'failed: {
-                let (mut connection, reused) = 'open: {
-                    // A claim in a variable would take space until the response has come.
-                    let _permit = match self.claim_in_turn(server, may_reuse, options).await {
-                        Claim::Idle(connection) => break 'open (connection, true),
-                        Claim::New(permit) => permit,
-                    };
-                    match self.connect(server, options).await {
-                        Ok(socket) => (Connection { socket, _permit }, false),
-                        Err(failure) => break 'failed (failure, false),
-                    }
-                };
-                self.network.count_connection(reused);
+            loop {
                 debug!(
                     options.shared.log,
-                    "connection to {} {}",
+                    "server {} chosen for {}",
                     server.name(),
-                    if reused { "reused" } else { "opened" }
+                    options.request
                 );
 
-                let mut exchange = Exchange::new(options);
-                let poll = |cx: &mut Context| {
-                    exchange.poll(cx, &mut connection.socket, &mut self.buffer.borrow_mut())
-                };
-                match poll_fn(poll).await {
-                    Ok(reply) => {
-                        if exchange.keeps_alive() {
-                            self.park(server, options, connection);
+                let (failure, stale) = 'failed: {
+                    let (mut connection, reused) = 'open: {
+                        // A claim in a variable would take space until the response has come.
+                        let _permit = match self.claim_in_turn(server, may_reuse, options).await {
+                            Claim::Idle(connection) => break 'open (connection, true),
+                            Claim::New(permit) => permit,
+                        };
+                        match self.connect(server, options).await {
+                            Ok(socket) => (Connection { socket, _permit }, false),
+                            Err(failure) => break 'failed (failure, false),
                         }
-                        return Ok(reply);
-                    }
-                    Err(failure) => exchange.judge(failure, reused),
-                }
-            };
+                    };
+                    self.network.count_connection(reused);
+                    debug!(
+                        options.shared.log,
+                        "connection to {} {}",
+                        server.name(),
+                        if reused { "reused" } else { "opened" }
+                    );
 
-            if stale {
-                debug!(options.shared.log, "sending again after {failure}");
-                may_reuse = false;
-            } else if failure.replay == Replay::Any && left > 1 {
-                options.shared.tries.fail_over(options.task, failure);
-                (server, left, may_reuse) = (next(options)?, left - 1, true);
-            } else {
-                return Err(failure);
+                    let mut exchange = Exchange::new(options);
+                    let poll = |cx: &mut Context| {
+                        exchange.poll(cx, &mut connection.socket, &mut self.buffer.borrow_mut())
+                    };
+                    match poll_fn(poll).await {
+                        Ok(reply) => {
+                            if exchange.keeps_alive() {
+                                self.park(server, options, connection);
+                            }
+                            return Ok(reply);
+                        }
+                        Err(failure) => exchange.judge(failure, reused),
+                    }
+                };
+
+                if stale {
+                    debug!(options.shared.log, "sending again after {failure}");
+                    may_reuse = false;
+                } else if failure.replay == Replay::Any && left > 1 {
+                    options.shared.tries.fail_over(options.task, failure);
+                    (server, left, may_reuse) = (next(options)?, left - 1, true);
+                } else {
+                    return Err(failure);
+                }
             }
         }
     }

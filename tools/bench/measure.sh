@@ -9,6 +9,7 @@ declare -A TITLE=(
     [checked]='Lua `capture_multi`, JSON checked'
     [threads]='Lua `thread.spawn`'
     [timers]='Lua `timer.at` pool'
+    [proxy]='`proxy_pass`'
     [njs]='njs `Promise.all`'
 )
 
@@ -27,7 +28,7 @@ start_gateway() {
     } >"$SCRATCH/upstreams.conf"
     for_each_server "location = /to/% { internal; proxy_pass $SCHEME://s%/item; }" >"$SCRATCH/locations.conf"
 
-    start_worker "$ROOT/tools/bench/conf/gateway.conf" "$(free_ports 1)" \
+    start_worker "$ROOT/tools/bench/conf/$GATEWAY.conf" "$(free_ports 1)" \
         taskset -c "$WORKER_CORE" "${TRACER[@]}"
     # Once it answers, the worker has finished starting.
     curl -s --noproxy '*' -o /dev/null "$URL/to/$FIRST"

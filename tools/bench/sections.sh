@@ -5,7 +5,7 @@ CONTESTANTS=(floor fanout capture checked threads timers njs)
 CLIENTS=4
 
 # A section may override these for the gateway that it starts. The peers read answers into BUFFER.
-export SCHEME=http BUFFER=4k
+export GATEWAY=gateway SCHEME=http BUFFER=4k
 export TRACER=()
 
 section_cpu() {
@@ -43,6 +43,28 @@ section_https() {
     start_tls
     contest 7 "${CONTESTANTS[@]:1}"
     ahead HTTPS 1.3
+}
+
+section_resumed() {
+    local GATEWAY=resumed round name
+    start_fleet 10 --body-bytes 200
+    start_tls
+
+    for ((round = 0; round < ${ROUNDS:-15}; round++)); do
+        for name in fanout proxy; do
+            start_gateway
+            load $name /$name
+            [[ $(fetch "$URL/$name/resumed?[1-5]") == rrrrr ]] || die "$name does not resume its sessions"
+            stop_gateway
+        done
+    done
+
+    heading '' 'µs of CPU a connection' 'Connections a second'
+    for name in fanout proxy; do
+        row "${TITLE[$name]}" "$(median $name.cpu 0)" "$(median $name.rate 0)"
+    done
+    target "CPU a resumed HTTPS connection: this module against ${TITLE[proxy]}" \
+        "$(ratio fanout.cpu proxy.cpu)" × '<=' 1
 }
 
 # calls PATTERN: how many of the traced system calls match, for each task.
