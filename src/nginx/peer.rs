@@ -9,9 +9,11 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use nginx_sys::{
-    ngx_addr_t, ngx_close_connection, ngx_connection_t, ngx_event_connect_peer, ngx_event_get_peer,
-    ngx_event_t, ngx_handle_read_event, ngx_handle_write_event, ngx_peer_connection_t, ngx_str_t,
-    ngx_tcp_nodelay,
+    ngx_addr_t, ngx_close_connection, ngx_connection_t,
+    ngx_connection_tcp_nopush_e_NGX_TCP_NOPUSH_SET as NOPUSH_SET,
+    ngx_connection_tcp_nopush_e_NGX_TCP_NOPUSH_UNSET as NOPUSH_UNSET, ngx_event_connect_peer,
+    ngx_event_get_peer, ngx_event_t, ngx_handle_read_event, ngx_handle_write_event,
+    ngx_peer_connection_t, ngx_str_t, ngx_tcp_nodelay, ngx_tcp_nopush, ngx_tcp_push,
 };
 
 use super::error::Error;
@@ -139,7 +141,12 @@ impl Peer {
         unsafe {
             if (*(*c).write).ready() != 0 {
                 let send = (*c).send.expect("a connection has send");
-                match send(c, bytes.as_ptr().cast_mut(), bytes.len()) {
+                let sent = send(c, bytes.as_ptr().cast_mut(), bytes.len());
+                if (*c).tcp_nopush() == NOPUSH_SET {
+                    (*c).set_tcp_nopush(NOPUSH_UNSET);
+                    ngx_tcp_push((*c).fd);
+                }
+                match sent {
                     AGAIN => {}
                     ..0 => {
                         // The server's last words may have come since nginx looked.
@@ -201,6 +208,20 @@ impl Peer {
     pub(super) fn add_layer(&mut self, layer: Rc<dyn Layer>) -> *mut ngx_connection_t {
         self.layer = Some(layer);
         self.c.as_ptr()
+    }
+}
+
+/// Holds back what is written, to leave in one packet with the peer's next write.
+///
+/// # Safety
+/// `c` must be the connection of a live peer.
+#[cfg_attr(not(ngx_feature = "http_ssl"), expect(dead_code))]
+pub(super) unsafe fn cork(c: *mut ngx_connection_t) {
+    // SAFETY: the caller's promise. For a unix socket, nginx has disabled the option.
+    unsafe {
+        if (*c).tcp_nopush() == NOPUSH_UNSET && ngx_tcp_nopush((*c).fd) == 0 {
+            (*c).set_tcp_nopush(NOPUSH_SET);
+        }
     }
 }
 

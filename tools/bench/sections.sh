@@ -45,26 +45,37 @@ section_https() {
     ahead HTTPS 1.3
 }
 
-section_resumed() {
-    local GATEWAY=resumed round name
-    start_fleet 10 --body-bytes 200
-    start_tls
+# resume NAME TASKS: 200 new connections, and prints how many of them their servers saw resumed.
+resume() { fetch_parallel "$CLIENTS" "$URL/$1/$2?[1-$((200 / $2))]" | tr -cd r | wc -c; }
 
-    for ((round = 0; round < ${ROUNDS:-15}; round++)); do
-        for name in fanout proxy; do
-            start_gateway
-            load $name /$name
-            [[ $(fetch "$URL/$name/resumed?[1-5]") == rrrrr ]] || die "$name does not resume its sessions"
-            stop_gateway
+# Many short turns in one worker, since the two are closer than the machine is steady.
+section_resumed() {
+    local GATEWAY=resumed INCLUDES round tasks name
+    start_fleet 10
+    start_tls
+    # shellcheck disable=SC2034 # for the configuration
+    INCLUDES=$(for_each_server '<!--#include virtual="/proxy/1" -->')
+    start_gateway
+
+    for ((round = 0; round < ${ROUNDS:-61}; round++)); do
+        for tasks in 10 1; do
+            for name in fanout proxy; do
+                spend $name-$tasks 200 resume $name $tasks >>"$SAMPLES/$name-$tasks.resumed"
+            done
         done
     done
+    stop_gateway
 
-    heading '' 'µs of CPU a connection' 'Connections a second'
-    for name in fanout proxy; do
-        row "${TITLE[$name]}" "$(median $name.cpu 0)" "$(median $name.rate 0)"
+    heading 'Connections a request' '' 'µs of CPU a connection' 'Against this module' 'Resumed, of 200'
+    for tasks in 10 1; do
+        for name in fanout proxy; do
+            (($(median $name-$tasks.resumed 0) >= 190)) || die "$name does not resume its sessions"
+            row $tasks "${TITLE[$name]}" "$(median $name-$tasks 0)" "$(ratio $name-$tasks fanout-$tasks)" \
+                "$(median $name-$tasks.resumed 0)"
+        done
     done
-    target "CPU a resumed HTTPS connection: this module against ${TITLE[proxy]}" \
-        "$(ratio fanout.cpu proxy.cpu)" × '<=' 1
+    target "CPU a resumed HTTPS connection, 10 a request: this module against ${TITLE[proxy]}" \
+        "$(ratio fanout-10 proxy-10)" × '<=' 1
 }
 
 # calls PATTERN: how many of the traced system calls match, for each task.

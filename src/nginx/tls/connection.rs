@@ -6,16 +6,17 @@ use std::ptr::NonNull;
 use std::rc::Rc;
 
 use nginx_sys::{
-    SSL, SSL_CB_READ_ALERT, SSL_SESSION, SSL_SESSION_dup, SSL_SESSION_free,
-    SSL_alert_desc_string_long, SSL_get_ex_data, SSL_set_info_callback, SSL_set_session,
-    ngx_connection_t, ngx_ssl_connection_index, ngx_ssl_shutdown,
+    OSSL_HANDSHAKE_STATE_TLS_ST_CR_FINISHED, SSL, SSL_CB_CONNECT_LOOP, SSL_CB_READ_ALERT,
+    SSL_SESSION, SSL_SESSION_dup, SSL_SESSION_free, SSL_alert_desc_string_long, SSL_get_ex_data,
+    SSL_get_state, SSL_set_info_callback, SSL_set_session, ngx_connection_t,
+    ngx_ssl_connection_index, ngx_ssl_get_session, ngx_ssl_shutdown,
 };
 
 use crate::nginx::error::{Error, NoMemory};
 use crate::nginx::ffi::AGAIN;
 use crate::nginx::log::ConnectionLog;
 use crate::nginx::memory::OwnedMemoryPool;
-use crate::nginx::peer::{Layer, Peer};
+use crate::nginx::peer::{self, Layer, Peer};
 
 /// The alerts by which a server refuses a client (RFC 8446, section 6): handshake_failure, the five
 /// for a bad certificate, unknown_ca, access_denied, decrypt_error and certificate_required.
@@ -132,20 +133,28 @@ impl Drop for Session {
 
 unsafe extern "C" fn on_session(c: *mut ngx_connection_t) {
     // SAFETY: nginx passes a connection on which `begin` has set this, with the new session in it.
-    // Ours is a copy, since OpenSSL retires the connection's own if that ends badly.
     unsafe {
         if let Some(saved) = Connection::of(c).session.get() {
-            saved.0.set(Session::copy((*(*c).ssl).session));
+            saved.0.set(NonNull::new(ngx_ssl_get_session(c)).map(Session));
         }
     }
 }
 
 unsafe extern "C" fn on_info(ssl: *const SSL, event: c_int, value: c_int) {
-    // The level is in the high byte.
-    let alert = value as u8;
-    if event == SSL_CB_READ_ALERT as c_int && REFUSALS.contains(&alert) {
-        // SAFETY: OpenSSL passes the object of a connection on which `begin` has set this.
-        let this = unsafe { Connection::of(SSL_get_ex_data(ssl, ngx_ssl_connection_index).cast()) };
-        this.refusal.set(Some(alert));
+    // SAFETY: OpenSSL passes the object of a connection on which `begin` has set this.
+    unsafe {
+        let c: *mut ngx_connection_t = SSL_get_ex_data(ssl, ngx_ssl_connection_index).cast();
+        // The level is in the high byte.
+        let (event, alert) = (event as u32, value as u8);
+
+        if event == SSL_CB_READ_ALERT && REFUSALS.contains(&alert) {
+            Connection::of(c).refusal.set(Some(alert));
+        } else if event == SSL_CB_CONNECT_LOOP
+            && SSL_get_state(ssl) == OSSL_HANDSHAKE_STATE_TLS_ST_CR_FINISHED
+            && (*(*c).ssl).handshaked() == 0
+        {
+            // The server has said all, so the end of the handshake can leave with the request.
+            peer::cork(c);
+        }
     }
 }
