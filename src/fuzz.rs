@@ -45,8 +45,10 @@ fn codec(response: &[u8]) -> bool {
 fn targets(input: &[u8]) -> bool {
     let mut parts = input.splitn(5, |&byte| byte == SEPARATOR);
     let [target, template, a, b, item] = [(); 5].map(|()| parts.next().unwrap_or_default());
-    let spelled =
-        |bytes: &[u8]| Variable { bytes: bytes.into(), spelling: SPELLINGS[bytes.len() % 5] };
+    let spelled = |bytes: &[u8]| Variable {
+        bytes: bytes.into(),
+        spelling: SPELLINGS[bytes.len() % SPELLINGS.len()],
+    };
     let (variables, item) = ([a, b].map(spelled), Value { bytes: item, spelling: Spelling::Item });
     let scope = Scope { variables: &variables, item, ..Scope::default() };
 

@@ -3,14 +3,14 @@
 use lib 't/lib';
 use Test::Fanout;
 
-$ENV{TEST_NGINX_LOAD_MODULES} .= " $ENV{FANOUT_TEST_FAIR}" if $ENV{FANOUT_TEST_FAIR};
-
 run_blocks;
 
 __DATA__
 
 === fair, which keeps its peers in a form of its own
 --- needs: $ENV{FANOUT_TEST_FAIR}
+--- main_config eval
+'load_module ' . ($ENV{FANOUT_TEST_FAIR} // '') . ';'
 --- fleet: 3
 --- http_config
     upstream pool { fair; server $TEST_NGINX_FLEET_1; server $TEST_NGINX_FLEET_2; server $TEST_NGINX_FLEET_3 down; }

@@ -85,6 +85,28 @@ matches fetch('/optional'), { status => 200, body => qq({"/a":1}\n), headers => 
 
 
 
+=== no body is rejected for one that the quorum then leaves out
+--- backend
+'/a'     => [ gate, reply_json({ a => 1 }) ],
+'/array' => reply_json('[1]'),
+'/b'     => reply_json({ b => 1 }),
+'/last'  => hang
+--- config
+    location / {
+        fanout_map a,array,b,last http://$TEST_NGINX_BACKEND/$fanout_item;
+        fanout_require 2;
+        fanout_stragglers cancel;
+        fanout_concurrency 2;
+        fanout_format merge;
+    }
+--- scenario
+my $client = start '/';
+backend->wait_for(requests => 4);
+backend->release;
+matches $client->response, { status => 200, body => qq({"a":1,"b":1}\n) };
+
+
+
 === the bytes are the same whichever answer comes first
 --- backend
 '/a' => [ gate('a'), reply_json('{"same":"a","list":["a"],"a":1}') ],

@@ -175,6 +175,23 @@ for my $path (qw(/all /race /detach)) {
 
 
 
+=== nor is its success a 200 when the task after it is optional, or left out
+--- backend
+'/cut' => hangup,
+'*'    => sub ($request) { reply(200, $request->{path}) }
+--- config
+    location / {
+        fanout_task token http://$TEST_NGINX_BACKEND/token;
+        fanout_task call  http://$TEST_NGINX_BACKEND/$arg_call after=token optional if=$arg_call;
+        fanout_stragglers cancel;
+        fanout_format raw;
+    }
+--- scenario
+matches fetch('/?call=call'), { status => 200, body => '/call' };
+matches fetch($_), { status => 502, body => qr/"results"/ }, $_ for '/?call=cut', '/';
+
+
+
 === an optional task answers only where there is no required one
 --- backend
 '/shadow' => reply(200, 'shadow'),

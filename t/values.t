@@ -29,7 +29,7 @@ __DATA__
     location ~ ^/both/(.+)$       { fanout_task a http://$TEST_NGINX_BACKEND/users/$1 "header=X-Other: $other"; }
     location /users/              { fanout_task a http://$TEST_NGINX_BACKEND$uri$is_args$args; }
 --- scenario
-for my $value ('what%3F', 'a%2541', '100%25', 'a%20b%23', 'a+b&c=d', '%D0%B0') {
+for my $value ('what%3F', '%3Fa=1', '%3F', 'a%2541', '100%25', 'a%20b%23', 'a+b&c=d', '%D0%B0') {
     is sent("/$_/$value")->{target}, "/users/$value", "$_ $value" for qw(u named set rewrite map both users);
 }
 is sent('/users/a%3F?x=%2f&y=100%')->{target}, '/users/a%3F?x=%2f&y=100%';
@@ -57,6 +57,8 @@ is sent('/arg?id=a%2Fb?c')->{target}, '/users/a%2Fb%3Fc/profile', 'an argument c
     location /header          { fanout_task a http://$TEST_NGINX_BACKEND/?q=$http_v&z=1; }
     location /next            { fanout_task a http://$TEST_NGINX_BACKEND/?q=$request_uri&z=1; }
     location /arg             { fanout_task a http://$TEST_NGINX_BACKEND/?q=$arg_v&z=1; }
+    location /part            { fanout_task a http://$TEST_NGINX_BACKEND/?q=id-$http_v; }
+    location /suffix          { set $page "&page=$arg_page"; fanout_task a http://$TEST_NGINX_BACKEND/?$args$more$page; }
     location /fields          { fanout_task a http://$TEST_NGINX_BACKEND/?a=1$more&$args; }
 --- scenario
 is sent('/capture/a&b=c+d')->{target},                    '/?q=a%26b%3Dc%2Bd&z=1';
@@ -64,6 +66,8 @@ is sent('/capture/a%26b%2541')->{target},                 '/?q=a%26b%2541&z=1';
 is sent('/header', headers => ['V: a&admin=1'])->{target}, '/?q=a%26admin=1&z=1';
 is sent('/next?a=%41&b')->{target},                       '/?q=/next?a%3D%2541%26b&z=1';
 is sent('/arg?v=a%26b+c')->{target},                      '/?q=a%26b+c&z=1';
+is sent('/part', headers => ['V: &admin=1'])->{target},    '/?q=id-%26admin=1';
+is sent('/suffix?x=1&page=a%20b&sig=YQ==')->{target},     '/?x=1&page=a%20b&sig=YQ==&b=2&page=a%20b';
 is sent('/fields?c=3&d=4')->{target},                     '/?a=1&b=2&c=3&d=4';
 
 

@@ -14,9 +14,9 @@ use super::body::Body;
 use super::clock::Clock;
 use super::deadline::{self, Deadline};
 use super::failure::{Cause, Failure};
-use super::ledger::{Ledger, Record, TaskId};
+use super::ledger::{Ledger, Record, Role, TaskId};
 use super::outcome::{Outcome, Reply};
-use super::policy::{Policy, Stragglers, Tally, Verdict};
+use super::policy::{Policy, Require, Stragglers, Tally, Verdict};
 use super::queue::Queue;
 use super::runners::{Runners, SharedRunners};
 use super::work::{Plan, Work};
@@ -59,6 +59,8 @@ pub struct Fanout<'a, W: Work> {
     expired: bool,
     /// Successes whose end is not announced until they have been reviewed.
     held: Vec<TaskId>,
+    /// The successes and the open tasks at the last review, which only a change makes worth repeating.
+    reviewed: Option<(usize, usize)>,
     verdict: Option<Verdict>,
     announced: bool,
 }
@@ -88,6 +90,7 @@ impl<'a, W: Work> Fanout<'a, W> {
             starved: false,
             expired: false,
             held: Vec::new(),
+            reviewed: None,
             verdict: None,
             announced: false,
         }
@@ -203,16 +206,10 @@ impl<'a, W: Work> Fanout<'a, W> {
         }
         // An empty list is a success, whatever number was asked of it.
         let empty = finished && self.ledger().iter().next().is_none();
-        let Some(met) = empty.then_some(true).or(self.queue.tally.met(require)) else { return };
-
-        let rejected = self.work.review(self.ledger());
-        if !rejected.is_empty() {
-            for (task, failure) in rejected {
-                self.queue.reject(task, failure.at(self.work.server(task).as_deref()));
-            }
-            return self.decide();
-        }
-        self.queue.ended.extend(self.held.drain(..));
+        let Some(met) = empty.then_some(true).or_else(|| self.met()) else { return };
+        let Some(met) = (if self.work.reviews() { self.review(met) } else { Some(met) }) else {
+            return;
+        };
 
         let detaches = stragglers == Stragglers::Detach && !finished;
         let verdict = match met {
@@ -232,6 +229,45 @@ impl<'a, W: Work> Fanout<'a, W> {
         if stragglers == Stragglers::Cancel {
             self.cancel(if met { "not needed" } else { "the requirement was out of reach" });
         }
+    }
+
+    /// Whether the requirement is met, once that is settled. Steps alone do not meet it.
+    fn met(&self) -> Option<bool> {
+        let (tally, ledger) = (&self.queue.tally, self.ledger());
+        let met = tally.met(self.policy.require)?;
+        let only_steps = tally.steps > 0 && tally.steps == tally.succeeded;
+
+        if !(met && only_steps && tally.needed(self.policy.require) > 0) {
+            Some(met)
+        } else if ledger.with_role(Role::Required).next().is_some() {
+            (tally.open == 0).then_some(false)
+        } else if ledger.with_role(Role::Optional).any(|task| ledger[task].outcome.succeeded()) {
+            Some(true)
+        } else {
+            self.queue.is_finished().then_some(false)
+        }
+    }
+
+    /// What is left of `met` after the review, unless a task that is still open could change that.
+    fn review(&mut self, met: bool) -> Option<bool> {
+        let (require, mut tally) = (self.policy.require, self.queue.tally);
+        let state = (tally.succeeded, tally.open);
+        if self.reviewed.replace(state) == Some(state) {
+            return None;
+        }
+
+        let rejected = self.work.review(self.ledger());
+        rejected.iter().for_each(|(task, _)| tally.reject(self.queue.rules(*task)));
+        let holds = met && (rejected.is_empty() || tally.met(require) == Some(true));
+        if met && !holds && tally.open > 0 && require != Require::All {
+            return None;
+        }
+
+        for (task, failure) in rejected {
+            self.queue.reject(task, failure.at(self.work.server(task).as_deref()));
+        }
+        self.queue.ended.extend(self.held.drain(..));
+        Some(holds)
     }
 
     /// Starts what may start. Pending if that was cut short for want of a runner.

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::work::Rules;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Require {
     All,
@@ -37,7 +39,7 @@ pub enum Verdict {
 }
 
 /// The count of the tasks that are not optional.
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Tally {
     pub succeeded: usize,
     /// The steps among those.
@@ -61,14 +63,21 @@ impl Tally {
         }
     }
 
+    /// Counts a success as a failure instead.
+    pub fn reject(&mut self, rules: &Rules) {
+        if !rules.optional {
+            self.succeeded -= 1;
+            self.steps -= usize::from(rules.step);
+            self.failed += 1;
+        }
+    }
+
     /// Whether the requirement is met, once that is settled either way.
     pub fn met(&self, require: Require) -> Option<bool> {
         let needed = self.needed(require);
 
         if require == Require::Majority && self.resolving > 0 {
             None
-        } else if self.succeeded >= needed && needed > 0 && self.succeeded == self.steps {
-            (self.open == 0).then_some(self.failed == 0)
         } else if self.succeeded >= needed {
             Some(true)
         } else if require == Require::All {

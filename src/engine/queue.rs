@@ -152,13 +152,8 @@ impl<'a, W: Work> Queue<'a, W> {
 
     /// Makes a failure of a success. What has started because of it goes on.
     pub fn reject(&mut self, task: TaskId, failure: Failure) {
-        let rules = self.rules(task);
         self.ledger[task].outcome = Outcome::Failed(failure);
-        if !rules.optional {
-            self.tally.succeeded -= 1;
-            self.tally.steps -= usize::from(rules.step);
-            self.tally.failed += 1;
-        }
+        self.tally.reject(self.rules(task));
     }
 
     /// Takes in the answer to a lookup, unless its group has ended meanwhile.

@@ -140,15 +140,16 @@ fn entries(mut body: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// Where the labels of the first sample end, or break off. None if it has none.
 fn end_of_labels(text: &[u8]) -> Option<usize> {
     let mut at = memchr2(b'{', b'\n', text).filter(|&at| text[at] == b'{')?;
-    loop {
-        at += memchr3(b'"', b'}', b'\n', &text[at..])?;
+    while let Some(next) = memchr3(b'"', b'}', b'\n', &text[at..]) {
+        at += next;
         if text[at] != b'"' {
             return Some(at);
         }
-        // A string that never closes takes all that is left, which is then searched only once.
-        let Some(size) = end_of_string(&text[at + 1..]) else { return Some(text.len()) };
+        let Some(size) = end_of_string(&text[at + 1..]) else { break };
         at += size + 2;
     }
+    // Labels that never end take all that is left, so that it is searched only once.
+    Some(text.len())
 }
 
 /// Where the closing quote is in what follows an opening one.

@@ -58,7 +58,10 @@ pub fn evaluate(request: &Request, variables: &[Variable]) -> Vec<request::Varia
     for captures in [true, false] {
         for (value, &variable) in values.iter_mut().zip(variables) {
             if matches!(variable, Variable::Capture(_)) == captures {
-                *value = sources.variable(request.evaluate(variable));
+                *value = match variable {
+                    Variable::Header(_) => request::Variable::header(request.evaluate(variable)),
+                    _ => sources.variable(request.evaluate(variable)),
+                };
             }
         }
     }

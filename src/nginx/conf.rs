@@ -31,6 +31,8 @@ pub struct Position(String);
 #[derive(Clone, Copy)]
 pub enum Variable {
     Indexed(usize),
+    /// With the index of a variable that is a request's header or cookie.
+    Header(usize),
     Capture(usize),
 }
 
@@ -88,7 +90,9 @@ impl Conf {
         }
         // SAFETY: nginx copies the name.
         let index = unsafe { ngx_http_get_variable_index(self.0, &mut borrow(name)) };
-        index.try_into().map(Variable::Indexed).map_err(|_| Error::Variable(name.into()))
+        let is_header = name.starts_with("http_") || name.starts_with("cookie_");
+        let kind = if is_header { Variable::Header } else { Variable::Indexed };
+        index.try_into().map(kind).map_err(|_| Error::Variable(name.into()))
     }
 
     /// Adds a variable that is evaluated each time it is used; `get` receives `data`.

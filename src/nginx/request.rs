@@ -157,7 +157,7 @@ impl Request {
         unsafe {
             let text = match variable {
                 Variable::Capture(number) => shim::ngx_shim_capture(self.0, number),
-                Variable::Indexed(index) => {
+                Variable::Indexed(index) | Variable::Header(index) => {
                     let value = ngx_http_get_flushed_variable(self.0, index).as_ref();
                     let found = value.filter(|value| value.not_found() == 0);
                     found.map_or(ngx_str_t::empty(), |it| ngx_str_t {

@@ -3,7 +3,7 @@
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode, percent_encode_byte};
 
 use super::error::Error;
-use super::template::{Piece, Scope, Template};
+use super::template::{Around, Piece, Scope, Template};
 use super::value::{Spelling, Value};
 
 /// What a request target cannot hold, besides bytes above ASCII.
@@ -35,8 +35,8 @@ pub fn verbatim(uri: &mut Vec<u8>, text: &[u8], also: &[u8]) {
     }
 }
 
-/// Appends a value to a URI, in which `rest` will follow it.
-pub fn in_uri(uri: &mut Vec<u8>, value: Value, rest: &[Piece]) {
+/// Appends a value to a URI.
+pub fn in_uri(uri: &mut Vec<u8>, value: Value, around: Around) {
     const PATH: &AsciiSet = &UNFIT.add(b'?');
     const FIELD: &AsciiSet = &UNFIT.add(b'&');
     const FIELDS: &AsciiSet = &UNFIT.add(b'%');
@@ -44,20 +44,22 @@ pub fn in_uri(uri: &mut Vec<u8>, value: Value, rest: &[Piece]) {
     let Value { bytes, spelling } = value;
     let query = memchr::memchr(b'?', uri).map(|at| &uri[at + 1..]);
 
-    match (query.map(|query| is_in_field(query, value, rest)), spelling) {
+    match (query.map(|query| is_in_field(query, value, around)), spelling) {
         (_, Spelling::Item | Spelling::String | Spelling::Json) => encode(uri, bytes, RESERVED),
 
         // In the path. An argument that is the whole URI may bring a query of its own.
         (None, Spelling::Decoded) => encode(uri, bytes, IN_PATH),
         (None, Spelling::Query) if !uri.is_empty() => keeping_escapes(uri, bytes, PATH),
-        (None, Spelling::Text | Spelling::Query) => keeping_escapes(uri, bytes, UNFIT),
+        (None, Spelling::Text | Spelling::Header | Spelling::Query) => {
+            keeping_escapes(uri, bytes, UNFIT)
+        }
         (None, Spelling::Uri | Spelling::Path) => verbatim(uri, bytes, b""),
 
-        (Some(true), Spelling::Text) => keeping_escapes(uri, bytes, FIELD),
+        (Some(true), Spelling::Text | Spelling::Header) => keeping_escapes(uri, bytes, FIELD),
         (Some(true), _) => in_field(uri, value),
 
         // For whole fields, as `$args` is.
-        (Some(false), Spelling::Text) => keeping_escapes(uri, bytes, UNFIT),
+        (Some(false), Spelling::Text | Spelling::Header) => keeping_escapes(uri, bytes, UNFIT),
         (Some(false), Spelling::Decoded) => encode(uri, bytes, FIELDS),
         (Some(false), _) => verbatim(uri, bytes, b""),
     }
@@ -65,8 +67,8 @@ pub fn in_uri(uri: &mut Vec<u8>, value: Value, rest: &[Piece]) {
 
 /// An `application/x-www-form-urlencoded` body.
 pub fn form(template: &Template, scope: &Scope) -> Result<Vec<u8>, Error> {
-    template.render_with(scope, |form, value, rest| {
-        match is_in_field(form, value, rest) {
+    template.render_with(scope, |form, value, around| {
+        match is_in_field(form, value, around) {
             true => in_field(form, value),
             false => form.extend_from_slice(value.bytes),
         }
@@ -85,19 +87,20 @@ fn in_field(out: &mut Vec<u8>, Value { bytes, spelling }: Value) {
     }
 }
 
-/// Whether a value between `fields` and `rest` is a part of one field, or stands for whole ones.
-fn is_in_field(fields: &[u8], value: Value, rest: &[Piece]) -> bool {
-    let before = fields.rsplit(|&byte| byte == b'&').next().unwrap_or_default();
-    let after = match rest {
+/// Whether a value that follows `fields` is a part of one field, or stands for whole ones.
+fn is_in_field(fields: &[u8], value: Value, around: Around) -> bool {
+    let begun = fields.rsplit(|&byte| byte == b'&').next().unwrap_or_default();
+    let rest = match around.after {
         [Piece::Text(text), ..] => text.split('&').next().unwrap_or_default(),
         _ => "",
     };
-    // As in `a=1$more`, where the operator has set `$more` to `&b=2`.
-    let adds_fields = value.spelling == Spelling::Text
-        && value.bytes.starts_with(b"&")
-        && !before.ends_with(b"=");
 
-    !adds_fields && (before.contains(&b'=') || after.contains('='))
+    // As in `a=1$more`, where the operator has set `$more` to `&b=2`.
+    let is_value = matches!(around.before, [.., Piece::Text(text)] if text.ends_with('='));
+    let adds_fields =
+        value.spelling == Spelling::Text && value.bytes.starts_with(b"&") && !is_value;
+
+    !adds_fields && (begun.contains(&b'=') || rest.contains('='))
 }
 
 /// Appends text that may hold escapes, and also a `%` that begins none.

@@ -1,7 +1,7 @@
 //! How a value is written into a JSON body, so that none changes the body's shape.
 
 use super::error::Error;
-use super::template::{Piece, Scope, Template};
+use super::template::{Around, Piece, Scope, Template};
 use super::value::{Spelling, Value};
 use crate::json;
 
@@ -19,7 +19,7 @@ struct Position {
 pub fn render(template: &Template, scope: &Scope) -> Result<Vec<u8>, Error> {
     let mut position = Position::default();
 
-    template.render_with(scope, |out, value, rest| {
+    template.render_with(scope, |out, value, Around { after: rest, .. }| {
         let text = std::str::from_utf8(value.bytes).map_err(|_| Error::BodyValue)?;
         position.advance(&out[position.read..]);
 

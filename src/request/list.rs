@@ -42,7 +42,7 @@ pub fn items(list: &Template, scope: &Scope, most: usize) -> Result<Vec<Keyed>, 
     // All is made a form's value first, so that each part is decoded exactly once.
     let mut text = list.render_with(scope, |out, Value { bytes, spelling }, _| {
         match spelling {
-            Spelling::Text | Spelling::Query => out.extend_from_slice(bytes),
+            Spelling::Text | Spelling::Header | Spelling::Query => out.extend_from_slice(bytes),
             Spelling::Uri | Spelling::Path => escape::encode(out, bytes, PLUS),
             _ => escape::encode(out, bytes, FORM),
         }

@@ -7,7 +7,7 @@ use percent_encoding::percent_decode;
 use super::error::Error;
 use super::escape;
 use super::origin::{Origin, is_name_byte};
-use super::template::{Piece, Scope, Slot, Template};
+use super::template::{Around, Piece, Scope, Slot, Template};
 use super::value::Value;
 use crate::proto::UNIX;
 
@@ -69,8 +69,8 @@ impl Target {
         let mut pieces = self.template.pieces();
         let authority = take_authority(&mut pieces, scope, &mut uri)?;
 
-        for (index, piece) in pieces.iter().enumerate() {
-            append(&mut uri, piece, value_of(piece, scope)?, &pieces[index + 1..]);
+        for (piece, index) in pieces.iter().zip(self.template.pieces().len() - pieces.len()..) {
+            append(&mut uri, piece, value_of(piece, scope)?, self.template.around(index));
         }
 
         // A socket's path has no port or suffix to hold it in, so only the operator may begin one.
@@ -122,7 +122,8 @@ fn take_authority(
         *pieces = rest;
         authority.extend_from_slice(value);
         if let Some(end) = authority_end(&authority) {
-            append(uri, piece, Value { bytes: &authority.split_off(end), spelling }, rest);
+            let value = Value { bytes: &authority.split_off(end), spelling };
+            append(uri, piece, value, Around { before: &[], after: rest });
             break;
         }
     }
@@ -137,10 +138,10 @@ fn value_of<'a>(piece: &'a Piece, scope: &Scope<'a>) -> Result<Value<'a>, Error>
     }
 }
 
-fn append(uri: &mut Vec<u8>, piece: &Piece, value: Value, rest: &[Piece]) {
+fn append(uri: &mut Vec<u8>, piece: &Piece, value: Value, around: Around) {
     match piece {
         Piece::Text(_) => escape::literal(uri, value.bytes),
-        Piece::Slot(_) => escape::in_uri(uri, value, rest),
+        Piece::Slot(_) => escape::in_uri(uri, value, around),
     }
 }
 

@@ -60,6 +60,13 @@ pub enum Piece {
     Slot(Slot),
 }
 
+/// The pieces on each side of one.
+#[derive(Clone, Copy)]
+pub struct Around<'a> {
+    pub before: &'a [Piece],
+    pub after: &'a [Piece],
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Template {
     pieces: Vec<Piece>,
@@ -91,6 +98,10 @@ impl Template {
 
     pub fn pieces(&self) -> &[Piece] {
         &self.pieces
+    }
+
+    pub(super) fn around(&self, index: usize) -> Around<'_> {
+        Around { before: &self.pieces[..index], after: &self.pieces[index + 1..] }
     }
 
     pub fn slots(&self) -> impl Iterator<Item = Slot> {
@@ -151,18 +162,18 @@ impl Template {
         !matches!((text.next(), text.next()), (None | Some(b'0'), None))
     }
 
-    /// `write` appends each value, and is told the pieces that follow it.
+    /// `write` appends each value.
     pub(super) fn render_with(
         &self,
         scope: &Scope,
-        mut write: impl FnMut(&mut Vec<u8>, Value, &[Piece]) -> Result<(), Error>,
+        mut write: impl FnMut(&mut Vec<u8>, Value, Around) -> Result<(), Error>,
     ) -> Result<Vec<u8>, Error> {
         let mut out = Vec::new();
         for (index, piece) in self.pieces.iter().enumerate() {
             match piece {
                 Piece::Text(text) => out.extend_from_slice(text.as_bytes()),
                 Piece::Slot(slot) => {
-                    write(&mut out, scope.value(*slot)?, &self.pieces[index + 1..])?;
+                    write(&mut out, scope.value(*slot)?, self.around(index))?;
                 }
             }
         }

@@ -7,9 +7,11 @@ use crate::json::Picked;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Spelling {
-    /// Of no known kind, such as a header. The operator may have written a piece of a URL.
+    /// Of no known kind. The operator may have written a piece of a URL.
     #[default]
     Text,
+    /// A header or a cookie: as `Text`, but the client's.
+    Header,
     /// From the decoded path: `$uri`, or a capture of it.
     Decoded,
     /// `$request_uri`, as the client encoded it.
@@ -57,6 +59,12 @@ impl Spelling {
     }
 }
 
+impl Variable {
+    pub fn header(value: &[u8]) -> Self {
+        Self { bytes: value.to_vec(), spelling: Spelling::Header }
+    }
+}
+
 impl Sources<'_> {
     /// Copies a variable. nginx has no types, but a value points into what it was taken from.
     pub fn variable(&self, value: &[u8]) -> Variable {
@@ -76,8 +84,9 @@ impl Sources<'_> {
 
     /// `set`, `map` and `rewrite` make copies, which only their bytes give away.
     fn spelling_of_copy(&self, value: &[u8]) -> Spelling {
-        // Without these the spellings mean the same. What begins with "?" is `$is_args` or its like.
-        if memchr::memchr3(b'%', b'+', b'?', value).is_none() || value.starts_with(b"?") {
+        // Without these bytes the spellings mean the same. The rest is the operator's glue.
+        let is_glue = value == b"?" && !self.args.is_empty() || value.starts_with(b"&");
+        if memchr::memchr3(b'%', b'+', b'?', value).is_none() || is_glue {
             return Spelling::Text;
         }
 

@@ -84,6 +84,14 @@ fn quoted_names_get_underscores() {
 }
 
 #[test]
+fn labels_that_never_end_are_one_line() {
+    for end in ["\"# EOF", "# EOF"] {
+        let body = "\"{\"\n".repeat(100) + end;
+        assert_eq!(Exposition::new(body.as_bytes()).lines().count(), 1);
+    }
+}
+
+#[test]
 fn help_keeps_only_valid_escapes() {
     let out = joined(&[r#"# HELP a C:\dir \\n \n \"quoted\" \"#]);
     assert_eq!(out.trim_end(), r#"# HELP a C:\\dir \\n \n "quoted" \\"#);
