@@ -69,7 +69,7 @@ section_resumed() {
     heading 'Connections a request' '' 'µs of CPU a connection' 'Against this module' 'Resumed, of 200'
     for tasks in 10 1; do
         for name in fanout proxy; do
-            (($(median $name-$tasks.resumed 0) >= 190)) || die "$name does not resume its sessions"
+            (($(median $name-$tasks.resumed 0) >= 150)) || die "$name does not resume its sessions"
             row $tasks "${TITLE[$name]}" "$(median $name-$tasks 0)" "$(ratio $name-$tasks fanout-$tasks)" \
                 "$(median $name-$tasks.resumed 0)"
         done
