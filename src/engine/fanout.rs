@@ -59,7 +59,7 @@ pub struct Fanout<'a, W: Work> {
     expired: bool,
     /// Successes whose end is not announced until they have been reviewed.
     held: Vec<TaskId>,
-    /// The successes and the open tasks at the last review, which only a change makes worth repeating.
+    /// The successes and the open tasks at the last review, which is repeated only if they change.
     reviewed: Option<(usize, usize)>,
     verdict: Option<Verdict>,
     announced: bool,
