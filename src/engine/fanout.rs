@@ -239,7 +239,7 @@ impl<'a, W: Work> Fanout<'a, W> {
 
         if !(met && only_steps && tally.needed(self.policy.require) > 0) {
             Some(met)
-        } else if ledger.with_role(Role::Required).next().is_some() {
+        } else if ledger.answering_role() == Role::Required {
             (tally.open == 0).then_some(false)
         } else if ledger.with_role(Role::Optional).any(|task| ledger[task].outcome.succeeded()) {
             Some(true)

@@ -91,6 +91,14 @@ impl Ledger {
         self.groups.iter().filter(move |group| group.1 == role).flat_map(|group| group.0.clone())
     }
 
+    /// The tasks that may answer: the required ones, or else the optional ones, and never a step.
+    pub fn answering_role(&self) -> Role {
+        match self.with_role(Role::Required).next() {
+            Some(_) => Role::Required,
+            None => Role::Optional,
+        }
+    }
+
     pub fn stamp_pending(&mut self, now: Duration) {
         let pending = |task: &&mut Record| matches!(task.outcome, Outcome::Pending);
         self.records.iter_mut().filter(pending).for_each(|task| task.ended = now);

@@ -4,7 +4,7 @@ use futures_util::FutureExt;
 
 use super::answer::{self, Format, Needs, Results, Sliced};
 use super::output::Output;
-use crate::engine::{Ledger, Record, Reply, Role};
+use crate::engine::{Ledger, Record, Reply};
 use crate::proto::Head;
 
 pub struct Raw;
@@ -41,11 +41,8 @@ impl Format for Raw {
     }
 }
 
-/// The tasks that may answer: the required ones, or else the optional ones, and never a step.
 fn candidates(ledger: &Ledger) -> impl Iterator<Item = &Record> + Clone {
-    let any_required = ledger.with_role(Role::Required).next().is_some();
-    let role = if any_required { Role::Required } else { Role::Optional };
-    ledger.with_role(role).map(|task| &ledger[task])
+    ledger.with_role(ledger.answering_role()).map(|task| &ledger[task])
 }
 
 /// The first success, or else the last response.

@@ -13,7 +13,7 @@ use ngx::core::{NGX_CONF_ERROR, NGX_CONF_OK};
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
 use super::error::{Error, NoMemory};
-use super::ffi::{OK, guard, shim};
+use super::ffi::{check, guard, shim};
 use super::log::ErrorLog;
 use super::memory::MemoryPool;
 use super::resolver::Resolver;
@@ -117,7 +117,7 @@ impl Conf {
     pub fn allow_transparent(&self) -> Result<(), Error> {
         // SAFETY: the configuration is being read.
         let status = unsafe { shim::ngx_shim_allow_transparent(self.0) };
-        (status == OK).then_some(()).ok_or(Error::NoTransparent)
+        check(status, || Error::NoTransparent)
     }
 
     /// The block being read or merged.

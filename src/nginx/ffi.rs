@@ -23,3 +23,8 @@ pub fn guard<T>(code: impl FnOnce() -> T) -> Option<T> {
 pub fn status(ok: Option<bool>) -> ngx_int_t {
     if ok == Some(true) { OK } else { ERROR }
 }
+
+/// The result of a call into nginx that returned `status`.
+pub fn check<E>(status: ngx_int_t, error: impl FnOnce() -> E) -> Result<(), E> {
+    if status == OK { Ok(()) } else { Err(error()) }
+}

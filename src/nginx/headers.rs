@@ -2,12 +2,12 @@
 
 use std::ptr::{self, NonNull};
 
-use nginx_sys::{ngx_http_request_t, ngx_int_t, ngx_list_push, ngx_table_elt_t};
+use nginx_sys::{ngx_http_request_t, ngx_list_push, ngx_table_elt_t};
 
 use super::error::NoMemory;
-use super::ffi::{OK, shim};
+use super::ffi::{check, shim};
 use super::memory::MemoryPool;
-use crate::proto::{Head, Header};
+use crate::proto::{Head, Header, essence};
 
 /// # Safety
 /// `r` must be alive, here and in the functions below.
@@ -48,10 +48,11 @@ unsafe fn relay(r: *mut ngx_http_request_t, head: &Head) -> Result<(), NoMemory>
         let line = [head.status.as_str().as_bytes(), b" ", &head.reason].concat();
         (*r).headers_out.status_line = pool.string(&line)?;
 
-        check(shim::ngx_shim_upstream_create(r))?;
+        check(shim::ngx_shim_upstream_create(r), || NoMemory)?;
         for header in head.headers.iter() {
             let passes = !is_hidden(header) && !header.is("content-length");
-            check(shim::ngx_shim_upstream_header(r, &element(pool, header)?, passes.into()))?;
+            let status = shim::ngx_shim_upstream_header(r, &element(pool, header)?, passes.into());
+            check(status, || NoMemory)?;
         }
     }
     Ok(())
@@ -70,8 +71,7 @@ unsafe fn add(r: *mut ngx_http_request_t, header: Header) -> Result<(), NoMemory
         let (pool, out) = (MemoryPool::new((*r).pool), &raw mut (*r).headers_out);
 
         if header.is("content-type") {
-            let essence = header.value().split(|&byte| byte == b';').next();
-            (*out).content_type_len = essence.unwrap_or_default().len();
+            (*out).content_type_len = essence(header.value()).len();
             (*out).content_type = pool.string(header.value())?;
             (*out).content_type_lowcase = ptr::null_mut();
             return Ok(());
@@ -82,7 +82,7 @@ unsafe fn add(r: *mut ngx_http_request_t, header: Header) -> Result<(), NoMemory
         NonNull::new(place).ok_or(NoMemory)?.write(element);
         // `expires` looks for it.
         if header.is("cache-control") {
-            check(shim::ngx_shim_link_cache_control(r, place))?;
+            check(shim::ngx_shim_link_cache_control(r, place), || NoMemory)?;
         }
     }
     Ok(())
@@ -97,8 +97,4 @@ fn element(pool: MemoryPool, header: Header) -> Result<ngx_table_elt_t, NoMemory
         // SAFETY: what else there may be is a pointer.
         ..unsafe { std::mem::zeroed() }
     })
-}
-
-fn check(status: ngx_int_t) -> Result<(), NoMemory> {
-    (status == OK).then_some(()).ok_or(NoMemory)
 }

@@ -30,6 +30,6 @@ pub fn is_form(content_type: &[u8]) -> bool {
 }
 
 /// The type and subtype.
-fn essence(content_type: &[u8]) -> &[u8] {
+pub fn essence(content_type: &[u8]) -> &[u8] {
     content_type.split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii()
 }

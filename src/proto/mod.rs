@@ -14,5 +14,5 @@ pub use event::Fields;
 pub use event::{Event, ParsedHead};
 pub use head::Head;
 pub use headers::{Header, Headers};
-pub use media::{Media, is_form};
+pub use media::{Media, essence, is_form};
 pub use transport::{Bind, Tls, Transport};

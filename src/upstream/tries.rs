@@ -35,7 +35,7 @@ impl Tries {
     }
 
     pub fn server(&self, task: TaskId) -> Option<Rc<str>> {
-        Some(self.cursor(task).server.as_ref()?.name().clone())
+        Some(self.cursors.borrow().get(task)?.server.as_ref()?.name().clone())
     }
 
     pub fn take_failover(&self) -> Option<(TaskId, Failure)> {

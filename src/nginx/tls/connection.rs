@@ -68,7 +68,7 @@ impl Connection {
             // OpenSSL retires a TLS 1.3 session that it has resumed, and the next comes only with
             // the response. Each connection gets a copy, or all that start meanwhile would have none.
             let session = saved.0.take();
-            if let Some(copy) = session.as_ref().and_then(|it| Session::copy(it.0.as_ptr())) {
+            if let Some(copy) = session.as_ref().and_then(Session::copy) {
                 SSL_set_session(ssl, copy.0.as_ptr());
             }
             saved.0.set(session);
@@ -116,11 +116,9 @@ impl Layer for Connection {
 }
 
 impl Session {
-    /// # Safety
-    /// `session` must be alive.
-    unsafe fn copy(session: *mut SSL_SESSION) -> Option<Self> {
-        // SAFETY: the caller's promise.
-        NonNull::new(unsafe { SSL_SESSION_dup(session) }).map(Self)
+    fn copy(&self) -> Option<Self> {
+        // SAFETY: our reference keeps the session alive.
+        NonNull::new(unsafe { SSL_SESSION_dup(self.0.as_ptr()) }).map(Self)
     }
 }
 

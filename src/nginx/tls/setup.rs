@@ -6,16 +6,15 @@ use std::ptr;
 use nginx_sys::{
     NGX_SSL_SSLv2, NGX_SSL_SSLv3, NGX_SSL_TLSv1, NGX_SSL_TLSv1_1, NGX_SSL_TLSv1_2, NGX_SSL_TLSv1_3,
     SSL_CTX_set_default_verify_paths, SSL_CTX_set_verify, SSL_VERIFY_NONE, SSL_VERIFY_PEER,
-    ngx_array_t, ngx_int_t, ngx_keyval_t, ngx_pool_cleanup_add, ngx_ssl_certificate,
-    ngx_ssl_ciphers, ngx_ssl_cleanup_ctx, ngx_ssl_client_session_cache, ngx_ssl_conf_commands,
-    ngx_ssl_create, ngx_ssl_crl, ngx_ssl_preserve_passwords, ngx_ssl_t,
-    ngx_ssl_trusted_certificate,
+    ngx_array_t, ngx_keyval_t, ngx_pool_cleanup_add, ngx_ssl_certificate, ngx_ssl_ciphers,
+    ngx_ssl_cleanup_ctx, ngx_ssl_client_session_cache, ngx_ssl_conf_commands, ngx_ssl_create,
+    ngx_ssl_crl, ngx_ssl_preserve_passwords, ngx_ssl_t, ngx_ssl_trusted_certificate,
 };
 
 use super::options::{Options, PROTOCOLS};
 use crate::nginx::conf::Conf;
 use crate::nginx::error::{Error, NoMemory};
-use crate::nginx::ffi::{OK, shim};
+use crate::nginx::ffi::{check, shim};
 
 const BITS: [u32; PROTOCOLS.len()] = [
     NGX_SSL_SSLv2,
@@ -89,8 +88,4 @@ pub fn create(conf: &Conf, options: &Options) -> Result<*mut ngx_ssl_t, Error> {
         check(status, || Error::Commands(options.commands.clone()))?;
     }
     Ok(ssl)
-}
-
-fn check(status: ngx_int_t, error: impl FnOnce() -> Error) -> Result<(), Error> {
-    if status == OK { Ok(()) } else { Err(error()) }
 }
