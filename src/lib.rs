@@ -13,8 +13,10 @@ pub mod fuzz;
 mod job;
 mod json;
 mod log;
+mod memory;
 mod proto;
 mod request;
+mod slices;
 mod telemetry;
 mod upstream;
 

@@ -1,13 +1,13 @@
 //! Response bodies, counted against what one fan-out may hold.
 
 use std::cell::Cell;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::buffer;
 use super::failure::{Cause, Failure};
+use crate::memory::Buffer;
 
 /// The bytes of response bodies that one fan-out may hold at once.
 #[derive(Debug)]
@@ -24,12 +24,12 @@ impl Budget {
 
 /// A part of a budget, given back when dropped.
 #[derive(Debug)]
-struct Charge {
+struct Portion {
     budget: Rc<Budget>,
     bytes: usize,
 }
 
-impl Drop for Charge {
+impl Drop for Portion {
     fn drop(&mut self) {
         self.budget.held.set(self.budget.held.get() - self.bytes);
     }
@@ -37,48 +37,44 @@ impl Drop for Charge {
 
 /// A body that is still arriving.
 pub struct PartialBody {
-    bytes: Vec<u8>,
-    charge: Charge,
+    bytes: Buffer<u8>,
+    portion: Portion,
 }
 
 impl PartialBody {
     pub fn new(budget: &Rc<Budget>) -> Self {
-        Self { bytes: Vec::new(), charge: Charge { budget: budget.clone(), bytes: 0 } }
+        Self { bytes: Buffer::default(), portion: Portion { budget: budget.clone(), bytes: 0 } }
     }
 
-    /// Reserves `more` bytes, if the budget has them.
+    /// Reserves `more` bytes, if the budget and the worker have them.
     pub fn reserve(&mut self, more: usize) -> Result<(), Failure> {
-        let extra = (self.bytes.len() + more).saturating_sub(self.charge.bytes);
-        let Budget { limit, held } = &*self.charge.budget;
+        let extra = (self.bytes.len() + more).saturating_sub(self.portion.bytes);
+        let Budget { limit, held } = &*self.portion.budget;
         if extra > limit - held.get() {
             let message = format!("bodies exceed fanout_max_buffered ({limit} bytes)");
             return Err(Failure::new(Cause::TooLarge, message));
         }
 
+        self.bytes.reserve_among(more, held.get() + extra)?;
         held.set(held.get() + extra);
-        self.charge.bytes += extra;
-        match self.bytes.capacity() {
-            0 => self.bytes = buffer::with_capacity(more),
-            _ => self.bytes.reserve(more),
-        }
+        self.portion.bytes += extra;
         Ok(())
     }
 
     pub fn push(&mut self, bytes: &[u8]) -> Result<(), Failure> {
         self.reserve(bytes.len())?;
-        self.bytes.extend_from_slice(bytes);
-        Ok(())
+        Ok(self.bytes.extend(bytes)?)
     }
 
     pub fn finish(self) -> Body {
-        Body { bytes: buffer::freeze(self.bytes), _charge: Some(self.charge) }
+        Body { bytes: self.bytes.freeze(), _portion: Some(self.portion) }
     }
 }
 
 #[derive(Debug, Default)]
 pub struct Body {
     bytes: Bytes,
-    _charge: Option<Charge>,
+    _portion: Option<Portion>,
 }
 
 impl Body {
@@ -86,12 +82,17 @@ impl Body {
     pub fn share(&self, part: &[u8]) -> Bytes {
         self.bytes.slice_ref(part)
     }
+
+    /// Hides all but a `part`.
+    pub fn narrow(&mut self, part: Range<usize>) {
+        self.bytes = self.bytes.slice(part);
+    }
 }
 
 /// A clone shares the bytes, outside the budget.
 impl Clone for Body {
     fn clone(&self) -> Self {
-        Self { bytes: self.bytes.clone(), _charge: None }
+        Self { bytes: self.bytes.clone(), _portion: None }
     }
 }
 
@@ -106,6 +107,6 @@ impl Deref for Body {
 #[cfg(any(test, fuzzing))]
 impl From<&[u8]> for Body {
     fn from(bytes: &[u8]) -> Self {
-        Self { bytes: bytes.to_vec().into(), _charge: None }
+        Self { bytes: bytes.to_vec().into(), _portion: None }
     }
 }

@@ -1,5 +1,7 @@
 //! Why a task has no reply. Each layer's errors end here, as a cause and a message.
 
+use crate::memory::Full;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}: {message}", cause.name())]
 pub struct Failure {
@@ -20,8 +22,18 @@ impl Failure {
 
     /// Names the server, if there was one and the fault may be its.
     pub fn at(self, server: Option<&str>) -> Self {
-        let Some(server) = server.filter(|_| self.cause != Cause::Internal) else { return self };
+        let Some(server) =
+            server.filter(|_| !matches!(self.cause, Cause::Internal | Cause::Overloaded))
+        else {
+            return self;
+        };
         Self { message: format!("{server}: {}", self.message), ..self }
+    }
+}
+
+impl From<Full> for Failure {
+    fn from(full: Full) -> Self {
+        Self::new(Cause::Overloaded, full)
     }
 }
 
@@ -47,6 +59,10 @@ pub enum Cause {
     /// A batch item whose URL is out of bounds.
     Forbidden,
     Dependency,
+    /// `fanout_breaker` lets nothing through to the task's servers.
+    Unavailable,
+    /// The worker has no memory for it.
+    Overloaded,
     Internal,
     Cancelled,
 }
@@ -63,6 +79,8 @@ impl Cause {
             Self::Invalid => "invalid",
             Self::Forbidden => "forbidden",
             Self::Dependency => "dependency",
+            Self::Unavailable => "unavailable",
+            Self::Overloaded => "overloaded",
             Self::Internal => "internal",
             Self::Cancelled => "cancelled",
         }

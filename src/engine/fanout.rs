@@ -21,6 +21,7 @@ use super::queue::Queue;
 use super::runners::{Runners, SharedRunners};
 use super::work::{Plan, Work};
 use crate::log::{Log, debug};
+use crate::slices;
 
 /// Tasks started before the rest of the worker gets a turn.
 const BURST: usize = 256;
@@ -54,6 +55,8 @@ pub struct Fanout<'a, W: Work> {
     /// Holds the next task back.
     stagger: Option<Sleep<W>>,
     burst: usize,
+    /// Whether an attempt has completed a slice since the worker last had a turn.
+    sliced: bool,
     paused: bool,
     starved: bool,
     expired: bool,
@@ -86,6 +89,7 @@ impl<'a, W: Work> Fanout<'a, W> {
             deadline: W::Clock::sleep_until(epoch + policy.timeout),
             stagger: None,
             burst: 0,
+            sliced: false,
             paused: false,
             starved: false,
             expired: false,
@@ -178,20 +182,27 @@ impl<'a, W: Work> Fanout<'a, W> {
             if starving && !std::mem::replace(&mut self.starved, true) {
                 return Poll::Ready(Event::Starved);
             }
-            if let Some((task, result)) = next(&mut self.running, cx) {
+            if let Some((task, result)) = self.next_result(cx) {
                 match self.conclude(task, result) {
                     Some(outcome) => return Poll::Ready(Event::Retrying(task, outcome)),
                     None => continue,
                 }
             }
 
-            if std::mem::take(&mut self.burst) == BURST {
+            if (std::mem::take(&mut self.burst) == BURST) | std::mem::take(&mut self.sliced) {
                 cx.waker().wake_by_ref();
             } else if !starving {
                 self.runners.trim(self.running.len());
             }
             return Poll::Pending;
         }
+    }
+
+    fn next_result(&mut self, cx: &mut Context) -> Option<<Attempt<'a> as Future>::Output> {
+        let before = slices::ended();
+        let result = (!self.sliced).then(|| next(&mut self.running, cx))?;
+        self.sliced = slices::ended() != before;
+        result
     }
 
     fn elapsed(&self) -> Duration {

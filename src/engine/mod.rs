@@ -1,7 +1,6 @@
 //! Decides what runs when, and when the answer is due. Knows neither nginx nor sockets.
 
 mod body;
-mod buffer;
 mod clock;
 mod deadline;
 mod failure;
@@ -13,7 +12,6 @@ mod policy;
 mod queue;
 mod retry;
 mod runners;
-mod slices;
 #[cfg(test)]
 pub mod tests;
 mod work;
@@ -23,11 +21,10 @@ pub use clock::Clock;
 pub use deadline::Deadline;
 pub use failure::{Cause, Failure, Replay};
 pub use fanout::{Event, Fanout};
-pub use graph::find_cycle;
+pub use graph::{find_cycle, find_unordered};
 pub use ledger::{Ledger, Record, Role, TaskId, Totals};
 pub use outcome::{Outcome, Reply};
 pub use policy::{Policy, Require, Stragglers, Verdict};
 pub use retry::Retries;
 pub use runners::SharedRunners;
-pub use slices::{SLICE, Slices};
 pub use work::{Expansion, Plan, Rules, Work};

@@ -2,11 +2,14 @@
 
 use std::cell::OnceCell;
 use std::fmt;
+use std::ops::Range;
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::body::Body;
 use super::failure::{Cause, Failure};
 use crate::json;
+use crate::memory::Charge;
 use crate::proto::{Head, Media};
 
 #[derive(Clone, Debug, Default)]
@@ -65,16 +68,20 @@ pub struct Reply {
     pub ok: bool,
     pub media: Media,
     pub body: Body,
-    /// Whether the body is well-formed JSON, once somebody has looked.
-    pub is_json: OnceCell<bool>,
+    /// Where the body's value lies if it is well-formed JSON, once somebody has looked.
+    pub value: OnceCell<Option<Range<usize>>>,
+    /// For a head that is large.
+    pub charge: Option<Rc<Charge>>,
     pub retry_after: Option<Duration>,
 }
 
 impl Reply {
     /// The body, if it says that it is JSON and is. Only the first call reads it.
-    pub fn json(&self) -> Option<&[u8]> {
-        let check = || json::is_valid(json::without_bom(&self.body));
-        (self.media == Media::Json && *self.is_json.get_or_init(check))
-            .then(|| json::trim(&self.body))
+    pub async fn json(&self) -> Option<&[u8]> {
+        if self.media == Media::Json && self.value.get().is_none() {
+            let value = json::walk(&self.body, &mut ()).await;
+            self.value.get_or_init(|| value.ok());
+        }
+        Some(&self.body[self.value.get()?.clone()?])
     }
 }

@@ -1,5 +1,7 @@
 //! What a job asks of a format.
 
+use std::ops::Range;
+
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use http::StatusCode;
@@ -16,11 +18,14 @@ pub const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// Work that pauses after each slice, so that the worker can serve others.
 pub type Sliced<'a, T = ()> = LocalBoxFuture<'a, T>;
 
+/// Ends in the part of a body that the format will use.
+pub type Check<'a> = Sliced<'a, Result<Range<usize>, Error>>;
+
 pub trait Format {
     fn needs(&self) -> Needs;
 
     /// Judges the body of a success, if the format cannot take every body.
-    fn check<'a>(&self, _body: &'a [u8]) -> Option<Sliced<'a, Result<(), Error>>> {
+    fn check<'a>(&self, _body: &'a [u8]) -> Option<Check<'a>> {
         None
     }
 

@@ -12,6 +12,7 @@ use super::ndjson;
 use super::output::Output;
 use super::report::by_name;
 use crate::engine::{Cause, Outcome, Record, Reply, Verdict};
+use crate::json;
 use crate::proto::{Head, Media};
 
 const CONTENT_TYPE: &str = "content-type";
@@ -79,6 +80,7 @@ fn write_error(out: &mut Output, cause: Cause, message: &str) {
         Cause::Forbidden => StatusCode::FORBIDDEN,
         Cause::Dependency => StatusCode::FAILED_DEPENDENCY,
         Cause::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        Cause::Unavailable | Cause::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
         Cause::Timeout => StatusCode::GATEWAY_TIMEOUT,
         _ => StatusCode::BAD_GATEWAY,
     };
@@ -92,9 +94,9 @@ fn write_error(out: &mut Output, cause: Cause, message: &str) {
 
 async fn write_reply(out: &mut Output, reply: &Reply) {
     let body = &*reply.body;
-    let value = reply.json();
+    let value = reply.json().await;
     let may_be_text = reply.media != Media::Other && value.is_none();
-    let text = may_be_text.then(|| std::str::from_utf8(body).ok()).flatten();
+    let text = (may_be_text && json::check_utf8(body).await.is_ok()).then_some(body);
 
     // A client decodes the body by its type, so one that belies its type is given a true one.
     let mut headers = by_name(&reply.head.headers);

@@ -1,11 +1,12 @@
 //! Why a format cannot take a body.
 
 use crate::engine::{Cause, Failure};
+use crate::json;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the body is not JSON: {0}")]
-    Json(#[from] serde_json::Error),
+    Json(#[from] json::Invalid),
     #[error("the body is nested deeper than {0} levels")]
     TooDeep(usize),
     #[error("the body is {kind}, which cannot be merged with {first}")]
@@ -32,6 +33,10 @@ pub enum SampleError {
     Timestamp,
     #[error("text after the timestamp")]
     TrailingText,
+    #[error("more than {0} labels")]
+    ManyLabels(usize),
+    #[error("more than {0} bytes")]
+    Long(usize),
 }
 
 impl From<Error> for Failure {

@@ -4,11 +4,11 @@
 //! sample is given in a form that every version reads.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::ops::Range;
 
 use memchr::{memchr, memchr2, memchr3};
 
-use super::error::{Error, SampleError};
+use super::error::SampleError;
 use crate::json;
 
 const BLANKS: [char; 2] = [' ', '\t'];
@@ -17,15 +17,27 @@ const BLANKS: [char; 2] = [' ', '\t'];
 const METRIC: &[char] = &['_', ':'];
 const LABEL: &[char] = &['_'];
 
+/// A line is read in one go, so these bound how long that takes.
+pub const MAX_LINE: usize = 4 * 1024 * 1024;
+pub const MAX_LABELS: usize = 10_000;
+
 pub enum Line<'a> {
-    Help { family: Cow<'a, str>, text: &'a str },
-    Type { family: Cow<'a, str>, kind: &'static str },
+    Help {
+        family: Cow<'a, str>,
+        text: &'a str,
+    },
+    /// OpenMetrics names some families without the `suffix` that their samples have.
+    Type {
+        family: Cow<'a, str>,
+        kind: &'static str,
+        suffix: &'static str,
+    },
     Sample(Sample<'a>),
 }
 
 pub struct Sample<'a> {
     pub name: Cow<'a, str>,
-    /// Names, and values that are still escaped.
+    /// Names, and values as they were written.
     pub labels: Labels<'a>,
     pub value: &'a str,
     pub timestamp_ms: Option<i64>,
@@ -34,57 +46,58 @@ pub struct Sample<'a> {
 pub struct Exposition<'a> {
     body: &'a [u8],
     open_metrics: bool,
-    /// OpenMetrics names some families without the suffix that their samples have.
-    suffixes: HashMap<Cow<'a, str>, &'static str>,
 }
 
 impl<'a> Exposition<'a> {
     pub fn new(body: &'a [u8]) -> Self {
         let body = json::without_bom(body);
-        let open_metrics = body.trim_ascii_end().ends_with(b"# EOF");
+        let end = &body[body.len().saturating_sub(1024)..];
+        Self { body, open_metrics: end.trim_ascii_end().ends_with(b"# EOF") }
+    }
 
-        let mut suffixes = HashMap::new();
-        if open_metrics {
-            suffixes.extend(entries(body).filter_map(|line| match comment(line)? {
-                ("TYPE", family, "counter") if !family.ends_with("_total") => {
-                    Some((family, "_total"))
-                }
-                ("TYPE", family, "info") => Some((family, "_info")),
-                _ => None,
-            }));
+    /// Each line, with its place.
+    pub fn lines(&self) -> impl Iterator<Item = (Range<usize>, &'a [u8])> + use<'a> {
+        self.lines_in(0..self.body.len())
+    }
+
+    pub fn lines_in(
+        &self,
+        part: Range<usize>,
+    ) -> impl Iterator<Item = (Range<usize>, &'a [u8])> + use<'a> {
+        entries(&self.body[part.clone()]).scan(part.start, |at, text| {
+            *at += text.len();
+            Some((*at - text.len()..*at, text))
+        })
+    }
+
+    /// What a line means, unless it is blank or a plain comment.
+    pub fn read(&self, line: &'a [u8]) -> Result<Option<Line<'a>>, SampleError> {
+        match line.trim_ascii() {
+            _ if line.len() > MAX_LINE => Err(SampleError::Long(MAX_LINE)),
+            [] | [b'#', ..] => Ok(self.metadata(line)),
+            text => self.sample(text).map(|sample| Some(Line::Sample(sample))),
         }
-        Self { body, open_metrics, suffixes }
     }
 
-    /// Each line's size, and its meaning unless it is blank or a plain comment.
-    pub fn lines(&self) -> impl Iterator<Item = (usize, Result<Option<Line<'a>>, Error>)> {
-        entries(self.body).zip(1..).map(|(text, line)| {
-            let meaning = match text.trim_ascii() {
-                [] | [b'#', ..] => Ok(self.metadata(text)),
-                text => self.sample(text).map(|sample| Some(Line::Sample(sample))),
-            };
-            (text.len(), meaning.map_err(|cause| Error::Sample { cause, line }))
-        })
+    /// The name, if a line that can be read is a sample.
+    pub fn sample_name(&self, line: &'a [u8]) -> Option<Cow<'a, str>> {
+        let line = Some(line.trim_ascii()).filter(|line| !line.starts_with(b"#"))?;
+        let name = plain(std::str::from_utf8(line).ok()?, METRIC).map(|(name, _)| name);
+        name.or_else(|| Some(self.sample(line).ok()?.name))
     }
 
-    /// Each line's size, and the family and type if it declares one.
-    pub fn types(&self) -> impl Iterator<Item = (usize, Option<(Cow<'a, str>, &'static str)>)> {
-        entries(self.body).map(|text| match self.metadata(text) {
-            Some(Line::Type { family, kind }) => (text.len(), Some((family, kind))),
-            _ => (text.len(), None),
-        })
-    }
-
-    fn metadata(&self, line: &'a [u8]) -> Option<Line<'a>> {
+    /// What a line means, if it is help or a type.
+    pub fn metadata(&self, line: &'a [u8]) -> Option<Line<'a>> {
         let (keyword, family, text) = comment(line)?;
-        let family = match self.suffixes.get(&family) {
-            Some(suffix) => format!("{family}{suffix}").into(),
-            None => family,
+        let suffix = match text {
+            "counter" if self.open_metrics && !family.ends_with("_total") => "_total",
+            "info" if self.open_metrics => "_info",
+            _ => "",
         };
 
         match keyword {
             "HELP" if !text.is_empty() => Some(Line::Help { family, text }),
-            "TYPE" => Some(Line::Type { family, kind: kind(text) }),
+            "TYPE" => Some(Line::Type { family, kind: kind(text), suffix }),
             _ => None,
         }
     }
@@ -121,18 +134,20 @@ impl<'a> Exposition<'a> {
 }
 
 /// The lines, each with its end. A line break in a label's value ends none, and a NUL in place of a
-/// line ends them all.
+/// line ends them all. One that is too long is cut just past the limit.
 fn entries(mut body: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
-        let start = body.iter().position(|byte| !b" \t".contains(byte))?;
-        let from = match body[start] {
+        let text = &body[..body.len().min(MAX_LINE + 1)];
+        let start = text.iter().position(|byte| !b" \t".contains(byte));
+        let start = start.or(text.len().checked_sub(1))?;
+        let from = match text[start] {
             0 => return None,
             b'#' => start,
-            _ => end_of_labels(body).unwrap_or(start),
+            _ => end_of_labels(text).unwrap_or(start),
         };
         let line;
         (line, body) =
-            body.split_at(memchr(b'\n', &body[from..]).map_or(body.len(), |at| from + at + 1));
+            body.split_at(memchr(b'\n', &text[from..]).map_or(text.len(), |at| from + at + 1));
         Some(line)
     })
 }
@@ -154,13 +169,13 @@ fn end_of_labels(text: &[u8]) -> Option<usize> {
 
 /// Where the closing quote is in what follows an opening one.
 fn end_of_string(text: &[u8]) -> Option<usize> {
-    let mut at = 0;
+    let mut at = memchr2(b'"', b'\\', text)?;
     loop {
-        at += memchr2(b'"', b'\\', text.get(at..)?)?;
-        if text[at] == b'"' {
-            return Some(at);
+        match text.get(at)? {
+            b'"' => return Some(at),
+            b'\\' => at += 2,
+            _ => at += 1,
         }
-        at += 2;
     }
 }
 
@@ -206,7 +221,7 @@ fn with_underscores(name: &str, signs: &[char]) -> Option<Cow<'static, str>> {
     (!name.is_empty()).then(|| name.into())
 }
 
-type Labels<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
+type Labels<'a> = Vec<(Cow<'a, str>, &'a str)>;
 
 /// Reads from after `{` to after `}`. A quoted name with no value is that of the `metric`.
 fn labels<'a>(
@@ -231,7 +246,10 @@ fn labels<'a>(
                     name(text.trim_ascii_start(), LABEL).ok_or(SampleError::LabelName)?;
                 let (value, rest) =
                     after(rest, '=').and_then(quoted).ok_or(SampleError::LabelValue)?;
-                labels.push((name, escaped(value)));
+                if labels.len() == MAX_LABELS {
+                    return Err(SampleError::ManyLabels(MAX_LABELS));
+                }
+                labels.push((name, value));
                 rest
             }
         };
@@ -255,26 +273,6 @@ fn after(text: &str, sign: char) -> Option<&str> {
 fn quoted(text: &str) -> Option<(&str, &str)> {
     let text = after(text, '"')?;
     end_of_string(text.as_bytes()).map(|end| (&text[..end], &text[end + 1..]))
-}
-
-/// A label's value with only the format's three escapes. To the scraper, a backslash that begins
-/// none of them stands for itself, and so does a line break.
-fn escaped(value: &str) -> Cow<'_, str> {
-    if !value.contains(['\\', '\n']) {
-        return value.into();
-    }
-
-    let (mut out, mut chars) = (String::new(), value.chars().peekable());
-    while let Some(c) = chars.next() {
-        match c {
-            '\n' => out.push_str(r"\n"),
-            '\\' => {
-                out.extend([c, chars.next_if(|next| matches!(next, '\\' | '"' | 'n')).unwrap_or(c)])
-            }
-            _ => out.push(c),
-        }
-    }
-    out.into()
 }
 
 fn value(field: &str) -> Option<&str> {

@@ -5,20 +5,24 @@ mod batch;
 mod bodies;
 mod error;
 mod exposition;
+mod families;
 mod html;
 mod merge;
+mod merger;
 mod name;
+mod names;
 mod ndjson;
 mod output;
 mod prometheus;
 mod raw;
 mod report;
+mod table;
 #[cfg(test)]
 mod tests;
 
 pub use answer::{Format, JSON, Needs, PROMETHEUS, Results, head};
 pub use batch::Batch;
 pub use name::Name;
-pub use output::Output;
+pub use output::Rendering;
 pub use prometheus::escape_label;
-pub use report::{Detail, Report};
+pub use report::{Detail, Overloaded, Report};

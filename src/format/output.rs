@@ -1,47 +1,119 @@
-//! An answer in the making. It refers to large bodies rather than copying them, and pauses after
-//! each slice of work.
+//! An answer in the making. It refers to large bodies rather than copying them, pauses after each
+//! slice of work, and can be sent while it is made.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
 
 use base64::Engine;
 use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
 use memchr::{memchr2, memchr2_iter};
 use serde::Serialize;
 
-use crate::engine::{Body, SLICE, Slices};
-use crate::json;
+use crate::engine::Body;
+use crate::json::{self, Minifier};
+use crate::memory::{self, Full};
+use crate::slices::{self, SLICE};
 
 /// A smaller body is cheaper to copy than to send as a piece of its own.
 pub const LARGE: usize = 16 * 1024;
 
-/// Text is escaped or encoded this much at a time. A multiple of three, for base64.
-const STEP: usize = 48 * 1024;
+/// Text is copied, escaped or encoded this much at a time. A multiple of three, for base64.
+const STEP: usize = 12 * 1024;
 
-#[derive(Debug, Default)]
+/// The reading end of an `Output`. It is written only as far as this is polled.
+pub struct Rendering<'a> {
+    work: Option<LocalBoxFuture<'a, ()>>,
+    made: Rc<RefCell<Made>>,
+}
+
+#[derive(Default)]
+struct Made {
+    pieces: VecDeque<Bytes>,
+    copied: usize,
+    failure: Option<Full>,
+}
+
+impl<'a> Rendering<'a> {
+    pub fn new(render: impl AsyncFnOnce(&mut Output) + 'a) -> Self {
+        let mut out = Output::default();
+        let made = out.made.clone();
+        let work = async move {
+            render(&mut out).await;
+            out.seal();
+        };
+        Self { work: Some(work.boxed_local()), made }
+    }
+
+    /// Does a slice of the work. Ready once all is made.
+    pub fn poll(&mut self, cx: &mut Context) -> Poll<Result<(), Full>> {
+        if let Some(work) = &mut self.work {
+            ready!(work.poll_unpin(cx));
+            self.work = None;
+        }
+        Poll::Ready(self.made.borrow().failure.map_or(Ok(()), Err))
+    }
+
+    /// The next of the pieces that are made.
+    pub fn next_piece(&mut self) -> Option<Bytes> {
+        self.made.borrow_mut().pieces.pop_front()
+    }
+
+    /// The size of those.
+    pub fn size(&self) -> usize {
+        self.made.borrow().pieces.iter().map(Bytes::len).sum()
+    }
+
+    /// The bytes so far that are no part of a body.
+    pub fn copied(&self) -> usize {
+        self.made.borrow().copied
+    }
+}
+
+#[derive(Default)]
 pub struct Output {
     pub(super) text: Vec<u8>,
     /// Each with its place in the text.
     inserts: Vec<(usize, Bytes)>,
-    slices: Slices,
-    /// How much of the text `slices` knows of.
+    /// How much of the text has been counted as work.
     counted: usize,
+    made: Rc<RefCell<Made>>,
 }
 
 impl Output {
-    pub fn into_pieces(self) -> Vec<Bytes> {
-        let text = Bytes::from(self.text);
-        let (mut pieces, mut start) = (Vec::new(), 0);
-
-        for (end, bytes) in self.inserts {
-            pieces.extend([text.slice(start..end), bytes]);
-            start = end;
-        }
-        pieces.push(text.slice(start..));
-        pieces
+    /// Says that there is no answer. Only before anything has been written.
+    pub(super) fn fail(&mut self, full: Full) {
+        self.made.borrow_mut().failure = Some(full);
     }
 
     /// Pauses if what was written, and work that is worth `more` bytes, complete a slice.
     pub(super) fn pace(&mut self, more: usize) -> impl Future<Output = ()> + use<> {
-        let before = std::mem::replace(&mut self.counted, self.text.len());
-        self.slices.spend(self.counted.saturating_sub(before) + more)
+        let size = self.text.len();
+        let written = size - std::mem::replace(&mut self.counted, size);
+
+        // Text is counted as held but cannot be refused, so little is made at a time near the limit.
+        let hands_over = size >= SLICE || size >= LARGE && !memory::has_room(SLICE);
+        if hands_over {
+            self.seal();
+        }
+        slices::spend(if hands_over { SLICE } else { written + more })
+    }
+
+    /// Hands what is written to the reader.
+    fn seal(&mut self) {
+        let text = memory::adopt(std::mem::take(&mut self.text));
+        let (made, mut start) = (&mut *self.made.borrow_mut(), 0);
+
+        for (end, bytes) in self.inserts.drain(..) {
+            made.pieces.extend([text.slice(start..end), bytes]);
+            start = end;
+        }
+        made.pieces.push_back(text.slice(start..));
+        made.copied += text.len();
+        self.counted = 0;
     }
 
     #[inline]
@@ -74,23 +146,33 @@ impl Output {
                 continue;
             }
 
-            let mut start = 0;
-            for end in memchr2_iter(b'\n', b'\r', part) {
-                self.put(&part[start..end]);
-                start = end + 1;
+            for part in part.chunks(STEP) {
+                let (mut start, mut breaks) = (0, 0);
+                for end in memchr2_iter(b'\n', b'\r', part) {
+                    self.put(&part[start..end]);
+                    (start, breaks) = (end + 1, breaks + 1);
+                }
+                self.put(&part[start..]);
+                self.pace(8 * breaks).await;
             }
-            self.put(&part[start..]);
-            self.pace(0).await;
         }
     }
 
-    /// Appends a JSON string.
-    pub(super) async fn string(&mut self, mut text: &str) {
+    /// Appends JSON with no space between its tokens.
+    pub(super) async fn minified(&mut self, json: &[u8]) {
+        let mut minifier = Minifier::default();
+        for part in json.chunks(STEP) {
+            minifier.write(part, &mut self.text);
+            self.pace(part.len()).await;
+        }
+    }
+
+    /// Appends a JSON string of `text`, which is UTF-8.
+    pub(super) async fn string(&mut self, text: &[u8]) {
         self.put("\"");
-        while let Some(end) = (1..=STEP.min(text.len())).rfind(|&end| text.is_char_boundary(end)) {
-            json::write_escaped(&mut self.text, &text[..end]);
-            text = &text[end..];
-            self.pace(0).await;
+        for part in json::text_chunks(text, STEP) {
+            json::write_escaped(&mut self.text, std::str::from_utf8(part).expect("it was checked"));
+            self.pace(part.len()).await;
         }
         self.put("\"");
     }

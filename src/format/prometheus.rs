@@ -1,20 +1,17 @@
 //! The `prometheus` format: many servers' metrics as one exposition.
 
-use std::borrow::Cow;
-use std::collections::HashMap;
-
 use futures_util::FutureExt;
-use indexmap::IndexMap;
 
-use super::answer::{Format, Needs, PROMETHEUS, Results, Sliced};
+use super::answer::{Check, Format, Needs, PROMETHEUS, Results, Sliced};
 use super::error::Error;
 use super::exposition::{Exposition, Line, Sample};
+use super::families::{Families, UP, cost};
 use super::output::Output;
-use crate::engine::{Ledger, Slices};
+use crate::engine::Ledger;
 use crate::proto::Head;
+use crate::slices;
 
 const TASK_LABEL: &str = "fanout_task";
-pub const UP: &str = "fanout_up";
 
 pub struct Prometheus;
 
@@ -23,14 +20,16 @@ impl Format for Prometheus {
         Needs { body: true, ..Needs::default() }
     }
 
-    fn check<'a>(&self, body: &'a [u8]) -> Option<Sliced<'a, Result<(), Error>>> {
+    fn check<'a>(&self, body: &'a [u8]) -> Option<Check<'a>> {
         let check = async {
-            let mut slices = Slices::default();
-            for (size, line) in Exposition::new(body).lines() {
-                line?;
-                slices.spend(size).await;
+            let scrape = Exposition::new(body);
+            for ((_, text), line) in scrape.lines().zip(1..) {
+                // Finding a long line may have taken as long as reading it will.
+                slices::spend(cost(text)).await;
+                scrape.read(text).map_err(|cause| Error::Sample { cause, line })?;
+                slices::spend(cost(text)).await;
             }
-            Ok(())
+            Ok(0..body.len())
         };
         Some(check.boxed_local())
     }
@@ -54,96 +53,58 @@ pub fn escape_label(value: &str) -> String {
 
 /// Joins the successful bodies, which must have passed `check`, by family in first-seen order.
 async fn join(ledger: &Ledger, out: &mut Output) {
-    let (mut scrapes, mut kinds) = (Vec::new(), Kinds::new());
-    for task in ledger.iter() {
-        let Some(reply) = task.outcome.success() else { continue };
-        let exposition = Exposition::new(&reply.body);
+    let (tasks, scrapes): (Vec<_>, Vec<_>) = (ledger.iter())
+        .filter_map(|task| Some((&task.key, task.outcome.success()?)))
+        .map(|(key, reply)| (escape_label(key), Exposition::new(&reply.body)))
+        .unzip();
+    let families = match Families::new(&scrapes).await {
+        Ok(families) => families,
+        Err(full) => return out.fail(full),
+    };
 
-        for (size, declared) in exposition.types() {
-            if let Some((family, kind)) = declared {
-                kinds.declare(family, kind);
-            }
-            out.pace(size).await;
+    for &family in families.order() {
+        let name = families.name(family);
+        let help = families.help(family).and_then(|run| {
+            let scrape = &scrapes[run.scrape as usize];
+            scrape.metadata(scrape.lines_in(run.place()).next()?.1)
+        });
+        let help = match help {
+            _ if name == UP.as_bytes() => Some("Whether the task's metrics were gathered."),
+            Some(Line::Help { text, .. }) => Some(text),
+            _ => None,
+        };
+
+        if let Some(help) = help {
+            out.put([b"# HELP ", name, b" "].concat());
+            write_escaped(out, help, b"\"").await;
+            out.put("\n");
         }
-        scrapes.push((escape_label(&task.key), exposition));
+        if let Some(kind) = families.kind(family) {
+            out.put([b"# TYPE ", name, b" ", kind.as_bytes(), b"\n"].concat());
+        }
+        out.pace(cost(name)).await;
+
+        for run in families.samples(family) {
+            let (scrape, task) = (&scrapes[run.scrape as usize], &tasks[run.scrape as usize]);
+            for (_, line) in scrape.lines_in(run.place()) {
+                out.pace(cost(line)).await;
+                match scrape.read(line) {
+                    Ok(Some(Line::Sample(it))) if !mimics_up(&it) => {
+                        write_sample(out, &it, task).await
+                    }
+                    _ => {}
+                }
+            }
+        }
     }
 
-    let mut families = IndexMap::<Cow<str>, Family>::new();
-    for (task, exposition) in &scrapes {
-        for (size, line) in exposition.lines() {
-            match line.ok().flatten() {
-                Some(Line::Help { family, text }) if kinds.family(&family) == family => {
-                    families.entry(family).or_default().help.get_or_insert(text);
-                }
-                Some(Line::Type { family, .. }) if kinds.family(&family) == family => {
-                    families.entry(family).or_default();
-                }
-                Some(Line::Sample(sample)) if !mimics_up(&sample) => {
-                    let family = match sample.name {
-                        Cow::Borrowed(name) => kinds.family(name).into(),
-                        Cow::Owned(ref name) => kinds.family(name).to_owned().into(),
-                    };
-                    let family = families.entry(family).or_default();
-                    write_sample(&mut family.samples, &sample, task);
-                }
-                _ => {}
-            }
-            out.pace(size + task.len()).await;
-        }
-    }
-
-    // A gateway further down has this family too, and its samples stay.
-    let mut up = families.shift_remove(UP).unwrap_or_default();
-    up.help = Some("Whether the task's metrics were gathered.");
+    // A gateway further down has this family too, and its samples came just now.
     for record in ledger.iter() {
         let value = if record.outcome.succeeded() { "1" } else { "0" };
         let sample = Sample { name: UP.into(), labels: Vec::new(), value, timestamp_ms: None };
-        write_sample(&mut up.samples, &sample, &escape_label(&record.key));
+        write_sample(out, &sample, &escape_label(&record.key)).await;
     }
-    families.insert(UP.into(), up);
-
-    for (name, family) in families {
-        if let Some(help) = family.help {
-            out.put(["# HELP ", &name, " ", &escape_help(help), "\n"].concat());
-        }
-        if let Some(kind) = kinds.0.get(&name) {
-            out.put(["# TYPE ", &name, " ", kind, "\n"].concat());
-        }
-        out.share(family.samples.into());
-        out.pace(0).await;
-    }
-}
-
-#[derive(Default)]
-struct Family<'a> {
-    help: Option<&'a str>,
-    samples: String,
-}
-
-/// The type of each family. Where servers disagree, the first that names one decides.
-struct Kinds<'a>(HashMap<Cow<'a, str>, &'static str>);
-
-impl<'a> Kinds<'a> {
-    fn new() -> Self {
-        Self(HashMap::from([(UP.into(), "gauge")]))
-    }
-
-    fn declare(&mut self, family: Cow<'a, str>, kind: &'static str) {
-        let known = self.0.entry(family).or_insert(kind);
-        if *known == "untyped" {
-            *known = kind;
-        }
-    }
-
-    /// The family of the samples called `name`.
-    fn family<'n>(&self, name: &'n str) -> &'n str {
-        let Some((stem, suffix)) = name.rsplit_once('_') else { return name };
-        match (suffix, self.0.get(stem).copied()) {
-            ("bucket", Some("histogram")) => stem,
-            ("sum" | "count", Some("histogram" | "summary")) => stem,
-            _ => name,
-        }
-    }
+    families.release().await;
 }
 
 /// Whether a server's sample could pass for the `fanout_up` that is written here about that server.
@@ -151,26 +112,46 @@ fn mimics_up(sample: &Sample) -> bool {
     sample.name == UP && sample.labels.iter().all(|(_, value)| value.is_empty())
 }
 
-fn write_sample(out: &mut String, sample: &Sample, task: &str) {
-    out.extend([&sample.name, "{"]);
+async fn write_sample(out: &mut Output, sample: &Sample<'_>, task: &str) {
+    out.put(&*sample.name);
+    out.put("{");
     for (name, value) in &sample.labels {
         // As Prometheus does when a target's label clashes with its own, at each level of a tree.
         if name.trim_start_matches("exported_") == TASK_LABEL {
-            out.push_str("exported_");
+            out.put("exported_");
         }
-        out.extend([name, "=\"", value, "\","]);
+        out.put(&**name);
+        out.put("=\"");
+        write_escaped(out, value, b"\\\"").await;
+        out.put("\",");
     }
-    out.extend([TASK_LABEL, "=\"", task, "\"} ", sample.value]);
+    for text in [TASK_LABEL, "=\"", task, "\"} ", sample.value] {
+        out.put(text);
+    }
 
     if let Some(timestamp) = sample.timestamp_ms {
-        out.extend([" ", &timestamp.to_string()]);
+        out.field(" ", timestamp);
     }
-    out.push('\n');
+    out.put("\n");
+    out.pace(0).await;
 }
 
-/// Leaves only the two escapes that help text may have. OpenMetrics also escapes quotes, and some
-/// servers escape nothing.
-fn escape_help(text: &str) -> String {
-    let mend = |part: &str| part.replace("\\\"", "\"").replace('\\', r"\\").replace(r"\\n", r"\n");
-    text.split(r"\\").map(mend).collect::<Vec<_>>().join(r"\\")
+/// Appends text with only the format's escapes, and `quote` for an escaped quote: help has none,
+/// except in OpenMetrics. To the scraper, a backslash that begins no escape stands for itself, and so
+/// does a line break.
+async fn write_escaped(out: &mut Output, text: &str, quote: &[u8]) {
+    let mut text = text.as_bytes();
+    while let Some(at) = memchr::memchr2(b'\\', b'\n', text) {
+        let (escape, size) = match text[at..] {
+            [b'\\', b'"', ..] => (quote, 2),
+            [b'\\', b'\\' | b'n', ..] => (&text[at..at + 2], 2),
+            [b'\\', ..] => (&br"\\"[..], 1),
+            _ => (&br"\n"[..], 1),
+        };
+        out.put(&text[..at]);
+        out.put(escape);
+        text = &text[at + size..];
+        out.pace(16).await;
+    }
+    out.put(text);
 }

@@ -9,12 +9,18 @@ use indexmap::IndexMap;
 use super::answer::{Format, Needs, Results, Sliced};
 use super::output::{LARGE, Output};
 use crate::engine::{Ledger, Outcome, Record, Reply, Totals};
+use crate::json;
+use crate::memory::Full;
 use crate::proto::{Headers, Media};
+use crate::slices::SLICE;
 
 /// The size of one result, less its key and body.
 const OVERHEAD: usize = 96;
 
 pub struct Report(pub Detail);
+
+/// A report without bodies, in place of an answer that there was no memory to make.
+pub struct Overloaded(pub Full);
 
 /// What a result shows of its reply, besides the status.
 #[derive(Clone, Copy, Debug)]
@@ -29,26 +35,41 @@ impl Format for Report {
     }
 
     fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
-        async move {
-            out.text.reserve(estimate(results.ledger));
-            out.put(r#"{"results":{"#);
-            for (index, task) in results.ledger.iter().enumerate() {
-                out.field(if index == 0 { "" } else { "," }, &*task.key);
-                out.put(":{");
-                write_result(out, task, self.0).await;
-            }
-            out.put("}");
-            write_totals(out, results.ledger.totals());
-        }
-        .boxed_local()
+        write_report(out, "{", results.ledger, self.0).boxed_local()
     }
 }
 
-/// About the bytes that a report copies.
+impl Format for Overloaded {
+    fn needs(&self) -> Needs {
+        Needs::default()
+    }
+
+    fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
+        out.field(r#"{"error":{"code":"overloaded","message":"#, self.0.to_string());
+        write_report(out, "},", results.ledger, Detail { body: false, headers: false })
+            .boxed_local()
+    }
+}
+
+async fn write_report(out: &mut Output, start: &str, ledger: &Ledger, detail: Detail) {
+    out.text.reserve(estimate(ledger));
+    out.put(start);
+    out.put(r#""results":{"#);
+    for (index, task) in ledger.iter().enumerate() {
+        out.field(if index == 0 { "" } else { "," }, &*task.key);
+        out.put(":{");
+        write_result(out, task, detail).await;
+    }
+    out.put("}");
+    write_totals(out, ledger.totals());
+}
+
+/// About the bytes that a report copies, up to a slice.
 pub fn estimate(ledger: &Ledger) -> usize {
     let copied = |reply: &&Reply| reply.media != Media::Json || reply.body.len() < LARGE;
     let size = |task: &Record| task.outcome.reply().filter(copied).map_or(0, |it| it.body.len());
-    ledger.iter().map(|task| OVERHEAD + task.key.len() + size(task)).sum::<usize>() + OVERHEAD
+    let sum: usize = ledger.iter().map(|task| OVERHEAD + task.key.len() + size(task)).sum();
+    SLICE.min(sum + OVERHEAD)
 }
 
 /// The last members of the answer, and its end.
@@ -87,7 +108,7 @@ pub async fn write_result(out: &mut Output, task: &Record, detail: Detail) {
         }
     }
     out.put("}");
-    out.pace(0).await;
+    out.pace(OVERHEAD).await;
 }
 
 /// The values of each header, under its name in lower case.
@@ -101,12 +122,12 @@ pub fn by_name(headers: &Headers) -> IndexMap<String, Vec<Cow<'_, str>>> {
 
 /// Writes a body as JSON, a string or base64, behind the prefix for text or the one for base64.
 pub async fn write_body(out: &mut Output, reply: &Reply, [text, binary]: [&str; 2]) {
-    if let Some(value) = reply.json() {
+    if let Some(value) = reply.json().await {
         out.put(text);
         out.embed(value, &reply.body).await;
-    } else if let Ok(string) = std::str::from_utf8(&reply.body) {
+    } else if json::check_utf8(&reply.body).await.is_ok() {
         out.put(text);
-        out.string(string).await;
+        out.string(&reply.body).await;
     } else {
         out.put(binary);
         out.base64(&STANDARD, &reply.body).await;

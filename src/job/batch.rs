@@ -2,14 +2,17 @@
 
 use std::rc::Rc;
 
+use bytes::Bytes;
 use http::Method;
 
 use super::refusal::Refusal;
-use super::session::{Session, Workload};
+use super::session::{self, Session, Workload};
 use super::worker::Runtime;
 use crate::engine::{Deadline, Expansion, Failure, Plan, Reply, Rules, TaskId, Work};
+use crate::memory::{Buffer, Charge};
 use crate::request::batch::{self, Gateway, Item};
-use crate::request::{Prepared, is_idempotent, is_safe, without_query};
+use crate::request::{Payload, Prepared, is_idempotent, is_safe, without_query};
+use crate::slices::{self, SLICE};
 use crate::upstream::Tries;
 
 /// Each item is a group of one task.
@@ -17,10 +20,11 @@ pub struct Items<'a, R: Runtime> {
     session: Session<'a, R>,
     gateway: &'a Gateway,
     items: Vec<(Item, Rules)>,
+    _charge: Charge,
 }
 
 impl<'a, R: Runtime> Items<'a, R> {
-    pub fn new(mut session: Session<'a, R>, gateway: &'a Gateway) -> Result<Self, Refusal> {
+    pub async fn new(mut session: Session<'a, R>, gateway: &'a Gateway) -> Result<Self, Refusal> {
         let (settings, body) =
             (&session.location.settings, std::mem::take(&mut session.snapshot.body));
         if session.snapshot.method != Method::POST {
@@ -34,8 +38,9 @@ impl<'a, R: Runtime> Items<'a, R> {
             let (after, timeout) = (std::mem::take(&mut item.after), settings.task_timeout);
             (item, Rules { after, timeout, retries: settings.retries, ..Rules::default() })
         };
-        let items = batch::parse(&body.to_vec().map_err(Refusal::internal)?, settings.max_tasks)?;
-        Ok(Self { session, gateway, items: items.into_iter().map(with_rules).collect() })
+        let items = batch::parse(read(body).await?, settings.max_tasks).await?;
+        let _charge = Charge::new(items.iter().map(Item::size).sum())?;
+        Ok(Self { session, gateway, items: items.into_iter().map(with_rules).collect(), _charge })
     }
 
     fn request(&self, item: usize) -> Result<Box<Prepared>, Failure> {
@@ -59,6 +64,7 @@ impl<R: Runtime> Work for Items<'_, R> {
         deadline: &Deadline,
     ) -> Result<Box<Reply>, Failure> {
         let request = self.request(item)?;
+        session::pace(&request).await;
         self.session.send(task, &request, None, false, deadline).await
     }
 
@@ -90,4 +96,13 @@ impl<R: Runtime> Workload for Items<'_, R> {
         let url = without_query(url);
         self.request(item).map_or_else(|_| format!("{method} {url}"), |request| request.to_string())
     }
+}
+
+async fn read(body: Payload) -> Result<Bytes, Refusal> {
+    let mut text = Buffer::default();
+    text.reset(body.len() as usize, 0).await?;
+    for (part, at) in text.chunks_mut(SLICE).zip((0..).step_by(SLICE)) {
+        slices::spend(body.read_at(at, part).map_err(Refusal::internal)?).await;
+    }
+    Ok(text.freeze())
 }

@@ -6,7 +6,7 @@ use super::bind::LocalAddress;
 use super::settings::Settings;
 use crate::engine::Rules;
 use crate::format::Format;
-use crate::json::Pointer;
+use crate::json::Picks;
 use crate::request::batch::Gateway;
 use crate::request::{Pattern, Prepared, Template};
 use crate::upstream::Resolver;
@@ -25,8 +25,8 @@ pub struct Location {
 pub enum Source {
     Tasks {
         groups: Vec<Group>,
-        /// The names of what `Slot::Set` counts.
-        sets: Vec<String>,
+        /// The names of what `Slot::Set` counts, each with whether it is the list of a `fanout_map`.
+        sets: Vec<(String, bool)>,
     },
     Batch(Gateway),
 }
@@ -43,7 +43,7 @@ pub struct Group {
     pub condition: Option<Template>,
     pub rules: Rules,
     /// The `fanout_set` values that come from this task.
-    pub picks: Vec<(usize, Pointer)>,
+    pub picks: Picks,
 }
 
 pub enum Kind {

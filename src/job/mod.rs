@@ -1,5 +1,6 @@
 //! One running fan-out: a snapshot in, a sink out. It needs no request.
 
+mod answer;
 mod batch;
 mod bind;
 mod location;
@@ -12,6 +13,7 @@ mod streaming;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod transfer;
 mod worker;
 
 pub use bind::LocalAddress;

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::sink::Sink;
 use crate::format;
 use crate::log::{Level, Log};
+use crate::memory::Full;
 use crate::proto::Header;
 use crate::request::batch;
 use crate::telemetry::Counters;
@@ -29,13 +30,25 @@ pub enum Refusal {
     #[error("the batch exceeds fanout_max_buffered ({0})")]
     LargeBatch(usize),
     #[error(transparent)]
-    Batch(#[from] batch::Error),
+    Batch(batch::Error),
     #[error("too many fan-outs are detached: fanout_max_detached is reached")]
     TooManyDetached,
     #[error(transparent)]
     Overloaded(Box<dyn Error>),
     #[error(transparent)]
     Internal(Box<dyn Error>),
+}
+
+impl From<Full> for Refusal {
+    fn from(full: Full) -> Self {
+        Self::Overloaded(full.into())
+    }
+}
+
+impl From<batch::Error> for Refusal {
+    fn from(error: batch::Error) -> Self {
+        if let batch::Error::Memory(full) = error { full.into() } else { Self::Batch(error) }
+    }
 }
 
 impl Refusal {

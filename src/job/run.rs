@@ -7,6 +7,7 @@ use futures_util::future::join;
 use http::StatusCode;
 use tokio::sync::SemaphorePermit;
 
+use super::answer::answer;
 use super::batch::Items;
 use super::location::{Location, Source};
 use super::refusal::Refusal;
@@ -15,8 +16,8 @@ use super::sink::Sink;
 use super::streaming::Streaming;
 use super::tasks::Tasks;
 use super::worker::{Runtime, Shutdown, Worker};
-use crate::engine::{Event, Fanout, Ledger, Outcome, Stragglers, TaskId, Verdict};
-use crate::format::{Detail, Format, Output, Report, Results};
+use crate::engine::{Event, Fanout, Outcome, Stragglers, TaskId, Verdict};
+use crate::format::Results;
 use crate::log::Level;
 use crate::request::Snapshot;
 use crate::telemetry::{Attempt, Recorder};
@@ -38,7 +39,7 @@ pub async fn run<R: Runtime>(
         Source::Tasks { groups, sets } => {
             Job::run(&Tasks::new(session, groups, sets), around).await
         }
-        Source::Batch(gateway) => match Items::new(session, gateway) {
+        Source::Batch(gateway) => match Items::new(session, gateway).await {
             Ok(items) => Job::run(&items, around).await,
             Err(refusal) => Err(refusal),
         },
@@ -88,12 +89,14 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
             // The answer shows the tasks as they are now, while they go on.
             (job.settled, job.detached) = (true, true);
             let ledger = job.fanout.take_ledger();
-            let answer = async move { answer(location, &ledger, status, sink, recorder).await };
+            let answer = async move {
+                answer(location, Results { ledger: &ledger, status }, sink, recorder).await
+            };
             join(answer, job.advance()).await;
         } else {
             job.settled = true;
             job.advance().await;
-            answer(location, job.fanout.ledger(), status, sink, recorder).await;
+            answer(location, Results { ledger: job.fanout.ledger(), status }, sink, recorder).await;
         }
 
         if job.detached {
@@ -124,7 +127,9 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
             around,
             workload,
             fanout,
-            streaming: format.early_head().map(|head| Streaming::new(sink.start(&head), &**format)),
+            streaming: format
+                .early_head()
+                .map(|head| Streaming::new(sink.start(&head, None), &**format)),
             outlasts_client,
             permit,
             settled: false,
@@ -209,7 +214,8 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
 
     fn settle(&mut self, status: StatusCode) {
         self.settled = true;
-        self.around.recorder.settled(status);
+        self.around.recorder.settled();
+        self.around.recorder.answered(status);
     }
 
     /// A failed attempt of `task`, as the log tells of it.
@@ -248,27 +254,5 @@ impl<W: Workload, R: Runtime, S: Sink> Drop for Job<'_, W, R, S> {
             let lost = &self.around.worker.lost;
             lost.set(lost.get() + self.fanout.pending());
         }
-    }
-}
-
-/// Renders the whole answer and sends it, unless the sink closes first.
-async fn answer(
-    location: &Location,
-    ledger: &Ledger,
-    status: StatusCode,
-    sink: &impl Sink,
-    recorder: &Recorder<'_>,
-) {
-    let results = Results { ledger, status };
-    // A whole head has more than `fanout_report_headers` names.
-    let headers = location.settings.detail().headers && !location.format.needs().whole_head;
-    let report = Report(Detail { body: false, headers });
-    let format: &dyn Format =
-        if location.format.can_show(results) { &*location.format } else { &report };
-
-    let (head, mut out) = (format.head(results), Output::default());
-    recorder.settled(head.status);
-    if sink.while_open(format.render(results, &mut out)).await.is_some() {
-        sink.send(&head, out.into_pieces());
     }
 }

@@ -9,6 +9,7 @@ use crate::engine::{Budget, Deadline, Failure, Plan, Reply, TaskId, Work};
 use crate::format::Needs;
 use crate::log::Log;
 use crate::request::{Origin, Prepared, Scope, Snapshot};
+use crate::slices::{self, SLICE};
 use crate::telemetry::Gauge;
 use crate::upstream::{
     Candidates, KeepBody, KeepHead, Options, Search, Server, SharedOptions, Tries,
@@ -96,7 +97,13 @@ impl<'a, R: Runtime> Session<'a, R> {
             };
 
             let options = Options { task, request, servers, deadline, body, shared: &self.shared };
-            self.worker.client.send(&options).await.map(|reply| self.judge(reply))
+            let reply = self.judge(self.worker.client.send(&options).await?);
+
+            // Now, while the body is in the processor's cache, rather than all at once for the answer.
+            if self.needs.json {
+                reply.json().await;
+            }
+            Ok(reply)
         }
     }
 
@@ -108,11 +115,13 @@ impl<'a, R: Runtime> Session<'a, R> {
     fn judge(&self, mut reply: Box<Reply>) -> Box<Reply> {
         let status = reply.head.status.as_u16();
         reply.ok = self.location.settings.success.iter().any(|range| range.contains(&status));
-
-        // Now, while the body is in the processor's cache, rather than all at once for the answer.
-        if self.needs.json {
-            reply.json();
-        }
         reply
+    }
+}
+
+/// Counts the making of a large request as work. Small ones never pause, and so start in order.
+pub async fn pace(request: &Prepared) {
+    if request.size() >= SLICE as u64 / 16 {
+        slices::spend(request.size().min(SLICE as u64) as usize).await;
     }
 }

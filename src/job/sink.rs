@@ -21,8 +21,8 @@ pub trait Sink {
 
     fn send(&self, head: &Head, body: Vec<Bytes>);
 
-    /// Sends a head whose body follows as it is made.
-    fn start(&self, head: &Head) -> Self::Writer<'_>;
+    /// Sends a head whose body follows piece by piece.
+    fn start(&self, head: &Head, length: Option<usize>) -> Self::Writer<'_>;
 
     /// The output of `work`, unless the sink closes first.
     fn while_open<T>(&self, work: impl Future<Output = T>) -> impl Future<Output = Option<T>> {

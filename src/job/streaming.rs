@@ -4,14 +4,12 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes};
-use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
 use http::StatusCode;
 
 use super::sink::BodyWriter;
+use super::transfer::Transfer;
 use crate::engine::{Fanout, Record, TaskId, Work};
-use crate::format::{Format, Output, Results};
+use crate::format::{Format, Rendering, Results};
 
 /// Parts are written together up to about this size.
 const TOGETHER: usize = 16 * 1024;
@@ -24,48 +22,40 @@ pub struct Streaming<'a, B> {
     /// Tasks whose parts are not made yet. A part can be several times the size of its body, and
     /// only the body counts against `fanout_max_buffered`.
     backlog: VecDeque<TaskId>,
-    rendering: Option<LocalBoxFuture<'a, Output>>,
-    /// What is left to send of the parts that are made.
-    pieces: VecDeque<Bytes>,
-    behind: bool,
+    transfer: Option<Transfer<'a>>,
 }
 
 impl<'a, B: BodyWriter> Streaming<'a, B> {
     pub fn new(writer: B, format: &'a dyn Format) -> Self {
-        let (backlog, pieces) = Default::default();
-        Self { writer, format, backlog, rendering: None, pieces, behind: false }
+        Self { writer, format, backlog: VecDeque::new(), transfer: None }
     }
 
     pub fn push(&mut self, task: TaskId) {
         self.backlog.push_back(task);
-        self.behind = true;
     }
 
     /// Whether the sink has yet to take the part of a task that has ended.
     pub fn is_behind(&self) -> bool {
-        self.behind
+        self.transfer.is_some() || !self.backlog.is_empty()
     }
 
     /// Ready once the sink has caught up, or has closed.
     pub fn poll_send<W: Work>(&mut self, cx: &mut Context, fanout: &mut Fanout<W>) -> Poll<()> {
         loop {
-            if let Some(rendering) = &mut self.rendering {
-                self.pieces.extend(ready!(rendering.poll_unpin(cx)).into_pieces());
-                self.rendering = None;
+            if let Some(transfer) = &mut self.transfer {
+                ready!(transfer.poll(cx, &mut self.writer));
+                self.transfer = None;
             }
-            while let Some(piece) = self.pieces.front_mut() {
-                piece.advance(ready!(self.writer.poll_write(cx, piece)));
-                if piece.is_empty() {
-                    self.pieces.pop_front();
-                }
-            }
-
-            ready!(self.writer.poll_flush(cx));
             if self.backlog.is_empty() {
-                self.behind = false;
                 return Poll::Ready(());
             }
-            self.rendering = Some(render(self.format, self.take_some(fanout)).boxed_local());
+
+            let (format, tasks) = (self.format, self.take_some(fanout));
+            self.transfer = Some(Transfer::new(Rendering::new(async move |out| {
+                for task in tasks {
+                    format.render_task(&task, out).await;
+                }
+            })));
         }
     }
 
@@ -73,10 +63,9 @@ impl<'a, B: BodyWriter> Streaming<'a, B> {
     pub async fn finish<W: Work>(mut self, fanout: &mut Fanout<'_, W>, status: StatusCode) {
         poll_fn(|cx| self.poll_send(cx, fanout)).await;
 
-        let mut out = Output::default();
-        self.format.render(Results { ledger: fanout.ledger(), status }, &mut out).await;
-        self.pieces.extend(out.into_pieces());
-        poll_fn(|cx| self.poll_send(cx, fanout)).await;
+        let (format, results) = (self.format, Results { ledger: fanout.ledger(), status });
+        let mut end = Transfer::new(Rendering::new(async |out| format.render(results, out).await));
+        poll_fn(|cx| end.poll(cx, &mut self.writer)).await;
         self.writer.finish();
     }
 
@@ -90,12 +79,4 @@ impl<'a, B: BodyWriter> Streaming<'a, B> {
         }
         tasks
     }
-}
-
-async fn render(format: &dyn Format, tasks: Vec<Record>) -> Output {
-    let mut out = Output::default();
-    for task in tasks {
-        format.render_task(&task, &mut out).await;
-    }
-    out
 }

@@ -4,13 +4,14 @@ use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 
 use super::location::{Group, Kind};
 use super::refusal::Refusal;
-use super::session::{Session, Workload};
+use super::session::{self, Session, Workload};
 use super::worker::Runtime;
 use crate::engine::{Deadline, Expansion, Failure, Ledger, Plan, Reply, TaskId, Work};
-use crate::json;
+use crate::memory::Full;
 use crate::request::list::{self, Item};
 use crate::request::{
     Error, Origin, Prepared, Scope, Set, SharedBody, Slot, Template, is_idempotent, is_safe,
@@ -20,6 +21,7 @@ use crate::upstream::{Found, Search, Server, Tries};
 pub struct Tasks<'a, R: Runtime> {
     session: Session<'a, R>,
     groups: &'a [Group],
+    names: &'a [(String, bool)],
     sets: Vec<Set<'a>>,
     /// For each group.
     shared: Vec<Shared>,
@@ -42,10 +44,11 @@ pub enum Input {
 }
 
 impl<'a, R: Runtime> Tasks<'a, R> {
-    pub fn new(session: Session<'a, R>, groups: &'a [Group], sets: &'a [String]) -> Self {
+    pub fn new(session: Session<'a, R>, groups: &'a [Group], names: &'a [(String, bool)]) -> Self {
         Self {
             groups,
-            sets: sets.iter().map(|name| Set { name, value: OnceCell::new() }).collect(),
+            names,
+            sets: names.iter().map(|(name, _)| Set { name, ..Set::default() }).collect(),
             shared: groups.iter().map(|_| Shared::default()).collect(),
             items_left: Cell::new(session.location.settings.max_tasks),
             session,
@@ -132,13 +135,31 @@ impl<'a, R: Runtime> Tasks<'a, R> {
         }
     }
 
-    /// Takes the values of `fanout_set` from a success.
-    fn pick(&self, group: &Group, reply: &Reply) {
-        if let Some(Ok(document)) = (!group.picks.is_empty()).then(|| json::parse(&reply.body)) {
-            for (set, pointer) in &group.picks {
-                pointer.pick(document).map(|value| self.sets[*set].value.set(value));
-            }
+    /// Lets the format judge a success, and takes the values of `fanout_set` from it.
+    async fn examine(&self, group: &Group, reply: &mut Reply) -> Result<(), Failure> {
+        let kept = OptionFuture::from(self.session.location.format.check(&reply.body))
+            .await
+            .transpose()?;
+        if !group.picks.is_empty() {
+            Box::pin(self.pick(group, reply)).await?;
         }
+        kept.into_iter().for_each(|part| reply.body.narrow(part));
+        Ok(())
+    }
+
+    async fn pick(&self, group: &Group, reply: &Reply) -> Result<(), Full> {
+        // `1` and `"1"` are one item, and `null` and `""` are none.
+        let spellings =
+            self.session.location.settings.max_tasks.saturating_add(1).saturating_mul(2);
+
+        for (set, value) in group.picks.find(&reply.body.share(&reply.body)).await? {
+            if self.names[set].1 && value.is_array() {
+                let elements = value.elements(spellings).await?;
+                self.sets[set].elements.get_or_init(|| elements);
+            }
+            self.sets[set].value.get_or_init(|| value);
+        }
+        Ok(())
     }
 }
 
@@ -162,13 +183,14 @@ impl<R: Runtime> Work for Tasks<'_, R> {
         let (group, request) = (&self.groups[index], self.request(index, input)?);
         let server = if let Input::Server(server) = input { Some(server) } else { None };
 
-        let reply =
+        if matches!(input, Input::Item(_)) {
+            session::pace(&request).await;
+        }
+
+        let mut reply =
             self.session.send(task, &request, server, !group.picks.is_empty(), deadline).await?;
         if reply.ok {
-            if let Some(check) = self.session.location.format.check(&reply.body) {
-                check.await?;
-            }
-            self.pick(group, &reply);
+            self.examine(group, &mut reply).await?;
         }
         Ok(reply)
     }

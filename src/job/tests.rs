@@ -48,10 +48,10 @@ impl Sink for Answer {
     fn close_on_abort(&self) {}
 
     fn send(&self, head: &Head, body: Vec<Bytes>) {
-        self.start(head).body.replace(body.concat());
+        self.start(head, None).body.replace(body.concat());
     }
 
-    fn start(&self, head: &Head) -> &Self {
+    fn start(&self, head: &Head, _: Option<usize>) -> &Self {
         assert_eq!(self.status.replace(Some(head.status)), None);
         self
     }

@@ -1,11 +1,9 @@
 //! JSON that passes through without being taken apart, so numbers and key order stay as they are.
 
-mod check;
 mod pointer;
 mod text;
-mod tokens;
+mod walk;
 
-pub use check::is_valid;
-pub use pointer::{Picked, Pointer};
-pub use text::{parse, trim, without_bom, write, write_escaped};
-pub use tokens::Tokens;
+pub use pointer::{Picked, Picks, Pointer};
+pub use text::{Minifier, is_valid, name, unescape, without_bom, write, write_escaped};
+pub use walk::{Invalid, Visitor, check_utf8, text_chunks, walk};

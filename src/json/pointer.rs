@@ -1,8 +1,14 @@
 //! JSON Pointers (RFC 6901), which `fanout_set` picks values with.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 
-use serde_json::value::RawValue;
+use bytes::Bytes;
+use foldhash::HashMap;
+use indexmap::IndexSet;
+
+use super::text::{name, unescape};
+use super::walk::{Visitor, walk};
+use crate::memory::Full;
 
 #[derive(Clone, Debug)]
 pub struct Pointer {
@@ -12,8 +18,17 @@ pub struct Pointer {
 /// A value from a JSON body: a string without its quotes, anything else as it was written.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Picked {
-    pub text: String,
+    pub text: Bytes,
     pub is_string: bool,
+}
+
+/// The pointers into one body as a tree, so that one walk finds them all.
+#[derive(Debug, Default)]
+pub struct Picks {
+    /// The node that each step leads to from each other. The root is 0, and comes before the rest.
+    children: Vec<HashMap<Vec<u8>, usize>>,
+    /// Each pointer's number and node.
+    wanted: Vec<(usize, usize)>,
 }
 
 impl Pointer {
@@ -23,72 +38,223 @@ impl Pointer {
         let steps = text.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"));
         (rooted && escaped).then(|| Self { steps: steps.collect() })
     }
+}
 
-    /// The value that this points at. A `null` is no value.
-    pub fn pick(&self, document: &str) -> Option<Picked> {
-        let value = self.steps.iter().try_fold(document, |text, step| {
-            let value = if text.starts_with('[') {
-                let index = step.parse().ok().filter(|index: &usize| index.to_string() == *step)?;
-                serde_json::from_str::<Vec<&RawValue>>(text).ok()?.get(index).copied()
-            } else {
-                serde_json::from_str::<BTreeMap<String, &RawValue>>(text).ok()?.remove(step)
-            };
-            value.map(RawValue::get)
-        })?;
-        Picked::new(value)
+impl Picks {
+    pub fn is_empty(&self) -> bool {
+        self.wanted.is_empty()
+    }
+
+    pub fn add(&mut self, number: usize, pointer: &Pointer) {
+        self.children.resize_with(self.children.len().max(1), Default::default);
+        let node = pointer.steps.iter().fold(0, |node, step| {
+            let new = self.children.len();
+            let child = *self.children[node].entry(step.clone().into()).or_insert(new);
+            self.children.extend((child == new).then(Default::default));
+            child
+        });
+        self.wanted.push((number, node));
+    }
+
+    /// The values that the pointers find in `body`, with their numbers. A `null` is no value.
+    pub async fn find(&self, body: &Bytes) -> Result<Vec<(usize, Picked)>, Full> {
+        let found = vec![0..0; self.children.len()];
+        let mut search =
+            Search { picks: self, body, found, path: Vec::new(), key: 0..0, astray: 0 };
+        if walk(body, &mut search).await.is_err() {
+            return Ok(Vec::new());
+        }
+
+        // Of two members with one key the later counts, also where only the earlier has the value.
+        for (node, children) in self.children.iter().enumerate() {
+            for &child in children.values() {
+                if !search.found[node].contains(&search.found[child].start) {
+                    search.found[child] = 0..0;
+                }
+            }
+        }
+
+        let mut values = Vec::new();
+        for &(number, node) in &self.wanted {
+            let value = Picked::new(body.slice(search.found[node].clone())).await?;
+            values.extend(value.map(|value| (number, value)));
+        }
+        Ok(values)
+    }
+}
+
+struct Search<'a> {
+    picks: &'a Picks,
+    body: &'a [u8],
+    /// The value of each node.
+    found: Vec<Range<usize>>,
+    /// The nodes whose values are open, each with the number of values that have begun in it.
+    path: Vec<(usize, usize)>,
+    key: Range<usize>,
+    /// The open values that no pointer leads to.
+    astray: usize,
+}
+
+impl Search<'_> {
+    /// The node of the value that begins now.
+    fn next(&mut self) -> Option<usize> {
+        let Some((node, count)) = self.path.last_mut() else { return Some(0) };
+        let children = Some(&self.picks.children[*node]).filter(|it| !it.is_empty())?;
+        *count += 1;
+        match self.body[self.found[*node].start] {
+            b'[' => children.get(itoa::Buffer::new().format(*count - 1).as_bytes()).copied(),
+            _ => children.get(&*name(&self.body[self.key.clone()]).ok()?).copied(),
+        }
+    }
+}
+
+impl Visitor for Search<'_> {
+    fn key(&mut self, key: Range<usize>) {
+        self.key = key;
+    }
+
+    fn begin(&mut self, at: usize) {
+        match (self.astray == 0).then(|| self.next()).flatten() {
+            Some(node) => {
+                self.found[node].start = at;
+                self.path.push((node, 0));
+            }
+            None => self.astray += 1,
+        }
+    }
+
+    fn end(&mut self, at: usize) {
+        if self.astray > 0 {
+            self.astray -= 1;
+        } else if let Some((node, _)) = self.path.pop() {
+            self.found[node].end = at;
+        }
     }
 }
 
 impl Picked {
-    fn new(raw: &str) -> Option<Self> {
-        let text = match raw.as_bytes().first()? {
-            b'n' => return None,
-            b'"' => serde_json::from_str(raw).ok()?,
-            _ => raw.to_owned(),
-        };
-        Some(Self { text, is_string: raw.starts_with('"') })
+    async fn new(raw: Bytes) -> Result<Option<Self>, Full> {
+        Ok(match raw.first() {
+            None | Some(b'n') => None,
+            Some(b'"') => unescape(raw).await?.map(|text| Self { text, is_string: true }),
+            Some(_) => Some(Self { text: raw, is_string: false }),
+        })
     }
 
-    /// The elements that have a value, if this is an array.
-    pub fn elements(&self) -> Option<impl Iterator<Item = Self>> {
-        let array: Vec<&RawValue> =
-            (!self.is_string).then(|| serde_json::from_str(&self.text))?.ok()?;
-        Some(array.into_iter().filter_map(|raw| Self::new(raw.get())))
+    pub fn is_array(&self) -> bool {
+        !self.is_string && self.text.starts_with(b"[")
+    }
+
+    /// An array's elements that have a value, each spelling once. None if there are over `most`.
+    pub async fn elements(&self, most: usize) -> Result<Option<Vec<Self>>, Full> {
+        let mut found =
+            Elements { array: &self.text, most, depth: 0, start: 0, raw: <_>::default() };
+        if walk(&self.text, &mut found).await.is_err() || found.raw.len() > most {
+            return Ok(None);
+        }
+
+        let mut elements = Vec::new();
+        for raw in found.raw {
+            elements.extend(Self::new(self.text.slice_ref(raw)).await?);
+        }
+        Ok(Some(elements))
+    }
+}
+
+struct Elements<'a> {
+    array: &'a [u8],
+    most: usize,
+    depth: usize,
+    start: usize,
+    raw: IndexSet<&'a [u8], foldhash::fast::RandomState>,
+}
+
+impl Visitor for Elements<'_> {
+    fn begin(&mut self, at: usize) {
+        self.depth += 1;
+        if self.depth == 2 {
+            self.start = at;
+        }
+    }
+
+    fn end(&mut self, at: usize) {
+        if self.depth == 2 && self.raw.len() <= self.most {
+            self.raw.insert(&self.array[self.start..at]);
+        }
+        self.depth -= 1;
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::json;
+    use serde_json::Value;
 
-    fn pick(pointer: &str, document: &str) -> Option<Picked> {
-        Pointer::parse(pointer).unwrap().pick(json::parse(document.as_bytes()).unwrap())
-    }
+    use super::*;
+    use crate::fixtures::{count_polls, document, for_seeds, picked, splice};
+    use crate::slices::SLICE;
 
     #[test]
     fn picks_values_as_written() {
-        let document = r#"{"a/b": {"~": [1.10, "x\n", 9007199254740993]}, "": true, "n": null}"#;
-        let text = |pointer| pick(pointer, document).map(|picked| picked.text);
+        let document = r#"{"a/b": {"~": [1.10, "x\n", 9007199254740993]}, "": true, "n": null,
+                           "twice": {"a": 1, "b": 2}, "tw\u0069ce": {"b": 3}}"#;
+        let text = |pointer| picked(pointer, document).map(|picked| picked.text);
 
-        assert_eq!(text("/a~1b/~0/0").as_deref(), Some("1.10"));
-        assert_eq!(text("/a~1b/~0/1").as_deref(), Some("x\n"));
-        assert_eq!(text("/a~1b/~0/2").as_deref(), Some("9007199254740993"));
-        assert_eq!(text("/").as_deref(), Some("true"));
-        assert_eq!(text("").as_deref(), Some(document));
-        for missing in ["/n", "/x", "/a~1b/~0/3", "/a~1b/~0/01", "/a~1b/~0/-", "//x"] {
+        assert_eq!(text("/a~1b/~0/0").unwrap(), "1.10");
+        assert_eq!(text("/a~1b/~0/1").unwrap(), "x\n");
+        assert_eq!(text("/a~1b/~0/2").unwrap(), "9007199254740993");
+        assert_eq!(text("/").unwrap(), "true");
+        assert_eq!(text("/twice/b").unwrap(), "3");
+        assert_eq!(text("").unwrap(), document);
+        for missing in ["/n", "/x", "/a~1b/~0/3", "/a~1b/~0/01", "/a~1b/~0/-", "//x", "/twice/a"] {
             assert_eq!(text(missing), None, "{missing}");
         }
     }
 
+    fn find(pointers: &[String], body: String) -> (Vec<(usize, Picked)>, usize) {
+        let mut picks = Picks::default();
+        for (number, pointer) in pointers.iter().enumerate() {
+            picks.add(number, &Pointer::parse(pointer).unwrap());
+        }
+        let (found, polls) = count_polls(picks.find(&body.into()));
+        (found.unwrap(), polls)
+    }
+
     #[test]
-    fn only_an_array_has_elements() {
-        let array = pick("", r#"[1, "a,b", null, {"k": 2}]"#).unwrap();
+    fn agrees_with_serde_for_any_set_of_pointers() {
+        for_seeds(3000, |rng| {
+            let value = document(rng, 4);
+            let pointers = [(); 8].map(|()| splice(rng, &["/a", "/b", "/0", "/1", "/\",\\"], 3));
+            let decode = |(number, it): (usize, Picked)| match it.is_string {
+                true => (number, Value::from(std::str::from_utf8(&it.text).unwrap())),
+                false => (number, serde_json::from_slice(&it.text).unwrap()),
+            };
+
+            let expected = pointers.iter().map(|it| value.pointer(it).cloned().unwrap_or_default());
+            assert_eq!(
+                Vec::from_iter(find(&pointers, format!("{value:#}")).0.into_iter().map(decode)),
+                Vec::from_iter(expected.enumerate().filter(|(_, value)| !value.is_null()))
+            );
+        });
+    }
+
+    #[test]
+    fn a_body_is_read_once_and_in_slices() {
+        let body = format!("[{}1]", "1,".repeat(SLICE));
+        let polls =
+            |count| find(&Vec::from_iter((0..count).map(|at| format!("/{at}"))), body.clone()).1;
+        assert!(polls(1) > 8 && polls(20) <= polls(1) + 1);
+    }
+
+    #[test]
+    fn an_array_has_elements_up_to_a_limit() {
+        let array = picked("", r#"[1, "a,b", null, {"k": 2}, 1]"#).unwrap();
+        let elements = |most| count_polls(array.elements(most)).0.unwrap();
         assert_eq!(
-            Vec::from_iter(array.elements().unwrap().map(|it| it.text)),
+            Vec::from_iter(elements(4).unwrap().iter().map(|it| &it.text)),
             ["1", "a,b", r#"{"k": 2}"#]
         );
-        assert!(pick("", r#""[1]""#).unwrap().elements().is_none());
+        assert_eq!(elements(3), None);
+        assert!(array.is_array() && !picked("", r#""[1]""#).unwrap().is_array());
     }
 
     #[test]

@@ -1,24 +1,98 @@
-//! Checking and writing JSON text.
+//! Reading and writing JSON text.
 
+use std::borrow::Cow;
 use std::io::Write;
 
+use bytes::Bytes;
 use serde::Serialize;
-use serde::de::{Error, IgnoredAny};
+use serde::de::IgnoredAny;
 
-/// The one JSON value in `bytes`, less a byte-order mark and the space around it.
-pub fn parse(bytes: &[u8]) -> serde_json::Result<&str> {
-    let text = std::str::from_utf8(without_bom(bytes)).map_err(Error::custom)?;
-    // Asking for a `RawValue` would read the text twice.
-    serde_json::from_str::<IgnoredAny>(text).map(|_| text.trim_ascii())
-}
+use crate::memory::{Buffer, Full};
+use crate::slices;
 
-/// What `parse` returns, for bytes that it has accepted.
-pub fn trim(bytes: &[u8]) -> &[u8] {
-    without_bom(bytes).trim_ascii()
+/// A string is decoded about this much at a time, and a longer key not at all.
+const STEP: usize = 32 * 1024;
+
+/// For small values: it does not pause.
+pub fn is_valid(bytes: &[u8]) -> bool {
+    std::str::from_utf8(bytes).is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok())
 }
 
 pub fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes)
+}
+
+/// The text that a quoted key stands for. One that is very long, or has half a surrogate pair, is
+/// known only by its spelling.
+pub fn name(key: &[u8]) -> Result<Cow<'_, [u8]>, &[u8]> {
+    match memchr::memchr(b'\\', key) {
+        None => Ok(key[1..key.len() - 1].into()),
+        Some(_) if key.len() > STEP => Err(key),
+        Some(_) => serde_json::from_slice(key).map(|it| String::into_bytes(it).into()).or(Err(key)),
+    }
+}
+
+/// The text of a valid string, unless it has half a surrogate pair.
+pub async fn unescape(string: Bytes) -> Result<Option<Bytes>, Full> {
+    let mut rest = &string[1..string.len() - 1];
+    if memchr::memchr(b'\\', rest).is_none() {
+        slices::spend(rest.len() / 16).await;
+        return Ok(Some(string.slice_ref(rest)));
+    }
+
+    let mut text = Buffer::default();
+    while !rest.is_empty() {
+        let part;
+        (part, rest) = rest.split_at(end_of_step(rest));
+        let Ok(decoded) = serde_json::from_slice::<String>(&[b"\"", part, b"\""].concat()) else {
+            return Ok(None);
+        };
+        text.extend(decoded.as_bytes())?;
+        slices::spend(4 * part.len()).await;
+    }
+    Ok(Some(text.freeze()))
+}
+
+/// The first place after a step that is within no character, escape or surrogate pair.
+fn end_of_step(text: &[u8]) -> usize {
+    let mut at = 0;
+    while at < text.len() && (at < STEP || text[at] >> 6 == 0b10) {
+        at += match text[at..] {
+            [
+                b'\\',
+                b'u',
+                b'd' | b'D',
+                b'8' | b'9' | b'a' | b'b' | b'A' | b'B',
+                _,
+                _,
+                b'\\',
+                b'u',
+                ..,
+            ] => 12,
+            [b'\\', b'u', ..] => 6,
+            [b'\\', ..] => 2,
+            _ => 1,
+        };
+    }
+    at
+}
+
+/// Drops the space between the tokens of valid JSON, which may come in any pieces.
+#[derive(Default)]
+pub struct Minifier {
+    in_string: bool,
+    escaped: bool,
+}
+
+impl Minifier {
+    pub fn write(&mut self, piece: &[u8], out: &mut Vec<u8>) {
+        out.reserve(piece.len());
+        out.extend(piece.iter().filter(|&&byte| {
+            self.in_string ^= byte == b'"' && !self.escaped;
+            self.escaped = byte == b'\\' && !self.escaped;
+            self.in_string || byte > b' '
+        }));
+    }
 }
 
 /// Appends a string, a number or a plain structure of them.
@@ -32,4 +106,20 @@ pub fn write_escaped(out: &mut Vec<u8>, text: &str) {
     write(out, text);
     out.pop();
     out.remove(start);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{count_polls, for_seeds, splice};
+
+    #[test]
+    fn a_string_is_whole_wherever_its_steps_end() {
+        let pieces = ["a", "é", "😀", r"\\", r"\n", r"\u00e9", r"\ud83d\ude00", r"\ud83d", "u"];
+        for_seeds(300, |rng| {
+            let string = format!(r#""{}{}""#, "x".repeat(STEP - 9), splice(rng, &pieces, 9));
+            let expected = serde_json::from_str::<String>(&string).ok().map(Bytes::from);
+            assert_eq!(count_polls(unescape(string.into())).0, Ok(expected));
+        });
+    }
 }

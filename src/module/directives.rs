@@ -112,6 +112,9 @@ const DIRECTIVES: &[Directive] = &[
     directive(c"fanout_max_runners", HTTP | NGX_CONF_TAKE1, |line| {
         once(&mut line.main.max_runners, count(line.args[0])?, line.name)
     }),
+    directive(c"fanout_max_memory", HTTP | NGX_CONF_TAKE1, |line| {
+        once(&mut line.main.max_memory, size(line.args[0])?, line.name)
+    }),
     directive(c"fanout_max_detached", HTTP | NGX_CONF_TAKE1, |line| {
         once(&mut line.main.max_detached, count(line.args[0])?, line.name)
     }),

@@ -24,8 +24,8 @@ impl Sink for Responder {
         self.answer(head, body);
     }
 
-    fn start(&self, head: &Head) -> BodyWriter<'_> {
-        BodyWriter::start(self, head)
+    fn start(&self, head: &Head, length: Option<usize>) -> BodyWriter<'_> {
+        BodyWriter::start(self, head, length)
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use bytes::Bytes;
 use http::Method;
 
 use crate::job::{Location, Refusal, Source};
+use crate::memory::Buffer;
 use crate::nginx::Error;
 use crate::nginx::conf::Variable;
 use crate::nginx::request::{BodyPart, Request};
@@ -33,7 +33,7 @@ pub fn take(
 
     snapshot.method = Method::from_bytes(request.method()).map_err(|_| Refusal::Method)?;
     snapshot.headers = all_headers(request)?;
-    snapshot.body = body(request).map_err(Refusal::internal)?;
+    snapshot.body = body(request)?;
 
     if let Source::Batch(_) = location.source {
         snapshot.headers.retain(headers::is_credential);
@@ -73,15 +73,19 @@ fn all_headers(request: &Request) -> Result<Headers, Refusal> {
     request.headers().map(check).collect()
 }
 
-fn body(request: &Request) -> Result<Payload, Error> {
+fn body(request: &Request) -> Result<Payload, Refusal> {
     if request.lost_body() {
-        return Err(Error::LostBody);
+        return Err(Refusal::internal(Error::LostBody));
     }
-    let own = |part| match part {
-        BodyPart::Memory(bytes) => Part::Memory(Bytes::copy_from_slice(bytes)),
-        BodyPart::File(file, range) => Part::File(Rc::new(file), range),
+    let own = |part: Result<_, Error>| match part.map_err(Refusal::internal)? {
+        BodyPart::Memory(bytes) => {
+            let mut copy = Buffer::default();
+            copy.extend(bytes)?;
+            Ok(Part::Memory(copy.freeze()))
+        }
+        BodyPart::File(file, range) => Ok(Part::File(Rc::new(file), range)),
     };
-    request.body().map(|part| Ok(own(part?))).collect()
+    request.body().map(own).collect()
 }
 
 /// How many fan-outs the request has passed through.

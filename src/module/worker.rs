@@ -6,16 +6,21 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::future::join;
+
 use super::config::MainConf;
 use super::runtime::Nginx;
 use crate::job::Worker;
 use crate::log::{Level, Writer};
+use crate::memory;
 use crate::nginx::process::{self, Stage};
-use crate::nginx::{driver, log};
+use crate::nginx::timer::Sleep;
+use crate::nginx::{allocator, driver, log};
 use crate::upstream::{Client, Keepalive};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_DETACHED: usize = 1024;
+const MAX_MEMORY: usize = 512 << 20;
 
 thread_local! {
     static WORKER: Cell<Option<&'static Worker<Nginx>>> = const { Cell::new(None) };
@@ -27,6 +32,9 @@ pub fn current() -> &'static Worker<'static, Nginx> {
 
 pub fn start(conf: &'static MainConf) -> bool {
     log::log_panics();
+    memory::set_limit(
+        conf.max_memory.unwrap_or(conf.max_buffered.saturating_mul(4).max(MAX_MEMORY)),
+    );
 
     let half = process::connections().1 / 2;
     let (connections, timeout) = conf.keepalive.unwrap_or((half, None));
@@ -44,12 +52,25 @@ pub fn start(conf: &'static MainConf) -> bool {
     WORKER.set(Some(worker));
 
     driver::spawn(async {
-        let mut reaper = pin!(worker.client.reap());
+        let mut chores = pin!(join(worker.client.reap(), return_memory()));
         let serving = || process::stage() == Stage::Serving;
-        poll_fn(|cx| if serving() { reaper.as_mut().poll(cx) } else { Poll::Ready(()) }).await;
+        poll_fn(|cx| if serving() { chores.as_mut().poll(cx).map(drop) } else { Poll::Ready(()) })
+            .await;
         worker.client.stop_pooling();
     });
     process::watch()
+}
+
+/// Gives memory back to the system within a second or two of a burst's end. Never ends.
+async fn return_memory() {
+    loop {
+        memory::grown().await;
+        Sleep::after(Duration::from_secs(1)).await;
+        memory::drop_free_list();
+        if memory::has_shrunk() {
+            allocator::trim();
+        }
+    }
 }
 
 pub fn stop() {

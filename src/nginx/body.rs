@@ -30,10 +30,10 @@ pub struct BodyWriter<'a> {
 
 impl<'a> BodyWriter<'a> {
     /// Sends the head at once.
-    pub fn start(responder: &'a Responder, head: &Head) -> Self {
+    pub fn start(responder: &'a Responder, head: &Head, length: Option<usize>) -> Self {
         let mut writer = Self { responder, buffer: ptr::null_mut(), stall: None };
 
-        if let (true, Some(r)) = (responder.send_head(head, None), responder.request()) {
+        if let (true, Some(r)) = (responder.send_head(head, length), responder.request()) {
             // SAFETY: the request is alive.
             unsafe {
                 (*r).write_event_handler = Some(response::on_write);

@@ -2,13 +2,17 @@
 //!
 //! A task is one future and one nginx event. Waking only posts that event, so a future is never
 //! polled or dropped on the stack of whoever woke it, and may call into nginx freely.
+//!
+//! A task that keeps waking itself has long work to do. Such tasks take turns, for a moment in each
+//! turn of the loop, so that the others wait no longer for many of them than for one.
 
 use std::cell::{Cell, RefCell, UnsafeCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem::ManuallyDrop;
 use std::ptr;
 use std::rc::Rc;
 use std::task::{Context, RawWaker, RawWakerVTable, Waker};
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
@@ -23,8 +27,11 @@ use super::ffi::{guard, shim};
 /// Polls of a task that keeps waking itself, before nginx gets to look for I/O.
 const TURNS: usize = 2;
 
-/// A worker that is exiting waits for timers, but not for posted events. So a task that is put off
-/// also has a timer of this many milliseconds.
+/// How long busy tasks go on before it does.
+const MOMENT: Duration = Duration::from_micros(500);
+
+/// A worker that is exiting waits for timers, but not for posted events. So the busy tasks also have
+/// a timer of this many milliseconds.
 const HOLD: ngx_msec_t = 1000;
 
 #[repr(C)]
@@ -32,13 +39,22 @@ struct Task {
     /// First, so that a pointer to it is a pointer to the task.
     event: UnsafeCell<ngx_event_t>,
     id: usize,
+    /// Whether it is in line with the busy ones, which no wake-up can hasten.
+    busy: Cell<bool>,
     future: RefCell<LocalBoxFuture<'static, ()>>,
+}
+
+struct Busy {
+    event: UnsafeCell<ngx_event_t>,
+    line: RefCell<VecDeque<usize>>,
 }
 
 thread_local! {
     // Never dropped: `exit()` would run the destructors after nginx has freed the cycle.
     static TASKS: ManuallyDrop<RefCell<BTreeMap<usize, Rc<Task>>>> =
         const { ManuallyDrop::new(RefCell::new(BTreeMap::new())) };
+    static BUSY: &'static Busy =
+        Box::leak(Box::new(Busy { event: event::new(run_busy), line: RefCell::default() }));
     static LAST_ID: Cell<usize> = const { Cell::new(0) };
 }
 
@@ -47,7 +63,8 @@ pub fn spawn(future: impl Future<Output = ()> + 'static) {
     let id = LAST_ID.get().wrapping_add(1);
     LAST_ID.set(id);
 
-    let task = Rc::new(Task { event: event::new(run), id, future: future.boxed_local().into() });
+    let (busy, future) = (Cell::new(false), future.boxed_local().into());
+    let task = Rc::new(Task { event: event::new(run), id, busy, future });
     // SAFETY: the event has its final address, and leaves the timer tree when the task is dropped.
     unsafe { ngx_add_timer(event::prepare(&task.event), 0) };
 
@@ -74,12 +91,37 @@ pub(super) fn drop_all() {
 
 unsafe extern "C" fn run(event: *mut ngx_event_t) {
     // SAFETY: nginx calls this only for the event of a live task.
-    let id = unsafe { (*event.cast::<Task>()).id };
+    run_task(unsafe { (*event.cast::<Task>()).id });
+}
+
+unsafe extern "C" fn run_busy(_: *mut ngx_event_t) {
+    let (busy, start) = (BUSY.with(|&busy| busy), Instant::now());
+    while start.elapsed() < MOMENT {
+        let Some(id) = busy.line.borrow_mut().pop_front() else { break };
+        run_task(id);
+    }
+    busy.schedule();
+}
+
+fn run_task(id: usize) {
     let Some(task) = TASKS.with(|tasks| tasks.borrow().get(&id).cloned()) else { return };
 
     if guard(|| task.poll()) != Some(false) {
         TASKS.with(|tasks| tasks.borrow_mut().remove(&id));
         guard(|| drop(task));
+    }
+}
+
+impl Busy {
+    fn schedule(&self) {
+        event::disarm(&self.event);
+        if !self.line.borrow().is_empty() {
+            // SAFETY: the event is never freed.
+            unsafe {
+                ngx_add_timer(event::prepare(&self.event), HOLD);
+                ngx_post_event(self.event.get(), &raw mut ngx_posted_next_events);
+            }
+        }
     }
 }
 
@@ -90,7 +132,7 @@ impl Task {
         let waker = unsafe { Waker::new(ptr::without_provenance(self.id), &WAKER) };
         event::disarm(&self.event);
 
-        for _ in 0..TURNS {
+        for _ in 0..if self.busy.take() { 1 } else { TURNS } {
             if self.future.borrow_mut().poll_unpin(&mut Context::from_waker(&waker)).is_ready() {
                 return true;
             }
@@ -99,15 +141,19 @@ impl Task {
             }
         }
 
-        self.post(&raw mut ngx_posted_next_events);
-        // SAFETY: the event leaves the timer tree when the task is dropped.
-        unsafe { ngx_add_timer(event::prepare(&self.event), HOLD) };
+        self.busy.set(true);
+        BUSY.with(|busy| {
+            busy.line.borrow_mut().push_back(self.id);
+            busy.schedule();
+        });
         false
     }
 
     fn post(&self, queue: *mut ngx_queue_t) {
-        // SAFETY: the event leaves the queue when the task is dropped.
-        unsafe { ngx_post_event(self.event.get(), queue) };
+        if !self.busy.get() {
+            // SAFETY: the event leaves the queue when the task is dropped.
+            unsafe { ngx_post_event(self.event.get(), queue) };
+        }
     }
 
     /// Whether the task had been woken.

@@ -2,6 +2,7 @@
 //!
 //! All of it runs on the worker's one thread, and none of it is `Send`.
 
+pub mod allocator;
 pub mod body;
 pub mod conf;
 pub mod driver;

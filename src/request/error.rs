@@ -1,6 +1,7 @@
 //! Why a request cannot be made.
 
 use crate::engine::{Cause, Failure};
+use crate::memory::Full;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -34,6 +35,8 @@ pub enum Error {
     Unset(String),
     #[error("more items than fanout_max_tasks allows")]
     TooManyItems,
+    #[error(transparent)]
+    Memory(#[from] Full),
 }
 
 impl From<Error> for Failure {
@@ -41,6 +44,7 @@ impl From<Error> for Failure {
         let cause = match error {
             Error::Unset(_) => Cause::Dependency,
             Error::TooManyItems => Cause::TooLarge,
+            Error::Memory(_) => Cause::Overloaded,
             _ => Cause::Invalid,
         };
         Self::new(cause, error)

@@ -1,15 +1,14 @@
 //! The items of `fanout_map`.
 
-use std::collections::HashSet;
 use std::rc::Rc;
 
+use foldhash::HashSet;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 
 use super::error::Error;
 use super::escape;
 use super::template::{Piece, Scope, Slot, Template};
 use super::value::{Spelling, Value};
-use crate::json::Picked;
 
 #[derive(Clone, Debug)]
 pub struct Item {
@@ -31,12 +30,12 @@ pub fn items(list: &Template, scope: &Scope, most: usize) -> Result<Vec<Keyed>, 
     const PLUS: &AsciiSet = &AsciiSet::EMPTY.add(b'+');
     const FORM: &AsciiSet = &PLUS.add(b'%');
 
-    if let [Piece::Slot(Slot::Set(index))] = list.pieces() {
-        if let Some(elements) = scope.picked(*index)?.elements() {
-            let item =
-                |it: Picked| Item { spelling: Spelling::of(&it), bytes: it.text.as_bytes().into() };
-            return distinct(elements.map(item), most);
-        }
+    if let Some(elements) = only_set(list).and_then(|set| scope.sets[set].elements.get()) {
+        let elements = elements.as_ref().ok_or(Error::TooManyItems)?.iter();
+        return distinct(
+            elements.map(|it| Value { bytes: &it.text, spelling: Spelling::of(it) }),
+            most,
+        );
     }
 
     // All is made a form's value first, so that each part is decoded exactly once.
@@ -52,26 +51,33 @@ pub fn items(list: &Template, scope: &Scope, most: usize) -> Result<Vec<Keyed>, 
     // Browsers send a space as "+", and a comma as "%2C": decode first, then split.
     text.iter_mut().filter(|byte| **byte == b'+').for_each(|byte| *byte = b' ');
     let text: Vec<u8> = percent_decode(&text).collect();
-    let item = |text: &[u8]| Item { bytes: text.trim_ascii().into(), spelling: Spelling::Item };
-    distinct(text.split(|&byte| byte == b',').map(item), most)
+    let items = text.split(|&byte| byte == b',').map(<[u8]>::trim_ascii);
+    distinct(items.map(|bytes| Value { bytes, spelling: Spelling::Item }), most)
 }
 
-fn distinct(items: impl Iterator<Item = Item>, most: usize) -> Result<Vec<Keyed>, Error> {
-    let mut seen = HashSet::with_capacity(most.min(128));
-    let items: Vec<Item> = items
-        .filter(|item| !item.bytes.is_empty() && seen.insert(item.bytes.clone()))
+/// The `fanout_set` value that is the whole of a list.
+pub fn only_set(list: &Template) -> Option<usize> {
+    if let [Piece::Slot(Slot::Set(set))] = *list.pieces() { Some(set) } else { None }
+}
+
+fn distinct<'a>(items: impl Iterator<Item = Value<'a>>, most: usize) -> Result<Vec<Keyed>, Error> {
+    let mut seen = HashSet::default();
+    let items: Vec<_> = items
+        .filter(|item| !item.bytes.is_empty() && seen.insert(item.bytes))
         .take(most.saturating_add(1))
         .collect();
 
     if items.len() > most {
         return Err(Error::TooManyItems);
     }
-    Ok(items.into_iter().map(|item| (key(&item.bytes, &seen), item)).collect())
+    let keyed =
+        |Value { bytes, spelling }| (key(bytes, &seen), Item { bytes: bytes.into(), spelling });
+    Ok(items.into_iter().map(keyed).collect())
 }
 
 /// A key must be UTF-8, so other bytes stay percent-encoded. Where that spells another item, a
 /// comma tells them apart: a list that can hold such bytes was split at its commas.
-fn key(item: &[u8], all: &HashSet<Rc<[u8]>>) -> Rc<str> {
+fn key(item: &[u8], all: &HashSet<&[u8]>) -> Rc<str> {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
     if let Ok(text) = std::str::from_utf8(item) {

@@ -2,7 +2,6 @@
 
 use std::cell::OnceCell;
 
-use bytes::Bytes;
 use http::Method;
 
 use super::envelope::Envelope;
@@ -13,6 +12,7 @@ use super::snapshot::Snapshot;
 use super::target::{self, Target, Url};
 use super::template::{Scope, Slot, Template};
 use super::{escape, json_body};
+use crate::memory::Buffer;
 use crate::proto::{Header, Headers, Media, is_form};
 
 #[derive(Debug)]
@@ -114,7 +114,7 @@ impl SharedBody {
                 Syntax::Form => escape::form(template, scope)?,
                 Syntax::Other => template.render(scope)?.into(),
             };
-            Ok(Bytes::from(text).into())
+            Ok(Buffer::try_from(text)?.freeze().into())
         };
         match template.slots().any(|slot| slot == Slot::Item) {
             true => render(),

@@ -37,11 +37,6 @@ impl Payload {
         self.0.is_empty()
     }
 
-    pub fn to_vec(&self) -> io::Result<Vec<u8>> {
-        let mut whole = vec![0; self.len() as usize];
-        self.read_at(0, &mut whole).map(|_| whole)
-    }
-
     /// Fills `buffer` from `offset` on, as far as the body reaches, and returns how far that is.
     pub fn read_at(&self, mut offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let mut filled = 0;

@@ -19,10 +19,12 @@ pub enum Slot {
 }
 
 /// A `fanout_set` variable, empty until its task has answered with the value.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Set<'a> {
     pub name: &'a str,
     pub value: OnceCell<Picked>,
+    /// Of an array that is the list of a `fanout_map`; none if they are too many.
+    pub elements: OnceCell<Option<Vec<Picked>>>,
 }
 
 /// The values that one task sees.
@@ -43,13 +45,13 @@ impl<'a> Scope<'a> {
             Slot::Item => self.item,
             Slot::Set(index) => {
                 let picked = self.picked(index)?;
-                Value { bytes: picked.text.as_bytes(), spelling: Spelling::of(picked) }
+                Value { bytes: &picked.text, spelling: Spelling::of(picked) }
             }
         })
     }
 
-    pub fn picked(&self, index: usize) -> Result<&'a Picked, Error> {
-        let Set { name, value } = &self.sets[index];
+    fn picked(&self, index: usize) -> Result<&'a Picked, Error> {
+        let Set { name, value, .. } = &self.sets[index];
         value.get().ok_or_else(|| Error::Unset(name.to_string()))
     }
 }

@@ -19,7 +19,7 @@ const LABEL: usize = 256;
 const WORKERS: usize = 1024;
 const STATUSES: std::ops::Range<u16> = 100..600;
 
-const OUTCOMES: [&str; 13] = [
+const OUTCOMES: [&str; 15] = [
     "ok",
     "status",
     "resolve",
@@ -31,6 +31,8 @@ const OUTCOMES: [&str; 13] = [
     "invalid",
     "forbidden",
     "dependency",
+    "unavailable",
+    "overloaded",
     "internal",
     "cancelled",
 ];

@@ -59,9 +59,16 @@ impl Recorder<'_> {
         self.failed_over(attempt);
     }
 
+    pub fn failure(&self, level: Level, message: fmt::Arguments) {
+        self.log.write(level, message);
+    }
+
     /// The answer is due, or the client has left without it.
-    pub fn settled(&self, status: StatusCode) {
+    pub fn settled(&self) {
         self.summary.stop_clock();
+    }
+
+    pub fn answered(&self, status: StatusCode) {
         self.counters.inspect(|counters| counters.count_request(status));
     }
 

@@ -82,7 +82,7 @@ impl<N: Network> Client<N> {
                             if exchange.keeps_alive() {
                                 self.park(server, options, connection);
                             }
-                            return Ok(reply);
+                            return reply.decode(options).await;
                         }
                         Err(failure) => exchange.judge(failure, reused),
                     }

@@ -4,22 +4,30 @@ use std::io::{self, Write};
 
 use super::error::Error;
 use super::options::{KeepBody, Options};
-use crate::engine::{Body, Failure, PartialBody};
+use crate::engine::{Body, Budget, Failure, PartialBody};
 
 pub struct Collector {
     body: Option<PartialBody>,
     size: usize,
     limit: usize,
+    /// How far the size may pass the limit.
+    slack: usize,
 }
 
 impl Collector {
     pub fn new(options: &Options) -> Self {
         let body = (options.body != KeepBody::No).then(|| PartialBody::new(&options.shared.budget));
-        Self { body, size: 0, limit: options.shared.max_body }
+        Self { body, size: 0, limit: options.shared.max_body, slack: 0 }
+    }
+
+    /// For a body that is yet to be decoded. Its coding may have made it a little longer.
+    pub fn coded(options: &Options) -> Self {
+        let (body, limit) = (PartialBody::new(&Budget::new(usize::MAX)), options.shared.max_body);
+        Self { body: Some(body), size: 0, limit, slack: limit / 8 + 64 * 1024 }
     }
 
     pub fn expect(&mut self, more: u64) -> Result<(), Failure> {
-        if more > (self.limit - self.size) as u64 {
+        if more > (self.limit.saturating_add(self.slack) - self.size) as u64 {
             return Err(Error::LargeBody(self.limit).into());
         }
         self.body.as_mut().map_or(Ok(()), |body| body.reserve(more as usize))
@@ -29,6 +37,10 @@ impl Collector {
         self.expect(bytes.len() as u64)?;
         self.size += bytes.len();
         self.body.as_mut().map_or(Ok(()), |body| body.push(bytes))
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     pub fn finish(self) -> Body {

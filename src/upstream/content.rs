@@ -11,18 +11,28 @@ use super::error::Error;
 use super::options::{KeepBody, Options};
 use crate::engine::{Body, Failure};
 use crate::proto::{Header, ParsedHead};
+use crate::slices;
 
+/// The input that is decoded between two looks at the work done. It can grow a thousandfold, or be a
+/// run of empty streams, each of which takes a new decoder.
+const STEP: usize = 512;
+const STEP_COST: usize = 16 * 1024;
+
+#[derive(Clone, Copy)]
+pub enum Coding {
+    Gzip,
+    Deflate,
+}
+
+/// A body that is arriving. It is decoded only once it is whole, when that work can pause.
 pub enum Content {
-    AsSent(Collector),
-    /// With whether any byte has come: the answer to HEAD has the header and no body.
-    Gzip(Box<MultiGzDecoder<Collector>>, bool),
-    Deflate(Box<Inflater>),
+    Known(Collector, Option<Coding>),
     /// With the coding's name. Only an empty body can be read.
     Unknown(Box<str>),
 }
 
 /// flate2's writer for this format takes a stream that is cut short for a whole one.
-pub struct Inflater {
+struct Inflater {
     state: Decompress,
     ended: bool,
     out: Collector,
@@ -35,55 +45,73 @@ impl Content {
             .filter(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity"))
             .map(|coding| String::from_utf8_lossy(coding).to_ascii_lowercase())
             .collect();
-        let mut out = Collector::new(options);
 
         // A range is one of the coded bytes, and cannot be decoded alone.
         let whole = head.status != StatusCode::PARTIAL_CONTENT;
-        Ok(match (&*codings.join(", "), options.body) {
-            ("gzip" | "x-gzip", KeepBody::Decoded) => Self::gzip(out),
-            ("gzip" | "x-gzip", KeepBody::Relayed) if whole => Self::gzip(out),
-            ("deflate", KeepBody::Decoded) => {
-                Self::Deflate(Inflater { state: Decompress::new(true), ended: false, out }.into())
+        let coding = match (&*codings.join(", "), options.body) {
+            ("gzip" | "x-gzip", KeepBody::Decoded) => Some(Coding::Gzip),
+            ("gzip" | "x-gzip", KeepBody::Relayed) if whole => Some(Coding::Gzip),
+            ("deflate", KeepBody::Decoded) => Some(Coding::Deflate),
+            (other, KeepBody::Decoded) if !other.is_empty() => {
+                return Ok(Self::Unknown(other.into()));
             }
-            (other, KeepBody::Decoded) if !other.is_empty() => Self::Unknown(other.into()),
-            _ => {
-                out.expect(head.length.unwrap_or(0))?;
-                Self::AsSent(out)
-            }
-        })
+            _ => None,
+        };
+
+        let mut out =
+            if coding.is_some() { Collector::coded(options) } else { Collector::new(options) };
+        out.expect(head.length.unwrap_or(0))?;
+        Ok(Self::Known(out, coding))
     }
 
-    fn gzip(out: Collector) -> Self {
-        Self::Gzip(MultiGzDecoder::new(out).into(), false)
-    }
-
-    pub fn is_decoded(&self) -> bool {
-        matches!(self, Self::Gzip(..) | Self::Deflate(_))
+    pub fn coding(&self) -> Option<Coding> {
+        if let Self::Known(_, coding) = self { *coding } else { None }
     }
 
     pub fn push(&mut self, bytes: &[u8]) -> Result<(), Failure> {
         match self {
-            Self::AsSent(collector) => collector.push(bytes),
-            Self::Gzip(decoder, fed) => {
-                *fed = true;
-                decoder.write_all(bytes).map_err(corrupt)
-            }
-            Self::Deflate(inflater) => inflater.push(bytes).map_err(corrupt),
+            Self::Known(collector, _) => collector.push(bytes),
             Self::Unknown(coding) => Err(Error::Coding(coding.clone()).into()),
         }
     }
 
-    pub fn finish(self) -> Result<Body, Failure> {
-        Ok(match self {
-            Self::AsSent(collector) => collector.finish(),
-            Self::Gzip(decoder, true) => decoder.finish().map_err(corrupt)?.finish(),
-            Self::Deflate(inflater) if inflater.ended => inflater.out.finish(),
-            Self::Deflate(inflater) if inflater.state.total_in() > 0 => {
-                return Err(corrupt(ErrorKind::UnexpectedEof.into()));
-            }
-            _ => Body::default(),
-        })
+    /// The body as it came.
+    pub fn finish(self) -> Body {
+        if let Self::Known(collector, _) = self { collector.finish() } else { Body::default() }
     }
+}
+
+impl Coding {
+    pub async fn decode(self, coded: &[u8], out: Collector) -> Result<Body, Failure> {
+        let out = match self {
+            Self::Gzip => gunzip(coded, out).await,
+            Self::Deflate => inflate(coded, out).await,
+        };
+        // It is an error of the decoder, or of the collector behind it.
+        let failure =
+            |error: io::Error| error.downcast().unwrap_or_else(|it| Error::Decoding(it).into());
+        out.map(Collector::finish).map_err(failure)
+    }
+}
+
+async fn gunzip(coded: &[u8], out: Collector) -> io::Result<Collector> {
+    let mut decoder = MultiGzDecoder::new(out);
+    for part in coded.chunks(STEP) {
+        let before = decoder.get_ref().size();
+        decoder.write_all(part)?;
+        slices::spend(STEP_COST + decoder.get_ref().size() - before).await;
+    }
+    decoder.finish()
+}
+
+async fn inflate(coded: &[u8], out: Collector) -> io::Result<Collector> {
+    let mut inflater = Inflater { state: Decompress::new(true), ended: false, out };
+    for part in coded.chunks(STEP) {
+        let before = inflater.out.size();
+        inflater.push(part)?;
+        slices::spend(STEP_COST + inflater.out.size() - before).await;
+    }
+    if inflater.ended { Ok(inflater.out) } else { Err(ErrorKind::UnexpectedEof.into()) }
 }
 
 impl Inflater {
@@ -108,9 +136,4 @@ impl Inflater {
             .then_some(())
             .ok_or_else(|| io::Error::other("bytes after the deflate stream"))
     }
-}
-
-/// An error of a decoder, or of the collector behind it.
-fn corrupt(error: io::Error) -> Failure {
-    error.downcast().unwrap_or_else(|error| Error::Decoding(error).into())
 }

@@ -7,10 +7,11 @@ use std::task::{Context, Poll, ready};
 use super::error::Error;
 use super::network::Socket;
 use super::options::Options;
-use super::reader::Reader;
-use crate::engine::{Cause, Failure, Replay, Reply, SLICE};
+use super::reader::{Reader, Response};
+use crate::engine::{Cause, Failure, Replay};
 use crate::proto::{Event, h1};
 use crate::request::is_idempotent;
+use crate::slices;
 
 /// The worker has one buffer, which each exchange borrows for one poll. So a waiting task holds
 /// none, and this one stays in the processor's cache.
@@ -42,15 +43,17 @@ impl<'a> Exchange<'a> {
         cx: &mut Context,
         socket: &mut impl Socket,
         buffer: &mut [u8],
-    ) -> Poll<Result<Box<Reply>, Failure>> {
+    ) -> Poll<Result<Response, Failure>> {
         match self.poll_write(cx, socket, &mut buffer[..WRITE]) {
             // A server that refuses a body or a certificate may have said so before it closed.
-            Poll::Ready(Err(error)) => Poll::Ready(match self.poll_read(cx, socket, buffer) {
-                Poll::Ready(Ok(reply)) if self.written => Ok(reply),
-                Poll::Ready(Err(failure)) if failure.cause == Cause::Tls => Err(failure),
-                _ => Err(error.into()),
-            }),
-            _ => self.poll_read(cx, socket, buffer),
+            Poll::Ready(Err(error)) => {
+                Poll::Ready(match self.poll_read(cx, socket, buffer, false) {
+                    Poll::Ready(Ok(reply)) if self.written => Ok(reply),
+                    Poll::Ready(Err(failure)) if failure.cause == Cause::Tls => Err(failure),
+                    _ => Err(error.into()),
+                })
+            }
+            _ => self.poll_read(cx, socket, buffer, true),
         }
     }
 
@@ -77,22 +80,21 @@ impl<'a> Exchange<'a> {
         socket: &mut impl Socket,
         buffer: &mut [u8],
     ) -> Poll<Result<(), Error>> {
-        let (request, before) = (self.options.request, self.unsent);
+        let (request, mut last) = (self.options.request, 0);
 
         while self.unsent > 0 {
-            if before - self.unsent >= SLICE as u64 {
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
-            }
+            // Never before the first write, so that tasks are sent in the order they start.
+            ready!(slices::poll_spend(cx, last));
 
             let bytes = request.bytes_at(request.size() - self.unsent, buffer);
             let sent = socket.poll_write(cx, bytes.map_err(Error::Payload)?);
             // TLS may have sent a part of what it reports as pending.
             self.written |= !matches!(sent, Poll::Ready(Err(_)));
-            match ready!(sent).map_err(Error::Socket)? {
-                0 => return Poll::Ready(Err(Error::Socket(io::ErrorKind::WriteZero.into()))),
-                size => self.unsent -= size as u64,
+            last = ready!(sent).map_err(Error::Socket)?;
+            if last == 0 {
+                return Poll::Ready(Err(Error::Socket(io::ErrorKind::WriteZero.into())));
             }
+            self.unsent -= last as u64;
         }
         Poll::Ready(Ok(()))
     }
@@ -102,24 +104,20 @@ impl<'a> Exchange<'a> {
         cx: &mut Context,
         socket: &mut impl Socket,
         buffer: &mut [u8],
-    ) -> Poll<Result<Box<Reply>, Failure>> {
-        let mut total = 0;
-
+        may_pause: bool,
+    ) -> Poll<Result<Response, Failure>> {
         while !self.decoder.is_done() {
-            if total >= SLICE {
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
-            }
-
             let size = ready!(socket.poll_read(cx, buffer)).map_err(Error::Socket)?;
             let emit = &mut |event: Event| Reader::read(&mut self.reader, event, self.options);
             self.answered |= size > 0;
-            total += size;
             match size {
                 0 => self.decoder.close(emit)?,
                 _ => self.decoder.decode(&buffer[..size], emit)?,
             }
+            if may_pause && !self.decoder.is_done() {
+                ready!(slices::poll_spend(cx, size));
+            }
         }
-        Poll::Ready(self.reader.take().expect("a whole response has a head").finish(self.options))
+        Poll::Ready(Ok(self.reader.take().expect("a whole response has a head").finish()))
     }
 }

@@ -2,9 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::content::Content;
+use super::collector::Collector;
+use super::content::{Coding, Content};
 use super::options::{KeepHead, Options};
 use crate::engine::{Failure, Reply};
+use crate::memory::Charge;
 use crate::proto::{Event, Header, Headers, Media, ParsedHead};
 
 /// Headers that describe the coded bytes, and are not true of the decoded ones.
@@ -17,6 +19,15 @@ const OF_CODED_BYTES: &[&str] = &[
     "digest",
     "repr-digest",
 ];
+
+/// A larger head counts as memory held.
+const SMALL_HEAD: usize = 1024;
+
+/// A whole response, whose body is still as it came.
+pub struct Response {
+    pub reply: Box<Reply>,
+    coding: Option<Coding>,
+}
 
 /// A response whose head has come.
 pub struct Reader {
@@ -36,15 +47,10 @@ impl Reader {
         Ok(())
     }
 
-    pub fn finish(mut self, options: &Options) -> Result<Box<Reply>, Failure> {
-        let restates = self.content.is_decoded() && matches!(options.shared.head, KeepHead::Whole);
-        self.reply.body = self.content.finish()?;
-
-        if restates && !self.reply.body.is_empty() {
-            let length = self.reply.body.len().to_string();
-            self.reply.head.headers.extend(Header::new(b"Content-Length", length.as_bytes()));
-        }
-        Ok(self.reply)
+    pub fn finish(mut self) -> Response {
+        let coding = self.content.coding();
+        self.reply.body = self.content.finish();
+        Response { reply: self.reply, coding }
     }
 
     fn new(head: &ParsedHead, options: &Options) -> Result<Self, Failure> {
@@ -74,10 +80,29 @@ impl Reader {
                 reply.head.headers.extend(Headers::end_to_end(headers));
             }
         }
-        if content.is_decoded() {
+        if content.coding().is_some() {
             reply.head.headers = for_decoded(&reply.head.headers);
         }
+        if reply.head.headers.size() > SMALL_HEAD {
+            reply.charge = Some(Charge::new(reply.head.headers.size())?.into());
+        }
         Ok(Self { reply, content })
+    }
+}
+
+impl Response {
+    pub async fn decode(self, options: &Options<'_>) -> Result<Box<Reply>, Failure> {
+        let Self { mut reply, coding } = self;
+        // The answer to HEAD has the header and no body.
+        let Some(coding) = coding.filter(|_| !reply.body.is_empty()) else { return Ok(reply) };
+        // Boxed, so that other tasks do not carry the space.
+        reply.body = Box::pin(coding.decode(&reply.body, Collector::new(options))).await?;
+
+        if matches!(options.shared.head, KeepHead::Whole) && !reply.body.is_empty() {
+            let length = reply.body.len().to_string();
+            reply.head.headers.extend(Header::new(b"Content-Length", length.as_bytes()));
+        }
+        Ok(reply)
     }
 }
 

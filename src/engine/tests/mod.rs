@@ -11,7 +11,7 @@ use self::player::{End, Player, Trace, play};
 pub use self::player::{FakeClock, block_on};
 use self::rules::Run;
 use self::script::{Group, Script};
-use super::{Cause, Clock, Require, SharedRunners, Stragglers, find_cycle};
+use super::{Cause, Clock, Require, SharedRunners, Stragglers, find_cycle, find_unordered};
 use crate::fixtures::{for_seeds, pick};
 
 fn ms(milliseconds: u64) -> Duration {
@@ -160,6 +160,24 @@ fn a_cycle_is_found_exactly_when_there_is_one() {
         match find_cycle(count, |group| &after[group]) {
             Some(group) => assert!(on_cycle(group)),
             None => assert!(!(0..count).any(on_cycle)),
+        }
+    });
+}
+
+#[test]
+fn a_pair_is_unordered_exactly_when_no_path_joins_it() {
+    fn waits(after: &[Vec<usize>], (from, to): (usize, usize)) -> bool {
+        after[from].iter().any(|&next| next == to || waits(after, (next, to)))
+    }
+
+    for_seeds(3000, |rng| {
+        let after = Vec::from_iter(
+            (0..7).map(|group| (0..group).filter(|_| rng.bool()).collect::<Vec<_>>()),
+        );
+        let pairs = Vec::from_iter((0..rng.u8(..5)).map(|_| (rng.usize(3..7), rng.usize(..4))));
+        match find_unordered(7, |group| &after[group], &pairs) {
+            Some(place) => assert!(!waits(&after, pairs[place])),
+            None => assert!(pairs.iter().all(|&pair| waits(&after, pair))),
         }
     });
 }

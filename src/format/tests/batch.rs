@@ -87,7 +87,12 @@ fn any_response_body_can_be_read_back() {
         // Requests and responses encode their bodies by one rule.
         let (headers, body) = (&told["headers"], &told["body"]);
         let item = json!({"id": 1, "method": "PUT", "url": "", "headers": headers, "body": body});
-        let read = batch::parse(json!({"requests": [item]}).to_string().as_bytes(), 1).unwrap();
+        let read = crate::fixtures::count_polls(batch::parse(
+            json!({"requests": [item]}).to_string().into(),
+            1,
+        ))
+        .0
+        .unwrap();
         assert_eq!(read[0].body, sent);
     });
 }

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{judge, render};
-use crate::engine::Cause;
+use crate::engine::{Cause, Ledger};
 use crate::fixtures::*;
 use crate::format::Format;
 use crate::format::error::Error;
@@ -13,9 +13,12 @@ fn check(body: &[u8]) -> Result<(), Error> {
 }
 
 fn merged(bodies: &[impl AsRef<[u8]>]) -> String {
-    bodies.iter().for_each(|body| check(body.as_ref()).unwrap());
-    assert!(Merge.misfits(&successes(bodies)).is_empty());
-    render(&Merge, &successes(bodies)).trim_end().into()
+    assert!(Merge.misfits(&kept(bodies)).is_empty());
+    render(&Merge, &kept(bodies)).trim_end().into()
+}
+
+fn kept(bodies: &[impl AsRef<[u8]>]) -> Ledger {
+    successes(&Vec::from_iter(bodies.iter().map(|body| checked(&Merge, body.as_ref()).unwrap())))
 }
 
 #[test]
@@ -43,7 +46,7 @@ fn an_empty_body_adds_nothing() {
 #[test]
 fn a_body_of_another_kind_does_not_fit() {
     let misfits = |bodies: &[&str]| -> Vec<usize> {
-        Merge.misfits(&successes(bodies)).into_iter().map(|(task, _)| task).collect()
+        Merge.misfits(&kept(bodies)).into_iter().map(|(task, _)| task).collect()
     };
     assert_eq!(misfits(&["[]", r#"{"a":1}"#, "[1]", r#"{"b":2}"#, "1"]), [2, 4]);
     assert_eq!(misfits(&["1", "1", "2", "null"]), [2]);
@@ -137,8 +140,9 @@ fn any_body_that_passes_the_check_merges_into_json() {
         let sound = format!("{:#}", document(rng, 3));
         let damaged = damage(rng, &*sound);
         if check(&damaged).is_ok() {
-            json::parse(render(&Merge, &successes(&[sound.as_bytes(), &damaged])).as_bytes())
-                .unwrap();
+            assert!(json::is_valid(
+                render(&Merge, &kept(&[sound.as_bytes(), &damaged])).as_bytes()
+            ));
         }
     });
 }

@@ -7,13 +7,13 @@ mod report;
 use super::error::Error;
 use super::report::Detail;
 use super::{Batch, Format, Name};
-use crate::engine::SLICE;
 use crate::fixtures::{answer, count_polls, ledger, record, render, reply};
+use crate::slices::SLICE;
 
 const ALL: Detail = Detail { body: true, headers: true };
 
 fn judge(format: &dyn Format, body: &[u8]) -> Result<(), Error> {
-    format.check(body).map_or(Ok(()), |check| count_polls(check).0)
+    format.check(body).map_or(Ok(()), |check| count_polls(check).0.map(drop))
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn a_large_answer_is_written_in_slices() {
     ]) {
         for ledger in ledgers {
             let (out, polls) = answer(&*format, ledger);
-            let size = out.into_pieces().concat().len();
+            let size = out.concat().len();
             assert!(size > 6 * SLICE && size / polls < 2 * SLICE, "{size} bytes in {polls} polls");
         }
     }

@@ -8,7 +8,8 @@ use crate::engine::{Cause, Ledger};
 use crate::fixtures::*;
 use crate::format::error::Error;
 use crate::format::exposition::{Exposition, Line};
-use crate::format::prometheus::{Prometheus, UP, escape_label};
+use crate::format::families::UP;
+use crate::format::prometheus::{Prometheus, escape_label};
 
 fn check(body: &[u8]) -> Result<(), Error> {
     judge(&Prometheus, body)
@@ -189,10 +190,13 @@ type Text<'a> = Cow<'a, str>;
 /// Each sample as name, label values and value.
 fn samples(text: &str) -> Vec<(Text<'_>, Vec<Text<'_>>, &str)> {
     let exposition = Exposition::new(text.as_bytes());
-    let samples = exposition.lines().filter_map(|(_, line)| match line.unwrap()? {
-        Line::Sample(s) => Some((s.name, s.labels.into_iter().map(|it| it.1).collect(), s.value)),
-        _ => None,
-    });
+    let samples =
+        exposition.lines().filter_map(|(_, line)| match exposition.read(line).unwrap()? {
+            Line::Sample(s) => {
+                Some((s.name, s.labels.into_iter().map(|it| it.1.into()).collect(), s.value))
+            }
+            _ => None,
+        });
     samples.collect()
 }
 

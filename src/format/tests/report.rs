@@ -130,8 +130,7 @@ fn a_large_body_is_not_copied() {
     let body = json!("x".repeat(LARGE)).to_string();
     let ledger = ledger([record("a", reply(200, "application/json", body))]);
 
-    let (pieces, reply) =
-        (answer(&Report(ALL), &ledger).0.into_pieces(), ledger[0].outcome.reply().unwrap());
+    let (pieces, reply) = (answer(&Report(ALL), &ledger).0, ledger[0].outcome.reply().unwrap());
     assert_eq!(pieces[1].as_ptr_range(), reply.body.as_ptr_range());
 }
 

@@ -11,15 +11,16 @@ use super::declared::{self, Alone, Declared};
 use super::error::Error;
 use super::main::MainConf;
 use super::tls;
-use crate::engine::{Require, Retries, Rules, Stragglers, find_cycle};
+use crate::engine::{Require, Retries, Rules, Stragglers, find_cycle, find_unordered};
 use crate::format::{self, Name};
 use crate::job::{Group, Kind, LocalAddress, Location, Settings, Source};
+use crate::json::Picks;
 use crate::module::compute::Compute;
 use crate::nginx::conf::{Conf, Position, Variable};
 use crate::nginx::thread::ThreadPool;
 use crate::request::batch::{Bounds, Gateway};
 use crate::request::{
-    Envelope, Pattern, Scope, Slot, Snapshot, Target, Template, TlsTemplate, without_query,
+    Envelope, Pattern, Scope, Slot, Snapshot, Target, Template, TlsTemplate, list, without_query,
 };
 
 struct Compiler<'a> {
@@ -80,6 +81,7 @@ pub fn content(
     };
     let (name, resolver) = (conf.block().name(), resolver.map(|it| Box::new(it) as _));
     main.labels.push(name.clone());
+    main.max_buffered = main.max_buffered.max(settings.max_buffered);
 
     let location = Box::new(Location { name, settings, source, format, bind, resolver });
     Ok(Content::Fanout { location, variables, counters: OnceCell::new() })
@@ -141,23 +143,35 @@ impl Compiler<'_> {
             }
         }
 
+        let mut sources = Vec::new();
         for (index, set) in sets.iter().enumerate() {
             let source = self.find(&set.task).map_err(at(&set.position))?;
             if tasks[source].kind != declared::Kind::Task {
                 return Err(Error::SetFromMany(set.task.clone()).at(&set.position));
             }
-            groups[source].picks.push((index, set.pointer.clone()));
-
-            let too_early = |&user: &usize| {
-                uses(&groups[user], Slot::Set(index)) && !waits(&groups, user, source)
-            };
-            if let Some(user) = (0..groups.len()).find(too_early) {
-                let (variable, task) = (set.variable.clone(), set.task.clone());
-                return Err(Error::SetTooEarly { variable, task }.at(&tasks[user].position));
-            }
+            groups[source].picks.add(index, &set.pointer);
+            sources.push(source);
         }
 
-        Ok(Source::Tasks { groups, sets: sets.iter().map(|set| set.variable.clone()).collect() })
+        let uses = groups
+            .iter()
+            .enumerate()
+            .flat_map(|(user, group)| sets_of(group).map(move |set| (user, set)));
+        let (pairs, used): (Vec<_>, Vec<_>) =
+            uses.map(|(user, set)| ((user, sources[set]), &sets[set])).unzip();
+        if let Some(index) =
+            find_unordered(groups.len(), |index| &groups[index].rules.after, &pairs)
+        {
+            let (variable, task) = (used[index].variable.clone(), used[index].task.clone());
+            return Err(Error::SetTooEarly { variable, task }.at(&tasks[pairs[index].0].position));
+        }
+
+        let mut sets: Vec<_> = sets.iter().map(|set| (set.variable.clone(), false)).collect();
+        groups
+            .iter()
+            .filter_map(|group| list::only_set(list_of(group)?))
+            .for_each(|set| sets[set].1 = true);
+        Ok(Source::Tasks { groups, sets })
     }
 
     fn group(&mut self, task: &declared::Task) -> Result<Group, Error> {
@@ -206,7 +220,7 @@ impl Compiler<'_> {
             pattern,
             condition: self.optional(task.condition.as_deref(), reach)?,
             rules,
-            picks: Vec::new(),
+            picks: Picks::default(),
         })
     }
 
@@ -258,8 +272,7 @@ impl Compiler<'_> {
     }
 
     fn find(&self, name: &str) -> Result<usize, Error> {
-        let found = self.declared.tasks.iter().position(|task| task.name.as_deref() == Some(name));
-        found.ok_or_else(|| Error::UnknownTask(name.into()))
+        self.declared.task_names.get(name).copied().ok_or_else(|| Error::UnknownTask(name.into()))
     }
 
     fn optional(&mut self, source: Option<&str>, reach: Reach) -> Result<Option<Template>, Error> {
@@ -276,7 +289,7 @@ impl Compiler<'_> {
         if name == "fanout_item" {
             return if reach >= Reach::Item { Ok(Slot::Item) } else { Err(Error::ItemOutsideMap) };
         }
-        if let Some(index) = self.declared.sets.iter().position(|set| set.variable == name) {
+        if let Some(&index) = self.declared.set_names.get(&name) {
             return if reach >= Reach::Sets {
                 Ok(Slot::Set(index))
             } else {
@@ -291,20 +304,14 @@ impl Compiler<'_> {
     }
 }
 
-fn uses(group: &Group, wanted: Slot) -> bool {
-    let list = if let Kind::Map(list) = &group.kind { Some(list) } else { None };
-    let templates = group.pattern.templates().chain(&group.condition).chain(list);
-    templates.flat_map(Template::slots).any(|slot| slot == wanted)
+fn list_of(group: &Group) -> Option<&Template> {
+    if let Kind::Map(list) = &group.kind { Some(list) } else { None }
 }
 
-/// Whether group `from` runs after group `to`, directly or not.
-fn waits(groups: &[Group], from: usize, to: usize) -> bool {
-    let mut seen = vec![false; groups.len()];
-    let mut next = groups[from].rules.after.clone();
-    while let Some(group) = next.pop() {
-        if !std::mem::replace(&mut seen[group], true) {
-            next.extend(&groups[group].rules.after);
-        }
-    }
-    seen[to]
+/// The `fanout_set` values that a group uses.
+fn sets_of(group: &Group) -> impl Iterator<Item = usize> {
+    let templates = group.pattern.templates().chain(&group.condition).chain(list_of(group));
+    templates
+        .flat_map(Template::slots)
+        .filter_map(|slot| if let Slot::Set(set) = slot { Some(set) } else { None })
 }

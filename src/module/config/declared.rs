@@ -3,17 +3,23 @@
 
 use std::time::Duration;
 
+use foldhash::HashMap;
+
 use super::error::Error;
 use super::values::{self, count, once, parameter, timeout, within};
 use crate::json::Pointer;
 use crate::nginx::conf::{Conf, Position};
 use crate::request::batch::{Bounds, Prefix};
 
+#[derive(Default)]
 pub struct Declared {
     /// Of the first directive.
     pub position: Position,
     pub tasks: Vec<Task>,
     pub sets: Vec<Set>,
+    /// The places of those, by name.
+    pub task_names: HashMap<String, usize>,
+    pub set_names: HashMap<String, usize>,
     pub alone: Option<Alone>,
 }
 
@@ -69,7 +75,7 @@ pub struct Compute {
 
 impl Declared {
     pub fn new(conf: &Conf) -> Self {
-        Self { position: conf.position(), tasks: Vec::new(), sets: Vec::new(), alone: None }
+        Self { position: conf.position(), ..Self::default() }
     }
 
     pub fn task(&mut self, args: &[&str], conf: &Conf) -> Result<(), Error> {
@@ -91,7 +97,9 @@ impl Declared {
         };
         let name = args[0].strip_prefix('$').filter(is_name);
         let variable = name.ok_or_else(|| values::invalid(args[0], "a variable"))?.to_lowercase();
-        if variable == "fanout_item" || self.sets.iter().any(|set| set.variable == variable) {
+        if variable == "fanout_item"
+            || self.set_names.insert(variable.clone(), self.sets.len()).is_some()
+        {
             return Err(Error::DuplicateVariable(args[0].into()));
         }
 
@@ -147,7 +155,7 @@ impl Declared {
         task.forward |= task.kind == Kind::Each && task.method.is_none();
 
         if let Some(name) = &task.name {
-            if self.tasks.iter().any(|other| other.name == task.name) {
+            if self.task_names.insert(name.clone(), self.tasks.len()).is_some() {
                 return Err(Error::DuplicateTask(name.clone()));
             }
         }

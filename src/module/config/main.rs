@@ -20,6 +20,9 @@ pub struct MainConf {
     pub keepalive: Option<(usize, Option<Duration>)>,
     pub max_runners: Option<usize>,
     pub max_detached: Option<usize>,
+    pub max_memory: Option<usize>,
+    /// The largest of any location.
+    pub max_buffered: usize,
     pub hosts: Hosts,
     pub tls: tls::Contexts,
     /// Whether any location has content from this module.

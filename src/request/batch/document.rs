@@ -1,70 +1,72 @@
 //! The posted document, and what holds between its items.
 
-use std::collections::HashMap;
-use std::fmt;
+use std::rc::Rc;
 
-use serde::de::{self, Deserialize, Deserializer, IgnoredAny, SeqAccess, Visitor};
-use serde_json::value::RawValue;
+use bytes::Bytes;
+use foldhash::HashMap;
 
 use super::error::{Error, ItemError};
-use super::item::{Item, Members};
+use super::item::{self, Item};
+use super::outline::{self, Members};
 use crate::engine::find_cycle;
-use crate::json;
+use crate::slices;
 
 /// Names that OData reserves after a `$`; they never refer to an item.
 const SYSTEM_RESOURCES: [&str; 6] = ["all", "batch", "entity", "id", "metadata", "root"];
 
 /// Reads a batch, or says which item is wrong and why.
-pub fn parse(body: &[u8], max_items: usize) -> Result<Vec<Item>, Error> {
-    // Counting takes no memory, where a list of tiny elements would take eight times the body.
-    let count = requests::<IgnoredAny>(body)?.len();
-    if count > max_items {
-        return Err(Error::TooMany { count, limit: max_items });
-    }
-
-    let requests = requests::<&RawValue>(body)?;
+pub async fn parse(text: Bytes, max_items: usize) -> Result<Vec<Item>, Error> {
+    let requests = outline::read(&text, max_items).await?;
     let mut items = Vec::with_capacity(requests.len());
-    let mut depends_on = Vec::with_capacity(requests.len());
-    for (index, request) in requests.into_iter().enumerate() {
-        let nameless = |cause| Error::Nameless { index, cause };
-        let members = Members::read(request).map_err(nameless)?;
-        let id = members.id().map_err(nameless)?;
-        let named = |cause| blame(index, &id, cause);
 
-        items.push(members.item(&id).map_err(named)?);
-        depends_on.push(members.depends_on().map_err(named)?);
+    for (index, members) in requests.iter().enumerate() {
+        let id = item::id(members).await.map_err(|cause| Error::Nameless { index, cause })?;
+        items.push(Item::new(&id, members).await.map_err(|cause| blame(index, &id, cause))?);
     }
 
-    link(&mut items, &depends_on)?;
-    Ok(items)
+    link(&mut items, &requests).await?;
+    match find_cycle(items.len(), |index| &items[index].after) {
+        Some(index) => Err(blame(index, &items[index].id, ItemError::Cycle)),
+        None => Ok(items),
+    }
 }
 
 /// Turns the ids that each item depends on into positions.
-fn link(items: &mut [Item], depends_on: &[Vec<String>]) -> Result<(), Error> {
-    let mut positions = HashMap::with_capacity(items.len());
+async fn link(items: &mut [Item], requests: &[Members]) -> Result<(), Error> {
+    let mut positions = HashMap::default();
     for (index, item) in items.iter().enumerate() {
         if let Some(first) = positions.insert(item.id.clone(), index) {
             return Err(blame(index, &item.id, ItemError::DuplicateId(first)));
         }
+        slices::spend(item.id.len()).await;
     }
 
-    for (index, (item, ids)) in items.iter_mut().zip(depends_on).enumerate() {
-        if let Some(id) = reference(&item.url).filter(|&id| positions.contains_key(id)) {
-            return Err(blame(index, &item.id, ItemError::Reference(id.into())));
-        }
+    for (index, (item, members)) in items.iter_mut().zip(requests).enumerate() {
+        let after = after(&item.url, members, &positions).await;
+        item.after = after.map_err(|cause| blame(index, &item.id, cause))?;
+    }
+    Ok(())
+}
 
-        for id in ids {
-            let unknown = || blame(index, &item.id, ItemError::UnknownId(id.clone()));
-            item.after.push(*positions.get(id.as_str()).ok_or_else(unknown)?);
-        }
-        item.after.sort_unstable();
-        item.after.dedup();
+async fn after(
+    url: &str,
+    members: &Members,
+    positions: &HashMap<Rc<str>, usize>,
+) -> Result<Vec<usize>, ItemError> {
+    if let Some(id) = reference(url).filter(|&id| positions.contains_key(id)) {
+        return Err(ItemError::Reference(id.into()));
     }
 
-    match find_cycle(items.len(), |index| &items[index].after) {
-        Some(index) => Err(blame(index, &items[index].id, ItemError::Cycle)),
-        None => Ok(()),
+    let mut after = Vec::new();
+    for id in item::depends_on(members).await? {
+        let id = id?;
+        after.push(*positions.get(&*id).ok_or(ItemError::UnknownId(id))?);
+        slices::spend(128).await;
     }
+    after.sort_unstable();
+    after.dedup();
+    after.shrink_to_fit();
+    Ok(after)
 }
 
 /// The `1` of `$1/orders`, which in OData stands for the entity that item 1 returned.
@@ -74,52 +76,8 @@ fn reference(url: &str) -> Option<&str> {
 }
 
 fn blame(index: usize, id: &str, cause: ItemError) -> Error {
-    Error::Item { index, id: id.into(), cause }
-}
-
-fn requests<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<Vec<T>, Error> {
-    #[derive(serde::Deserialize)]
-    struct Document<T> {
-        #[serde(alias = "Requests")]
-        requests: Requests<T>,
-    }
-
-    let body = json::without_bom(body);
-
-    // serde would also fill a struct from an array.
-    if !body.trim_ascii_start().starts_with(b"{") {
-        return Err(Error::NoObject);
-    }
-
-    Ok(serde_json::from_slice::<Document<T>>(body)?.requests.0)
-}
-
-/// A `Vec` whose syntax errors say which element they are in.
-struct Requests<T>(Vec<T>);
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Requests<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(Requests(Vec::new()))
-    }
-}
-
-impl<'de, T: Deserialize<'de>> Visitor<'de> for Requests<T> {
-    type Value = Self;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("\"requests\" to be an array")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut array: A) -> Result<Self, A::Error> {
-        loop {
-            match array.next_element() {
-                Ok(Some(request)) => self.0.push(request),
-                Ok(None) => return Ok(self),
-                Err(error) => {
-                    let index = self.0.len();
-                    return Err(de::Error::custom(format_args!("requests[{index}]: {error}")));
-                }
-            }
-        }
+    match cause {
+        ItemError::Memory(full) => Error::Memory(full),
+        _ => Error::Item { index, id: id.into(), cause },
     }
 }

@@ -2,18 +2,26 @@
 
 use http::Method;
 
+use crate::json;
+use crate::memory::Full;
 use crate::request::error::Error as RequestError;
 
 /// How deeply the value of one member, such as `body`, may nest.
 pub const MAX_DEPTH: usize = 128;
 pub const MAX_HEADERS: usize = 100;
+/// The size of a member other than `body`, which is read in one go.
+pub const MAX_MEMBER: usize = 512 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("malformed batch: expected a JSON object with a \"requests\" array")]
+    #[error("malformed batch: expected a JSON object with one \"requests\" array")]
     NoObject,
     #[error("malformed JSON batch: {0}")]
-    Syntax(#[from] serde_json::Error),
+    Syntax(json::Invalid),
+    #[error("malformed JSON batch: requests[{0}]: {1}")]
+    ItemSyntax(usize, json::Invalid),
+    #[error(transparent)]
+    Memory(Full),
     #[error("{count} requests exceed fanout_max_tasks ({limit})")]
     TooMany { count: usize, limit: usize },
     #[error("requests[{index}]: {cause}")]
@@ -36,6 +44,10 @@ pub enum ItemError {
     Type(&'static str, &'static str),
     #[error("{} is nested deeper than {MAX_DEPTH} levels", quote(.0))]
     TooDeep(String),
+    #[error("\"{0}\" is longer than {MAX_MEMBER} bytes")]
+    Long(&'static str),
+    #[error(transparent)]
+    Memory(#[from] Full),
     #[error("invalid method {}", quote(.0))]
     Method(String),
     #[error("method {0} is not allowed")]

@@ -3,17 +3,17 @@
 use std::fmt;
 use std::rc::Rc;
 
-use base64::Engine;
-use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use bytes::Bytes;
 use http::Method;
 use serde::Deserializer;
 use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::error::{ItemError, MAX_DEPTH, MAX_HEADERS};
-use crate::json::Tokens;
-use crate::proto::{Header, Headers, Media};
+use super::body;
+use super::error::{ItemError, MAX_HEADERS, MAX_MEMBER};
+use super::outline::Members;
+use crate::proto::{Header, Headers};
+use crate::slices;
 
 #[derive(Debug, PartialEq)]
 pub struct Item {
@@ -28,71 +28,78 @@ pub struct Item {
     pub after: Vec<usize>,
 }
 
-/// The members of a JSON object, repeated names included. A null counts as absent, since
-/// serializers write one for each field that is not set.
-pub struct Members<'a>(Vec<(String, &'a RawValue)>);
-
-impl<'a> Members<'a> {
-    pub fn read(object: &'a RawValue) -> Result<Self, ItemError> {
-        object.deserialize_map(Members(Vec::new())).map_err(|_| ItemError::NoObject)
-    }
-
-    pub fn id(&self) -> Result<String, ItemError> {
-        let id = scalar(self.require("id")?).filter(|id| !id.is_empty());
-        id.ok_or(ItemError::Type("id", "a string that is not empty"))
-    }
-
-    pub fn depends_on(&self) -> Result<Vec<String>, ItemError> {
-        // Some releases of Graph's Python SDK send the second spelling.
-        let Some(ids) = self.get("dependsOn")?.or(self.get("depends_on")?) else {
-            return Ok(Vec::new());
-        };
-        scalars(ids).ok_or(ItemError::Type("dependsOn", "an array of ids"))
-    }
-
-    pub fn item(&self, id: &str) -> Result<Item, ItemError> {
+impl Item {
+    pub(super) async fn new(id: &str, members: &Members) -> Result<Self, ItemError> {
         // To ignore either would run requests that the client meant to be held back.
         for name in ["atomicityGroup", "if"] {
-            if self.get(name)?.is_some() {
+            if members.get(name)?.is_some() {
                 return Err(ItemError::Unsupported(name));
             }
         }
-
-        let too_deep = |value: &RawValue| Tokens::new(value.get()).deeper_than(MAX_DEPTH);
-        if let Some((name, _)) = self.0.iter().find(|(_, value)| too_deep(value)) {
+        if let Some(name) = &members.too_deep {
             return Err(ItemError::TooDeep(name.clone()));
         }
 
-        let method = method(&self.string("method")?)?;
-        let url = self.string("url")?;
-        let mut headers = self.get("headers")?.map_or(Ok(Headers::default()), headers)?;
-        let body = match self.get("body")? {
-            Some(value) => body(value, &method, &mut headers)?,
-            None => Vec::new(),
+        let method = method(&text(members, "method").await?)?;
+        let url = text(members, "url").await?;
+        let mut headers =
+            small(members, "headers").await?.map_or(Ok(Headers::default()), headers)?;
+        let body = match members.get("body")? {
+            Some(value) => body::decode(value, &method, &mut headers).await?,
+            None => Bytes::new(),
         };
-
-        Ok(Item { id: id.into(), method, url, headers, body: body.into(), after: Vec::new() })
+        Ok(Self { id: id.into(), method, url, headers, body, after: Vec::new() })
     }
 
-    /// Graph reads names in any letter case, and its clients have come to rely on that.
-    fn get(&self, name: &'static str) -> Result<Option<&'a RawValue>, ItemError> {
-        let mut found = self.0.iter().filter(|(key, _)| key.eq_ignore_ascii_case(name));
-        match (found.next(), found.next()) {
-            (first, None) => Ok(first.map(|&(_, value)| value)),
-            _ => Err(ItemError::Twice(name)),
-        }
-    }
-
-    fn require(&self, name: &'static str) -> Result<&'a RawValue, ItemError> {
-        self.get(name)?.ok_or(ItemError::Missing(name))
-    }
-
-    fn string(&self, name: &'static str) -> Result<String, ItemError> {
-        string(self.require(name)?).ok_or(ItemError::Type(name, "a string"))
+    /// The bytes that it holds besides its body.
+    pub fn size(&self) -> usize {
+        self.id.len() + self.url.len() + self.headers.size() + size_of_val(&*self.after)
     }
 }
 
-impl<'a> Visitor<'a> for Members<'a> {
+pub(super) async fn id(members: &Members) -> Result<String, ItemError> {
+    if !members.is_object {
+        return Err(ItemError::NoObject);
+    }
+    let id = small(members, "id").await?.ok_or(ItemError::Missing("id"))?;
+    scalar(id)
+        .filter(|id| !id.is_empty())
+        .ok_or(ItemError::Type("id", "a string that is not empty"))
+}
+
+pub(super) async fn depends_on(
+    members: &Members,
+) -> Result<impl Iterator<Item = Result<String, ItemError>>, ItemError> {
+    // Some releases of Graph's Python SDK send the second spelling.
+    let ids = small(members, "dependsOn").await?.or(small(members, "depends_on").await?);
+    Ok(ids
+        .into_iter()
+        .flat_map(scalars)
+        .map(|id| id.ok_or(ItemError::Type("dependsOn", "an array of ids"))))
+}
+
+/// A member that is read in one go.
+async fn small<'a>(
+    members: &'a Members,
+    name: &'static str,
+) -> Result<Option<&'a RawValue>, ItemError> {
+    let Some(value) = members.get(name)? else { return Ok(None) };
+    if value.len() > MAX_MEMBER {
+        return Err(ItemError::Long(name));
+    }
+    slices::spend(256 + 16 * value.len()).await;
+    Ok(serde_json::from_slice(value).ok())
+}
+
+async fn text(members: &Members, name: &'static str) -> Result<String, ItemError> {
+    let value = small(members, name).await?.ok_or(ItemError::Missing(name))?;
+    string(value).ok_or(ItemError::Type(name, "a string"))
+}
+
+/// The members of `headers` that are not null, repeated names included.
+struct Fields<'a>(Vec<(String, &'a RawValue)>);
+
+impl<'a> Visitor<'a> for Fields<'a> {
     type Value = Self;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -117,14 +124,16 @@ fn method(name: &str) -> Result<Method, ItemError> {
 }
 
 fn headers(object: &RawValue) -> Result<Headers, ItemError> {
-    let members = Members::read(object).map_err(|_| ItemError::Type("headers", "an object"))?;
+    let fields = object.deserialize_map(Fields(Vec::new()));
+    let fields = fields.map_err(|_| ItemError::Type("headers", "an object"))?;
     let (mut headers, mut count) = (Headers::default(), 0);
 
-    for (name, values) in members.0 {
+    for (name, values) in fields.0 {
         Header::new(name.as_bytes(), b"").map_err(|_| ItemError::HeaderName(name.clone()))?;
         let invalid = || ItemError::HeaderValue(name.clone());
 
-        for value in scalars(values).ok_or_else(invalid)? {
+        for value in scalars(values) {
+            let value = value.ok_or_else(invalid)?;
             count += 1;
             if count > MAX_HEADERS {
                 return Err(ItemError::TooManyHeaders);
@@ -134,48 +143,6 @@ fn headers(object: &RawValue) -> Result<Headers, ItemError> {
         }
     }
     Ok(headers)
-}
-
-/// The bytes that `value` stands for under the item's `Content-Type`, which is added if missing.
-fn body(value: &RawValue, method: &Method, headers: &mut Headers) -> Result<Vec<u8>, ItemError> {
-    // Without its indentation, so that the layout of the batch never shows at the server.
-    let mut json = Vec::new();
-    Tokens::new(value.get()).write(&mut json);
-
-    if matches!(*method, Method::GET | Method::HEAD | Method::DELETE) {
-        return match &json[..] {
-            // What clients send when they fill in every member of every request.
-            b"{}" | b"\"\"" => Ok(Vec::new()),
-            _ => Err(ItemError::BodyWith(method.clone())),
-        };
-    }
-
-    let types = headers.iter().filter(|header| header.is("content-type"));
-    let media = match types.map(|header| Media::of(header.value())).collect::<Vec<_>>()[..] {
-        [media] => media,
-        [_, _, ..] => return Err(ItemError::TwoTypes),
-        [] => {
-            headers.push(Header::fixed("Content-Type", "application/json"));
-            Media::Json
-        }
-    };
-
-    match media {
-        Media::Json => Ok(json),
-        // Graph's JavaScript SDK embeds any text that parses as JSON, whatever its type.
-        Media::Text if !json.starts_with(b"\"") => Ok(json),
-        Media::Text => string(value).map(Vec::from).ok_or(ItemError::BodyText),
-        Media::Other => string(value).and_then(|text| base64(&text)).ok_or(ItemError::Type(
-            "body",
-            "a base64url string, as its type is neither JSON nor text",
-        )),
-    }
-}
-
-/// OData asks for base64url; Graph's SDKs send the standard alphabet.
-fn base64(text: &str) -> Option<Vec<u8>> {
-    let text = text.trim_end_matches('=');
-    URL_SAFE_NO_PAD.decode(text).or_else(|_| STANDARD_NO_PAD.decode(text)).ok()
 }
 
 fn string(value: &RawValue) -> Option<String> {
@@ -192,7 +159,7 @@ fn scalar(value: &RawValue) -> Option<String> {
 }
 
 /// An array of scalars, or one alone.
-fn scalars(value: &RawValue) -> Option<Vec<String>> {
+fn scalars(value: &RawValue) -> impl Iterator<Item = Option<String>> {
     let values = serde_json::from_str(value.get()).unwrap_or_else(|_| vec![value]);
-    values.into_iter().map(scalar).collect()
+    values.into_iter().map(scalar)
 }

@@ -1,10 +1,12 @@
 //! Requests in the JSON batch format of OData 4.01 and Microsoft Graph.
 
+mod body;
 mod bounds;
 mod document;
 mod error;
 mod gateway;
 mod item;
+mod outline;
 #[cfg(test)]
 mod tests;
 

@@ -1,9 +1,13 @@
 use http::Method;
 use serde_json::{Value, json};
 
-use super::error::{MAX_DEPTH, MAX_HEADERS};
+use super::error::{MAX_DEPTH, MAX_HEADERS, MAX_MEMBER};
 use super::*;
 use crate::fixtures::*;
+
+fn parse(text: &[u8], most: usize) -> Result<Vec<Item>, Error> {
+    count_polls(super::parse(text.to_vec().into(), most)).0
+}
 
 /// A batch of POSTs with the ids `0`, `1`…, each with `members` laid over it.
 fn batch(items: impl IntoIterator<Item = Value>) -> Value {
@@ -87,6 +91,7 @@ fn a_refusal_names_the_item_and_the_cause() {
         (json!({"id": {}}), r#""id" must be a string"#),
         (json!({"id": "0"}), r#"(id "0"): duplicate id, also in requests[0]"#),
         (json!({"url": null}), r#"(id "1"): "url" is missing"#),
+        (json!({"url": "a".repeat(MAX_MEMBER)}), r#""url" is longer than"#),
         (json!({"url": 1}), r#""url" must be a string"#),
         (json!({"URL": "/b"}), r#""url" is given twice"#),
         (json!({"url": "$0/orders"}), r#"$id reference to "0""#),
@@ -116,14 +121,16 @@ fn a_refusal_names_the_item_and_the_cause() {
 #[test]
 fn a_malformed_document_is_refused() {
     for (body, cause) in [
-        (&b""[..], "expected a JSON object"),
+        (&b""[..], "unexpected end at line 1"),
         (b"[[]]", "expected a JSON object"),
-        (b"{}", "missing field `requests`"),
-        (br#"{"requests":{}}"#, "to be an array"),
-        (br#"{"requests":[]} x"#, "trailing characters"),
+        (b"{}", r#"one "requests" array"#),
+        (br#"{"requests":[],"Requests":[]}"#, r#"one "requests" array"#),
+        (br#"[{"requests":1},[]]"#, r#"one "requests" array"#),
+        (br#"{"requests":{}}"#, r#"one "requests" array"#),
+        (br#"{"requests":[]} x"#, "batch: unexpected byte at line 1 column 17"),
         (br#"{"requests":[1]}"#, "requests[0]: expected a JSON object"),
-        (br#"{"requests":[{},{"a" 1}]}"#, "requests[1]: expected `:` at line 1 column 22"),
-        (b"{\"requests\":[\"\xff\"]}", "requests[0]: invalid unicode"),
+        (br#"{"requests":[{},{"a" 1}]}"#, "requests[1]: unexpected byte at line 1 column 22"),
+        (b"{\"requests\":[\"\xff\"]}", "unexpected byte at line 1 column 15"),
         (br#"{"requests":[{},{},{}]}"#, "3 requests exceed fanout_max_tasks (2)"),
     ] {
         let error = parse(body, 2).unwrap_err().to_string();
@@ -173,4 +180,19 @@ fn damage_is_refused_or_leaves_a_sound_batch() {
             assert!(items[..index].iter().all(|other| other.id != item.id));
         }
     });
+}
+
+#[test]
+fn a_large_body_is_decoded_whole_and_in_slices() {
+    let count = crate::slices::SLICE;
+    for (media, body, expected) in [
+        ("application/json", json!(vec!["a b"; count]), json!(vec!["a b"; count]).to_string()),
+        ("text/plain", json!("é\n".repeat(count)), "é\n".repeat(count)),
+        ("image/png", json!("YWJj".repeat(count)), "abc".repeat(count)),
+    ] {
+        let text =
+            format!("{:#}", batch([json!({"headers": {"content-type": media}, "body": body})]));
+        let (items, polls) = count_polls(super::parse(text.into(), 1));
+        assert!(items.unwrap()[0].body == expected && polls > 8, "{media}: {polls}");
+    }
 }

@@ -5,7 +5,6 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{Values, lookup};
 use crate::fixtures::*;
-use crate::json::{self, Pointer};
 use crate::request::{Error, Scope, Set, Template, list};
 
 fn keys(source: &str, scope: &Scope, most: usize) -> Result<Vec<String>, Error> {
@@ -55,8 +54,14 @@ fn bytes_and_the_text_that_spells_them_have_different_keys() {
 #[test]
 fn a_value_from_a_body_is_not_decoded_again() {
     let picked = |body: &str| {
-        let value = Pointer::parse("").unwrap().pick(json::parse(body.as_bytes()).unwrap());
-        let sets = [Set { name: "set", value: value.unwrap().into() }];
+        let value = crate::fixtures::picked("", body).unwrap();
+        let sets = [Set::default()];
+        if value.is_array() {
+            sets[0]
+                .elements
+                .get_or_init(|| crate::fixtures::count_polls(value.elements(9)).0.unwrap());
+        }
+        sets[0].value.get_or_init(|| value);
         keys("$set", &Scope { sets: &sets, ..Scope::default() }, 9).unwrap()
     };
 

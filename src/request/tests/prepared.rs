@@ -84,7 +84,10 @@ fn no_batch_item_speaks_for_the_gateway() {
             json!({"id": "a", "method": "put", "url": url, "headers": headers, "body": body});
 
         let posted = json!({"requests": [item]}).to_string();
-        let Ok(items) = batch::parse(posted.as_bytes(), 1) else { return };
+        let Ok(items) = crate::fixtures::count_polls(batch::parse(posted.clone().into(), 1)).0
+        else {
+            return;
+        };
         let Ok(request) = gateway.prepare(&items[0], &snapshot) else { return };
         sent += 1;
 

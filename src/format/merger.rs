@@ -1,0 +1,241 @@
+//! Merges JSON by an index of where its members lie. Nothing inside an array ever changes, so the
+//! index ends there.
+
+use std::ops::Range;
+
+use super::output::Output;
+use super::table::{LOOKUP, Table};
+use crate::json::{self, Visitor};
+use crate::memory::{Buffer, Full};
+use crate::slices;
+
+/// What looking at a member is worth in bytes.
+const STEP: usize = 32;
+
+/// In `Member::next`: an earlier member has the same key.
+const REPEATS: u32 = 1 << 31;
+
+/// A whole body, or a member of an object. They are numbered in the order of the text, so those
+/// within an object follow it. 16 bytes, for text of as little as five.
+#[derive(Clone, Copy, Default)]
+struct Member {
+    key: u32,
+    value: u32,
+    /// For an object, the first member that is not within it. Otherwise where the value ends, which
+    /// for an empty array is where it begins.
+    end: u32,
+    /// The next value for the same place, or 0.
+    next: u32,
+}
+
+pub struct Merger<'a> {
+    /// Each with the number of its member.
+    bodies: Vec<(u32, &'a [u8])>,
+    members: Buffer<Member>,
+    /// The last member with each key, of the objects that are being merged.
+    table: Table,
+}
+
+impl<'a> Merger<'a> {
+    /// Takes all the memory that it will need. There must be a body, and each must be JSON.
+    pub async fn new(bodies: impl Iterator<Item = &'a [u8]>) -> Result<Self, Full> {
+        let mut this = Self { bodies: Vec::new(), members: <_>::default(), table: <_>::default() };
+
+        for body in bodies {
+            let (number, members) = (this.members.len() as u32, &mut this.members);
+            let mut indexer =
+                Indexer { body, members, open: Vec::new(), key: 0, hidden: 0, result: Ok(()) };
+            json::walk(body, &mut indexer).await.expect("the body was checked");
+            indexer.result?;
+
+            if let Some(&(before, _)) = this.bodies.last() {
+                this.members[before as usize].next = number;
+            }
+            this.bodies.push((number, body));
+        }
+        this.table.reserve(this.members.len())?;
+        Ok(this)
+    }
+
+    pub async fn write(mut self, out: &mut Output) {
+        self.write_place(0, out).await;
+        out.put("\n");
+        self.members.release().await;
+        self.table.release().await;
+    }
+
+    /// Appends the merger of the values that one place was given, from the `first` on.
+    async fn write_place(&mut self, first: u32, out: &mut Output) {
+        // A value of another kind wipes out all before it, so only the last run of one kind counts.
+        let (mut run, mut last) = (first, first);
+        while let Some(next) = self.next(last) {
+            if self.bracket(next).is_none() || self.bracket(next) != self.bracket(last) {
+                run = next;
+            }
+            last = next;
+            slices::spend(LOOKUP).await;
+        }
+
+        match self.bracket(run) {
+            Some(b'{') => Box::pin(self.write_objects(run, out)).await,
+            Some(_) => self.write_arrays(run, out).await,
+            None => out.minified(self.value(run)).await,
+        }
+        out.pace(STEP).await;
+    }
+
+    async fn write_arrays(&self, first: u32, out: &mut Output) {
+        let mut separator = "";
+        out.put("[");
+        for array in std::iter::successors(Some(first), |&array| self.next(array)) {
+            if let [_, elements @ .., _] = self.value(array) {
+                out.put(std::mem::replace(&mut separator, ","));
+                out.minified(elements).await;
+            }
+            out.pace(LOOKUP).await;
+        }
+        out.put("]");
+    }
+
+    async fn write_objects(&mut self, first: u32, out: &mut Output) {
+        self.link(first).await;
+
+        let (mut within, mut separator) = (Within::new(first), "");
+        out.put("{");
+        while let Some(member) = within.next(self).await {
+            if self.members[member as usize].next & REPEATS == 0 {
+                out.put(std::mem::replace(&mut separator, ","));
+                out.minified(self.key(member)).await;
+                out.put(":");
+                self.write_place(member, out).await;
+            }
+        }
+        out.put("}");
+    }
+
+    /// Chains the members that have the same key, in the objects from the `first` on.
+    async fn link(&mut self, first: u32) {
+        let (mut within, mut count) = (Within::new(first), 0);
+        while within.next(self).await.is_some() {
+            count += 1;
+        }
+        if count < 2 {
+            return;
+        }
+        self.table.reset(count).await.expect("it was reserved");
+
+        within = Within::new(first);
+        while let Some(member) = within.next(self).await {
+            let key = self.key(member);
+            let name = json::name(key);
+            let (slot, before) =
+                self.table.find(&name, |other| json::name(self.key(other)) == name);
+
+            self.table.set(slot, member);
+            if let Some(before) = before {
+                self.members[before as usize].next |= member;
+                self.members[member as usize].next = REPEATS;
+            }
+            slices::spend(LOOKUP + 8 * key.len()).await;
+        }
+    }
+
+    fn next(&self, member: u32) -> Option<u32> {
+        Some(self.members[member as usize].next & !REPEATS).filter(|&next| next > 0)
+    }
+
+    fn locate(&self, member: u32) -> (&'a [u8], Member) {
+        let after = self.bodies.partition_point(|&(first, _)| first <= member);
+        (self.bodies[after - 1].1, self.members[member as usize])
+    }
+
+    fn bracket(&self, member: u32) -> Option<u8> {
+        let (body, Member { value, .. }) = self.locate(member);
+        Some(body[value as usize]).filter(|byte| matches!(byte, b'[' | b'{'))
+    }
+
+    /// With its quotes.
+    fn key(&self, member: u32) -> &'a [u8] {
+        let (body, Member { key, value, .. }) = self.locate(member);
+        let text = &body[key as usize..value as usize];
+        &text[..memchr::memrchr(b'"', text).map_or(0, |quote| quote + 1)]
+    }
+
+    /// Of a member that is no object.
+    fn value(&self, member: u32) -> &'a [u8] {
+        let (body, Member { value, end, .. }) = self.locate(member);
+        &body[value as usize..end as usize]
+    }
+}
+
+/// A cursor over the members of a chain of objects.
+struct Within {
+    object: u32,
+    member: u32,
+}
+
+impl Within {
+    fn new(object: u32) -> Self {
+        Self { object, member: object + 1 }
+    }
+
+    async fn next(&mut self, merger: &Merger<'_>) -> Option<u32> {
+        while self.member == merger.members[self.object as usize].end {
+            *self = Self::new(merger.next(self.object)?);
+            slices::spend(LOOKUP).await;
+        }
+        slices::spend(STEP).await;
+
+        let after = match merger.bracket(self.member) {
+            Some(b'{') => merger.members[self.member as usize].end,
+            _ => self.member + 1,
+        };
+        Some(std::mem::replace(&mut self.member, after))
+    }
+}
+
+struct Indexer<'a> {
+    body: &'a [u8],
+    members: &'a mut Buffer<Member>,
+    /// The members whose values are open, each with whether anything has begun in it.
+    open: Vec<(usize, bool)>,
+    key: usize,
+    /// The open values that lie in an array.
+    hidden: usize,
+    result: Result<(), Full>,
+}
+
+impl Visitor for Indexer<'_> {
+    fn key(&mut self, key: Range<usize>) {
+        self.key = key.start;
+    }
+
+    fn begin(&mut self, at: usize) {
+        let in_array = self.open.last_mut().is_some_and(|(outer, filled)| {
+            *filled = true;
+            self.body[self.members[*outer].value as usize] == b'['
+        });
+        if !in_array && self.result.is_ok() {
+            let member = Member { key: self.key as u32, value: at as u32, ..Member::default() };
+            self.result = self.members.push(member);
+        }
+
+        match in_array || self.result.is_err() {
+            true => self.hidden += 1,
+            false => self.open.push((self.members.len() - 1, false)),
+        }
+    }
+
+    fn end(&mut self, at: usize) {
+        if self.hidden > 0 {
+            self.hidden -= 1;
+        } else if let Some((member, filled)) = self.open.pop() {
+            let value = self.members[member].value;
+            self.members[member].end = match self.body[value as usize] {
+                b'{' => self.members.len() as u32,
+                b'[' if !filled => value,
+                _ => at as u32,
+            };
+        }
+    }
+}

@@ -1,0 +1,294 @@
+//! Reads JSON (RFC 8259) in slices. Every body in a report is checked, and with large ones that is
+//! most of the module's work; serde_json takes longer to skip a value, and cannot pause.
+
+use std::ops::Range;
+
+use super::text::without_bom;
+use crate::slices::{self, SLICE};
+
+/// Hears where the parts of a document lie, until it turns out not to be JSON.
+pub trait Visitor {
+    /// How many times longer than a plain check the walk may take.
+    const COST: usize = 16;
+
+    /// With its quotes. Its value is the next to begin.
+    fn key(&mut self, _key: Range<usize>) {}
+
+    fn begin(&mut self, _at: usize) {}
+
+    /// Of the value that began last and has not ended.
+    fn end(&mut self, _at: usize) {}
+}
+
+impl Visitor for () {
+    const COST: usize = 1;
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("unexpected {} at line {line} column {column}", if *is_end { "end" } else { "byte" })]
+pub struct Invalid {
+    pub is_end: bool,
+    line: usize,
+    column: usize,
+}
+
+impl Invalid {
+    #[cold]
+    fn new(text: &[u8], at: usize) -> Self {
+        let start = memchr::memrchr(b'\n', &text[..at]).map_or(0, |end| end + 1);
+        let line = memchr::memchr_iter(b'\n', &text[..start]).count() + 1;
+        Self { is_end: at == text.len(), line, column: at - start + 1 }
+    }
+}
+
+/// Where the one value in `text` lies, less a byte-order mark and the space around it.
+pub async fn walk<V: Visitor>(text: &[u8], visitor: &mut V) -> Result<Range<usize>, Invalid> {
+    let mut at = text.len() - without_bom(text).len();
+    // The text up to the end of this slice.
+    let mut slice = &text[..text.len().min(SLICE / V::COST)];
+    // The bracket that would end the innermost container, and those of the ones around it.
+    let (mut closer, mut outer) = (None, Vec::new());
+
+    // A run of one kind of byte may be of any length, so this is where the walk pauses.
+    macro_rules! skip {
+        ($run:ident) => {
+            at = $run(slice, at);
+            while at >= slice.len() && slice.len() < text.len() {
+                slices::spend(SLICE).await;
+                slice = &text[..text.len().min(at + SLICE / V::COST)];
+                at = $run(slice, at);
+            }
+        };
+    }
+    macro_rules! take {
+        ($byte:pat) => {
+            matches!(text.get(at), Some($byte)).then(|| at += 1).is_some()
+        };
+    }
+    macro_rules! require {
+        ($holds:expr) => {
+            if !$holds {
+                return Err(Invalid::new(text, at));
+            }
+        };
+    }
+    macro_rules! string {
+        () => {
+            require!(take!(b'"'));
+            loop {
+                skip!(plain);
+                if take!(b'"') {
+                    break;
+                }
+                at = escape(text, at).ok_or_else(|| Invalid::new(text, at))?;
+            }
+        };
+    }
+    macro_rules! some_digits {
+        () => {
+            require!(take!(b'0'..=b'9'));
+            skip!(digits);
+        };
+    }
+
+    skip!(space);
+    let start = at;
+
+    let end = 'value: loop {
+        if closer == Some(b'}') {
+            let key = at;
+            string!();
+            visitor.key(key..at);
+            skip!(space);
+            require!(take!(b':'));
+            skip!(space);
+        }
+
+        let Some(&first) = text.get(at) else { return Err(Invalid::new(text, at)) };
+        visitor.begin(at);
+        match first {
+            b'"' => {
+                string!();
+            }
+            b'{' | b'[' => {
+                at += 1;
+                skip!(space);
+                // In ASCII, each closing bracket is two after its opening one.
+                if text.get(at) != Some(&(first + 2)) {
+                    outer.extend(closer.replace(first + 2));
+                    continue;
+                }
+                at += 1;
+            }
+            b't' if text[at..].starts_with(b"true") => at += 4,
+            b'f' if text[at..].starts_with(b"false") => at += 5,
+            b'n' if text[at..].starts_with(b"null") => at += 4,
+            _ => {
+                _ = take!(b'-');
+                if !take!(b'0') {
+                    some_digits!();
+                }
+                if take!(b'.') {
+                    some_digits!();
+                }
+                if take!(b'e' | b'E') {
+                    _ = take!(b'+' | b'-');
+                    some_digits!();
+                }
+            }
+        }
+
+        loop {
+            visitor.end(at);
+            let Some(expected) = closer else { break 'value at };
+            skip!(space);
+            if take!(b',') {
+                skip!(space);
+                break;
+            }
+            require!(text.get(at) == Some(&expected));
+            (closer, at) = (outer.pop(), at + 1);
+        }
+    };
+
+    skip!(space);
+    require!(at == text.len());
+    slices::spend(text.len() * V::COST % SLICE).await;
+    check_utf8(text).await.map_err(|at| Invalid::new(text, at))?;
+    Ok(start..end)
+}
+
+/// Fails with the place of the first byte that is not UTF-8.
+pub async fn check_utf8(bytes: &[u8]) -> Result<(), usize> {
+    let mut at = 0;
+    for chunk in text_chunks(bytes, SLICE) {
+        at += std::str::from_utf8(chunk).map_err(|error| at + error.valid_up_to())?.len();
+        slices::spend(chunk.len() / 2).await;
+    }
+    Ok(())
+}
+
+/// Pieces of about `size` bytes that split no character.
+pub fn text_chunks(mut bytes: &[u8], size: usize) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let size = size.min(bytes.len());
+        let rest_of_last = bytes[size..].iter().take(3).take_while(|&byte| byte >> 6 == 0b10);
+        let chunk;
+        (chunk, bytes) = bytes.split_at(size + rest_of_last.count());
+        (size > 0).then_some(chunk)
+    })
+}
+
+/// This and the next two return where the run that begins `at` ends.
+#[inline(always)]
+fn space(text: &[u8], mut at: usize) -> usize {
+    while text.get(at).is_some_and(|&byte| byte <= b' ' && b" \n\r\t".contains(&byte)) {
+        at += 1;
+    }
+    at
+}
+
+#[inline(always)]
+fn digits(text: &[u8], mut at: usize) -> usize {
+    while text.get(at).is_some_and(u8::is_ascii_digit) {
+        at += 1;
+    }
+    at
+}
+
+/// The bytes that stand for themselves in a string.
+#[inline(always)]
+fn plain(text: &[u8], mut at: usize) -> usize {
+    while let Some(word) = text.get(at..).and_then(<[u8]>::first_chunk) {
+        match special(u64::from_le_bytes(*word)) {
+            0 => at += 8,
+            found => return at + found.trailing_zeros() as usize / 8,
+        }
+    }
+    while text.get(at).is_some_and(|byte| !matches!(byte, ..b' ' | b'"' | b'\\')) {
+        at += 1;
+    }
+    at
+}
+
+/// The lowest bit that is set lies in the first of eight bytes that is a quote, a backslash or a
+/// control character.
+fn special(word: u64) -> u64 {
+    let each = |byte| u64::from_le_bytes([byte; 8]);
+    let below = |word: u64, limit| word.wrapping_sub(each(limit));
+    // Flipping one bit makes 0x20 of a quote, and leaves control characters below that.
+    (below(word ^ each(0x02), 0x21) | below(word ^ each(b'\\'), 1)) & !word & each(0x80)
+}
+
+/// Where the escape that begins `at` ends, if one does.
+fn escape(text: &[u8], at: usize) -> Option<usize> {
+    match &text[at..] {
+        [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => Some(at + 2),
+        [b'\\', b'u', rest @ ..] => {
+            rest.get(..4)?.iter().all(u8::is_ascii_hexdigit).then_some(at + 6)
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{count_polls, damage, document, for_seeds, splice};
+
+    /// Has slices of four bytes, so that they end in every kind of place.
+    struct Slow;
+
+    impl Visitor for Slow {
+        const COST: usize = SLICE / 4;
+    }
+
+    fn agree(bytes: &[u8]) -> bool {
+        let valid = crate::json::is_valid(without_bom(bytes));
+        let expected = valid.then(|| without_bom(bytes).trim_ascii());
+        for found in [count_polls(walk(bytes, &mut ())), count_polls(walk(bytes, &mut Slow))] {
+            assert_eq!(found.0.ok().map(|it| &bytes[it]), expected, "{}", bytes.escape_ascii());
+        }
+        valid
+    }
+
+    #[test]
+    fn no_token_is_too_long_to_pause_in() {
+        for (start, run, end) in
+            [("\"", "\\n", "\""), ("\"", "é", "\""), ("0.", "00", ""), ("[", "  ", "]")]
+        {
+            let text = [start, &run.repeat(4 * SLICE), end].concat();
+            let (found, polls) = count_polls(walk(text.as_bytes(), &mut ()));
+            assert!(found.unwrap() == (0..text.len()) && polls >= 8, "{run}: {polls}");
+        }
+    }
+
+    #[test]
+    fn agrees_with_serde_on_damaged_documents_and_loose_tokens() {
+        let tokens = r#"{ } [ ] , : " "a" \ \u 00e9 \ud800 0 1 - + . e E true false null"#;
+        let tokens: Vec<_> = tokens.split(' ').chain([" ", "\n", "\x0c"]).collect();
+        let mut valid = 0;
+
+        for_seeds(20_000, |rng| {
+            let sound = format!("{:#}", document(rng, 3));
+            assert!(agree(sound.as_bytes()));
+            valid += usize::from(agree(&damage(rng, sound)));
+            valid += usize::from(agree(splice(rng, &tokens, 6).as_bytes()));
+        });
+        assert!((2000..20_000).contains(&valid), "{valid}");
+    }
+
+    #[test]
+    fn agrees_on_every_byte_at_every_place_in_a_string() {
+        for (byte, at) in (0..=255).flat_map(|byte| (1..20).map(move |at| (byte, at))) {
+            let mut text = Vec::from(r##""! #[]!!  ##]]é  !!""##);
+            text[at] = byte;
+            agree(&text);
+        }
+    }
+
+    #[test]
+    fn any_depth_is_read() {
+        assert!(agree(format!("{}0{}", r#"[{"":"#.repeat(99_999), "}]".repeat(99_999)).as_bytes()));
+    }
+}

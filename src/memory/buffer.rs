@@ -1,0 +1,237 @@
+//! A vector that counts as held, and fails where a `Vec` would abort the worker.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut, RangeInclusive};
+
+use bytes::Bytes;
+
+use super::charge::{self, Charge, Full};
+use crate::slices::{self, SLICE};
+
+/// So that 31 bits can number the items.
+const MAX_ITEMS: usize = i32::MAX as usize;
+
+/// The capacities that are worth keeping for the next body, which would otherwise pay for a fault on
+/// every page.
+const REUSED: RangeInclusive<usize> = 16 * 1024..=1024 * 1024;
+
+/// The most that is kept, unless that is over a sixteenth of the limit.
+const KEPT: usize = 8 * 1024 * 1024;
+
+thread_local! {
+    static FREE_LIST: RefCell<FreeList> = RefCell::default();
+}
+
+#[derive(Debug, Default)]
+pub struct Buffer<T> {
+    items: Vec<T>,
+    charge: Charge,
+}
+
+impl<T: Copy> Buffer<T> {
+    pub fn reserve(&mut self, more: usize) -> Result<(), Full> {
+        self.grow(more, 0)
+    }
+
+    pub fn push(&mut self, item: T) -> Result<(), Full> {
+        self.extend(&[item])
+    }
+
+    pub fn extend(&mut self, items: &[T]) -> Result<(), Full> {
+        self.reserve(items.len()).map(|()| self.items.extend_from_slice(items))
+    }
+
+    /// Makes it `len` copies of `item`.
+    pub async fn reset(&mut self, len: usize, item: T) -> Result<(), Full> {
+        self.items.clear();
+        self.reserve(len)?;
+        while let more @ 1.. = (len - self.len()).min(SLICE / size_of::<T>()) {
+            self.items.resize(self.len() + more, item);
+            slices::spend(more * size_of::<T>()).await;
+        }
+        Ok(())
+    }
+
+    /// Drops it in slices: the kernel takes its time over each page.
+    pub async fn release(mut self) {
+        while let Some(len) = self.len().checked_sub(16 * SLICE / size_of::<T>()) {
+            self.items.truncate(len);
+            self.shrink();
+            slices::spend(SLICE).await;
+        }
+    }
+
+    /// `own` is what its holder will have in all, if that is more than this buffer.
+    #[inline]
+    fn grow(&mut self, more: usize, own: usize) -> Result<(), Full> {
+        let (len, before) = (self.len(), self.items.capacity());
+        if more <= before - len {
+            return Ok(());
+        }
+
+        let step = if before * size_of::<T>() < SLICE { before } else { before / 8 };
+        let capacity = len.saturating_add(more).max(before + step);
+        let bytes = capacity.saturating_mul(size_of::<T>());
+
+        self.charge.grow(bytes - before * size_of::<T>(), own.max(bytes))?;
+        if capacity > MAX_ITEMS || self.items.try_reserve_exact(capacity - len).is_err() {
+            self.charge.set(before * size_of::<T>());
+            return Err(Full::System(bytes));
+        }
+        Ok(())
+    }
+
+    fn shrink(&mut self) {
+        self.items.shrink_to_fit();
+        self.charge.set(self.items.capacity() * size_of::<T>());
+    }
+}
+
+impl Buffer<u8> {
+    /// As `reserve`, for one of several bodies that will be `own` bytes in all.
+    pub fn reserve_among(&mut self, more: usize, own: usize) -> Result<(), Full> {
+        if self.items.capacity() == 0 && REUSED.contains(&more) && charge::has_room(0) {
+            *self = FREE_LIST.with_borrow_mut(|list| list.take(more)).unwrap_or_default();
+        }
+        self.grow(more, own)
+    }
+
+    /// Bytes that count as held until the last part of them is dropped.
+    pub fn freeze(mut self) -> Bytes {
+        if self.items.capacity() > *REUSED.end() {
+            self.shrink();
+        }
+        if self.is_empty() { Bytes::new() } else { Bytes::from_owner(Frozen(self)) }
+    }
+}
+
+impl TryFrom<Vec<u8>> for Buffer<u8> {
+    type Error = Full;
+
+    fn try_from(items: Vec<u8>) -> Result<Self, Full> {
+        Ok(Self { charge: Charge::new(items.capacity())?, items })
+    }
+}
+
+impl<T> Deref for Buffer<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.items
+    }
+}
+
+impl<T> DerefMut for Buffer<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.items
+    }
+}
+
+/// Counts text that has been made already, whatever the limit.
+pub fn adopt(mut items: Vec<u8>) -> Bytes {
+    if items.capacity() > SLICE {
+        items.shrink_to_fit();
+    }
+    Bytes::from_owner(Buffer { charge: Charge::forced(items.capacity()), items })
+}
+
+impl AsRef<[u8]> for Buffer<u8> {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+/// Goes to the free list when dropped.
+struct Frozen(Buffer<u8>);
+
+impl AsRef<[u8]> for Frozen {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        if REUSED.contains(&self.0.items.capacity()) {
+            FREE_LIST.with_borrow_mut(|list| list.keep(std::mem::take(&mut self.0)));
+        }
+    }
+}
+
+/// Its buffers still count as held.
+#[derive(Default)]
+struct FreeList {
+    /// The oldest is first.
+    buffers: VecDeque<Buffer<u8>>,
+    capacity: usize,
+}
+
+impl FreeList {
+    fn take(&mut self, size: usize) -> Option<Buffer<u8>> {
+        let fits =
+            |buffer: &Buffer<u8>| (size..=size + size / 8).contains(&buffer.items.capacity());
+        let buffer = self.buffers.remove(self.buffers.iter().rposition(fits)?)?;
+        self.capacity -= buffer.items.capacity();
+        Some(buffer)
+    }
+
+    fn keep(&mut self, mut buffer: Buffer<u8>) {
+        buffer.items.clear();
+        self.capacity += buffer.items.capacity();
+        self.buffers.push_back(buffer);
+        while self.capacity > KEPT.min(charge::limit() / 16) {
+            self.capacity -= self.buffers.pop_front().map_or(0, |oldest| oldest.items.capacity());
+        }
+    }
+}
+
+pub fn drop_free_list() {
+    FREE_LIST.take();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SIZE: usize = 64 * 1024;
+
+    fn body(size: usize) -> Buffer<u8> {
+        let mut buffer = Buffer::default();
+        buffer.reserve_among(size, size).unwrap();
+        buffer
+    }
+
+    fn frozen() -> Bytes {
+        Buffer::try_from(vec![1; SIZE]).unwrap().freeze()
+    }
+
+    fn kept() -> usize {
+        FREE_LIST.with_borrow(|list| list.buffers.iter().map(|it| it.items.capacity()).sum())
+    }
+
+    #[test]
+    fn a_buffer_comes_back_empty_for_a_body_of_about_its_size() {
+        drop(frozen());
+        for size in [SIZE / 2, SIZE + 1] {
+            assert_eq!((body(size).items.capacity(), kept()), (size, SIZE));
+        }
+        let buffer = body(SIZE - 100);
+        assert_eq!((buffer.len(), buffer.items.capacity(), kept()), (0, SIZE, 0));
+    }
+
+    #[test]
+    fn what_is_kept_is_bounded() {
+        drop(Vec::from_iter((0..3 * KEPT / SIZE).map(|_| frozen())));
+        assert_eq!(kept(), KEPT);
+    }
+
+    #[test]
+    fn bytes_count_until_their_last_part_is_dropped() {
+        charge::set_limit(2 * SIZE);
+        let part = frozen().slice(..1);
+        assert!(Charge::new(SIZE).is_err());
+        drop(part);
+        assert!(Charge::new(SIZE).is_ok());
+    }
+}

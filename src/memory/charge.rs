@@ -1,0 +1,129 @@
+//! The count of the memory in use, and who may add to it.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::task::{Poll, Waker};
+
+/// Less than this is not worth giving back to the system.
+const BURST: usize = 2 * 1024 * 1024;
+
+thread_local! {
+    static LIMIT: Cell<usize> = const { Cell::new(usize::MAX) };
+    static HELD: Cell<usize> = const { Cell::new(0) };
+    /// The most that was held since memory last went back to the system.
+    static PEAK: Cell<usize> = const { Cell::new(0) };
+    static WATCHER: Cell<Option<Waker>> = const { Cell::new(None) };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Full {
+    #[error("the worker is near fanout_max_memory ({0} bytes)")]
+    Limit(usize),
+    #[error("cannot allocate {0} bytes")]
+    System(usize),
+}
+
+/// Bytes that count as held until this is dropped.
+#[derive(Debug, Default)]
+pub struct Charge(usize);
+
+impl Charge {
+    pub fn new(bytes: usize) -> Result<Self, Full> {
+        let mut charge = Self::default();
+        charge.grow(bytes, bytes).map(|()| charge)
+    }
+
+    /// For memory that is in use already, whatever the limit.
+    pub(super) fn forced(bytes: usize) -> Self {
+        let mut charge = Self::default();
+        charge.set(bytes);
+        charge
+    }
+
+    /// Adds `more` for a holder that will then have `own` bytes in all.
+    pub(super) fn grow(&mut self, more: usize, own: usize) -> Result<(), Full> {
+        if !fits(more, own) {
+            return Err(Full::Limit(limit()));
+        }
+        self.set(self.0 + more);
+        Ok(())
+    }
+
+    pub(super) fn set(&mut self, bytes: usize) {
+        let held = HELD.get() + bytes - std::mem::replace(&mut self.0, bytes);
+        HELD.set(held);
+        if held >= BURST && held > PEAK.get() {
+            PEAK.set(held);
+            WATCHER.take().inspect(Waker::wake_by_ref);
+        }
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+pub fn set_limit(bytes: usize) {
+    LIMIT.set(bytes);
+}
+
+pub(super) fn limit() -> usize {
+    LIMIT.get()
+}
+
+/// Whether even the largest holder could have `more`.
+pub fn has_room(more: usize) -> bool {
+    fits(more, usize::MAX)
+}
+
+/// A holder must leave eight times its own size free, up to an eighth of the limit. So the large
+/// ones are refused first, and small ones go on.
+fn fits(more: usize, own: usize) -> bool {
+    HELD.get().saturating_add(more) <= limit() - own.saturating_mul(8).min(limit() / 8)
+}
+
+/// Ready if a burst has begun since `has_shrunk` was last true.
+pub fn grown() -> impl Future<Output = ()> {
+    poll_fn(|cx| {
+        if PEAK.get() >= BURST {
+            return Poll::Ready(());
+        }
+        WATCHER.set(Some(cx.waker().clone()));
+        Poll::Pending
+    })
+}
+
+/// Whether half of the peak is free again. If so, the next peak counts from here.
+pub fn has_shrunk() -> bool {
+    let shrunk = HELD.get() <= PEAK.get() / 2;
+    if shrunk {
+        PEAK.set(HELD.get());
+    }
+    shrunk
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::for_seeds;
+
+    #[test]
+    fn large_holders_leave_room_for_small_ones_and_all_is_given_back() {
+        const MOST: usize = 1 << 20;
+        set_limit(MOST);
+
+        for_seeds(200, |rng| {
+            let mut charges = Vec::new();
+            for _ in 0..200 {
+                charges.extend(Charge::new(rng.usize(MOST / 64..MOST / 2)));
+                charges.retain(|_| rng.u8(..20) > 0);
+                assert!(Charge::new(MOST / 100).is_ok() && HELD.get() <= MOST);
+            }
+            assert_eq!(Charge::new(MOST).unwrap_err(), Full::Limit(MOST));
+            drop(charges);
+            assert_eq!(HELD.get(), 0);
+        });
+    }
+}

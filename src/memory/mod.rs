@@ -1,0 +1,7 @@
+//! What the worker holds of bodies and answers, within `fanout_max_memory`.
+
+mod buffer;
+mod charge;
+
+pub use buffer::{Buffer, adopt, drop_free_list};
+pub use charge::{Charge, Full, grown, has_room, has_shrunk, set_limit};

@@ -1,0 +1,44 @@
+//! Cuts long work into slices, between which the worker serves others.
+//!
+//! There is one count for the worker, so many small pieces of work make a slice too.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+
+/// The bytes that are read, checked or written in one go. Other work counts as the bytes that take
+/// as long.
+pub const SLICE: usize = 256 * 1024;
+
+thread_local! {
+    static SPENT: Cell<usize> = const { Cell::new(0) };
+    static ENDED: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Adds work that is worth `bytes`, and pauses if that completes a slice.
+pub fn spend(bytes: usize) -> impl Future<Output = ()> {
+    let mut due = completes_slice(bytes);
+    poll_fn(move |cx| if std::mem::take(&mut due) { pause(cx) } else { Poll::Ready(()) })
+}
+
+/// As `spend`, for a loop that is polled.
+pub fn poll_spend(cx: &Context, bytes: usize) -> Poll<()> {
+    if completes_slice(bytes) { pause(cx) } else { Poll::Ready(()) }
+}
+
+/// Goes up with each pause. Whoever polls many futures must stop when it does.
+pub fn ended() -> usize {
+    ENDED.get()
+}
+
+fn completes_slice(bytes: usize) -> bool {
+    let spent = SPENT.get() + bytes;
+    SPENT.set(if spent < SLICE { spent } else { 0 });
+    spent >= SLICE
+}
+
+fn pause(cx: &Context) -> Poll<()> {
+    ENDED.set(ENDED.get().wrapping_add(1));
+    cx.waker().wake_by_ref();
+    Poll::Pending
+}
