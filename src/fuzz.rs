@@ -64,6 +64,7 @@ fn targets(input: &[u8]) -> bool {
             target: Target::parse(target, lookup)?,
             method: None,
             body: Some(template.clone()),
+            hash: None,
             forward: false,
             envelope: Envelope { headers: vec![("X-Own".into(), template)], tls: Some(tls) },
         };

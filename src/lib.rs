@@ -18,6 +18,7 @@ mod proto;
 mod request;
 mod slices;
 mod telemetry;
+mod throttle;
 mod upstream;
 
 #[cfg(not(any(test, fuzzing)))]

@@ -71,13 +71,14 @@ is $_->json->{succeeded}, 1 for map { start '/new' } 1 .. 8;
     fanout_max_runners 1000;
 --- config
     location /hog     { fanout_each http://fleet; }
-    location /brief   { fanout_task a http://$TEST_NGINX_BACKEND; fanout_timeout 1200ms; }
-    location /patient { fanout_task a http://$TEST_NGINX_BACKEND timeout=1s; }
+    location /brief   { fanout_task a http://fleet; fanout_timeout 1200ms; }
+    location /patient { fanout_task a http://fleet timeout=1s; }
 --- scenario
 my $hog = start '/hog';
 wait_until 'tasks are in flight', sub { backend->stats->{in_flight} >= 16 };
 my ($leaving, $patient) = map { start '/patient' } 1, 2;
-matches fetch_json('/brief'), { results => { a => { error => 'timeout' } } };
+matches fetch_json('/brief'), { results => { a => { error => 'timeout', sent => false, message => qr/^no connection was free/ } } };
+is nginx->log_lines(qr{\[warn\].* tasks for http://fleet wait for a connection}), 1;
 $leaving->reset;
 $hog->reset;
 is $patient->json->{succeeded}, 1, "the wait does not count against a task's own timeout";
@@ -122,7 +123,7 @@ is nginx->log_lines(qr/worker_connections are not enough/), 0;
 
 
 
-=== running out of descriptors fails tasks, not the worker
+=== tasks queue for descriptors too
 --- main_config
     worker_rlimit_nofile 40;
 --- fleet: 60
@@ -131,12 +132,9 @@ is nginx->log_lines(qr/worker_connections are not enough/), 0;
 --- config
     location /    { fanout_each http://fleet; }
     location /one { fanout_task a http://fleet; }
---- expected_alert: Too many open files
 --- scenario
 my $client = client;
-my $report = $client->request('/')->json;
-is $report->{succeeded} + $report->{failed}, 60;
-cmp_ok $report->{succeeded}, '>', 0;
+is $client->request('/')->json->{succeeded}, 60;
 is $client->request('/one')->json->{succeeded}, 1;
 
 

@@ -26,6 +26,11 @@ impl Deadline {
         output
     }
 
+    /// Stops it for good, once the server has done its part.
+    pub fn stop(&self) {
+        self.0.set(None);
+    }
+
     /// Ready once the time is up. `timer` is kept between calls.
     pub(super) fn poll_passed<C: Clock>(
         &self,
@@ -38,6 +43,7 @@ impl Deadline {
     }
 }
 
-pub(super) fn exceeded(limit: Duration) -> Failure {
-    Failure::new(Cause::Timeout, format!("no response in {limit:?}")).replay(Replay::Idempotent)
+pub(super) fn exceeded(limit: Duration, sent: bool) -> Failure {
+    let replay = if sent { Replay::Idempotent } else { Replay::Any };
+    Failure::new(Cause::Timeout, format!("no response in {limit:?}")).replay(replay)
 }

@@ -1,32 +1,29 @@
 //! One fan-out: runners take tasks from the queue until the policy or the deadline ends it.
 
-use std::future::poll_fn;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
-use std::task::{Context, Poll};
+use std::collections::VecDeque;
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
+use super::attempt::{self, Attempt};
 use super::body::Body;
 use super::clock::Clock;
-use super::deadline::{self, Deadline};
 use super::failure::{Cause, Failure};
 use super::ledger::{Ledger, Record, Role, TaskId};
 use super::outcome::{Outcome, Reply};
 use super::policy::{Policy, Require, Stragglers, Tally, Verdict};
 use super::queue::Queue;
 use super::runners::{Runners, SharedRunners};
-use super::work::{Plan, Work};
+use super::work::{Attempts, Plan, Work};
 use crate::log::{Log, debug};
 use crate::slices;
 
 /// Tasks started before the rest of the worker gets a turn.
 const BURST: usize = 256;
 
-type Attempt<'a> = LocalBoxFuture<'a, (TaskId, Result<Box<Reply>, Failure>)>;
 type Sleep<W> = <<W as Work>::Clock as Clock>::Sleep;
 
 #[derive(Debug)]
@@ -49,6 +46,9 @@ pub struct Fanout<'a, W: Work> {
     policy: Policy,
     queue: Queue<'a, W>,
     running: FuturesUnordered<Attempt<'a>>,
+    /// Tasks in the pause before a retry, and those that are past it. They hold no runner.
+    pausing: FuturesUnordered<LocalBoxFuture<'a, TaskId>>,
+    due: VecDeque<TaskId>,
     runners: Runners<'a>,
     epoch: Instant,
     deadline: Sleep<W>,
@@ -60,6 +60,7 @@ pub struct Fanout<'a, W: Work> {
     paused: bool,
     starved: bool,
     expired: bool,
+    draining: bool,
     /// Successes whose end is not announced until they have been reviewed.
     held: Vec<TaskId>,
     /// The successes and the open tasks at the last review, which is repeated only if they change.
@@ -84,6 +85,8 @@ impl<'a, W: Work> Fanout<'a, W> {
             policy,
             queue: Queue::new(work, plan, log),
             running: FuturesUnordered::new(),
+            pausing: FuturesUnordered::new(),
+            due: VecDeque::new(),
             runners: Runners::new(shared),
             epoch,
             deadline: W::Clock::sleep_until(epoch + policy.timeout),
@@ -93,6 +96,7 @@ impl<'a, W: Work> Fanout<'a, W> {
             paused: false,
             starved: false,
             expired: false,
+            draining: false,
             held: Vec::new(),
             reviewed: None,
             verdict: None,
@@ -167,7 +171,7 @@ impl<'a, W: Work> Fanout<'a, W> {
                 return Poll::Ready(Event::Decided(verdict));
             }
             if self.queue.is_finished() {
-                self.runners.trim(0);
+                self.runners.leave_line();
                 return Poll::Ready(Event::Finished);
             }
             if self.deadline.poll_unpin(cx).is_ready() {
@@ -178,7 +182,11 @@ impl<'a, W: Work> Fanout<'a, W> {
                 self.queue.resolve(group, found, self.elapsed());
                 continue;
             }
+            self.due.extend(std::iter::from_fn(|| next(&mut self.pausing, cx)));
             let starving = self.start_tasks(cx).is_pending();
+            if !starving {
+                self.runners.leave_line();
+            }
             if starving && !std::mem::replace(&mut self.starved, true) {
                 return Poll::Ready(Event::Starved);
             }
@@ -191,8 +199,6 @@ impl<'a, W: Work> Fanout<'a, W> {
 
             if (std::mem::take(&mut self.burst) == BURST) | std::mem::take(&mut self.sliced) {
                 cx.waker().wake_by_ref();
-            } else if !starving {
-                self.runners.trim(self.running.len());
             }
             return Poll::Pending;
         }
@@ -211,8 +217,14 @@ impl<'a, W: Work> Fanout<'a, W> {
 
     fn decide(&mut self) {
         let Policy { require, stragglers, .. } = self.policy;
+        if stragglers == Stragglers::Drain && !self.draining && !self.queue.is_finished() {
+            self.drain_if_settled();
+        }
+
         let finished = self.queue.is_finished();
-        if self.verdict.is_some() || stragglers == Stragglers::Wait && !finished {
+        if self.verdict.is_some()
+            || matches!(stragglers, Stragglers::Wait | Stragglers::Drain) && !finished
+        {
             return;
         }
         // An empty list is a success, whatever number was asked of it.
@@ -238,8 +250,17 @@ impl<'a, W: Work> Fanout<'a, W> {
         );
 
         if stragglers == Stragglers::Cancel {
-            self.cancel(if met { "not needed" } else { "the requirement was out of reach" });
+            self.cancel(why_cancelled(met));
         }
+    }
+
+    fn drain_if_settled(&mut self) {
+        let holds = |met: &bool| !met || !self.work.reviews() || self.rejects().1;
+        let Some(met) = self.met().filter(holds) else { return };
+
+        self.draining = true;
+        let failure = || Failure::new(Cause::Cancelled, why_cancelled(met));
+        self.queue.abandon(self.elapsed(), |_, record| record.started.is_none().then(failure));
     }
 
     /// Whether the requirement is met, once that is settled. Steps alone do not meet it.
@@ -261,100 +282,108 @@ impl<'a, W: Work> Fanout<'a, W> {
 
     /// What is left of `met` after the review, unless a task that is still open could change that.
     fn review(&mut self, met: bool) -> Option<bool> {
-        let (require, mut tally) = (self.policy.require, self.queue.tally);
+        let (require, tally) = (self.policy.require, self.queue.tally);
         let state = (tally.succeeded, tally.open);
         if self.reviewed.replace(state) == Some(state) {
             return None;
         }
 
-        let rejected = self.work.review(self.ledger());
-        rejected.iter().for_each(|(task, _)| tally.reject(self.queue.rules(*task)));
-        let holds = met && (rejected.is_empty() || tally.met(require) == Some(true));
+        let (rejected, is_enough) = self.rejects();
+        let holds = met && is_enough;
         if met && !holds && tally.open > 0 && require != Require::All {
             return None;
         }
 
         for (task, failure) in rejected {
-            self.queue.reject(task, failure.at(self.work.server(task).as_deref()));
+            self.queue.reject(task, failure.at(self.work.attempts().server(task).as_deref()));
         }
         self.queue.ended.extend(self.held.drain(..));
         Some(holds)
     }
 
-    /// Starts what may start. Pending if that was cut short for want of a runner.
+    /// The successes that a review would reject, and whether enough would be left.
+    fn rejects(&self) -> (Vec<(TaskId, Failure)>, bool) {
+        let (rejected, mut tally) = (self.work.review(self.ledger()), self.queue.tally);
+        rejected.iter().for_each(|(task, _)| tally.reject(self.queue.rules(*task)));
+        let is_enough = rejected.is_empty() || tally.met(self.policy.require) == Some(true);
+        (rejected, is_enough)
+    }
+
+    /// Starts what may start, retries first. Pending if that was cut short for want of a runner.
     fn start_tasks(&mut self, cx: &mut Context) -> Poll<()> {
-        while self.queue.has_ready() && !self.paused && self.running.len() < self.policy.concurrency
-        {
-            if self.burst == BURST {
-                return Poll::Ready(());
-            }
-            if self.stagger.as_mut().is_some_and(|sleep| sleep.poll_unpin(cx).is_pending()) {
+        while self.burst < BURST {
+            let Some(task) = self.due.front().copied().or_else(|| self.next_task(cx)) else {
                 break;
-            }
-            self.stagger = None;
-            std::task::ready!(self.runners.poll_free(self.running.len(), cx));
+            };
+            let (work, queue) = (self.work, &self.queue);
+            let holder =
+                || queue.input(task).map(|input| work.holder(queue.ledger[task].group, input));
+            let runner =
+                ready!(self.runners.poll_acquire(cx, task, || holder().unwrap_or_default()));
 
-            let task = self.queue.take().expect("a task is ready");
             let now = self.elapsed();
-            self.queue.ledger[task].started = Some(now);
-            debug!(self.log, "task {:?} started", self.queue.ledger[task].key);
-            self.running.push(self.attempt(task));
-            self.burst += 1;
-
-            if !self.policy.stagger.is_zero() {
-                self.stagger = Some(W::Clock::sleep_until(self.epoch + now + self.policy.stagger));
+            match self.queue.ledger[task].pauses.last_mut() {
+                Some(pause) => (pause.end, _) = (now, self.due.pop_front()),
+                None => self.start(task, now),
             }
+            self.running.push(attempt::new(self.work, &self.queue, task, runner));
+            self.burst += 1;
         }
         Poll::Ready(())
     }
 
-    /// A task's next attempt, whose time begins at its first poll.
-    fn attempt(&self, task: TaskId) -> Attempt<'a> {
-        let (work, rules) = (self.work, self.queue.rules(task));
-        let group = self.queue.ledger[task].group;
-        let input = self.queue.input(task).expect("a known task has its input").clone();
+    /// The task that may have its first attempt now.
+    fn next_task(&mut self, cx: &mut Context) -> Option<TaskId> {
+        let in_flight = self.running.len() + self.pausing.len();
+        let has_place = !self.paused && in_flight < self.policy.concurrency.of(self.queue.total);
+        let task = self.queue.peek().filter(|_| has_place)?;
 
-        // One future with no wrappers around it: each would copy the whole of it once more.
-        Box::pin(async move {
-            let deadline = Deadline::new::<W::Clock>(rules.timeout);
-            let mut attempt = pin!(work.attempt(task, group, &input, &deadline));
-            let (deadline, mut timer) = (&deadline, None);
+        self.stagger.take_if(|sleep| sleep.poll_unpin(cx).is_ready());
+        self.stagger.is_none().then_some(task)
+    }
 
-            let result = poll_fn(move |cx| {
-                match catch_unwind(AssertUnwindSafe(|| attempt.as_mut().poll(cx))) {
-                    Ok(Poll::Pending) => (deadline.poll_passed::<W::Clock>(&mut timer, cx))
-                        .map(|()| Err(deadline::exceeded(rules.timeout.unwrap_or_default()))),
-                    Ok(result) => result,
-                    Err(_) => Poll::Ready(Err(Failure::new(Cause::Internal, "the task panicked"))),
-                }
-            })
-            .await;
-            (task, result)
-        })
+    fn start(&mut self, task: TaskId, now: Duration) {
+        self.queue.start(task, now);
+        debug!(self.log, "task {:?} started", self.queue.ledger[task].key);
+
+        self.queue
+            .rules(task)
+            .retries
+            .budget
+            .as_ref()
+            .inspect(|it| it.count_first(self.epoch + now));
+        if !self.policy.stagger.is_zero() {
+            self.stagger = Some(W::Clock::sleep_until(self.epoch + now + self.policy.stagger));
+        }
     }
 
     /// Ends a task with the result of its last attempt, or gives that back and tries again.
     fn conclude(&mut self, task: TaskId, result: Result<Box<Reply>, Failure>) -> Option<Outcome> {
-        let now = self.elapsed();
+        self.runners.release(task);
+        let (now, retries) = (self.elapsed(), &self.queue.rules(task).retries);
         let Record { group, ref pauses, .. } = self.queue.ledger[task];
         let idempotent =
             || self.input(task).is_some_and(|input| self.work.idempotent(group, input));
 
-        let resume = (self.queue.rules(task).retries)
-            .pause(pauses.len(), &result, idempotent)
+        let resume = (retries.pause(pauses.len(), &result, idempotent))
             .map(|pause| now.saturating_add(pause))
-            .filter(|&resume| resume < self.policy.timeout);
+            .filter(|&resume| resume < self.policy.timeout)
+            .filter(|_| {
+                retries.budget.as_ref().is_none_or(|budget| budget.spend(self.epoch + now))
+            });
         let outcome = match result {
             Ok(reply) => Outcome::Replied(reply),
-            Err(failure) => Outcome::Failed(failure.at(self.work.server(task).as_deref())),
+            Err(failure) => {
+                Outcome::Failed(failure.at(self.work.attempts().server(task).as_deref()))
+            }
         };
 
         if let Some(resume) = resume {
             let record = &mut self.queue.ledger[task];
             debug!(self.log, "task {:?} retries in {:?} after {outcome}", record.key, resume - now);
-            record.pauses.push(now..resume);
-            let (pause, attempt) = (W::Clock::sleep_until(self.epoch + resume), self.attempt(task));
-            self.running.push(pause.then(|()| attempt).boxed_local());
+            record.pauses.push(now..Duration::MAX);
+            let pause = self.epoch + resume;
+            self.pausing.push(W::Clock::sleep_until(pause).map(move |()| task).boxed_local());
             Some(outcome)
         } else {
             self.stagger = None;
@@ -364,20 +393,38 @@ impl<'a, W: Work> Fanout<'a, W> {
     }
 
     fn expire(&mut self) {
-        self.expired = true;
-        let (limit, work) = (self.policy.timeout, self.work);
+        // A fan-out that drains had its verdict in time.
+        self.expired = !self.draining;
+        let (limit, attempts, now) = (self.policy.timeout, self.work.attempts(), W::Clock::now());
+
         self.abandon(|task, record| {
-            let what = if record.started.is_some() { "no response" } else { "not started" };
+            // A server is not to blame for an attempt that had next to no time.
+            let began = record.pauses.last().map(|pause| pause.end).or(record.started);
+            if began.is_some_and(|began| began <= limit - limit / 10) {
+                attempts.time_out(task, now);
+            }
+
+            let what = if began.is_some() {
+                attempts.lacks(task).unwrap_or("no response")
+            } else {
+                "not started"
+            };
             Failure::new(Cause::Timeout, format!("{what} within fanout_timeout ({limit:?})"))
-                .at(work.server(task).as_deref())
+                .at(attempts.server(task).as_deref())
         });
     }
 
     fn abandon(&mut self, failure: impl Fn(TaskId, &Record) -> Failure) {
         self.running.clear();
-        self.runners.trim(0);
-        self.queue.abandon(self.elapsed(), failure);
+        self.pausing.clear();
+        self.due.clear();
+        self.runners.leave_line();
+        self.queue.abandon(self.elapsed(), |task, record| Some(failure(task, record)));
     }
+}
+
+fn why_cancelled(met: bool) -> &'static str {
+    if met { "not needed" } else { "the requirement was out of reach" }
 }
 
 /// The output of a future that has ended, if any has.

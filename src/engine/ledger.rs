@@ -18,8 +18,10 @@ pub struct Record {
     pub started: Option<Duration>,
     /// When the outcome came; for a pending task, the time of the answer.
     pub ended: Duration,
-    /// The pauses between attempts.
+    /// The pauses between attempts. One that the task never came out of has no end.
     pub pauses: Vec<Range<Duration>>,
+    /// For a task with no reply, whether a server may have had any of its request.
+    pub sent: bool,
     pub outcome: Outcome,
 }
 

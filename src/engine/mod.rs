@@ -1,5 +1,6 @@
 //! Decides what runs when, and when the answer is due. Knows neither nginx nor sockets.
 
+mod attempt;
 mod body;
 mod clock;
 mod deadline;
@@ -12,6 +13,7 @@ mod policy;
 mod queue;
 mod retry;
 mod runners;
+mod shares;
 #[cfg(test)]
 pub mod tests;
 mod work;
@@ -24,7 +26,8 @@ pub use fanout::{Event, Fanout};
 pub use graph::{find_cycle, find_unordered};
 pub use ledger::{Ledger, Record, Role, TaskId, Totals};
 pub use outcome::{Outcome, Reply};
-pub use policy::{Policy, Require, Stragglers, Verdict};
-pub use retry::Retries;
+pub use policy::{Concurrency, Policy, Require, Stragglers, Verdict};
+pub use retry::{Retries, RetryBudget, Trigger};
 pub use runners::SharedRunners;
-pub use work::{Expansion, Plan, Rules, Work};
+pub use shares::{Holder, Permit, Quota, Shares};
+pub use work::{Attempts, Expansion, Plan, Rules, Work};

@@ -16,12 +16,30 @@ pub enum Require {
 pub enum Stragglers {
     Wait,
     Cancel,
+    /// Those that have not started are cancelled, and the others are waited for.
+    Drain,
     Detach,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Concurrency {
+    Count(usize),
+    Percent(usize),
+}
+
+impl Concurrency {
+    /// The most that may be in flight, of so many `tasks`.
+    pub fn of(self, tasks: usize) -> usize {
+        match self {
+            Self::Count(count) => count,
+            Self::Percent(percent) => (tasks * percent / 100).max(1),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
-    pub concurrency: usize,
+    pub concurrency: Concurrency,
     pub timeout: Duration,
     pub require: Require,
     pub stragglers: Stragglers,

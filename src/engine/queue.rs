@@ -13,7 +13,7 @@ use super::failure::{Cause, Failure};
 use super::ledger::{Ledger, Record, TaskId};
 use super::outcome::Outcome;
 use super::policy::Tally;
-use super::work::{Expansion, Plan, Rules, Work};
+use super::work::{Attempts, Expansion, Plan, Rules, Work};
 use crate::log::{Log, debug};
 
 type Lookup<'a, I> = LocalBoxFuture<'a, (usize, Expansion<'a, I>)>;
@@ -70,6 +70,8 @@ pub(super) struct Queue<'a, W: Work> {
     news: VecDeque<(usize, News)>,
     /// Tasks without an outcome.
     pub open: usize,
+    /// All tasks. A group whose tasks are not known yet counts as one.
+    pub total: usize,
 }
 
 impl<'a, W: Work> Queue<'a, W> {
@@ -92,6 +94,7 @@ impl<'a, W: Work> Queue<'a, W> {
             ready: BinaryHeap::new(),
             news: VecDeque::new(),
             open: 0,
+            total: 0,
         };
 
         // What is left out goes first, with all that depends on it, so that none of it can fail.
@@ -113,10 +116,6 @@ impl<'a, W: Work> Queue<'a, W> {
         self.open == 0
     }
 
-    pub fn has_ready(&self) -> bool {
-        !self.ready.is_empty()
-    }
-
     pub fn rules(&self, task: TaskId) -> &'a Rules {
         self.groups[self.ledger[task].group].rules
     }
@@ -126,22 +125,26 @@ impl<'a, W: Work> Queue<'a, W> {
     }
 
     /// The next task to start.
-    pub fn take(&mut self) -> Option<TaskId> {
+    pub fn peek(&self) -> Option<TaskId> {
         let &Reverse(index) = self.ready.peek()?;
-        let tasks = self.ledger.group(index);
-        let group = &mut self.groups[index];
+        let (tasks, group) = (self.ledger.group(index), &self.groups[index]);
 
         let rotating = tasks.len() - group.reserves;
         let offset = match group.taken {
             taken if taken < rotating => (taken + group.first % rotating) % rotating,
             taken => taken,
         };
+        Some(tasks.start + offset)
+    }
 
-        group.taken += 1;
-        if group.taken == tasks.len() {
+    /// Takes that task out of the queue.
+    pub fn start(&mut self, task: TaskId, now: Duration) {
+        self.ledger[task].started = Some(now);
+        let index = self.ledger[task].group;
+        self.groups[index].taken += 1;
+        if self.groups[index].taken == self.ledger.group(index).len() {
             self.ready.pop();
         }
-        Some(tasks.start + offset)
     }
 
     /// Records a task's outcome, and all that follows from it.
@@ -164,8 +167,8 @@ impl<'a, W: Work> Queue<'a, W> {
         }
     }
 
-    /// Ends every task that has no outcome yet.
-    pub fn abandon(&mut self, now: Duration, failure: impl Fn(TaskId, &Record) -> Failure) {
+    /// Ends each task that has no outcome yet and is given a failure. No other will start.
+    pub fn abandon(&mut self, now: Duration, failure: impl Fn(TaskId, &Record) -> Option<Failure>) {
         self.lookups.clear();
         self.ready.clear();
         for group in 0..self.groups.len() {
@@ -200,6 +203,7 @@ impl<'a, W: Work> Queue<'a, W> {
             }
         };
 
+        self.total = self.total + tasks.len() - self.ledger.group(index).len();
         self.recount(index, state, tasks.len());
         let records = tasks.into_iter().map(|(key, input)| {
             self.inputs.push(input);
@@ -208,7 +212,7 @@ impl<'a, W: Work> Queue<'a, W> {
         self.ledger.enter(index, records);
 
         match failure {
-            Some(failure) => self.fail_group(index, now, |_, _| failure.clone()),
+            Some(failure) => self.fail_group(index, now, |_, _| Some(failure.clone())),
             None if state == State::LeftOut => self.news.push_back((index, News::LeftOut)),
             None => self.release(index, now),
         }
@@ -253,7 +257,7 @@ impl<'a, W: Work> Queue<'a, W> {
                         group.blocked_by = Some(task);
                         let message = format!("\"{}\" did not succeed", self.ledger[task].key);
                         self.fail_group(index, now, |_, _| {
-                            Failure::new(Cause::Dependency, &*message)
+                            Some(Failure::new(Cause::Dependency, &*message))
                         });
                         // A group with no tasks has no failure of its own to pass on.
                         self.news.push_back((index, News::Failed(task)));
@@ -269,11 +273,12 @@ impl<'a, W: Work> Queue<'a, W> {
         &mut self,
         index: usize,
         now: Duration,
-        failure: impl Fn(TaskId, &Record) -> Failure,
+        failure: impl Fn(TaskId, &Record) -> Option<Failure>,
     ) {
         for task in self.ledger.group(index) {
-            if matches!(self.ledger[task].outcome, Outcome::Pending) {
-                self.record(task, Outcome::Failed(failure(task, &self.ledger[task])), now);
+            let open = Some(&self.ledger[task]).filter(|it| matches!(it.outcome, Outcome::Pending));
+            if let Some(failure) = open.and_then(|record| failure(task, record)) {
+                self.record(task, Outcome::Failed(failure), now);
             }
         }
     }
@@ -281,6 +286,7 @@ impl<'a, W: Work> Queue<'a, W> {
     fn record(&mut self, task: TaskId, outcome: Outcome, now: Duration) {
         let succeeded = outcome.succeeded();
         let record = &mut self.ledger[task];
+        record.sent = outcome.reply().is_none() && self.work.attempts().sent(task);
         record.outcome = outcome;
         record.ended = now;
         debug!(self.log, "task {:?} ended: {}", record.key, record.outcome);

@@ -1,70 +1,70 @@
-//! A fan-out's share of the worker's runners.
+//! A fan-out's part of the worker's runners.
 
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
-use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use super::ledger::TaskId;
+use super::shares::{Holder, Permit, Quota, Shares, Ticket};
 
 /// The runners that the fan-outs of one worker share, beyond the one that each has of its own.
-#[derive(Debug)]
-pub struct SharedRunners(Semaphore);
+pub struct SharedRunners {
+    shares: Shares,
+    quota: Quota,
+}
 
 impl SharedRunners {
     pub fn new(count: usize) -> Self {
-        Self(Semaphore::new(count.min(Semaphore::MAX_PERMITS)))
+        let quota = Quota { common: count - count / 8, reserve: count / 8, stretch: 0 };
+        Self { shares: Shares::default(), quota }
     }
 
     #[cfg(test)]
-    pub fn free(&self) -> usize {
-        self.0.available_permits()
+    pub fn borrowed(&self) -> usize {
+        self.shares.usage().total
     }
 }
 
 pub(super) struct Runners<'a> {
-    shared: &'a Semaphore,
-    borrowed: usize,
-    /// This fan-out's place in the line for the next shared runner.
-    waiting: Option<LocalBoxFuture<'a, Option<SemaphorePermit<'a>>>>,
+    shared: &'a SharedRunners,
+    /// The task that has the fan-out's own runner.
+    own: Option<TaskId>,
+    ticket: Option<Ticket<'a>>,
 }
 
 impl<'a> Runners<'a> {
     pub fn new(shared: &'a SharedRunners) -> Self {
-        Self { shared: &shared.0, borrowed: 0, waiting: None }
+        Self { shared, own: None, ticket: None }
     }
 
-    /// Ready once there is a runner besides the `busy` ones.
-    pub fn poll_free(&mut self, busy: usize, cx: &mut Context) -> Poll<()> {
-        if busy <= self.borrowed {
-            return Poll::Ready(());
+    /// Finds a runner for `task`: the fan-out's own, or a permit for a shared one.
+    pub fn poll_acquire(
+        &mut self,
+        cx: &Context,
+        task: TaskId,
+        holder: impl FnOnce() -> Holder,
+    ) -> Poll<Option<Permit<'a>>> {
+        if self.own.is_none() {
+            self.own = Some(task);
+            return Poll::Ready(None);
         }
 
-        let shared = self.shared;
-        let permit = match shared.try_acquire() {
-            Ok(permit) => Some(permit),
-            Err(_) => {
-                let line = || shared.acquire().map(Result::ok).boxed_local();
-                std::task::ready!(self.waiting.get_or_insert_with(line).poll_unpin(cx))
-            }
+        let (SharedRunners { shares, quota }, holder) = (self.shared, holder());
+        self.ticket.take_if(|ticket| ticket.holder != holder);
+        let permit = match shares.try_acquire(holder, *quota) {
+            Some(permit) => permit,
+            None => ready!(
+                self.ticket.get_or_insert_with(|| shares.line_up(holder)).poll_acquire(cx, *quota)
+            ),
         };
-
-        permit.expect("the semaphore is never closed").forget();
-        self.waiting = None;
-        self.borrowed += 1;
-        Poll::Ready(())
+        self.ticket = None;
+        Poll::Ready(Some(permit))
     }
 
-    /// Leaves the line, and gives back the runners that `busy` tasks do not need.
-    pub fn trim(&mut self, busy: usize) {
-        self.waiting = None;
-        let idle = self.borrowed.saturating_sub(busy.saturating_sub(1));
-        self.borrowed -= idle;
-        self.shared.add_permits(idle);
+    /// Hears that an attempt of `task` has ended.
+    pub fn release(&mut self, task: TaskId) {
+        self.own.take_if(|own| *own == task);
     }
-}
 
-impl Drop for Runners<'_> {
-    fn drop(&mut self) {
-        self.trim(0);
+    pub fn leave_line(&mut self) {
+        self.ticket = None;
     }
 }

@@ -1,7 +1,7 @@
 //! What the engine asks of the world around it.
 
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::LocalBoxFuture;
 
@@ -11,6 +11,7 @@ use super::failure::Failure;
 use super::ledger::{Ledger, Role, TaskId};
 use super::outcome::Reply;
 use super::retry::Retries;
+use super::shares::Holder;
 
 /// The groups of a fan-out, in declared order. Their dependencies have no cycle.
 pub type Plan<'a, I> = Vec<(&'a Rules, Expansion<'a, I>)>;
@@ -34,8 +35,9 @@ pub trait Work {
         deadline: &Deadline,
     ) -> impl Future<Output = Result<Box<Reply>, Failure>>;
 
-    /// The server that a task's latest attempt has come to.
-    fn server(&self, task: TaskId) -> Option<Rc<str>>;
+    fn attempts(&self) -> &impl Attempts;
+
+    fn holder(&self, group: usize, input: &Self::Input) -> Holder;
 
     fn idempotent(&self, group: usize, input: &Self::Input) -> bool;
 
@@ -48,6 +50,21 @@ pub trait Work {
     fn review(&self, _ledger: &Ledger) -> Vec<(TaskId, Failure)> {
         Vec::new()
     }
+}
+
+/// How far the attempts of each task have come, which must be known after they are dropped.
+pub trait Attempts {
+    /// The server that the latest has come to.
+    fn server(&self, task: TaskId) -> Option<Rc<str>>;
+
+    /// What the latest has not found yet, if it waits for the worker rather than for a server.
+    fn lacks(&self, task: TaskId) -> Option<&'static str>;
+
+    /// Whether any has written to a server.
+    fn sent(&self, task: TaskId) -> bool;
+
+    /// Hears that the latest is dropped because it took too long.
+    fn time_out(&self, task: TaskId, now: Instant);
 }
 
 /// What the tasks of one directive, or one batch item, have in common.

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 
 use super::answer::{Format, Needs, Results, Sliced};
 use super::output::{LARGE, Output};
-use crate::engine::{Ledger, Outcome, Record, Reply, Totals};
+use crate::engine::{Cause, Ledger, Outcome, Record, Reply, Totals};
 use crate::json;
 use crate::memory::Full;
 use crate::proto::{Headers, Media};
@@ -89,6 +89,9 @@ pub async fn write_result(out: &mut Output, task: &Record, detail: Detail) {
         Outcome::Failed(failure) => {
             out.field(r#","error":"#, failure.cause.name());
             out.field(r#","message":"#, &failure.message);
+            if matches!(failure.cause, Cause::Cancelled | Cause::Timeout) {
+                out.field(r#","sent":"#, task.sent);
+            }
         }
         Outcome::Pending => out.put(r#","error":"pending","message":"goes on after this answer""#),
     }

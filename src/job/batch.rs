@@ -1,14 +1,14 @@
 //! The tasks of `fanout_batch`.
 
-use std::rc::Rc;
-
 use bytes::Bytes;
 use http::Method;
 
 use super::refusal::Refusal;
 use super::session::{self, Session, Workload};
 use super::worker::Runtime;
-use crate::engine::{Deadline, Expansion, Failure, Plan, Reply, Rules, TaskId, Work};
+use crate::engine::{
+    Attempts, Deadline, Expansion, Failure, Holder, Plan, Reply, Rules, TaskId, Work,
+};
 use crate::memory::{Buffer, Charge};
 use crate::request::batch::{self, Gateway, Item};
 use crate::request::{Payload, Prepared, is_idempotent, is_safe, without_query};
@@ -36,7 +36,7 @@ impl<'a, R: Runtime> Items<'a, R> {
 
         let with_rules = |mut item: Item| {
             let (after, timeout) = (std::mem::take(&mut item.after), settings.task_timeout);
-            (item, Rules { after, timeout, retries: settings.retries, ..Rules::default() })
+            (item, Rules { after, timeout, retries: settings.retries.clone(), ..Rules::default() })
         };
         let items = batch::parse(read(body).await?, settings.max_tasks).await?;
         let _charge = Charge::new(items.iter().map(Item::size).sum())?;
@@ -68,8 +68,12 @@ impl<R: Runtime> Work for Items<'_, R> {
         self.session.send(task, &request, None, false, deadline).await
     }
 
-    fn server(&self, task: TaskId) -> Option<Rc<str>> {
-        self.tries().server(task)
+    fn attempts(&self) -> &impl Attempts {
+        self.session.tries()
+    }
+
+    fn holder(&self, item: usize, (): &()) -> Holder {
+        self.gateway.bounds.origin_of(&self.items[item].0.url).holder(self.session.snapshot.depth)
     }
 
     fn idempotent(&self, item: usize, (): &()) -> bool {
@@ -87,7 +91,7 @@ impl<R: Runtime> Workload for Items<'_, R> {
         self.items.iter().any(|(item, _)| !is_safe(&item.method))
     }
 
-    fn tries(&self) -> &Tries {
+    fn tries(&self) -> &Tries<'_> {
         self.session.tries()
     }
 

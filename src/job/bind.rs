@@ -5,6 +5,7 @@ use std::rc::Rc;
 use crate::log::{Level, Log};
 use crate::proto::Bind;
 use crate::request::{Scope, Template};
+use crate::throttle;
 
 pub struct LocalAddress {
     pub address: Template,
@@ -18,7 +19,7 @@ impl LocalAddress {
         let text = String::from_utf8_lossy(&value);
 
         let bind = Bind::parse(&text, self.transparent);
-        if bind.is_none() {
+        if bind.is_none() && throttle::admits(log) {
             log.write(Level::Error, format_args!("fanout_bind: invalid local address {text:?}"));
         }
         bind.map(Rc::new)

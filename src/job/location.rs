@@ -1,5 +1,6 @@
 //! All that can be known of a fan-out before it starts.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use super::bind::LocalAddress;
@@ -19,6 +20,8 @@ pub struct Location {
     pub format: Box<dyn Format>,
     pub bind: Option<LocalAddress>,
     pub resolver: Option<Box<dyn Resolver>>,
+    /// Its jobs in this worker that may outlive their sinks.
+    pub detached: Cell<usize>,
 }
 
 /// Where the tasks come from.

@@ -12,6 +12,7 @@ use crate::memory::Full;
 use crate::proto::Header;
 use crate::request::batch;
 use crate::telemetry::Counters;
+use crate::throttle;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
@@ -59,7 +60,9 @@ impl Refusal {
     pub fn send(&self, sink: &impl Sink, log: &Log, counters: Option<&Counters>) {
         let (status, code) = self.kind();
         let level = if status.is_server_error() { Level::Error } else { Level::Info };
-        log.write(level, format_args!("fanout refused: {self}"));
+        if level == Level::Info || throttle::admits(log) {
+            log.write(level, format_args!("fanout refused: {self}"));
+        }
         counters.inspect(|counters| counters.count_request(status));
 
         let mut head = format::head(status, format::JSON, true);

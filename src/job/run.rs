@@ -5,7 +5,6 @@ use std::task::{Context, Poll, ready};
 
 use futures_util::future::join;
 use http::StatusCode;
-use tokio::sync::SemaphorePermit;
 
 use super::answer::answer;
 use super::batch::Items;
@@ -15,8 +14,8 @@ use super::session::{Session, Workload};
 use super::sink::Sink;
 use super::streaming::Streaming;
 use super::tasks::Tasks;
-use super::worker::{Runtime, Shutdown, Worker};
-use crate::engine::{Event, Fanout, Outcome, Stragglers, TaskId, Verdict};
+use super::worker::{Detached, Runtime, Shutdown, Worker};
+use crate::engine::{Attempts, Event, Fanout, Outcome, Stragglers, TaskId, Verdict};
 use crate::format::Results;
 use crate::log::Level;
 use crate::request::Snapshot;
@@ -63,7 +62,7 @@ struct Job<'a, W: Workload, R: Runtime, S: Sink> {
     streaming: Option<Streaming<'a, S::Writer<'a>>>,
     outlasts_client: bool,
     /// Held by a job that may go on without its sink.
-    permit: Option<SemaphorePermit<'a>>,
+    permit: Option<Detached<'a>>,
     /// Whether the answer is decided, or the sink has closed without one.
     settled: bool,
     /// Whether tasks were running at that point.
@@ -113,8 +112,9 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
         let Location { settings, format, .. } = location;
 
         let detaches = settings.stragglers == Stragglers::Detach;
-        let permit =
-            detaches.then(|| worker.detach().ok_or(Refusal::TooManyDetached)).transpose()?;
+        let permit = detaches
+            .then(|| worker.detach(location).ok_or(Refusal::TooManyDetached))
+            .transpose()?;
         let (plan, policy) = (workload.plan()?, settings.policy());
         let fanout = Fanout::new(workload, plan, policy, &worker.runners, &recorder.log);
 
@@ -199,10 +199,10 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
         self.settle(StatusCode::from_u16(CLIENT_CLOSED).expect("a valid status"));
 
         if self.outlasts_client && self.permit.is_none() {
-            self.permit = self.around.worker.detach();
+            self.permit = self.around.worker.detach(self.around.location);
             if self.permit.is_none() {
                 let message = "the client left and fanout_max_detached is reached, cancelling";
-                self.log(Level::Error, format_args!("{message}"));
+                self.around.recorder.failure(Level::Error, format_args!("{message}"));
             }
         }
 
@@ -222,7 +222,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
     fn attempt<'b>(&'b self, task: TaskId, outcome: &'b Outcome) -> Attempt<'b> {
         let record = &self.fanout.ledger()[task];
         let target = self.workload.describe(record.group, self.fanout.input(task));
-        Attempt { key: &record.key, outcome, server: self.workload.server(task), target }
+        Attempt { key: &record.key, outcome, server: self.workload.tries().server(task), target }
     }
 
     fn record(&mut self, task: TaskId) {
@@ -237,7 +237,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
     }
 
     fn warn_of_runners(&self) {
-        if self.around.worker.may_warn() {
+        if self.around.worker.runner_warning.is_due() {
             let message = "no spare runner (fanout_max_runners), running tasks one by one";
             self.log(Level::Warn, format_args!("{message} until some are free"));
         }

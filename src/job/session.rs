@@ -12,7 +12,7 @@ use crate::request::{Origin, Prepared, Scope, Snapshot};
 use crate::slices::{self, SLICE};
 use crate::telemetry::Gauge;
 use crate::upstream::{
-    Candidates, KeepBody, KeepHead, Options, Search, Server, SharedOptions, Tries,
+    Candidates, KeepBody, KeepHead, Member, Options, Search, SharedOptions, Tries,
 };
 
 /// The tasks of one job.
@@ -22,7 +22,7 @@ pub trait Workload: Work {
     /// Whether any task may change something.
     fn writes(&self) -> bool;
 
-    fn tries(&self) -> &Tries;
+    fn tries(&self) -> &Tries<'_>;
 
     /// A task's target, for the log.
     fn describe(&self, group: usize, input: Option<&Self::Input>) -> String;
@@ -55,13 +55,14 @@ impl<'a, R: Runtime> Session<'a, R> {
             } else {
                 KeepHead::Named(&settings.report_headers)
             },
-            tries: Tries::default(),
+            success: &settings.success,
+            tries: Tries::new(settings.breaker, log),
             log,
         };
         Self { worker, location, snapshot, needs, shared }
     }
 
-    pub fn tries(&self) -> &Tries {
+    pub fn tries(&self) -> &Tries<'a> {
         &self.shared.tries
     }
 
@@ -71,7 +72,7 @@ impl<'a, R: Runtime> Session<'a, R> {
         &self,
         task: TaskId,
         request: &Prepared,
-        server: Option<&Rc<Server>>,
+        server: Option<&Rc<Member>>,
         reads_body: bool,
         deadline: &Deadline,
     ) -> impl Future<Output = Result<Box<Reply>, Failure>> {
@@ -83,8 +84,7 @@ impl<'a, R: Runtime> Session<'a, R> {
             _ => KeepBody::Decoded,
         };
 
-        let turn = || if server.is_some() { 0 } else { self.worker.hosts.turn(&request.origin) };
-        self.tries().begin(task, turn);
+        self.tries().begin(task);
 
         async move {
             let _in_flight = self.worker.gauge.map(Gauge::enter);
@@ -96,8 +96,13 @@ impl<'a, R: Runtime> Session<'a, R> {
                 },
             };
 
+            if let (Candidates::Any(list), Some(_)) = (&servers, request.hash) {
+                Box::pin(list.build_ring()).await;
+            }
+
             let options = Options { task, request, servers, deadline, body, shared: &self.shared };
-            let reply = self.judge(self.worker.client.send(&options).await?);
+            let response = self.worker.client.send(&options).await?;
+            let reply = response.decode(&options).await?;
 
             // Now, while the body is in the processor's cache, rather than all at once for the answer.
             if self.needs.json {
@@ -110,12 +115,6 @@ impl<'a, R: Runtime> Session<'a, R> {
     /// `each` is whether all of the host's servers will be called.
     pub fn search(&self, origin: &Origin, each: bool) -> Search<'a> {
         self.worker.hosts.search(origin, self.location.resolver.as_deref(), each)
-    }
-
-    fn judge(&self, mut reply: Box<Reply>) -> Box<Reply> {
-        let status = reply.head.status.as_u16();
-        reply.ok = self.location.settings.success.iter().any(|range| range.contains(&status));
-        reply
     }
 }
 

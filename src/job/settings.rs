@@ -3,8 +3,9 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::engine::{Policy, Require, Retries, Stragglers};
+use crate::engine::{Concurrency, Policy, Require, Retries, Stragglers};
 use crate::format::{self, Detail};
+use crate::upstream::Breaker;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IgnoreAbort {
@@ -40,7 +41,7 @@ macro_rules! settings {
 }
 
 settings! {
-    concurrency: usize = 128,
+    concurrency: Concurrency = Concurrency::Count(128),
     timeout: Duration = Duration::from_secs(60),
     task_timeout: Option<Duration> = None,
     connect_timeout: Duration = Duration::from_secs(5),
@@ -49,6 +50,7 @@ settings! {
     stragglers: Stragglers = Stragglers::Wait,
     stagger: Duration = Duration::ZERO,
     retries: Retries = Retries::default(),
+    breaker: Option<Breaker> = None,
     ignore_client_abort: IgnoreAbort = IgnoreAbort::Writes,
     headers: Vec<(String, String)> = Vec::new(),
     format: format::Name = format::Name::Json,

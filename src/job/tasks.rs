@@ -10,13 +10,15 @@ use super::location::{Group, Kind};
 use super::refusal::Refusal;
 use super::session::{self, Session, Workload};
 use super::worker::Runtime;
-use crate::engine::{Deadline, Expansion, Failure, Ledger, Plan, Reply, TaskId, Work};
+use crate::engine::{
+    Attempts, Deadline, Expansion, Failure, Holder, Ledger, Plan, Reply, TaskId, Work,
+};
 use crate::memory::Full;
 use crate::request::list::{self, Item};
 use crate::request::{
     Error, Origin, Prepared, Scope, Set, SharedBody, Slot, Template, is_idempotent, is_safe,
 };
-use crate::upstream::{Found, Search, Server, Tries};
+use crate::upstream::{Found, Member, Search, Tries};
 
 pub struct Tasks<'a, R: Runtime> {
     session: Session<'a, R>,
@@ -38,7 +40,7 @@ struct Shared {
 
 #[derive(Clone)]
 pub enum Input {
-    Server(Rc<Server>),
+    Server(Rc<Member>),
     Item(Item),
     Alone,
 }
@@ -108,8 +110,9 @@ impl<'a, R: Runtime> Tasks<'a, R> {
         let expand = move |found: Found| match found {
             Ok(servers) => {
                 let [primary, backup] = servers.distinct();
-                let task =
-                    |it: &Rc<Server>| (key(group, it.name().clone()), Input::Server(it.clone()));
+                let task = |it: &Rc<Member>| {
+                    (key(group, it.server.name().clone()), Input::Server(it.clone()))
+                };
                 let tasks = primary.iter().chain(backup).map(task).collect();
                 Expansion::Tasks { tasks, first, reserves: backup.len() }
             }
@@ -195,8 +198,20 @@ impl<R: Runtime> Work for Tasks<'_, R> {
         Ok(reply)
     }
 
-    fn server(&self, task: TaskId) -> Option<Rc<str>> {
-        self.tries().server(task)
+    fn attempts(&self) -> &impl Attempts {
+        self.session.tries()
+    }
+
+    fn holder(&self, group: usize, input: &Input) -> Holder {
+        let (target, depth) = (&self.groups[group].pattern.target, self.session.snapshot.depth);
+        let item = if let Input::Item(item) = input { Some(item) } else { None };
+        match target.fixed_origin() {
+            Some(origin) => origin.holder(depth),
+            None => target
+                .render(&self.scope(item))
+                .map(|url| url.origin.holder(depth))
+                .unwrap_or_default(),
+        }
     }
 
     fn idempotent(&self, group: usize, input: &Input) -> bool {
@@ -231,7 +246,7 @@ impl<'a, R: Runtime> Workload for Tasks<'a, R> {
         self.groups.iter().any(|group| !method(group).is_ok_and(|method| is_safe(&method)))
     }
 
-    fn tries(&self) -> &Tries {
+    fn tries(&self) -> &Tries<'_> {
         self.session.tries()
     }
 

@@ -89,6 +89,7 @@ fn post(streams: bool, batches: &[&[&str]]) -> (Vec<Answer>, Vec<String>) {
         format: Box::new(Batch { streams, bodies: true }),
         bind: None,
         resolver: None,
+        detached: Cell::new(0),
     };
 
     let (hosts, (log, lines)) = (Hosts::default(), Lines::log());

@@ -1,15 +1,12 @@
 //! What the jobs of one worker process share.
 
 use std::cell::Cell;
-use std::time::{Duration, Instant};
 
-use tokio::sync::{Semaphore, SemaphorePermit};
-
+use super::location::Location;
 use crate::engine::SharedRunners;
 use crate::telemetry::Gauge;
+use crate::throttle::Seldom;
 use crate::upstream::{Client, Hosts, Network};
-
-const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The event loop that jobs run on.
 pub trait Runtime: Network {
@@ -32,9 +29,13 @@ pub struct Worker<'a, R: Runtime> {
     pub(super) gauge: Option<&'a Gauge>,
     /// The tasks of detached jobs that were dropped before their end.
     pub lost: Cell<usize>,
-    detached: Semaphore,
-    last_warning: Cell<Option<Instant>>,
+    detached: Cell<usize>,
+    max_detached: usize,
+    pub(super) runner_warning: Seldom,
 }
+
+/// The right of one job to outlive its sink. It counts for the worker and for the location.
+pub(super) struct Detached<'a>([&'a Cell<usize>; 2]);
 
 impl<'a, R: Runtime> Worker<'a, R> {
     pub fn new(
@@ -45,22 +46,24 @@ impl<'a, R: Runtime> Worker<'a, R> {
         max_detached: usize,
     ) -> Self {
         let runners = SharedRunners::new(max_runners);
-        let detached = Semaphore::new(max_detached.min(Semaphore::MAX_PERMITS));
-        let (lost, last_warning) = Default::default();
-        Self { client, hosts, runners, gauge, lost, detached, last_warning }
+        let (lost, detached, runner_warning) = Default::default();
+        Self { client, hosts, runners, gauge, lost, detached, max_detached, runner_warning }
     }
 
-    /// The right of one job to outlive its sink.
-    pub(super) fn detach(&self) -> Option<SemaphorePermit<'_>> {
-        self.detached.try_acquire().ok()
+    /// A location that holds little may pass the limit, which another has used up.
+    pub(super) fn detach<'b>(&'b self, location: &'b Location) -> Option<Detached<'b>> {
+        let counts = [&self.detached, &location.detached];
+        let fits = self.detached.get() < self.max_detached
+            || location.detached.get() * 16 < self.max_detached;
+        fits.then(|| {
+            counts.iter().for_each(|count| count.set(count.get() + 1));
+            Detached(counts)
+        })
     }
+}
 
-    /// Keeps a warning that every request would repeat from flooding the log.
-    pub(super) fn may_warn(&self) -> bool {
-        let due = self.last_warning.get().is_none_or(|last| last.elapsed() >= WARNING_INTERVAL);
-        if due {
-            self.last_warning.set(Some(Instant::now()));
-        }
-        due
+impl Drop for Detached<'_> {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|count| count.set(count.get() - 1));
     }
 }

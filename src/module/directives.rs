@@ -1,27 +1,29 @@
 //! The table of directives.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::time::Duration;
 
 use nginx_sys::{
     NGX_CONF_1MORE, NGX_CONF_2MORE, NGX_CONF_NOARGS, NGX_CONF_TAKE1, NGX_CONF_TAKE2,
-    NGX_CONF_TAKE3, NGX_CONF_TAKE12, NGX_CONF_TAKE123, NGX_HTTP_LIF_CONF, NGX_HTTP_LMT_CONF,
-    NGX_HTTP_LOC_CONF, NGX_HTTP_LOC_CONF_OFFSET, NGX_HTTP_MAIN_CONF, NGX_HTTP_SRV_CONF,
-    ngx_command_t, ngx_conf_t, ngx_str_t,
+    NGX_CONF_TAKE3, NGX_CONF_TAKE12, NGX_HTTP_LIF_CONF, NGX_HTTP_LMT_CONF, NGX_HTTP_LOC_CONF,
+    NGX_HTTP_LOC_CONF_OFFSET, NGX_HTTP_MAIN_CONF, NGX_HTTP_SRV_CONF, ngx_command_t, ngx_conf_t,
+    ngx_str_t,
 };
 use ngx::http::{HttpModule, HttpModuleMainConf};
 
 use super::config::values::{
-    self, choice, count, flag, once, parameter, positive, size, time, timeout,
+    self, choice, count, flag, once, parameter, percent, positive, size, time, timeout,
 };
 use super::config::{Declared, Error, LocationConf, MainConf};
 use super::handler;
 use super::lookup::Module;
-use crate::engine::{Require, Retries, Stragglers};
+use crate::engine::{Cause, Concurrency, Require, Retries, RetryBudget, Stragglers, Trigger};
 use crate::format;
 use crate::job::IgnoreAbort;
 use crate::nginx::conf::Conf;
 use crate::nginx::tls;
 use crate::proto::Bind;
+use crate::upstream::Breaker;
 
 const HTTP: u32 = NGX_HTTP_MAIN_CONF;
 const INHERITED: u32 = NGX_HTTP_MAIN_CONF | NGX_HTTP_SRV_CONF | NGX_HTTP_LOC_CONF;
@@ -70,7 +72,7 @@ const DIRECTIVES: &[Directive] = &[
         line.main.add_metrics(line.conf, Module::module())?;
         line.declare(Declared::metrics)
     }),
-    setting!(c"fanout_concurrency", concurrency, positive),
+    setting!(c"fanout_concurrency", concurrency, concurrency),
     setting!(c"fanout_timeout", timeout, timeout),
     setting!(c"fanout_task_timeout", task_timeout, |text| timeout(text).map(Some)),
     setting!(c"fanout_connect_timeout", connect_timeout, timeout),
@@ -105,7 +107,8 @@ const DIRECTIVES: &[Directive] = &[
     }),
     directive(c"fanout_bind", INHERITED | NGX_CONF_TAKE12, bind),
     directive(c"fanout_success", INHERITED | NGX_CONF_1MORE, success),
-    directive(c"fanout_retries", INHERITED | NGX_CONF_TAKE123, retries),
+    directive(c"fanout_retries", INHERITED | NGX_CONF_1MORE, retries),
+    directive(c"fanout_breaker", INHERITED | NGX_CONF_TAKE12, breaker),
     directive(c"fanout_set_header", INHERITED | NGX_CONF_TAKE2, set_header),
     directive(c"fanout_report_headers", INHERITED | NGX_CONF_1MORE, report_headers),
     directive(c"fanout_keepalive", HTTP | NGX_CONF_TAKE12, keepalive),
@@ -176,6 +179,13 @@ fn text(text: &str) -> Result<String, Error> {
     Ok(text.to_owned())
 }
 
+fn concurrency(text: &str) -> Result<Concurrency, Error> {
+    match text.ends_with('%') {
+        true => percent(text, 1..=100).map(Concurrency::Percent),
+        false => positive(text).map(Concurrency::Count),
+    }
+}
+
 fn require(text: &str) -> Result<Require, Error> {
     choice(text, &[("all", Require::All), ("majority", Require::Majority)])
         .or_else(|_| count(text).map(Require::Count))
@@ -183,8 +193,8 @@ fn require(text: &str) -> Result<Require, Error> {
 }
 
 fn stragglers(text: &str) -> Result<Stragglers, Error> {
-    use Stragglers::{Cancel, Detach, Wait};
-    choice(text, &[("wait", Wait), ("cancel", Cancel), ("detach", Detach)])
+    use Stragglers::{Cancel, Detach, Drain, Wait};
+    choice(text, &[("wait", Wait), ("cancel", Cancel), ("drain", Drain), ("detach", Detach)])
 }
 
 fn ignore_abort(text: &str) -> Result<IgnoreAbort, Error> {
@@ -202,11 +212,49 @@ fn retries(line: &mut Line) -> Result<(), Error> {
     for text in &line.args[1..] {
         match parameter(text) {
             ("backoff", Some(value)) => retries.backoff = time(value)?,
+            ("max", Some(value)) => once(&mut retries.max, timeout(value)?, text)?,
+            ("on", Some(list)) => {
+                once(
+                    &mut retries.on,
+                    list.split(',').map(trigger).collect::<Result<_, _>>()?,
+                    text,
+                )?;
+            }
+            ("budget", Some(value)) => {
+                once(&mut retries.budget, RetryBudget::new(percent(value, 0..=1000)?), text)?;
+            }
             ("non_idempotent", None) => retries.non_idempotent = true,
             _ => return Err(Error::Parameter(text.to_string())),
         }
     }
     once(&mut line.location.overrides.retries, retries, line.name)
+}
+
+fn trigger(text: &str) -> Result<Trigger, Error> {
+    use Cause::{Connect, Overloaded, Protocol, Resolve, Timeout, Tls, Unavailable};
+    let errors = [Resolve, Connect, Tls, Timeout, Protocol, Unavailable, Overloaded]
+        .map(|it| (it.name(), it));
+
+    (choice(text, &errors).map(Trigger::Error))
+        .or_else(|_| choice(text, &[("rejected", ())]).map(|()| Trigger::Rejected))
+        .or_else(|_| values::statuses(text).map(Trigger::Status))
+        .map_err(|_| {
+            values::invalid(text, "an error such as connect, a status, or a class such as 5xx")
+        })
+}
+
+fn breaker(line: &mut Line) -> Result<(), Error> {
+    let time = match line.args.get(1).map(|text| parameter(text)) {
+        None => Duration::from_secs(10),
+        Some(("time", Some(value))) if line.args[0] != "off" => timeout(value)?,
+        Some(_) => return Err(Error::Parameter(line.args[1].into())),
+    };
+    let errors = (line.args[0] != "off").then(|| positive(line.args[0])).transpose()?;
+    once(
+        &mut line.location.overrides.breaker,
+        errors.map(|errors| Breaker { errors, time }),
+        line.name,
+    )
 }
 
 fn set_header(line: &mut Line) -> Result<(), Error> {

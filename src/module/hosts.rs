@@ -9,12 +9,11 @@ use futures_util::future::LocalBoxFuture;
 
 use crate::nginx::resolver::Resolver;
 use crate::nginx::upstream::Upstream;
-use crate::proto::Address;
-use crate::upstream;
+use crate::upstream::{self, Entry};
 
 impl upstream::Upstream for Upstream {
-    fn addresses(&self, draining: bool) -> [Vec<Address>; 2] {
-        self.addresses(draining)
+    fn entries(&self) -> Vec<Entry> {
+        self.entries()
     }
 
     fn version(&self) -> usize {

@@ -7,10 +7,10 @@ use std::time::Instant;
 use super::config::MainConf;
 use crate::engine::{Cause, Clock, Failure};
 use crate::job::{Runtime, Shutdown};
-use crate::nginx::Error;
 use crate::nginx::peer::Peer;
 use crate::nginx::process::{self, Stage};
 use crate::nginx::timer::Sleep;
+use crate::nginx::{Error, capacity};
 use crate::proto::{Address, Transport};
 use crate::upstream::{Capacity, Network, Socket};
 
@@ -69,7 +69,7 @@ impl Network for Nginx {
     }
 
     fn capacity(&self) -> Capacity {
-        let (free, total) = process::connections();
+        let (free, total) = capacity::connections();
         Capacity { free, total }
     }
 

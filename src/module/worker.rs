@@ -15,7 +15,8 @@ use crate::log::{Level, Writer};
 use crate::memory;
 use crate::nginx::process::{self, Stage};
 use crate::nginx::timer::Sleep;
-use crate::nginx::{allocator, driver, log};
+use crate::nginx::{allocator, capacity, driver, log};
+use crate::throttle;
 use crate::upstream::{Client, Keepalive};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -36,7 +37,8 @@ pub fn start(conf: &'static MainConf) -> bool {
         conf.max_memory.unwrap_or(conf.max_buffered.saturating_mul(4).max(MAX_MEMORY)),
     );
 
-    let half = process::connections().1 / 2;
+    capacity::measure(|| current().client.make_way());
+    let half = capacity::connections().1 / 2;
     let (connections, timeout) = conf.keepalive.unwrap_or((half, None));
     let keepalive = Keepalive { connections, timeout: timeout.unwrap_or(IDLE_TIMEOUT) };
     let nginx = Nginx { conf, on_idle: |key| current().client.check_idle(key) };
@@ -58,6 +60,13 @@ pub fn start(conf: &'static MainConf) -> bool {
             .await;
         worker.client.stop_pooling();
     });
+    driver::spawn(async {
+        loop {
+            throttle::overflowed().await;
+            Sleep::after(Duration::from_secs(1)).await;
+            throttle::sum_up();
+        }
+    });
     process::watch()
 }
 
@@ -75,6 +84,7 @@ async fn return_memory() {
 
 pub fn stop() {
     process::finish();
+    throttle::sum_up();
     let Some(worker) = WORKER.get() else { return };
     worker.client.stop_pooling();
 

@@ -4,6 +4,7 @@
 
 pub mod allocator;
 pub mod body;
+pub mod capacity;
 pub mod conf;
 pub mod driver;
 pub mod log;

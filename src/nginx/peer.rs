@@ -17,7 +17,7 @@ use nginx_sys::{
 };
 
 use super::error::Error;
-use super::ffi::{AGAIN, OK, guard};
+use super::ffi::{AGAIN, OK, guard, shim};
 use super::log::ConnectionLog;
 use super::signal::Signal;
 use super::sockaddr;
@@ -165,13 +165,18 @@ impl Peer {
         Poll::Pending
     }
 
-    /// Whether nothing has arrived, not even the end. If anything has, a byte of it is lost.
+    /// Whether nothing has arrived, not even the end, and nginx has not asked for the slot. If anything
+    /// has arrived, a byte of it is lost.
     pub fn is_quiet(&mut self) -> bool {
-        self.read(&mut [0]).is_pending()
+        // SAFETY: the connection is ours.
+        unsafe { self.c.as_ref() }.close() == 0 && self.read(&mut [0]).is_pending()
     }
 
-    /// With a key, which `on_idle` is told, the peer is idle.
+    /// With a key, which `on_idle` is told, the peer is idle. nginx may then ask for its slot, from
+    /// within any call that opens a connection.
     pub fn set_idle(&mut self, key: Option<u64>) {
+        // SAFETY: the connection is ours, and leaves nginx's queue before it is closed.
+        unsafe { shim::ngx_shim_reusable(self.c.as_ptr(), key.is_some().into()) };
         self.signals.idle.set(key);
     }
 
@@ -259,6 +264,7 @@ unsafe extern "C" fn on_event(event: *mut ngx_event_t) {
 
 impl Drop for Peer {
     fn drop(&mut self) {
+        self.set_idle(None);
         // SAFETY: the connection is ours, and this is the one place that closes it.
         unsafe {
             self.layer.as_ref().inspect(|layer| layer.close(self.c.as_ptr()));

@@ -1,10 +1,10 @@
-//! The worker process: its connection slots, and the stages of its end.
+//! The worker process, and the stages of its end.
 
 use std::cell::Cell;
 use std::ptr;
 
 use nginx_sys::{
-    ngx_connection_t, ngx_cycle, ngx_event_t, ngx_free_connection, ngx_get_connection, ngx_pid,
+    ngx_connection_t, ngx_event_t, ngx_free_connection, ngx_get_connection, ngx_pid,
     ngx_process_slot,
 };
 
@@ -68,12 +68,6 @@ pub fn finish() {
             (*c).fd = -1;
         }
     }
-}
-
-/// The free connection slots, and all of them.
-pub fn connections() -> (usize, usize) {
-    // SAFETY: a running process has a cycle.
-    unsafe { ((*ngx_cycle).free_connection_n, (*ngx_cycle).connection_n) }
 }
 
 /// This process's place in the master's table, which no other live process has, and its id.

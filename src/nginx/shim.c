@@ -49,6 +49,40 @@ ngx_shim_peers_unlock(ngx_http_upstream_rr_peers_t *peers)
 
 
 ngx_uint_t
+ngx_shim_peers_changes(const ngx_http_upstream_rr_peers_t *peers)
+{
+#if (NGX_HTTP_UPSTREAM_ZONE && nginx_version >= 1027003)
+    return peers->config ? *peers->config : 0;
+#else
+    return 0;
+#endif
+}
+
+
+/*
+ * as ngx_reusable_connection(), except that the connection is the first
+ * to be closed, and that stub_status does not take it for a waiting client
+ */
+
+void
+ngx_shim_reusable(ngx_connection_t *c, ngx_uint_t reusable)
+{
+    if (c->reusable) {
+        ngx_queue_remove(&c->queue);
+        ngx_cycle->reusable_connections_n--;
+    }
+
+    c->reusable = reusable;
+
+    if (reusable) {
+        ngx_queue_insert_tail(
+            (ngx_queue_t *) &ngx_cycle->reusable_connections_queue, &c->queue);
+        ngx_cycle->reusable_connections_n++;
+    }
+}
+
+
+ngx_uint_t
 ngx_shim_draining(ngx_uint_t down)
 {
 #ifdef NGX_HTTP_UPSTREAM_DRAINING

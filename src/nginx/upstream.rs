@@ -1,5 +1,7 @@
 //! The servers of `upstream` blocks.
 
+use std::time::Duration;
+
 use nginx_sys::{
     ngx_current_msec, ngx_http_upstream_rr_peers_t, ngx_http_upstream_server_t,
     ngx_http_upstream_srv_conf_t, ngx_uint_t,
@@ -9,13 +11,29 @@ use ngx::http::{HttpModuleMainConf, NgxHttpUpstreamModule};
 use super::conf::Conf;
 use super::ffi::shim;
 use super::sockaddr;
-use crate::proto::Address;
+use crate::upstream::{Entry, State};
 
 /// Lives as long as the configuration.
 pub struct Upstream(*mut ngx_http_upstream_srv_conf_t);
 
 /// Holds the read lock of a list of peers, if it is in a zone.
 struct Locked(*mut ngx_http_upstream_rr_peers_t);
+
+/// A `server` line and a peer have the same parameters, though not of the same types.
+macro_rules! entry {
+    ($server:expr, $sockaddr:expr, $name:expr, $backup:expr) => {
+        sockaddr::read($sockaddr).map(|address| Entry {
+            address,
+            name: Some($name.as_bytes().into()),
+            weight: $server.weight as _,
+            max_conns: $server.max_conns,
+            max_fails: $server.max_fails,
+            fail_timeout: Duration::from_secs($server.fail_timeout as u64),
+            backup: $backup,
+            state: state($server.down),
+        })
+    };
+}
 
 impl Upstream {
     /// Every `upstream` block, by its name in lower case.
@@ -34,41 +52,57 @@ impl Upstream {
         }
     }
 
-    /// The primary servers and the backups that are not `down`, as of now. Those marked `drain`
-    /// count if `draining`.
-    pub fn addresses(&self, draining: bool) -> [Vec<Address>; 2] {
-        // SAFETY: the shim only compares the number.
-        let serves = |down| down == 0 || draining && unsafe { shim::ngx_shim_draining(down) } != 0;
-
+    /// The primary servers and then the backups, as of now.
+    pub fn entries(&self) -> Vec<Entry> {
         // SAFETY: nginx itself takes the data of an upstream with a zone for round-robin peers,
         // and replaces the pointer before the workers start. The backups have a lock of their own.
         unsafe {
             if !is_shared(self.0) {
-                return [false, true].map(|backup| self.written(backup, serves));
+                return self.written();
             }
             let peers = (*self.0).peer.data.cast::<ngx_http_upstream_rr_peers_t>();
-            [peers, (*peers).next].map(|peers| shared(peers, serves))
+            [shared(peers, false), shared((*peers).next, true)].into_iter().flatten().collect()
         }
     }
 
     /// The `server` lines. Unlike the peers, they have the same form under every balancer.
-    fn written(&self, backup: bool, serves: impl Fn(ngx_uint_t) -> bool) -> Vec<Address> {
+    fn written(&self) -> Vec<Entry> {
         // SAFETY: a block has the array, and each server `naddrs` addresses, in the configuration.
         unsafe {
             let servers: &[ngx_http_upstream_server_t] = (*(*self.0).servers).as_slice();
-            (servers.iter().filter(|server| (server.backup() != 0) == backup))
-                .filter(|server| serves(server.down))
-                .flat_map(|server| (0..server.naddrs).map(|index| *server.addrs.add(index)))
-                .filter_map(|address| sockaddr::read(address.sockaddr))
+            (servers.iter().flat_map(|server| (0..server.naddrs).map(move |index| (server, index))))
+                .filter_map(|(server, index)| {
+                    entry!(
+                        server,
+                        (*server.addrs.add(index)).sockaddr,
+                        server.name,
+                        server.backup() != 0
+                    )
+                })
                 .collect()
         }
     }
 
-    /// Changes when the addresses are worth reading again: with nginx's clock if they are in a zone,
-    /// and otherwise never.
+    /// Changes when the entries are worth reading again. In a zone that is when nginx has changed them,
+    /// and each second, since other modules that do so tell nobody.
     pub fn version(&self) -> usize {
         // SAFETY: the upstream is alive, and only this thread sets the clock.
-        unsafe { if is_shared(self.0) { ngx_current_msec } else { 0 } }
+        unsafe {
+            if !is_shared(self.0) {
+                return 0;
+            }
+            shim::ngx_shim_peers_changes((*self.0).peer.data.cast())
+                .wrapping_add(ngx_current_msec / 1000)
+        }
+    }
+}
+
+fn state(down: ngx_uint_t) -> State {
+    // SAFETY: the shim only compares the number.
+    match (down, unsafe { shim::ngx_shim_draining(down) }) {
+        (0, _) => State::Up,
+        (_, 0) => State::Down,
+        _ => State::Draining,
     }
 }
 
@@ -85,10 +119,7 @@ unsafe fn is_shared(_: *mut ngx_http_upstream_srv_conf_t) -> bool {
 
 /// # Safety
 /// `peers` must be null or a live list.
-unsafe fn shared(
-    peers: *mut ngx_http_upstream_rr_peers_t,
-    serves: impl Fn(ngx_uint_t) -> bool,
-) -> Vec<Address> {
+unsafe fn shared(peers: *mut ngx_http_upstream_rr_peers_t, backup: bool) -> Vec<Entry> {
     if peers.is_null() {
         return Vec::new();
     }
@@ -98,8 +129,7 @@ unsafe fn shared(
         shim::ngx_shim_peers_rlock(peers);
         let _locked = Locked(peers);
         std::iter::successors((*peers).peer.as_ref(), |peer| peer.next.as_ref())
-            .filter(|peer| serves(peer.down))
-            .filter_map(|peer| sockaddr::read(peer.sockaddr))
+            .filter_map(|peer| entry!(peer, peer.sockaddr, peer.server, backup))
             .collect()
     }
 }

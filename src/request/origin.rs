@@ -1,10 +1,12 @@
 //! The scheme, host and port of a target.
 
 use std::fmt;
+use std::hash::BuildHasher;
 use std::net::{IpAddr, Ipv6Addr};
 use std::rc::Rc;
 
 use super::error::Error;
+use crate::engine::Holder;
 use crate::proto::UNIX;
 
 /// The size of the path in `sockaddr_un`, less the final NUL.
@@ -79,6 +81,12 @@ impl Origin {
 
     pub fn port(&self) -> u16 {
         self.written_port.unwrap_or(default_port(self.tls))
+    }
+
+    /// Whose share its tasks count against, for a request of that `depth`.
+    pub fn holder(&self, depth: usize) -> Holder {
+        let host = foldhash::quality::FixedState::default().hash_one((&self.host, self.port()));
+        Holder { host: host as u32, depth: depth.try_into().unwrap_or(u8::MAX) }
     }
 }
 

@@ -20,6 +20,7 @@ pub struct Pattern {
     pub target: Target,
     pub method: Option<Template>,
     pub body: Option<Template>,
+    pub hash: Option<Template>,
     pub forward: bool,
     pub envelope: Envelope,
 }
@@ -42,6 +43,7 @@ impl Pattern {
             .chain([self.target.template()])
             .chain(&self.method)
             .chain(&self.body)
+            .chain(&self.hash)
     }
 
     /// The request, if it is the same for every client that is no fan-out itself.
@@ -89,7 +91,13 @@ impl Pattern {
         }
 
         let (method, path) = (self.method(scope, snapshot)?, target::path_and_query(uri)?);
-        self.envelope.seal(Draft { method, origin, path, headers, body }, scope, snapshot.depth)
+        let draft = Draft { method, origin, path, headers, body };
+        let mut request = self.envelope.seal(draft, scope, snapshot.depth)?;
+
+        // As in nginx, an empty key leaves the choice to the weights.
+        let key = self.hash.as_ref().map(|key| key.render(scope)).transpose()?;
+        request.hash = key.filter(|key| !key.is_empty()).map(|key| crc32fast::hash(&key));
+        Ok(request)
     }
 }
 

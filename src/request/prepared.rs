@@ -8,6 +8,7 @@ use http::Method;
 use super::headers::FANOUT_DEPTH;
 use super::origin::Origin;
 use super::payload::Payload;
+use crate::engine::Holder;
 use crate::proto::{Header, Headers, Tls, h1};
 
 /// A request whose parts may still change.
@@ -25,8 +26,9 @@ pub struct Prepared {
     pub method: Method,
     pub origin: Rc<Origin>,
     pub tls: Option<Rc<Tls>>,
-    /// Whether it is sent for a request that is itself a task of some fan-out.
-    pub nested: bool,
+    pub holder: Holder,
+    /// Of the key that chooses its server.
+    pub hash: Option<u32>,
     /// Whether it says `Connection: close`.
     pub closes: bool,
     /// Whether it has an `Accept-Encoding`.
@@ -60,7 +62,8 @@ impl Prepared {
                 all,
                 headers.size() + origin.host_header.len() + 64,
             ),
-            nested: depth > 0,
+            holder: origin.holder(depth),
+            hash: None,
             closes: headers.iter().any(Header::closes),
             accepts_encoding: headers.get("accept-encoding").is_some(),
             method,

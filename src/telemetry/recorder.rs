@@ -9,6 +9,7 @@ use super::metrics::Counters;
 use super::summary::Summary;
 use crate::engine::{Outcome, Record, TaskId, Totals};
 use crate::log::{Level, Log};
+use crate::throttle;
 
 pub struct Recorder<'a> {
     pub log: Log,
@@ -42,7 +43,7 @@ impl Recorder<'_> {
         self.counters.inspect(|counters| counters.count_task(record));
         self.summary.count(task, record);
 
-        if record.outcome.failed() {
+        if record.outcome.failed() && throttle::admits(&self.log) {
             self.log.write(Level::Error, format_args!("fanout {}", last()));
         }
     }
@@ -50,7 +51,7 @@ impl Recorder<'_> {
     /// The task goes on at once, with another server.
     pub fn failed_over(&self, attempt: &Attempt) {
         self.counters.inspect(|counters| counters.count_failed_attempt(attempt.outcome));
-        self.log.write(Level::Error, format_args!("fanout attempt of {attempt}"));
+        self.failure(Level::Error, format_args!("fanout attempt of {attempt}"));
     }
 
     /// The task goes on after a pause.
@@ -60,7 +61,9 @@ impl Recorder<'_> {
     }
 
     pub fn failure(&self, level: Level, message: fmt::Arguments) {
-        self.log.write(level, message);
+        if throttle::admits(&self.log) {
+            self.log.write(level, message);
+        }
     }
 
     /// The answer is due, or the client has left without it.
@@ -74,8 +77,12 @@ impl Recorder<'_> {
 
     pub fn detached_work_ended(&self, totals: Totals, location: &str) {
         let Totals { succeeded, failed, unfinished } = totals;
+        let is_failure = failed + unfinished > 0;
+        if is_failure && !throttle::admits(&self.log) {
+            return;
+        }
         self.log.write(
-            if failed + unfinished > 0 { Level::Warn } else { Level::Notice },
+            if is_failure { Level::Warn } else { Level::Notice },
             format_args!(
                 "detached fanout finished: {succeeded} succeeded, {failed} failed, \
                  {unfinished} cancelled, location: \"{location}\""

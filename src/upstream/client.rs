@@ -3,100 +3,94 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::rc::Rc;
 use std::task::Context;
 
 use super::error::Error;
 use super::exchange::{BUFFER, Exchange};
-use super::limit::{Limit, Permit};
+use super::limit::{Limit, Slots};
+use super::list::Candidates;
+use super::member::{Health, Lease};
 use super::network::Network;
 use super::options::Options;
-use super::pool::{Connection, Keepalive, Pool};
+use super::pool::{Keepalive, Pool};
+use super::reader::Response;
 use super::server::Server;
-use crate::engine::{Clock, Failure, Replay, Reply};
-use crate::log::debug;
+use super::tries::Stage;
+use crate::engine::{Cause, Clock, Failure, Permit, Replay};
+use crate::log::{Level, debug};
+use crate::slices;
+use crate::throttle::Seldom;
+
+/// What a connection that fails at once, and the choice of the next server, are worth in bytes.
+const FAILOVER: usize = 32 * 1024;
 
 pub struct Client<N: Network> {
     pub network: N,
     pool: Pool<N::Socket>,
-    limit: Rc<Limit>,
+    limit: Limit,
     buffer: RefCell<Box<[u8]>>,
-}
-
-/// A connection, or the right to open one.
-enum Claim<N: Network> {
-    Idle(Connection<N::Socket>),
-    New(Permit),
+    warning: Seldom,
 }
 
 impl<N: Network> Client<N> {
     pub fn new(network: N, keepalive: Keepalive) -> Self {
-        let buffer = RefCell::new(vec![0; BUFFER].into());
-        Self { network, pool: Pool::new(keepalive), limit: Rc::default(), buffer }
+        let (buffer, (limit, warning)) = (RefCell::new(vec![0; BUFFER].into()), Default::default());
+        Self { network, pool: Pool::new(keepalive), limit, buffer, warning }
     }
 
     /// Sends the request to the first of its servers that takes it.
     ///
     /// This is one future rather than one for each step, since every task in flight holds it. An
     /// `async fn` would also hold its arguments twice.
-    pub fn send(&self, options: &Options<'_>) -> impl Future<Output = Result<Box<Reply>, Failure>> {
-        let (mut left, mut may_reuse) = (options.servers.len(), true);
-
+    #[expect(clippy::manual_async_fn)]
+    pub fn send(&self, options: &Options<'_>) -> impl Future<Output = Result<Response, Failure>> {
         async move {
-            let mut server = next(options)?;
-
             loop {
-                debug!(
-                    options.shared.log,
-                    "server {} chosen for {}",
-                    server.name(),
-                    options.request
-                );
+                let failure = 'server: {
+                    let member = self.choose(options).await?;
+                    let _permit = self.permit(options).await;
+                    let mut may_reuse = true;
 
-                let (failure, stale) = 'failed: {
-                    let (mut connection, reused) = 'open: {
-                        // A claim in a variable would take space until the response has come.
-                        let _permit = match self.claim_in_turn(server, may_reuse, options).await {
-                            Claim::Idle(connection) => break 'open (connection, true),
-                            Claim::New(permit) => permit,
-                        };
-                        match self.connect(server, options).await {
-                            Ok(socket) => (Connection { socket, _permit }, false),
-                            Err(failure) => break 'failed (failure, false),
-                        }
-                    };
-                    self.network.count_connection(reused);
-                    debug!(
-                        options.shared.log,
-                        "connection to {} {}",
-                        server.name(),
-                        if reused { "reused" } else { "opened" }
-                    );
-
-                    let mut exchange = Exchange::new(options);
-                    let poll = |cx: &mut Context| {
-                        exchange.poll(cx, &mut connection.socket, &mut self.buffer.borrow_mut())
-                    };
-                    match poll_fn(poll).await {
-                        Ok(reply) => {
-                            if exchange.keeps_alive() {
-                                self.park(server, options, connection);
+                    loop {
+                        let (mut socket, reused) = 'open: {
+                            if let Some(idle) = self.reuse(&member.server, may_reuse, options) {
+                                break 'open (idle, true);
                             }
-                            return reply.decode(options).await;
+                            match self.connect(&member.server, options).await {
+                                Ok(socket) => (socket, false),
+                                Err(failure) => break 'server failure,
+                            }
+                        };
+                        self.count(&member.server, reused, options);
+
+                        let mut exchange = Exchange::new(options);
+                        let poll = |cx: &mut Context| {
+                            exchange.poll(cx, &mut socket, &mut self.buffer.borrow_mut())
+                        };
+                        match poll_fn(poll).await {
+                            Ok(response) => {
+                                if exchange.keeps_alive() {
+                                    self.pool.park(
+                                        &member.server,
+                                        options.transport(),
+                                        socket,
+                                        N::Clock::now(),
+                                    );
+                                }
+                                return Ok(Self::accept(response, options));
+                            }
+                            Err(failure) => match exchange.judge(failure, reused) {
+                                (failure, false) => break failure,
+                                (failure, true) => {
+                                    debug!(options.shared.log, "sending again after {failure}")
+                                }
+                            },
                         }
-                        Err(failure) => exchange.judge(failure, reused),
+                        may_reuse = false;
                     }
                 };
-
-                if stale {
-                    debug!(options.shared.log, "sending again after {failure}");
-                    may_reuse = false;
-                } else if failure.replay == Replay::Any && left > 1 {
-                    options.shared.tries.fail_over(options.task, failure);
-                    (server, left, may_reuse) = (next(options)?, left - 1, true);
-                } else {
-                    return Err(failure);
-                }
+                Self::fail_over(failure, options)?;
+                slices::spend(FAILOVER).await;
             }
         }
     }
@@ -106,9 +100,15 @@ impl<N: Network> Client<N> {
         self.pool.reap::<N::Clock>().await;
     }
 
-    /// Closes an idle connection if its server has left or spoken.
+    /// Closes an idle connection if its server has left or spoken, or if nginx wants its slot.
     pub fn check_idle(&self, key: u64) {
         self.pool.check(key);
+    }
+
+    /// Closes idle connections until half of the worker's capacity is free.
+    pub fn make_way(&self) {
+        let is_short = |Slots { capacity, .. }| capacity.free < capacity.total / 2;
+        while is_short(self.slots()) && self.pool.close_oldest() {}
     }
 
     /// Closes the idle connections, and keeps none from now on.
@@ -116,32 +116,55 @@ impl<N: Network> Client<N> {
         self.pool.shut();
     }
 
-    fn park(&self, server: &Rc<Server>, options: &Options, connection: Connection<N::Socket>) {
-        self.pool.park(server, options.transport(), connection, N::Clock::now());
-        self.limit.notify();
+    /// The next server, behind all who have waited for one of that host.
+    async fn choose(&self, options: &Options<'_>) -> Result<Lease, Error> {
+        let Options { task, request, ref servers, deadline, shared, .. } = *options;
+        let choose = move || shared.tries.choose(task, servers, request.hash, N::Clock::now);
+        let line = if let Candidates::Any(list) = servers { Some(&list.line) } else { None };
+
+        let member = match line.is_none_or(|line| line.is_empty()).then(choose).flatten() {
+            Some(member) => member?,
+            None => {
+                debug!(shared.log, "the servers of {request} are at max_conns, waiting");
+                shared.tries.enter(task, Stage::AtMaxConns);
+                let wait = line.expect("only a list has max_conns").wait::<N::Clock, _>(choose);
+                // Boxed, so that tasks which need not wait do not carry the space.
+                Box::pin(deadline.suspend::<N::Clock, _>(wait)).await?
+            }
+        };
+        debug!(shared.log, "server {} chosen for {request}", member.server.name());
+        Ok(member)
     }
 
-    /// Waits for a claim, behind all who came earlier.
-    async fn claim_in_turn(
-        &self,
-        server: &Rc<Server>,
-        may_reuse: bool,
-        options: &Options<'_>,
-    ) -> Claim<N> {
-        let Options { request, deadline, shared, .. } = *options;
-        let claim = move || {
-            let claim = self.claim(server, may_reuse, options)?;
-            options.shared.tries.reach(options.task, server);
-            Some(claim)
-        };
-        if let Some(claim) = self.limit.is_clear(request.nested).then(claim).flatten() {
-            return claim;
+    async fn permit(&self, options: &Options<'_>) -> Permit<'_> {
+        let Options { task, request, deadline, shared, .. } = *options;
+        if let Some(permit) = self.limit.try_acquire(request.holder, self.slots()) {
+            return permit;
         }
 
-        debug!(shared.log, "no connection is free for {}, waiting", server.name());
-        let wait = self.limit.wait::<N::Clock, _>(request.nested, claim);
-        // Boxed, so that tasks which need not wait do not carry the space.
+        debug!(shared.log, "no connection is free for {request}, waiting");
+        if self.warning.is_due() {
+            let (origin, why) = (&request.origin, "it has its share of the worker's connections");
+            shared.log.write(
+                Level::Warn,
+                format_args!("fanout tasks for {origin} wait for a connection: {why}"),
+            );
+        }
+        shared.tries.enter(task, Stage::NoConnection);
+        let wait = self.limit.acquire::<N::Clock>(request.holder, || self.slots());
         Box::pin(deadline.suspend::<N::Clock, _>(wait)).await
+    }
+
+    fn slots(&self) -> Slots {
+        Slots { capacity: self.network.capacity(), idle: self.pool.len() }
+    }
+
+    /// An idle connection, or else room for a new one.
+    fn reuse(&self, server: &Server, may: bool, options: &Options) -> Option<N::Socket> {
+        options.shared.tries.enter(options.task, Stage::Reached);
+        let idle = may.then(|| self.pool.take(server, &options.transport())).flatten();
+        while idle.is_none() && self.limit.is_crowded(self.slots()) && self.pool.close_oldest() {}
+        idle
     }
 
     async fn connect(&self, server: &Server, options: &Options<'_>) -> Result<N::Socket, Failure> {
@@ -152,21 +175,34 @@ impl<N: Network> Client<N> {
         }
     }
 
-    fn claim(&self, server: &Server, may_reuse: bool, options: &Options) -> Option<Claim<N>> {
-        if let Some(idle) =
-            may_reuse.then(|| self.pool.take(server, &options.transport())).flatten()
-        {
-            return Some(Claim::Idle(idle));
-        }
-        loop {
-            let permit = self.limit.try_acquire(self.network.capacity(), options.request.nested);
-            if permit.is_some() || !self.pool.close_oldest() {
-                return permit.map(Claim::New);
-            }
+    fn count(&self, server: &Server, reused: bool, options: &Options) {
+        self.network.count_connection(reused);
+        let how = if reused { "reused" } else { "opened" };
+        debug!(options.shared.log, "connection to {} {how}", server.name());
+    }
+
+    fn accept(mut response: Response, options: &Options) -> Response {
+        let (Options { task, deadline, shared, .. }, reply) = (options, &mut response.reply);
+        let status = reply.head.status;
+        reply.ok = shared.success.iter().any(|range| range.contains(&status.as_u16()));
+
+        let health =
+            if reply.ok || !status.is_server_error() { Health::Good } else { Health::Erring };
+        shared.tries.report(*task, Some(health), N::Clock::now);
+        deadline.stop();
+        response
+    }
+
+    /// Gives the failure back unless another server can be tried.
+    fn fail_over(failure: Failure, options: &Options) -> Result<(), Failure> {
+        let Options { task, ref servers, shared, .. } = *options;
+        let is_servers =
+            matches!(failure.cause, Cause::Connect | Cause::Tls | Cause::Timeout | Cause::Protocol);
+        shared.tries.report(task, is_servers.then_some(Health::Failed), N::Clock::now);
+
+        match failure.replay {
+            Replay::Any => shared.tries.fail_over(task, failure, servers, N::Clock::now),
+            _ => Err(failure),
         }
     }
-}
-
-fn next<'a>(options: &'a Options) -> Result<&'a Rc<Server>, Error> {
-    options.servers.get(options.shared.tries.advance(options.task)).ok_or(Error::NoServer)
 }

@@ -9,8 +9,8 @@ use crate::proto::h1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("no address")]
-    NoServer,
+    #[error("fanout_breaker lets nothing through after repeated failures")]
+    Unavailable,
     #[error("not connected in {0:?}")]
     ConnectTimeout(Duration),
     #[error(transparent)]
@@ -32,7 +32,7 @@ impl From<Error> for Failure {
         use h1::Error::{Chunk, Incomplete, TooLarge};
 
         let (cause, replay) = match error {
-            Error::NoServer => (Cause::Resolve, Replay::Never),
+            Error::Unavailable => (Cause::Unavailable, Replay::Never),
             Error::ConnectTimeout(_) => (Cause::Timeout, Replay::Any),
             Error::Socket(ref error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 (Cause::Tls, Replay::Any)

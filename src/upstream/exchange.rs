@@ -89,7 +89,10 @@ impl<'a> Exchange<'a> {
             let bytes = request.bytes_at(request.size() - self.unsent, buffer);
             let sent = socket.poll_write(cx, bytes.map_err(Error::Payload)?);
             // TLS may have sent a part of what it reports as pending.
-            self.written |= !matches!(sent, Poll::Ready(Err(_)));
+            if !self.written && !matches!(sent, Poll::Ready(Err(_))) {
+                self.written = true;
+                self.options.shared.tries.mark_sent(self.options.task);
+            }
             last = ready!(sent).map_err(Error::Socket)?;
             if last == 0 {
                 return Poll::Ready(Err(Error::Socket(io::ErrorKind::WriteZero.into())));

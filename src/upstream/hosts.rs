@@ -11,19 +11,21 @@ use futures_util::future::LocalBoxFuture;
 
 use super::error::HostError;
 use super::list::ServerList;
-use super::server::{Registry, Server};
+use super::member::Entry;
+use super::server::Registry;
 use crate::proto::Address;
 use crate::request::{Host, Origin};
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
+/// At least so many hosts that are no upstreams are remembered, and at most twice as many.
+const RECENT: usize = 2048;
+
 /// An `upstream` block.
 pub trait Upstream {
-    /// The primary servers and the backups that are not `down`, with or without those that are
-    /// `draining`: they still serve, but take no new clients.
-    fn addresses(&self, draining: bool) -> [Vec<Address>; 2];
+    fn entries(&self) -> Vec<Entry>;
 
-    /// Changes when the addresses are worth reading again.
+    /// Changes when the entries are worth reading again.
     fn version(&self) -> usize;
 }
 
@@ -35,20 +37,23 @@ pub trait Resolver {
 #[derive(Default)]
 pub struct Hosts {
     known: HashMap<Rc<str>, Known>,
+    /// The lists of the other hosts: those that were used lately, and those that go next. Names that
+    /// come from variables must not grow the table for ever.
+    recent: RefCell<[Lists; 2]>,
     registry: Rc<Registry>,
 }
+
+type Lists = HashMap<(Host, u16), Rc<ServerList>>;
 
 #[derive(Default)]
 struct Known {
     upstream: Option<Box<dyn Upstream>>,
-    /// The upstream's servers, for a single task and for all to be called, each with its version.
-    servers: [RefCell<Option<Versioned>>; 2],
+    /// The upstream's servers, with their version.
+    servers: RefCell<Option<(usize, Rc<ServerList>)>>,
     /// Found at start-up, for a location with no resolver.
     ips: Vec<IpAddr>,
     turn: Cell<usize>,
 }
-
-type Versioned = (usize, Rc<ServerList>);
 
 pub type Found = Result<Rc<ServerList>, HostError>;
 
@@ -89,7 +94,7 @@ impl Hosts {
         }
     }
 
-    /// A number that goes up with each task to the same host.
+    /// A number that goes up with each call for the same host.
     pub fn turn(&self, origin: &Origin) -> usize {
         let Host::Name(name) = &origin.host else { return 0 };
         match self.known.get(name) {
@@ -106,19 +111,20 @@ impl Hosts {
         each: bool,
     ) -> Search<'_> {
         let port = origin.port();
-        let only = |address| Search::Done(Ok(self.list([vec![address], Vec::new()])));
-        let of_name = move |ips: &[IpAddr]| self.list(addresses(ips, port, each));
+        let key = (origin.host.clone(), port);
+        let only = |address| Search::Done(Ok(self.only(&key, address)));
 
         let name = match &origin.host {
             Host::Ip(ip) => return only(Address::Inet((*ip, port).into())),
             Host::Unix(path) => return only(Address::Unix(path.clone())),
             Host::Name(name) => name.clone(),
         };
+        let of_name = move |ips: &[IpAddr]| self.list(key.clone(), entries(ips, port));
         let known = self.known.get(&name);
         let upstream = known.filter(|_| origin.written_port.is_none());
 
-        if let Some(servers) = upstream.and_then(|known| self.upstream(known, each)) {
-            Search::Done(if servers.is_empty() {
+        if let Some(servers) = upstream.and_then(|known| self.upstream(known)) {
+            Search::Done(if servers.is_empty(each) {
                 Err(HostError::AllDown(name))
             } else {
                 Ok(servers)
@@ -138,36 +144,44 @@ impl Hosts {
         }
     }
 
-    fn upstream(&self, known: &Known, each: bool) -> Option<Rc<ServerList>> {
+    fn upstream(&self, known: &Known) -> Option<Rc<ServerList>> {
         let upstream = known.upstream.as_ref()?;
-        let version = upstream.version();
-        let mut servers = known.servers[usize::from(each)].borrow_mut();
+        let (version, mut servers) = (upstream.version(), known.servers.borrow_mut());
 
         if servers.as_ref().is_none_or(|(read, _)| *read != version) {
-            *servers = Some((version, self.list(upstream.addresses(each))));
+            let before = servers.as_ref().map(|(_, list)| list);
+            *servers =
+                Some((version, ServerList::of(upstream.entries(), true, before, &self.registry)));
         }
         servers.as_ref().map(|(_, servers)| servers.clone())
     }
 
-    fn list(&self, addresses: [Vec<Address>; 2]) -> Rc<ServerList> {
-        let servers = |addresses: Vec<_>| -> Vec<Rc<Server>> {
-            addresses.into_iter().map(|address| self.registry.server(address)).collect()
-        };
-        let [primary, backup] = addresses.map(servers);
-        Rc::new(ServerList::new(primary, backup))
+    /// The list of a host that is an address.
+    fn only(&self, key: &(Host, u16), address: Address) -> Rc<ServerList> {
+        let known = self.recent.borrow()[0].get(key).cloned();
+        known.unwrap_or_else(|| self.list(key.clone(), vec![Entry::new(address, false)]))
+    }
+
+    fn list(&self, key: (Host, u16), entries: Vec<Entry>) -> Rc<ServerList> {
+        let [new, old] = &mut *self.recent.borrow_mut();
+        let list = ServerList::of(entries, false, new.get(&key).or(old.get(&key)), &self.registry);
+        new.insert(key, list.clone());
+        if new.len() == RECENT {
+            *old = std::mem::take(new);
+        }
+        list
     }
 }
 
-/// The primary addresses of a name, and its backups. Where there are both kinds, the IPv6 ones are
-/// most likely the same machines again, so they only stand in for IPv4 addresses that do not answer.
-fn addresses(ips: &[IpAddr], port: u16, each: bool) -> [Vec<Address>; 2] {
+/// Where a name has both kinds of address, the IPv6 ones are most likely the same machines again, so
+/// they only stand in for IPv4 addresses that do not answer.
+fn entries(ips: &[IpAddr], port: u16) -> Vec<Entry> {
     let mut ips = ips.to_vec();
     ips.sort_unstable();
-    let first_v6 = ips.partition_point(IpAddr::is_ipv4);
-
-    let mut primary: Vec<_> = ips.iter().map(|&ip| Address::Inet((ip, port).into())).collect();
-    let backup = if first_v6 > 0 { primary.split_off(first_v6) } else { Vec::new() };
-    [primary, if each { Vec::new() } else { backup }]
+    let has_v4 = ips.first().is_some_and(IpAddr::is_ipv4);
+    ips.into_iter()
+        .map(|ip| Entry::new(Address::Inet((ip, port).into()), has_v4 && ip.is_ipv6()))
+        .collect()
 }
 
 fn is_localhost(name: &str) -> bool {

@@ -1,103 +1,86 @@
-//! Keeps connections to servers from using up the ones that nginx needs for its clients.
+//! Keeps connections to servers from using up the ones that nginx needs for its clients, and those to
+//! one host from using up the rest.
 
-use std::cell::Cell;
-use std::pin::pin;
-use std::rc::Rc;
+use std::future::poll_fn;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::sync::{Mutex, Notify};
+use futures_util::FutureExt;
 
 use super::network::Capacity;
-use crate::engine::Clock;
+use crate::engine::{Clock, Holder, Permit, Quota, Shares};
 
 /// Nothing tells a module that a client's connection has closed, so the first in line looks again
 /// this often.
 const RECHECK: Duration = Duration::from_millis(50);
 
-/// A task is `nested` if its request is itself a task of a fan-out. The outer tasks may be this
-/// worker's own and hold every permit while they wait for it, so it has a wait list and a reserve of its own.
-#[derive(Debug, Default)]
-pub struct Limit {
-    /// Connections to servers, idle or not.
-    open: Cell<usize>,
-    /// Those of them that were opened from the reserve.
-    reserved: Cell<usize>,
-    lists: [WaitList; 2],
-    changed: Notify,
+/// Each permit is the right to have one connection in use.
+#[derive(Default)]
+pub struct Limit(Shares);
+
+/// The worker's slots, with the idle connections that could be closed to free more.
+#[derive(Clone, Copy)]
+pub struct Slots {
+    pub capacity: Capacity,
+    pub idle: usize,
 }
 
-#[derive(Debug, Default)]
-struct WaitList {
-    waiting: Cell<usize>,
-    /// Held by the first in line; the others wait for it in the order they came.
-    first: Mutex<()>,
-}
+impl Slots {
+    /// Below this, nginx evicts idle clients. It is also the size of the reserve.
+    fn sixteenth(self) -> usize {
+        self.capacity.total / 16
+    }
 
-/// The right to hold one connection open.
-#[derive(Debug)]
-pub struct Permit {
-    limit: Rc<Limit>,
-    reserved: bool,
+    /// What is left free besides a slot for each connection in use.
+    fn margin(self) -> usize {
+        5 * self.capacity.total / 32
+    }
 }
-
-struct Waiter<'a>(&'a WaitList);
 
 impl Limit {
-    /// Leaves a free slot for each open connection, which is what its other end takes if the server
-    /// is this nginx. On top of that come the reserve and the sixteenth below which nginx evicts idle
-    /// clients, except that a worker full of waiting clients must still get a few permits to serve them.
-    pub fn try_acquire(self: &Rc<Self>, capacity: Capacity, nested: bool) -> Option<Permit> {
-        let (open, reserved) = (self.open.get(), self.reserved.get());
-        let reserve = capacity.total / 64 + 1;
-        let full = capacity.free <= open + open.min(capacity.total / 16 + 2 * reserve);
-        let in_reserve = nested && reserved < reserve && capacity.free > 2 * reserved + 1;
-
-        (!full || in_reserve).then(|| {
-            self.open.set(open + 1);
-            self.reserved.set(reserved + usize::from(full));
-            Permit { limit: self.clone(), reserved: full }
-        })
+    pub fn try_acquire(&self, holder: Holder, slots: Slots) -> Option<Permit<'_>> {
+        self.0.try_acquire(holder, self.quota(holder, slots))
     }
 
-    /// Whether a task may claim a connection without passing anyone.
-    pub fn is_clear(&self, nested: bool) -> bool {
-        self.lists[usize::from(nested)].waiting.get() == 0
-    }
-
-    /// Calls `claim` until it yields, after all who came earlier.
-    pub async fn wait<C: Clock, T>(&self, nested: bool, claim: impl Fn() -> Option<T>) -> T {
-        let list = &self.lists[usize::from(nested)];
-        list.waiting.set(list.waiting.get() + 1);
-        let _waiter = Waiter(list);
-        let _first = list.first.lock().await;
-
-        loop {
-            if let Some(claimed) = claim() {
-                return claimed;
+    pub async fn acquire<C: Clock>(&self, holder: Holder, slots: impl Fn() -> Slots) -> Permit<'_> {
+        let (ticket, mut recheck) = (self.0.line_up(holder), None);
+        poll_fn(|cx: &mut Context| {
+            let permit = ticket.poll_acquire(cx, self.quota(holder, slots()));
+            let new = || C::sleep_until(C::now() + RECHECK);
+            while permit.is_pending()
+                && ticket.is_first()
+                && recheck.get_or_insert_with(new).poll_unpin(cx) == Poll::Ready(())
+            {
+                recheck = None;
             }
-            C::within(RECHECK, pin!(self.changed.notified())).await;
+            permit
+        })
+        .await
+    }
+
+    /// Whether an idle connection must close before another opens. Some may stay while others hold the
+    /// slots, or a healthy host would lose its own.
+    pub fn is_crowded(&self, slots: Slots) -> bool {
+        let free = slots.capacity.free;
+        free <= slots.sixteenth() + 1
+            || slots.idle > slots.sixteenth() && free < self.0.usage().total + slots.margin()
+    }
+
+    /// Leaves a free slot for each connection in use, which is what its other end takes if the server
+    /// is this nginx. The margin gives way in a worker full of clients, which must still be served.
+    fn quota(&self, holder: Holder, slots: Slots) -> Quota {
+        let (usage, unused) = (self.0.usage(), slots.capacity.free + slots.idle);
+        let (all, spare) = (unused + usage.total, unused + usage.reserved);
+        let (reserve, half) = (slots.sixteenth(), spare.saturating_sub(1) / 2);
+
+        Quota {
+            common: (all.saturating_sub(slots.margin()) / 2).max(all.div_ceil(3)),
+            reserve: reserve.min(half),
+            // A task's own tasks must find a connection when nobody else does.
+            stretch: match holder.depth {
+                0 => (2 * reserve).min(half),
+                _ => (2 * reserve + reserve / 4 + 1).min(spare * 3 / 4),
+            },
         }
-    }
-
-    /// Tells the first in each list that a connection has become idle or has closed.
-    pub fn notify(&self) {
-        if !(self.is_clear(false) && self.is_clear(true)) {
-            self.changed.notify_waiters();
-        }
-    }
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        let Limit { open, reserved, .. } = &*self.limit;
-        open.set(open.get() - 1);
-        reserved.set(reserved.get() - usize::from(self.reserved));
-        self.limit.notify();
-    }
-}
-
-impl Drop for Waiter<'_> {
-    fn drop(&mut self) {
-        self.0.waiting.set(self.0.waiting.get() - 1);
     }
 }

@@ -1,63 +1,100 @@
-//! The servers behind one host, and the order in which a task tries them.
+//! The servers behind one host.
 
 use std::cell::OnceCell;
-use std::collections::HashSet;
 use std::rc::Rc;
 
-use super::server::Server;
+use foldhash::{HashMap, HashSet};
+
+use super::line::Line;
+use super::member::{Entry, Member, State};
+use super::ring::Ring;
+use super::rotation::Rotation;
+use super::server::Registry;
 
 pub struct ServerList {
-    primary: Vec<Rc<Server>>,
-    backup: Vec<Rc<Server>>,
-    distinct: OnceCell<[Vec<Rc<Server>>; 2]>,
+    members: Vec<Rc<Member>>,
+    /// Those that are up: the primary ones, and the backups.
+    tiers: [Rotation; 2],
+    ring: tokio::sync::OnceCell<Ring>,
+    /// Whether the backups are machines of their own, and not other addresses of the primary ones.
+    has_own_backups: bool,
+    distinct: OnceCell<[Vec<Rc<Member>>; 2]>,
+    pub(super) line: Rc<Line>,
 }
 
 /// The servers that one attempt may try.
 pub enum Candidates<'a> {
-    Only(&'a Rc<Server>),
+    Only(&'a Rc<Member>),
     Any(Rc<ServerList>),
 }
 
 impl ServerList {
-    pub fn new(primary: Vec<Rc<Server>>, backup: Vec<Rc<Server>>) -> Self {
-        Self { primary, backup, distinct: OnceCell::new() }
+    /// Is the list `before` if that has the same entries, and otherwise remembers what that does.
+    pub(super) fn of(
+        entries: Vec<Entry>,
+        has_own_backups: bool,
+        before: Option<&Rc<Self>>,
+        registry: &Rc<Registry>,
+    ) -> Rc<Self> {
+        let old = before.map_or(&[][..], |list| &list.members);
+        if let Some(same) = before.filter(|_| old.iter().map(|it| &it.entry).eq(&entries)) {
+            return same.clone();
+        }
+
+        let line = before.map(|list| list.line.clone()).unwrap_or_default();
+        let mut old: HashMap<_, _> = old.iter().map(|member| (&member.entry, member)).collect();
+        let members = Vec::from_iter(entries.into_iter().map(|entry| match old.remove(&entry) {
+            Some(member) => member.clone(),
+            None => Member::new(registry.server(entry.address.clone()), entry, line.clone()).into(),
+        }));
+
+        let tiers = [false, true].map(|backup| {
+            let up = members
+                .iter()
+                .filter(|it| (it.entry.backup, it.entry.state) == (backup, State::Up));
+            Rotation::new(up.cloned().collect())
+        });
+        let (ring, distinct) = Default::default();
+        Rc::new(Self { members, tiers, ring, has_own_backups, distinct, line })
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.primary.is_empty() && self.backup.is_empty()
+    /// Whether it has no server for a single task, or for `each` to be called.
+    pub(super) fn is_empty(&self, each: bool) -> bool {
+        if each { self.distinct().iter().all(Vec::is_empty) } else { self.up().next().is_none() }
     }
 
-    /// The primary servers and the backups, none of them twice.
-    pub fn distinct(&self) -> &[Vec<Rc<Server>>; 2] {
+    /// The primary servers and the backups that are not down, none of them twice.
+    pub fn distinct(&self) -> &[Vec<Rc<Member>>; 2] {
         self.distinct.get_or_init(|| {
-            let mut seen = HashSet::new();
-            [&self.primary, &self.backup].map(|servers| {
-                servers.iter().filter(|server| seen.insert(Rc::as_ptr(server))).cloned().collect()
+            let mut seen = HashSet::default();
+            [false, true].map(|backup| {
+                (self.members.iter().filter(|_| !backup || self.has_own_backups))
+                    .filter(|it| it.entry.backup == backup && it.entry.state != State::Down)
+                    .filter(|it| seen.insert(Rc::as_ptr(&it.server)))
+                    .cloned()
+                    .collect()
             })
         })
     }
-}
 
-impl Candidates<'_> {
-    pub(super) fn len(&self) -> usize {
-        match self {
-            Self::Only(_) => 1,
-            Self::Any(list) => list.primary.len() + list.backup.len(),
-        }
+    /// Makes it ready for hashes.
+    pub async fn build_ring(&self) {
+        self.ring
+            .get_or_init(|| Ring::new(self.members.iter().filter(|it| !it.entry.backup)))
+            .await;
     }
 
-    /// The one at `place` in a ring: the primary servers and then the backups, each beginning with
-    /// another for each `turn`.
-    pub(super) fn get(&self, (turn, place): (usize, usize)) -> Option<&Rc<Server>> {
-        let list = match self {
-            Self::Only(server) => return Some(server),
-            Self::Any(list) => list,
-        };
-        let place = place.checked_rem(self.len())?;
-        let (servers, place) = match place.checked_sub(list.primary.len()) {
-            None => (&list.primary, place),
-            Some(place) => (&list.backup, place),
-        };
-        Some(&servers[(turn % servers.len() + place) % servers.len()])
+    pub(super) fn up(&self) -> impl Iterator<Item = &Rc<Member>> {
+        self.tiers.iter().flat_map(Rotation::members)
+    }
+
+    /// The member that `fits` and whose turn it is, or to which `hash` leads.
+    pub(super) fn next(
+        &self,
+        hash: Option<u32>,
+        fits: impl Fn(&Member) -> bool,
+    ) -> Option<&Rc<Member>> {
+        let hashed = hash.and_then(|hash| self.ring.get()?.find(hash, &fits));
+        hashed.or_else(|| self.tiers.iter().find_map(|tier| tier.next(&fits)))
     }
 }

@@ -32,14 +32,14 @@ pub trait Socket {
     /// After `Pending`, the next call must bring the same bytes.
     fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>>;
 
-    /// Whether nothing has arrived, not even the end.
+    /// Whether nothing has arrived, not even the end, and nobody wants its slot.
     fn is_quiet(&mut self) -> bool;
 
     /// While there is a `key`, it goes to `Client::check_idle` whenever something may have arrived.
     fn set_idle(&mut self, key: Option<u64>);
 }
 
-/// The worker's connection slots.
+/// The worker's connection slots, or its descriptors if those are fewer.
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
     pub free: usize,

@@ -1,5 +1,6 @@
 //! What a job tells the client.
 
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -27,7 +28,8 @@ pub struct SharedOptions<'a> {
     /// Where the bodies that are kept are counted.
     pub budget: Rc<Budget>,
     pub head: KeepHead<'a>,
-    pub tries: Tries,
+    pub success: &'a [RangeInclusive<u16>],
+    pub tries: Tries<'a>,
     pub log: &'a Log,
 }
 

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
-use super::limit::Permit;
 use super::network::Socket;
 use super::server::Server;
 use crate::engine::Clock;
@@ -17,11 +16,6 @@ use crate::proto::Transport;
 pub struct Keepalive {
     pub connections: usize,
     pub timeout: Duration,
-}
-
-pub struct Connection<S> {
-    pub socket: S,
-    pub _permit: Permit,
 }
 
 pub struct Pool<S> {
@@ -35,7 +29,7 @@ pub struct Pool<S> {
 }
 
 struct Idle<S> {
-    connection: Connection<S>,
+    socket: S,
     server: Rc<Server>,
     transport: Transport,
     expires: Instant,
@@ -47,29 +41,27 @@ impl<S: Socket> Pool<S> {
         Self { keepalive: keepalive.into(), idle, last_key, dormant, parked }
     }
 
+    pub fn len(&self) -> usize {
+        self.idle.borrow().len()
+    }
+
     /// The connection that was used last, which is the least likely to be stale.
-    pub fn take(&self, server: &Server, transport: &Transport) -> Option<Connection<S>> {
+    pub fn take(&self, server: &Server, transport: &Transport) -> Option<S> {
         loop {
             let key = server.with_idle(transport, |keys| keys.pop_back())?;
-            let mut connection = self.idle.borrow_mut().remove(&key)?.connection;
-            connection.socket.set_idle(None);
+            let mut socket = self.idle.borrow_mut().remove(&key)?.socket;
+            socket.set_idle(None);
             // The event that says that the server has left may still be on its way.
-            if connection.socket.is_quiet() {
-                return Some(connection);
+            if socket.is_quiet() {
+                return Some(socket);
             }
         }
     }
 
-    /// Keeps `connection` if it is fit for another request, and closes it otherwise.
-    pub fn park(
-        &self,
-        server: &Rc<Server>,
-        transport: Transport,
-        mut connection: Connection<S>,
-        now: Instant,
-    ) {
+    /// Keeps `socket` if it is fit for another request, and closes it otherwise.
+    pub fn park(&self, server: &Rc<Server>, transport: Transport, mut socket: S, now: Instant) {
         let Keepalive { connections, timeout } = self.keepalive.get();
-        if connections == 0 || !connection.socket.is_quiet() {
+        if connections == 0 || !socket.is_quiet() {
             return;
         }
         if self.idle.borrow().len() == connections {
@@ -78,21 +70,21 @@ impl<S: Socket> Pool<S> {
 
         let key = self.last_key.get() + 1;
         self.last_key.set(key);
-        connection.socket.set_idle(Some(key));
+        socket.set_idle(Some(key));
         server.with_idle(&transport, |keys| keys.push_back(key));
 
         let server = server.clone();
         self.idle
             .borrow_mut()
-            .insert(key, Idle { connection, server, transport, expires: now + timeout });
+            .insert(key, Idle { socket, server, transport, expires: now + timeout });
         if self.dormant.take() {
             self.parked.notify_one();
         }
     }
 
-    /// Closes a connection on which anything has arrived.
+    /// Closes a connection on which anything has arrived, or whose slot nginx wants.
     pub fn check(&self, key: u64) {
-        let is_quiet = |idle: &mut Idle<S>| idle.connection.socket.is_quiet();
+        let is_quiet = |idle: &mut Idle<S>| idle.socket.is_quiet();
         if !self.idle.borrow_mut().get_mut(&key).is_none_or(is_quiet) {
             self.close(key);
         }

@@ -9,8 +9,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 
-use super::limit::Limit;
-use super::pool::{Connection, Pool};
+use super::pool::Pool;
 use super::server::Registry;
 use super::{Capacity, Keepalive, Network, Socket};
 use crate::engine::tests::{FakeClock, block_on};
@@ -80,7 +79,7 @@ impl Socket for Pipe {
 fn the_pool_lends_the_newest_of_its_kind_and_closes_the_rest() {
     let timeout = Duration::from_millis(20);
     let tls = |name: &str| Some(Rc::new(Tls { context: 0, name: name.into(), identity: None }));
-    let (registry, limit) = (Rc::<Registry>::default(), Rc::<Limit>::default());
+    let registry = Rc::<Registry>::default();
 
     for_seeds(200, |rng| {
         let connections = rng.usize(1..9);
@@ -117,15 +116,14 @@ fn the_pool_lends_the_newest_of_its_kind_and_closes_the_rest() {
                     (2, _) => {
                         let newest = parked.iter().rposition(|(own, ..)| *own == kind);
                         let expected = newest.map(|at| Rc::as_ptr(&parked.remove(at).2));
-                        let taken: Option<Connection<Pipe>> = pool.take(&server, &transport);
-                        assert_eq!(taken.map(|it| Rc::as_ptr(&it.socket.input)), expected);
+                        let taken: Option<Pipe> = pool.take(&server, &transport);
+                        assert_eq!(taken.map(|it| Rc::as_ptr(&it.input)), expected);
                     }
                     _ => {
                         let socket = Pipe::new(str::to_owned);
                         let (input, key, now) =
                             (socket.input.clone(), socket.key.clone(), FakeClock::now());
-                        let _permit = limit.try_acquire(CAPACITY, false).unwrap();
-                        pool.park(&server, transport, Connection { socket, _permit }, now);
+                        pool.park(&server, transport, socket, now);
                         assert_eq!(Rc::strong_count(&input), 2);
                         parked.push((kind, now, input, key));
                     }

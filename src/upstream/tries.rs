@@ -1,72 +1,199 @@
-//! How far each task of a job has come among its host's servers.
+//! Which server each task of a job tries next, and how far it has come there.
 
 use std::cell::{RefCell, RefMut};
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Instant;
 
-use super::server::Server;
-use crate::engine::{Failure, TaskId};
+use foldhash::HashMap;
 
-#[derive(Default)]
-pub struct Tries {
+use super::error::Error;
+use super::list::{Candidates, ServerList};
+use super::member::{Breaker, Health, Lease, Member};
+use crate::engine::{Attempts, Failure, TaskId};
+use crate::log::Log;
+
+pub struct Tries<'a> {
+    breaker: Option<Breaker>,
+    log: &'a Log,
     cursors: RefCell<Vec<Cursor>>,
     /// Failures that an attempt got past by going to another server, until they are reported.
     failovers: RefCell<VecDeque<(TaskId, Failure)>>,
 }
 
 /// Small, since each task that has started has one.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Cursor {
-    /// Decides the order of the servers, for all of the task's attempts.
-    turn: u32,
-    /// The servers that all of them have left behind.
-    tried: u32,
-    server: Option<Rc<Server>>,
+    member: Option<Rc<Member>>,
+    stage: Stage,
+    has_peers: bool,
+    sent: bool,
+    /// The members before that one, each with whether this attempt was there.
+    tried: Option<Box<Tried>>,
 }
 
-impl Tries {
-    /// Begins an attempt. Only a task that has tried no server yet takes a `turn`.
-    pub fn begin(&self, task: TaskId, turn: impl FnOnce() -> usize) {
-        let mut cursor = self.cursor(task);
-        cursor.server = None;
-        if cursor.tried == 0 {
-            cursor.turn = turn() as u32;
-        }
+#[derive(Default)]
+struct Tried(HashMap<*const Member, bool>);
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Stage {
+    #[default]
+    Choosing,
+    AtMaxConns,
+    NoConnection,
+    /// From here on, a failure is the server's.
+    Reached,
+    Reported,
+}
+
+impl<'a> Tries<'a> {
+    pub fn new(breaker: Option<Breaker>, log: &'a Log) -> Self {
+        Self { breaker, log, cursors: RefCell::default(), failovers: RefCell::default() }
     }
 
-    pub fn server(&self, task: TaskId) -> Option<Rc<str>> {
-        Some(self.cursors.borrow().get(task)?.server.as_ref()?.name().clone())
+    pub fn begin(&self, task: TaskId) {
+        let mut cursor = self.cursor(task);
+        cursor.leave();
+        cursor.tried.iter_mut().flat_map(|it| it.0.values_mut()).for_each(|this| *this = false);
     }
 
     pub fn take_failover(&self) -> Option<(TaskId, Failure)> {
         self.failovers.borrow_mut().pop_front()
     }
 
-    /// The task's turn, and the place of its next server in the order that this gives.
-    pub(super) fn advance(&self, task: TaskId) -> (usize, usize) {
+    /// The task's next server. None while all that it could have are at `max_conns`.
+    pub(super) fn choose(
+        &self,
+        task: TaskId,
+        servers: &Candidates,
+        hash: Option<u32>,
+        now: fn() -> Instant,
+    ) -> Option<Result<Lease, Error>> {
         let mut cursor = self.cursor(task);
-        let place = cursor.tried;
-        cursor.tried = place.wrapping_add(1);
-        (cursor.turn as usize, place as usize)
+        let member = match servers {
+            Candidates::Only(member) => Some(*member).filter(|it| !it.is_barred(self.breaker, now)),
+            Candidates::Any(list) => self.choose_among(list, &mut cursor, hash, now)?,
+        };
+        cursor.member = member.cloned();
+        Some(member.map(|member| member.lease(self.breaker, now)).ok_or(Error::Unavailable))
     }
 
-    /// From now on, a failure of the task is this server's.
-    pub(super) fn reach(&self, task: TaskId, server: &Rc<Server>) {
-        self.cursor(task).server = Some(server.clone());
+    fn choose_among<'l>(
+        &self,
+        list: &'l ServerList,
+        cursor: &mut Cursor,
+        hash: Option<u32>,
+        now: fn() -> Instant,
+    ) -> Option<Option<&'l Rc<Member>>> {
+        cursor.has_peers = list.up().nth(1).is_some();
+
+        // Those that are marked as failed come last. Within each kind, an earlier attempt's servers
+        // come after the untried ones, and then begin a new round.
+        for (failed, again) in [(false, false), (false, true), (true, false), (true, true)] {
+            let fits = |member: &Member| {
+                cursor.has_tried(member).is_none_or(|in_this| again && !in_this)
+                    && member.is_failed(now) == failed
+                    && !member.is_barred(self.breaker, now)
+            };
+            if let Some(member) = list.next(hash, |member| fits(member) && !member.is_full()) {
+                if let Some(tried) = cursor.tried.as_mut().filter(|_| again) {
+                    tried.0.retain(|_, in_this| *in_this);
+                }
+                return Some(Some(member));
+            }
+            if list.up().any(|member| fits(member)) {
+                return None;
+            }
+        }
+        Some(None)
     }
 
-    pub(super) fn fail_over(&self, task: TaskId, failure: Failure) {
-        let server = self.cursor(task).server.take();
-        let failure = failure.at(server.as_ref().map(|server| &**server.name()));
+    /// Goes on within this attempt if there is another server, and otherwise gives the failure back.
+    pub(super) fn fail_over(
+        &self,
+        task: TaskId,
+        failure: Failure,
+        servers: &Candidates,
+        now: fn() -> Instant,
+    ) -> Result<(), Failure> {
+        let mut cursor = self.cursor(task);
+        let is_left = |member: &Rc<Member>| {
+            cursor.member.as_ref().is_none_or(|own| !Rc::ptr_eq(own, member))
+                && cursor.has_tried(member) != Some(true)
+                && !member.is_barred(self.breaker, now)
+        };
+        if !matches!(servers, Candidates::Any(list) if list.up().any(is_left)) {
+            return Err(failure);
+        }
+
+        let failure = failure.at(cursor.member.as_ref().map(|it| &**it.server.name()));
         self.failovers.borrow_mut().push_back((task, failure));
+        cursor.leave();
+        Ok(())
+    }
+
+    pub(super) fn enter(&self, task: TaskId, stage: Stage) {
+        self.cursor(task).stage = stage;
+    }
+
+    pub(super) fn mark_sent(&self, task: TaskId) {
+        self.cursor(task).sent = true;
+    }
+
+    /// Tells the member what the attempt has shown, if it has come so far. Once for each.
+    pub(super) fn report(&self, task: TaskId, health: Option<Health>, now: impl Fn() -> Instant) {
+        let cursor = &mut *self.cursor(task);
+        if let (Stage::Reached, Some(member)) = (cursor.stage, &cursor.member) {
+            cursor.stage = Stage::Reported;
+            health.inspect(|&it| member.report(it, self.breaker, cursor.has_peers, now, self.log));
+        }
     }
 
     fn cursor(&self, task: TaskId) -> RefMut<'_, Cursor> {
         RefMut::map(self.cursors.borrow_mut(), |cursors| {
             if cursors.len() <= task {
-                cursors.resize(task + 1, Cursor::default());
+                cursors.resize_with(task + 1, Cursor::default);
             }
             &mut cursors[task]
         })
+    }
+}
+
+impl Cursor {
+    fn leave(&mut self) {
+        self.stage = Stage::Choosing;
+        if let Some(member) = self.member.take().filter(|_| self.has_peers) {
+            self.tried.get_or_insert_default().0.insert(Rc::as_ptr(&member), true);
+        }
+    }
+
+    /// If it has, whether that was in this attempt.
+    fn has_tried(&self, member: &Member) -> Option<bool> {
+        self.tried.as_ref()?.0.get(&std::ptr::from_ref(member)).copied()
+    }
+}
+
+impl Attempts for Tries<'_> {
+    fn server(&self, task: TaskId) -> Option<Rc<str>> {
+        let cursors = self.cursors.borrow();
+        let cursor =
+            cursors.get(task).filter(|it| matches!(it.stage, Stage::Reached | Stage::Reported))?;
+        Some(cursor.member.as_ref()?.server.name().clone())
+    }
+
+    fn lacks(&self, task: TaskId) -> Option<&'static str> {
+        match self.cursors.borrow().get(task)?.stage {
+            Stage::AtMaxConns => Some("no server came under its max_conns"),
+            Stage::NoConnection => Some("no connection was free in the worker"),
+            _ => None,
+        }
+    }
+
+    fn sent(&self, task: TaskId) -> bool {
+        self.cursors.borrow().get(task).is_some_and(|cursor| cursor.sent)
+    }
+
+    fn time_out(&self, task: TaskId, now: Instant) {
+        self.report(task, Some(Health::Failed), || now);
     }
 }

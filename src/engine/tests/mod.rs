@@ -3,6 +3,7 @@
 mod player;
 mod rules;
 mod script;
+mod sharing;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -11,7 +12,9 @@ use self::player::{End, Player, Trace, play};
 pub use self::player::{FakeClock, block_on};
 use self::rules::Run;
 use self::script::{Group, Script};
-use super::{Cause, Clock, Require, SharedRunners, Stragglers, find_cycle, find_unordered};
+use super::{
+    Cause, Clock, Concurrency, Require, SharedRunners, Stragglers, find_cycle, find_unordered,
+};
 use crate::fixtures::{for_seeds, pick};
 
 fn ms(milliseconds: u64) -> Duration {
@@ -34,9 +37,11 @@ fn check(scripts: &[Script], shared: usize) -> Vec<Trace> {
     }
 
     for now in runs.iter().flat_map(Run::instants).collect::<BTreeSet<_>>() {
-        let borrowed: usize = runs.iter().map(|run| run.busy(now).saturating_sub(1)).sum();
+        let borrowed: usize = runs.iter().map(|run| run.running(now).saturating_sub(1)).sum();
         assert!(borrowed <= shared, "{borrowed} runners borrowed at {now:?}");
-        runs.iter().for_each(|run| run.no_task_waits_in_vain(now, borrowed < shared));
+        // A fan-out's own runner may be idle while it has borrowed others.
+        let at_most: usize = runs.iter().map(|run| run.running(now)).sum();
+        runs.iter().for_each(|run| run.no_task_waits_in_vain(now, at_most < shared - shared / 8));
     }
     traces
 }
@@ -57,7 +62,7 @@ fn check_every_mix(stragglers: Stragglers) -> BTreeSet<String> {
                 let script = |_| Script::random(rng, require, stragglers, stagger);
                 let scripts: Vec<_> = (0..count).map(script).collect();
 
-                for trace in check(&scripts, pick(rng, &[0, 1, 3, 1000])) {
+                for trace in check(&scripts, pick(rng, &[0, 1, 3, 8, 1000])) {
                     seen.extend(trace.verdicts().map(|verdict| format!("{verdict:?}")));
                     seen.extend(trace.finished.rows.iter().filter_map(|row| match row.end {
                         End::Failed(cause) => Some(cause.name().into()),
@@ -94,11 +99,28 @@ fn the_rules_hold_when_stragglers_detach() {
 }
 
 #[test]
+fn the_rules_hold_when_stragglers_drain() {
+    assert_varied(&check_every_mix(Stragglers::Drain));
+}
+
+#[test]
+fn a_wave_is_a_share_of_the_tasks_and_at_least_one() {
+    for (tasks, percent, wave) in [(100, 25, 25), (10, 25, 2), (3, 10, 1), (7, 100, 7)] {
+        let mut script = Script::gather(vec![Group::of(tasks, 100, 200)]);
+        script.policy.concurrency = Concurrency::Percent(percent);
+        assert_eq!(
+            check(&[script], 1000)[0].calls.iter().map(|call| call.in_flight).max(),
+            Some(wave)
+        );
+    }
+}
+
+#[test]
 fn concurrency_divides_the_time() {
     for (tasks, concurrency, time) in [(100, 1, 10_000), (100, 10, 1000), (10_000, 10_000, 100)] {
         let mut script = Script::gather(vec![Group::of(tasks, 100, 200)]);
-        script.policy.concurrency = concurrency;
-        let trace = play(&[script], 10_000).remove(0);
+        script.policy.concurrency = Concurrency::Count(concurrency);
+        let trace = play(&[script], 20_000).remove(0);
 
         assert_eq!(trace.finished.at, ms(time));
         assert_eq!(trace.calls.iter().map(|call| call.in_flight).max(), Some(concurrency));
@@ -107,6 +129,10 @@ fn concurrency_divides_the_time() {
 
 #[test]
 fn a_long_chain_needs_no_stack() {
+    std::thread::Builder::new().stack_size(256 * 1024).spawn(play_chains).unwrap().join().unwrap();
+}
+
+fn play_chains() {
     let chain = |head: Group, link: Group| {
         let links = (0..9999).map(|before| {
             let mut link = link.clone();
@@ -115,9 +141,7 @@ fn a_long_chain_needs_no_stack() {
         });
         let script = Script::gather([head].into_iter().chain(links).collect());
 
-        let thread = std::thread::Builder::new().stack_size(256 * 1024);
-        let finished = thread.spawn(|| play(&[script], 0).remove(0).finished);
-        let finished = finished.unwrap().join().unwrap();
+        let finished = play(&[script], 0).remove(0).finished;
         (finished.at, finished.rows.len(), finished.rows.last().map(|row| row.end))
     };
 
@@ -139,7 +163,7 @@ fn a_dropped_fan_out_leaves_nothing_behind() {
     block_on(async {
         let player = Player::new(&script);
         assert!(FakeClock::within(ms(150), Box::pin(player.play(&shared))).await.is_none());
-        assert_eq!((player.calls.borrow().len(), player.in_flight(), shared.free()), (8, 0, 3));
+        assert_eq!((player.calls.borrow().len(), player.in_flight(), shared.borrowed()), (8, 0, 0));
     });
 }
 

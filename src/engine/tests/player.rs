@@ -127,7 +127,7 @@ pub fn play(scripts: &[Script], shared: usize) -> Vec<Trace> {
             .collect()
             .await
     });
-    assert_eq!(runners.free(), shared, "every runner is given back");
+    assert_eq!(runners.borrowed(), 0, "every runner is given back");
     traces
 }
 
@@ -253,13 +253,33 @@ impl Work for Player<'_> {
         Ok(Reply { head, ok: status.is_success(), retry_after, ..Reply::default() }.into())
     }
 
-    fn server(&self, _: TaskId) -> Option<Rc<str>> {
-        None
+    fn attempts(&self) -> &impl Attempts {
+        self
+    }
+
+    fn holder(&self, group: usize, _: &usize) -> Holder {
+        Holder { host: self.script.groups[group].host, depth: 0 }
     }
 
     fn idempotent(&self, group: usize, _: &usize) -> bool {
         self.script.groups[group].idempotent
     }
+}
+
+impl Attempts for Player<'_> {
+    fn server(&self, _: TaskId) -> Option<Rc<str>> {
+        None
+    }
+
+    fn lacks(&self, _: TaskId) -> Option<&'static str> {
+        None
+    }
+
+    fn sent(&self, task: TaskId) -> bool {
+        self.retried.borrow().contains_key(&task)
+    }
+
+    fn time_out(&self, _: TaskId, _: Instant) {}
 }
 
 fn key(subject: Subject) -> Rc<str> {

@@ -58,6 +58,7 @@ impl Run<'_> {
             match row.end {
                 End::Pending => panic!("{row:?} has no result"),
                 End::Expired => assert_eq!(row.ended, self.script.policy.timeout),
+                CANCELLED if row.started.is_none() && self.drains() => {}
                 CANCELLED => assert_eq!(Some(row.ended), self.cancelled_at()),
                 End::Failed(Cause::Dependency) => assert_eq!(Some(row.ended), blocked_at),
                 End::Failed(Cause::Resolve) => {
@@ -94,12 +95,17 @@ impl Run<'_> {
                     (Some(_), None) => panic!("{call:?} was sent again"),
                     (Some(next), Some((least, most))) => {
                         assert_eq!(call.span.end, at);
-                        assert!((at + least..=at + most).contains(&next.span.start), "{next:?}");
+                        assert!(at + least <= next.span.start, "{next:?}");
+                        assert!(
+                            next.span.start <= at + most || self.starved_by(at + most),
+                            "{next:?}"
+                        );
                     }
                     // A retry that is due is left out only if the fan-out would be over by then.
                     (None, Some((_, most))) => {
                         let over = self.cancelled_at().unwrap_or(Duration::MAX);
-                        assert!(at + most >= over.min(self.script.policy.timeout), "{call:?}");
+                        let is_late = at + most >= over.min(self.script.policy.timeout);
+                        assert!(is_late || self.starved_by(at + most), "{call:?}");
                     }
                     (None, None) => {}
                 }
@@ -112,8 +118,20 @@ impl Run<'_> {
         let stragglers = self.script.policy.stragglers;
         let unfinished = decided.rows.iter().any(|row| row.end == End::Pending);
 
+        let settled = || undecided.iter().filter(|view| self.is_met(view).is_some());
+        let drained = |row: &Row| row.end == CANCELLED && !decided.client_left;
+        let drained =
+            self.drains() && (settled().next().is_some() || decided.rows.iter().any(drained));
+
         if stragglers == Stragglers::Wait {
             assert_eq!(decided.at, finished.at);
+        } else if self.drains() {
+            assert_eq!(decided.at, finished.at);
+            for view in undecided {
+                let mut unstarted = view.rows.iter().filter(|row| row.started.is_none());
+                let wrong = if self.is_met(view).is_some() { End::Pending } else { CANCELLED };
+                assert!(unstarted.all(|row| row.end != wrong), "{view:?}");
+            }
         } else {
             undecided.iter().for_each(|view| assert_eq!(self.is_met(view), None, "{view:?}"));
         }
@@ -122,6 +140,7 @@ impl Run<'_> {
         let verdict = match self.is_met(decided).expect("the requirement is settled") {
             true if unfinished && self.needed(decided) == 0 => Verdict::Accepted,
             true => Verdict::Met,
+            false if drained => Verdict::Unmet,
             false if decided.rows.iter().any(|row| row.end == End::Expired) => Verdict::Expired,
             false => Verdict::Unmet,
         };
@@ -130,7 +149,7 @@ impl Run<'_> {
 
     pub fn no_task_starts_early(&self) {
         let policy = self.script.policy;
-        assert!(self.trace.calls.iter().all(|call| call.in_flight <= policy.concurrency));
+        assert!(self.trace.calls.iter().all(|call| call.in_flight <= self.concurrency()));
 
         let mut starts: Vec<_> = self.rows().iter().filter_map(|row| row.started).collect();
         starts.sort();
@@ -142,7 +161,7 @@ impl Run<'_> {
         for (row, at) in self.rows().iter().filter_map(|row| Some((row, row.started?))) {
             assert!(self.ready_at(row).is_some_and(|ready| ready <= at), "{row:?}");
             assert!(!self.script.pause.contains(&at), "{row:?}");
-            assert!(self.busy(at) <= policy.concurrency);
+            assert!(self.busy(at) <= self.concurrency());
 
             let mut earlier = self.rows().iter().filter(|other| self.turn(other) < self.turn(row));
             let waited = |other| self.waits(other, at) && self.ready_at(other) < Some(at);
@@ -160,18 +179,35 @@ impl Run<'_> {
             now < last + policy.stagger && !self.ends().any(|end| last < end && end <= now)
         });
         let busy = self.busy(now);
-        if staggered || busy == policy.concurrency || self.script.pause.contains(&now) {
+        if staggered || busy == self.concurrency() || self.script.pause.contains(&now) {
             return;
         }
 
-        assert!(busy > 0 && !spare_is_free, "{row:?} waits at {now:?}");
+        assert!(self.running(now) > 0 && !spare_is_free, "{row:?} waits at {now:?}");
+        assert!(self.starved_by(now));
+    }
+
+    fn starved_by(&self, now: Duration) -> bool {
         let warnings =
             self.trace.events.iter().filter(|(_, event)| matches!(event, Event::Starved));
-        assert!(matches!(Vec::from_iter(warnings)[..], [&(at, _)] if at <= now));
+        matches!(Vec::from_iter(warnings)[..], [&(at, _)] if at <= now)
+    }
+
+    fn concurrency(&self) -> usize {
+        self.script.policy.concurrency.of(self.rows().len())
+    }
+
+    fn drains(&self) -> bool {
+        self.script.policy.stragglers == Stragglers::Drain
     }
 
     /// The runners in use once everything at `now` is done.
-    pub fn busy(&self, now: Duration) -> usize {
+    pub fn running(&self, now: Duration) -> usize {
+        self.trace.calls.iter().filter(|call| call.span.contains(&now)).count()
+    }
+
+    /// The tasks that count against the concurrency then: those that pause too.
+    fn busy(&self, now: Duration) -> usize {
         let runs = |row: &&Row| row.started.is_some_and(|at| at <= now) && now < row.ended;
         self.rows().iter().filter(runs).count()
     }
@@ -182,7 +218,12 @@ impl Run<'_> {
             let next = row.started.map(|at| at + self.script.policy.stagger);
             [self.ready_at(row), row.started, next, Some(row.ended)]
         };
-        self.rows().iter().flat_map(of_row).flatten().chain([self.script.pause.end])
+        self.rows()
+            .iter()
+            .flat_map(of_row)
+            .flatten()
+            .chain([self.script.pause.end])
+            .chain(self.trace.calls.iter().map(|call| call.span.end))
     }
 
     fn rows(&self) -> &[Row] {
@@ -280,7 +321,7 @@ impl Run<'_> {
     /// The shortest and longest pause before the next attempt, if there may be one.
     fn pause_after(&self, call: &Attempt) -> Option<(Duration, Duration)> {
         let group = &self.script.groups[call.group];
-        let retries = group.rules.retries;
+        let retries = &group.rules.retries;
         let repeatable = group.idempotent || retries.non_idempotent;
 
         let asked = match self.due(call).2 {
@@ -294,7 +335,8 @@ impl Run<'_> {
 
         // The clock rounds up to a whole millisecond.
         let backoff = retries.backoff.max(ms(1)) * 2u32.pow(call.retried as u32);
-        Some((backoff.max(asked), (backoff * 3 / 2 + ms(1)).max(asked)))
+        let cap = |pause: Duration| pause.max(asked).min(retries.max.unwrap_or(Duration::MAX));
+        Some((cap(backoff), cap(backoff * 3 / 2 + ms(1))))
     }
 
     fn counted<'v>(&self, view: &'v View) -> impl Iterator<Item = &'v Row> {

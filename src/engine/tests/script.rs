@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::ms;
-use crate::engine::{Policy, Replay, Require, Retries, Rules, Stragglers};
+use crate::engine::{Concurrency, Policy, Replay, Require, Retries, Rules, Stragglers};
 use crate::fixtures::pick;
 
 #[derive(Debug)]
@@ -29,6 +29,7 @@ pub struct Group {
     pub lookup: Option<Duration>,
     /// The tasks turn out to be unknowable.
     pub broken: bool,
+    pub host: u32,
     pub idempotent: bool,
     pub first: usize,
     pub reserves: usize,
@@ -49,7 +50,7 @@ impl Script {
     /// Waits for all of `groups`, with no limit in the way.
     pub fn gather(groups: Vec<Group>) -> Self {
         let policy = Policy {
-            concurrency: usize::MAX,
+            concurrency: Concurrency::Count(usize::MAX),
             timeout: ms(60_000),
             require: Require::All,
             stragglers: Stragglers::Wait,
@@ -71,7 +72,7 @@ impl Script {
             groups[group].rules.after = after.collect();
         }
 
-        let concurrency = pick(rng, &[1, 2, 3, 100]);
+        let concurrency = pick(rng, &[1, 2, 3, 100].map(Concurrency::Count));
         let timeout = ms(if rng.u8(..4) == 0 { rng.u64(1..60) } else { 1000 });
         let pause = (rng.u8(..4) == 0).then(|| ms(rng.u64(..30))..ms(rng.u64(30..70)));
 
@@ -94,7 +95,9 @@ impl Group {
         let retries = Retries {
             count: rng.usize(..3),
             backoff: ms(rng.u64(..5)),
+            max: (rng.u8(..4) == 0).then(|| ms(rng.u64(1..20))),
             non_idempotent: rng.u8(..4) == 0,
+            ..Retries::default()
         };
         let count = pick(rng, &[0, 1, 1, 1, 2, 3, 6]);
         let task = |_| (0..=retries.count).map(|_| attempt(rng, trouble)).collect();
@@ -112,6 +115,7 @@ impl Group {
             late: rng.u8(..4) == 0,
             lookup: (rng.u8(..5) == 0).then(|| ms(rng.u64(..20))),
             broken: rng.f64() < trouble / 4.0,
+            host: rng.u32(..3),
             idempotent: rng.bool(),
             first: pick(rng, &[0, 0, 1, 7]),
             reserves: if rng.u8(..4) == 0 { rng.usize(..=count) } else { 0 },

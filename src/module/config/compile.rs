@@ -11,7 +11,7 @@ use super::declared::{self, Alone, Declared};
 use super::error::Error;
 use super::main::MainConf;
 use super::tls;
-use crate::engine::{Require, Retries, Rules, Stragglers, find_cycle, find_unordered};
+use crate::engine::{Require, Retries, RetryBudget, Rules, Stragglers, find_cycle, find_unordered};
 use crate::format::{self, Name};
 use crate::job::{Group, Kind, LocalAddress, Location, Settings, Source};
 use crate::json::Picks;
@@ -59,6 +59,10 @@ pub fn content(
         settings.format = if streams { Name::Ndjson } else { Name::Json };
     }
 
+    // Each location has a budget of its own, wherever the directive stands.
+    settings.retries.budget =
+        settings.retries.budget.map(|budget| RetryBudget::new(budget.percent));
+
     let resolver = conf.block().resolver();
     let (has_resolver, variables) = (resolver.is_some(), IndexMap::new());
     let mut compiler =
@@ -83,7 +87,8 @@ pub fn content(
     main.labels.push(name.clone());
     main.max_buffered = main.max_buffered.max(settings.max_buffered);
 
-    let location = Box::new(Location { name, settings, source, format, bind, resolver });
+    let location =
+        Box::new(Location { name, settings, source, format, bind, resolver, detached: 0.into() });
     Ok(Content::Fanout { location, variables, counters: OnceCell::new() })
 }
 
@@ -91,8 +96,9 @@ pub fn content(
 fn check(settings: &Settings) -> Result<(), Error> {
     let Settings { require, stragglers, format, report_body, .. } = *settings;
 
-    if require == Require::Count(0) && stragglers == Stragglers::Cancel {
-        Err(Error::NothingSent)
+    if require == Require::Count(0) && matches!(stragglers, Stragglers::Cancel | Stragglers::Drain)
+    {
+        Err(Error::NothingSent(if stragglers == Stragglers::Cancel { "cancel" } else { "drain" }))
     } else if format == Name::Ndjson && stragglers == Stragglers::Detach {
         Err(Error::FormatWith(format.as_str(), "fanout_stragglers detach"))
     } else if !report_body && !matches!(format, Name::Json | Name::Ndjson | Name::Html) {
@@ -195,6 +201,7 @@ impl Compiler<'_> {
         let pattern = Pattern {
             method: self.optional(task.method.as_deref(), reach)?,
             body: self.optional(task.body.as_deref(), reach)?,
+            hash: self.optional(task.hash.as_deref(), reach)?,
             forward: task.forward,
             envelope: self.envelope(task, target.is_tls(), reach)?,
             target,
@@ -203,13 +210,13 @@ impl Compiler<'_> {
             pattern.method(&Scope::default(), &Snapshot::default())?;
         }
 
-        let Settings { retries, task_timeout, .. } = *self.settings;
+        let Settings { ref retries, task_timeout, .. } = *self.settings;
         let rules = Rules {
             after: task.after.iter().map(|name| self.find(name)).collect::<Result<_, _>>()?,
             optional: task.optional,
             step: false,
             timeout: task.timeout.or(task_timeout),
-            retries: Retries { count: task.retries.unwrap_or(retries.count), ..retries },
+            retries: Retries { count: task.retries.unwrap_or(retries.count), ..retries.clone() },
         };
 
         Ok(Group {

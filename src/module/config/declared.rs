@@ -50,6 +50,7 @@ pub struct Task {
     pub forward: bool,
     pub timeout: Option<Duration>,
     pub retries: Option<usize>,
+    pub hash: Option<String>,
     pub ssl_name: Option<String>,
     pub optional: bool,
     pub condition: Option<String>,
@@ -188,6 +189,9 @@ impl Task {
             ("body", Some(body)) => once(&mut self.body, body.into(), text)?,
             ("timeout", Some(time)) => once(&mut self.timeout, timeout(time)?, text)?,
             ("retries", Some(number)) => once(&mut self.retries, count(number)?, text)?,
+            ("hash", Some(key)) if self.kind != Kind::Each && !key.is_empty() => {
+                once(&mut self.hash, key.into(), text)?
+            }
             ("ssl_name", Some(name)) => once(&mut self.ssl_name, name.into(), text)?,
             ("if", Some(value)) => once(&mut self.condition, value.into(), text)?,
             ("after", Some(names)) => self.after.extend(names.split(',').map(str::to_owned)),

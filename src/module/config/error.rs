@@ -61,8 +61,8 @@ pub enum Error {
     #[error("\"$fanout_item\" works only in the target and parameters of fanout_map")]
     ItemOutsideMap,
 
-    #[error("\"fanout_require 0\" with \"fanout_stragglers cancel\" would send nothing")]
-    NothingSent,
+    #[error("\"fanout_require 0\" with \"fanout_stragglers {0}\" would send nothing")]
+    NothingSent(&'static str),
     #[error("\"fanout_format {0}\" cannot be used with \"{1}\"")]
     FormatWith(&'static str, &'static str),
 }

@@ -28,6 +28,13 @@ pub fn within(text: &str, range: RangeInclusive<usize>) -> Result<usize, Error> 
     })
 }
 
+pub fn percent(text: &str, range: RangeInclusive<usize>) -> Result<usize, Error> {
+    let expected = format!("a share from {}% to {}%", range.start(), range.end());
+    text.strip_suffix('%')
+        .and_then(|it| within(it, range).ok())
+        .ok_or_else(|| invalid(text, &expected))
+}
+
 pub fn time(text: &str) -> Result<Duration, Error> {
     parse_time(text).ok_or_else(|| invalid(text, "a time"))
 }

@@ -54,6 +54,12 @@ impl Bounds {
         std::iter::once(&self.base).chain(&self.allowed).map(|prefix| &prefix.origin)
     }
 
+    /// Where `url` leads, or else that of BASE.
+    pub fn origin_of(&self, url: &str) -> Rc<Origin> {
+        let placed = has_scheme(url).then(|| self.absolute(url).ok()).flatten();
+        placed.map_or_else(|| self.base.origin.clone(), |placed| placed.origin)
+    }
+
     pub fn place(&self, url: &str) -> Result<Placed, Failure> {
         let placed = if has_scheme(url) { self.absolute(url) } else { self.relative(url) };
         placed.map_err(|cause| {

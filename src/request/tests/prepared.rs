@@ -18,7 +18,7 @@ fn template(source: &str) -> Template {
 
 fn forward(target: &str) -> Pattern {
     let (target, envelope) = (Target::parse(target, lookup).unwrap(), Envelope::default());
-    Pattern { target, method: None, body: None, forward: true, envelope }
+    Pattern { target, method: None, body: None, hash: None, forward: true, envelope }
 }
 
 #[test]
@@ -29,6 +29,7 @@ fn no_variable_adds_a_request_or_a_header() {
         let headers = [("X-Own", pick(rng, &["1", "1$a", "1$item"])), ("Content-Type", "a/b")];
         let headers = headers.map(|(name, value)| (name.into(), template(value)));
         let pattern = Pattern {
+            hash: None,
             method: pick(rng, &[None, Some("POST"), Some("PUT$b")]).map(template),
             body: pick(rng, &[None, Some("$a$b$item")]).map(template),
             forward: rng.bool(),

@@ -1,0 +1,56 @@
+//! One attempt at a task, within its time and behind a guard against panics.
+
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::task::Poll;
+
+use futures_util::future::LocalBoxFuture;
+
+use super::clock::Clock;
+use super::deadline::{self, Deadline};
+use super::failure::{Cause, Failure};
+use super::ledger::TaskId;
+use super::outcome::Reply;
+use super::queue::Queue;
+use super::shares::Permit;
+use super::work::{Attempts, Work};
+
+pub(super) type Attempt<'a> = LocalBoxFuture<'a, (TaskId, Result<Box<Reply>, Failure>)>;
+
+/// Its time begins at its first poll, and it holds the `runner` to its end.
+pub(super) fn new<'a, W: Work>(
+    work: &'a W,
+    queue: &Queue<'a, W>,
+    task: TaskId,
+    runner: Option<Permit<'a>>,
+) -> Attempt<'a> {
+    let (rules, group) = (queue.rules(task), queue.ledger[task].group);
+    let input = queue.input(task).expect("a known task has its input").clone();
+
+    // One future with no wrappers around it: each would copy the whole of it once more.
+    Box::pin(async move {
+        let deadline = Deadline::new::<W::Clock>(rules.timeout);
+        let mut attempt = pin!(work.attempt(task, group, &input, &deadline));
+        let (deadline, mut timer) = (&deadline, None);
+
+        let result =
+            poll_fn(move |cx| match catch_unwind(AssertUnwindSafe(|| attempt.as_mut().poll(cx))) {
+                Ok(Poll::Pending) => {
+                    deadline.poll_passed::<W::Clock>(&mut timer, cx).map(|()| None)
+                }
+                Ok(result) => result.map(Some),
+                Err(_) => {
+                    Poll::Ready(Some(Err(Failure::new(Cause::Internal, "the task panicked"))))
+                }
+            })
+            .await;
+
+        drop(runner);
+        let time_out = || {
+            work.attempts().time_out(task, W::Clock::now());
+            Err(deadline::exceeded(rules.timeout.unwrap_or_default(), work.attempts().sent(task)))
+        };
+        (task, result.unwrap_or_else(time_out))
+    })
+}

@@ -1,0 +1,146 @@
+//! Shares and budgets: nobody starves, nothing deadlocks, and every permit comes back.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use super::player::play;
+use super::script::{Act, Group, Script};
+use super::{FakeClock, block_on, check, ms};
+use crate::engine::shares::Usage;
+use crate::engine::{Clock, Concurrency, Holder, Permit, Quota, Replay, RetryBudget, Shares};
+use crate::fixtures::{for_seeds, pick};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+async fn acquire(shares: &Shares, host: u32, quota: Quota) -> Permit<'_> {
+    let holder = Holder { host, depth: 0 };
+    if let Some(permit) = shares.try_acquire(holder, quota) {
+        return permit;
+    }
+    let ticket = shares.line_up(holder);
+    poll_fn(|cx| ticket.poll_acquire(cx, quota)).await
+}
+
+#[test]
+fn hosts_that_hang_never_keep_another_from_its_turn() {
+    for_seeds(300, |rng| {
+        let reserve = rng.usize(2..12);
+        let quota = Quota { common: rng.usize(..30), reserve, stretch: 2 * reserve };
+        let (shares, hung, served) =
+            (Shares::default(), rng.u32(..reserve as u32), RefCell::new(Vec::new()));
+
+        // Hosts below `hung` never answer. Some of the other tasks give up, in line or not.
+        let task = |number: u64, host: u32, hold: Duration, patience: Duration| {
+            let (shares, served) = (&shares, &served);
+            async move {
+                FakeClock::sleep_until(FakeClock::now() + ms(number)).await;
+                let work = async {
+                    let _permit = acquire(shares, host, quota).await;
+                    assert!(shares.usage().total <= quota.common + quota.stretch);
+                    served.borrow_mut().push((host, number));
+                    FakeClock::sleep_until(FakeClock::now() + hold).await;
+                };
+                let is_done = FakeClock::within(patience, Box::pin(work)).await.is_some();
+                assert!(is_done || host < hung || patience < HOUR / 2, "task {number} starved");
+            }
+        };
+        let tasks = (0..300).map(|number| match rng.u32(..hung + 3) {
+            host if host < hung => task(number, host, 2 * HOUR, HOUR),
+            host => task(number, host, ms(rng.u64(..40)), pick(rng, &[ms(15), HOUR / 2, HOUR / 2])),
+        });
+        block_on(tasks.collect::<FuturesUnordered<_>>().count());
+
+        assert_eq!(shares.usage(), Usage::default());
+        for host in 0..hung + 3 {
+            assert!(
+                served.borrow().iter().filter(|it| it.0 == host).is_sorted(),
+                "{host} kept no order"
+            );
+        }
+    });
+}
+
+#[test]
+fn hosts_that_want_all_end_up_with_as_much() {
+    let (shares, quota) = (Shares::default(), Quota { common: 70, reserve: 10, stretch: 0 });
+    let served = RefCell::new([0, 0]);
+
+    // The second comes late, and has a tenth of the tasks in line.
+    let runner = async |host: usize| {
+        FakeClock::sleep_until(FakeClock::now() + ms(host as u64 * 25)).await;
+        for round in 0.. {
+            let _permit = acquire(&shares, host as u32, quota).await;
+            served.borrow_mut()[host] += 1;
+            FakeClock::sleep_until(FakeClock::now() + ms(10 + round % 3)).await;
+        }
+    };
+    block_on(async {
+        let all: FuturesUnordered<_> = [0; 1000].into_iter().chain([1; 100]).map(&runner).collect();
+        FakeClock::within(ms(1000), all.count()).await
+    });
+
+    let [first, second] = served.take();
+    assert!(second * 10 > first * 8 && first + second > 6000, "{first} and {second}");
+}
+
+#[test]
+fn a_host_alone_has_most_runners_and_leaves_some_for_the_next() {
+    let hung = || Script::gather(vec![Group::of(100, 1_000_000, 200)]);
+    let healthy = Script::gather(vec![Group { host: 1, ..Group::of(10, 10, 200) }]);
+    let traces = check(&[hung(), hung(), hung(), healthy], 160);
+
+    assert_eq!(traces[..3].iter().map(|trace| trace.calls.len()).sum::<usize>(), 140 + 3);
+    assert_eq!(traces[3].finished.at, ms(10));
+}
+
+#[test]
+fn a_task_that_pauses_keeps_its_place_but_not_its_runner() {
+    for (concurrency, start) in [(2, 1), (1, 1002)] {
+        let mut group = Group::of(2, 1, 200);
+        group.tasks[0].insert(0, (ms(1), Act::Defer(ms(1000))));
+        (group.rules.retries.count, group.idempotent) = (1, true);
+        let mut script = Script::gather(vec![group]);
+        script.policy.concurrency = Concurrency::Count(concurrency);
+
+        assert_eq!(check(&[script], 0)[0].finished.rows[1].started, Some(ms(start)));
+    }
+}
+
+#[test]
+fn a_budget_allows_its_share_and_ten_a_second() {
+    for_seeds(100, |rng| {
+        let (percent, epoch) = (pick(rng, &[0, 10, 50, 200]), Instant::now());
+        let budget = RetryBudget::new(percent);
+        // The first attempts and the retries of each second.
+        let mut seconds = Vec::new();
+
+        for second in 0..40 {
+            let (now, first) = (epoch + ms(1000 * second), pick(rng, &[0, 0, 7, 300]));
+            (0..first).for_each(|_| budget.count_first(now));
+            let wanted = pick(rng, &[0, 5, 1000]);
+            let retries = (0..wanted).filter(|_| budget.spend(now)).count();
+            seconds.push((first, retries));
+
+            let recent = || seconds.iter().rev().take(10);
+            let share = recent().map(|it| it.0).sum::<usize>() * percent / 100;
+            let beyond_ten: usize = recent().map(|it| it.1.saturating_sub(10)).sum();
+            assert!(retries >= wanted.min(10) && (retries <= 10 || beyond_ten <= share));
+            assert!(retries == wanted || beyond_ten >= share);
+        }
+    });
+}
+
+#[test]
+fn a_task_that_the_budget_refuses_ends_with_its_result() {
+    let failing = vec![(ms(1), Act::Fail(Replay::Any)); 4];
+    let mut group = Group { tasks: vec![failing; 200], ..Group::default() };
+    (group.rules.retries.count, group.rules.retries.budget) = (3, Some(RetryBudget::new(10)));
+
+    let trace = play(&[Script::gather(vec![group])], 1000).remove(0);
+    assert_eq!(trace.calls.len(), 200 + 20 + 10);
+    assert!(trace.finished.at < ms(100));
+}

@@ -1,0 +1,53 @@
+//! How many connections the worker can have. Each takes a slot and a descriptor.
+
+use std::cell::Cell;
+
+use nginx_sys::{ngx_connection_t, ngx_cycle, ngx_http_init_connection, ngx_listening_t};
+
+use super::ffi::guard;
+
+thread_local! {
+    /// The slots that there is no descriptor for.
+    static SURPLUS: Cell<usize> = const { Cell::new(0) };
+    static ON_CLIENT: Cell<fn()> = const { Cell::new(|| {}) };
+}
+
+/// The connections that could still be opened, and all that there can be.
+pub fn connections() -> (usize, usize) {
+    // SAFETY: a running process has a cycle.
+    let (free, total) = unsafe { ((*ngx_cycle).free_connection_n, (*ngx_cycle).connection_n) };
+    (free.saturating_sub(SURPLUS.get()), total - SURPLUS.get())
+}
+
+/// Takes the limit on descriptors into account, at the start of a worker.
+///
+/// nginx closes idle connections when its slots run out, but not when its descriptors do. If those
+/// would go first, `on_client` is called for each new HTTP connection.
+pub fn measure(on_client: fn()) {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: it only fills in the value.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
+    let open = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+
+    let (free, total) = connections();
+    SURPLUS.set(free.saturating_sub((limit.rlim_cur as usize).saturating_sub(open)));
+    if SURPLUS.get() <= total / 32 {
+        return;
+    }
+
+    ON_CLIENT.set(on_client);
+    let is_http = |handler| {
+        std::ptr::fn_addr_eq(handler, ngx_http_init_connection as unsafe extern "C" fn(_))
+    };
+    // SAFETY: the array holds the listening sockets, of which this process has its own copy.
+    let listening: &mut [ngx_listening_t] = unsafe { (*ngx_cycle).listening.as_slice_mut() };
+    for socket in listening.iter_mut().filter(|socket| socket.handler.is_some_and(is_http)) {
+        socket.handler = Some(init_connection);
+    }
+}
+
+unsafe extern "C" fn init_connection(c: *mut ngx_connection_t) {
+    guard(ON_CLIENT.get());
+    // SAFETY: nginx passes the connection that it has accepted for this very handler.
+    unsafe { ngx_http_init_connection(c) };
+}

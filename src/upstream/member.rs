@@ -1,0 +1,188 @@
+//! A server as one host lists it, and what the worker remembers of it there.
+
+use std::cell::Cell;
+use std::ops::Deref;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::line::Line;
+use super::server::Server;
+use crate::log::{Level, Log};
+use crate::proto::Address;
+use crate::throttle;
+
+/// One address of a `server` line.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Entry {
+    pub address: Address,
+    /// As it was written, if it was.
+    pub name: Option<Box<[u8]>>,
+    pub weight: usize,
+    /// For these two, 0 is no limit.
+    pub max_conns: usize,
+    pub max_fails: usize,
+    pub fail_timeout: Duration,
+    pub backup: bool,
+    pub state: State,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum State {
+    Up,
+    /// It still serves, but takes no new clients.
+    Draining,
+    Down,
+}
+
+/// `fanout_breaker`.
+#[derive(Clone, Copy, Debug)]
+pub struct Breaker {
+    pub errors: usize,
+    pub time: Duration,
+}
+
+/// What an attempt has shown of its server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Good,
+    /// It answered a 5xx that is no success.
+    Erring,
+    Failed,
+}
+
+pub struct Member {
+    pub server: Rc<Server>,
+    pub entry: Entry,
+    /// For `max_fails`, and whether the next success clears it.
+    fails: Streak,
+    on_trial: Cell<bool>,
+    /// For the breaker.
+    errors: Streak,
+    attempts: Cell<usize>,
+    /// Of the host's tasks that wait because of `max_conns`.
+    line: Rc<Line>,
+}
+
+/// A number of failures, and the time of the last, or of the last attempt that was let through.
+#[derive(Default)]
+struct Streak(Cell<Option<(usize, Instant)>>);
+
+/// One attempt on a member, for `max_conns`.
+pub struct Lease(Rc<Member>);
+
+impl Entry {
+    /// With nginx's defaults.
+    pub fn new(address: Address, backup: bool) -> Self {
+        let (weight, max_fails, fail_timeout) = (1, 1, Duration::from_secs(10));
+        Self {
+            address,
+            name: None,
+            weight,
+            max_conns: 0,
+            max_fails,
+            fail_timeout,
+            backup,
+            state: State::Up,
+        }
+    }
+}
+
+impl Streak {
+    /// Returns the new number.
+    fn add(&self, now: Instant) -> usize {
+        let count = self.0.get().map_or(0, |(count, _)| count) + 1;
+        self.0.set(Some((count, now)));
+        count
+    }
+
+    /// Whether it has reached `limit`, less than `time` ago.
+    fn bars(&self, limit: usize, time: Duration, now: impl Fn() -> Instant) -> bool {
+        self.0
+            .get()
+            .is_some_and(|(count, since)| limit > 0 && count >= limit && now() - since < time)
+    }
+
+    /// If `time` has passed, lets one attempt through and begins it again.
+    fn renew(&self, time: Duration, now: impl Fn() -> Instant) -> bool {
+        let over = self.0.get().filter(|&(_, since)| now() - since >= time);
+        over.inspect(|&(count, _)| self.0.set(Some((count, now())))).is_some()
+    }
+}
+
+impl Member {
+    pub(super) fn new(server: Rc<Server>, entry: Entry, line: Rc<Line>) -> Self {
+        let (fails, on_trial, errors, attempts) = Default::default();
+        Self { server, entry, fails, on_trial, errors, attempts, line }
+    }
+
+    /// Whether `max_fails` has marked it.
+    pub(super) fn is_failed(&self, now: impl Fn() -> Instant) -> bool {
+        self.fails.bars(self.entry.max_fails, self.entry.fail_timeout, now)
+    }
+
+    pub(super) fn is_barred(&self, breaker: Option<Breaker>, now: impl Fn() -> Instant) -> bool {
+        breaker.is_some_and(|Breaker { errors, time }| self.errors.bars(errors, time, now))
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        (1..=self.attempts.get()).contains(&self.entry.max_conns)
+    }
+
+    pub(super) fn lease(self: &Rc<Self>, breaker: Option<Breaker>, now: fn() -> Instant) -> Lease {
+        // As in nginx, a success soon after a failure does not undo it.
+        if self.fails.renew(self.entry.fail_timeout, now) || self.is_failed(now) {
+            self.on_trial.set(true);
+        }
+        breaker.inspect(|breaker| _ = self.errors.renew(breaker.time, now));
+        self.attempts.set(self.attempts.get() + 1);
+        Lease(self.clone())
+    }
+
+    /// `has_peers` is whether a task could have gone elsewhere.
+    pub(super) fn report(
+        &self,
+        health: Health,
+        breaker: Option<Breaker>,
+        has_peers: bool,
+        now: impl Fn() -> Instant,
+        log: &Log,
+    ) {
+        let warn = |why: &str, time: Duration| {
+            if throttle::admits(log) {
+                let name = self.server.name();
+                log.write(
+                    Level::Warn,
+                    format_args!("fanout server {name} is left out for {time:?} ({why})"),
+                );
+            }
+        };
+
+        if self.on_trial.take() && health != Health::Failed {
+            self.fails.0.set(None);
+        }
+        if health == Health::Failed && self.fails.add(now()) == self.entry.max_fails && has_peers {
+            warn("max_fails", self.entry.fail_timeout);
+        }
+
+        if health == Health::Good {
+            self.errors.0.set(None);
+        } else if let Some(breaker) = breaker.filter(|it| self.errors.add(now()) == it.errors) {
+            warn("fanout_breaker", breaker.time);
+        }
+    }
+}
+
+impl Deref for Lease {
+    type Target = Rc<Member>;
+
+    fn deref(&self) -> &Rc<Member> {
+        &self.0
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.attempts.set(self.attempts.get() - 1);
+        self.line.notify();
+    }
+}
