@@ -18,8 +18,7 @@ pub trait Writer {
     /// Writes one line, whatever is in `message`.
     fn write(&self, level: Level, message: fmt::Arguments);
 
-    /// Whether debug lines would show.
-    fn debugs(&self) -> bool;
+    fn shows(&self, level: Level) -> bool;
 }
 
 #[derive(Clone)]
@@ -31,7 +30,11 @@ pub struct Log {
 
 impl Log {
     pub fn new(writer: Rc<dyn Writer>) -> Self {
-        Self { debugs: writer.debugs(), writer }
+        Self { debugs: writer.shows(Level::Debug), writer }
+    }
+
+    pub fn shows(&self, level: Level) -> bool {
+        self.writer.shows(level)
     }
 
     #[cold]

@@ -23,16 +23,17 @@ struct Throttle {
     watcher: Option<Waker>,
 }
 
-/// Whether a failure may have a line in `log`. If not, it is counted.
-pub fn admits(log: &Log) -> bool {
-    THROTTLE.with_borrow_mut(|throttle| {
-        throttle.lines = if throttle.second.is_due() { 1 } else { throttle.lines + 1 };
-        if throttle.lines > LINES {
-            throttle.left_out.get_or_insert_with(|| (0, log.clone())).0 += 1;
-            throttle.watcher.take().inspect(Waker::wake_by_ref);
-        }
-        throttle.lines <= LINES
-    })
+/// Whether a failure may have a line in `log`. If not, and the log would have shown it, it is counted.
+pub fn admits(log: &Log, level: Level) -> bool {
+    log.shows(level)
+        && THROTTLE.with_borrow_mut(|throttle| {
+            throttle.lines = if throttle.second.is_due() { 1 } else { throttle.lines + 1 };
+            if throttle.lines > LINES {
+                throttle.left_out.get_or_insert_with(|| (0, log.clone())).0 += 1;
+                throttle.watcher.take().inspect(Waker::wake_by_ref);
+            }
+            throttle.lines <= LINES
+        })
 }
 
 /// Ready once there is something to sum up.

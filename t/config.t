@@ -67,6 +67,7 @@ colour=red;               => colour=red
 forwards;                 => forwards
 timeout=soon;             => soon
 timeout=;                 => ""
+hash=;                    => hash=
 retries=-1;               => -1
 retries=many;             => many
 "method=GET IT";          => GET IT
@@ -109,6 +110,15 @@ fanout_connect_timeout 5x;                     => 5x
 fanout_success 2xx 99;                         => 99
 fanout_success 2x;                             => 2x
 fanout_success 1000;                           => 1000
+fanout_retries 1 max=0;                        => "0"
+fanout_retries 1 on=connect,sometimes;         => sometimes
+fanout_retries 1 on=;                          => ""
+fanout_retries 1 budget=20;                    => 20
+fanout_breaker 0;                              => "0"
+fanout_breaker 3 time=soon;                    => soon
+fanout_breaker off time=1s;                    => time=1s
+fanout_concurrency 0%;                         => 0%
+fanout_concurrency 101%;                       => 101%
 fanout_retries few;                            => few
 fanout_retries 1 backoff=slow;                 => slow
 fanout_retries 1 always;                       => always
@@ -131,6 +141,7 @@ server { fanout_max_runners 8; }               => not allowed here
 END
 accepts <<'END';
 fanout_max_runners 0; fanout_keepalive 0; fanout_retries 0;
+fanout_max_memory 1m; fanout_breaker 5 time=1m; fanout_retries 9 backoff=1s max=1m on=tls,404,5xx budget=10% non_idempotent;
 fanout_retries 3 non_idempotent backoff=1s; fanout_success 2xx 3xx 404; fanout_max_body 1m; fanout_timeout 1m30s;
 END
 
@@ -148,4 +159,18 @@ fanout_compute key rounds=three;     => three
 fanout_compute key iterations=-1;    => -1
 fanout_compute key yield=often;      => often
 fanout_compute key speed=fast;       => speed=fast
+END
+
+
+
+=== what cannot go with hash= or drain
+--- config
+    location / {
+        # HERE
+    }
+--- scenario
+refuses <<'END';
+fanout_each http://127.0.0.1/ hash=$uri;                                   => hash=$uri
+fanout_task a http://127.0.0.1/ hash=$fanout_item;                         => $fanout_item
+fanout_task a http://127.0.0.1/; fanout_require 0; fanout_stragglers drain; => drain
 END

@@ -155,3 +155,17 @@ Accept: application/vnd.google.protobuf
 GET /metrics
 --- received
 { headers => { accept => qr{^text/plain} } }
+
+
+
+=== a line may have 4m and 10,000 labels
+--- backend
+my $labels = sub ($count) { reply(200, 'a{' . join(',', map {qq(l$_="")} 1 .. $count) . "} 1\n") };
+my $line   = sub ($size)  { reply(200, 'a{l="' . 'x' x ($size - 10) . qq("} 1\n)) };
+'/10000' => $labels->(10_000), '/10001' => $labels->(10_001), '/fits' => $line->(4 << 20), '/long' => $line->((4 << 20) + 1)
+--- config
+    location / { fanout_task a http://$TEST_NGINX_BACKEND; fanout_format prometheus; fanout_max_body 8m; }
+--- scenario
+is fetch($_)->{status}, 200 for '/10000', '/fits';
+like fetch_json('/10001')->{results}{a}{message}, qr/more than 10000 labels in line 1/;
+like fetch_json('/long')->{results}{a}{message},  qr/more than 4194304 bytes in line 1/;

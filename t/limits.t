@@ -164,3 +164,13 @@ GET /
 --- error_code: 502
 --- json
 results => { self => { status => 502, body => { results => { self => { status => 508 } } } } }
+
+
+
+=== bodies that are still compressed count too
+--- backend
+'*' => [ raw("HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: 4000\r\n\r\n"), hang ]
+--- config
+    location / { fanout_map a,b,c http://$TEST_NGINX_BACKEND; fanout_max_buffered 10k; fanout_stragglers cancel; }
+--- scenario
+is_deeply [ sort map { $_->{error} } values fetch_json('/')->{results}->%* ], [qw(cancelled cancelled too_large)];

@@ -138,3 +138,58 @@ is backend->stats->{requests}, 4;
 my $client = start '/';
 sleep 0.05;
 is fetch('/ping')->{status}, 204;
+
+
+
+=== on= replaces what is retried, but never lets a POST go twice
+--- backend
+'/hang' => hang, map { ("/$_" => reply($_)) } 409, 429, 500
+--- config
+    fanout_retries 1 backoff=1ms on=connect,409,5xx,rejected;
+    location /        { fanout_task a http://$TEST_NGINX_BACKEND forward timeout=300ms; }
+    location /refused { fanout_task a http://$TEST_NGINX_REFUSED forward; }
+--- scenario
+my %attempts = ('GET /409' => 2, 'GET /500' => 2, 'GET /429' => 1, 'GET /hang' => 1, 'POST /500' => 1, 'POST /refused' => 2);
+is fetch_json($_)->{results}{a}{attempts} // 1, $attempts{$_}, $_ for sort keys %attempts;
+
+
+
+=== max= caps the pause, and Retry-After too
+--- backend
+'/' => in_turn(reply(503), reply(503, '', 'Retry-After: 3600'), reply)
+--- config
+    location / { fanout_task a http://$TEST_NGINX_BACKEND; fanout_retries 2 backoff=1h max=5ms; }
+--- request
+GET /
+--- json
+results => { a => { ok => true, attempts => 3 } }
+
+
+
+=== each location has a budget of its own
+--- backend
+'*' => reply(503)
+--- config
+    fanout_retries 3 backoff=1ms budget=20%;
+    fanout_concurrency 200;
+    location /one { fanout_map $arg_ids http://$TEST_NGINX_BACKEND/one; }
+    location /two { fanout_map $arg_ids http://$TEST_NGINX_BACKEND/two; }
+--- scenario
+for my $path ('/one', '/two') {
+    my $start = time;
+    is fetch_json("$path?ids=" . join ',', 1 .. 200)->{failed}, 200;
+    my $retries = backend->requests($path)->@* - 200;
+    ok $retries >= 40 + 10 && $retries <= 40 + 10 * (2 + time - $start), "$retries retries";
+}
+
+
+
+=== a POST whose task timeout ended it while connecting is retried
+--- http_config
+    upstream pair { server $TEST_NGINX_STALLED; server $TEST_NGINX_BACKEND; }
+--- config
+    location / { fanout_task a http://pair method=POST timeout=300ms retries=1; }
+--- request
+GET /
+--- json
+results => { a => { ok => true, attempts => 2 } }

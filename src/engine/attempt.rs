@@ -48,8 +48,9 @@ pub(super) fn new<'a, W: Work>(
 
         drop(runner);
         let time_out = || {
-            work.attempts().time_out(task, W::Clock::now());
-            Err(deadline::exceeded(rules.timeout.unwrap_or_default(), work.attempts().sent(task)))
+            let limit = rules.timeout.unwrap_or_default();
+            work.attempts().time_out(task, W::Clock::now(), limit);
+            Err(deadline::exceeded(limit, work.attempts().sent(task)))
         };
         (task, result.unwrap_or_else(time_out))
     })

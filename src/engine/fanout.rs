@@ -1,14 +1,10 @@
 //! One fan-out: runners take tasks from the queue until the policy or the deadline ends it.
 
-use std::collections::VecDeque;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use futures_util::future::LocalBoxFuture;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::FutureExt;
 
-use super::attempt::{self, Attempt};
 use super::body::Body;
 use super::clock::Clock;
 use super::failure::{Cause, Failure};
@@ -16,15 +12,10 @@ use super::ledger::{Ledger, Record, Role, TaskId};
 use super::outcome::{Outcome, Reply};
 use super::policy::{Policy, Require, Stragglers, Tally, Verdict};
 use super::queue::Queue;
-use super::runners::{Runners, SharedRunners};
+use super::runners::SharedRunners;
+use super::scheduler::{Scheduler, next};
 use super::work::{Attempts, Plan, Work};
 use crate::log::{Log, debug};
-use crate::slices;
-
-/// Tasks started before the rest of the worker gets a turn.
-const BURST: usize = 256;
-
-type Sleep<W> = <<W as Work>::Clock as Clock>::Sleep;
 
 #[derive(Debug)]
 pub enum Event {
@@ -45,19 +36,9 @@ pub struct Fanout<'a, W: Work> {
     log: &'a Log,
     policy: Policy,
     queue: Queue<'a, W>,
-    running: FuturesUnordered<Attempt<'a>>,
-    /// Tasks in the pause before a retry, and those that are past it. They hold no runner.
-    pausing: FuturesUnordered<LocalBoxFuture<'a, TaskId>>,
-    due: VecDeque<TaskId>,
-    runners: Runners<'a>,
+    scheduler: Scheduler<'a, W>,
     epoch: Instant,
-    deadline: Sleep<W>,
-    /// Holds the next task back.
-    stagger: Option<Sleep<W>>,
-    burst: usize,
-    /// Whether an attempt has completed a slice since the worker last had a turn.
-    sliced: bool,
-    paused: bool,
+    deadline: <W::Clock as Clock>::Sleep,
     starved: bool,
     expired: bool,
     draining: bool,
@@ -84,16 +65,9 @@ impl<'a, W: Work> Fanout<'a, W> {
             log,
             policy,
             queue: Queue::new(work, plan, log),
-            running: FuturesUnordered::new(),
-            pausing: FuturesUnordered::new(),
-            due: VecDeque::new(),
-            runners: Runners::new(shared),
+            scheduler: Scheduler::new(work, policy, epoch, shared),
             epoch,
             deadline: W::Clock::sleep_until(epoch + policy.timeout),
-            stagger: None,
-            burst: 0,
-            sliced: false,
-            paused: false,
             starved: false,
             expired: false,
             draining: false,
@@ -144,7 +118,7 @@ impl<'a, W: Work> Fanout<'a, W> {
 
     /// While paused, tasks in flight go on and no other starts.
     pub fn pause(&mut self, paused: bool) {
-        self.paused = paused;
+        self.scheduler.paused = paused;
     }
 
     /// Ends every remaining task as cancelled, closing its connection.
@@ -171,7 +145,7 @@ impl<'a, W: Work> Fanout<'a, W> {
                 return Poll::Ready(Event::Decided(verdict));
             }
             if self.queue.is_finished() {
-                self.runners.leave_line();
+                self.scheduler.clear();
                 return Poll::Ready(Event::Finished);
             }
             if self.deadline.poll_unpin(cx).is_ready() {
@@ -182,33 +156,19 @@ impl<'a, W: Work> Fanout<'a, W> {
                 self.queue.resolve(group, found, self.elapsed());
                 continue;
             }
-            self.due.extend(std::iter::from_fn(|| next(&mut self.pausing, cx)));
-            let starving = self.start_tasks(cx).is_pending();
-            if !starving {
-                self.runners.leave_line();
-            }
+            let starving = self.scheduler.poll_start(cx, &mut self.queue).is_pending();
             if starving && !std::mem::replace(&mut self.starved, true) {
                 return Poll::Ready(Event::Starved);
             }
-            if let Some((task, result)) = self.next_result(cx) {
+            if let Some((task, result)) = self.scheduler.next_result(cx) {
                 match self.conclude(task, result) {
                     Some(outcome) => return Poll::Ready(Event::Retrying(task, outcome)),
                     None => continue,
                 }
             }
-
-            if (std::mem::take(&mut self.burst) == BURST) | std::mem::take(&mut self.sliced) {
-                cx.waker().wake_by_ref();
-            }
+            self.scheduler.rest(cx);
             return Poll::Pending;
         }
-    }
-
-    fn next_result(&mut self, cx: &mut Context) -> Option<<Attempt<'a> as Future>::Output> {
-        let before = slices::ended();
-        let result = (!self.sliced).then(|| next(&mut self.running, cx))?;
-        self.sliced = slices::ended() != before;
-        result
     }
 
     fn elapsed(&self) -> Duration {
@@ -309,57 +269,8 @@ impl<'a, W: Work> Fanout<'a, W> {
         (rejected, is_enough)
     }
 
-    /// Starts what may start, retries first. Pending if that was cut short for want of a runner.
-    fn start_tasks(&mut self, cx: &mut Context) -> Poll<()> {
-        while self.burst < BURST {
-            let Some(task) = self.due.front().copied().or_else(|| self.next_task(cx)) else {
-                break;
-            };
-            let (work, queue) = (self.work, &self.queue);
-            let holder =
-                || queue.input(task).map(|input| work.holder(queue.ledger[task].group, input));
-            let runner =
-                ready!(self.runners.poll_acquire(cx, task, || holder().unwrap_or_default()));
-
-            let now = self.elapsed();
-            match self.queue.ledger[task].pauses.last_mut() {
-                Some(pause) => (pause.end, _) = (now, self.due.pop_front()),
-                None => self.start(task, now),
-            }
-            self.running.push(attempt::new(self.work, &self.queue, task, runner));
-            self.burst += 1;
-        }
-        Poll::Ready(())
-    }
-
-    /// The task that may have its first attempt now.
-    fn next_task(&mut self, cx: &mut Context) -> Option<TaskId> {
-        let in_flight = self.running.len() + self.pausing.len();
-        let has_place = !self.paused && in_flight < self.policy.concurrency.of(self.queue.total);
-        let task = self.queue.peek().filter(|_| has_place)?;
-
-        self.stagger.take_if(|sleep| sleep.poll_unpin(cx).is_ready());
-        self.stagger.is_none().then_some(task)
-    }
-
-    fn start(&mut self, task: TaskId, now: Duration) {
-        self.queue.start(task, now);
-        debug!(self.log, "task {:?} started", self.queue.ledger[task].key);
-
-        self.queue
-            .rules(task)
-            .retries
-            .budget
-            .as_ref()
-            .inspect(|it| it.count_first(self.epoch + now));
-        if !self.policy.stagger.is_zero() {
-            self.stagger = Some(W::Clock::sleep_until(self.epoch + now + self.policy.stagger));
-        }
-    }
-
     /// Ends a task with the result of its last attempt, or gives that back and tries again.
     fn conclude(&mut self, task: TaskId, result: Result<Box<Reply>, Failure>) -> Option<Outcome> {
-        self.runners.release(task);
         let (now, retries) = (self.elapsed(), &self.queue.rules(task).retries);
         let Record { group, ref pauses, .. } = self.queue.ledger[task];
         let idempotent =
@@ -382,11 +293,10 @@ impl<'a, W: Work> Fanout<'a, W> {
             let record = &mut self.queue.ledger[task];
             debug!(self.log, "task {:?} retries in {:?} after {outcome}", record.key, resume - now);
             record.pauses.push(now..Duration::MAX);
-            let pause = self.epoch + resume;
-            self.pausing.push(W::Clock::sleep_until(pause).map(move |()| task).boxed_local());
+            self.scheduler.retry_at(task, resume);
             Some(outcome)
         } else {
-            self.stagger = None;
+            self.scheduler.hasten();
             self.queue.end(task, outcome, now);
             None
         }
@@ -398,13 +308,8 @@ impl<'a, W: Work> Fanout<'a, W> {
         let (limit, attempts, now) = (self.policy.timeout, self.work.attempts(), W::Clock::now());
 
         self.abandon(|task, record| {
-            // A server is not to blame for an attempt that had next to no time.
-            let began = record.pauses.last().map(|pause| pause.end).or(record.started);
-            if began.is_some_and(|began| began <= limit - limit / 10) {
-                attempts.time_out(task, now);
-            }
-
-            let what = if began.is_some() {
+            attempts.time_out(task, now, limit);
+            let what = if record.started.is_some() {
                 attempts.lacks(task).unwrap_or("no response")
             } else {
                 "not started"
@@ -415,24 +320,11 @@ impl<'a, W: Work> Fanout<'a, W> {
     }
 
     fn abandon(&mut self, failure: impl Fn(TaskId, &Record) -> Failure) {
-        self.running.clear();
-        self.pausing.clear();
-        self.due.clear();
-        self.runners.leave_line();
+        self.scheduler.clear();
         self.queue.abandon(self.elapsed(), |task, record| Some(failure(task, record)));
     }
 }
 
 fn why_cancelled(met: bool) -> &'static str {
     if met { "not needed" } else { "the requirement was out of reach" }
-}
-
-/// The output of a future that has ended, if any has.
-fn next<F: Future>(set: &mut FuturesUnordered<F>, cx: &mut Context) -> Option<F::Output> {
-    // Even an empty set would register the waker, with atomics, several times for each task.
-    if set.is_empty() {
-        return None;
-    }
-    let Poll::Ready(output) = set.poll_next_unpin(cx) else { return None };
-    output
 }

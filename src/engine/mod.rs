@@ -13,6 +13,7 @@ mod policy;
 mod queue;
 mod retry;
 mod runners;
+mod scheduler;
 mod shares;
 #[cfg(test)]
 pub mod tests;

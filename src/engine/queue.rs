@@ -1,7 +1,6 @@
 //! Which tasks exist, which may start, and which have ended.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -65,8 +64,8 @@ pub(super) struct Queue<'a, W: Work> {
     /// For each record of the ledger; none for one that stands for unknown tasks.
     inputs: Vec<Option<W::Input>>,
     groups: Vec<Progress<'a>>,
-    /// Groups with tasks that may start, the first declared on top.
-    ready: BinaryHeap<Reverse<usize>>,
+    /// Groups with tasks that may start.
+    ready: BTreeSet<usize>,
     news: VecDeque<(usize, News)>,
     /// Tasks without an outcome.
     pub open: usize,
@@ -91,7 +90,7 @@ impl<'a, W: Work> Queue<'a, W> {
             ended: VecDeque::new(),
             inputs: Vec::with_capacity(plan.len()),
             groups,
-            ready: BinaryHeap::new(),
+            ready: BTreeSet::new(),
             news: VecDeque::new(),
             open: 0,
             total: 0,
@@ -124,9 +123,12 @@ impl<'a, W: Work> Queue<'a, W> {
         self.inputs[task].as_ref()
     }
 
-    /// The next task to start.
-    pub fn peek(&self) -> Option<TaskId> {
-        let &Reverse(index) = self.ready.peek()?;
+    /// The next task of each group that has one to start, in declared order.
+    pub fn heads(&self) -> impl Iterator<Item = TaskId> + use<'_, 'a, W> {
+        self.ready.iter().map(|&index| self.head(index))
+    }
+
+    fn head(&self, index: usize) -> TaskId {
         let (tasks, group) = (self.ledger.group(index), &self.groups[index]);
 
         let rotating = tasks.len() - group.reserves;
@@ -134,16 +136,17 @@ impl<'a, W: Work> Queue<'a, W> {
             taken if taken < rotating => (taken + group.first % rotating) % rotating,
             taken => taken,
         };
-        Some(tasks.start + offset)
+        tasks.start + offset
     }
 
-    /// Takes that task out of the queue.
+    /// Takes such a task out of the queue.
     pub fn start(&mut self, task: TaskId, now: Duration) {
         self.ledger[task].started = Some(now);
+        debug!(self.log, "task {:?} started", self.ledger[task].key);
         let index = self.ledger[task].group;
         self.groups[index].taken += 1;
         if self.groups[index].taken == self.ledger.group(index).len() {
-            self.ready.pop();
+            self.ready.remove(&index);
         }
     }
 
@@ -228,7 +231,7 @@ impl<'a, W: Work> Queue<'a, W> {
         match group.state {
             State::Known if group.open == 0 => self.news.push_back((index, News::Succeeded)),
             State::Known => {
-                self.ready.push(Reverse(index));
+                self.ready.insert(index);
                 for task in self.ledger.group(index).take_while(|_| self.log.debugs) {
                     debug!(self.log, "task {:?} queued", self.ledger[task].key);
                 }

@@ -59,6 +59,11 @@ impl<'a> Runners<'a> {
         Poll::Ready(Some(permit))
     }
 
+    /// A shared runner, if one can be had without waiting.
+    pub fn try_borrow(&self, holder: Holder) -> Option<Permit<'a>> {
+        self.shared.shares.try_acquire(holder, self.shared.quota)
+    }
+
     /// Hears that an attempt of `task` has ended.
     pub fn release(&mut self, task: TaskId) {
         self.own.take_if(|own| *own == task);

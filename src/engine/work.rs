@@ -63,8 +63,8 @@ pub trait Attempts {
     /// Whether any has written to a server.
     fn sent(&self, task: TaskId) -> bool;
 
-    /// Hears that the latest is dropped because it took too long.
-    fn time_out(&self, task: TaskId, now: Instant);
+    /// Hears that the latest is dropped because `limit` has passed.
+    fn time_out(&self, task: TaskId, now: Instant, limit: Duration);
 }
 
 /// What the tasks of one directive, or one batch item, have in common.

@@ -63,8 +63,7 @@ impl<R: Runtime> Work for Items<'_, R> {
         (): &(),
         deadline: &Deadline,
     ) -> Result<Box<Reply>, Failure> {
-        let request = self.request(item)?;
-        session::pace(&request).await;
+        let request = session::paced(self.request(item)).await?;
         self.session.send(task, &request, None, false, deadline).await
     }
 

@@ -19,7 +19,7 @@ impl LocalAddress {
         let text = String::from_utf8_lossy(&value);
 
         let bind = Bind::parse(&text, self.transparent);
-        if bind.is_none() && throttle::admits(log) {
+        if bind.is_none() && throttle::admits(log, Level::Error) {
             log.write(Level::Error, format_args!("fanout_bind: invalid local address {text:?}"));
         }
         bind.map(Rc::new)

@@ -60,7 +60,7 @@ impl Refusal {
     pub fn send(&self, sink: &impl Sink, log: &Log, counters: Option<&Counters>) {
         let (status, code) = self.kind();
         let level = if status.is_server_error() { Level::Error } else { Level::Info };
-        if level == Level::Info || throttle::admits(log) {
+        if level == Level::Info || throttle::admits(log, level) {
             log.write(level, format_args!("fanout refused: {self}"));
         }
         counters.inspect(|counters| counters.count_request(status));

@@ -80,10 +80,10 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
         let status = location.format.status(verdict);
 
         if job.settled {
-            job.advance().await;
+            job.finish().await;
         } else if job.streaming.is_some() {
             job.settle(status);
-            job.advance().await;
+            job.finish().await;
         } else if job.fanout.pending() > 0 {
             // The answer shows the tasks as they are now, while they go on.
             (job.settled, job.detached) = (true, true);
@@ -91,16 +91,13 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
             let answer = async move {
                 answer(location, Results { ledger: &ledger, status }, sink, recorder).await
             };
-            join(answer, job.advance()).await;
+            join(answer, job.finish()).await;
         } else {
             job.settled = true;
-            job.advance().await;
+            job.finish().await;
             answer(location, Results { ledger: job.fanout.ledger(), status }, sink, recorder).await;
         }
 
-        if job.detached {
-            recorder.detached_work_ended(job.fanout.ledger().totals(), &location.name);
-        }
         if let Some(streaming) = job.streaming.take() {
             streaming.finish(&mut job.fanout, status).await;
         }
@@ -136,6 +133,16 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
             detached: false,
             shutdown: None,
         })
+    }
+
+    /// Runs what is left after the verdict. The client may take longer over its answer.
+    async fn finish(&mut self) {
+        self.advance().await;
+        self.permit = None;
+        if self.detached {
+            let Surroundings { recorder, location, .. } = self.around;
+            recorder.detached_work_ended(self.fanout.ledger().totals(), &location.name);
+        }
     }
 
     /// Runs the fan-out up to its verdict, and the next time up to its end.

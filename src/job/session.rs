@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::location::Location;
 use super::refusal::Refusal;
 use super::worker::{Runtime, Worker};
-use crate::engine::{Budget, Deadline, Failure, Plan, Reply, TaskId, Work};
+use crate::engine::{Budget, Clock, Deadline, Failure, Plan, Reply, TaskId, Work};
 use crate::format::Needs;
 use crate::log::Log;
 use crate::request::{Origin, Prepared, Scope, Snapshot};
@@ -50,13 +50,14 @@ impl<'a, R: Runtime> Session<'a, R> {
             connect_timeout: settings.connect_timeout,
             max_body: settings.max_body,
             budget: Budget::new(settings.max_buffered),
+            coded_budget: Budget::new(settings.max_buffered),
             head: if needs.whole_head {
                 KeepHead::Whole
             } else {
                 KeepHead::Named(&settings.report_headers)
             },
             success: &settings.success,
-            tries: Tries::new(settings.breaker, log),
+            tries: Tries::new(settings.breaker, log, R::Clock::now()),
             log,
         };
         Self { worker, location, snapshot, needs, shared }
@@ -103,6 +104,8 @@ impl<'a, R: Runtime> Session<'a, R> {
             let options = Options { task, request, servers, deadline, body, shared: &self.shared };
             let response = self.worker.client.send(&options).await?;
             let reply = response.decode(&options).await?;
+            // For the last read, after which the exchange could not pause.
+            pace(reply.body.len().min(SLICE / 2) as u64).await;
 
             // Now, while the body is in the processor's cache, rather than all at once for the answer.
             if self.needs.json {
@@ -118,9 +121,14 @@ impl<'a, R: Runtime> Session<'a, R> {
     }
 }
 
-/// Counts the making of a large request as work. Small ones never pause, and so start in order.
-pub async fn pace(request: &Prepared) {
-    if request.size() >= SLICE as u64 / 16 {
-        slices::spend(request.size().min(SLICE as u64) as usize).await;
-    }
+/// Counts the making of a request as work. One that could not be made may have been of any size.
+pub async fn paced<T: AsRef<Prepared>, E>(request: Result<T, E>) -> Result<T, E> {
+    pace(request.as_ref().map_or(u64::MAX, |request| request.as_ref().size())).await;
+    request
+}
+
+/// Small work never pauses here, so that tasks start and end in order.
+fn pace(bytes: u64) -> impl Future<Output = ()> {
+    let bytes = bytes.min(SLICE as u64) as usize;
+    slices::spend(if bytes >= SLICE / 16 { bytes } else { 0 })
 }

@@ -1,6 +1,6 @@
 //! The tasks of `fanout_task`, `fanout_each` and `fanout_map`.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
 use futures_util::FutureExt;
@@ -13,7 +13,7 @@ use super::worker::Runtime;
 use crate::engine::{
     Attempts, Deadline, Expansion, Failure, Holder, Ledger, Plan, Reply, TaskId, Work,
 };
-use crate::memory::Full;
+use crate::memory::{Charge, Full};
 use crate::request::list::{self, Item};
 use crate::request::{
     Error, Origin, Prepared, Scope, Set, SharedBody, Slot, Template, is_idempotent, is_safe,
@@ -29,6 +29,8 @@ pub struct Tasks<'a, R: Runtime> {
     shared: Vec<Shared>,
     /// What is left of `fanout_max_tasks`.
     items_left: Cell<usize>,
+    /// For the items of each list, and their keys.
+    charges: RefCell<Vec<Charge>>,
 }
 
 /// What the tasks of a group have in common, once one of them has needed it.
@@ -45,6 +47,12 @@ pub enum Input {
     Alone,
 }
 
+impl Input {
+    fn item(&self) -> Option<&Item> {
+        if let Self::Item(item) = self { Some(item) } else { None }
+    }
+}
+
 impl<'a, R: Runtime> Tasks<'a, R> {
     pub fn new(session: Session<'a, R>, groups: &'a [Group], names: &'a [(String, bool)]) -> Self {
         Self {
@@ -53,6 +61,7 @@ impl<'a, R: Runtime> Tasks<'a, R> {
             sets: names.iter().map(|(name, _)| Set { name, ..Set::default() }).collect(),
             shared: groups.iter().map(|_| Shared::default()).collect(),
             items_left: Cell::new(session.location.settings.max_tasks),
+            charges: RefCell::default(),
             session,
         }
     }
@@ -83,6 +92,9 @@ impl<'a, R: Runtime> Tasks<'a, R> {
             Kind::Map(list) if waits(list) => Expansion::Later(stand_in(group)),
             Kind::Map(list) => {
                 let items = list::items(list, &scope, self.items_left.get())?;
+                let size =
+                    items.iter().map(|(key, item)| key.len() + item.value().bytes.len()).sum();
+                self.charges.borrow_mut().push(Charge::new(size)?);
                 self.items_left.set(self.items_left.get() - items.len());
 
                 let mut tasks = Vec::with_capacity(items.len());
@@ -183,12 +195,12 @@ impl<R: Runtime> Work for Tasks<'_, R> {
         input: &Input,
         deadline: &Deadline,
     ) -> Result<Box<Reply>, Failure> {
-        let (group, request) = (&self.groups[index], self.request(index, input)?);
+        let group = &self.groups[index];
         let server = if let Input::Server(server) = input { Some(server) } else { None };
-
-        if matches!(input, Input::Item(_)) {
-            session::pace(&request).await;
-        }
+        let request = match server {
+            Some(_) => self.request(index, input)?,
+            None => session::paced(self.request(index, input)).await?,
+        };
 
         let mut reply =
             self.session.send(task, &request, server, !group.picks.is_empty(), deadline).await?;
@@ -204,18 +216,19 @@ impl<R: Runtime> Work for Tasks<'_, R> {
 
     fn holder(&self, group: usize, input: &Input) -> Holder {
         let (target, depth) = (&self.groups[group].pattern.target, self.session.snapshot.depth);
-        let item = if let Input::Item(item) = input { Some(item) } else { None };
         match target.fixed_origin() {
             Some(origin) => origin.holder(depth),
             None => target
-                .render(&self.scope(item))
+                .render(&self.scope(input.item()))
                 .map(|url| url.origin.holder(depth))
                 .unwrap_or_default(),
         }
     }
 
     fn idempotent(&self, group: usize, input: &Input) -> bool {
-        self.request(group, input).is_ok_and(|request| is_idempotent(&request.method))
+        let method =
+            self.groups[group].pattern.method(&self.scope(input.item()), &self.session.snapshot);
+        method.is_ok_and(|method| is_idempotent(&method))
     }
 
     fn reviews(&self) -> bool {
@@ -251,10 +264,11 @@ impl<'a, R: Runtime> Workload for Tasks<'a, R> {
     }
 
     fn describe(&self, group: usize, input: Option<&Input>) -> String {
-        match input.map(|input| self.request(group, input)) {
-            Some(Ok(request)) => request.to_string(),
-            _ => self.groups[group].target.clone(),
-        }
+        let Group { pattern, target, .. } = &self.groups[group];
+        let describe = |input: &Input| {
+            pattern.describe(&self.scope(input.item()), &self.session.snapshot).ok()
+        };
+        input.and_then(describe).unwrap_or_else(|| target.clone())
     }
 }
 

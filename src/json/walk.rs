@@ -47,7 +47,7 @@ pub async fn walk<V: Visitor>(text: &[u8], visitor: &mut V) -> Result<Range<usiz
     // The text up to the end of this slice.
     let mut slice = &text[..text.len().min(SLICE / V::COST)];
     // The bracket that would end the innermost container, and those of the ones around it.
-    let (mut closer, mut outer) = (None, Vec::new());
+    let (mut closer, mut outer) = (None, Closers::default());
 
     // A run of one kind of byte may be of any length, so this is where the walk pauses.
     macro_rules! skip {
@@ -115,7 +115,7 @@ pub async fn walk<V: Visitor>(text: &[u8], visitor: &mut V) -> Result<Range<usiz
                 skip!(space);
                 // In ASCII, each closing bracket is two after its opening one.
                 if text.get(at) != Some(&(first + 2)) {
-                    outer.extend(closer.replace(first + 2));
+                    closer.replace(first + 2).into_iter().for_each(|it| outer.push(it));
                     continue;
                 }
                 at += 1;
@@ -156,6 +156,33 @@ pub async fn walk<V: Visitor>(text: &[u8], visitor: &mut V) -> Result<Range<usiz
     slices::spend(text.len() * V::COST % SLICE).await;
     check_utf8(text).await.map_err(|at| Invalid::new(text, at))?;
     Ok(start..end)
+}
+
+/// A stack of closing brackets. With a byte for each, it could be as large as the text.
+#[derive(Default)]
+struct Closers {
+    count: usize,
+    /// A bit for each, set for a brace: the latest, and the full words before them.
+    top: u64,
+    rest: Vec<u64>,
+}
+
+impl Closers {
+    #[inline(always)]
+    fn push(&mut self, closer: u8) {
+        if self.count > 0 && self.count % 64 == 0 {
+            self.rest.push(self.top);
+        }
+        (self.top, self.count) = ((self.top << 1) | u64::from(closer == b'}'), self.count + 1);
+    }
+
+    #[inline(always)]
+    fn pop(&mut self) -> Option<u8> {
+        self.count = self.count.checked_sub(1)?;
+        let closer = if self.top & 1 == 1 { b'}' } else { b']' };
+        self.top = if self.count % 64 == 0 { self.rest.pop().unwrap_or(0) } else { self.top >> 1 };
+        Some(closer)
+    }
 }
 
 /// Fails with the place of the first byte that is not UTF-8.

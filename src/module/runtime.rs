@@ -55,14 +55,14 @@ impl Network for Nginx {
 
         async move {
             let peer = Peer::connect(address, transport.bind.as_deref(), *on_idle).await;
-            let mut peer = peer.map_err(|error| Failure::new(Cause::Connect, error))?;
+            let mut peer = peer.map_err(|error| failure(Cause::Connect, error))?;
 
             if let Some(tls) = &transport.tls {
                 let context = conf.tls.get(tls.context);
                 // Boxed, so that other tasks do not carry the space.
                 let handshake =
                     Box::pin(context.handshake(&mut peer, address, &transport, tls)).await;
-                handshake.map_err(|error| Failure::new(Cause::Tls, error))?;
+                handshake.map_err(|error| failure(Cause::Tls, error))?;
             }
             Ok(peer)
         }
@@ -76,6 +76,10 @@ impl Network for Nginx {
     fn count_connection(&self, reused: bool) {
         self.conf.metrics().inspect(|metrics| metrics.count_connection(reused));
     }
+}
+
+fn failure(cause: Cause, error: Error) -> Failure {
+    Failure { is_local: matches!(error, Error::Local(_)), ..Failure::new(cause, error) }
 }
 
 impl Socket for Peer {

@@ -29,6 +29,13 @@ pub fn measure(on_client: fn()) {
     unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
     let open = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
 
+    // SAFETY: the array holds the listening sockets, of which this process has its own copy.
+    let listening: &mut [ngx_listening_t] = unsafe { (*ngx_cycle).listening.as_slice_mut() };
+    // QUIC and UDP take slots without descriptors, so that one tells nothing of the other.
+    if listening.iter().any(|socket| socket.type_ == libc::SOCK_DGRAM) {
+        return;
+    }
+
     let (free, total) = connections();
     SURPLUS.set(free.saturating_sub((limit.rlim_cur as usize).saturating_sub(open)));
     if SURPLUS.get() <= total / 32 {
@@ -39,8 +46,6 @@ pub fn measure(on_client: fn()) {
     let is_http = |handler| {
         std::ptr::fn_addr_eq(handler, ngx_http_init_connection as unsafe extern "C" fn(_))
     };
-    // SAFETY: the array holds the listening sockets, of which this process has its own copy.
-    let listening: &mut [ngx_listening_t] = unsafe { (*ngx_cycle).listening.as_slice_mut() };
     for socket in listening.iter_mut().filter(|socket| socket.handler.is_some_and(is_http)) {
         socket.handler = Some(init_connection);
     }

@@ -18,6 +18,9 @@ pub enum Error {
     /// In nginx's own words.
     #[error("{0}")]
     Logged(String),
+    /// Of a connection, before its server had any part in it.
+    #[error(transparent)]
+    Local(Box<Error>),
     #[error("\"{}\" is not UTF-8", .0.escape_ascii())]
     NotUtf8(Vec<u8>),
     #[error("invalid variable \"${0}\"")]

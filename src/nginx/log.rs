@@ -36,30 +36,35 @@ impl ErrorLog {
 
 impl Writer for ErrorLog {
     fn write(&self, level: Level, message: fmt::Arguments) {
-        let level = match level {
-            Level::Emerg => NGX_LOG_EMERG,
-            Level::Alert => NGX_LOG_ALERT,
-            Level::Error => NGX_LOG_ERR,
-            Level::Warn => NGX_LOG_WARN,
-            Level::Notice => NGX_LOG_NOTICE,
-            Level::Info => NGX_LOG_INFO,
-            Level::Debug => NGX_LOG_DEBUG,
-        } as ngx_uint_t;
-
-        // SAFETY: the log is alive.
-        if unsafe { (*self.0).log_level } < level {
-            return;
+        if self.shows(level) {
+            let mut line = OneLine(String::new());
+            let _ = line.write_fmt(message);
+            // SAFETY: the log is alive; nginx cuts a message that is too long.
+            unsafe { ngx::log::log_error(number(level), self.0, 0, line.0.as_bytes()) };
         }
-        let mut line = OneLine(String::new());
-        let _ = line.write_fmt(message);
-        // SAFETY: as above; nginx cuts a message that is too long.
-        unsafe { ngx::log::log_error(level, self.0, 0, line.0.as_bytes()) };
     }
 
-    fn debugs(&self) -> bool {
+    fn shows(&self, level: Level) -> bool {
         // SAFETY: the log is alive.
-        unsafe { (*self.0).log_level & NGX_LOG_DEBUG_HTTP as ngx_uint_t != 0 }
+        let own = unsafe { (*self.0).log_level };
+        if level == Level::Debug {
+            own & NGX_LOG_DEBUG_HTTP as ngx_uint_t != 0
+        } else {
+            own >= number(level)
+        }
     }
+}
+
+fn number(level: Level) -> ngx_uint_t {
+    (match level {
+        Level::Emerg => NGX_LOG_EMERG,
+        Level::Alert => NGX_LOG_ALERT,
+        Level::Error => NGX_LOG_ERR,
+        Level::Warn => NGX_LOG_WARN,
+        Level::Notice => NGX_LOG_NOTICE,
+        Level::Info => NGX_LOG_INFO,
+        Level::Debug => NGX_LOG_DEBUG,
+    }) as ngx_uint_t
 }
 
 struct OneLine(String);

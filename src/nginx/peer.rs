@@ -17,7 +17,7 @@ use nginx_sys::{
 };
 
 use super::error::Error;
-use super::ffi::{AGAIN, OK, guard, shim};
+use super::ffi::{AGAIN, ERROR, OK, guard, shim};
 use super::log::ConnectionLog;
 use super::signal::Signal;
 use super::sockaddr;
@@ -102,7 +102,10 @@ impl Peer {
         // SAFETY: `pc` is complete. The connection keeps only its log, which is static.
         let status = unsafe { ngx_event_connect_peer(&mut pc) };
         let c = NonNull::new(pc.connection).filter(|_| status == OK || status == AGAIN);
-        let c = c.ok_or_else(|| log.last_error("could not connect"))?;
+        let c = c.ok_or_else(|| match (status, log.last_error("could not connect")) {
+            (ERROR, error) => Error::Local(error.into()),
+            (_, error) => error,
+        })?;
 
         let (read, write, idle) = Default::default();
         let peer =

@@ -197,8 +197,8 @@ impl Writer for Link {
         self.log().write(level, message);
     }
 
-    fn debugs(&self) -> bool {
-        self.log().debugs()
+    fn shows(&self, level: Level) -> bool {
+        self.log().shows(level)
     }
 }
 

@@ -12,7 +12,7 @@ use super::snapshot::Snapshot;
 use super::target::{self, Target, Url};
 use super::template::{Scope, Slot, Template};
 use super::{escape, json_body};
-use crate::memory::Buffer;
+use crate::memory::{Buffer, Charge};
 use crate::proto::{Header, Headers, Media, is_form};
 
 #[derive(Debug)]
@@ -64,6 +64,22 @@ impl Pattern {
         method.ok_or_else(|| Error::Method(name.into()))
     }
 
+    /// What its request would show in a log, without the cost of making its body.
+    pub fn describe(&self, scope: &Scope, snapshot: &Snapshot) -> Result<String, Error> {
+        let (method, Url { origin, uri }) =
+            (self.method(scope, snapshot)?, self.url(scope, snapshot)?);
+        let uri = target::path_and_query(uri)?;
+        Ok(format!("{method} {origin}{}", target::without_query(&String::from_utf8_lossy(&uri))))
+    }
+
+    fn url(&self, scope: &Scope, snapshot: &Snapshot) -> Result<Url, Error> {
+        let mut url = self.target.render(scope)?;
+        if url.uri.is_empty() {
+            escape::verbatim(&mut url.uri, &snapshot.uri, b"");
+        }
+        Ok(url)
+    }
+
     /// The headers of `snapshot` must be those that `forward` repeats.
     pub fn prepare(
         &self,
@@ -71,10 +87,7 @@ impl Pattern {
         snapshot: &Snapshot,
         shared: &SharedBody,
     ) -> Result<Prepared, Error> {
-        let Url { origin, mut uri } = self.target.render(scope)?;
-        if uri.is_empty() {
-            escape::verbatim(&mut uri, &snapshot.uri, b"");
-        }
+        let Url { origin, uri } = self.url(scope, snapshot)?;
 
         let (mut headers, mut body) = match self.forward {
             true => (snapshot.headers.clone(), snapshot.body.clone()),
@@ -117,6 +130,10 @@ impl Syntax {
 impl SharedBody {
     fn render(&self, template: &Template, scope: &Scope, syntax: Syntax) -> Result<Payload, Error> {
         let render = || {
+            // It is counted once it is made, which is too late for one that cannot fit.
+            let values = template.slots().filter_map(|slot| scope.value(slot).ok());
+            Charge::new(values.map(|value| value.bytes.len()).sum())?;
+
             let text = match syntax {
                 Syntax::Json => json_body::render(template, scope)?,
                 Syntax::Form => escape::form(template, scope)?,

@@ -134,7 +134,11 @@ fn take_authority(
 fn value_of<'a>(piece: &'a Piece, scope: &Scope<'a>) -> Result<Value<'a>, Error> {
     match piece {
         Piece::Text(text) => Ok(Value { bytes: text.as_bytes(), ..Value::default() }),
-        Piece::Slot(slot) => scope.value(*slot),
+        Piece::Slot(slot) => match scope.value(*slot)? {
+            // Before it is escaped, which would take long.
+            value if value.bytes.len() > MAX_URI => Err(Error::LongUri),
+            value => Ok(value),
+        },
     }
 }
 

@@ -43,7 +43,7 @@ impl Recorder<'_> {
         self.counters.inspect(|counters| counters.count_task(record));
         self.summary.count(task, record);
 
-        if record.outcome.failed() && throttle::admits(&self.log) {
+        if record.outcome.failed() && throttle::admits(&self.log, Level::Error) {
             self.log.write(Level::Error, format_args!("fanout {}", last()));
         }
     }
@@ -61,7 +61,7 @@ impl Recorder<'_> {
     }
 
     pub fn failure(&self, level: Level, message: fmt::Arguments) {
-        if throttle::admits(&self.log) {
+        if throttle::admits(&self.log, level) {
             self.log.write(level, message);
         }
     }
@@ -78,7 +78,7 @@ impl Recorder<'_> {
     pub fn detached_work_ended(&self, totals: Totals, location: &str) {
         let Totals { succeeded, failed, unfinished } = totals;
         let is_failure = failed + unfinished > 0;
-        if is_failure && !throttle::admits(&self.log) {
+        if is_failure && !throttle::admits(&self.log, Level::Warn) {
             return;
         }
         self.log.write(

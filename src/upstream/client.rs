@@ -47,8 +47,8 @@ impl<N: Network> Client<N> {
         async move {
             loop {
                 let failure = 'server: {
-                    let member = self.choose(options).await?;
-                    let _permit = self.permit(options).await;
+                    let mut member = self.choose(options).await?;
+                    let _permit = self.permit(&mut member, options).await?;
                     let mut may_reuse = true;
 
                     loop {
@@ -120,39 +120,61 @@ impl<N: Network> Client<N> {
     async fn choose(&self, options: &Options<'_>) -> Result<Lease, Error> {
         let Options { task, request, ref servers, deadline, shared, .. } = *options;
         let choose = move || shared.tries.choose(task, servers, request.hash, N::Clock::now);
-        let line = if let Candidates::Any(list) = servers { Some(&list.line) } else { None };
+        let list = if let Candidates::Any(list) = servers { Some(list) } else { None };
 
-        let member = match line.is_none_or(|line| line.is_empty()).then(choose).flatten() {
+        let member = match list.is_none_or(|list| list.line.is_empty()).then(choose).flatten() {
             Some(member) => member?,
             None => {
                 debug!(shared.log, "the servers of {request} are at max_conns, waiting");
                 shared.tries.enter(task, Stage::AtMaxConns);
-                let wait = line.expect("only a list has max_conns").wait::<N::Clock, _>(choose);
+                let list = list.expect("only a list has max_conns");
+                let has_room = || list.up().any(|it| !it.is_full() && !it.is_failed(N::Clock::now));
                 // Boxed, so that tasks which need not wait do not carry the space.
-                Box::pin(deadline.suspend::<N::Clock, _>(wait)).await?
+                Box::pin(
+                    deadline
+                        .suspend::<N::Clock, _>(list.line.wait::<N::Clock, _>(choose, has_room)),
+                )
+                .await?
             }
         };
         debug!(shared.log, "server {} chosen for {request}", member.server.name());
         Ok(member)
     }
 
-    async fn permit(&self, options: &Options<'_>) -> Permit<'_> {
-        let Options { task, request, deadline, shared, .. } = *options;
-        if let Some(permit) = self.limit.try_acquire(request.holder, self.slots()) {
-            return permit;
+    async fn permit(&self, member: &mut Lease, options: &Options<'_>) -> Result<Permit<'_>, Error> {
+        match self.limit.try_acquire(options.request.holder, self.slots()) {
+            Some(permit) => Ok(permit),
+            None => Box::pin(self.wait_for_permit(member, options)).await,
         }
+    }
 
+    /// Chooses again if `member` has been left out meanwhile.
+    async fn wait_for_permit(
+        &self,
+        member: &mut Lease,
+        options: &Options<'_>,
+    ) -> Result<Permit<'_>, Error> {
+        let Options { task, request, ref servers, deadline, shared, .. } = *options;
         debug!(shared.log, "no connection is free for {request}, waiting");
         if self.warning.is_due() {
-            let (origin, why) = (&request.origin, "it has its share of the worker's connections");
+            let (origin, why) = (&request.origin, "it has its share of worker_connections");
             shared.log.write(
                 Level::Warn,
                 format_args!("fanout tasks for {origin} wait for a connection: {why}"),
             );
         }
+
         shared.tries.enter(task, Stage::NoConnection);
-        let wait = self.limit.acquire::<N::Clock>(request.holder, || self.slots());
-        Box::pin(deadline.suspend::<N::Clock, _>(wait)).await
+        let (before, wait) =
+            (member.failures(), self.limit.acquire::<N::Clock>(request.holder, || self.slots()));
+        let permit = deadline.suspend::<N::Clock, _>(wait).await;
+
+        if member.failures() != before && shared.tries.shuns(member, N::Clock::now) {
+            if let Some(other) = shared.tries.choose(task, servers, request.hash, N::Clock::now) {
+                *member = other?;
+            }
+        }
+        Ok(permit)
     }
 
     fn slots(&self) -> Slots {
@@ -161,7 +183,7 @@ impl<N: Network> Client<N> {
 
     /// An idle connection, or else room for a new one.
     fn reuse(&self, server: &Server, may: bool, options: &Options) -> Option<N::Socket> {
-        options.shared.tries.enter(options.task, Stage::Reached);
+        options.shared.tries.reach(options.task, N::Clock::now());
         let idle = may.then(|| self.pool.take(server, &options.transport())).flatten();
         while idle.is_none() && self.limit.is_crowded(self.slots()) && self.pool.close_oldest() {}
         idle
@@ -198,7 +220,11 @@ impl<N: Network> Client<N> {
         let Options { task, ref servers, shared, .. } = *options;
         let is_servers =
             matches!(failure.cause, Cause::Connect | Cause::Tls | Cause::Timeout | Cause::Protocol);
-        shared.tries.report(task, is_servers.then_some(Health::Failed), N::Clock::now);
+        shared.tries.report(
+            task,
+            (is_servers && !failure.is_local).then_some(Health::Failed),
+            N::Clock::now,
+        );
 
         match failure.replay {
             Replay::Any => shared.tries.fail_over(task, failure, servers, N::Clock::now),

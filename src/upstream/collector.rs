@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::error::Error;
 use super::options::{KeepBody, Options};
-use crate::engine::{Body, Budget, Failure, PartialBody};
+use crate::engine::{Body, Failure, PartialBody};
 
 pub struct Collector {
     body: Option<PartialBody>,
@@ -22,7 +22,8 @@ impl Collector {
 
     /// For a body that is yet to be decoded. Its coding may have made it a little longer.
     pub fn coded(options: &Options) -> Self {
-        let (body, limit) = (PartialBody::new(&Budget::new(usize::MAX)), options.shared.max_body);
+        let (body, limit) =
+            (PartialBody::new(&options.shared.coded_budget), options.shared.max_body);
         Self { body: Some(body), size: 0, limit, slack: limit / 8 + 64 * 1024 }
     }
 

@@ -13,10 +13,8 @@ use crate::engine::{Body, Failure};
 use crate::proto::{Header, ParsedHead};
 use crate::slices;
 
-/// The input that is decoded between two looks at the work done. It can grow a thousandfold, or be a
-/// run of empty streams, each of which takes a new decoder.
+/// The input that is decoded between two looks at the work done. It can grow a thousandfold.
 const STEP: usize = 512;
-const STEP_COST: usize = 16 * 1024;
 
 #[derive(Clone, Copy)]
 pub enum Coding {
@@ -94,12 +92,18 @@ impl Coding {
     }
 }
 
+/// What a step that `made` so much is worth in bytes. One that made next to nothing may have been a run
+/// of empty blocks or streams, each of which takes new tables.
+fn cost(made: usize) -> usize {
+    made + if made < STEP / 2 { 64 * STEP } else { 16 * STEP }
+}
+
 async fn gunzip(coded: &[u8], out: Collector) -> io::Result<Collector> {
     let mut decoder = MultiGzDecoder::new(out);
     for part in coded.chunks(STEP) {
         let before = decoder.get_ref().size();
         decoder.write_all(part)?;
-        slices::spend(STEP_COST + decoder.get_ref().size() - before).await;
+        slices::spend(cost(decoder.get_ref().size() - before)).await;
     }
     decoder.finish()
 }
@@ -109,7 +113,7 @@ async fn inflate(coded: &[u8], out: Collector) -> io::Result<Collector> {
     for part in coded.chunks(STEP) {
         let before = inflater.out.size();
         inflater.push(part)?;
-        slices::spend(STEP_COST + inflater.out.size() - before).await;
+        slices::spend(cost(inflater.out.size() - before)).await;
     }
     if inflater.ended { Ok(inflater.out) } else { Err(ErrorKind::UnexpectedEof.into()) }
 }

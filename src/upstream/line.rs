@@ -26,25 +26,30 @@ impl Line {
         self.waiting.get() == 0
     }
 
-    /// Calls `claim` until it yields, after all who came earlier.
-    pub async fn wait<C: Clock, T>(&self, claim: impl Fn() -> Option<T>) -> T {
-        self.waiting.set(self.waiting.get() + 1);
-        let _waiter = Waiter(self);
-        let _first = self.first.lock().await;
-
+    /// Calls `claim` until it yields, after all who came earlier. A task that cannot use the server
+    /// which `has_room` lets the others pass.
+    pub async fn wait<C: Clock, T>(
+        &self,
+        claim: impl Fn() -> Option<T>,
+        has_room: impl Fn() -> bool,
+    ) -> T {
+        let mut first = None;
         loop {
+            if first.is_none() {
+                self.waiting.set(self.waiting.get() + 1);
+                first = Some((Waiter(self), self.first.lock().await));
+            }
             if let Some(claimed) = claim() {
                 return claimed;
             }
+            first.take_if(|_| has_room());
             C::within(RECHECK, pin!(self.changed.notified())).await;
         }
     }
 
-    /// Tells the first in line that an attempt has ended.
+    /// Tells those who look for a server that an attempt has ended.
     pub fn notify(&self) {
-        if !self.is_empty() {
-            self.changed.notify_waiters();
-        }
+        self.changed.notify_waiters();
     }
 }
 

@@ -56,8 +56,9 @@ pub struct Member {
     /// For `max_fails`, and whether the next success clears it.
     fails: Streak,
     on_trial: Cell<bool>,
-    /// For the breaker.
+    /// For the breaker, and its limit while the attempt that it let through has shown nothing.
     errors: Streak,
+    probe: Cell<Option<usize>>,
     attempts: Cell<usize>,
     /// Of the host's tasks that wait because of `max_conns`.
     line: Rc<Line>,
@@ -90,9 +91,12 @@ impl Entry {
 impl Streak {
     /// Returns the new number.
     fn add(&self, now: Instant) -> usize {
-        let count = self.0.get().map_or(0, |(count, _)| count) + 1;
-        self.0.set(Some((count, now)));
-        count
+        self.0.set(Some((self.count() + 1, now)));
+        self.count()
+    }
+
+    fn count(&self) -> usize {
+        self.0.get().map_or(0, |(count, _)| count)
     }
 
     /// Whether it has reached `limit`, less than `time` ago.
@@ -111,8 +115,8 @@ impl Streak {
 
 impl Member {
     pub(super) fn new(server: Rc<Server>, entry: Entry, line: Rc<Line>) -> Self {
-        let (fails, on_trial, errors, attempts) = Default::default();
-        Self { server, entry, fails, on_trial, errors, attempts, line }
+        let (fails, on_trial, errors, probe, attempts) = Default::default();
+        Self { server, entry, fails, on_trial, errors, probe, attempts, line }
     }
 
     /// Whether `max_fails` has marked it.
@@ -124,6 +128,11 @@ impl Member {
         breaker.is_some_and(|Breaker { errors, time }| self.errors.bars(errors, time, now))
     }
 
+    /// Changes with each failure.
+    pub(super) fn failures(&self) -> usize {
+        self.fails.count() + self.errors.count()
+    }
+
     pub(super) fn is_full(&self) -> bool {
         (1..=self.attempts.get()).contains(&self.entry.max_conns)
     }
@@ -133,7 +142,11 @@ impl Member {
         if self.fails.renew(self.entry.fail_timeout, now) || self.is_failed(now) {
             self.on_trial.set(true);
         }
-        breaker.inspect(|breaker| _ = self.errors.renew(breaker.time, now));
+        if let Some(Breaker { errors, time }) = breaker {
+            if self.errors.count() >= errors && self.errors.renew(time, now) {
+                self.probe.set(Some(errors));
+            }
+        }
         self.attempts.set(self.attempts.get() + 1);
         Lease(self.clone())
     }
@@ -148,7 +161,7 @@ impl Member {
         log: &Log,
     ) {
         let warn = |why: &str, time: Duration| {
-            if throttle::admits(log) {
+            if throttle::admits(log, Level::Warn) {
                 let name = self.server.name();
                 log.write(
                     Level::Warn,
@@ -157,6 +170,7 @@ impl Member {
             }
         };
 
+        self.probe.set(None);
         if self.on_trial.take() && health != Health::Failed {
             self.fails.0.set(None);
         }
@@ -183,6 +197,14 @@ impl Deref for Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.attempts.set(self.attempts.get() - 1);
-        self.line.notify();
+        if self.entry.max_conns > 0 {
+            self.line.notify();
+        }
+
+        // A fan-out that fails fast cancels the probe as soon as its other tasks are refused, and
+        // would do so for ever. So the breaker closes, until the next failure.
+        if let Some(limit) = self.probe.take() {
+            self.errors.0.set(self.errors.0.get().map(|(_, since)| (limit - 1, since)));
+        }
     }
 }

@@ -27,6 +27,8 @@ pub struct SharedOptions<'a> {
     pub max_body: usize,
     /// Where the bodies that are kept are counted.
     pub budget: Rc<Budget>,
+    /// And those that are yet to be decoded.
+    pub coded_budget: Rc<Budget>,
     pub head: KeepHead<'a>,
     pub success: &'a [RangeInclusive<u16>],
     pub tries: Tries<'a>,

@@ -45,9 +45,10 @@ impl Rotation {
 
     /// The next member that `fits`.
     pub fn next(&self, fits: impl Fn(&Member) -> bool) -> Option<&Rc<Member>> {
-        let any = self.members.iter().find(|member| fits(member))?;
-        let turns = std::iter::from_fn(|| self.turn()).take(self.members.len() + PATIENCE);
-        turns.into_iter().find(|member| fits(member)).or(Some(any))
+        let fitting = || self.members.iter().filter(|member| fits(member));
+        fitting().next()?;
+        let mut turns = std::iter::from_fn(|| self.turn()).take(self.members.len() + PATIENCE);
+        turns.find(|member| fits(member)).or_else(|| fastrand::choice(Vec::from_iter(fitting())))
     }
 
     fn turn(&self) -> Option<&Rc<Member>> {

@@ -3,7 +3,7 @@
 use std::cell::{RefCell, RefMut};
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
@@ -16,6 +16,7 @@ use crate::log::Log;
 pub struct Tries<'a> {
     breaker: Option<Breaker>,
     log: &'a Log,
+    epoch: Instant,
     cursors: RefCell<Vec<Cursor>>,
     /// Failures that an attempt got past by going to another server, until they are reported.
     failovers: RefCell<VecDeque<(TaskId, Failure)>>,
@@ -26,6 +27,8 @@ pub struct Tries<'a> {
 struct Cursor {
     member: Option<Rc<Member>>,
     stage: Stage,
+    /// When it reached the member, in milliseconds from the epoch, which wrap.
+    reached: u32,
     has_peers: bool,
     sent: bool,
     /// The members before that one, each with whether this attempt was there.
@@ -47,8 +50,8 @@ pub(super) enum Stage {
 }
 
 impl<'a> Tries<'a> {
-    pub fn new(breaker: Option<Breaker>, log: &'a Log) -> Self {
-        Self { breaker, log, cursors: RefCell::default(), failovers: RefCell::default() }
+    pub fn new(breaker: Option<Breaker>, log: &'a Log, epoch: Instant) -> Self {
+        Self { breaker, log, epoch, cursors: RefCell::default(), failovers: RefCell::default() }
     }
 
     pub fn begin(&self, task: TaskId) {
@@ -101,7 +104,7 @@ impl<'a> Tries<'a> {
                 }
                 return Some(Some(member));
             }
-            if list.up().any(|member| fits(member)) {
+            if again && list.up().any(|member| fits(member)) {
                 return None;
             }
         }
@@ -134,6 +137,20 @@ impl<'a> Tries<'a> {
 
     pub(super) fn enter(&self, task: TaskId, stage: Stage) {
         self.cursor(task).stage = stage;
+    }
+
+    pub(super) fn reach(&self, task: TaskId, now: Instant) {
+        let mut cursor = self.cursor(task);
+        (cursor.stage, cursor.reached) = (Stage::Reached, self.milliseconds(now));
+    }
+
+    fn milliseconds(&self, now: Instant) -> u32 {
+        (now - self.epoch).as_millis() as u32
+    }
+
+    /// Whether the task would not choose `member` if it had another.
+    pub(super) fn shuns(&self, member: &Member, now: fn() -> Instant) -> bool {
+        member.is_failed(now) || member.is_barred(self.breaker, now)
     }
 
     pub(super) fn mark_sent(&self, task: TaskId) {
@@ -193,7 +210,10 @@ impl Attempts for Tries<'_> {
         self.cursors.borrow().get(task).is_some_and(|cursor| cursor.sent)
     }
 
-    fn time_out(&self, task: TaskId, now: Instant) {
-        self.report(task, Some(Health::Failed), || now);
+    fn time_out(&self, task: TaskId, now: Instant, limit: Duration) {
+        // A server is not to blame if the task spent nearly all of its time elsewhere.
+        let had = self.milliseconds(now).wrapping_sub(self.cursor(task).reached);
+        let is_slow = Duration::from_millis(had.into()) >= limit / 10;
+        self.report(task, is_slow.then_some(Health::Failed), || now);
     }
 }

@@ -279,7 +279,7 @@ impl Attempts for Player<'_> {
         self.retried.borrow().contains_key(&task)
     }
 
-    fn time_out(&self, _: TaskId, _: Instant) {}
+    fn time_out(&self, _: TaskId, _: Instant, _: Duration) {}
 }
 
 fn key(subject: Subject) -> Rc<str> {

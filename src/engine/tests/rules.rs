@@ -165,7 +165,11 @@ impl Run<'_> {
 
             let mut earlier = self.rows().iter().filter(|other| self.turn(other) < self.turn(row));
             let waited = |other| self.waits(other, at) && self.ready_at(other) < Some(at);
-            assert!(!earlier.any(waited), "{row:?} jumped the queue");
+            let may_pass = |other: &Row| other.group != row.group && self.starved_by(at);
+            assert!(
+                earlier.all(|other| !waited(other) || may_pass(other)),
+                "{row:?} jumped the queue"
+            );
         }
     }
 

@@ -98,6 +98,13 @@ fn a_host_alone_has_most_runners_and_leaves_some_for_the_next() {
 }
 
 #[test]
+fn a_group_passes_one_whose_host_has_its_share() {
+    let groups = vec![Group::of(100, 1_000_000, 200), Group { host: 1, ..Group::of(2, 10, 200) }];
+    let rows = check(&[Script::gather(groups)], 16).remove(0).finished.rows;
+    assert_eq!([rows[99].started, rows[101].started], [None, Some(ms(0))]);
+}
+
+#[test]
 fn a_task_that_pauses_keeps_its_place_but_not_its_runner() {
     for (concurrency, start) in [(2, 1), (1, 1002)] {
         let mut group = Group::of(2, 1, 200);

@@ -98,7 +98,12 @@ impl Context {
                     false => connection.last_error("the client certificate and key do not match"),
                 })
             };
-            let read = tls.identity.as_ref().map(identify).transpose()?;
+            let read = tls
+                .identity
+                .as_ref()
+                .map(identify)
+                .transpose()
+                .map_err(|it| Error::Local(it.into()))?;
             connection.begin(c, self.session((address.clone(), transport.clone(), read)));
 
             if ngx_ssl_handshake(c) == AGAIN {
