@@ -150,3 +150,18 @@ ok $lines->() >= 100 && $lines->() <= 100 * $seconds && (() = $sums->()) <= $sec
 --- scenario
 is fetch($_)->{status}, 502 for '/quiet?' . ids(500), '/';
 is nginx->log_lines(qr/fanout task .* failed/), 1;
+
+
+
+=== a task in a worker that is nearly full evicts no idle client
+--- worker_connections: 128
+--- fleet: 4
+--- backend
+'/' => [ gather(4), reply ]
+--- config
+    location /     { fanout_each http://fleet; }
+    location /ping { return 204; }
+--- scenario
+my @clients = map { my $client = start '/ping'; $client->response; $client } 1 .. 115;
+is $clients[0]->request('/')->json->{succeeded}, 4;
+is nginx->log_lines(qr/reusing connections/), 0;

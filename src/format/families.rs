@@ -109,14 +109,6 @@ impl Families {
         std::iter::successors(first, |run| self.run(run.next))
     }
 
-    pub async fn release(self) {
-        self.names.release().await;
-        self.families.release().await;
-        self.order.release().await;
-        self.runs.release().await;
-        self.stems.release().await;
-    }
-
     fn run(&self, number: u32) -> Option<&Run> {
         self.runs.get(number.checked_sub(1)? as usize)
     }

@@ -60,8 +60,6 @@ impl<'a> Merger<'a> {
     pub async fn write(mut self, out: &mut Output) {
         self.write_place(0, out).await;
         out.put("\n");
-        self.members.release().await;
-        self.table.release().await;
     }
 
     /// Appends the merger of the values that one place was given, from the `first` on.

@@ -43,10 +43,4 @@ impl Names {
         }
         Ok(known.unwrap_or(count))
     }
-
-    pub async fn release(self) {
-        self.text.release().await;
-        self.ends.release().await;
-        self.table.release().await;
-    }
 }

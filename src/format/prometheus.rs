@@ -104,7 +104,6 @@ async fn join(ledger: &Ledger, out: &mut Output) {
         let sample = Sample { name: UP.into(), labels: Vec::new(), value, timestamp_ms: None };
         write_sample(out, &sample, &escape_label(&record.key)).await;
     }
-    families.release().await;
 }
 
 /// Whether a server's sample could pass for the `fanout_up` that is written here about that server.

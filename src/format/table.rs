@@ -42,10 +42,6 @@ impl Table {
     pub fn set(&mut self, slot: Slot, number: u32) {
         self.slots[slot.0] = number + 1;
     }
-
-    pub async fn release(self) {
-        self.slots.release().await;
-    }
 }
 
 fn slots(count: usize) -> usize {

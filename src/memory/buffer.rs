@@ -7,6 +7,7 @@ use std::ops::{Deref, DerefMut, RangeInclusive};
 use bytes::Bytes;
 
 use super::charge::{self, Charge, Full};
+use super::release;
 use crate::slices::{self, SLICE};
 
 /// So that 31 bits can number the items.
@@ -24,7 +25,7 @@ thread_local! {
 }
 
 #[derive(Debug, Default)]
-pub struct Buffer<T> {
+pub struct Buffer<T: 'static> {
     items: Vec<T>,
     charge: Charge,
 }
@@ -53,15 +54,6 @@ impl<T: Copy> Buffer<T> {
         Ok(())
     }
 
-    /// Drops it in slices: the kernel takes its time over each page.
-    pub async fn release(mut self) {
-        while let Some(len) = self.len().checked_sub(16 * SLICE / size_of::<T>()) {
-            self.items.truncate(len);
-            self.shrink();
-            slices::spend(SLICE).await;
-        }
-    }
-
     /// `own` is what its holder will have in all, if that is more than this buffer.
     #[inline]
     fn grow(&mut self, more: usize, own: usize) -> Result<(), Full> {
@@ -74,17 +66,14 @@ impl<T: Copy> Buffer<T> {
         let capacity = len.saturating_add(more).max(before + step);
         let bytes = capacity.saturating_mul(size_of::<T>());
 
-        self.charge.grow(bytes - before * size_of::<T>(), own.max(bytes))?;
+        while let Err(full) = self.charge.grow(bytes - before * size_of::<T>(), own.max(bytes)) {
+            release::step().ok_or(full)?;
+        }
         if capacity > MAX_ITEMS || self.items.try_reserve_exact(capacity - len).is_err() {
             self.charge.set(before * size_of::<T>());
             return Err(Full::System(bytes));
         }
         Ok(())
-    }
-
-    fn shrink(&mut self) {
-        self.items.shrink_to_fit();
-        self.charge.set(self.items.capacity() * size_of::<T>());
     }
 }
 
@@ -100,7 +89,8 @@ impl Buffer<u8> {
     /// Bytes that count as held until the last part of them is dropped.
     pub fn freeze(mut self) -> Bytes {
         if self.items.capacity() > *REUSED.end() {
-            self.shrink();
+            self.items.shrink_to_fit();
+            self.charge.set(self.items.capacity());
         }
         if self.is_empty() { Bytes::new() } else { Bytes::from_owner(Frozen(self)) }
     }
@@ -111,6 +101,14 @@ impl TryFrom<Vec<u8>> for Buffer<u8> {
 
     fn try_from(items: Vec<u8>) -> Result<Self, Full> {
         Ok(Self { charge: Charge::new(items.capacity())?, items })
+    }
+}
+
+impl<T> Drop for Buffer<T> {
+    fn drop(&mut self) {
+        if self.items.capacity() * size_of::<T>() >= SLICE / 2 {
+            release::retire(std::mem::take(&mut self.items), std::mem::take(&mut self.charge));
+        }
     }
 }
 
@@ -192,6 +190,8 @@ pub fn drop_free_list() {
 
 #[cfg(test)]
 mod tests {
+    use std::task::{Context, Waker};
+
     use super::*;
 
     const SIZE: usize = 64 * 1024;
@@ -224,6 +224,22 @@ mod tests {
     fn what_is_kept_is_bounded() {
         drop(Vec::from_iter((0..3 * KEPT / SIZE).map(|_| frozen())));
         assert_eq!(kept(), KEPT);
+    }
+
+    #[test]
+    fn a_large_one_goes_back_in_slices_or_when_its_room_is_needed() {
+        const LARGE: usize = 20 << 20;
+        charge::set_limit(2 * LARGE);
+        let mut releaser = std::pin::pin!(release::release());
+        let mut poll = || _ = releaser.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        poll();
+
+        drop(body(LARGE));
+        drop(body(LARGE));
+        poll();
+        assert!(!charge::has_room(LARGE));
+        (0..20).for_each(|_| poll());
+        assert!(charge::has_room(2 * LARGE * 7 / 8));
     }
 
     #[test]

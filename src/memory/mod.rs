@@ -2,6 +2,8 @@
 
 mod buffer;
 mod charge;
+mod release;
 
 pub use buffer::{Buffer, adopt, drop_free_list};
 pub use charge::{Charge, Full, grown, has_room, has_shrunk, set_limit};
+pub use release::release;

@@ -60,6 +60,7 @@ pub fn start(conf: &'static MainConf) -> bool {
             .await;
         worker.client.stop_pooling();
     });
+    driver::spawn(memory::release());
     driver::spawn(async {
         loop {
             throttle::overflowed().await;

@@ -11,9 +11,9 @@ use std::task::{Context, Poll};
 use nginx_sys::{
     ngx_addr_t, ngx_close_connection, ngx_connection_t,
     ngx_connection_tcp_nopush_e_NGX_TCP_NOPUSH_SET as NOPUSH_SET,
-    ngx_connection_tcp_nopush_e_NGX_TCP_NOPUSH_UNSET as NOPUSH_UNSET, ngx_event_connect_peer,
-    ngx_event_get_peer, ngx_event_t, ngx_handle_read_event, ngx_handle_write_event,
-    ngx_peer_connection_t, ngx_str_t, ngx_tcp_nodelay, ngx_tcp_nopush, ngx_tcp_push,
+    ngx_connection_tcp_nopush_e_NGX_TCP_NOPUSH_UNSET as NOPUSH_UNSET, ngx_event_get_peer,
+    ngx_event_t, ngx_handle_read_event, ngx_handle_write_event, ngx_peer_connection_t, ngx_str_t,
+    ngx_tcp_nodelay, ngx_tcp_nopush, ngx_tcp_push,
 };
 
 use super::error::Error;
@@ -100,7 +100,7 @@ impl Peer {
         pc.set_transparent(bind.is_some_and(|bind| bind.transparent).into());
 
         // SAFETY: `pc` is complete. The connection keeps only its log, which is static.
-        let status = unsafe { ngx_event_connect_peer(&mut pc) };
+        let status = unsafe { shim::ngx_shim_connect_peer(&mut pc) };
         let c = NonNull::new(pc.connection).filter(|_| status == OK || status == AGAIN);
         let c = c.ok_or_else(|| match (status, log.last_error("could not connect")) {
             (ERROR, error) => Error::Local(error.into()),
@@ -175,8 +175,7 @@ impl Peer {
         unsafe { self.c.as_ref() }.close() == 0 && self.read(&mut [0]).is_pending()
     }
 
-    /// With a key, which `on_idle` is told, the peer is idle. nginx may then ask for its slot, from
-    /// within any call that opens a connection.
+    /// With a key, which `on_idle` is told, the peer is idle. nginx may then ask for its slot.
     pub fn set_idle(&mut self, key: Option<u64>) {
         // SAFETY: the connection is ours, and leaves nginx's queue before it is closed.
         unsafe { shim::ngx_shim_reusable(self.c.as_ptr(), key.is_some().into()) };

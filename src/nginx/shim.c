@@ -59,6 +59,25 @@ ngx_shim_peers_changes(const ngx_http_upstream_rr_peers_t *peers)
 }
 
 
+/* as ngx_event_connect_peer(), but no idle client is closed to make room */
+
+ngx_int_t
+ngx_shim_connect_peer(ngx_peer_connection_t *pc)
+{
+    ngx_int_t   rc;
+    ngx_uint_t  n;
+
+    n = ngx_cycle->reusable_connections_n;
+    ngx_cycle->reusable_connections_n = 0;
+
+    rc = ngx_event_connect_peer(pc);
+
+    ngx_cycle->reusable_connections_n = n;
+
+    return rc;
+}
+
+
 /*
  * as ngx_reusable_connection(), except that the connection is the first
  * to be closed, and that stub_status does not take it for a waiting client

@@ -13,6 +13,7 @@ ngx_int_t ngx_shim_allow_transparent(ngx_conf_t *cf);
 void ngx_shim_peers_rlock(ngx_http_upstream_rr_peers_t *peers);
 void ngx_shim_peers_unlock(ngx_http_upstream_rr_peers_t *peers);
 ngx_uint_t ngx_shim_peers_changes(const ngx_http_upstream_rr_peers_t *peers);
+ngx_int_t ngx_shim_connect_peer(ngx_peer_connection_t *pc);
 void ngx_shim_reusable(ngx_connection_t *c, ngx_uint_t reusable);
 ngx_str_t ngx_shim_capture(const ngx_http_request_t *r, ngx_uint_t n);
 ngx_uint_t ngx_shim_draining(ngx_uint_t down);

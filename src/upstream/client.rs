@@ -185,7 +185,12 @@ impl<N: Network> Client<N> {
     fn reuse(&self, server: &Server, may: bool, options: &Options) -> Option<N::Socket> {
         options.shared.tries.reach(options.task, N::Clock::now());
         let idle = may.then(|| self.pool.take(server, &options.transport())).flatten();
-        while idle.is_none() && self.limit.is_crowded(self.slots()) && self.pool.close_oldest() {}
+        if idle.is_none() {
+            while self.limit.is_crowded(self.slots()) && self.pool.close_oldest() {}
+            if self.slots().is_short() {
+                self.pool.close_oldest();
+            }
+        }
         idle
     }
 

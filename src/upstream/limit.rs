@@ -26,6 +26,11 @@ pub struct Slots {
 }
 
 impl Slots {
+    /// Whether one more connection would have nginx evict others for each new client.
+    pub fn is_short(self) -> bool {
+        self.capacity.free <= self.sixteenth() + 1
+    }
+
     /// Below this, nginx evicts idle clients. It is also the size of the reserve.
     fn sixteenth(self) -> usize {
         self.capacity.total / 16
@@ -61,9 +66,8 @@ impl Limit {
     /// Whether an idle connection must close before another opens. Some may stay while others hold the
     /// slots, or a healthy host would lose its own.
     pub fn is_crowded(&self, slots: Slots) -> bool {
-        let free = slots.capacity.free;
-        free <= slots.sixteenth() + 1
-            || slots.idle > slots.sixteenth() && free < self.0.usage().total + slots.margin()
+        slots.idle > slots.sixteenth()
+            && slots.capacity.free < self.0.usage().total + slots.margin()
     }
 
     /// Leaves a free slot for each connection in use, which is what its other end takes if the server
