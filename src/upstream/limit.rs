@@ -75,15 +75,18 @@ impl Limit {
     fn quota(&self, holder: Holder, slots: Slots) -> Quota {
         let (usage, unused) = (self.0.usage(), slots.capacity.free + slots.idle);
         let (all, spare) = (unused + usage.total, unused + usage.reserved);
-        let (reserve, half) = (slots.sixteenth(), spare.saturating_sub(1) / 2);
+        // Once clients have taken the slots that were left for those ends, few more are worth leaving.
+        let is_overrun = usage.total - usage.reserved > spare;
+        let part = if is_overrun { spare * 3 / 4 } else { spare.saturating_sub(1) / 2 };
+        let reserve = slots.sixteenth();
 
         Quota {
             common: (all.saturating_sub(slots.margin()) / 2).max(all.div_ceil(3)),
-            reserve: reserve.min(half),
+            reserve: reserve.min(part),
             // A task's own tasks must find a connection when nobody else does.
             stretch: match holder.depth {
-                0 => (2 * reserve).min(half),
-                _ => (2 * reserve + reserve / 4 + 1).min(spare * 3 / 4),
+                0 => (2 * reserve).min(part),
+                _ => (2 * reserve + reserve / 4 + 1).min(spare * 7 / 8),
             },
         }
     }

@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::order::{Format, Order};
+use crate::order::{Format, HEALTHY, Order};
 
 #[derive(Default, Serialize)]
 pub struct Tally {
@@ -22,6 +22,10 @@ pub struct Tally {
     dependency: u64,
     cancelled: u64,
     pending: u64,
+    healthy: u64,
+    /// What the nuisances brought about.
+    pub unsent: u64,
+    pub overloaded: u64,
 }
 
 /// One task's result, in any of the formats.
@@ -119,9 +123,11 @@ fn count(order: &Order, task: &Task, tally: &mut Tally) -> Result<()> {
     let counter = match (task.error.as_deref(), task.status) {
         (None, Some(200)) if task.ok != Some(false) => {
             check_body(order, task)?;
+            tally.healthy += u64::from(order.location == HEALTHY);
             &mut tally.ok
         }
         _ if task.ok == Some(true) => return Err("ok without a 200".into()),
+        (error, _) if order.location == HEALTHY => return Err(format!("lost to {error:?}").into()),
         // Batches give statuses in place of errors, and so does the server that adds TLS.
         (Some("timeout"), _) | (None, Some(504)) => &mut tally.timeout,
         (Some("protocol" | "connect"), _) | (None, Some(502)) => &mut tally.broken,

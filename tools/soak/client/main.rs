@@ -2,6 +2,7 @@
 //! early, check each answer, and print what they saw as JSON. A wrong answer ends the run.
 
 mod check;
+mod nuisance;
 mod order;
 
 use std::cell::RefCell;
@@ -40,8 +41,9 @@ async fn run(mut args: Arguments) -> Result<()> {
     let port = args.value_from_str("--port")?;
     let tasks = args.value_from_str("--tasks")?;
 
-    let tally = RefCell::default();
-    try_join_all((0..CLIENTS).map(|_| client(port, tasks, &tally))).await?;
+    let tally = RefCell::<Tally>::default();
+    let clients = try_join_all((0..CLIENTS).map(|_| client(port, tasks, &tally)));
+    tokio::try_join!(clients, nuisance::run(port, &tally, || tally.borrow().tasks >= tasks))?;
     println!("{}", serde_json::to_string(&tally)?);
     Ok(())
 }

@@ -10,6 +10,9 @@ use serde_json::json;
 const FLEET: usize = 50;
 const REPLICAS: usize = 5;
 
+/// The location in which no task may fail.
+pub const HEALTHY: &str = "healthy";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
     Report,
@@ -38,7 +41,8 @@ pub struct Order {
 impl Order {
     pub fn random() -> Self {
         match fastrand::u8(..100) {
-            0..25 => Self::each("gather", FLEET),
+            0..5 => Self::list(HEALTHY, 20),
+            5..25 => Self::each("gather", FLEET),
             25..45 => Self::list("map", 200),
             45..55 => Self::list("stream", 200).format(Format::Lines),
             55..56 => Self::list("stream-large", 200).format(Format::Lines),
