@@ -67,7 +67,10 @@ impl<T: Copy> Buffer<T> {
         let bytes = capacity.saturating_mul(size_of::<T>());
 
         while let Err(full) = self.charge.grow(bytes - before * size_of::<T>(), own.max(bytes)) {
-            release::step().ok_or(full)?;
+            // What is only kept for later gives way.
+            if FREE_LIST.take().buffers.is_empty() {
+                release::step().ok_or(full)?;
+            }
         }
         if capacity > MAX_ITEMS || self.items.try_reserve_exact(capacity - len).is_err() {
             self.charge.set(before * size_of::<T>());
@@ -151,7 +154,7 @@ impl AsRef<[u8]> for Frozen {
 
 impl Drop for Frozen {
     fn drop(&mut self) {
-        if REUSED.contains(&self.0.items.capacity()) {
+        if REUSED.contains(&self.0.items.capacity()) && charge::has_room(0) {
             FREE_LIST.with_borrow_mut(|list| list.keep(std::mem::take(&mut self.0)));
         }
     }
@@ -224,6 +227,14 @@ mod tests {
     fn what_is_kept_is_bounded() {
         drop(Vec::from_iter((0..3 * KEPT / SIZE).map(|_| frozen())));
         assert_eq!(kept(), KEPT);
+    }
+
+    #[test]
+    fn what_is_kept_gives_way_at_the_limit() {
+        charge::set_limit(16 * SIZE);
+        drop(frozen());
+        assert_eq!(kept(), SIZE);
+        assert_eq!((body(14 * SIZE).items.capacity(), kept()), (14 * SIZE, 0));
     }
 
     #[test]

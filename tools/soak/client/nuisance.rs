@@ -16,7 +16,7 @@ use crate::check::Tally;
 pub async fn run(port: u16, tally: &RefCell<Tally>, is_over: impl Fn() -> bool) -> Result<()> {
     loop {
         let hanging = try_join_all((0..20).map(|_| ask(port, "hang", 100, r#""sent":false"#)));
-        let hoarding = try_join_all((0..8).map(|_| ask(port, "hoard", 15, r#""overloaded""#)));
+        let hoarding = try_join_all((0..10).map(|_| ask(port, "hoard", 15, r#""overloaded""#)));
         let (unsent, overloaded) = tokio::try_join!(hanging, hoarding)?;
         tally.borrow_mut().unsent += unsent.iter().sum::<u64>();
         tally.borrow_mut().overloaded += overloaded.iter().sum::<u64>();
