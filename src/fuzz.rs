@@ -8,7 +8,8 @@ use serde::de::IgnoredAny;
 use crate::fixtures::*;
 use crate::format::{Batch, Detail, Name};
 use crate::json;
-use crate::request::batch::{self, Bounds, Gateway, Prefix};
+use crate::request::batch::{self, Bounds, Gateway};
+use crate::request::{Destination, Prefix};
 use crate::request::{
     Envelope, Error, Pattern, Prepared, Scope, Snapshot, Spelling, Target, Template, TlsTemplate,
     Value, Variable, list,
@@ -26,8 +27,6 @@ pub const CHECKS: [(&str, Check); 5] = [
 
 /// Parts an input that holds several texts.
 const SEPARATOR: u8 = b'|';
-
-const DETAIL: Detail = Detail { body: true, headers: true };
 
 /// A response reads the same however it is split.
 fn codec(response: &[u8]) -> bool {
@@ -47,6 +46,7 @@ fn targets(input: &[u8]) -> bool {
     let [target, template, a, b, item] = [(); 5].map(|()| parts.next().unwrap_or_default());
     let spelled = |bytes: &[u8]| Variable {
         bytes: bytes.into(),
+        is_found: true,
         spelling: SPELLINGS[bytes.len() % SPELLINGS.len()],
     };
     let (variables, item) = ([a, b].map(spelled), Value { bytes: item, spelling: Spelling::Item });
@@ -61,7 +61,7 @@ fn targets(input: &[u8]) -> bool {
 
         let tls = TlsTemplate { context: 0, name: Template::default(), identity: None };
         let pattern = Pattern {
-            target: Target::parse(target, lookup)?,
+            target: Destination::Written(Target::parse(target, lookup)?),
             method: None,
             body: Some(template.clone()),
             hash: None,
@@ -108,7 +108,7 @@ fn batches(posted: &[u8]) -> bool {
 
 /// Scrapes that pass the check join into one that does.
 fn scrapes(input: &[u8]) -> bool {
-    let format = Name::Prometheus.format(DETAIL);
+    let format = Name::Prometheus.format(everything());
     let passes = |body: &[u8]| checked(&*format, body).is_some();
 
     let bodies: Vec<_> = input.split(|&byte| byte == SEPARATOR).filter(|it| passes(it)).collect();
@@ -125,8 +125,10 @@ fn bodies(input: &[u8]) -> bool {
         json::is_valid(json::without_bom(input))
     );
     picked("/a/0", input);
+    assert!(is_json(&jq("[., (.. | strings | fromjson?, tonumber?)]", input).unwrap()));
 
-    let named = [Name::Json, Name::Ndjson, Name::Bodies, Name::Merge].map(|it| it.format(DETAIL));
+    let named =
+        [Name::Json, Name::Ndjson, Name::Bodies, Name::Merge].map(|it| it.format(everything()));
     for format in named.into_iter().chain([Box::new(Batch { streams: false, bodies: true }) as _]) {
         let bodies = input
             .split(|&byte| byte == SEPARATOR)

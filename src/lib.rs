@@ -14,6 +14,7 @@ mod job;
 mod json;
 mod log;
 mod memory;
+mod program;
 mod proto;
 mod request;
 mod slices;

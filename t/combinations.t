@@ -62,7 +62,7 @@ refused "fanout_task a $to/; fanout_set \$v a no-slash;", qr/no-slash/;
 refused "fanout_task a $to/; fanout_set no_dollar a /id;", qr/no_dollar/;
 refused "fanout_task a $to/; fanout_set \$early a /id; fanout_task b $to/\$early;", qr/early/;
 refused "fanout_task a $to/; fanout_set \$twin a /x; fanout_set \$twin a /y;", qr/duplicate.*twin/;
-refused "fanout_map 1 $to/ name=many; fanout_set \$v many /id;", qr/many/;
+refused "fanout_map 1 $to/ name=many; fanout_set \$v many /1; fanout_task b $to/\$v;", qr/after=many/;
 refused "fanout_task a $to/; fanout_set \$late a /id; fanout_set_header X \$late;", qr/late/;
 accepted "fanout_task b $to/\$v after=a; fanout_set \$v a /id; fanout_task a $to/;";
 

@@ -98,6 +98,39 @@ my %CHECK = (
             "fanout_up{$pods[2]}" => 0,
         };
     },
+    'sharded-search' => sub {
+        answers 200, exactly { total => 42, hits => [ map { +{ id => $_ } } qw(green white black) ] };
+    },
+    'mobile-page' => sub {
+        my $response = answers 200, exactly { name => 'Ada', unread => 3, ads => [] };
+        is_deeply [ $response->header('Set-Cookie') ], [ 'session=renewed', 'seen=today' ];
+
+        $curl =~ s/=demo/=expired/;
+        answers 401, exactly { error => 'please sign in' };
+        $curl =~ s/=expired/=broken/;
+        answers 502, exactly { error => 'try again later' };
+    },
+    'each-object' => sub {
+        answers 200, qq({"lines":[{"sku":"kettle","count":1,"price":34.90},{"sku":"cup","count":6,"price":21.00}]}\n);
+    },
+    'follow-links' => sub {
+        answers 200, [ { path => '/posts/1' }, { path => '/posts/2' } ];
+        logs 'is forbidden: not under an allowed prefix';
+    },
+    'json-rpc-race' => sub {
+        answers 200, { result => 1024 };
+        logs 'rejected: status 200';
+    },
+    'two-of-three' => sub { answers 200, { balance => 120 } },
+    'config-drift' => sub {
+        answers 200, { drifted => exactly({ "127.0.0.1:$port{8081}" => { log => 'debug' } }), silent => [] };
+    },
+    'shadow' => sub {
+        answers 200, { price => 9.99 };
+        logs 'task "shadow" disagrees with "real"';
+        $curl =~ s{/prices/42}{/metrics};
+        like answers(200)->content, qr{^fanout_disagreements_total\{location="/prices/"\} 1$}m;
+    },
     'tree' => sub {
         is scalar(uniq answers(200)->content =~ /"body":\s*"(127\.2\.[\d.]+)"/g), 10_000, 'each server answered';
     },
@@ -110,6 +143,9 @@ sub run_recipe ($name) {
     $log = "$prefix/error.log";
 
     my $config = read_file("nginx-conf/recipes/$name.conf") =~ s/\b(808\d)\b/$port{$1} \/\/= free_port/ger;
+    my ($locations) = $config =~ /^        (location .*?)^    \}/ms;
+    cmp_ok $locations =~ tr/\n//, '<', 15, 'it is short' if $config =~ /fanout_(?:format jq|agree|success_if)/;
+
     ($curl) = $config =~ /^#   (curl .*(?:\n#    .*)*)/m or die "$name has no curl line";
     $curl =~ s/^#//mg;
     $curl =~ s/^curl/curl -q -sS --noproxy '*'/;

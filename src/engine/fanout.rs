@@ -1,5 +1,6 @@
 //! One fan-out: runners take tasks from the queue until the policy or the deadline ends it.
 
+use std::collections::VecDeque;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ use super::policy::{Policy, Require, Stragglers, Tally, Verdict};
 use super::queue::Queue;
 use super::runners::SharedRunners;
 use super::scheduler::{Scheduler, next};
+use super::votes::Bloc;
 use super::work::{Attempts, Plan, Work};
 use crate::log::{Log, debug};
 
@@ -23,6 +25,8 @@ pub enum Event {
     Retrying(TaskId, Outcome),
     /// A task has its outcome. Once for each task.
     Ended(TaskId),
+    /// The value of the first task is not that of the second, which speaks for the most. After `Ended`.
+    Disagreed(TaskId, TaskId),
     /// A task had to wait because the worker has no spare runner. At most once.
     Starved,
     /// The answer is due, and the ledger holds what it should say. Once.
@@ -42,8 +46,11 @@ pub struct Fanout<'a, W: Work> {
     starved: bool,
     expired: bool,
     draining: bool,
-    /// Successes whose end is not announced until they have been reviewed.
+    /// Successes whose end is not announced until they have been reviewed and compared.
     held: Vec<TaskId>,
+    /// What the others are compared with: the leader at the verdict, or if there was none, at the end.
+    standard: Option<Bloc>,
+    uncompared: VecDeque<TaskId>,
     /// The successes and the open tasks at the last review, which is repeated only if they change.
     reviewed: Option<(usize, usize)>,
     verdict: Option<Verdict>,
@@ -72,6 +79,8 @@ impl<'a, W: Work> Fanout<'a, W> {
             expired: false,
             draining: false,
             held: Vec::new(),
+            standard: None,
+            uncompared: VecDeque::new(),
             reviewed: None,
             verdict: None,
             announced: false,
@@ -131,12 +140,17 @@ impl<'a, W: Work> Fanout<'a, W> {
             self.decide();
 
             if let Some(task) = self.queue.ended.pop_front() {
-                let provisional = self.verdict.is_none() && self.work.reviews();
-                if provisional && self.ledger()[task].outcome.succeeded() {
+                let is_provisional = |reply: &Reply| self.work.reviews() || reply.vote.is_some();
+                let success = self.ledger()[task].outcome.success();
+                if self.verdict.is_none() && success.is_some_and(is_provisional) {
                     self.held.push(task);
                     continue;
                 }
+                self.mark(task);
                 return Poll::Ready(Event::Ended(task));
+            }
+            if let Some(event) = self.next_disagreement() {
+                return Poll::Ready(event);
             }
             if let Some(verdict) = self.verdict.filter(|_| !self.announced) {
                 self.announced = true;
@@ -202,6 +216,8 @@ impl<'a, W: Work> Fanout<'a, W> {
             false => Verdict::Unmet,
         };
         self.verdict = Some(verdict);
+        self.standard = self.queue.votes.leader;
+        self.queue.ended.extend(self.held.drain(..));
 
         let Tally { succeeded, failed, open, .. } = self.queue.tally;
         debug!(
@@ -254,19 +270,37 @@ impl<'a, W: Work> Fanout<'a, W> {
             return None;
         }
 
-        for (task, failure) in rejected {
-            self.queue.reject(task, failure.at(self.work.attempts().server(task).as_deref()));
+        if !rejected.is_empty() {
+            self.queue.reject(rejected);
         }
-        self.queue.ended.extend(self.held.drain(..));
         Some(holds)
     }
 
     /// The successes that a review would reject, and whether enough would be left.
     fn rejects(&self) -> (Vec<(TaskId, Failure)>, bool) {
-        let (rejected, mut tally) = (self.work.review(self.ledger()), self.queue.tally);
-        rejected.iter().for_each(|(task, _)| tally.reject(self.queue.rules(*task)));
-        let is_enough = rejected.is_empty() || tally.met(self.policy.require) == Some(true);
+        let rejected = self.work.review(self.ledger());
+        let is_enough = rejected.is_empty()
+            || self.queue.without(&rejected).0.met(self.policy.require) == Some(true);
         (rejected, is_enough)
+    }
+
+    /// Notes whether a task agrees, if it has a vote.
+    fn mark(&mut self, task: TaskId) {
+        if let Outcome::Replied(reply) = &mut self.queue.ledger[task].outcome {
+            reply.agrees = reply.vote.map(|own| self.standard.is_some_and(|it| it.vote == own));
+            self.uncompared.extend((reply.agrees == Some(false)).then_some(task));
+        }
+    }
+
+    fn next_disagreement(&mut self) -> Option<Event> {
+        self.uncompared.front()?;
+        self.standard =
+            self.standard.or(self.queue.votes.leader.filter(|_| self.queue.is_finished()));
+        let Bloc { vote, first: (_, speaker), .. } = self.standard?;
+
+        let task = std::iter::from_fn(|| self.uncompared.pop_front())
+            .find(|&task| self.queue.ledger[task].vote() != Some(vote))?;
+        Some(Event::Disagreed(task, speaker))
     }
 
     /// Ends a task with the result of its last attempt, or gives that back and tries again.
@@ -291,7 +325,12 @@ impl<'a, W: Work> Fanout<'a, W> {
 
         if let Some(resume) = resume {
             let record = &mut self.queue.ledger[task];
-            debug!(self.log, "task {:?} retries in {:?} after {outcome}", record.key, resume - now);
+            debug!(
+                self.log,
+                "task {:?} retries in {:?} after {outcome}",
+                record.label(),
+                resume - now
+            );
             record.pauses.push(now..Duration::MAX);
             self.scheduler.retry_at(task, resume);
             Some(outcome)

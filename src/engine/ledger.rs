@@ -1,10 +1,11 @@
 //! The record of a fan-out: one entry for each task.
 
+use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut, Range};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::outcome::Outcome;
+use super::outcome::{Outcome, Reply, Vote};
 
 pub type TaskId = usize;
 
@@ -14,6 +15,9 @@ pub struct Record {
     pub key: Rc<str>,
     /// The directive, or batch item, that the task came from.
     pub group: usize,
+    /// As its group's `Rules` say.
+    pub optional: bool,
+    pub hidden: bool,
     /// When the first attempt began, if it did.
     pub started: Option<Duration>,
     /// When the outcome came; for a pending task, the time of the answer.
@@ -26,6 +30,21 @@ pub struct Record {
 }
 
 impl Record {
+    /// The key for a log. It may be a URL, whose query can hold a secret.
+    pub fn label(&self) -> &str {
+        let url = self.key.split_once('?').filter(|(before, _)| before.contains("://"));
+        url.map_or(&self.key, |(before, _)| before)
+    }
+
+    /// The reply, if it is a success that an answer may show.
+    pub fn shown(&self) -> Option<&Reply> {
+        self.outcome.success().filter(|_| !self.hidden)
+    }
+
+    pub fn vote(&self) -> Option<Vote> {
+        self.outcome.success()?.vote
+    }
+
     /// From the first attempt to the outcome; empty for a task that never started.
     pub fn span(&self) -> Range<Duration> {
         self.started.unwrap_or(self.ended)..self.ended
@@ -63,13 +82,15 @@ pub struct Ledger {
     /// that have since replaced it.
     records: Vec<Record>,
     groups: Vec<(Range<TaskId>, Role)>,
+    /// The groups that `if=` has left out, which is not the same as having no tasks.
+    pub left_out: BTreeSet<usize>,
 }
 
 impl Ledger {
     /// With a group for each role.
     pub fn new(roles: impl Iterator<Item = Role>) -> Self {
         let groups: Vec<_> = roles.map(|role| (0..0, role)).collect();
-        Self { records: Vec::with_capacity(groups.len()), groups }
+        Self { records: Vec::with_capacity(groups.len()), groups, left_out: BTreeSet::new() }
     }
 
     /// Makes `records` the tasks of `group`, in place of any that it had.
@@ -104,6 +125,10 @@ impl Ledger {
     pub fn stamp_pending(&mut self, now: Duration) {
         let pending = |task: &&mut Record| matches!(task.outcome, Outcome::Pending);
         self.records.iter_mut().filter(pending).for_each(|task| task.ended = now);
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = TaskId> + Clone {
+        self.groups.iter().flat_map(|(tasks, _)| tasks.clone())
     }
 
     /// Every task, in declared order.

@@ -17,6 +17,7 @@ mod scheduler;
 mod shares;
 #[cfg(test)]
 pub mod tests;
+mod votes;
 mod work;
 
 pub use body::{Body, Budget, PartialBody};
@@ -26,7 +27,7 @@ pub use failure::{Cause, Failure, Replay};
 pub use fanout::{Event, Fanout};
 pub use graph::{find_cycle, find_unordered};
 pub use ledger::{Ledger, Record, Role, TaskId, Totals};
-pub use outcome::{Outcome, Reply};
+pub use outcome::{Outcome, Reply, Vote};
 pub use policy::{Concurrency, Policy, Require, Stragglers, Verdict};
 pub use retry::{Retries, RetryBudget, Trigger};
 pub use runners::SharedRunners;

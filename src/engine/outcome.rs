@@ -53,19 +53,35 @@ impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Pending => f.write_str("pending"),
-            Self::Replied(reply) => write!(f, "status {}", reply.head.status.as_u16()),
+            Self::Replied(reply) => {
+                let how = if reply.rejected { "rejected: " } else { "" };
+                write!(f, "{how}status {}", reply.head.status.as_u16())
+            }
             Self::Failed(failure) => failure.fmt(f),
         }
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Vote {
+    /// The digest of a value.
+    For([u64; 2]),
+    /// It has no value, and agrees with none.
+    Void,
+}
+
 /// A complete response.
 #[derive(Clone, Debug, Default)]
 pub struct Reply {
-    /// With only what the answer will show.
+    /// With only what the answer or a program may need.
     pub head: Head,
-    /// Whether the status counts as a success.
+    /// Whether it counts as a success.
     pub ok: bool,
+    /// Whether it does not, though its status would.
+    pub rejected: bool,
+    /// Of a success that is compared with the others, and how that turned out.
+    pub vote: Option<Vote>,
+    pub agrees: Option<bool>,
     pub media: Media,
     pub body: Body,
     /// Where the body's value lies if it is well-formed JSON, once somebody has looked.

@@ -56,12 +56,14 @@ pub enum Verdict {
     Expired,
 }
 
-/// The count of the tasks that are not optional.
+/// The count of the tasks that count.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Tally {
     pub succeeded: usize,
     /// The steps among those.
     pub steps: usize,
+    /// And those that do not agree with the most, and so count as failures.
+    pub dissent: usize,
     pub failed: usize,
     /// Without an outcome. A group whose tasks are not known yet counts as one.
     pub open: usize,
@@ -83,7 +85,7 @@ impl Tally {
 
     /// Counts a success as a failure instead.
     pub fn reject(&mut self, rules: &Rules) {
-        if !rules.optional {
+        if rules.counts() {
             self.succeeded -= 1;
             self.steps -= usize::from(rules.step);
             self.failed += 1;
@@ -92,17 +94,17 @@ impl Tally {
 
     /// Whether the requirement is met, once that is settled either way.
     pub fn met(&self, require: Require) -> Option<bool> {
-        let needed = self.needed(require);
+        let (needed, agreed) = (self.needed(require), self.succeeded - self.dissent);
 
         if require == Require::Majority && self.resolving > 0 {
             None
-        } else if self.succeeded >= needed {
+        } else if agreed >= needed {
             Some(true)
         } else if require == Require::All {
-            (self.failed > 0).then_some(false)
+            (self.failed + self.dissent > 0).then_some(false)
         } else {
             // A group of unknown size may yet bring any number of successes.
-            (self.unknown == 0 && self.succeeded + self.open < needed).then_some(false)
+            (self.unknown == 0 && agreed + self.open < needed).then_some(false)
         }
     }
 }

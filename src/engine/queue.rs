@@ -12,6 +12,7 @@ use super::failure::{Cause, Failure};
 use super::ledger::{Ledger, Record, TaskId};
 use super::outcome::Outcome;
 use super::policy::Tally;
+use super::votes::Votes;
 use super::work::{Attempts, Expansion, Plan, Rules, Work};
 use crate::log::{Log, debug};
 
@@ -58,6 +59,7 @@ pub(super) struct Queue<'a, W: Work> {
     log: &'a Log,
     pub ledger: Ledger,
     pub tally: Tally,
+    pub votes: Votes,
     pub lookups: FuturesUnordered<Lookup<'a, W::Input>>,
     /// Tasks whose outcome the engine has yet to announce.
     pub ended: VecDeque<TaskId>,
@@ -86,6 +88,7 @@ impl<'a, W: Work> Queue<'a, W> {
             log,
             ledger: Ledger::new(plan.iter().map(|(rules, _)| rules.role())),
             tally: Tally::default(),
+            votes: Votes::default(),
             lookups: FuturesUnordered::new(),
             ended: VecDeque::new(),
             inputs: Vec::with_capacity(plan.len()),
@@ -142,7 +145,7 @@ impl<'a, W: Work> Queue<'a, W> {
     /// Takes such a task out of the queue.
     pub fn start(&mut self, task: TaskId, now: Duration) {
         self.ledger[task].started = Some(now);
-        debug!(self.log, "task {:?} started", self.ledger[task].key);
+        debug!(self.log, "task {:?} started", self.ledger[task].label());
         let index = self.ledger[task].group;
         self.groups[index].taken += 1;
         if self.groups[index].taken == self.ledger.group(index).len() {
@@ -156,10 +159,26 @@ impl<'a, W: Work> Queue<'a, W> {
         self.spread(now);
     }
 
-    /// Makes a failure of a success. What has started because of it goes on.
-    pub fn reject(&mut self, task: TaskId, failure: Failure) {
-        self.ledger[task].outcome = Outcome::Failed(failure);
-        self.tally.reject(self.rules(task));
+    /// Makes failures of successes. What has started because of them goes on.
+    pub fn reject(&mut self, rejected: Vec<(TaskId, Failure)>) {
+        (self.tally, self.votes) = self.without(&rejected);
+        for (task, failure) in rejected {
+            let server = self.work.attempts().server(task);
+            self.ledger[task].outcome = Outcome::Failed(failure.at(server.as_deref()));
+        }
+    }
+
+    /// How things would stand if these successes were failures.
+    pub fn without(&self, rejected: &[(TaskId, Failure)]) -> (Tally, Votes) {
+        let rejected = BTreeSet::from_iter(rejected.iter().map(|&(task, _)| task));
+        let (mut tally, mut votes) = (self.tally, Votes::default());
+        for task in self.ledger.ids() {
+            match rejected.contains(&task) {
+                true => tally.reject(self.rules(task)),
+                false => votes.add(task, &self.ledger[task]),
+            }
+        }
+        (Tally { dissent: votes.dissent(), ..tally }, votes)
     }
 
     /// Takes in the answer to a lookup, unless its group has ended meanwhile.
@@ -194,7 +213,10 @@ impl<'a, W: Work> Queue<'a, W> {
                 self.groups[index].reserves = reserves;
                 (State::Known, tasks.into_iter().map(|(key, input)| (key, Some(input))).collect())
             }
-            Expansion::LeftOut => (State::LeftOut, Vec::new()),
+            Expansion::LeftOut => {
+                self.ledger.left_out.insert(index);
+                (State::LeftOut, Vec::new())
+            }
             Expansion::Failed(key, cause) => {
                 failure = Some(cause);
                 (State::Known, stand_in(key))
@@ -208,9 +230,10 @@ impl<'a, W: Work> Queue<'a, W> {
 
         self.total = self.total + tasks.len() - self.ledger.group(index).len();
         self.recount(index, state, tasks.len());
+        let Rules { optional, hidden, .. } = *self.groups[index].rules;
         let records = tasks.into_iter().map(|(key, input)| {
             self.inputs.push(input);
-            Record { key, group: index, ..Record::default() }
+            Record { key, group: index, optional, hidden, ..Record::default() }
         });
         self.ledger.enter(index, records);
 
@@ -233,10 +256,10 @@ impl<'a, W: Work> Queue<'a, W> {
             State::Known => {
                 self.ready.insert(index);
                 for task in self.ledger.group(index).take_while(|_| self.log.debugs) {
-                    debug!(self.log, "task {:?} queued", self.ledger[task].key);
+                    debug!(self.log, "task {:?} queued", self.ledger[task].label());
                 }
             }
-            State::Later => self.enter(index, self.work.expand(index), now),
+            State::Later => self.enter(index, self.work.expand(index, &self.ledger), now),
             State::Lookup | State::LeftOut => {}
         }
     }
@@ -258,7 +281,7 @@ impl<'a, W: Work> Queue<'a, W> {
                     }
                     News::Failed(task) => {
                         group.blocked_by = Some(task);
-                        let message = format!("\"{}\" did not succeed", self.ledger[task].key);
+                        let message = format!("\"{}\" did not succeed", self.ledger[task].label());
                         self.fail_group(index, now, |_, _| {
                             Some(Failure::new(Cause::Dependency, &*message))
                         });
@@ -292,14 +315,16 @@ impl<'a, W: Work> Queue<'a, W> {
         record.sent = outcome.reply().is_none() && self.work.attempts().sent(task);
         record.outcome = outcome;
         record.ended = now;
-        debug!(self.log, "task {:?} ended: {}", record.key, record.outcome);
+        debug!(self.log, "task {:?} ended: {}", record.label(), record.outcome);
         self.ended.push_back(task);
+        self.votes.add(task, record);
+        self.tally.dissent = self.votes.dissent();
 
         let index = record.group;
         self.recount(index, State::Known, self.groups[index].open - 1);
 
         let group = &mut self.groups[index];
-        if !group.rules.optional {
+        if group.rules.counts() {
             *if succeeded { &mut self.tally.succeeded } else { &mut self.tally.failed } += 1;
             self.tally.steps += usize::from(succeeded && group.rules.step);
         }
@@ -317,7 +342,7 @@ impl<'a, W: Work> Queue<'a, W> {
         let group = &mut self.groups[index];
         self.open = self.open + open - group.open;
 
-        if !group.rules.optional {
+        if group.rules.counts() {
             let unknown = |state| usize::from(matches!(state, State::Later | State::Lookup));
             let resolving = |state| usize::from(state == State::Lookup);
             let tally = &mut self.tally;

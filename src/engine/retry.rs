@@ -76,8 +76,10 @@ impl Retries {
         match (result, &self.on) {
             (Ok(reply), _) if reply.ok => false,
             (Ok(reply), None) => matches!(reply.head.status.as_u16(), 429 | 502..=504),
-            (Ok(reply), Some(on)) => on.iter().any(|trigger| {
-                matches!(trigger, Trigger::Status(all) if all.contains(&reply.head.status.as_u16()))
+            (Ok(reply), Some(on)) => on.iter().any(|trigger| match trigger {
+                Trigger::Status(all) => all.contains(&reply.head.status.as_u16()),
+                Trigger::Rejected => reply.rejected,
+                Trigger::Error(_) => false,
             }),
             (Err(failure), None) => failure.replay != Replay::Never,
             (Err(failure), Some(on)) => on.contains(&Trigger::Error(failure.cause)),

@@ -24,7 +24,7 @@ pub trait Work {
     type Input: Clone;
 
     /// The tasks of a group that was [`Expansion::Later`], now that its dependencies succeeded.
-    fn expand(&self, group: usize) -> Expansion<'_, Self::Input>;
+    fn expand(&self, group: usize, ledger: &Ledger) -> Expansion<'_, Self::Input>;
 
     /// Sends a task once.
     fn attempt(
@@ -73,6 +73,10 @@ pub struct Rules {
     /// The groups that must succeed first.
     pub after: Vec<usize>,
     pub optional: bool,
+    /// Whether they are required, but count neither for nor against the requirement.
+    pub abstains: bool,
+    /// Whether their bodies and headers are kept out of the answer.
+    pub hidden: bool,
     /// Whether the tasks only lead to others, so that their successes alone make no answer.
     pub step: bool,
     /// The limit on one attempt.
@@ -81,6 +85,10 @@ pub struct Rules {
 }
 
 impl Rules {
+    pub fn counts(&self) -> bool {
+        !self.optional && !self.abstains
+    }
+
     pub(super) fn role(&self) -> Role {
         match self {
             Self { step: true, .. } => Role::Step,
@@ -104,7 +112,7 @@ pub enum Expansion<'a, I> {
     Failed(Rc<str>, Failure),
     /// Known once the group's dependencies have succeeded.
     Later(Rc<str>),
-    /// Known after a lookup.
+    /// Known after a lookup, or once some values have been worked out.
     Lookup(Rc<str>, LocalBoxFuture<'a, Expansion<'a, I>>),
 }
 

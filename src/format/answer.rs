@@ -48,6 +48,11 @@ pub trait Format {
         true
     }
 
+    /// The task whose response is the answer, if one is.
+    fn relays<'a>(&self, _results: Results<'a>) -> Option<&'a Record> {
+        None
+    }
+
     fn head(&self, results: Results) -> Head {
         results.head(JSON)
     }

@@ -99,7 +99,7 @@ async fn write_reply(out: &mut Output, reply: &Reply) {
     let text = (may_be_text && json::check_utf8(body).await.is_ok()).then_some(body);
 
     // A client decodes the body by its type, so one that belies its type is given a true one.
-    let mut headers = by_name(&reply.head.headers);
+    let mut headers = by_name(reply.head.headers.iter());
     // The embedded body has another length.
     headers.shift_remove("content-length");
     let true_type = match (reply.media, value, text) {

@@ -22,7 +22,7 @@ impl Format for Bodies {
         async move {
             out.text.reserve(report::estimate(results.ledger));
             out.put("{");
-            for (index, task) in results.ledger.iter().enumerate() {
+            for (index, task) in results.ledger.iter().filter(|it| !it.hidden).enumerate() {
                 out.field(if index == 0 { "" } else { "," }, &*task.key);
                 match task.outcome.success().filter(|reply| !reply.body.is_empty()) {
                     Some(reply) => report::write_body(out, reply, [":", ":"]).await,

@@ -128,7 +128,14 @@ impl<'a> Row<'a> {
         let (result, message) = match &record.outcome {
             Outcome::Pending => ("pending", ""),
             Outcome::Failed(failure) => (failure.cause.name(), &*failure.message),
-            Outcome::Replied(reply) => (reply.head.status.as_str(), ""),
+            Outcome::Replied(reply) => {
+                let message = match reply.agrees {
+                    _ if reply.rejected => "rejected",
+                    Some(false) => "disagrees",
+                    _ => "",
+                };
+                (reply.head.status.as_str(), message)
+            }
         };
 
         Self {

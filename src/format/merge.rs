@@ -43,7 +43,7 @@ impl Format for Merge {
     fn misfits(&self, ledger: &Ledger) -> Vec<(TaskId, Error)> {
         let tasks = ledger.with_role(Role::Required).chain(ledger.with_role(Role::Optional));
         let mut kinds =
-            tasks.filter_map(|task| Some((task, Kind::of(&ledger[task].outcome.success()?.body)?)));
+            tasks.filter_map(|task| Some((task, Kind::of(&ledger[task].shown()?.body)?)));
 
         let Some((_, first)) = kinds.next() else { return Vec::new() };
         let error = |kind: Kind| Error::Kind { kind: kind.name(), first: first.name() };
@@ -56,7 +56,7 @@ impl Format for Merge {
 
     fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
         async move {
-            let all = results.ledger.iter().filter_map(|task| Some(&*task.outcome.success()?.body));
+            let all = results.ledger.iter().filter_map(|task| Some(&*task.shown()?.body));
             let mut bodies = all.clone().filter(|body| Kind::of(body).is_some()).peekable();
 
             if bodies.peek().is_none() {

@@ -7,6 +7,7 @@ mod error;
 mod exposition;
 mod families;
 mod html;
+mod jq;
 mod merge;
 mod merger;
 mod name;
@@ -22,7 +23,9 @@ mod tests;
 
 pub use answer::{Format, JSON, Needs, PROMETHEUS, Results, head};
 pub use batch::Batch;
+pub use jq::Jq;
 pub use name::Name;
 pub use output::Rendering;
 pub use prometheus::escape_label;
-pub use report::{Detail, Overloaded, Report};
+pub use raw::Raw;
+pub use report::{Detail, Overloaded, Report, result};

@@ -3,6 +3,7 @@
 use super::answer::Format;
 use super::bodies::Bodies;
 use super::html::Html;
+use super::jq::Jq;
 use super::merge::Merge;
 use super::ndjson::Ndjson;
 use super::prometheus::Prometheus;
@@ -18,10 +19,11 @@ pub enum Name {
     Raw,
     Prometheus,
     Html,
+    Jq,
 }
 
 impl Name {
-    pub const ALL: [(&str, Self); 7] = [
+    pub const ALL: [(&str, Self); 8] = [
         ("json", Self::Json),
         ("ndjson", Self::Ndjson),
         ("bodies", Self::Bodies),
@@ -29,6 +31,7 @@ impl Name {
         ("raw", Self::Raw),
         ("prometheus", Self::Prometheus),
         ("html", Self::Html),
+        ("jq", Self::Jq),
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -41,9 +44,10 @@ impl Name {
             Self::Ndjson => Box::new(Ndjson(detail)),
             Self::Bodies => Box::new(Bodies),
             Self::Merge => Box::new(Merge),
-            Self::Raw => Box::new(Raw),
+            Self::Raw => Box::new(Raw(None)),
             Self::Prometheus => Box::new(Prometheus),
             Self::Html => Box::new(Html),
+            Self::Jq => Box::new(Jq::default()),
         }
     }
 }

@@ -24,7 +24,7 @@ impl Format for Ndjson {
         async move {
             out.field(r#"{"name":"#, &*task.key);
             out.put(",");
-            report::write_result(out, task, self.0).await;
+            report::write_result(out, task, &self.0).await;
             out.put("\n");
         }
         .boxed_local()

@@ -54,7 +54,7 @@ pub fn escape_label(value: &str) -> String {
 /// Joins the successful bodies, which must have passed `check`, by family in first-seen order.
 async fn join(ledger: &Ledger, out: &mut Output) {
     let (tasks, scrapes): (Vec<_>, Vec<_>) = (ledger.iter())
-        .filter_map(|task| Some((&task.key, task.outcome.success()?)))
+        .filter_map(|task| Some((&task.key, task.shown()?)))
         .map(|(key, reply)| (escape_label(key), Exposition::new(&reply.body)))
         .unzip();
     let families = match Families::new(&scrapes).await {

@@ -4,10 +4,11 @@ use futures_util::FutureExt;
 
 use super::answer::{self, Format, Needs, Results, Sliced};
 use super::output::Output;
-use crate::engine::{Ledger, Record, Reply};
-use crate::proto::Head;
+use crate::engine::{Ledger, Record, Reply, TaskId};
+use crate::proto::{Head, Header};
 
-pub struct Raw;
+/// With the task that `fanout_pass_status` has made the answer, if it has.
+pub struct Raw(pub Option<TaskId>);
 
 impl Format for Raw {
     fn needs(&self) -> Needs {
@@ -15,15 +16,22 @@ impl Format for Raw {
     }
 
     fn can_show(&self, results: Results) -> bool {
-        chosen(results.ledger).is_some()
+        self.chosen(results).is_some()
+    }
+
+    fn relays<'a>(&self, results: Results<'a>) -> Option<&'a Record> {
+        self.chosen(results).map(|(task, _)| task)
     }
 
     fn head(&self, results: Results) -> Head {
-        let Some(reply) = chosen(results.ledger) else { return Head::default() };
+        let Some((task, reply)) = self.chosen(results) else { return Head::default() };
         let mut head = Head { relayed: true, ..reply.head.clone() };
+        if task.hidden {
+            head.headers = [Header::fixed("Content-Length", "0")].into_iter().collect();
+        }
 
         // A server's word on caching holds, unless its response only stands in for a better one.
-        let is_only = candidates(results.ledger).nth(1).is_none();
+        let is_only = !task.hidden && candidates(results.ledger).all(|it| std::ptr::eq(it, task));
         if !(is_only || reply.ok && results.status.is_success()) {
             head.headers.retain(|header| !header.is("cache-control"));
             head.headers.push(answer::forbid_storing());
@@ -33,7 +41,7 @@ impl Format for Raw {
 
     fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
         async move {
-            if let Some(Reply { body, .. }) = chosen(results.ledger) {
+            if let Some((_, Reply { body, .. })) = self.chosen(results).filter(|it| !it.0.hidden) {
                 out.share(body.share(body));
             }
         }
@@ -41,13 +49,28 @@ impl Format for Raw {
     }
 }
 
-fn candidates(ledger: &Ledger) -> impl Iterator<Item = &Record> + Clone {
-    ledger.with_role(ledger.answering_role()).map(|task| &ledger[task])
+impl Raw {
+    /// The first success, or else the last response. Successes that had to agree and did not are
+    /// no answer.
+    fn chosen<'a>(
+        &self,
+        Results { ledger, status }: Results<'a>,
+    ) -> Option<(&'a Record, &'a Reply)> {
+        let with_reply = |task: &'a Record| Some((task, task.outcome.reply()?));
+        if let Some(task) = self.0 {
+            return with_reply(&ledger[task]);
+        }
+
+        let replies = candidates(ledger).filter_map(with_reply);
+        let mut successes = replies.clone().filter(|(_, reply)| reply.ok).peekable();
+        if successes.peek().is_none() {
+            return replies.max_by_key(|(task, _)| task.ended);
+        }
+        let stands = |reply: &Reply| reply.agrees.is_none_or(|it| it && status.is_success());
+        successes.filter(|(_, reply)| stands(reply)).min_by_key(|(task, _)| task.ended)
+    }
 }
 
-/// The first success, or else the last response.
-fn chosen(ledger: &Ledger) -> Option<&Reply> {
-    let replies = candidates(ledger).filter_map(|task| Some((task.ended, task.outcome.reply()?)));
-    let first = replies.clone().filter(|(_, reply)| reply.ok).min_by_key(|&(ended, _)| ended);
-    first.or_else(|| replies.max_by_key(|&(ended, _)| ended)).map(|(_, reply)| reply)
+fn candidates(ledger: &Ledger) -> impl Iterator<Item = &Record> + Clone {
+    ledger.with_role(ledger.answering_role()).map(|task| &ledger[task])
 }

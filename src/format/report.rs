@@ -10,8 +10,7 @@ use super::answer::{Format, Needs, Results, Sliced};
 use super::output::{LARGE, Output};
 use crate::engine::{Cause, Ledger, Outcome, Record, Reply, Totals};
 use crate::json;
-use crate::memory::Full;
-use crate::proto::{Headers, Media};
+use crate::proto::{Header, Media};
 use crate::slices::SLICE;
 
 /// The size of one result, less its key and body.
@@ -20,13 +19,14 @@ const OVERHEAD: usize = 96;
 pub struct Report(pub Detail);
 
 /// A report without bodies, in place of an answer that there was no memory to make.
-pub struct Overloaded(pub Full);
+pub struct Overloaded(pub String);
 
 /// What a result shows of its reply, besides the status.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Detail {
     pub body: bool,
-    pub headers: bool,
+    /// In lower case.
+    pub headers: Vec<String>,
 }
 
 impl Format for Report {
@@ -35,7 +35,7 @@ impl Format for Report {
     }
 
     fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
-        write_report(out, "{", results.ledger, self.0).boxed_local()
+        write_report(out, "{", results.ledger, &self.0).boxed_local()
     }
 }
 
@@ -45,13 +45,13 @@ impl Format for Overloaded {
     }
 
     fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
-        out.field(r#"{"error":{"code":"overloaded","message":"#, self.0.to_string());
-        write_report(out, "},", results.ledger, Detail { body: false, headers: false })
+        out.field(r#"{"error":{"code":"overloaded","message":"#, &self.0);
+        async move { write_report(out, "},", results.ledger, &Detail::default()).await }
             .boxed_local()
     }
 }
 
-async fn write_report(out: &mut Output, start: &str, ledger: &Ledger, detail: Detail) {
+async fn write_report(out: &mut Output, start: &str, ledger: &Ledger, detail: &Detail) {
     out.text.reserve(estimate(ledger));
     out.put(start);
     out.put(r#""results":{"#);
@@ -81,11 +81,39 @@ pub fn write_totals(out: &mut Output, totals: Totals) {
 }
 
 /// The members of a result, and the brace that closes it.
-pub async fn write_result(out: &mut Output, task: &Record, detail: Detail) {
+pub async fn write_result(out: &mut Output, task: &Record, detail: &Detail) {
+    write_outcome(out, task);
+    if let Some(reply) = task.outcome.reply().filter(|_| !task.hidden) {
+        write_headers(out, reply, Some(&detail.headers));
+        if detail.body && !reply.body.is_empty() {
+            write_body(out, reply, [r#","body":"#, r#","body_base64":"#]).await;
+        }
+    }
+    out.put("}");
+    out.pace(OVERHEAD).await;
+}
+
+/// A result as a program sees it, less its body: with the headers of those `names`, or with all.
+pub fn result(task: &Record, names: Option<&[String]>) -> Vec<u8> {
+    let mut out = Output::default();
+    out.put("{");
+    write_outcome(&mut out, task);
+    task.outcome.reply().inspect(|reply| write_headers(&mut out, reply, names));
+    out.put("}");
+    out.text
+}
+
+fn write_outcome(out: &mut Output, task: &Record) {
     out.field(r#""ok":"#, task.outcome.succeeded());
 
     match &task.outcome {
-        Outcome::Replied(reply) => out.field(r#","status":"#, reply.head.status.as_u16()),
+        Outcome::Replied(reply) => {
+            out.field(r#","status":"#, reply.head.status.as_u16());
+            if reply.rejected {
+                out.put(r#","rejected":true"#);
+            }
+            reply.agrees.inspect(|agrees| out.field(r#","agrees":"#, agrees));
+        }
         Outcome::Failed(failure) => {
             out.field(r#","error":"#, failure.cause.name());
             out.field(r#","message":"#, &failure.message);
@@ -101,23 +129,24 @@ pub async fn write_result(out: &mut Output, task: &Record, detail: Detail) {
     if task.attempts() > 1 {
         out.field(r#","attempts":"#, task.attempts());
     }
+}
 
-    if let Some(reply) = task.outcome.reply() {
-        if detail.headers {
-            out.field(r#","headers":"#, by_name(&reply.head.headers));
-        }
-        if detail.body && !reply.body.is_empty() {
-            write_body(out, reply, [r#","body":"#, r#","body_base64":"#]).await;
-        }
-    }
-    out.put("}");
-    out.pace(OVERHEAD).await;
+fn write_headers(out: &mut Output, reply: &Reply, names: Option<&[String]>) {
+    let all = || reply.head.headers.iter();
+    let headers = match names {
+        Some([]) => return,
+        Some(names) => by_name(names.iter().flat_map(|name| all().filter(|it| it.is(name)))),
+        None => by_name(all()),
+    };
+    out.field(r#","headers":"#, headers);
 }
 
 /// The values of each header, under its name in lower case.
-pub fn by_name(headers: &Headers) -> IndexMap<String, Vec<Cow<'_, str>>> {
+pub fn by_name<'a>(
+    headers: impl Iterator<Item = Header<'a>>,
+) -> IndexMap<String, Vec<Cow<'a, str>>> {
     let mut names = IndexMap::<_, Vec<_>>::new();
-    for header in headers.iter() {
+    for header in headers {
         names.entry(header.lower_case_name()).or_default().push(header.text());
     }
     names

@@ -6,53 +6,99 @@ use std::task::Poll;
 use http::StatusCode;
 
 use super::location::Location;
+use super::pass;
+use super::session::Workload;
 use super::sink::{BodyWriter, Sink};
 use super::transfer::Transfer;
-use crate::format::{Detail, Format, Overloaded, Rendering, Report, Results};
+use crate::format::{Detail, Format, Jq, Overloaded, Raw, Rendering, Report, Results};
 use crate::log::Level;
 use crate::memory::{self, Full};
+use crate::program;
 use crate::slices::SLICE;
 use crate::telemetry::Recorder;
+
+/// nginx's status for a client that left before its answer.
+pub const CLIENT_CLOSED: StatusCode = match StatusCode::from_u16(499) {
+    Ok(status) => status,
+    Err(_) => unreachable!(),
+};
 
 /// The most text that is made before the head is sent, and the largest answer that nginx's filters
 /// are given in one go.
 const AT_ONCE: usize = 8 * 1024 * 1024;
 
+const PROGRAM_FAILED: &str =
+    r#"{"error":{"code":"program","message":"the answer's program failed"}}"#;
+
 pub async fn answer(
+    workload: &impl Workload,
     location: &Location,
     results: Results<'_>,
     sink: &impl Sink,
     recorder: &Recorder<'_>,
 ) {
     recorder.settled();
+    let Location { settings, format, .. } = location;
 
-    // A whole head has more than `fanout_report_headers` names.
-    let headers = location.settings.detail().headers && !location.format.needs().whole_head;
-    let report = Report(Detail { body: false, headers });
-    let format: &dyn Format =
-        if location.format.can_show(results) { &*location.format } else { &report };
+    let passed = pass::failure(settings, results.ledger);
+    let shaped = match passed.is_none() && format.can_show(results) {
+        true => sink.while_open(workload.shape(results.ledger)).await,
+        false => Some(None),
+    };
+    workload.answered();
+    let Some(shaped) = shaped else { return recorder.answered(CLIENT_CLOSED) };
 
-    if let Err(full) = send(format, results, sink, recorder).await {
-        recorder.failure(Level::Error, format_args!("fanout cannot make its answer: {full}"));
-        let results = Results { status: StatusCode::SERVICE_UNAVAILABLE, ..results };
-        send(&Overloaded(full), results, sink, recorder).await.expect("a report cannot fail");
+    let send = async |format: &dyn Format, status| {
+        send(format, location, Results { status, ..results }, sink, recorder).await
+    };
+    let sent = match shaped {
+        Some(Ok(value)) => send(&Jq(value), results.status).await,
+        Some(Err(program::Error::Failed(_))) => {
+            send(&Jq(PROGRAM_FAILED.into()), StatusCode::BAD_GATEWAY).await
+        }
+        Some(Err(program::Error::Overloaded(why))) => Err(why),
+        None if passed.is_some() => send(&Raw(passed), results.status).await,
+        None if format.can_show(results) => send(&**format, results.status).await,
+        None => {
+            let detail =
+                if format.needs().whole_head { Detail::default() } else { settings.detail() };
+            send(&Report(Detail { body: false, ..detail }), results.status).await
+        }
+    };
+
+    if let Err(why) = sent {
+        recorder.failure(Level::Error, format_args!("fanout cannot make its answer: {why}"));
+        send(&Overloaded(why), StatusCode::SERVICE_UNAVAILABLE)
+            .await
+            .expect("a report cannot fail");
     }
 }
 
+/// Fails, with the reason, if there is no memory for the answer.
 async fn send(
     format: &dyn Format,
+    Location { settings, .. }: &Location,
     results: Results<'_>,
     sink: &impl Sink,
     recorder: &Recorder<'_>,
-) -> Result<(), Full> {
-    let head = format.head(results);
+) -> Result<(), String> {
+    let mut head = format.head(results);
+    if settings.intercept_errors && !head.relayed && head.status.is_server_error() {
+        recorder.answered(head.status);
+        sink.fail(&head);
+        return Ok(());
+    }
+    if !settings.pass_headers.is_empty() {
+        pass::headers(&settings.pass_headers, results.ledger, format.relays(results), &mut head);
+    }
+
     let mut rendering = Rendering::new(async |out| format.render(results, out).await);
 
     let is_whole = sink.while_open(poll_fn(|cx| match rendering.poll(cx) {
         Poll::Pending if is_enough(rendering.copied()) => Poll::Ready(Ok(false)),
         made => made.map_ok(|()| true),
     }));
-    let is_whole = is_whole.await.transpose()?;
+    let is_whole = is_whole.await.transpose().map_err(|full: Full| full.to_string())?;
     recorder.answered(head.status);
 
     match is_whole.map(|is_whole| is_whole.then(|| rendering.size())) {

@@ -1,18 +1,16 @@
 //! The tasks of `fanout_batch`.
 
-use bytes::Bytes;
 use http::Method;
 
 use super::refusal::Refusal;
 use super::session::{self, Session, Workload};
 use super::worker::Runtime;
 use crate::engine::{
-    Attempts, Deadline, Expansion, Failure, Holder, Plan, Reply, Rules, TaskId, Work,
+    Attempts, Deadline, Expansion, Failure, Holder, Ledger, Plan, Reply, Rules, TaskId, Work,
 };
-use crate::memory::{Buffer, Charge};
+use crate::memory::Charge;
 use crate::request::batch::{self, Gateway, Item};
-use crate::request::{Payload, Prepared, is_idempotent, is_safe, without_query};
-use crate::slices::{self, SLICE};
+use crate::request::{Prepared, is_idempotent, is_safe, without_query};
 use crate::upstream::Tries;
 
 /// Each item is a group of one task.
@@ -30,17 +28,19 @@ impl<'a, R: Runtime> Items<'a, R> {
         if session.snapshot.method != Method::POST {
             return Err(Refusal::NoPost);
         }
-        if body.len() > settings.max_buffered as u64 {
-            return Err(Refusal::LargeBatch(settings.max_buffered));
-        }
+        let text = session.read(body, "batch").await?;
 
         let with_rules = |mut item: Item| {
             let (after, timeout) = (std::mem::take(&mut item.after), settings.task_timeout);
             (item, Rules { after, timeout, retries: settings.retries.clone(), ..Rules::default() })
         };
-        let items = batch::parse(read(body).await?, settings.max_tasks).await?;
+        let items = batch::parse(text, settings.max_tasks).await?;
         let _charge = Charge::new(items.iter().map(Item::size).sum())?;
         Ok(Self { session, gateway, items: items.into_iter().map(with_rules).collect(), _charge })
+    }
+
+    fn task(&self, item: usize) -> Expansion<'_, ()> {
+        vec![(self.items[item].0.id.clone(), ())].into()
     }
 
     fn request(&self, item: usize) -> Result<Box<Prepared>, Failure> {
@@ -52,8 +52,8 @@ impl<R: Runtime> Work for Items<'_, R> {
     type Clock = R::Clock;
     type Input = ();
 
-    fn expand(&self, item: usize) -> Expansion<'_, ()> {
-        vec![(self.items[item].0.id.clone(), ())].into()
+    fn expand(&self, item: usize, _: &Ledger) -> Expansion<'_, ()> {
+        self.task(item)
     }
 
     async fn attempt(
@@ -83,7 +83,7 @@ impl<R: Runtime> Work for Items<'_, R> {
 impl<R: Runtime> Workload for Items<'_, R> {
     fn plan(&self) -> Result<Plan<'_, ()>, Refusal> {
         let items = self.items.iter().enumerate();
-        Ok(items.map(|(item, (_, rules))| (rules, self.expand(item))).collect())
+        Ok(items.map(|(item, (_, rules))| (rules, self.task(item))).collect())
     }
 
     fn writes(&self) -> bool {
@@ -99,13 +99,4 @@ impl<R: Runtime> Workload for Items<'_, R> {
         let url = without_query(url);
         self.request(item).map_or_else(|_| format!("{method} {url}"), |request| request.to_string())
     }
-}
-
-async fn read(body: Payload) -> Result<Bytes, Refusal> {
-    let mut text = Buffer::default();
-    text.reset(body.len() as usize, 0).await?;
-    for (part, at) in text.chunks_mut(SLICE).zip((0..).step_by(SLICE)) {
-        slices::spend(body.read_at(at, part).map_err(Refusal::internal)?).await;
-    }
-    Ok(text.freeze())
 }

@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use super::bind::LocalAddress;
+use super::call::{Call, Setters};
 use super::settings::Settings;
 use crate::engine::Rules;
 use crate::format::Format;
-use crate::json::Picks;
 use crate::request::batch::Gateway;
 use crate::request::{Pattern, Prepared, Template};
 use crate::upstream::Resolver;
@@ -18,6 +18,8 @@ pub struct Location {
     pub settings: Settings,
     pub source: Source,
     pub format: Box<dyn Format>,
+    /// The headers to keep of each response; none for its whole head.
+    pub kept_headers: Option<Vec<String>>,
     pub bind: Option<LocalAddress>,
     pub resolver: Option<Box<dyn Resolver>>,
     /// Its jobs in this worker that may outlive their sinks.
@@ -26,12 +28,29 @@ pub struct Location {
 
 /// Where the tasks come from.
 pub enum Source {
-    Tasks {
-        groups: Vec<Group>,
-        /// The names of what `Slot::Set` counts, each with whether it is the list of a `fanout_map`.
-        sets: Vec<(String, bool)>,
-    },
+    Tasks(TaskList),
     Batch(Gateway),
+}
+
+/// The tasks that a location declares, and the values that pass between them.
+#[derive(Default)]
+pub struct TaskList {
+    pub groups: Vec<Group>,
+    /// What `Slot::Set` and `Slot::Field` count.
+    pub sets: Vec<SetVariable>,
+    pub from_request: Setters,
+    /// The program of `fanout_format jq`.
+    pub shape: Option<Call>,
+    /// The groups whose `from_group` values it needs.
+    pub shape_awaits: Vec<usize>,
+}
+
+pub struct SetVariable {
+    pub name: String,
+    /// Whether it is the list of a `fanout_map`.
+    pub is_list: bool,
+    /// Whether its value comes from a task or a group.
+    pub is_late: bool,
 }
 
 /// The tasks of one directive.
@@ -45,8 +64,27 @@ pub struct Group {
     pub constant: Option<Rc<Prepared>>,
     pub condition: Option<Template>,
     pub rules: Rules,
-    /// The `fanout_set` values that come from this task.
-    pub picks: Picks,
+    pub success_if: Option<Call>,
+    pub agree: Option<Call>,
+    /// The values that come from each task, from all of them together, and from each item.
+    pub from_task: Setters,
+    pub from_group: Setters,
+    pub from_item: Setters,
+    /// The groups whose `from_group` values it needs.
+    pub awaits: Vec<usize>,
+    /// Whether a pointer or a program needs its bodies, whatever the format does.
+    pub reads_body: bool,
+}
+
+impl Group {
+    pub fn label(&self) -> &str {
+        self.name.as_deref().unwrap_or(&self.target)
+    }
+
+    /// Those that run on each of its responses.
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.success_if.iter().chain(&self.agree).chain(self.from_task.calls.iter().map(|it| &it.1))
+    }
 }
 
 pub enum Kind {

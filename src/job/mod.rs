@@ -3,7 +3,11 @@
 mod answer;
 mod batch;
 mod bind;
+mod bodies;
+mod call;
+mod examiner;
 mod location;
+mod pass;
 mod refusal;
 mod run;
 mod session;
@@ -14,12 +18,14 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod values;
 mod worker;
 
 pub use bind::LocalAddress;
-pub use location::{Group, Kind, Location, Source};
+pub use call::{Argument, Call, Setters};
+pub use location::{Group, Kind, Location, SetVariable, Source, TaskList};
 pub use refusal::Refusal;
 pub use run::run;
-pub use settings::{IgnoreAbort, Overrides, Settings};
+pub use settings::{IgnoreAbort, Overrides, Script, Settings};
 pub use sink::{BodyWriter, Sink};
 pub use worker::{Runtime, Shutdown, Worker};

@@ -9,6 +9,7 @@ use super::sink::Sink;
 use crate::format;
 use crate::log::{Level, Log};
 use crate::memory::Full;
+use crate::program::MAX_DEPTH;
 use crate::proto::Header;
 use crate::request::batch;
 use crate::telemetry::Counters;
@@ -28,8 +29,10 @@ pub enum Refusal {
     TooManyItems(usize),
     #[error("a batch must be a POST")]
     NoPost,
-    #[error("the batch exceeds fanout_max_buffered ({0})")]
-    LargeBatch(usize),
+    #[error("the {0} exceeds fanout_max_buffered ({1})")]
+    Large(&'static str, usize),
+    #[error("the request's body is not JSON of at most {MAX_DEPTH} levels")]
+    NotJson,
     #[error(transparent)]
     Batch(batch::Error),
     #[error("too many fan-outs are detached: fanout_max_detached is reached")]
@@ -57,7 +60,7 @@ impl Refusal {
         Self::Internal(error.into())
     }
 
-    pub fn send(&self, sink: &impl Sink, log: &Log, counters: Option<&Counters>) {
+    pub fn send(&self, sink: &impl Sink, log: &Log, counters: Option<&Counters>, intercept: bool) {
         let (status, code) = self.kind();
         let level = if status.is_server_error() { Level::Error } else { Level::Info };
         if level == Level::Info || throttle::admits(log, level) {
@@ -67,19 +70,22 @@ impl Refusal {
 
         let mut head = format::head(status, format::JSON, true);
         head.headers.extend(matches!(self, Self::NoPost).then(|| Header::fixed("Allow", "POST")));
+        if intercept {
+            return sink.fail(&head);
+        }
         let body = json!({"error": {"code": code, "message": self.to_string()}});
         sink.send(&head, vec![format!("{body}\n").into()]);
     }
 
     fn kind(&self) -> (StatusCode, &'static str) {
         match self {
-            Self::Header(_) | Self::Method | Self::Depth | Self::Batch(_) => {
+            Self::Header(_) | Self::Method | Self::Depth | Self::NotJson | Self::Batch(_) => {
                 (StatusCode::BAD_REQUEST, "invalid")
             }
             Self::Loop(_) => (StatusCode::LOOP_DETECTED, "loop"),
             Self::TooManyItems(_) => (StatusCode::BAD_REQUEST, "too_large"),
             Self::NoPost => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
-            Self::LargeBatch(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::Large(..) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Self::TooManyDetached | Self::Overloaded(_) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "overloaded")
             }

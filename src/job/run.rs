@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use futures_util::future::join;
 use http::StatusCode;
 
-use super::answer::answer;
+use super::answer::{CLIENT_CLOSED, answer};
 use super::batch::Items;
 use super::location::{Location, Source};
 use super::refusal::Refusal;
@@ -21,9 +21,6 @@ use crate::log::Level;
 use crate::request::Snapshot;
 use crate::telemetry::{Attempt, Recorder};
 
-/// nginx's status for a client that left before its answer.
-const CLIENT_CLOSED: u16 = 499;
-
 pub async fn run<R: Runtime>(
     worker: &Worker<'_, R>,
     location: &Location,
@@ -35,16 +32,17 @@ pub async fn run<R: Runtime>(
     let around = Surroundings { worker, location, sink, recorder };
 
     let ran = match &location.source {
-        Source::Tasks { groups, sets } => {
-            Job::run(&Tasks::new(session, groups, sets), around).await
-        }
+        Source::Tasks(list) => match Tasks::new(&session, list).await {
+            Ok(tasks) => Job::run(&tasks, around).await,
+            Err(refusal) => Err(refusal),
+        },
         Source::Batch(gateway) => match Items::new(session, gateway).await {
             Ok(items) => Job::run(&items, around).await,
             Err(refusal) => Err(refusal),
         },
     };
     if let Err(refusal) = ran {
-        refusal.send(sink, &recorder.log, recorder.counters);
+        refusal.send(sink, &recorder.log, recorder.counters, location.settings.intercept_errors);
     }
 }
 
@@ -89,13 +87,21 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
             (job.settled, job.detached) = (true, true);
             let ledger = job.fanout.take_ledger();
             let answer = async move {
-                answer(location, Results { ledger: &ledger, status }, sink, recorder).await
+                answer(workload, location, Results { ledger: &ledger, status }, sink, recorder)
+                    .await
             };
             join(answer, job.finish()).await;
         } else {
             job.settled = true;
             job.finish().await;
-            answer(location, Results { ledger: job.fanout.ledger(), status }, sink, recorder).await;
+            answer(
+                workload,
+                location,
+                Results { ledger: job.fanout.ledger(), status },
+                sink,
+                recorder,
+            )
+            .await;
         }
 
         if let Some(streaming) = job.streaming.take() {
@@ -153,6 +159,11 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
                     self.around.recorder.retrying(&self.attempt(task, &outcome));
                 }
                 Event::Ended(task) => self.record(task),
+                Event::Disagreed(task, with) => {
+                    let (Surroundings { recorder, location, .. }, ledger) =
+                        (&self.around, self.fanout.ledger());
+                    recorder.disagreed(&ledger[task], &ledger[with], &location.name);
+                }
                 Event::Starved => self.warn_of_runners(),
                 Event::Decided(verdict) => return Some(verdict),
                 Event::Finished => return None,
@@ -203,7 +214,8 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
     }
 
     fn lose_client(&mut self) {
-        self.settle(StatusCode::from_u16(CLIENT_CLOSED).expect("a valid status"));
+        self.settle(CLIENT_CLOSED);
+        self.workload.answered();
 
         if self.outlasts_client && self.permit.is_none() {
             self.permit = self.around.worker.detach(self.around.location);
@@ -229,7 +241,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
     fn attempt<'b>(&'b self, task: TaskId, outcome: &'b Outcome) -> Attempt<'b> {
         let record = &self.fanout.ledger()[task];
         let target = self.workload.describe(record.group, self.fanout.input(task));
-        Attempt { key: &record.key, outcome, server: self.workload.tries().server(task), target }
+        Attempt { key: record.label(), outcome, server: self.workload.tries().server(task), target }
     }
 
     fn record(&mut self, task: TaskId) {

@@ -2,13 +2,17 @@
 
 use std::rc::Rc;
 
+use bytes::Bytes;
+
 use super::location::Location;
 use super::refusal::Refusal;
 use super::worker::{Runtime, Worker};
-use crate::engine::{Budget, Clock, Deadline, Failure, Plan, Reply, TaskId, Work};
+use crate::engine::{Budget, Clock, Deadline, Failure, Ledger, Plan, Reply, TaskId, Work};
 use crate::format::Needs;
 use crate::log::Log;
-use crate::request::{Origin, Prepared, Scope, Snapshot};
+use crate::memory::Buffer;
+use crate::program;
+use crate::request::{Origin, Payload, Prepared, Scope, Snapshot};
 use crate::slices::{self, SLICE};
 use crate::telemetry::Gauge;
 use crate::upstream::{
@@ -26,6 +30,14 @@ pub trait Workload: Work {
 
     /// A task's target, for the log.
     fn describe(&self, group: usize, input: Option<&Self::Input>) -> String;
+
+    /// The answer, if the format is a program.
+    async fn shape(&self, _ledger: &Ledger) -> Option<Result<Bytes, program::Error>> {
+        None
+    }
+
+    /// Hears that nothing more is needed for the answer.
+    fn answered(&self) {}
 }
 
 pub struct Session<'a, R: Runtime> {
@@ -51,11 +63,7 @@ impl<'a, R: Runtime> Session<'a, R> {
             max_body: settings.max_body,
             budget: Budget::new(settings.max_buffered),
             coded_budget: Budget::new(settings.max_buffered),
-            head: if needs.whole_head {
-                KeepHead::Whole
-            } else {
-                KeepHead::Named(&settings.report_headers)
-            },
+            head: location.kept_headers.as_deref().map_or(KeepHead::Whole, KeepHead::Named),
             success: &settings.success,
             tries: Tries::new(settings.breaker, log, R::Clock::now()),
             log,
@@ -65,6 +73,25 @@ impl<'a, R: Runtime> Session<'a, R> {
 
     pub fn tries(&self) -> &Tries<'a> {
         &self.shared.tries
+    }
+
+    pub fn log(&self) -> &Log {
+        self.shared.log
+    }
+
+    /// The client's body, which a refusal calls `what`.
+    pub async fn read(&self, body: Payload, what: &'static str) -> Result<Bytes, Refusal> {
+        let limit = self.location.settings.max_buffered;
+        if body.len() > limit as u64 {
+            return Err(Refusal::Large(what, limit));
+        }
+
+        let mut text = Buffer::default();
+        text.reset(body.len() as usize, 0).await?;
+        for (part, at) in text.chunks_mut(SLICE).zip((0..).step_by(SLICE)) {
+            slices::spend(body.read_at(at, part).map_err(Refusal::internal)?).await;
+        }
+        Ok(text.freeze())
     }
 
     /// One attempt, on `server` or else on those of the request's host. `reads_body` keeps the body
@@ -79,7 +106,9 @@ impl<'a, R: Runtime> Session<'a, R> {
     ) -> impl Future<Output = Result<Box<Reply>, Failure>> {
         let body = match self.needs {
             _ if reads_body => KeepBody::Decoded,
-            Needs { body: false, .. } => KeepBody::No,
+            Needs { body: false, .. } if self.location.settings.pass_status.is_empty() => {
+                KeepBody::No
+            }
             Needs { verbatim: true, .. } if request.accepts_encoding => KeepBody::Verbatim,
             Needs { verbatim: true, .. } => KeepBody::Relayed,
             _ => KeepBody::Decoded,

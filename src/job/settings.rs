@@ -1,10 +1,14 @@
 //! The settings that blocks inherit, and their defaults.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
+
+use http::StatusCode;
 
 use crate::engine::{Concurrency, Policy, Require, Retries, Stragglers};
 use crate::format::{self, Detail};
+use crate::program::Program;
 use crate::upstream::Breaker;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,6 +16,14 @@ pub enum IgnoreAbort {
     On,
     Off,
     Writes,
+}
+
+/// A program as its directive gave it.
+#[derive(Clone)]
+pub struct Script {
+    pub program: Arc<Program>,
+    /// The file and line of the directive.
+    pub position: String,
 }
 
 macro_rules! settings {
@@ -46,6 +58,8 @@ settings! {
     task_timeout: Option<Duration> = None,
     connect_timeout: Duration = Duration::from_secs(5),
     success: Vec<RangeInclusive<u16>> = vec![200..=299],
+    success_if: Option<Script> = None,
+    agree: Option<Script> = None,
     require: Require = Require::All,
     stragglers: Stragglers = Stragglers::Wait,
     stagger: Duration = Duration::ZERO,
@@ -54,6 +68,11 @@ settings! {
     ignore_client_abort: IgnoreAbort = IgnoreAbort::Writes,
     headers: Vec<(String, String)> = Vec::new(),
     format: format::Name = format::Name::Json,
+    // Of `fanout_format jq`, and inherited with the format.
+    shape: Option<Script> = None,
+    pass_status: Vec<RangeInclusive<u16>> = Vec::new(),
+    pass_headers: Vec<String> = Vec::new(),
+    intercept_errors: bool = false,
     report_body: bool = true,
     report_headers: Vec<String> = Vec::new(),
     max_body: usize = 4 << 20,
@@ -91,7 +110,11 @@ impl Settings {
             || self.ignore_client_abort == IgnoreAbort::Writes && writes()
     }
 
+    pub fn passes(&self, status: StatusCode) -> bool {
+        self.pass_status.iter().any(|range| range.contains(&status.as_u16()))
+    }
+
     pub fn detail(&self) -> Detail {
-        Detail { body: self.report_body, headers: !self.report_headers.is_empty() }
+        Detail { body: self.report_body, headers: self.report_headers.clone() }
     }
 }

@@ -21,6 +21,9 @@ pub trait Sink {
 
     fn send(&self, head: &Head, body: Vec<Bytes>);
 
+    /// Leaves the answer to whoever has pages for errors. Of the head, only the status and `Allow` count.
+    fn fail(&self, head: &Head);
+
     /// Sends a head whose body follows piece by piece.
     fn start(&self, head: &Head, length: Option<usize>) -> Self::Writer<'_>;
 

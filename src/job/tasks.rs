@@ -3,28 +3,31 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
-use futures_util::future::OptionFuture;
 
-use super::location::{Group, Kind};
+use super::examiner::{self, Examiner};
+use super::location::{Group, Kind, TaskList};
 use super::refusal::Refusal;
 use super::session::{self, Session, Workload};
+use super::values::overloaded;
 use super::worker::Runtime;
 use crate::engine::{
-    Attempts, Deadline, Expansion, Failure, Holder, Ledger, Plan, Reply, TaskId, Work,
+    Attempts, Body, Deadline, Expansion, Failure, Holder, Ledger, Plan, Reply, TaskId, Work,
 };
-use crate::memory::{Charge, Full};
-use crate::request::list::{self, Item};
+use crate::memory::Charge;
+use crate::program;
+use crate::request::list::{self, Item, Keyed};
 use crate::request::{
-    Error, Origin, Prepared, Scope, Set, SharedBody, Slot, Template, is_idempotent, is_safe,
+    Error, Origin, Prepared, Scope, SharedBody, Slot, Template, is_idempotent, is_safe,
 };
 use crate::upstream::{Found, Member, Search, Tries};
 
 pub struct Tasks<'a, R: Runtime> {
-    session: Session<'a, R>,
+    session: &'a Session<'a, R>,
+    list: &'a TaskList,
     groups: &'a [Group],
-    names: &'a [(String, bool)],
-    sets: Vec<Set<'a>>,
+    examiner: Examiner<'a, R>,
     /// For each group.
     shared: Vec<Shared>,
     /// What is left of `fanout_max_tasks`.
@@ -54,42 +57,42 @@ impl Input {
 }
 
 impl<'a, R: Runtime> Tasks<'a, R> {
-    pub fn new(session: Session<'a, R>, groups: &'a [Group], names: &'a [(String, bool)]) -> Self {
-        Self {
-            groups,
-            names,
-            sets: names.iter().map(|(name, _)| Set { name, ..Set::default() }).collect(),
-            shared: groups.iter().map(|_| Shared::default()).collect(),
+    pub async fn new(session: &'a Session<'a, R>, list: &'a TaskList) -> Result<Self, Refusal> {
+        Ok(Self {
+            session,
+            list,
+            groups: &list.groups,
+            examiner: Examiner::new(session, list).await?,
+            shared: list.groups.iter().map(|_| Shared::default()).collect(),
             items_left: Cell::new(session.location.settings.max_tasks),
             charges: RefCell::default(),
-            session,
-        }
+        })
     }
 
     fn scope<'b>(&'b self, item: Option<&'b Item>) -> Scope<'b> {
-        let item = item.map(Item::value).unwrap_or_default();
-        Scope { variables: &self.session.snapshot.variables, sets: &self.sets, item }
+        self.examiner.values.scope(item)
     }
 
     /// A group's tasks. Until its dependencies are `ready`, what needs their values must wait.
     fn tasks(&self, group: &'a Group, ready: bool) -> Result<Expansion<'_, Input>, Error> {
-        let waits = |template: &Template| {
-            !ready && template.slots().any(|slot| matches!(slot, Slot::Set(_)))
-        };
-        let for_items = |condition: &&Template| condition.slots().any(|slot| slot == Slot::Item);
-        let scope = self.scope(None);
+        let waits = |slot| !ready && self.examiner.values.is_late(slot);
+        let (scope, later) = (self.scope(None), || Expansion::Later(stand_in(group)));
 
-        if group.condition.as_ref().is_some_and(waits) {
-            return Ok(Expansion::Later(stand_in(group)));
+        if group.condition.iter().flat_map(Template::slots).any(waits) {
+            return Ok(later());
         }
-        if !holds(group.condition.as_ref().filter(|condition| !for_items(condition)), &scope) {
+        if !holds(group.condition.as_ref().filter(|it| !is_for_items(it)), &scope) {
             return Ok(Expansion::LeftOut);
+        }
+        let mut for_fields = group.from_item.calls.iter().flat_map(|(_, call)| call.slots());
+        if !ready && !group.awaits.is_empty() || for_fields.any(waits) {
+            return Ok(later());
         }
 
         let target = &group.pattern.target;
         Ok(match &group.kind {
             Kind::Task => vec![(stand_in(group), Input::Alone)].into(),
-            Kind::Map(list) if waits(list) => Expansion::Later(stand_in(group)),
+            Kind::Map(list) if list.slots().any(waits) => later(),
             Kind::Map(list) => {
                 let items = list::items(list, &scope, self.items_left.get())?;
                 let size =
@@ -97,24 +100,50 @@ impl<'a, R: Runtime> Tasks<'a, R> {
                 self.charges.borrow_mut().push(Charge::new(size)?);
                 self.items_left.set(self.items_left.get() - items.len());
 
-                let mut tasks = Vec::with_capacity(items.len());
-                for (own, item) in items {
-                    if holds(group.condition.as_ref().filter(for_items), &self.scope(Some(&item))) {
-                        tasks.push((key(group, own), Input::Item(item)));
-                    }
+                match group.from_item.is_empty() {
+                    true => self.for_items(group, items),
+                    false => Expansion::Lookup(
+                        stand_in(group),
+                        self.with_fields(group, items).boxed_local(),
+                    ),
                 }
-                tasks.into()
             }
             Kind::Each => match target.fixed_origin() {
                 Some(origin) => self.servers(group, origin),
-                None if waits(target.template()) => Expansion::Later(stand_in(group)),
+                None if target.slots().any(waits) => later(),
                 None => self.servers(group, &target.render(&scope)?.origin),
             },
         })
     }
 
+    /// As `tasks`, once they are ready.
+    fn ready_tasks(&self, group: &'a Group) -> Expansion<'_, Input> {
+        self.tasks(group, true).unwrap_or_else(|error| failed(group, error.into()))
+    }
+
+    fn for_items(&self, group: &Group, items: Vec<Keyed>) -> Expansion<'_, Input> {
+        let condition = group.condition.as_ref().filter(|it| is_for_items(it));
+        let mut tasks = Vec::with_capacity(items.len());
+        for (own, item) in items {
+            if holds(condition, &self.scope(Some(&item))) {
+                tasks.push((key(group, own), Input::Item(item)));
+            }
+        }
+        tasks.into()
+    }
+
+    async fn with_fields(&self, group: &Group, mut items: Vec<Keyed>) -> Expansion<'_, Input> {
+        for (_, item) in &mut items {
+            let taken = self.examiner.values.take_fields(&group.from_item, item, group.label());
+            if let Err(error) = taken.await {
+                return failed(group, overloaded(error));
+            }
+        }
+        self.for_items(group, items)
+    }
+
     fn servers(&self, group: &'a Group, origin: &Origin) -> Expansion<'_, Input> {
-        let Session { worker, location, .. } = self.session;
+        let Session { worker, location, .. } = *self.session;
         let first = if location.settings.stagger.is_zero() { 0 } else { worker.hosts.turn(origin) };
         let name = key(group, origin.host.to_string().into());
         let stand_in = name.clone();
@@ -137,6 +166,13 @@ impl<'a, R: Runtime> Tasks<'a, R> {
         }
     }
 
+    /// Once it has been examined.
+    fn needs_body(&self, group: &Group, reply: &Reply) -> bool {
+        let is_passed = || !reply.ok && self.session.location.settings.passes(reply.head.status);
+        let is_shown = || !group.rules.hidden && (self.session.needs.body || is_passed());
+        is_shown() || self.list.shape.is_some() || !group.from_group.is_empty()
+    }
+
     fn request(&self, index: usize, input: &Input) -> Result<Rc<Prepared>, Error> {
         let (Group { pattern, constant, .. }, shared) = (&self.groups[index], &self.shared[index]);
         let snapshot = &self.session.snapshot;
@@ -149,43 +185,24 @@ impl<'a, R: Runtime> Tasks<'a, R> {
             _ => shared.request.get_or_init(|| prepare(None)).clone(),
         }
     }
-
-    /// Lets the format judge a success, and takes the values of `fanout_set` from it.
-    async fn examine(&self, group: &Group, reply: &mut Reply) -> Result<(), Failure> {
-        let kept = OptionFuture::from(self.session.location.format.check(&reply.body))
-            .await
-            .transpose()?;
-        if !group.picks.is_empty() {
-            Box::pin(self.pick(group, reply)).await?;
-        }
-        kept.into_iter().for_each(|part| reply.body.narrow(part));
-        Ok(())
-    }
-
-    async fn pick(&self, group: &Group, reply: &Reply) -> Result<(), Full> {
-        // `1` and `"1"` are one item, and `null` and `""` are none.
-        let spellings =
-            self.session.location.settings.max_tasks.saturating_add(1).saturating_mul(2);
-
-        for (set, value) in group.picks.find(&reply.body.share(&reply.body)).await? {
-            if self.names[set].1 && value.is_array() {
-                let elements = value.elements(spellings).await?;
-                self.sets[set].elements.get_or_init(|| elements);
-            }
-            self.sets[set].value.get_or_init(|| value);
-        }
-        Ok(())
-    }
 }
 
 impl<R: Runtime> Work for Tasks<'_, R> {
     type Clock = R::Clock;
     type Input = Input;
 
-    fn expand(&self, group: usize) -> Expansion<'_, Input> {
+    fn expand(&self, group: usize, ledger: &Ledger) -> Expansion<'_, Input> {
         let group = &self.groups[group];
-        self.tasks(group, true)
-            .unwrap_or_else(|error| Expansion::Failed(stand_in(group), error.into()))
+        let sources = self.examiner.sources(&group.awaits, ledger);
+        if sources.is_empty() {
+            return self.ready_tasks(group);
+        }
+
+        let expand = self.examiner.take_values(sources).map(|taken| match taken {
+            Ok(()) => self.ready_tasks(group),
+            Err(error) => failed(group, overloaded(error)),
+        });
+        Expansion::Lookup(stand_in(group), expand.boxed_local())
     }
 
     async fn attempt(
@@ -202,10 +219,18 @@ impl<R: Runtime> Work for Tasks<'_, R> {
             None => session::paced(self.request(index, input)).await?,
         };
 
+        self.examiner.begin(task, group);
         let mut reply =
-            self.session.send(task, &request, server, !group.picks.is_empty(), deadline).await?;
-        if reply.ok {
-            self.examine(group, &mut reply).await?;
+            self.session.send(task, &request, server, group.reads_body, deadline).await?;
+
+        if reply.ok && (group.reads_body || group.calls().next().is_some()) {
+            // Boxed, so that other tasks do not carry the space.
+            Box::pin(self.examiner.examine(task, group, input.item(), &mut reply)).await?;
+        } else if reply.ok {
+            examiner::check(self.session, group, &mut reply).await?;
+        }
+        if !self.needs_body(group, &reply) {
+            reply.body = Body::default();
         }
         Ok(reply)
     }
@@ -247,7 +272,7 @@ impl<'a, R: Runtime> Workload for Tasks<'a, R> {
         let plan = |group: &'a Group| match self.tasks(group, false) {
             Ok(expansion) => Ok((&group.rules, expansion)),
             Err(Error::TooManyItems) => Err(Refusal::TooManyItems(limit)),
-            Err(error) => Ok((&group.rules, Expansion::Failed(stand_in(group), error.into()))),
+            Err(error) => Ok((&group.rules, failed(group, error.into()))),
         };
         self.groups.iter().map(plan).collect()
     }
@@ -270,15 +295,31 @@ impl<'a, R: Runtime> Workload for Tasks<'a, R> {
         };
         input.and_then(describe).unwrap_or_else(|| target.clone())
     }
+
+    async fn shape(&self, ledger: &Ledger) -> Option<Result<Bytes, program::Error>> {
+        Some(Box::pin(self.examiner.shape(self.list.shape.as_ref()?, ledger)).await)
+    }
+
+    fn answered(&self) {
+        self.examiner.answered();
+    }
+}
+
+fn failed<'a>(group: &Group, failure: Failure) -> Expansion<'a, Input> {
+    Expansion::Failed(stand_in(group), failure)
 }
 
 /// The key of a result that stands for a whole group.
 fn stand_in(group: &Group) -> Rc<str> {
-    group.name.clone().unwrap_or_else(|| group.target.as_str().into())
+    group.name.clone().unwrap_or_else(|| group.label().into())
 }
 
 fn key(group: &Group, own: Rc<str>) -> Rc<str> {
     group.name.as_ref().map_or_else(|| own.clone(), |name| format!("{name}/{own}").into())
+}
+
+fn is_for_items(condition: &Template) -> bool {
+    condition.slots().any(Slot::is_of_item)
 }
 
 fn holds(condition: Option<&Template>, scope: &Scope) -> bool {

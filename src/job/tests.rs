@@ -11,14 +11,24 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::engine::tests::block_on;
-use crate::fixtures::{Lines, awkward, for_seeds};
+use crate::fixtures::{Lines, Spawner, awkward, for_seeds};
 use crate::format::Batch;
+use crate::program::{self, Threads};
 use crate::proto::Head;
-use crate::request::Snapshot;
-use crate::request::batch::{Bounds, Gateway, Prefix};
+use crate::request::batch::{Bounds, Gateway};
+use crate::request::{Prefix, Snapshot};
 use crate::telemetry::{Recorder, Summary};
 use crate::upstream::tests::Memory;
 use crate::upstream::{Client, Hosts, Keepalive};
+
+impl Threads for Memory {
+    fn run<T: Send + 'static>(
+        &self,
+        work: impl FnMut() -> T + Send + 'static,
+    ) -> impl Future<Output = Result<T, program::Error>> {
+        Spawner.run(work)
+    }
+}
 
 impl Runtime for Memory {
     fn shutdown(&self) -> Option<Shutdown> {
@@ -49,6 +59,10 @@ impl Sink for Answer {
 
     fn send(&self, head: &Head, body: Vec<Bytes>) {
         self.start(head, None).body.replace(body.concat());
+    }
+
+    fn fail(&self, _: &Head) {
+        unreachable!("nothing here intercepts errors");
     }
 
     fn start(&self, head: &Head, _: Option<usize>) -> &Self {
@@ -87,6 +101,7 @@ fn post(streams: bool, batches: &[&[&str]]) -> (Vec<Answer>, Vec<String>) {
         settings: Overrides::default().settle(),
         source: Source::Batch(Gateway { bounds, envelope: Default::default() }),
         format: Box::new(Batch { streams, bodies: true }),
+        kept_headers: None,
         bind: None,
         resolver: None,
         detached: Cell::new(0),
@@ -139,7 +154,7 @@ fn a_stream_is_whole_however_little_its_sink_takes() {
 fn a_refusal_is_json_for_any_message() {
     for_seeds(300, |rng| {
         let (message, answer) = (awkward(rng), Answer::default());
-        Refusal::internal(&*message).send(&answer, &Lines::log().0, None);
+        Refusal::internal(&*message).send(&answer, &Lines::log().0, None, false);
 
         assert_eq!(answer.status.get(), Some(StatusCode::INTERNAL_SERVER_ERROR));
         assert_eq!(answer.json(), json!({"error": {"code": "internal", "message": message}}));

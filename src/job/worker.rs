@@ -4,12 +4,13 @@ use std::cell::Cell;
 
 use super::location::Location;
 use crate::engine::SharedRunners;
+use crate::program::Threads;
 use crate::telemetry::Gauge;
 use crate::throttle::Seldom;
 use crate::upstream::{Client, Hosts, Network};
 
 /// The event loop that jobs run on.
-pub trait Runtime: Network {
+pub trait Runtime: Network + Threads {
     /// Every job is polled when this changes.
     fn shutdown(&self) -> Option<Shutdown>;
 }

@@ -4,6 +4,6 @@ mod pointer;
 mod text;
 mod walk;
 
-pub use pointer::{Picked, Picks, Pointer};
+pub use pointer::{Element, Picked, Picks, Pointer};
 pub use text::{Minifier, is_valid, name, unescape, without_bom, write, write_escaped};
 pub use walk::{Invalid, Visitor, check_utf8, text_chunks, walk};

@@ -22,6 +22,12 @@ pub struct Picked {
     pub is_string: bool,
 }
 
+#[derive(Debug, PartialEq, Eq)]
+pub struct Element {
+    pub index: Option<usize>,
+    pub value: Picked,
+}
+
 /// The pointers into one body as a tree, so that one walk finds them all.
 #[derive(Debug, Default)]
 pub struct Picks {
@@ -37,6 +43,10 @@ impl Pointer {
         let escaped = text.split('~').skip(1).all(|rest| rest.starts_with(['0', '1']));
         let steps = text.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"));
         (rooted && escaped).then(|| Self { steps: steps.collect() })
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = &str> {
+        self.steps.iter().map(String::as_str)
     }
 }
 
@@ -145,28 +155,38 @@ impl Picked {
         !self.is_string && self.text.starts_with(b"[")
     }
 
-    /// An array's elements that have a value, each spelling once. None if there are over `most`.
-    pub async fn elements(&self, most: usize) -> Result<Option<Vec<Self>>, Full> {
-        let mut found =
-            Elements { array: &self.text, most, depth: 0, start: 0, raw: <_>::default() };
-        if walk(&self.text, &mut found).await.is_err() || found.raw.len() > most {
+    /// An array's elements that have a value. If any is an object they have their indices, and
+    /// otherwise each spelling comes once. None if there are over `most`.
+    pub async fn elements(&self, most: usize) -> Result<Option<Vec<Element>>, Full> {
+        let mut found = Elements { array: &self.text, most, ..Elements::default() };
+        let is_json = walk(&self.text, &mut found).await.is_ok();
+        let raw = match found.has_object {
+            true => Vec::from_iter(found.all.into_iter().map(|(index, raw)| (Some(index), raw))),
+            false => Vec::from_iter(found.distinct.into_iter().map(|raw| (None, raw))),
+        };
+        if !is_json || raw.len() > most {
             return Ok(None);
         }
 
         let mut elements = Vec::new();
-        for raw in found.raw {
-            elements.extend(Self::new(self.text.slice_ref(raw)).await?);
+        for (index, raw) in raw {
+            let value = Self::new(self.text.slice_ref(raw)).await?;
+            elements.extend(value.map(|value| Element { index, value }));
         }
         Ok(Some(elements))
     }
 }
 
+#[derive(Default)]
 struct Elements<'a> {
     array: &'a [u8],
     most: usize,
     depth: usize,
     start: usize,
-    raw: IndexSet<&'a [u8], foldhash::fast::RandomState>,
+    count: usize,
+    has_object: bool,
+    all: Vec<(usize, &'a [u8])>,
+    distinct: IndexSet<&'a [u8], foldhash::fast::RandomState>,
 }
 
 impl Visitor for Elements<'_> {
@@ -174,14 +194,24 @@ impl Visitor for Elements<'_> {
         self.depth += 1;
         if self.depth == 2 {
             self.start = at;
+            self.has_object |= self.array[at] == b'{';
         }
     }
 
     fn end(&mut self, at: usize) {
-        if self.depth == 2 && self.raw.len() <= self.most {
-            self.raw.insert(&self.array[self.start..at]);
-        }
         self.depth -= 1;
+        if self.depth != 1 {
+            return;
+        }
+
+        let raw = &self.array[self.start..at];
+        if self.all.len() <= self.most && raw != b"null" {
+            self.all.push((self.count, raw));
+        }
+        if self.distinct.len() <= self.most && !self.has_object {
+            self.distinct.insert(raw);
+        }
+        self.count += 1;
     }
 }
 
@@ -247,14 +277,25 @@ mod tests {
 
     #[test]
     fn an_array_has_elements_up_to_a_limit() {
-        let array = picked("", r#"[1, "a,b", null, {"k": 2}, 1]"#).unwrap();
+        let array = picked("", r#"[1, "a,b", null, [2, {}], 1]"#).unwrap();
         let elements = |most| count_polls(array.elements(most)).0.unwrap();
         assert_eq!(
-            Vec::from_iter(elements(4).unwrap().iter().map(|it| &it.text)),
-            ["1", "a,b", r#"{"k": 2}"#]
+            Vec::from_iter(elements(4).unwrap().iter().map(|it| &it.value.text)),
+            ["1", "a,b", "[2, {}]"]
         );
         assert_eq!(elements(3), None);
         assert!(array.is_array() && !picked("", r#""[1]""#).unwrap().is_array());
+    }
+
+    #[test]
+    fn beside_an_object_every_element_has_its_index() {
+        let array = picked("", r#"[1, 1, null, {}, {}]"#).unwrap();
+        let elements = |most| count_polls(array.elements(most)).0.unwrap();
+        assert_eq!(
+            Vec::from_iter(elements(4).unwrap().iter().flat_map(|it| it.index)),
+            [0, 1, 3, 4]
+        );
+        assert_eq!(elements(3), None);
     }
 
     #[test]

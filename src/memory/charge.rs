@@ -33,6 +33,10 @@ impl Charge {
         charge.grow(bytes, bytes).map(|()| charge)
     }
 
+    pub fn size(&self) -> usize {
+        self.0
+    }
+
     /// For memory that is in use already, whatever the limit.
     pub(super) fn forced(bytes: usize) -> Self {
         let mut charge = Self::default();

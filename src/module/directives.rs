@@ -80,7 +80,8 @@ const DIRECTIVES: &[Directive] = &[
     setting!(c"fanout_stragglers", stragglers, stragglers),
     setting!(c"fanout_stagger", stagger, time),
     setting!(c"fanout_ignore_client_abort", ignore_client_abort, ignore_abort),
-    setting!(c"fanout_format", format, |text| choice(text, &format::Name::ALL)),
+    directive(c"fanout_format", INHERITED | NGX_CONF_TAKE12, format),
+    setting!(c"fanout_intercept_errors", intercept_errors, flag),
     setting!(c"fanout_report_body", report_body, flag),
     setting!(c"fanout_max_body", max_body, size),
     setting!(c"fanout_max_buffered", max_buffered, size),
@@ -107,6 +108,16 @@ const DIRECTIVES: &[Directive] = &[
     }),
     directive(c"fanout_bind", INHERITED | NGX_CONF_TAKE12, bind),
     directive(c"fanout_success", INHERITED | NGX_CONF_1MORE, success),
+    directive(c"fanout_success_if", INHERITED | NGX_CONF_TAKE1, |line| {
+        let script = values::script_or_off(line.args[0], line.conf)?;
+        once(&mut line.location.overrides.success_if, script, line.name)
+    }),
+    directive(c"fanout_agree", INHERITED | NGX_CONF_TAKE1, |line| {
+        let script = values::script_or_off(line.args[0], line.conf)?;
+        once(&mut line.location.overrides.agree, script, line.name)
+    }),
+    directive(c"fanout_pass_status", INHERITED | NGX_CONF_1MORE, pass_status),
+    directive(c"fanout_pass_header", INHERITED | NGX_CONF_1MORE, pass_header),
     directive(c"fanout_retries", INHERITED | NGX_CONF_1MORE, retries),
     directive(c"fanout_breaker", INHERITED | NGX_CONF_TAKE12, breaker),
     directive(c"fanout_set_header", INHERITED | NGX_CONF_TAKE2, set_header),
@@ -207,6 +218,37 @@ fn success(line: &mut Line) -> Result<(), Error> {
     once(&mut line.location.overrides.success, statuses, line.name)
 }
 
+fn format(line: &mut Line) -> Result<(), Error> {
+    let name = choice(line.args[0], &format::Name::ALL)?;
+    line.location.overrides.shape = Some(match (name, line.args.get(1)) {
+        (format::Name::Jq, Some(program)) => Some(values::script(program, line.conf)?),
+        (format::Name::Jq, None) => {
+            return Err(values::invalid(line.args[0], "followed by a program"));
+        }
+        (_, Some(other)) => return Err(Error::Parameter(other.to_string())),
+        (_, None) => None,
+    });
+    once(&mut line.location.overrides.format, name, line.name)
+}
+
+fn pass_status(line: &mut Line) -> Result<(), Error> {
+    let statuses = unless_off(line.args).iter().map(|text| values::statuses(text));
+    once(&mut line.location.overrides.pass_status, statuses.collect::<Result<_, _>>()?, line.name)
+}
+
+fn pass_header(line: &mut Line) -> Result<(), Error> {
+    for text in line.args {
+        if values::header_name(text)?.is_of_transfer() {
+            return Err(Error::ReservedHeader(text.to_string()));
+        }
+    }
+    add_names(line.location.overrides.pass_headers.get_or_insert_default(), unless_off(line.args))
+}
+
+fn unless_off<'a>(args: &'a [&'a str]) -> &'a [&'a str] {
+    if args == ["off"] { &[] } else { args }
+}
+
 fn retries(line: &mut Line) -> Result<(), Error> {
     let mut retries = Retries { count: count(line.args[0])?, ..Retries::default() };
     for text in &line.args[1..] {
@@ -264,8 +306,11 @@ fn set_header(line: &mut Line) -> Result<(), Error> {
 }
 
 fn report_headers(line: &mut Line) -> Result<(), Error> {
-    let names = line.location.overrides.report_headers.get_or_insert_default();
-    for text in line.args {
+    add_names(line.location.overrides.report_headers.get_or_insert_default(), line.args)
+}
+
+fn add_names(names: &mut Vec<String>, args: &[&str]) -> Result<(), Error> {
+    for text in args {
         let name = values::header_name(text)?.lower_case_name();
         if !names.contains(&name) {
             names.push(name);

@@ -43,7 +43,10 @@ unsafe extern "C" fn start(r: *mut ngx_http_request_t) {
             let log = Log::new(responder.log());
             match rest {
                 Ok(rest) => rest(responder, log).await,
-                Err(refusal) => refusal.send(&responder, &log, content.and_then(counters)),
+                Err(refusal) => {
+                    let intercept = content.is_some_and(Content::intercepts_errors);
+                    refusal.send(&responder, &log, content.and_then(counters), intercept);
+                }
             }
         });
     });

@@ -1,8 +1,10 @@
-//! nginx's timers and connections, as jobs want them.
+//! nginx's timers, threads and connections, as jobs want them.
 
 use std::io;
 use std::task::{Context, Poll};
 use std::time::Instant;
+
+use futures_util::future::OptionFuture;
 
 use super::config::MainConf;
 use crate::engine::{Cause, Clock, Failure};
@@ -11,6 +13,7 @@ use crate::nginx::peer::Peer;
 use crate::nginx::process::{self, Stage};
 use crate::nginx::timer::Sleep;
 use crate::nginx::{Error, capacity};
+use crate::program::{self, Threads};
 use crate::proto::{Address, Transport};
 use crate::upstream::{Capacity, Network, Socket};
 
@@ -38,6 +41,20 @@ impl Runtime for Nginx {
             Stage::Serving => None,
             Stage::Exiting => Some(Shutdown::Graceful),
             Stage::Overdue | Stage::Gone => Some(Shutdown::Overdue),
+        }
+    }
+}
+
+impl Threads for Nginx {
+    fn run<T: Send + 'static>(
+        &self,
+        work: impl FnMut() -> T + Send + 'static,
+    ) -> impl Future<Output = Result<T, program::Error>> {
+        let queued = self.conf.threads.as_ref().map(|pool| pool.run(work));
+        async {
+            let output = OptionFuture::from(queued).await;
+            let output = output.unwrap_or_else(|| Err(Error::NoThreads("default".into())));
+            output.map_err(|error| program::Error::Overloaded(error.to_string()))
         }
     }
 }

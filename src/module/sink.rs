@@ -24,6 +24,10 @@ impl Sink for Responder {
         self.answer(head, body);
     }
 
+    fn fail(&self, head: &Head) {
+        self.fail(head.status, head.headers.get("allow"));
+    }
+
     fn start(&self, head: &Head, length: Option<usize>) -> BodyWriter<'_> {
         BodyWriter::start(self, head, length)
     }

@@ -25,8 +25,11 @@ pub fn take(
         ..Snapshot::default()
     };
 
-    if let Source::Tasks { groups, .. } = &location.source {
-        if !groups.iter().any(|group| group.pattern.forward) {
+    if let Source::Tasks(list) = &location.source {
+        if !list.groups.iter().any(|group| group.pattern.forward) {
+            if !list.from_request.is_empty() {
+                snapshot.body = body(request)?;
+            }
             return Ok(snapshot);
         }
     }
@@ -58,9 +61,10 @@ pub fn evaluate(request: &Request, variables: &[Variable]) -> Vec<request::Varia
     for captures in [true, false] {
         for (value, &variable) in values.iter_mut().zip(variables) {
             if matches!(variable, Variable::Capture(_)) == captures {
-                *value = match variable {
-                    Variable::Header(_) => request::Variable::header(request.evaluate(variable)),
-                    _ => sources.variable(request.evaluate(variable)),
+                *value = match (variable, request.evaluate(variable)) {
+                    (_, None) => continue,
+                    (Variable::Header(_), Some(text)) => request::Variable::header(text),
+                    (_, Some(text)) => sources.variable(text),
                 };
             }
         }

@@ -16,8 +16,8 @@ use crate::memory;
 use crate::nginx::process::{self, Stage};
 use crate::nginx::timer::Sleep;
 use crate::nginx::{allocator, capacity, driver, log};
-use crate::throttle;
 use crate::upstream::{Client, Keepalive};
+use crate::{program, throttle};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_DETACHED: usize = 1024;
@@ -54,13 +54,14 @@ pub fn start(conf: &'static MainConf) -> bool {
     WORKER.set(Some(worker));
 
     driver::spawn(async {
-        let mut chores = pin!(join(worker.client.reap(), return_memory()));
+        let mut chores = pin!(join(worker.client.reap(), return_memory(conf)));
         let serving = || process::stage() == Stage::Serving;
         poll_fn(|cx| if serving() { chores.as_mut().poll(cx).map(drop) } else { Poll::Ready(()) })
             .await;
         worker.client.stop_pooling();
     });
     driver::spawn(memory::release());
+    driver::spawn(program::collect_garbage(&worker.client.network));
     driver::spawn(async {
         loop {
             throttle::overflowed().await;
@@ -72,13 +73,16 @@ pub fn start(conf: &'static MainConf) -> bool {
 }
 
 /// Gives memory back to the system within a second or two of a burst's end. Never ends.
-async fn return_memory() {
+async fn return_memory(conf: &MainConf) {
     loop {
         memory::grown().await;
         Sleep::after(Duration::from_secs(1)).await;
         memory::drop_free_list();
-        if memory::has_shrunk() {
-            allocator::trim();
+        match (memory::has_shrunk(), &conf.threads) {
+            (false, _) => {}
+            // Programs leave many small blocks, which take long to go through.
+            (true, Some(pool)) => _ = pool.run(allocator::trim).await,
+            (true, None) => allocator::trim(),
         }
     }
 }

@@ -1,16 +1,18 @@
 //! The configuration, while nginx reads and merges it.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{OsStr, c_char, c_void};
 use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::time::Duration;
 
 use nginx_sys::{
-    NGX_HTTP_VAR_NOCACHEABLE, ngx_conf_t, ngx_http_add_variable, ngx_http_core_loc_conf_t,
-    ngx_http_get_variable_index, ngx_http_get_variable_pt, ngx_http_request_t, ngx_int_t,
-    ngx_parse_size, ngx_parse_time, ngx_str_t,
+    NGX_HTTP_VAR_NOCACHEABLE, ngx_conf_t, ngx_hash_key_t, ngx_http_add_variable,
+    ngx_http_core_loc_conf_t, ngx_http_get_variable_index, ngx_http_get_variable_pt,
+    ngx_http_request_t, ngx_http_variable_t, ngx_int_t, ngx_parse_size, ngx_parse_time, ngx_str_t,
 };
 use ngx::core::{NGX_CONF_ERROR, NGX_CONF_OK};
-use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
+use ngx::http::{HttpModuleLocationConf, HttpModuleMainConf, NgxHttpCoreModule};
 
 use super::error::{Error, NoMemory};
 use super::ffi::{check, guard, shim};
@@ -25,7 +27,7 @@ pub struct Conf(*mut ngx_conf_t);
 
 /// Where a directive stands, for errors that are found after the whole file is read.
 #[derive(Clone, Debug, Default)]
-pub struct Position(String);
+pub struct Position(pub String);
 
 /// One of nginx's variables, or a capture.
 #[derive(Clone, Copy)]
@@ -93,6 +95,25 @@ impl Conf {
         let is_header = name.starts_with("http_") || name.starts_with("cookie_");
         let kind = if is_header { Variable::Header } else { Variable::Indexed };
         index.try_into().map(kind).map_err(|_| Error::Variable(name.into()))
+    }
+
+    /// Whether any module or directive defines it. Known only when merging.
+    pub fn has_variable(&self, name: &str) -> bool {
+        // SAFETY: inside the `http` block the core module has these two lists, of these types.
+        unsafe {
+            let core = NgxHttpCoreModule::main_conf(&*self.0).expect("inside the http block");
+            let names: &[ngx_hash_key_t] = (*core.variables_keys).keys.as_slice();
+            let prefixes: &[ngx_http_variable_t] = core.prefix_variables.as_slice();
+            names.iter().any(|it| it.key.as_bytes().eq_ignore_ascii_case(name.as_bytes()))
+                || prefixes.iter().any(|it| name.as_bytes().starts_with(it.name.as_bytes()))
+        }
+    }
+
+    /// Reads a file whose path may be relative to the configuration's folder.
+    pub fn read_file(&self, path: &str) -> std::io::Result<String> {
+        // SAFETY: the cycle that is being configured outlives the callback.
+        let folder = unsafe { (*(*self.0).cycle).conf_prefix };
+        std::fs::read_to_string(Path::new(OsStr::from_bytes(folder.as_bytes())).join(path))
     }
 
     /// Adds a variable that is evaluated each time it is used; `get` receives `data`.

@@ -64,8 +64,8 @@ fn is_hidden(header: Header) -> bool {
     is_accel || header.is_any(&["date", "server", "x-pad"])
 }
 
-/// Adds a header of the module's own.
-unsafe fn add(r: *mut ngx_http_request_t, header: Header) -> Result<(), NoMemory> {
+/// Adds a header to an answer of the module's own.
+pub unsafe fn add(r: *mut ngx_http_request_t, header: Header) -> Result<(), NoMemory> {
     // SAFETY: the caller's promise.
     unsafe {
         let (pool, out) = (MemoryPool::new((*r).pool), &raw mut (*r).headers_out);
@@ -80,9 +80,16 @@ unsafe fn add(r: *mut ngx_http_request_t, header: Header) -> Result<(), NoMemory
         let element = element(pool, header)?;
         let place = ngx_list_push(&mut (*out).headers).cast::<ngx_table_elt_t>();
         NonNull::new(place).ok_or(NoMemory)?.write(element);
-        // `expires` looks for it.
-        if header.is("cache-control") {
-            check(shim::ngx_shim_link_cache_control(r, place), || NoMemory)?;
+
+        // nginx would add a second of these, or its filters look for them.
+        match header.lower_case_name().as_str() {
+            "cache-control" => check(shim::ngx_shim_link_cache_control(r, place), || NoMemory)?,
+            "date" => (*out).date = place,
+            "etag" => (*out).etag = place,
+            "expires" => (*out).expires = place,
+            "last-modified" => (*out).last_modified = place,
+            "server" => (*out).server = place,
+            _ => {}
         }
     }
     Ok(())

@@ -150,8 +150,8 @@ impl Request {
         }
     }
 
-    /// The value where nginx has it, not a copy. It is empty if it is not found.
-    pub fn evaluate(&self, variable: Variable) -> &[u8] {
+    /// The value where nginx has it, not a copy. None if it is not found.
+    pub fn evaluate(&self, variable: Variable) -> Option<&[u8]> {
         // SAFETY: the request is alive, and the variable is of its configuration. Values are in
         // the request's memory, or outlive it.
         unsafe {
@@ -159,14 +159,11 @@ impl Request {
                 Variable::Capture(number) => shim::ngx_shim_capture(self.0, number),
                 Variable::Indexed(index) | Variable::Header(index) => {
                     let value = ngx_http_get_flushed_variable(self.0, index).as_ref();
-                    let found = value.filter(|value| value.not_found() == 0);
-                    found.map_or(ngx_str_t::empty(), |it| ngx_str_t {
-                        len: it.len() as _,
-                        data: it.data,
-                    })
+                    let found = value.filter(|value| value.not_found() == 0)?;
+                    ngx_str_t { len: found.len() as _, data: found.data }
                 }
             };
-            if text.len == 0 { &[] } else { std::slice::from_raw_parts(text.data, text.len) }
+            Some(if text.len == 0 { &[] } else { std::slice::from_raw_parts(text.data, text.len) })
         }
     }
 

@@ -8,25 +8,26 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use http::StatusCode;
 use nginx_sys::{
     NGX_HTTP_CLIENT_CLOSED_REQUEST, NGX_HTTP_INTERNAL_SERVER_ERROR, NGX_HTTP_LAST, ngx_buf_t,
-    ngx_chain_t, ngx_handle_read_event, ngx_http_cleanup_add, ngx_http_core_loc_conf_t,
-    ngx_http_finalize_request, ngx_http_log_ctx_t, ngx_http_output_filter, ngx_http_request_t,
-    ngx_http_run_posted_requests, ngx_http_send_header, ngx_http_send_special,
-    ngx_http_test_reading, ngx_int_t, ngx_post_event, ngx_posted_events,
+    ngx_chain_t, ngx_handle_read_event, ngx_http_block_reading, ngx_http_cleanup_add,
+    ngx_http_core_loc_conf_t, ngx_http_finalize_request, ngx_http_log_ctx_t,
+    ngx_http_output_filter, ngx_http_request_t, ngx_http_run_posted_requests, ngx_http_send_header,
+    ngx_http_send_special, ngx_http_test_reading, ngx_int_t, ngx_post_event, ngx_posted_events,
 };
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
 use super::error::NoMemory;
 use super::ffi::{ERROR, OK, guard, shim};
-use super::headers::set_head;
+use super::headers::{self, set_head};
 use super::log::ErrorLog;
 use super::memory::MemoryPool;
 use super::process::{self, Stage};
 use super::request::Request;
 use super::signal::Signal;
 use crate::log::{Level, Writer};
-use crate::proto::Head;
+use crate::proto::{Head, Header};
 
 const SERVER_ERROR: ngx_int_t = NGX_HTTP_INTERNAL_SERVER_ERROR as ngx_int_t;
 
@@ -117,6 +118,17 @@ impl Responder {
             // SAFETY: the request is alive.
             self.finalize(unsafe { send_last(r, body) }.unwrap_or(ERROR));
         }
+    }
+
+    /// Has nginx answer with its own page for `status`, or by `error_page`.
+    pub fn fail(&self, status: StatusCode, header: Option<Header>) {
+        let Some(r) = self.request() else { return };
+        // SAFETY: the request is alive, and whatever answers it next sets its own handlers.
+        let added = unsafe {
+            (*r).read_event_handler = Some(ngx_http_block_reading);
+            header.map_or(Ok(()), |header| headers::add(r, header))
+        };
+        self.finalize(added.map_or(SERVER_ERROR, |()| status.as_u16() as ngx_int_t));
     }
 
     /// Whether a body should follow. If not, the request has ended, unless it is one for the head

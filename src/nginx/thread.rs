@@ -20,14 +20,20 @@ use super::timer::Sleep;
 pub struct ThreadPool(*mut ngx_thread_pool_t);
 
 /// Belongs to nginx from when it is posted until it completes, so nobody need wait for it.
-struct Posted {
+struct Posted<F, T> {
     task: ngx_thread_task_t,
-    work: Option<Box<dyn FnOnce() + Send>>,
-    finished: bool,
-    done: oneshot::Sender<bool>,
+    work: F,
+    /// None if the work panicked.
+    output: Option<T>,
+    done: oneshot::Sender<Option<T>>,
 }
 
 impl ThreadPool {
+    /// The one that nginx makes by itself, unless the configuration defines it.
+    pub fn standard(conf: &Conf) -> Result<Option<Self>, Error> {
+        Self::named(conf, "default").map(Some)
+    }
+
     /// nginx checks that the pool exists once it has read the whole configuration.
     pub fn named(conf: &Conf, name: &str) -> Result<Self, Error> {
         let mut name = conf.pool().string(name.as_bytes())?;
@@ -36,51 +42,52 @@ impl ThreadPool {
         if pool.is_null() { Err(NoMemory.into()) } else { Ok(Self(pool)) }
     }
 
-    pub async fn run(&self, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
+    /// Queues one call of `work` at once. It and its output are dropped on the worker's thread.
+    pub fn run<F, T>(&self, work: F) -> impl Future<Output = Result<T, Error>> + use<F, T>
+    where
+        F: FnMut() -> T + Send + 'static,
+        T: Send + 'static,
+    {
         let (done, mut result) = oneshot::channel();
         // SAFETY: nginx's tasks start out as zeros.
         let task = unsafe { std::mem::zeroed() };
-        let posted = Box::into_raw(Box::new(Posted {
-            task,
-            work: Some(Box::new(work)),
-            finished: false,
-            done,
-        }));
+        let posted = Box::into_raw(Box::new(Posted { task, work, output: None, done }));
 
         // SAFETY: it is freed by `complete`, or here if nginx does not take it.
         unsafe {
             let task = &raw mut (*posted).task;
             (*task).ctx = posted.cast();
-            (*task).handler = Some(execute);
+            (*task).handler = Some(execute::<F, T>);
             (*task).event.data = posted.cast();
-            (*task).event.handler = Some(complete);
+            (*task).event.handler = Some(complete::<F, T>);
             (*task).event.log = ErrorLog::main().as_ptr();
 
             if ngx_thread_task_post(self.0, task) != OK {
                 drop(Box::from_raw(posted));
-                return Err(Error::QueueFull);
             }
         }
 
-        loop {
-            // An exiting worker waits for timers, but not for threads.
-            match select(&mut result, Sleep::after(Duration::from_secs(3600))).await {
-                Either::Left((Ok(true), _)) => return Ok(()),
-                Either::Left(_) => return Err(Error::Panicked),
-                Either::Right(_) => {}
+        async move {
+            loop {
+                // An exiting worker waits for timers, but not for threads.
+                let hold = Sleep::after(Duration::from_secs(3600));
+                if let Either::Left((output, _)) = select(&mut result, hold).await {
+                    return output.or(Err(Error::QueueFull))?.ok_or(Error::Panicked);
+                }
             }
         }
     }
 }
 
-unsafe extern "C" fn execute(posted: *mut c_void, _: *mut ngx_log_t) {
-    let posted = posted.cast::<Posted>();
+unsafe extern "C" fn execute<F: FnMut() -> T, T>(posted: *mut c_void, _: *mut ngx_log_t) {
+    let posted = posted.cast::<Posted<F, T>>();
     // SAFETY: until it completes, only this thread touches these two fields.
-    unsafe { (*posted).finished = (*posted).work.take().and_then(guard).is_some() };
+    unsafe { (*posted).output = guard(&mut (*posted).work) };
 }
 
-unsafe extern "C" fn complete(event: *mut ngx_event_t) {
+unsafe extern "C" fn complete<F, T>(event: *mut ngx_event_t) {
     // SAFETY: nginx calls this once, on the worker's thread, and is done with the task.
-    let posted = unsafe { Box::from_raw((*event).data.cast::<Posted>()) };
-    let _ = posted.done.send(posted.finished);
+    let Posted { work, output, done, .. } =
+        *unsafe { Box::from_raw((*event).data.cast::<Posted<F, T>>()) };
+    guard(move || drop((work, done.send(output))));
 }

@@ -75,6 +75,12 @@ impl<'a> Header<'a> {
         names.iter().any(|name| self.is(name))
     }
 
+    /// Whether it says how one message was sent, and so cannot be true of another.
+    pub fn is_of_transfer(self) -> bool {
+        self.is_any(HOP_BY_HOP)
+            || self.is_any(&["content-length", "content-encoding", "content-range"])
+    }
+
     /// The elements of a value that is a list.
     pub fn elements(self) -> impl Iterator<Item = &'a [u8]> {
         self.value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii)

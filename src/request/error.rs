@@ -19,6 +19,8 @@ pub enum Error {
     MakesSocket,
     #[error("dot segment in \"{}\"", .0.escape_ascii())]
     DotSegment(Vec<u8>),
+    #[error("url {} is forbidden: {}", quote(.0), .1)]
+    Forbidden(String, UrlError),
     #[error("uri too long")]
     LongUri,
     #[error("invalid method \"{}\"", .0.escape_ascii())]
@@ -39,6 +41,19 @@ pub enum Error {
     Memory(#[from] Full),
 }
 
+/// None of these names a path, since a client is not to learn BASE from them.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum UrlError {
+    #[error("a host without a scheme")]
+    NoScheme,
+    #[error("not under an allowed prefix")]
+    Outside,
+    #[error("a backslash")]
+    Backslash,
+    #[error("a dot segment or too long a path")]
+    Path,
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let cause = match error {
@@ -48,5 +63,13 @@ impl From<Error> for Failure {
             _ => Cause::Invalid,
         };
         Self::new(cause, error)
+    }
+}
+
+/// The client's text for a message: escaped, and cut short.
+pub fn quote(text: &str) -> String {
+    match text.char_indices().nth(80) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
     }
 }

@@ -1,5 +1,6 @@
 //! The items of `fanout_map`.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use foldhash::HashSet;
@@ -9,33 +10,41 @@ use super::error::Error;
 use super::escape;
 use super::template::{Piece, Scope, Slot, Template};
 use super::value::{Spelling, Value};
+use crate::json::{Element, Picked};
 
 #[derive(Clone, Debug)]
 pub struct Item {
     bytes: Rc<[u8]>,
     spelling: Spelling,
+    /// See `Scope::fields`. Behind a thin pointer, since every queued task holds an item.
+    pub fields: Option<Rc<Vec<OnceCell<Picked>>>>,
 }
 
 /// An item behind its key in the report.
 pub type Keyed = (Rc<str>, Item);
 
 impl Item {
+    fn new(Value { bytes, spelling }: Value) -> Self {
+        Self { bytes: bytes.into(), spelling, fields: None }
+    }
+
+    /// Its text, if it is JSON other than a string.
+    pub fn json(&self) -> Option<&[u8]> {
+        (self.spelling == Spelling::Json).then_some(&self.bytes)
+    }
+
     pub fn value(&self) -> Value<'_> {
         Value { bytes: &self.bytes, spelling: self.spelling }
     }
 }
 
-/// The distinct items of `list`, in order, unless there are more than `most`.
+/// The items of `list`, in order, unless there are more than `most`.
 pub fn items(list: &Template, scope: &Scope, most: usize) -> Result<Vec<Keyed>, Error> {
     const PLUS: &AsciiSet = &AsciiSet::EMPTY.add(b'+');
     const FORM: &AsciiSet = &PLUS.add(b'%');
 
     if let Some(elements) = only_set(list).and_then(|set| scope.sets[set].elements.get()) {
-        let elements = elements.as_ref().ok_or(Error::TooManyItems)?.iter();
-        return distinct(
-            elements.map(|it| Value { bytes: &it.text, spelling: Spelling::of(it) }),
-            most,
-        );
+        return of_array(elements.as_ref().ok_or(Error::TooManyItems)?, most);
     }
 
     // All is made a form's value first, so that each part is decoded exactly once.
@@ -60,6 +69,20 @@ pub fn only_set(list: &Template) -> Option<usize> {
     if let [Piece::Slot(Slot::Set(set))] = *list.pieces() { Some(set) } else { None }
 }
 
+fn of_array(elements: &[Element], most: usize) -> Result<Vec<Keyed>, Error> {
+    let values = elements
+        .iter()
+        .map(|Element { value, .. }| Value { bytes: &value.text, spelling: Spelling::of(value) });
+    let Some(indices) = elements.iter().map(|it| it.index).collect::<Option<Vec<_>>>() else {
+        return distinct(values, most);
+    };
+
+    let keys = indices.into_iter().map(|index| index.to_string().into());
+    (elements.len() <= most)
+        .then(|| keys.zip(values.map(Item::new)).collect())
+        .ok_or(Error::TooManyItems)
+}
+
 fn distinct<'a>(items: impl Iterator<Item = Value<'a>>, most: usize) -> Result<Vec<Keyed>, Error> {
     let mut seen = HashSet::default();
     let items: Vec<_> = items
@@ -70,9 +93,7 @@ fn distinct<'a>(items: impl Iterator<Item = Value<'a>>, most: usize) -> Result<V
     if items.len() > most {
         return Err(Error::TooManyItems);
     }
-    let keyed =
-        |Value { bytes, spelling }| (key(bytes, &seen), Item { bytes: bytes.into(), spelling });
-    Ok(items.into_iter().map(keyed).collect())
+    Ok(items.into_iter().map(|item| (key(item.bytes, &seen), Item::new(item))).collect())
 }
 
 /// A key must be UTF-8, so other bytes stay percent-encoded. Where that spells another item, a

@@ -1,6 +1,7 @@
 //! From what a directive or a batch item says to the bytes that are sent.
 
 pub mod batch;
+mod destination;
 mod envelope;
 mod error;
 mod escape;
@@ -10,6 +11,7 @@ pub mod list;
 mod origin;
 mod pattern;
 mod payload;
+mod prefix;
 mod prepared;
 mod snapshot;
 mod target;
@@ -18,15 +20,17 @@ mod template;
 mod tests;
 mod value;
 
+pub use destination::Destination;
 pub use envelope::{Envelope, TlsTemplate};
 pub use error::Error;
 pub use origin::{Host, Origin};
 pub use pattern::{Pattern, SharedBody};
 pub use payload::{Part, Payload};
+pub use prefix::{Prefix, PrefixError};
 pub use prepared::{Prepared, is_idempotent, is_safe};
 pub use snapshot::Snapshot;
 pub use target::{Target, without_query};
-pub use template::{Scope, Set, Slot, Template};
+pub use template::{Piece, Scope, Set, Slot, Template};
 pub use value::{Sources, Variable};
 #[cfg(any(test, fuzzing))]
 pub use value::{Spelling, Value};

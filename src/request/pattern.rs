@@ -4,12 +4,13 @@ use std::cell::OnceCell;
 
 use http::Method;
 
+use super::destination::Destination;
 use super::envelope::Envelope;
 use super::error::Error;
 use super::payload::Payload;
 use super::prepared::{Draft, Prepared};
 use super::snapshot::Snapshot;
-use super::target::{self, Target, Url};
+use super::target::{self, Url};
 use super::template::{Scope, Slot, Template};
 use super::{escape, json_body};
 use crate::memory::{Buffer, Charge};
@@ -17,7 +18,7 @@ use crate::proto::{Header, Headers, Media, is_form};
 
 #[derive(Debug)]
 pub struct Pattern {
-    pub target: Target,
+    pub target: Destination,
     pub method: Option<Template>,
     pub body: Option<Template>,
     pub hash: Option<Template>,
@@ -37,20 +38,17 @@ enum Syntax {
 }
 
 impl Pattern {
-    pub fn templates(&self) -> impl Iterator<Item = &Template> {
-        self.envelope
-            .templates()
-            .chain([self.target.template()])
-            .chain(&self.method)
-            .chain(&self.body)
-            .chain(&self.hash)
+    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+        let templates =
+            self.envelope.templates().chain(&self.method).chain(&self.body).chain(&self.hash);
+        templates.flat_map(Template::slots).chain(self.target.slots())
     }
 
     /// The request, if it is the same for every client that is no fan-out itself.
     pub fn constant(&self) -> Option<Prepared> {
         let (scope, snapshot, body) = Default::default();
         let fixed = !self.forward
-            && self.templates().all(|template| template.literal().is_some())
+            && self.slots().next().is_none()
             && !self.target.render(&scope).ok()?.uri.is_empty();
         fixed.then(|| self.prepare(&scope, &snapshot, &body).ok())?
     }
@@ -141,7 +139,7 @@ impl SharedBody {
             };
             Ok(Buffer::try_from(text)?.freeze().into())
         };
-        match template.slots().any(|slot| slot == Slot::Item) {
+        match template.slots().any(Slot::is_of_item) {
             true => render(),
             false => self.0[syntax as usize].get_or_init(render).clone(),
         }

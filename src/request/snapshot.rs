@@ -16,7 +16,7 @@ pub struct Snapshot {
     /// How many fan-outs the request has passed through.
     pub depth: usize,
 
-    // The rest is copied only for a job that passes some of it on.
+    // The rest is copied only for a job that reads it or passes it on.
     pub method: Method,
     pub headers: Headers,
     pub body: Payload,

@@ -11,7 +11,7 @@ use super::template::{Around, Piece, Scope, Slot, Template};
 use super::value::Value;
 use crate::proto::UNIX;
 
-const MAX_URI: usize = 65_534;
+pub(super) const MAX_URI: usize = 65_534;
 
 #[derive(Debug)]
 pub struct Target {

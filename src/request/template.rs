@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 
 use super::error::Error;
 use super::value::{Spelling, Value, Variable};
-use crate::json::Picked;
+use crate::json::{Element, Picked};
 
 /// Where a variable's value comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,15 +16,23 @@ pub enum Slot {
     Item,
     /// A `fanout_set` value.
     Set(usize),
+    /// One that is taken from `$fanout_item`.
+    Field(usize),
 }
 
-/// A `fanout_set` variable, empty until its task has answered with the value.
+impl Slot {
+    pub fn is_of_item(self) -> bool {
+        matches!(self, Self::Item | Self::Field(_))
+    }
+}
+
+/// A `fanout_set` variable, empty until its source has given the value.
 #[derive(Debug, Default)]
 pub struct Set<'a> {
     pub name: &'a str,
     pub value: OnceCell<Picked>,
     /// Of an array that is the list of a `fanout_map`; none if they are too many.
-    pub elements: OnceCell<Option<Vec<Picked>>>,
+    pub elements: OnceCell<Option<Vec<Element>>>,
 }
 
 /// The values that one task sees.
@@ -33,26 +41,33 @@ pub struct Scope<'a> {
     pub variables: &'a [Variable],
     pub sets: &'a [Set<'a>],
     pub item: Value<'a>,
+    /// In the places that they have among `sets`.
+    pub fields: &'a [OnceCell<Picked>],
 }
 
 impl<'a> Scope<'a> {
     pub fn value(&self, slot: Slot) -> Result<Value<'a>, Error> {
         Ok(match slot {
             Slot::Variable(index) => {
-                let Variable { bytes, spelling } = &self.variables[index];
+                let Variable { bytes, spelling, .. } = &self.variables[index];
                 Value { bytes, spelling: *spelling }
             }
             Slot::Item => self.item,
-            Slot::Set(index) => {
-                let picked = self.picked(index)?;
+            Slot::Set(index) | Slot::Field(index) => {
+                let unset = || Error::Unset(self.sets[index].name.into());
+                let picked = self.picked(slot).ok_or_else(unset)?;
                 Value { bytes: &picked.text, spelling: Spelling::of(picked) }
             }
         })
     }
 
-    fn picked(&self, index: usize) -> Result<&'a Picked, Error> {
-        let Set { name, value, .. } = &self.sets[index];
-        value.get().ok_or_else(|| Error::Unset(name.to_string()))
+    /// The value of a `fanout_set` variable, if it has one.
+    pub fn picked(&self, slot: Slot) -> Option<&'a Picked> {
+        match slot {
+            Slot::Set(index) => self.sets[index].value.get(),
+            Slot::Field(index) => self.fields.get(index)?.get(),
+            Slot::Variable(_) | Slot::Item => None,
+        }
     }
 }
 

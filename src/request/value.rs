@@ -39,6 +39,8 @@ pub struct Value<'a> {
 pub struct Variable {
     pub bytes: Vec<u8>,
     pub spelling: Spelling,
+    /// If not, it is empty.
+    pub is_found: bool,
 }
 
 /// A request's URI, where nginx keeps it.
@@ -61,7 +63,7 @@ impl Spelling {
 
 impl Variable {
     pub fn header(value: &[u8]) -> Self {
-        Self { bytes: value.to_vec(), spelling: Spelling::Header }
+        Self { bytes: value.to_vec(), spelling: Spelling::Header, is_found: true }
     }
 }
 
@@ -79,7 +81,7 @@ impl Sources<'_> {
         } else {
             self.spelling_of_copy(value)
         };
-        Variable { bytes: value.to_vec(), spelling }
+        Variable { bytes: value.to_vec(), spelling, is_found: true }
     }
 
     /// `set`, `map` and `rewrite` make copies, which only their bytes give away.
@@ -109,6 +111,6 @@ impl Sources<'_> {
 #[cfg(any(test, fuzzing))]
 impl<T: AsRef<[u8]>> From<T> for Variable {
     fn from(text: T) -> Self {
-        Self { bytes: text.as_ref().into(), spelling: Spelling::Text }
+        Self { bytes: text.as_ref().into(), spelling: Spelling::Text, is_found: true }
     }
 }

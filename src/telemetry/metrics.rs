@@ -19,9 +19,10 @@ const LABEL: usize = 256;
 const WORKERS: usize = 1024;
 const STATUSES: std::ops::Range<u16> = 100..600;
 
-const OUTCOMES: [&str; 15] = [
+const OUTCOMES: [&str; 16] = [
     "ok",
     "status",
+    "rejected",
     "resolve",
     "connect",
     "tls",
@@ -66,6 +67,7 @@ pub struct Counters {
     buckets: [AtomicU64; BUCKETS_MS.len() + 1],
     micros: AtomicU64,
     retries: AtomicU64,
+    disagreements: AtomicU64,
 }
 
 /// One attempt in flight.
@@ -161,6 +163,12 @@ impl Metrics {
             writeln!(out, "{name}{{{location}}} {}", counters.retries.load(Relaxed))?;
         }
 
+        let help = "Successes whose value was not that of the most.";
+        let name = family(out, "fanout_disagreements_total", "counter", help)?;
+        for (location, counters) in &locations {
+            writeln!(out, "{name}{{{location}}} {}", counters.disagreements.load(Relaxed))?;
+        }
+
         let busy = self.workers.iter().map(|gauge| (gauge, gauge.in_flight.load(Relaxed)));
         let live = busy.filter(|&(gauge, count)| count > 0 && is_alive(gauge.pid.load(Relaxed)));
         let (opened, reused) = (self.opened.load(Relaxed), self.reused.load(Relaxed));
@@ -204,6 +212,10 @@ impl Counters {
         self.retries.fetch_add(1, Relaxed);
     }
 
+    pub fn count_disagreement(&self) {
+        self.disagreements.fetch_add(1, Relaxed);
+    }
+
     fn label(&self) -> String {
         let bytes = self.label.iter().map(|byte| byte.load(Relaxed)).take_while(|&byte| byte != 0);
         String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into_owned()
@@ -227,6 +239,7 @@ fn count(counts: &[AtomicU64; OUTCOMES.len()], outcome: &Outcome) {
     let label = match outcome {
         Outcome::Failed(failure) => failure.cause.name(),
         outcome if outcome.succeeded() => "ok",
+        Outcome::Replied(reply) if reply.rejected => "rejected",
         _ => "status",
     };
     if let Some(index) = OUTCOMES.iter().position(|&name| name == label) {

@@ -60,6 +60,17 @@ impl Recorder<'_> {
         self.failed_over(attempt);
     }
 
+    pub fn disagreed(&self, task: &Record, with: &Record, location: &str) {
+        self.counters.inspect(|counters| counters.count_disagreement());
+        let [task, with] = [task, with].map(|it| it.label().escape_debug());
+        self.failure(
+            Level::Warn,
+            format_args!(
+                "fanout task \"{task}\" disagrees with \"{with}\", location: \"{location}\""
+            ),
+        );
+    }
+
     pub fn failure(&self, level: Level, message: fmt::Arguments) {
         if throttle::admits(&self.log, level) {
             self.log.write(level, message);

@@ -142,7 +142,7 @@ impl<'a> Player<'a> {
         let plan = groups.iter().enumerate().map(|(index, group)| match group {
             _ if group.left_out => (&group.rules, Expansion::LeftOut),
             _ if group.late => (&group.rules, Expansion::Later(key(Subject::Late))),
-            _ => (&group.rules, self.expand(index)),
+            _ => (&group.rules, self.expand(index, &Ledger::default())),
         });
         let log = crate::fixtures::Lines::log().0;
         let mut fanout = Fanout::new(self, plan.collect(), *policy, shared, &log);
@@ -211,7 +211,7 @@ impl Work for Player<'_> {
     type Clock = FakeClock;
     type Input = usize;
 
-    fn expand(&self, group: usize) -> Expansion<'_, usize> {
+    fn expand(&self, group: usize, _: &Ledger) -> Expansion<'_, usize> {
         let Some(delay) = self.script.groups[group].lookup else { return self.found(group) };
         let lookup = tokio::time::sleep(delay).map(move |()| self.found(group));
         Expansion::Lookup(key(Subject::Lookup), lookup.boxed_local())

@@ -105,11 +105,10 @@ impl Group {
         Self {
             tasks: (0..count).map(task).collect(),
             rules: Rules {
-                step: false,
-                after: Vec::new(),
                 optional: rng.u8(..4) == 0,
                 timeout: (rng.u8(..4) == 0).then(|| ms(rng.u64(1..30))),
                 retries,
+                ..Rules::default()
             },
             left_out: rng.u8(..15) == 0,
             late: rng.u8(..4) == 0,

@@ -5,12 +5,9 @@ mod prometheus;
 mod report;
 
 use super::error::Error;
-use super::report::Detail;
 use super::{Batch, Format, Name};
-use crate::fixtures::{answer, count_polls, ledger, record, render, reply};
+use crate::fixtures::{answer, count_polls, everything, ledger, record, render, reply};
 use crate::slices::SLICE;
-
-const ALL: Detail = Detail { body: true, headers: true };
 
 fn judge(format: &dyn Format, body: &[u8]) -> Result<(), Error> {
     format.check(body).map_or(Ok(()), |check| count_polls(check).0.map(drop))
@@ -27,8 +24,10 @@ fn a_large_answer_is_written_in_slices() {
     let scrape = one("", "metric 1\n".repeat(SLICE / 2).into());
     let many = ledger((0..20_000).map(|key| record(&format!("{key:099}"), reply(204, "", ""))));
 
-    let (batch, named) =
-        (|streams| Box::new(Batch { streams, bodies: true }) as _, |it: Name| it.format(ALL));
+    let (batch, named) = (
+        |streams| Box::new(Batch { streams, bodies: true }) as _,
+        |it: Name| it.format(everything()),
+    );
     let lists = [Name::Json, Name::Ndjson, Name::Bodies].map(named).into_iter();
     let lists =
         lists.chain([false, true].map(batch)).map(|it| (it, vec![&text, &binary, &array, &many]));

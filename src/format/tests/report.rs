@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::{ALL, answer, render};
+use super::{answer, render};
 use crate::engine::{Cause, Ledger, Outcome, Record};
 use crate::fixtures::*;
 use crate::format::Report;
@@ -74,7 +74,7 @@ fn assert_shows(result: &Object, record: &Record) {
 fn the_report_is_json_and_holds_every_body() {
     for_seeds(3000, |rng| {
         let ledger = random_ledger(rng);
-        let text = render(&Report(ALL), &ledger);
+        let text = render(&Report(everything()), &ledger);
         let report = object(&text);
         let results = object(report["results"].get());
 
@@ -92,7 +92,7 @@ fn the_report_is_json_and_holds_every_body() {
 fn ndjson_has_one_line_for_each_task() {
     for_seeds(3000, |rng| {
         let ledger = random_ledger(rng);
-        let text = render(&Ndjson(ALL), &ledger);
+        let text = render(&Ndjson(everything()), &ledger);
         let mut lines = text.split_terminator(['\r', '\n']).map(object);
         for (record, line) in ledger.iter().zip(&mut lines) {
             assert_eq!(string(line["name"]), *record.key);
@@ -122,7 +122,7 @@ fn numbers_and_key_order_are_untouched() {
     let ledger = ledger([record("a", reply(200, "application/json", format!("\u{feff}{body}\n")))]);
 
     assert_eq!(object(&render(&Bodies, &ledger))["a"].get(), body);
-    assert!(render(&Report(ALL), &ledger).contains(body));
+    assert!(render(&Report(everything()), &ledger).contains(body));
 }
 
 #[test]
@@ -130,7 +130,8 @@ fn a_large_body_is_not_copied() {
     let body = json!("x".repeat(LARGE)).to_string();
     let ledger = ledger([record("a", reply(200, "application/json", body))]);
 
-    let (pieces, reply) = (answer(&Report(ALL), &ledger).0, ledger[0].outcome.reply().unwrap());
+    let (pieces, reply) =
+        (answer(&Report(everything()), &ledger).0, ledger[0].outcome.reply().unwrap());
     assert_eq!(pieces[1].as_ptr_range(), reply.body.as_ptr_range());
 }
 
@@ -139,7 +140,7 @@ fn a_body_is_whole_across_the_steps_of_its_encoding() {
     for body in [Vec::from("a😀\n\"é".repeat(30_000)), (0..=255).cycle().take(200_000).collect()]
     {
         let ledger = ledger([record("a", reply(200, "", body))]);
-        let text = render(&Report(ALL), &ledger);
+        let text = render(&Report(everything()), &ledger);
         assert_shows(&object(object(object(&text)["results"].get())["a"].get()), &ledger[0]);
     }
 }

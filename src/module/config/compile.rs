@@ -1,26 +1,28 @@
 //! Turns a location's directives into all that can be known before a request comes.
 
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
-
-use indexmap::IndexMap;
 
 use super::content::Content;
 use super::declared::{self, Alone, Declared};
 use super::error::Error;
 use super::main::MainConf;
-use super::tls;
-use crate::engine::{Require, Retries, RetryBudget, Rules, Stragglers, find_cycle, find_unordered};
-use crate::format::{self, Name};
-use crate::job::{Group, Kind, LocalAddress, Location, Settings, Source};
-use crate::json::Picks;
+use super::variables::{Reach, Variables};
+use super::{checks, sets, tls};
+use crate::engine::{Require, Retries, RetryBudget, Rules, Stragglers, find_cycle};
+use crate::format::{self, Format, Name};
+use crate::job::{
+    Call, Group, Kind, LocalAddress, Location, Script, Setters, Settings, Source, TaskList,
+};
 use crate::module::compute::Compute;
-use crate::nginx::conf::{Conf, Position, Variable};
+use crate::nginx::conf::{Conf, Position};
 use crate::nginx::thread::ThreadPool;
 use crate::request::batch::{Bounds, Gateway};
 use crate::request::{
-    Envelope, Pattern, Scope, Slot, Snapshot, Target, Template, TlsTemplate, list, without_query,
+    Destination, Envelope, Pattern, Piece, Scope, Snapshot, Target, Template, TlsTemplate,
+    without_query,
 };
 
 struct Compiler<'a> {
@@ -29,15 +31,7 @@ struct Compiler<'a> {
     main: &'a mut MainConf,
     conf: &'a Conf,
     has_resolver: bool,
-    variables: IndexMap<String, Variable>,
-}
-
-/// Which of the module's own variables a template may use.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Reach {
-    None,
-    Sets,
-    Item,
+    variables: Variables<'a>,
 }
 
 fn at(position: &Position) -> impl Fn(Error) -> Error {
@@ -57,6 +51,7 @@ pub fn content(
     if is_batch {
         (settings.require, settings.stragglers) = (Require::All, Stragglers::Wait);
         settings.format = if streams { Name::Ndjson } else { Name::Json };
+        settings.pass_status.clear();
     }
 
     // Each location has a budget of its own, wherever the directive stands.
@@ -64,7 +59,7 @@ pub fn content(
         settings.retries.budget.map(|budget| RetryBudget::new(budget.percent));
 
     let resolver = conf.block().resolver();
-    let (has_resolver, variables) = (resolver.is_some(), IndexMap::new());
+    let (has_resolver, variables) = (resolver.is_some(), Variables::new(declared, conf));
     let mut compiler =
         Compiler { declared, settings: &settings, main, conf, has_resolver, variables };
     let source = match &declared.alone {
@@ -74,10 +69,14 @@ pub fn content(
         None => compiler.tasks()?,
     };
     let (address, transparent) = settings.bind.clone();
-    let address = compiler.optional(Some(&*address).filter(|it| !it.is_empty()), Reach::None);
+    let address =
+        compiler.variables.optional(Some(&*address).filter(|it| !it.is_empty()), Reach::None);
     let bind = address.map_err(&here)?.map(|address| LocalAddress { address, transparent });
-    let variables = compiler.variables.into_values().collect();
-    check(&settings).map_err(here)?;
+    let (has_programs, variables) = (compiler.variables.has_programs, compiler.variables.finish());
+    checks::settings(&settings).map_err(here)?;
+    if has_programs {
+        main.threads = ThreadPool::standard(conf)?;
+    }
 
     let format = match is_batch {
         true => Box::new(format::Batch { streams, bodies: settings.report_body }),
@@ -87,33 +86,37 @@ pub fn content(
     main.labels.push(name.clone());
     main.max_buffered = main.max_buffered.max(settings.max_buffered);
 
-    let location =
-        Box::new(Location { name, settings, source, format, bind, resolver, detached: 0.into() });
+    let kept_headers = kept_headers(&settings, &source, &*format);
+    let location = Box::new(Location {
+        name,
+        settings,
+        source,
+        format,
+        kept_headers,
+        bind,
+        resolver,
+        detached: 0.into(),
+    });
     Ok(Content::Fanout { location, variables, counters: OnceCell::new() })
 }
 
-/// Refuses the combinations that can do nothing useful.
-fn check(settings: &Settings) -> Result<(), Error> {
-    let Settings { require, stragglers, format, report_body, .. } = *settings;
+/// The headers that anything may need of a response; none for its whole head.
+fn kept_headers(settings: &Settings, source: &Source, format: &dyn Format) -> Option<Vec<String>> {
+    let groups = if let Source::Tasks(list) = source { &list.groups[..] } else { &[] };
+    let is_whole = format.needs().whole_head
+        || !settings.pass_status.is_empty()
+        || groups.iter().flat_map(Group::calls).any(Call::reads_result);
 
-    if require == Require::Count(0) && matches!(stragglers, Stragglers::Cancel | Stragglers::Drain)
-    {
-        Err(Error::NothingSent(if stragglers == Stragglers::Cancel { "cancel" } else { "drain" }))
-    } else if format == Name::Ndjson && stragglers == Stragglers::Detach {
-        Err(Error::FormatWith(format.as_str(), "fanout_stragglers detach"))
-    } else if !report_body && !matches!(format, Name::Json | Name::Ndjson | Name::Html) {
-        Err(Error::FormatWith(format.as_str(), "fanout_report_body off"))
-    } else {
-        Ok(())
-    }
+    let passed = settings.pass_headers.iter().filter(|it| !settings.report_headers.contains(it));
+    (!is_whole).then(|| settings.report_headers.iter().chain(passed).cloned().collect())
 }
 
 impl Compiler<'_> {
     fn compute(mut self, compute: &declared::Compute) -> Result<Content, Error> {
         let pool = compute.thread_pool.as_ref().map(|name| ThreadPool::named(self.conf, name));
         Ok(Content::Compute(Compute {
-            key: self.template(&compute.key, Reach::None)?,
-            variables: self.variables.into_values().collect(),
+            key: self.variables.template(&compute.key, Reach::None)?,
+            variables: self.variables.finish(),
             rounds: compute.rounds.unwrap_or(3),
             iterations: compute.iterations.unwrap_or(500_000),
             // A timer of no delay would fire before nginx looks for other work.
@@ -141,43 +144,37 @@ impl Compiler<'_> {
             return Err(Error::Cycle(name.into()).at(&tasks[index].position));
         }
 
-        // A response that is passed on whole must not be one that was meant for another task.
-        if self.settings.format == Name::Raw {
-            for awaited in Vec::from_iter(groups.iter().flat_map(|group| group.rules.after.clone()))
+        let shape =
+            self.call("fanout_format", self.settings.shape.as_ref(), Reach::Sets, "results")?;
+        let awaited = BTreeSet::from_iter(groups.iter().flat_map(|it| it.rules.after.clone()));
+        let is_source = |name: &str| {
+            sets.iter().any(|it| matches!(&it.source, declared::Source::Named(own) if own == name))
+        };
+
+        for (index, group) in groups.iter_mut().enumerate() {
+            let (rules, is_awaited) = (&mut group.rules, awaited.contains(&index));
+            // A response that is passed on whole must not be one that was meant for another task.
+            let is_raw = self.settings.format == Name::Raw;
+            rules.step = is_raw && (is_awaited || rules.hidden);
+
+            // Nor is such a one a rival of the answers that it leads to.
+            if group.agree.is_some()
+                && is_awaited
+                && (is_raw || group.name.as_deref().is_some_and(is_source))
             {
-                groups[awaited].rules.step = true;
+                (rules.abstains, group.agree) = (true, None);
             }
         }
+        checks::groups(&groups, self.settings).map_err(at(&self.declared.position))?;
 
-        let mut sources = Vec::new();
-        for (index, set) in sets.iter().enumerate() {
-            let source = self.find(&set.task).map_err(at(&set.position))?;
-            if tasks[source].kind != declared::Kind::Task {
-                return Err(Error::SetFromMany(set.task.clone()).at(&set.position));
-            }
-            groups[source].picks.add(index, &set.pointer);
-            sources.push(source);
+        let mut list = TaskList { groups, shape, ..TaskList::default() };
+        sets::link(&mut list, self.declared, &mut self.variables)?;
+        for group in &mut list.groups {
+            let has_sets = !(group.from_task.picks.is_empty() && group.from_group.is_empty());
+            let reads_body = has_sets || group.calls().any(Call::reads_body);
+            group.reads_body = reads_body;
         }
-
-        let uses = groups
-            .iter()
-            .enumerate()
-            .flat_map(|(user, group)| sets_of(group).map(move |set| (user, set)));
-        let (pairs, used): (Vec<_>, Vec<_>) =
-            uses.map(|(user, set)| ((user, sources[set]), &sets[set])).unzip();
-        if let Some(index) =
-            find_unordered(groups.len(), |index| &groups[index].rules.after, &pairs)
-        {
-            let (variable, task) = (used[index].variable.clone(), used[index].task.clone());
-            return Err(Error::SetTooEarly { variable, task }.at(&tasks[pairs[index].0].position));
-        }
-
-        let mut sets: Vec<_> = sets.iter().map(|set| (set.variable.clone(), false)).collect();
-        groups
-            .iter()
-            .filter_map(|group| list::only_set(list_of(group)?))
-            .for_each(|set| sets[set].1 = true);
-        Ok(Source::Tasks { groups, sets })
+        Ok(Source::Tasks(list))
     }
 
     fn group(&mut self, task: &declared::Task) -> Result<Group, Error> {
@@ -189,21 +186,21 @@ impl Compiler<'_> {
             declared::Kind::Task => (Kind::Task, Reach::Sets),
             declared::Kind::Each => (Kind::Each, Reach::Sets),
             declared::Kind::Map(list) => {
-                (Kind::Map(self.template(list, Reach::Sets)?), Reach::Item)
+                (Kind::Map(self.variables.template(list, Reach::Sets)?), Reach::Item)
             }
         };
 
-        let target = Target::parse(&task.target, |name| self.lookup(name, reach))?;
-        if let Some(origin) = target.fixed_origin() {
+        let target = self.destination(task, reach)?;
+        for origin in target.origins() {
             self.main.hosts.declare(origin, self.has_resolver, matches!(kind, Kind::Each))?;
         }
 
         let pattern = Pattern {
-            method: self.optional(task.method.as_deref(), reach)?,
-            body: self.optional(task.body.as_deref(), reach)?,
-            hash: self.optional(task.hash.as_deref(), reach)?,
+            method: self.variables.optional(task.method.as_deref(), reach)?,
+            body: self.variables.optional(task.body.as_deref(), reach)?,
+            hash: self.variables.optional(task.hash.as_deref(), reach)?,
             forward: task.forward,
-            envelope: self.envelope(task, target.is_tls(), reach)?,
+            envelope: self.envelope(task, target.may_be_tls(), reach)?,
             target,
         };
         if pattern.method.as_ref().is_some_and(|method| method.literal().is_some()) {
@@ -212,12 +209,18 @@ impl Compiler<'_> {
 
         let Settings { ref retries, task_timeout, .. } = *self.settings;
         let rules = Rules {
-            after: task.after.iter().map(|name| self.find(name)).collect::<Result<_, _>>()?,
+            after: task
+                .after
+                .iter()
+                .map(|name| self.declared.find(name))
+                .collect::<Result<_, _>>()?,
             optional: task.optional,
-            step: false,
+            hidden: task.hidden,
             timeout: task.timeout.or(task_timeout),
             retries: Retries { count: task.retries.unwrap_or(retries.count), ..retries.clone() },
+            ..Rules::default()
         };
+        let success_if = task.success_if.as_ref().unwrap_or(&self.settings.success_if);
 
         Ok(Group {
             name: task.name.as_deref().map(Rc::from),
@@ -225,9 +228,15 @@ impl Compiler<'_> {
             kind,
             constant: pattern.constant().map(Rc::new),
             pattern,
-            condition: self.optional(task.condition.as_deref(), reach)?,
+            condition: self.variables.optional(task.condition.as_deref(), reach)?,
             rules,
-            picks: Picks::default(),
+            success_if: self.call("fanout_success_if", success_if.as_ref(), reach, "result")?,
+            agree: self.call("fanout_agree", self.settings.agree.as_ref(), reach, "result")?,
+            from_task: Setters::default(),
+            from_group: Setters::default(),
+            from_item: Setters::default(),
+            awaits: Vec::new(),
+            reads_body: false,
         })
     }
 
@@ -249,7 +258,7 @@ impl Compiler<'_> {
             headers
                 .retain(|(name, _)| layer.iter().all(|(own, _)| !own.eq_ignore_ascii_case(name)));
             for (name, value) in layer {
-                headers.push((name.clone(), self.template(value, reach)?));
+                headers.push((name.clone(), self.variables.template(value, reach)?));
             }
         }
 
@@ -259,8 +268,8 @@ impl Compiler<'_> {
     fn tls(&mut self, task: &declared::Task, reach: Reach) -> Result<TlsTemplate, Error> {
         let settings = self.settings;
         let name = match &task.ssl_name {
-            Some(name) => self.template(name, reach)?,
-            None => self.template(&settings.ssl_name, Reach::None)?,
+            Some(name) => self.variables.template(name, reach)?,
+            None => self.variables.template(&settings.ssl_name, Reach::None)?,
         };
         if let Some(name) = name.literal().filter(|name| !name.is_empty()) {
             TlsTemplate::host(name.as_bytes())?;
@@ -269,7 +278,10 @@ impl Compiler<'_> {
         let (fixed, identity) = match tls::identity(settings)? {
             Some([certificate, key]) if certificate.contains('$') || key.contains('$') => (
                 None,
-                Some([self.template(certificate, Reach::None)?, self.template(key, Reach::None)?]),
+                Some([
+                    self.variables.template(certificate, Reach::None)?,
+                    self.variables.template(key, Reach::None)?,
+                ]),
             ),
             fixed => (fixed, None),
         };
@@ -278,47 +290,29 @@ impl Compiler<'_> {
         Ok(TlsTemplate { context, name, identity })
     }
 
-    fn find(&self, name: &str) -> Result<usize, Error> {
-        self.declared.task_names.get(name).copied().ok_or_else(|| Error::UnknownTask(name.into()))
-    }
-
-    fn optional(&mut self, source: Option<&str>, reach: Reach) -> Result<Option<Template>, Error> {
-        source.map(|source| self.template(source, reach)).transpose()
-    }
-
-    fn template(&mut self, source: &str, reach: Reach) -> Result<Template, Error> {
-        Template::parse(source, |name| self.lookup(name, reach))
-    }
-
-    fn lookup(&mut self, name: &str, reach: Reach) -> Result<Slot, Error> {
-        let name = name.to_ascii_lowercase();
-
-        if name == "fanout_item" {
-            return if reach >= Reach::Item { Ok(Slot::Item) } else { Err(Error::ItemOutsideMap) };
+    fn destination(&mut self, task: &declared::Task, reach: Reach) -> Result<Destination, Error> {
+        let (source, variables) = (&task.target, &mut self.variables);
+        if task.allowed.is_empty() {
+            if source.starts_with('$') {
+                return Err(Error::NoAllow(source.clone()));
+            }
+            return Ok(Destination::Written(Target::parse(source, |it| {
+                variables.lookup(it, reach)
+            })?));
         }
-        if let Some(&index) = self.declared.set_names.get(&name) {
-            return if reach >= Reach::Sets {
-                Ok(Slot::Set(index))
-            } else {
-                Err(Error::SetOutsideTask(name))
-            };
+        match variables.template(source, reach)?.pieces() {
+            [Piece::Slot(slot)] => Ok(Destination::Allowed(*slot, task.allowed.clone())),
+            _ => Err(Error::AllowWith(source.clone())),
         }
-
-        Ok(Slot::Variable(match self.variables.get_index_of(&name) {
-            Some(index) => index,
-            None => self.variables.insert_full(name.clone(), self.conf.variable(&name)?).0,
-        }))
     }
-}
 
-fn list_of(group: &Group) -> Option<&Template> {
-    if let Kind::Map(list) = &group.kind { Some(list) } else { None }
-}
-
-/// The `fanout_set` values that a group uses.
-fn sets_of(group: &Group) -> impl Iterator<Item = usize> {
-    let templates = group.pattern.templates().chain(&group.condition).chain(list_of(group));
-    templates
-        .flat_map(Template::slots)
-        .filter_map(|slot| if let Slot::Set(set) = slot { Some(set) } else { None })
+    fn call(
+        &mut self,
+        name: &str,
+        script: Option<&Script>,
+        reach: Reach,
+        result: &str,
+    ) -> Result<Option<Call>, Error> {
+        script.map(|script| self.variables.call(name, script, reach, Some(result))).transpose()
+    }
 }

@@ -18,3 +18,9 @@ pub enum Content {
     Compute(Compute),
     Metrics,
 }
+
+impl Content {
+    pub fn intercepts_errors(&self) -> bool {
+        matches!(self, Self::Fanout { location, .. } if location.settings.intercept_errors)
+    }
+}

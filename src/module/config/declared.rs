@@ -7,9 +7,11 @@ use foldhash::HashMap;
 
 use super::error::Error;
 use super::values::{self, count, once, parameter, timeout, within};
+use crate::job::Script;
 use crate::json::Pointer;
 use crate::nginx::conf::{Conf, Position};
-use crate::request::batch::{Bounds, Prefix};
+use crate::request::Prefix;
+use crate::request::batch::Bounds;
 
 #[derive(Default)]
 pub struct Declared {
@@ -53,6 +55,10 @@ pub struct Task {
     pub hash: Option<String>,
     pub ssl_name: Option<String>,
     pub optional: bool,
+    pub hidden: bool,
+    pub allowed: Vec<Prefix>,
+    /// In place of `fanout_success_if`.
+    pub success_if: Option<Option<Script>>,
     pub condition: Option<String>,
     pub after: Vec<String>,
 }
@@ -61,8 +67,21 @@ pub struct Set {
     pub position: Position,
     /// In lower case, without the `$`.
     pub variable: String,
-    pub task: String,
-    pub pointer: Pointer,
+    pub source: Source,
+    pub getter: Getter,
+}
+
+#[derive(PartialEq)]
+pub enum Source {
+    /// A task or a group.
+    Named(String),
+    Item,
+    RequestBody,
+}
+
+pub enum Getter {
+    Pointer(Pointer),
+    Program(Script),
 }
 
 #[derive(Default)]
@@ -77,6 +96,10 @@ pub struct Compute {
 impl Declared {
     pub fn new(conf: &Conf) -> Self {
         Self { position: conf.position(), ..Self::default() }
+    }
+
+    pub fn find(&self, name: &str) -> Result<usize, Error> {
+        self.task_names.get(name).copied().ok_or_else(|| Error::UnknownTask(name.into()))
     }
 
     pub fn task(&mut self, args: &[&str], conf: &Conf) -> Result<(), Error> {
@@ -104,9 +127,22 @@ impl Declared {
             return Err(Error::DuplicateVariable(args[0].into()));
         }
 
-        let pointer = Pointer::parse(args[2])
-            .ok_or_else(|| values::invalid(args[2], "a JSON Pointer, such as /user/id"))?;
-        self.sets.push(Set { position: conf.position(), variable, task: args[1].into(), pointer });
+        let source = match args[1].to_ascii_lowercase().as_str() {
+            "$fanout_item" => Source::Item,
+            "$request_body" => Source::RequestBody,
+            other if other.starts_with('$') => {
+                return Err(values::invalid(args[1], "a name, $fanout_item or $request_body"));
+            }
+            _ => Source::Named(args[1].into()),
+        };
+        let getter = match Pointer::parse(args[2]) {
+            Some(pointer) => Getter::Pointer(pointer),
+            None if args[2].starts_with('/') => {
+                return Err(values::invalid(args[2], "a JSON Pointer, such as /user/id"));
+            }
+            None => Getter::Program(values::script(args[2], conf)?),
+        };
+        self.sets.push(Set { position: conf.position(), variable, source, getter });
         self.check_company()
     }
 
@@ -152,7 +188,7 @@ impl Declared {
     ) -> Result<(), Error> {
         let (position, target) = (conf.position(), args[0].to_owned());
         let mut task = Task { position, kind, name, target, ..Task::default() };
-        args[1..].iter().try_for_each(|text| task.read(text))?;
+        args[1..].iter().try_for_each(|text| task.read(text, conf))?;
         task.forward |= task.kind == Kind::Each && task.method.is_none();
 
         if let Some(name) = &task.name {
@@ -178,10 +214,15 @@ impl Declared {
 }
 
 impl Task {
-    fn read(&mut self, text: &str) -> Result<(), Error> {
+    fn read(&mut self, text: &str, conf: &Conf) -> Result<(), Error> {
         match parameter(text) {
             ("forward", None) => self.forward = true,
             ("optional", None) => self.optional = true,
+            ("hidden", None) => self.hidden = true,
+            ("allow", Some(prefix)) => self.allowed.push(Prefix::parse(prefix)?),
+            ("success_if", Some(program)) => {
+                once(&mut self.success_if, values::script_or_off(program, conf)?, "success_if=")?;
+            }
             ("name", Some(name)) if self.kind != Kind::Task => {
                 once(&mut self.name, values::name(name)?, text)?;
             }

@@ -1,7 +1,8 @@
 //! Why `nginx -t` fails. Each error quotes the value at fault.
 
 use crate::nginx::conf::Position;
-use crate::request::batch::PrefixError;
+use crate::program::{CompileError, Place};
+use crate::request::PrefixError;
 use crate::upstream::HostError;
 use crate::{nginx, request};
 
@@ -21,6 +22,14 @@ pub enum Error {
     Prefix(#[from] PrefixError),
     #[error(transparent)]
     Host(#[from] HostError),
+    #[error(transparent)]
+    Program(#[from] CompileError),
+    #[error(transparent)]
+    System(#[from] std::io::Error),
+    #[error("file \"{0}\": {1}")]
+    File(String, Box<Error>),
+    #[error("{0} at {1}")]
+    InProgram(Box<Error>, Place),
 
     #[error("no http block")]
     NoHttp,
@@ -52,23 +61,40 @@ pub enum Error {
 
     #[error("duplicate variable \"{0}\"")]
     DuplicateVariable(String),
-    #[error("\"fanout_set\" needs a fanout_task, not \"{0}\"")]
-    SetFromMany(String),
+    #[error("unknown \"{0}\" variable")]
+    UnknownVariable(String),
+    #[error("\"${0}\" must be set above the program that uses it")]
+    SetBelow(String),
+    #[error("\"${0}\" has no value before the tasks start")]
+    SetTooLate(String),
     #[error("\"${variable}\" needs \"after={task}\"")]
     SetTooEarly { variable: String, task: String },
-    #[error("\"${0}\" works only in a task's arguments")]
+    #[error("\"${0}\" works only in a task's arguments and in programs")]
     SetOutsideTask(String),
-    #[error("\"$fanout_item\" works only in the target and parameters of fanout_map")]
-    ItemOutsideMap,
+    #[error("\"${0}\" works only in the target and parameters of fanout_map")]
+    ItemOutsideMap(String),
+    #[error("\"allow=\" needs a target that is one variable, not \"{0}\"")]
+    AllowWith(String),
+    #[error("target \"{0}\" needs \"allow=\", or must start with http:// or https://")]
+    NoAllow(String),
 
     #[error("\"fanout_require 0\" with \"fanout_stragglers {0}\" would send nothing")]
     NothingSent(&'static str),
     #[error("\"fanout_format {0}\" cannot be used with \"{1}\"")]
     FormatWith(&'static str, &'static str),
+    #[error("\"fanout_batch\" cannot be used with \"{0}\"")]
+    BatchWith(&'static str),
+    #[error(
+        "\"fanout_format raw\" needs a task that is not \"hidden\" and that no other waits for"
+    )]
+    AllHidden,
+    #[error("\"fanout_agree\" needs a task that has a vote, which an \"optional\" one has not")]
+    NoVoter,
 }
 
 impl Error {
+    /// Unless it has a place already.
     pub fn at(self, position: &Position) -> Self {
-        Self::At(self.into(), position.clone())
+        if let Self::At(..) = self { self } else { Self::At(self.into(), position.clone()) }
     }
 }

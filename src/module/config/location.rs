@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use super::compile;
 use super::content::Content;
 use super::declared::Declared;
 use super::error::Error;
 use super::main::MainConf;
+use super::{checks, compile};
 use crate::job::Overrides;
 use crate::nginx::conf::{Block, Conf, Handler};
 
@@ -38,6 +38,10 @@ impl LocationConf {
         conf: &Conf,
         handler: Handler,
     ) -> Result<(), Error> {
+        if let Some(declared) = &self.declared {
+            checks::own_settings(declared, &self.overrides)
+                .map_err(|it| it.at(&declared.position))?;
+        }
         self.overrides.inherit(&parent.overrides);
 
         let mut block = conf.block();

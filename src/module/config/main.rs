@@ -8,6 +8,7 @@ use super::tls;
 use crate::nginx::NoMemory;
 use crate::nginx::conf::Conf;
 use crate::nginx::shm::{Shareable, Zone};
+use crate::nginx::thread::ThreadPool;
 use crate::nginx::upstream::Upstream;
 use crate::telemetry::Metrics;
 use crate::upstream::Hosts;
@@ -25,6 +26,8 @@ pub struct MainConf {
     pub max_buffered: usize,
     pub hosts: Hosts,
     pub tls: tls::Contexts,
+    /// Present if any location has a program, and nginx has threads.
+    pub threads: Option<ThreadPool>,
     /// Whether any location has content from this module.
     pub in_use: bool,
     /// The names of the locations that fan out.

@@ -1,13 +1,16 @@
 //! From directives to what each location does.
 
+mod checks;
 mod compile;
 mod content;
 mod declared;
 mod error;
 mod location;
 mod main;
+mod sets;
 mod tls;
 pub mod values;
+mod variables;
 
 pub use content::Content;
 pub use declared::Declared;

@@ -4,7 +4,9 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::error::Error;
-use crate::nginx::conf::{parse_size, parse_time};
+use crate::job::Script;
+use crate::nginx::conf::{Conf, parse_size, parse_time};
+use crate::program::Program;
 use crate::proto::Header;
 use crate::request::headers::RESERVED;
 
@@ -93,6 +95,22 @@ pub fn name(text: &str) -> Result<String, Error> {
         true => Err(invalid(text, "a name, without \"/\", \",\" or \"$\"")),
         false => Ok(text.to_owned()),
     }
+}
+
+/// A jq program, or `file=` and the path of one.
+pub fn script(text: &str, conf: &Conf) -> Result<Script, Error> {
+    let program = match text.strip_prefix("file=") {
+        None => Program::compile(text)?,
+        Some(path) => {
+            let compile = || Ok(Program::compile(&conf.read_file(path)?)?);
+            compile().map_err(|error: Error| Error::File(path.into(), error.into()))?
+        }
+    };
+    Ok(Script { program: program.into(), position: conf.position().0 })
+}
+
+pub fn script_or_off(text: &str, conf: &Conf) -> Result<Option<Script>, Error> {
+    (text != "off").then(|| script(text, conf)).transpose()
 }
 
 /// Splits `name=value`; a bare word has no value.

@@ -6,11 +6,15 @@ use super::error::Error;
 pub enum ThreadPool {}
 
 impl ThreadPool {
+    pub fn standard(_: &Conf) -> Result<Option<Self>, Error> {
+        Ok(None)
+    }
+
     pub fn named(_: &Conf, name: &str) -> Result<Self, Error> {
         Err(Error::NoThreads(name.into()))
     }
 
-    pub async fn run(&self, _: impl FnOnce() + Send + 'static) -> Result<(), Error> {
+    pub fn run<F: FnMut() -> T, T>(&self, _: F) -> std::future::Ready<Result<T, Error>> {
         match *self {}
     }
 }

@@ -2,37 +2,11 @@
 
 use std::rc::Rc;
 
-use super::error::{PrefixError, UrlError, quote};
 use crate::engine::{Cause, Failure};
-use crate::request::escape;
+use crate::request::error::{UrlError, quote};
 use crate::request::origin::Origin;
-use crate::request::target::{self, without_query};
-
-/// BASE, or the value of `allow=`.
-#[derive(Clone, Debug)]
-pub struct Prefix {
-    origin: Rc<Origin>,
-    /// Escaped, and at least `/`.
-    path: String,
-}
-
-impl Prefix {
-    pub fn parse(url: &str) -> Result<Self, PrefixError> {
-        if url.contains(['$', '?', '#']) {
-            return Err(PrefixError::NotLiteral(url.into()));
-        }
-
-        let (origin, uri) = target::split(url).map_err(|it| PrefixError::Origin(url.into(), it))?;
-        let path = request_target("", uri).map_err(|it| PrefixError::Path(url.into(), it))?;
-        Ok(Self { origin: Rc::new(origin), path })
-    }
-
-    fn covers(&self, origin: &Origin, path: &str) -> bool {
-        let on_boundary =
-            |rest: &str| rest.is_empty() || rest.starts_with('/') || self.path.ends_with('/');
-        *self.origin == *origin && path.strip_prefix(&self.path).is_some_and(on_boundary)
-    }
-}
+use crate::request::prefix::{self, Prefix, request_target};
+use crate::request::target::without_query;
 
 #[derive(Clone, Debug)]
 pub struct Bounds {
@@ -83,30 +57,13 @@ impl Bounds {
     }
 
     fn absolute(&self, url: &str) -> Result<Placed, UrlError> {
-        let (origin, uri) = target::split(url).map_err(|_| UrlError::Outside)?;
-        let path = request_target("", uri)?;
-
-        let covers = |prefix: &&Prefix| prefix.covers(&origin, without_query(&path));
-        let prefix = self.allowed.iter().find(covers).ok_or(UrlError::Outside)?;
-        Ok(Placed { origin: prefix.origin.clone(), at_base: covers(&&self.base), path })
+        let (origin, path) = prefix::place(&self.allowed, url)?;
+        Ok(Placed { at_base: self.base.covers(&origin, &path), origin, path })
     }
 }
 
 fn has_scheme(url: &str) -> bool {
     url.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '?']))
-}
-
-/// `escaped`, then `text`.
-fn request_target(escaped: &str, text: &str) -> Result<String, UrlError> {
-    // Some servers take a backslash for a slash, so there is no telling where it leads.
-    if without_query(text).contains('\\') {
-        return Err(UrlError::Backslash);
-    }
-
-    let mut uri = Vec::from(escaped);
-    escape::literal(&mut uri, text.as_bytes());
-    let uri = target::path_and_query(uri).map_err(|_| UrlError::Path)?;
-    Ok(String::from_utf8(uri).expect("escaped text is ASCII"))
 }
 
 #[cfg(test)]

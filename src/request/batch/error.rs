@@ -4,7 +4,7 @@ use http::Method;
 
 use crate::json;
 use crate::memory::Full;
-use crate::request::error::Error as RequestError;
+use crate::request::error::quote;
 
 /// How deeply the value of one member, such as `body`, may nest.
 pub const MAX_DEPTH: usize = 128;
@@ -72,35 +72,4 @@ pub enum ItemError {
     UnknownId(String),
     #[error("dependsOn forms a cycle")]
     Cycle,
-}
-
-/// None of these names a path, since a client is not to learn BASE from them.
-#[derive(Debug, thiserror::Error)]
-pub enum UrlError {
-    #[error("a host without a scheme")]
-    NoScheme,
-    #[error("not under an allowed prefix")]
-    Outside,
-    #[error("a backslash")]
-    Backslash,
-    #[error("a dot segment or too long a path")]
-    Path,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum PrefixError {
-    #[error("prefix \"{0}\" cannot have a variable, a query or a fragment")]
-    NotLiteral(String),
-    #[error("{1} in prefix \"{0}\"")]
-    Origin(String, RequestError),
-    #[error("{1} in prefix \"{0}\"")]
-    Path(String, UrlError),
-}
-
-/// The client's text for a message: escaped, and cut short.
-pub fn quote(text: &str) -> String {
-    match text.char_indices().nth(80) {
-        Some((end, _)) => format!("{:?}...", &text[..end]),
-        None => format!("{text:?}"),
-    }
 }

@@ -10,8 +10,8 @@ mod outline;
 #[cfg(test)]
 mod tests;
 
-pub use bounds::{Bounds, Prefix};
+pub use bounds::Bounds;
 pub use document::parse;
-pub use error::{Error, PrefixError};
+pub use error::Error;
 pub use gateway::Gateway;
 pub use item::Item;

@@ -60,12 +60,12 @@ impl Values {
         Self([(); 3].map(|()| {
             let text = splice(rng, &pieces, 3);
             let bytes = if rng.u8(..5) == 0 { damage(rng, text) } else { text.into() };
-            Variable { bytes, spelling: pick(rng, &SPELLINGS) }
+            Variable { bytes, spelling: pick(rng, &SPELLINGS), is_found: true }
         }))
     }
 
     pub fn scope(&self) -> Scope<'_> {
         let item = Value { bytes: &self.0[2].bytes, spelling: Spelling::Item };
-        Scope { variables: &self.0[..2], sets: &[], item }
+        Scope { variables: &self.0[..2], item, ..Scope::default() }
     }
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Values, lookup};
 use crate::engine::{Cause, Failure};
 use crate::fixtures::{for_seeds, head_lines, headers, pick, sent_bytes};
-use crate::request::batch::{self, Bounds, Gateway, Prefix};
+use crate::request::batch::{self, Bounds, Gateway};
 use crate::request::*;
 
 fn template(source: &str) -> Template {
@@ -18,7 +18,14 @@ fn template(source: &str) -> Template {
 
 fn forward(target: &str) -> Pattern {
     let (target, envelope) = (Target::parse(target, lookup).unwrap(), Envelope::default());
-    Pattern { target, method: None, body: None, hash: None, forward: true, envelope }
+    Pattern {
+        target: Destination::Written(target),
+        method: None,
+        body: None,
+        hash: None,
+        forward: true,
+        envelope,
+    }
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn spellings(text: &str) -> [[Variable; 1]; 5] {
         (&encoded.replace("%2B", "+").replace("%26", "&"), Spelling::Path),
         (&encoded.replace("%3F", "?").replace("%3D", "="), Spelling::Query),
     ]
-    .map(|(text, spelling)| [Variable { bytes: text.into(), spelling }])
+    .map(|(text, spelling)| [Variable { bytes: text.into(), spelling, is_found: true }])
 }
 
 fn decode(text: &[u8]) -> String {
@@ -32,7 +32,7 @@ fn fields(form: &[u8]) -> Vec<[String; 2]> {
 }
 
 fn json_body(template: &str, text: &str, spelling: Spelling) -> String {
-    let variables = &[Variable { bytes: text.into(), spelling }];
+    let variables = &[Variable { bytes: text.into(), spelling, is_found: true }];
     let template = Template::parse(template, lookup).unwrap();
     let body = json_body::render(&template, &Scope { variables, ..Scope::default() });
     String::from_utf8(body.unwrap()).unwrap()

@@ -1,0 +1,100 @@
+//! The tasks' responses, in the shapes that programs read. Nothing here parses them.
+
+use std::cell::RefCell;
+
+use foldhash::HashMap;
+
+use super::location::Group;
+use crate::engine::{Ledger, Record, Reply, TaskId};
+use crate::program::{Document, Input};
+use crate::proto::Media;
+use crate::{format, memory, slices};
+
+/// What making a result is worth in bytes.
+const RESULT: usize = 1024;
+
+/// Those that a later program may read, so that it need not parse them again.
+#[derive(Default)]
+pub struct Bodies(RefCell<HashMap<TaskId, Document>>);
+
+impl Bodies {
+    pub fn keep(&self, task: TaskId, body: Document) {
+        self.0.borrow_mut().insert(task, body);
+    }
+
+    pub fn forget(&self, task: TaskId) {
+        self.0.borrow_mut().remove(&task);
+    }
+
+    pub fn clear(&self) {
+        self.0.take();
+    }
+
+    /// The bodies of a named group under their own keys, if all of its tasks have succeeded.
+    pub fn of_group(&self, ledger: &Ledger, index: usize, group: &Group) -> Option<Input> {
+        let is_whole = ledger.group(index).all(|task| ledger[task].outcome.succeeded());
+        let member = |task| {
+            let body = self.0.borrow().get(&task).cloned().map(Input::Document);
+            (own_key(&ledger[task], group).unwrap_or_default().into(), body.unwrap_or_default())
+        };
+        (is_whole && !ledger.left_out.contains(&index))
+            .then(|| Input::Object(ledger.group(index).map(member).collect()))
+    }
+
+    /// The input of `fanout_format jq`.
+    pub async fn all(&self, ledger: &Ledger, groups: &[Group]) -> Input {
+        let body = |task| ledger[task].outcome.success().and_then(|reply| self.shown(task, reply));
+        by_group(ledger, groups, |task| body(task).map(Input::Document).unwrap_or_default()).await
+    }
+
+    /// `$results`, with the headers of those `names`.
+    pub async fn results(&self, ledger: &Ledger, groups: &[Group], names: &[String]) -> Input {
+        let body = |task| ledger[task].outcome.reply().and_then(|reply| self.shown(task, reply));
+        by_group(ledger, groups, |task| result(&ledger[task], Some(names), body(task))).await
+    }
+
+    /// As in a report, it is JSON only if it says so.
+    fn shown(&self, task: TaskId, Reply { body, media, .. }: &Reply) -> Option<Document> {
+        (!body.is_empty()).then(|| match media {
+            Media::Json => self
+                .0
+                .borrow_mut()
+                .entry(task)
+                .or_insert_with(|| Document::new(body.share(body)))
+                .clone(),
+            _ => Document::text(body.share(body)),
+        })
+    }
+}
+
+/// With the headers of those `names`, or with all.
+pub fn result(task: &Record, names: Option<&[String]>, body: Option<Document>) -> Input {
+    let rest = Document::new(memory::adopt(format::result(task, names)));
+    let body = Vec::from_iter(body.map(|body| ("body".into(), Input::Document(body))));
+    Input::Joined([Input::Document(rest), Input::Object(body)].into())
+}
+
+/// A value for each task under its key, and those of a named group in an object of their own.
+async fn by_group(ledger: &Ledger, groups: &[Group], value: impl Fn(TaskId) -> Input) -> Input {
+    let mut all = Vec::new();
+    for (index, group) in groups.iter().enumerate().filter(|it| !ledger.left_out.contains(&it.0)) {
+        let (mut own, before) = (Vec::new(), all.len());
+        for task in ledger.group(index) {
+            match own_key(&ledger[task], group) {
+                Some(key) => own.push((key.into(), value(task))),
+                None => all.push((ledger[task].key.to_string(), value(task))),
+            }
+            slices::spend(RESULT).await;
+        }
+
+        // Otherwise one result has the group's name: a single task's, or one that stands for all.
+        let name = group.name.as_ref().filter(|_| all.len() == before);
+        all.extend(name.map(|name| (name.to_string(), Input::Object(own))));
+    }
+    Input::Object(all)
+}
+
+/// A task's key within its named group.
+fn own_key<'a>(task: &'a Record, group: &Group) -> Option<&'a str> {
+    task.key.strip_prefix(group.name.as_deref()?)?.strip_prefix('/')
+}

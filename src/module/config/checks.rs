@@ -1,0 +1,57 @@
+//! The combinations of directives that can do nothing useful.
+
+use super::declared::{Alone, Declared};
+use super::error::Error;
+use crate::engine::{Require, Stragglers};
+use crate::format::Name;
+use crate::job::{Group, Overrides, Settings};
+
+/// Of what a block sets itself. A batch passes over the same if it only inherits them.
+pub fn own_settings(declared: &Declared, own: &Overrides) -> Result<(), Error> {
+    let misfits = [
+        (matches!(own.shape, Some(Some(_))), "fanout_format jq"),
+        (matches!(own.success_if, Some(Some(_))), "fanout_success_if"),
+        (matches!(own.agree, Some(Some(_))), "fanout_agree"),
+        (own.pass_status.as_ref().is_some_and(|it| !it.is_empty()), "fanout_pass_status"),
+    ];
+    let misfit = first(misfits).filter(|_| matches!(declared.alone, Some(Alone::Batch(_))));
+    misfit.map_or(Ok(()), |other| Err(Error::BatchWith(other)))
+}
+
+pub fn settings(settings: &Settings) -> Result<(), Error> {
+    let Settings { require, stragglers, format, report_body, .. } = *settings;
+    if require == Require::Count(0) && matches!(stragglers, Stragglers::Cancel | Stragglers::Drain)
+    {
+        return Err(Error::NothingSent(if stragglers == Stragglers::Cancel {
+            "cancel"
+        } else {
+            "drain"
+        }));
+    }
+
+    let (streams, lists) =
+        (format == Name::Ndjson, matches!(format, Name::Json | Name::Ndjson | Name::Html));
+    let misfit = first([
+        (streams && stragglers == Stragglers::Detach, "fanout_stragglers detach"),
+        (streams && !settings.pass_status.is_empty(), "fanout_pass_status"),
+        (streams && !settings.pass_headers.is_empty(), "fanout_pass_header"),
+        (!lists && !report_body, "fanout_report_body off"),
+    ]);
+    misfit.map_or(Ok(()), |other| Err(Error::FormatWith(format.as_str(), other)))
+}
+
+pub fn groups(groups: &[Group], settings: &Settings) -> Result<(), Error> {
+    if groups.is_empty() {
+        Ok(())
+    } else if settings.format == Name::Raw && groups.iter().all(|group| group.rules.step) {
+        Err(Error::AllHidden)
+    } else if settings.agree.is_some() && !groups.iter().any(|group| group.rules.counts()) {
+        Err(Error::NoVoter)
+    } else {
+        Ok(())
+    }
+}
+
+fn first<const N: usize>(misfits: [(bool, &'static str); N]) -> Option<&'static str> {
+    misfits.into_iter().find_map(|(applies, name)| applies.then_some(name))
+}

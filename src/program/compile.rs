@@ -1,0 +1,110 @@
+//! From a program's text to what runs.
+
+use foldhash::HashSet;
+use indexmap::IndexSet;
+use jaq_core::compile::Undefined;
+use jaq_core::load::lex::Token;
+use jaq_core::load::{Arena, File, Lexer, Loader, Parser};
+use jaq_core::{Compiler, Filter};
+
+use super::builtins::{self, Data};
+use super::error::{CompileError, Place};
+use super::reads::Reads;
+use super::syntax::{self, Def, Function, Term};
+use crate::json::Pointer;
+
+/// jaq takes a tree only as a definition, so the program is one, of this name.
+const MAIN: &str = "__program__";
+
+pub struct Program {
+    pub(super) filter: Filter<Data>,
+    /// Of its input.
+    pub reads: Reads,
+    pub variables: Vec<Variable>,
+}
+
+/// One that the program does not bind itself.
+pub struct Variable {
+    /// Without its `$`.
+    pub name: String,
+    /// Of its first use.
+    pub place: Place,
+    pub reads: Reads,
+}
+
+impl Program {
+    pub fn compile(source: &str) -> Result<Self, CompileError> {
+        let mut term = parse(source)?;
+        if let Some(name) = syntax::find_recursion(&mut term, &mut vec![Function::open(MAIN)]) {
+            return Err(CompileError::new(format!("recursive call of \"{name}\""), source, name));
+        }
+
+        // The variables that a first attempt misses are the caller's to give.
+        let (mut free, arena) = (IndexSet::new(), Arena::default());
+        let filter = link(term.clone(), &free, &arena).or_else(|missed| {
+            free.extend(missed.iter().filter(|it| matches!(it.1, Undefined::Var)).map(|it| it.0));
+            link(term.clone(), &free, &arena)
+        });
+        let filter = filter.map_err(|missed| {
+            let problem = match &missed[0] {
+                (name, Undefined::Filter(arity)) => format!("unknown function \"{name}/{arity}\""),
+                (name, kind) => format!("unknown {} \"{name}\"", kind.as_str()),
+            };
+            CompileError::new(problem, source, missed[0].0)
+        })?;
+
+        let mut reads = Reads::default();
+        reads.add_input(&mut term);
+        let variables = free.into_iter().map(|name| {
+            let (mut reads, place) = (Reads::default(), Place::new(source, name));
+            reads.add_variable(name, &mut term);
+            Variable { name: name[1..].into(), place, reads }
+        });
+        Ok(Self { filter, reads, variables: variables.collect() })
+    }
+
+    /// Finds what `pointer` does in an object.
+    pub fn following(pointer: &Pointer) -> Self {
+        let steps = pointer.steps().enumerate().map(|(depth, step)| {
+            let key = format!(".[{}]?", serde_json::Value::from(step));
+            let index = step.parse::<u32>().ok().filter(|it| depth > 0 && it.to_string() == step);
+            index
+                .map_or_else(|| key.clone(), |it| format!("if isarray then .[{it}] else {key} end"))
+        });
+        let source = steps.reduce(|all, step| format!("{all} | {step}"));
+        Self::compile(source.as_deref().unwrap_or(".")).expect("a string of JSON is one of jq")
+    }
+}
+
+fn parse(source: &str) -> Result<Term<'_>, CompileError> {
+    let error = |expected, at| CompileError::new(format!("expected {expected}"), source, at);
+    let tokens = Lexer::new(source).lex().map_err(|all| error(all[0].0.as_str(), all[0].1))?;
+    let term = Parser::new(&tokens).parse(Parser::term);
+    term.map_err(|all| error(all[0].0.as_str(), Token::opt_as_str(all[0].1, source)))
+}
+
+/// Compiles `body` with the definitions that it needs, or lists the names that nothing defines.
+fn link<'a>(
+    mut body: Term<'a>,
+    variables: &IndexSet<&'a str>,
+    arena: &'a Arena,
+) -> Result<Filter<Data>, Vec<(&'a str, Undefined)>> {
+    syntax::rewrite(&mut body);
+    let mut defs: Vec<Def> = builtins::defs();
+    defs.push(Def { name: MAIN, args: Vec::new(), body });
+
+    let (mut needed, mut kept) = (HashSet::from_iter([MAIN]), Vec::new());
+    for mut def in defs.into_iter().rev() {
+        if needed.contains(def.name) {
+            syntax::calls(&mut def.body, &mut needed);
+            kept.push(def);
+        }
+    }
+
+    let modules = Loader::new(kept.into_iter().rev()).load(arena, File { code: MAIN, path: () });
+    let natives: Vec<(&'a str, _, _)> = builtins::natives();
+    let compiler = Compiler::default().with_funs(natives);
+    (compiler.with_global_vars(variables.iter().copied()))
+        .compile(modules.expect("a name is a program"))
+        .map_err(|files| files.into_iter().flat_map(|(_, missed)| missed).collect())
+}

@@ -1,0 +1,150 @@
+//! What programs read. It is put together on the worker, and parsed where a program runs.
+
+use std::sync::{Arc, OnceLock};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use jaq_json::Val;
+
+use super::reads::Reads;
+use super::{garbage, parse};
+use crate::memory::{Charge, Full};
+use crate::slices;
+
+/// What a key of an `Input::Object` is worth in bytes of text.
+const MEMBER: usize = 16;
+
+/// A body, parsed by the first program that reads it. A clone shares that.
+#[derive(Clone)]
+pub struct Document(Arc<Shared>);
+
+struct Shared {
+    text: Bytes,
+    may_be_json: bool,
+    /// Whether it is, and the memory for its value.
+    admitted: OnceLock<(bool, Charge)>,
+    value: OnceLock<Val>,
+}
+
+#[derive(Clone, Default)]
+pub enum Input {
+    #[default]
+    Null,
+    /// Whatever its bytes are.
+    String(Bytes),
+    Document(Document),
+    Object(Vec<(String, Input)>),
+    /// The first object, with the members of the second.
+    Joined(Box<[Input; 2]>),
+}
+
+impl Document {
+    /// Its value is the JSON in `text`, or else as with `Document::text`.
+    pub fn new(text: Bytes) -> Self {
+        Self::with(text, true)
+    }
+
+    /// Its value is a string: `text`, or its base64 if it is not UTF-8.
+    pub fn text(text: Bytes) -> Self {
+        Self::with(text, false)
+    }
+
+    fn with(text: Bytes, may_be_json: bool) -> Self {
+        Self(Arc::new(Shared {
+            text,
+            may_be_json,
+            admitted: OnceLock::new(),
+            value: OnceLock::new(),
+        }))
+    }
+
+    pub async fn is_json(text: &[u8]) -> bool {
+        parse::measure(text).await.is_some()
+    }
+
+    /// Counts its value as held, before that is made.
+    async fn admit(&self) -> Result<(), Full> {
+        let Shared { text, may_be_json, admitted, .. } = &*self.0;
+        if admitted.get().is_none() {
+            let size = if *may_be_json { parse::measure(text).await } else { None };
+            let charge = Charge::new(size.unwrap_or(text.len() / 3 * 4))?;
+            admitted.get_or_init(|| (size.is_some(), charge));
+        }
+        Ok(())
+    }
+
+    fn value(&self) -> Val {
+        let Shared { text, admitted, value, .. } = &*self.0;
+        // A copy, because the body itself must be dropped on the worker, and a value need not be.
+        let copy = || Bytes::copy_from_slice(text);
+        let make = || match admitted.get().expect("it was admitted") {
+            (true, _) => parse::value(&copy()),
+            _ if std::str::from_utf8(text).is_ok() => Val::utf8_str(copy()),
+            _ => Val::utf8_str(STANDARD.encode(text)),
+        };
+        value.get_or_init(make).clone()
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if let Some((value, (_, charge))) = self.value.take().zip(self.admitted.take()) {
+            garbage::discard(value, charge);
+        }
+    }
+}
+
+impl Input {
+    /// Leaves out what a program that `reads` so cannot tell from `null`.
+    pub(super) fn narrow(&mut self, reads: &Reads) {
+        match self {
+            _ if !reads.anything() => *self = Self::Null,
+            Self::Object(members) => members.retain(|(key, _)| reads.key(key)),
+            Self::Joined(both) => both.iter_mut().for_each(|it| it.narrow(reads)),
+            _ => {}
+        }
+    }
+
+    /// In bytes of text.
+    pub(super) fn size(&self) -> usize {
+        match self {
+            Self::Null => 0,
+            Self::String(text) => text.len(),
+            Self::Document(document) => document.0.text.len(),
+            Self::Object(members) => {
+                members.iter().map(|(key, value)| MEMBER + key.len() + value.size()).sum()
+            }
+            Self::Joined(both) => both.iter().map(Self::size).sum(),
+        }
+    }
+
+    pub(super) async fn admit(&self) -> Result<(), Full> {
+        let mut rest = vec![self];
+        while let Some(input) = rest.pop() {
+            match input {
+                Self::Null | Self::String(_) => {}
+                Self::Document(document) => document.admit().await?,
+                Self::Object(members) => rest.extend(members.iter().map(|(_, value)| value)),
+                Self::Joined(both) => rest.extend(both.iter()),
+            }
+            slices::spend(MEMBER).await;
+        }
+        Ok(())
+    }
+
+    pub(super) fn value(&self) -> Val {
+        match self {
+            Self::Null => Val::Null,
+            Self::String(text) => Val::utf8_str(Bytes::copy_from_slice(text)),
+            Self::Document(document) => document.value(),
+            Self::Object(members) => Val::obj(
+                members
+                    .iter()
+                    .map(|(key, value)| (Val::utf8_str(key.clone()), value.value()))
+                    .collect(),
+            ),
+            Self::Joined(both) => (both[0].value() + both[1].value()).expect("two objects"),
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! jq programs, on jaq.
+
+mod builtins;
+mod compile;
+mod document;
+mod error;
+mod garbage;
+mod output;
+mod parse;
+mod paths;
+mod reads;
+mod run;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod threads;
+
+pub use compile::Program;
+pub use document::{Document, Input};
+pub use error::{CompileError, Error, Place};
+pub use garbage::collect_garbage;
+pub use output::{Digest, Json, Output, Text, Truth};
+pub use parse::MAX_DEPTH;
+pub use threads::Threads;

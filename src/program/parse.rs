@@ -1,0 +1,152 @@
+//! From JSON text to jaq's values. jaq's own parser recurses without a limit, takes more than JSON,
+//! and does not say how much memory it will need.
+
+use std::ops::Range;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
+use bytes::Bytes;
+use jaq_json::{Map, Num, Val};
+
+use crate::json::{self, Visitor};
+
+/// Text that nests deeper is not JSON to a program, since jaq recurses over its values.
+pub const MAX_DEPTH: usize = 512;
+
+/// A longer integer keeps its digits too, but counts as a float. Converting one takes quadratic time.
+const MAX_DIGITS: usize = 1000;
+
+/// About the bytes that the value of `text` takes, if it is JSON.
+pub async fn measure(text: &[u8]) -> Option<usize> {
+    let mut measure = Measure { text, start: 0, depth: 0, deepest: 0, size: text.len() };
+    json::walk(text, &mut measure).await.ok()?;
+    (measure.deepest <= MAX_DEPTH).then_some(measure.size)
+}
+
+/// The value of text that `measure` has passed. Its strings are slices of `text`.
+pub fn value(text: &Bytes) -> Val {
+    let mut builder = Builder { text, open: Vec::new(), values: Vec::new() };
+    without_pause(json::walk(text, &mut builder)).expect("it was measured");
+    builder.values.pop().unwrap_or_default()
+}
+
+pub fn checked(text: &Bytes) -> Option<Val> {
+    without_pause(measure(text)).map(|_| value(text))
+}
+
+/// A number of JSON, which will be written as it is spelled here.
+pub fn number(text: &str) -> Num {
+    // The shortest spelling of such a float is this one, and it need not be parsed at each use.
+    let is_short = text.len() <= 15 && !text.ends_with('0') && !text.contains("0.0000");
+
+    match text.bytes().rfind(|byte| b".eE".contains(byte)) {
+        None if text != "-0" && text.len() <= MAX_DIGITS => Num::from_str_radix(text, 10),
+        Some(b'.') if is_short => text.parse().ok().map(Num::Float),
+        _ => None,
+    }
+    .unwrap_or_else(|| Num::Dec(text.to_owned().into()))
+}
+
+fn without_pause<T>(work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    loop {
+        if let Poll::Ready(output) = work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            return output;
+        }
+    }
+}
+
+struct Measure<'a> {
+    text: &'a [u8],
+    /// Of the value that began last.
+    start: usize,
+    depth: usize,
+    deepest: usize,
+    size: usize,
+}
+
+/// The sizes are those of jaq's types, with what malloc adds to each block.
+impl Visitor for Measure<'_> {
+    const COST: usize = 4;
+
+    fn key(&mut self, _: Range<usize>) {
+        self.size += 96;
+    }
+
+    fn begin(&mut self, at: usize) {
+        let (is_container, own) = match self.text[at] {
+            b'{' => (true, 144),
+            b'[' => (true, 64),
+            b'"' => (false, 48),
+            _ => (false, 0),
+        };
+        self.deepest = self.deepest.max(self.depth + usize::from(is_container));
+        (self.start, self.depth) = (at, self.depth + 1);
+        // It lies in its container, and before that on the builder's stack.
+        self.size += own + 2 * size_of::<Val>();
+    }
+
+    fn end(&mut self, at: usize) {
+        self.depth -= 1;
+        let is_number = matches!(self.text[self.start], b'-' | b'0'..=b'9')
+            && self.text[at - 1].is_ascii_digit();
+        if is_number {
+            let text = &self.text[self.start..at];
+            if text.len() > 15 || text == b"-0" || text.iter().any(|byte| b".eE".contains(byte)) {
+                self.size += 80 + text.len();
+            }
+        }
+    }
+}
+
+struct Builder<'a> {
+    text: &'a Bytes,
+    /// For each value that is open, where it begins in the text, and its members in `values`.
+    open: Vec<(usize, usize)>,
+    /// Keys and values whose containers are still open.
+    values: Vec<Val>,
+}
+
+impl Builder<'_> {
+    fn string(&self, quoted: Range<usize>) -> Val {
+        let inside = quoted.start + 1..quoted.end - 1;
+        Val::utf8_str(match self.text[inside.clone()].contains(&b'\\') {
+            // As bytes, since half a surrogate pair is JSON too.
+            true => serde_json::from_slice(&self.text[quoted]).expect("it was measured"),
+            false => self.text.slice(inside),
+        })
+    }
+}
+
+impl Visitor for Builder<'_> {
+    const COST: usize = 1;
+
+    fn key(&mut self, key: Range<usize>) {
+        self.values.push(self.string(key));
+    }
+
+    fn begin(&mut self, at: usize) {
+        self.open.push((at, self.values.len()));
+    }
+
+    fn end(&mut self, end: usize) {
+        let Some((start, first)) = self.open.pop() else { return };
+        let value = match self.text[start] {
+            b'{' => {
+                let mut members = self.values.drain(first..);
+                let mut object = Map::with_capacity_and_hasher(members.len() / 2, <_>::default());
+                while let Some((key, value)) = members.next().zip(members.next()) {
+                    object.insert(key, value);
+                }
+                Val::obj(object)
+            }
+            b'[' => self.values.drain(first..).collect(),
+            b'"' => self.string(start..end),
+            b't' => Val::Bool(true),
+            b'f' => Val::Bool(false),
+            b'n' => Val::Null,
+            _ => Val::Num(number(&String::from_utf8_lossy(&self.text[start..end]))),
+        };
+        self.values.push(value);
+    }
+}

@@ -1,0 +1,148 @@
+//! Changing a value at a path, as jq does. jaq's own fails where a parent is missing, reorders keys,
+//! and recurses once for each key of a path that a body may have given.
+
+use std::cell::Cell;
+use std::mem::take;
+
+use jaq_core::path::Opt;
+use jaq_core::{ValT as _, ValX};
+use jaq_json::{Error, Rc, Val, ValR};
+use jaq_std::ValT as _;
+
+use super::parse::MAX_DEPTH;
+
+/// The bytes that one run may make of a mere number, by repeating a string or padding an array.
+const MAX_FILLER: usize = 16 << 20;
+
+thread_local! {
+    static FILLER: Cell<usize> = const { Cell::new(0) };
+}
+
+pub fn reset_filler() {
+    FILLER.set(0);
+}
+
+pub fn spend_filler(bytes: usize) -> Result<(), Error> {
+    let spent = Some(FILLER.get().saturating_add(bytes)).filter(|&spent| spent <= MAX_FILLER);
+    let too_much =
+        || Error::str(format_args!("more than {MAX_FILLER} bytes of repeats and padding"));
+    spent.map(|spent| FILLER.set(spent)).ok_or_else(too_much)
+}
+
+pub fn keys(path: &Val) -> Result<&[Val], Error> {
+    let Val::Arr(keys) = path else { return Err(Error::typ(path.clone(), "path")) };
+    bounded(keys)
+}
+
+fn bounded(keys: &[Val]) -> Result<&[Val], Error> {
+    let too_long = || Error::str(format_args!("a path has more than {MAX_DEPTH} keys"));
+    (keys.len() <= MAX_DEPTH).then_some(keys).ok_or_else(too_long)
+}
+
+pub fn set<'a>(value: Val, path: &Val, new: Val) -> ValX<'a, Val> {
+    modify(value, keys(path)?, &|_| Ok(new.clone()))
+}
+
+/// Changes what lies at each path, and at the end deletes what `change` has no output for.
+pub fn update<'a>(
+    mut value: Val,
+    paths: Vec<Vec<Val>>,
+    change: impl Fn(Val) -> Option<ValX<'a, Val>>,
+) -> ValX<'a, Val> {
+    let mut emptied = Vec::new();
+    for path in &paths {
+        let is_empty = Cell::new(false);
+        value = modify(value, bounded(path)?, &|old| {
+            let new = change(old);
+            is_empty.set(new.is_none());
+            new.unwrap_or(Ok(Val::Null))
+        })?;
+        emptied.extend(is_empty.get().then_some(&path[..]));
+    }
+    Ok(remove(value, emptied)?)
+}
+
+pub fn delete(value: Val, paths: Val) -> ValR {
+    let Val::Arr(paths) = paths else { return Err(Error::typ(paths, "array")) };
+    remove(value, paths.iter().map(keys).collect::<Result<_, _>>()?)
+}
+
+fn modify<'a>(value: Val, path: &[Val], change: &dyn Fn(Val) -> ValX<'a, Val>) -> ValX<'a, Val> {
+    let [key, rest @ ..] = path else { return change(value) };
+    let mut value = match (value, key) {
+        (Val::Null, Val::TStr(_)) => Val::obj(Default::default()),
+        (Val::Null, _) => Val::Arr(Rc::default()),
+        (value, _) => value,
+    };
+
+    if let (Val::Arr(elements), Some(index @ 0..)) = (&mut value, key.as_isize()) {
+        if let Some(gap) = index.unsigned_abs().checked_sub(elements.len()) {
+            spend_filler(gap.saturating_mul(size_of::<Val>()))?;
+            Rc::make_mut(elements).resize(index.unsigned_abs() + 1, Val::Null);
+        }
+    }
+    value.map_index(key, Opt::Essential, |old| std::iter::once(modify(old, rest, change)))
+}
+
+/// Each container is gone through once, however many of its members go.
+fn remove(mut value: Val, mut paths: Vec<&[Val]>) -> ValR {
+    if paths.is_empty() {
+        return Ok(value);
+    } else if paths.iter().any(|path| path.is_empty()) || matches!(value, Val::Null) {
+        return Ok(Val::Null);
+    }
+
+    let mut gone = Vec::new();
+    paths.sort_unstable_by_key(|path| &path[0]);
+    for same in paths.chunk_by(|one, other| one[0] == other[0]) {
+        let (key, rests) = (&same[0][0], Vec::from_iter(same.iter().map(|path| &path[1..])));
+        for place in places(&value, key)? {
+            if rests.iter().any(|rest| rest.is_empty()) {
+                gone.push(place);
+            } else if let Val::Obj(_) = key {
+                return Err(Error::str("cannot delete within a slice"));
+            } else {
+                let member = member(&mut value, place);
+                *member = remove(take(member), rests.clone())?;
+            }
+        }
+    }
+
+    gone.sort_unstable();
+    let mut stays = (0..).map(|place| gone.binary_search(&place).is_err());
+    match &mut value {
+        _ if gone.is_empty() => {}
+        Val::Arr(elements) => Rc::make_mut(elements).retain(|_| stays.next() == Some(true)),
+        Val::Obj(members) => Rc::make_mut(members).retain(|_, _| stays.next() == Some(true)),
+        _ => {}
+    }
+    Ok(value)
+}
+
+/// Where in a container a key, an index or a slice leads.
+fn places(container: &Val, key: &Val) -> Result<std::ops::Range<usize>, Error> {
+    let one = |place: Option<usize>| place.map_or(0..0, |place| place..place + 1);
+    match (container, key, key.as_isize()) {
+        (Val::Obj(members), Val::TStr(_), _) => Ok(one(members.get_index_of(key))),
+        (Val::Arr(elements), _, Some(index)) => {
+            let from = if index < 0 { elements.len() } else { 0 };
+            Ok(one(from.checked_add_signed(index).filter(|&place| place < elements.len())))
+        }
+        (Val::Arr(elements), Val::Obj(slice), _) => {
+            let (len, bound) = (elements.len(), |name| slice.get(&Val::utf8_str(name))?.as_isize());
+            let place = |at: isize| {
+                if at < 0 { len.saturating_add_signed(at) } else { len.min(at as usize) }
+            };
+            Ok(bound("start").map_or(0, place)..bound("end").map_or(len, place))
+        }
+        _ => Err(Error::index(container.clone(), key.clone())),
+    }
+}
+
+fn member(container: &mut Val, place: usize) -> &mut Val {
+    match container {
+        Val::Arr(elements) => &mut Rc::make_mut(elements)[place],
+        Val::Obj(members) => &mut Rc::make_mut(members)[place],
+        _ => unreachable!("only containers have places"),
+    }
+}

@@ -1,0 +1,88 @@
+//! Which parts of a value a program can look at, so that the others need not be parsed.
+
+use jaq_core::load::lex::StrPart;
+use jaq_core::load::parse::BinaryOp;
+use jaq_core::path::{Part, Path};
+
+use super::syntax::{Term, children};
+
+/// It errs towards too much.
+#[derive(Debug, Default)]
+pub struct Reads {
+    is_whole: bool,
+    keys: Vec<String>,
+}
+
+impl Reads {
+    pub fn anything(&self) -> bool {
+        self.is_whole || !self.keys.is_empty()
+    }
+
+    pub fn key(&self, key: &str) -> bool {
+        self.is_whole || self.keys.iter().any(|own| own == key)
+    }
+
+    pub(super) fn add_input(&mut self, term: &mut Term) {
+        let sharers = match term {
+            Term::Path(start, path) if matches!(**start, Term::Id) => {
+                self.add(first_key(path));
+                children(term).split_off(1)
+            }
+            Term::Call("null" | "true" | "false" | "empty", arguments) if arguments.is_empty() => {
+                Vec::new()
+            }
+            Term::BinOp(left, BinaryOp::Pipe(None), _) => vec![&mut **left],
+            Term::Obj(members) => {
+                for (key, _) in members.iter().filter(|(_, value)| value.is_none()) {
+                    if !matches!(key, Term::Var(_)) {
+                        self.add(literal(key));
+                    }
+                }
+                children(term)
+            }
+
+            // These hand their input on, or to code that is not in the tree.
+            Term::Id
+            | Term::Recurse
+            | Term::Call(..)
+            | Term::IfThenElse(_, None)
+            | Term::Def(..)
+            | Term::BinOp(
+                _,
+                BinaryOp::Assign | BinaryOp::Update | BinaryOp::UpdateAlt | BinaryOp::UpdateMath(_),
+                _,
+            ) => return self.add(None),
+            _ => children(term),
+        };
+        sharers.into_iter().for_each(|child| self.add_input(child));
+    }
+
+    /// `name` has its `$`.
+    pub(super) fn add_variable(&mut self, name: &str, term: &mut Term) {
+        let is_it = |term: &Term| matches!(term, Term::Var(own) if *own == name);
+        let rest = match term {
+            Term::Path(start, path) if is_it(start) => {
+                self.add(first_key(path));
+                children(term).split_off(1)
+            }
+            _ if is_it(term) => return self.add(None),
+            _ => children(term),
+        };
+        rest.into_iter().for_each(|child| self.add_variable(name, child));
+    }
+
+    /// None is the whole.
+    fn add(&mut self, key: Option<&str>) {
+        self.is_whole |= key.is_none();
+        self.keys.extend(key.map(str::to_owned));
+    }
+}
+
+fn first_key<'a>(path: &Path<Term<'a>>) -> Option<&'a str> {
+    if let (Part::Index(key), _) = path.0.first()? { literal(key) } else { None }
+}
+
+fn literal<'a>(term: &Term<'a>) -> Option<&'a str> {
+    let Term::Str(None, parts) = term else { return None };
+    if let [StrPart::Str(text)] = parts[..] { Some(text) } else { None }
+}

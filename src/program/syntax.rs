@@ -1,0 +1,182 @@
+//! What is checked and changed in a program's tree before jaq compiles it.
+
+use std::mem::take;
+
+use foldhash::HashSet;
+use jaq_core::load::lex::StrPart;
+use jaq_core::load::parse::{self, BinaryOp, Pattern};
+use jaq_core::ops::Math;
+use jaq_core::path::{Part, Path};
+
+pub type Term<'a> = parse::Term<&'a str>;
+pub type Def<'a> = parse::Def<&'a str>;
+
+/// The terms directly within `term`.
+pub fn children<'t, 'a>(term: &'t mut Term<'a>) -> Vec<&'t mut Term<'a>> {
+    match term {
+        Term::Id | Term::Recurse | Term::Num(_) | Term::Var(_) | Term::Break(_) => Vec::new(),
+        Term::Arr(inner) => Vec::from_iter(inner.as_deref_mut()),
+        Term::Neg(inner) | Term::Label(_, inner) => vec![inner],
+        Term::Call(_, arguments) => arguments.iter_mut().collect(),
+        Term::Str(_, parts) => (parts.iter_mut())
+            .filter_map(|part| if let StrPart::Term(term) = part { Some(term) } else { None })
+            .collect(),
+        Term::Obj(members) => {
+            members.iter_mut().flat_map(|(key, value)| [key].into_iter().chain(value)).collect()
+        }
+        Term::BinOp(left, BinaryOp::Pipe(Some(pattern)), right) => {
+            keys(pattern).into_iter().chain([&mut **left, right]).collect()
+        }
+        Term::BinOp(left, _, right) => vec![left, right],
+        Term::Fold(_, items, pattern, steps) => {
+            keys(pattern).into_iter().chain([&mut **items]).chain(steps).collect()
+        }
+        Term::TryCatch(body, handler) => {
+            [&mut **body].into_iter().chain(handler.as_deref_mut()).collect()
+        }
+        Term::IfThenElse(branches, other) => (branches.iter_mut())
+            .flat_map(|(condition, branch)| [condition, branch])
+            .chain(other.as_deref_mut())
+            .collect(),
+        Term::Def(defs, body) => {
+            defs.iter_mut().map(|def| &mut def.body).chain([&mut **body]).collect()
+        }
+        Term::Path(start, path) => [&mut **start]
+            .into_iter()
+            .chain(path.0.iter_mut().flat_map(|it| indices(&mut it.0)))
+            .collect(),
+    }
+}
+
+/// The terms that give a pattern its keys.
+fn keys<'t, 'a>(pattern: &'t mut Pattern<&'a str>) -> Vec<&'t mut Term<'a>> {
+    match pattern {
+        Pattern::Var(_) => Vec::new(),
+        Pattern::Arr(elements) => elements.iter_mut().flat_map(keys).collect(),
+        Pattern::Obj(members) => members
+            .iter_mut()
+            .flat_map(|(key, value)| keys(value).into_iter().chain([key]))
+            .collect(),
+    }
+}
+
+fn indices<T>(part: &mut Part<T>) -> impl Iterator<Item = &mut T> {
+    let (from, to) = match part {
+        Part::Index(index) => (Some(index), None),
+        Part::Range(from, to) => (from.as_mut(), to.as_mut()),
+    };
+    from.into_iter().chain(to)
+}
+
+/// A function that a term can call.
+pub struct Function<'a> {
+    name: &'a str,
+    arity: usize,
+    /// Whether the term is part of its definition.
+    is_open: bool,
+}
+
+impl<'a> Function<'a> {
+    pub fn open(name: &'a str) -> Self {
+        Self { name, arity: 0, is_open: true }
+    }
+}
+
+/// A call of a function from within its own definition. Enough of those would overflow the stack.
+pub fn find_recursion<'a>(term: &mut Term<'a>, scope: &mut Vec<Function<'a>>) -> Option<&'a str> {
+    match term {
+        Term::Def(defs, body) => {
+            let outer = scope.len();
+            for Def { name, args, body } in defs {
+                let (own, arity) = (scope.len(), args.len());
+                scope.extend(args.iter().map(|name| Function { name, arity: 0, is_open: false }));
+                scope.push(Function { name, arity, is_open: true });
+                if let Some(call) = find_recursion(body, scope) {
+                    return Some(call);
+                }
+                scope.truncate(own);
+                scope.push(Function { name, arity, is_open: false });
+            }
+            let call = find_recursion(body, scope);
+            scope.truncate(outer);
+            return call;
+        }
+        Term::Call(name, arguments) if is_open(scope, name, arguments.len()) => return Some(name),
+        Term::Str(Some(format), _) if is_open(scope, format, 0) => return Some(format),
+        _ => {}
+    }
+    children(term).into_iter().find_map(|child| find_recursion(child, scope))
+}
+
+fn is_open(scope: &[Function], name: &str, arity: usize) -> bool {
+    scope.iter().rfind(|it| it.name == name && it.arity == arity).is_some_and(|it| it.is_open)
+}
+
+/// Adds the names that `term` calls.
+pub fn calls<'a>(term: &mut Term<'a>, names: &mut HashSet<&'a str>) {
+    if let Term::Call(name, _) | Term::Str(Some(name), _) = term {
+        names.insert(name);
+    }
+    children(term).into_iter().for_each(|child| calls(child, names));
+}
+
+/// Replaces the operators that a body could crash, or that jaq reads otherwise than jq does, with
+/// the module's own. No program can spell a name that has a `!`.
+pub fn rewrite(term: &mut Term) {
+    match term {
+        Term::BinOp(left, operator, right) => {
+            let (left, right) = (take(&mut **left), take(&mut **right));
+            *term = binary(left, operator.clone(), right);
+        }
+        Term::Fold(.., steps) => {
+            if let Some(step) = steps.get_mut(1) {
+                *step = pipe(take(step), None, Term::Call("!step", Vec::new()));
+            }
+        }
+        _ => {}
+    }
+    children(term).into_iter().for_each(rewrite);
+
+    if let Term::Path(start, Path(parts)) = term {
+        let is_slice =
+            |(part, _): &(_, _)| matches!(part, Part::Range(Some(_), _) | Part::Range(_, Some(_)));
+        if parts.iter().any(is_slice) {
+            *term = keeping_null(take(start), take(parts));
+        }
+    }
+}
+
+fn binary<'a>(left: Term<'a>, operator: BinaryOp<&'a str>, right: Term<'a>) -> Term<'a> {
+    let operand = || Term::Var("$!operand");
+    let with = |operator| Term::BinOp(Term::Id.into(), operator, operand().into());
+
+    let change = match operator {
+        BinaryOp::Math(Math::Mul) => return Term::Call("!multiply", vec![left, right]),
+        BinaryOp::Update => return Term::Call("!update", vec![left, right]),
+        BinaryOp::Assign => operand(),
+        BinaryOp::UpdateAlt => with(BinaryOp::Alt),
+        BinaryOp::UpdateMath(math) => with(BinaryOp::Math(math)),
+        _ => return Term::BinOp(left.into(), operator, right.into()),
+    };
+    pipe(right, Some("$!operand"), Term::Call("!update", vec![left, change]))
+}
+
+/// A path in which a slice of `null` is `null`.
+fn keeping_null<'a>(
+    start: Term<'a>,
+    parts: Vec<(Part<Term<'a>>, jaq_core::path::Opt)>,
+) -> Term<'a> {
+    let path = parts.into_iter().fold(start, |so_far, (mut part, optional)| {
+        // Each index is of the path's input, and not of what the step before it gave.
+        indices(&mut part).for_each(|it| *it = pipe(Term::Var("$!input"), None, take(it)));
+
+        let keeps = matches!(part, Part::Range(Some(_), _) | Part::Range(_, Some(_)));
+        let step = Term::Path(Term::Id.into(), Path(vec![(part, optional)]));
+        pipe(so_far, None, if keeps { Term::Call("_unless_null", vec![step]) } else { step })
+    });
+    pipe(Term::Id, Some("$!input"), path)
+}
+
+fn pipe<'a>(left: Term<'a>, variable: Option<&'a str>, right: Term<'a>) -> Term<'a> {
+    Term::BinOp(left.into(), BinaryOp::Pipe(variable.map(Pattern::Var)), right.into())
+}

@@ -1,0 +1,69 @@
+//! Where a directive's tasks go: to a URL that the operator wrote, or to one from data.
+
+use std::borrow::Cow;
+use std::rc::Rc;
+
+use percent_encoding::percent_decode;
+
+use super::error::{Error, UrlError};
+use super::origin::Origin;
+use super::prefix::{self, Prefix};
+use super::target::{self, Target, Url};
+use super::template::{Scope, Slot, Template};
+use super::value::{Spelling, Value};
+
+#[derive(Debug)]
+pub enum Destination {
+    Written(Target),
+    /// One variable, whose value is a URL under one of the prefixes.
+    Allowed(Slot, Vec<Prefix>),
+}
+
+impl Destination {
+    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+        let (written, variable) = match self {
+            Self::Written(target) => (Some(target.template()), None),
+            Self::Allowed(slot, _) => (None, Some(*slot)),
+        };
+        written.into_iter().flat_map(Template::slots).chain(variable)
+    }
+
+    pub fn fixed_origin(&self) -> Option<&Rc<Origin>> {
+        if let Self::Written(target) = self { target.fixed_origin() } else { None }
+    }
+
+    /// Those that are known before a request comes.
+    pub fn origins(&self) -> impl Iterator<Item = &Rc<Origin>> {
+        let allowed = if let Self::Allowed(_, allowed) = self { &allowed[..] } else { &[] };
+        allowed.iter().map(|prefix| &prefix.origin).chain(self.fixed_origin())
+    }
+
+    pub fn may_be_tls(&self) -> bool {
+        matches!(self, Self::Written(target) if target.is_tls()) || self.origins().any(|it| it.tls)
+    }
+
+    pub fn render(&self, scope: &Scope) -> Result<Url, Error> {
+        match self {
+            Self::Written(target) => target.render(scope),
+            Self::Allowed(slot, allowed) => place(scope.value(*slot)?, allowed),
+        }
+    }
+}
+
+fn place(Value { bytes, spelling }: Value, allowed: &[Prefix]) -> Result<Url, Error> {
+    if bytes.len() > target::MAX_URI {
+        return Err(Error::LongUri);
+    }
+    // An argument is the URL encoded once more.
+    let url =
+        if spelling == Spelling::Query { percent_decode(bytes).into() } else { Cow::from(bytes) };
+
+    let placed = std::str::from_utf8(&url).or(Err(UrlError::Outside));
+    match placed.and_then(|url| prefix::place(allowed, url)) {
+        Ok((origin, uri)) => Ok(Url { origin, uri: uri.into() }),
+        Err(cause) => Err(Error::Forbidden(
+            target::without_query(&String::from_utf8_lossy(&url)).into(),
+            cause,
+        )),
+    }
+}
