@@ -24,6 +24,8 @@ LARGE=(
     '/format/raw?body=string.json&ids=1|`raw`'
     '/format/html?body=records.json|`html`'
     '/set?body=string.json|20 `fanout_set` values'
+    '/jq?body=records.json|`jq`, of records'
+    '/judge?body=records.json|`fanout_success_if` and `fanout_agree`'
     '/batch?one.batch|A batch of one item'
     '/batch?many.batch|A batch of 1,000 items'
     '/proxy/large?|`proxy_pass`'

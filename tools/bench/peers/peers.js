@@ -1,16 +1,19 @@
-// The way to fan out in njs. It gives the report that the Lua peers give.
+// The way to fan out in njs. It gives the answers that the Lua peers give.
+
+function callEach(r, first, count) {
+    const subrequests = [];
+    for (let i = 0; i < count; i++) {
+        subrequests.push(r.subrequest(`/to/${first + i}`));
+    }
+    return Promise.all(subrequests);
+}
 
 async function all(r) {
     const first = Number(r.variables.first_port);
     const count = Number(r.variables.servers);
 
-    const subrequests = [];
-    for (let i = 0; i < count; i++) {
-        subrequests.push(r.subrequest(`/to/${first + i}`));
-    }
-
     let failed = 0;
-    const results = (await Promise.all(subrequests)).map((response, i) => {
+    const results = (await callEach(r, first, count)).map((response, i) => {
         const key = `"127.0.0.1:${first + i}"`;
         if (response.status === 200) {
             return `${key}:{"ok":true,"status":200,"body":${response.responseText}}`;
@@ -23,4 +26,24 @@ async function all(r) {
     r.return(failed ? 502 : 200, `{"results":{${results.join()}},${totals}}`);
 }
 
-export default { all };
+async function search(r) {
+    const responses = await callEach(r, Number(r.variables.first_port), Number(r.variables.servers));
+    let total = 0;
+    let hits = [];
+    responses.forEach((response) => {
+        const shard = JSON.parse(response.responseText);
+        total += shard.total;
+        hits = hits.concat(shard.hits);
+    });
+    hits.sort((a, b) => b.score - a.score);
+    r.return(200, JSON.stringify({ total, hits: hits.slice(0, 10) }));
+}
+
+async function cart(r) {
+    const lines = JSON.parse((await r.subrequest('/products/cart')).responseText).lines;
+    const products = await Promise.all(lines.map((line) => r.subrequest(`/products/${line.sku}`)));
+    lines.forEach((line, i) => Object.assign(line, JSON.parse(products[i].responseText)));
+    r.return(200, JSON.stringify({ lines }));
+}
+
+export default { all, search, cart };

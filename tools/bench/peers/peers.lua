@@ -1,4 +1,4 @@
--- The ways to fan out in Lua. Each answers {"results": {SERVER: {"ok", "status", "body"}}, ...}.
+-- The ways to fan out in Lua. Most answer {"results": {SERVER: {"ok", "status", "body"}}, ...}.
 --
 -- They are written to be hard to beat: all that can be prepared is prepared at start-up, the
 -- HTTP client reads no more than the fleet's answers need, and bodies are pasted in unchecked.
@@ -109,6 +109,37 @@ function peers.checked()
         end
     end
     report(responses)
+end
+
+local function by_score(a, b)
+    return a.score > b.score
+end
+
+function peers.search()
+    local responses, total, hits = { ngx.location.capture_multi(subrequests) }, 0, {}
+    for i = 1, #responses do
+        local shard = cjson.decode(responses[i].body)
+        total = total + shard.total
+        for _, hit in ipairs(shard.hits) do
+            hits[#hits + 1] = hit
+        end
+    end
+    table.sort(hits, by_score)
+    ngx.print(cjson.encode({ total = total, hits = { unpack(hits, 1, 10) } }))
+end
+
+function peers.cart()
+    local lines = cjson.decode(ngx.location.capture("/products/cart").body).lines
+    local products = new_table(#lines, 0)
+    for i = 1, #lines do
+        products[i] = { "/products/" .. lines[i].sku }
+    end
+    for i, response in ipairs({ ngx.location.capture_multi(products) }) do
+        for key, value in pairs(cjson.decode(response.body)) do
+            lines[i][key] = value
+        end
+    end
+    ngx.print(cjson.encode({ lines = lines }))
 end
 
 function peers.compute(rounds, iterations)
