@@ -152,3 +152,19 @@ GET /
 --- error_code: 502
 --- json
 results => { 1 => { agrees => true }, 2 => { error => 'protocol' }, 3 => { error => 'protocol' } }
+
+
+
+=== raw has no answer if only a hidden task is in the set
+--- config
+    location / {
+        fanout_task reference http://$TEST_NGINX_BACKEND/1 hidden;
+        fanout_task shown     http://$TEST_NGINX_BACKEND/$arg_path;
+        fanout_agree .target;
+        fanout_require 1;
+        fanout_format raw;
+    }
+--- request eval
+[ 'GET /?path=1', 'GET /?path=2' ]
+--- error_code eval
+[ 200, 502 ]

@@ -94,8 +94,15 @@ reduce (.lines[]?, .lines[0]) as $line (null; .[$line.sku // "none"].count += 1)
 ["a", 1, null, true] | join("-")
 ["1", "1.5", "1e2", 3] | map(tonumber)
 tojson | fromjson
+["\(6 / 2) \([null])", (1.5 | tostring), @json "\("a")", @text "\(1)"]
+["YQ", "YWI", "YWJj", "YQ=="] | map(@base64d)
+"a-b-c" | [sub("-"; "+"), gsub("(?<x>[ab])"; "<\(.x)>"), gsub("B"; ""; "i"), gsub("x"; "y"), test("^a"), test("^b"), test("c$"), test("")]
+["ba" | test("(?:(a)|(b))+")]
+[([], [[1, [2]], 3] | flatten(1)), ([], [[1], [2, 3]] | transpose)]
+{a: null, b: false, c: [1]} | [paths(scalars)]
+[1, 2, 3] | .[1:2] |= empty
 with_entries(.key |= ascii_upcase)
-[{name: "a", value: 1}, {key: "b", value: null}] | from_entries
+[{name: "a", value: 1}, {key: "b", value: null}, {Key: "c", Value: 3}] | from_entries
 INDEX(.lines[]?; .sku), (.lines // [] | INDEX(.sku))
 [(1, 3 | IN(1, 2)), IN(1, 3; 3, 4), IN(1; 2)]
 [paths(type == "number")] | sort

@@ -77,3 +77,20 @@ is fetch('/json?ids=b')->{headers}{'content-type'}, 'text/b';
 matches fetch('/raw?ids=a,b'), { body => 'b', headers => { 'set-cookie' => "b=1\na=1\na=2", link => '<3>' } };
 matches fetch('/status?ids=b,bad'), { status => 401, headers => { 'set-cookie' => "bad=1\nb=1", 'x-only' => 'bad' } };
 is fetch('/off?ids=a,b')->{headers}{'set-cookie'}, undef;
+
+
+
+=== other bodies are still dropped, and the length of one that never came is not promised
+--- backend
+'/large' => reply(200, 'x' x 100_000, 'Content-Encoding: unknown'),
+'/head'  => raw("HTTP/1.1 404 Not Found\r\nContent-Length: 153\r\n\r\n")
+--- config
+    fanout_pass_status 404;
+    fanout_report_body off;
+    fanout_max_buffered 1k;
+    location /large { fanout_task a http://$TEST_NGINX_BACKEND/large; }
+    location /head  { fanout_task a http://$TEST_NGINX_BACKEND/head method=HEAD; }
+--- scenario
+is fetch('/large')->{status}, 200;
+matches fetch('/head'),      { status => 404, headers => { 'content-length' => 0 } };
+matches fetch('HEAD /head'), { status => 404, headers => { 'content-length' => 153 } };

@@ -114,4 +114,39 @@ is fetch("/$_/0")->{body}, qq(["string"]\n) for 513, 200_000;
 GET /
 --- error_code: 502
 --- error_log
-the value exceeds fanout_max_buffered (10240 bytes)
+the value is longer than 10240 bytes
+
+
+
+=== a program before or after the tasks is not waited for past fanout_timeout
+--- needs: nginx->built_with('threads')
+--- backend
+'*' => reply_json('"' . 'x' x 300_000 . '"')
+--- config
+    fanout_timeout 1s;
+    location /before {
+        fanout_set $v $request_body 'now as $start | until(now - $start > 3; .)';
+        fanout_task a http://$TEST_NGINX_BACKEND/;
+    }
+    location /after {
+        fanout_task a http://$TEST_NGINX_BACKEND/;
+        fanout_format jq 'now as $start | until(now - $start > 3; .)';
+    }
+--- scenario
+my @clients = (start('/after'), start('POST /before', body => '"' . 'x' x 300_000 . '"'));
+matches $_->response, { status => 504, body => qr/"code":"timeout".*a program did not end/ } for @clients;
+
+
+
+=== replacing and reducing take memory in proportion to their input
+--- needs: !nginx->sanitized
+--- config
+    location / {
+        fanout_set $v $request_body '[(.text | gsub("a"; "bb")), reduce range(4000) as $n ({}; .["\\($n)"] = (try $n catch 0))]';
+        fanout_task a http://$TEST_NGINX_BACKEND/;
+        fanout_format jq '$v | map(length)';
+    }
+--- scenario
+my $before = nginx->memory('VmHWM');
+is fetch('POST /', body => encode_json { text => 'a' x 20_000 })->{body}, "[40000,4000]\n";
+cmp_ok nginx->memory('VmHWM') - $before, '<', 64 * 1024;

@@ -130,6 +130,9 @@ my %CHECK = (
         logs 'task "shadow" disagrees with "real"';
         $curl =~ s{/prices/42}{/metrics};
         like answers(200)->content, qr{^fanout_disagreements_total\{location="/prices/"\} 1$}m;
+
+        $curl =~ s{/metrics}{/prices/42 --head};
+        answers 200;
     },
     'tree' => sub {
         is scalar(uniq answers(200)->content =~ /"body":\s*"(127\.2\.[\d.]+)"/g), 10_000, 'each server answered';

@@ -28,6 +28,8 @@ impl Format for Raw {
         let mut head = Head { relayed: true, ..reply.head.clone() };
         if task.hidden {
             head.headers = [Header::fixed("Content-Length", "0")].into_iter().collect();
+            head.reason =
+                reply.head.status.canonical_reason().unwrap_or_default().as_bytes().into();
         }
 
         // A server's word on caching holds, unless its response only stands in for a better one.

@@ -4,12 +4,14 @@ use std::future::poll_fn;
 use std::task::Poll;
 
 use http::StatusCode;
+use serde_json::json;
 
 use super::location::Location;
 use super::pass;
 use super::session::Workload;
 use super::sink::{BodyWriter, Sink};
 use super::transfer::Transfer;
+use crate::engine::Record;
 use crate::format::{Detail, Format, Jq, Overloaded, Raw, Rendering, Report, Results};
 use crate::log::Level;
 use crate::memory::{self, Full};
@@ -26,9 +28,6 @@ pub const CLIENT_CLOSED: StatusCode = match StatusCode::from_u16(499) {
 /// The most text that is made before the head is sent, and the largest answer that nginx's filters
 /// are given in one go.
 const AT_ONCE: usize = 8 * 1024 * 1024;
-
-const PROGRAM_FAILED: &str =
-    r#"{"error":{"code":"program","message":"the answer's program failed"}}"#;
 
 pub async fn answer(
     workload: &impl Workload,
@@ -54,7 +53,11 @@ pub async fn answer(
     let sent = match shaped {
         Some(Ok(value)) => send(&Jq(value), results.status).await,
         Some(Err(program::Error::Failed(_))) => {
-            send(&Jq(PROGRAM_FAILED.into()), StatusCode::BAD_GATEWAY).await
+            send(&error("program", "the answer's program failed"), StatusCode::BAD_GATEWAY).await
+        }
+        Some(Err(late @ program::Error::Late(_))) => {
+            recorder.failure(Level::Error, format_args!("fanout cannot make its answer: {late}"));
+            send(&error("timeout", &late.to_string()), StatusCode::GATEWAY_TIMEOUT).await
         }
         Some(Err(program::Error::Overloaded(why))) => Err(why),
         None if passed.is_some() => send(&Raw(passed), results.status).await,
@@ -62,7 +65,12 @@ pub async fn answer(
         None => {
             let detail =
                 if format.needs().whole_head { Detail::default() } else { settings.detail() };
-            send(&Report(Detail { body: false, ..detail }), results.status).await
+            // `raw` has none that may answer, since only hidden tasks are in the set that counts.
+            let disagrees = |task: &Record| task.shown().is_some_and(|it| it.agrees == Some(false));
+            let is_outvoted =
+                results.status == StatusCode::OK && results.ledger.iter().any(disagrees);
+            let status = if is_outvoted { StatusCode::BAD_GATEWAY } else { results.status };
+            send(&Report(Detail { body: false, ..detail }), status).await
         }
     };
 
@@ -72,6 +80,10 @@ pub async fn answer(
             .await
             .expect("a report cannot fail");
     }
+}
+
+fn error(code: &str, message: &str) -> Jq {
+    Jq(json!({"error": {"code": code, "message": message}}).to_string().into())
 }
 
 /// Fails, with the reason, if there is no memory for the answer.

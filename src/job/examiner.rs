@@ -1,6 +1,7 @@
 //! What a job's programs make of its responses: verdicts, votes, values and the answer.
 
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -12,7 +13,7 @@ use super::call::Call;
 use super::location::{Group, TaskList};
 use super::refusal::Refusal;
 use super::session::Session;
-use super::values::{Subject, Values, overloaded};
+use super::values::{Subject, Values, failure};
 use super::worker::Runtime;
 use crate::engine::{Clock, Failure, Ledger, Outcome, Record, Reply, TaskId, Vote};
 use crate::memory::Buffer;
@@ -33,8 +34,8 @@ pub struct Examiner<'a, R: Runtime> {
     attempts: RefCell<HashMap<TaskId, (Duration, usize)>>,
 }
 
-/// The groups that are sources of values, each with its bodies.
-pub type Sources = Vec<(usize, Input)>;
+/// The groups that are sources of values, each with its tasks and their bodies.
+pub type Sources = Vec<(usize, Range<TaskId>, Input)>;
 
 impl<'a, R: Runtime> Examiner<'a, R> {
     /// Takes the values of the client's body.
@@ -90,16 +91,16 @@ impl<'a, R: Runtime> Examiner<'a, R> {
             Subject { input: Input::Document(document), result, item, label: Some(group.label()) };
 
         if let Some(call) = &group.success_if {
-            let truth = values.try_run(call, subject.clone()).await.map_err(overloaded)?;
+            let truth = values.try_run(call, subject.clone()).await.map_err(failure)?;
             reply.rejected = !matches!(truth, Some(Truth(true)));
             reply.ok = !reply.rejected;
         }
         if reply.ok {
             check(self.session, group, reply).await?;
-            values.take(&group.from_task, &text, &subject).await.map_err(overloaded)?;
+            values.take(&group.from_task, &text, &subject).await.map_err(failure)?;
         }
         if let Some(call) = group.agree.as_ref().filter(|_| reply.ok) {
-            let digest = values.try_run(call, subject).await.map_err(overloaded)?;
+            let digest = values.try_run(call, subject).await.map_err(failure)?;
             reply.vote = Some(digest.map_or(Vote::Void, |Digest(digest)| Vote::For(digest)));
         }
         Ok(())
@@ -109,15 +110,18 @@ impl<'a, R: Runtime> Examiner<'a, R> {
     pub fn sources(&self, groups: &[usize], ledger: &Ledger) -> Sources {
         let bodies = |index| self.bodies.of_group(ledger, index, &self.list.groups[index]);
         let due = groups.iter().filter(|index| !self.taken[index].initialized());
-        due.filter_map(|&index| Some((index, bodies(index)?))).collect()
+        due.filter_map(|&index| Some((index, ledger.group(index), bodies(index)?))).collect()
     }
 
     pub async fn take_values(&self, sources: Sources) -> Result<(), Error> {
-        for (index, input) in sources {
+        for (index, tasks, input) in sources {
             let (group, no_text) = (&self.list.groups[index], Bytes::new());
             let subject = Subject { input, label: group.name.as_deref(), ..Subject::default() };
             let take = || self.values.take(&group.from_group, &no_text, &subject);
             self.taken[&index].get_or_try_init(take).await?;
+            if !self.will_shape.get() {
+                tasks.for_each(|task| self.bodies.forget(task));
+            }
         }
         Ok(())
     }
@@ -183,6 +187,8 @@ async fn read_request<R: Runtime>(
         return Err(Refusal::NotJson);
     }
     let subject = Subject { input: Input::Document(Document::new(text.clone())), ..<_>::default() };
-    let taken = values.take(&list.from_request, &text, &subject).await;
-    taken.map_err(|error| Refusal::Overloaded(error.into()))
+    values.take(&list.from_request, &text, &subject).await.map_err(|error| match error {
+        Error::Late(_) => Refusal::Late(error),
+        _ => Refusal::Overloaded(error.into()),
+    })
 }

@@ -9,7 +9,7 @@ use super::sink::Sink;
 use crate::format;
 use crate::log::{Level, Log};
 use crate::memory::Full;
-use crate::program::MAX_DEPTH;
+use crate::program::{self, MAX_DEPTH};
 use crate::proto::Header;
 use crate::request::batch;
 use crate::telemetry::Counters;
@@ -39,6 +39,8 @@ pub enum Refusal {
     TooManyDetached,
     #[error(transparent)]
     Overloaded(Box<dyn Error>),
+    #[error(transparent)]
+    Late(program::Error),
     #[error(transparent)]
     Internal(Box<dyn Error>),
 }
@@ -89,6 +91,7 @@ impl Refusal {
             Self::TooManyDetached | Self::Overloaded(_) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "overloaded")
             }
+            Self::Late(_) => (StatusCode::GATEWAY_TIMEOUT, "timeout"),
             Self::Internal(_) => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
         }
     }

@@ -65,6 +65,7 @@ impl<'a, R: Runtime> Session<'a, R> {
             coded_budget: Budget::new(settings.max_buffered),
             head: location.kept_headers.as_deref().map_or(KeepHead::Whole, KeepHead::Named),
             success: &settings.success,
+            passed: &settings.pass_status,
             tries: Tries::new(settings.breaker, log, R::Clock::now()),
             log,
         };
@@ -106,9 +107,7 @@ impl<'a, R: Runtime> Session<'a, R> {
     ) -> impl Future<Output = Result<Box<Reply>, Failure>> {
         let body = match self.needs {
             _ if reads_body => KeepBody::Decoded,
-            Needs { body: false, .. } if self.location.settings.pass_status.is_empty() => {
-                KeepBody::No
-            }
+            Needs { body: false, .. } => KeepBody::No,
             Needs { verbatim: true, .. } if request.accepts_encoding => KeepBody::Verbatim,
             Needs { verbatim: true, .. } => KeepBody::Relayed,
             _ => KeepBody::Decoded,

@@ -10,7 +10,7 @@ use super::examiner::{self, Examiner};
 use super::location::{Group, Kind, TaskList};
 use super::refusal::Refusal;
 use super::session::{self, Session, Workload};
-use super::values::overloaded;
+use super::values;
 use super::worker::Runtime;
 use crate::engine::{
     Attempts, Body, Deadline, Expansion, Failure, Holder, Ledger, Plan, Reply, TaskId, Work,
@@ -136,7 +136,7 @@ impl<'a, R: Runtime> Tasks<'a, R> {
         for (_, item) in &mut items {
             let taken = self.examiner.values.take_fields(&group.from_item, item, group.label());
             if let Err(error) = taken.await {
-                return failed(group, overloaded(error));
+                return failed(group, values::failure(error));
             }
         }
         self.for_items(group, items)
@@ -200,7 +200,7 @@ impl<R: Runtime> Work for Tasks<'_, R> {
 
         let expand = self.examiner.take_values(sources).map(|taken| match taken {
             Ok(()) => self.ready_tasks(group),
-            Err(error) => failed(group, overloaded(error)),
+            Err(error) => failed(group, values::failure(error)),
         });
         Expansion::Lookup(stand_in(group), expand.boxed_local())
     }
@@ -290,8 +290,11 @@ impl<'a, R: Runtime> Workload for Tasks<'a, R> {
 
     fn describe(&self, group: usize, input: Option<&Input>) -> String {
         let Group { pattern, target, .. } = &self.groups[group];
-        let describe = |input: &Input| {
-            pattern.describe(&self.scope(input.item()), &self.session.snapshot).ok()
+        let describe = |input: &Input| match pattern
+            .describe(&self.scope(input.item()), &self.session.snapshot)
+        {
+            Err(Error::Forbidden(url, _)) => Some(url),
+            described => described.ok(),
         };
         input.and_then(describe).unwrap_or_else(|| target.clone())
     }

@@ -1,6 +1,7 @@
 //! The `fanout_set` values of one job, and the programs that it runs with them.
 
 use std::cell::OnceCell;
+use std::pin::pin;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -9,7 +10,7 @@ use super::call::{Argument, Call, Setters};
 use super::location::SetVariable;
 use super::session::Session;
 use super::worker::Runtime;
-use crate::engine::{Cause, Failure};
+use crate::engine::{Cause, Clock, Failure};
 use crate::json::{self, Picked};
 use crate::log::Level;
 use crate::memory::{self, Buffer};
@@ -67,7 +68,10 @@ impl<'a, R: Runtime> Values<'a, R> {
         });
 
         let (limit, threads) = (location.settings.max_buffered, &worker.client.network);
-        let output = call.program.run(input, variables.collect(), limit, threads).await;
+        // For one that runs before the tasks, or after them.
+        let timeout = location.settings.timeout;
+        let run = pin!(call.program.run(input, variables.collect(), limit, threads));
+        let output = R::Clock::within(timeout, run).await.unwrap_or(Err(Error::Late(timeout)));
 
         if let Err(Error::Failed(cause)) = &output {
             if throttle::admits(self.session.log(), Level::Error) {
@@ -174,6 +178,6 @@ impl<'a, R: Runtime> Values<'a, R> {
 }
 
 /// For the errors that `Values::try_run` leaves.
-pub fn overloaded(error: Error) -> Failure {
-    Failure::new(Cause::Overloaded, error)
+pub fn failure(error: Error) -> Failure {
+    Failure::new(if let Error::Late(_) = error { Cause::Timeout } else { Cause::Overloaded }, error)
 }

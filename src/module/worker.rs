@@ -33,6 +33,7 @@ pub fn current() -> &'static Worker<'static, Nginx> {
 
 pub fn start(conf: &'static MainConf) -> bool {
     log::log_panics();
+    allocator::reset_cache();
     memory::set_limit(
         conf.max_memory.unwrap_or(conf.max_buffered.saturating_mul(4).max(MAX_MEMORY)),
     );
@@ -78,6 +79,7 @@ async fn return_memory(conf: &MainConf) {
         memory::grown().await;
         Sleep::after(Duration::from_secs(1)).await;
         memory::drop_free_list();
+        allocator::reset_cache();
         match (memory::has_shrunk(), &conf.threads) {
             (false, _) => {}
             // Programs leave many small blocks, which take long to go through.

@@ -1,10 +1,13 @@
-//! The module's allocator: malloc, except that each large block is mapped by itself.
+//! The module's allocator: malloc, except that each large block is mapped by itself, and that the
+//! worker keeps small ones for the next use.
 //!
-//! malloc begins that way too, but after the first such block is freed it puts the next on its heap.
-//! There they are copied to grow, and stay resident after a burst. `mallopt` would change that for
-//! all of nginx.
+//! malloc begins with mapping too, but after the first such block is freed it puts the next on its
+//! heap. There they are copied to grow, and stay resident after a burst. It also keeps small blocks,
+//! but seven of each size, where a program frees thousands at once. `mallopt` and glibc's tunables
+//! would change these for all of nginx.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 
@@ -12,6 +15,17 @@ use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, MREMAP_MAYMOVE, PROT_READ, PR
 
 const LARGE: usize = 128 * 1024;
 const SMALLEST_PAGE: usize = 4096;
+
+/// Small blocks have one of these many sizes, 24, 40, 56 and so on, which malloc does not round up.
+const CLASSES: usize = 32;
+/// The bytes that are kept of each.
+const KEPT: usize = 128 * 1024;
+
+thread_local! {
+    static CACHE: [FreeList; CLASSES] = const {
+        [const { FreeList { first: Cell::new(ptr::null_mut()), room: Cell::new(0) } }; CLASSES]
+    };
+}
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;
@@ -22,19 +36,62 @@ fn is_mapped(layout: Layout) -> bool {
     layout.size() >= LARGE && layout.align() <= SMALLEST_PAGE
 }
 
+/// Free blocks of one size, each of which begins with the address of the next.
+struct FreeList {
+    first: Cell<*mut u8>,
+    /// How many more it takes: none, except on the worker's thread.
+    room: Cell<usize>,
+}
+
+impl FreeList {
+    fn pop(&self) -> Option<*mut u8> {
+        let block = Some(self.first.get()).filter(|block| !block.is_null())?;
+        // SAFETY: `push` wrote this.
+        self.first.set(unsafe { block.cast::<*mut u8>().read() });
+        self.room.set(self.room.get() + 1);
+        Some(block)
+    }
+
+    /// # Safety
+    /// `block` must be free, and of this list's size.
+    unsafe fn push(&self, block: *mut u8) -> bool {
+        let Some(room) = self.room.get().checked_sub(1) else { return false };
+        self.room.set(room);
+        // SAFETY: the caller's promise; every small block is large and aligned enough for an address.
+        unsafe { block.cast::<*mut u8>().write(self.first.replace(block)) };
+        true
+    }
+}
+
+fn class_of(layout: Layout) -> Option<usize> {
+    let class = layout.size().saturating_sub(9) / 16;
+    // A sanitizer must see each block come and go, at its own size.
+    (class < CLASSES && layout.align() <= 16 && !cfg!(feature = "plain-malloc")).then_some(class)
+}
+
+fn layout_of(class: usize) -> Layout {
+    // SAFETY: the size is small, and the alignment a power of two.
+    unsafe { Layout::from_size_align_unchecked(24 + 16 * class, 16) }
+}
+
 fn or_null(mapping: *mut c_void) -> *mut u8 {
     if mapping == MAP_FAILED { ptr::null_mut() } else { mapping.cast() }
 }
 
-// SAFETY: a block's layout says which of the two it came from, and a mapping is aligned to a page.
+// SAFETY: a block's layout says which of the three it came from, and a mapping is aligned to a page.
 unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let (access, flags) = (PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
         // SAFETY: the caller's promises are those that `System` asks, here and below.
         unsafe {
-            match is_mapped(layout) {
-                true => or_null(libc::mmap(ptr::null_mut(), layout.size(), access, flags, -1, 0)),
-                false => System.alloc(layout),
+            match class_of(layout) {
+                Some(class) => CACHE
+                    .with(|it| it[class].pop())
+                    .unwrap_or_else(|| System.alloc(layout_of(class))),
+                None if is_mapped(layout) => {
+                    or_null(libc::mmap(ptr::null_mut(), layout.size(), access, flags, -1, 0))
+                }
+                None => System.alloc(layout),
             }
         }
     }
@@ -42,9 +99,11 @@ unsafe impl GlobalAlloc for Allocator {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: as above.
         unsafe {
-            match is_mapped(layout) {
-                true => _ = libc::munmap(block.cast(), layout.size()),
-                false => System.dealloc(block, layout),
+            match class_of(layout) {
+                Some(class) if CACHE.with(|it| it[class].push(block)) => {}
+                Some(class) => System.dealloc(block, layout_of(class)),
+                None if is_mapped(layout) => _ = libc::munmap(block.cast(), layout.size()),
+                None => System.dealloc(block, layout),
             }
         }
     }
@@ -53,8 +112,9 @@ unsafe impl GlobalAlloc for Allocator {
         // SAFETY: as above; both blocks have the bytes that are copied.
         unsafe {
             let new = Layout::from_size_align_unchecked(size, old.align());
+            let is_small = class_of(old).or(class_of(new)).is_some();
             match (is_mapped(old), is_mapped(new)) {
-                (false, false) => System.realloc(block, old, size),
+                (false, false) if !is_small => System.realloc(block, old, size),
                 (true, true) => {
                     or_null(libc::mremap(block.cast(), old.size(), size, MREMAP_MAYMOVE))
                 }
@@ -69,6 +129,19 @@ unsafe impl GlobalAlloc for Allocator {
             }
         }
     }
+}
+
+/// Has this thread keep small blocks, and frees those that it has kept so far. They lie all over the
+/// heap, and would hold on to its pages.
+pub fn reset_cache() {
+    CACHE.with(|lists| {
+        for (list, layout) in lists.iter().zip((0..).map(layout_of)) {
+            // SAFETY: the list's blocks are free, and came from malloc with this layout.
+            std::iter::from_fn(|| list.pop())
+                .for_each(|block| unsafe { System.dealloc(block, layout) });
+            list.room.set(KEPT / layout.size());
+        }
+    });
 }
 
 /// Gives the free pages of malloc's heap back to the system. musl does so by itself.

@@ -2,7 +2,8 @@
 
 use std::ptr::{self, NonNull};
 
-use nginx_sys::{ngx_http_request_t, ngx_list_push, ngx_table_elt_t};
+use http::StatusCode;
+use nginx_sys::{NGX_HTTP_HEAD, ngx_http_request_t, ngx_list_push, ngx_table_elt_t};
 
 use super::error::NoMemory;
 use super::ffi::{check, shim};
@@ -23,9 +24,12 @@ pub unsafe fn set_head(
         let out = &raw mut (*r).headers_out;
         (*out).status = head.status.as_u16().into();
 
-        // A server's length stands for a body that is absent, and where it states none, nor do we.
+        // A server's length stands for a body that the client expects to be absent, and where it
+        // states none, nor do we.
+        let is_absent =
+            (*r).method == NGX_HTTP_HEAD as usize || head.status == StatusCode::NOT_MODIFIED;
         let length = match (head.headers.get("content-length"), length) {
-            (Some(stated), Some(0)) => stated.text().parse().ok(),
+            (Some(stated), Some(0)) if is_absent => stated.text().parse().ok(),
             (None, _) if head.relayed => None,
             _ => length,
         };

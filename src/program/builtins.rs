@@ -1,30 +1,30 @@
 //! The functions that a program can call: jaq's, less those that reach outside or that a body could
 //! crash, and the module's own in their place.
 
-use std::cell::Cell;
-
 use jaq_core::box_iter::box_once;
 use jaq_core::data::JustLut;
 use jaq_core::native::{Fun, bome, unary, v};
-use jaq_core::{Bind, Native, ValT as _, load};
-use jaq_json::{Error, Num, Val, ValR};
+use jaq_core::{Bind, Ctx, Native, ValT as _, ValXs, load};
+use jaq_json::{Error, Num, Val, ValR, ValX};
 use jaq_std::ValT as _;
 
+use super::output::{Json, Output};
 use super::syntax::Def;
-use super::{output, parse, paths};
+use super::{budget, parse, paths};
 
 pub type Data = JustLut<Val>;
+
+/// A function's arguments, last first, and its input.
+type Call<'a> = (Ctx<'a, Data>, Val);
 
 /// These read the environment or the system's time zone.
 const WITHHELD: [&str; 3] = ["env", "localtime", "strflocaltime"];
 
-/// A loop's state is checked once in so many steps: far fewer than would overflow the stack, and a
-/// prime, so that an inner loop does not take every check.
-const STEPS: usize = 4093;
+/// The longest text that `tojson` makes.
+const MAX_TEXT: usize = 256 << 20;
 
-thread_local! {
-    static TO_NEXT_CHECK: Cell<usize> = const { Cell::new(0) };
-}
+/// A longer separator counts as filler.
+const SHORT_SEPARATOR: usize = 16;
 
 pub fn defs() -> Vec<Def<'static>> {
     let own = load::parse(include_str!("prelude.jq"), |parser| parser.defs());
@@ -33,48 +33,28 @@ pub fn defs() -> Vec<Def<'static>> {
 }
 
 pub fn natives() -> Vec<Fun<Data>> {
-    let own: [Fun<Data>; 9] = [
-        ("fromjson", v(0), Native::new(|cv| bome(from_json(&cv.1)))),
-        ("_tonumber", v(0), Native::new(|cv| bome(to_number(cv.1)))),
-        ("_join", v(1), Native::new(|cv| unary(cv, join))),
-        ("_path", v(0), Native::new(|cv| bome(paths::keys(&cv.1).map(|_| cv.1.clone())))),
-        ("_delpaths", v(1), Native::new(|cv| unary(cv, paths::delete))),
-        (
-            "_setpath",
-            v(2),
-            Native::new(|(mut context, input)| {
-                let (value, path) = (context.pop_var(), context.pop_var());
-                box_once(paths::set(input, &path, value))
-            }),
-        ),
-        (
-            "!update",
-            [Bind::Fun(()), Bind::Fun(())].into(),
-            Native::new(|(mut context, input)| {
-                let ((change, its), (targets, theirs)) = (context.pop_fun(), context.pop_fun());
-                let targets = targets.paths((theirs, (input.clone(), Default::default())));
-                let targets = targets.map(|found| {
-                    let mut path = Vec::from_iter(found?.1.iter().cloned());
-                    path.reverse();
-                    Ok(path)
-                });
-                let targets: Result<Vec<_>, _> = targets.collect();
-                let change = |old| change.run((its.clone(), old)).next();
-                box_once(targets.and_then(|targets| paths::update(input, targets, change)))
-            }),
-        ),
-        (
-            "!multiply",
-            v(2),
-            Native::new(|(mut context, _)| {
-                let (right, left) = (context.pop_var(), context.pop_var());
-                bome(multiply(left, right))
-            }),
-        ),
+    let native = Native::<Data>::new;
+    let filters = |count| vec![Bind::Fun(()); count].into();
+    let own: [Fun<Data>; 13] = [
+        ("fromjson", v(0), native(|cv| bome(from_json(&cv.1)))),
+        ("tojson", v(0), native(|cv| bome(to_json(&cv.1)))),
+        ("_text", v(0), native(|cv| bome(to_text(cv.1)))),
+        ("_tonumber", v(0), native(|cv| bome(to_number(cv.1)))),
+        ("_join", v(1), native(|cv| unary(cv, join))),
+        ("_pad", v(1), native(|cv| unary(cv, pad))),
+        ("_path", v(0), native(|cv| bome(paths::keys(&cv.1).map(|_| cv.1.clone())))),
+        ("_delpaths", v(1), native(|cv| unary(cv, paths::delete))),
+        ("_setpath", v(2), native(set_path)),
+        ("!multiply", v(2), native(multiply)),
+        ("!update", filters(2), native(update)),
+        ("!eager", filters(1), native(|cv| Box::new(eager(cv).into_iter()))),
         (
             "!step",
-            v(0),
-            Native::new(|cv| bome(step(&cv.1).map(|()| cv.1))).with_paths(|cv| box_once(Ok(cv.1))),
+            filters(1),
+            native(step).with_paths(|(mut context, input)| {
+                let (filter, its) = context.pop_fun();
+                filter.paths((its, input))
+            }),
         ),
     ];
 
@@ -84,26 +64,56 @@ pub fn natives() -> Vec<Fun<Data>> {
     all.filter(|(name, ..)| !WITHHELD.contains(name)).collect()
 }
 
-/// Before each run, so that none depends on the one before it.
-pub fn reset() {
-    TO_NEXT_CHECK.set(STEPS);
-    paths::reset_filler();
+/// All that a filter gives, up to an error. Left to go on, it would hold its input, and a loop
+/// would have to copy its state to change it.
+fn eager((mut context, input): Call<'_>) -> Vec<ValX<'_>> {
+    let ((filter, its), mut failed) = (context.pop_fun(), false);
+    let outputs = filter.run((its, input));
+    outputs.take_while(|output| !std::mem::replace(&mut failed, output.is_err())).collect()
 }
 
-/// `reduce` and `foreach` can nest their state once more for each element of a body.
-fn step(state: &Val) -> Result<(), Error> {
-    let left = TO_NEXT_CHECK.get().checked_sub(1);
-    TO_NEXT_CHECK.set(left.unwrap_or(STEPS - 1));
-    if left.is_none() { output::check_depth(state).map_err(Error::str) } else { Ok(()) }
+fn step(cv: Call<'_>) -> ValXs<'_, Val> {
+    let check = |state: Val| Ok(budget::step(&state).map(|()| state)?);
+    Box::new(eager(cv).into_iter().map(move |state| state.and_then(check)))
 }
 
-fn multiply(left: Val, right: Val) -> ValR {
-    for (text, times) in [(&left, &right), (&right, &left)] {
-        if let Some((text, times)) = text.as_bytes().zip(times.as_f64()) {
-            paths::spend_filler((text.len() as f64 * times) as usize)?;
-        }
-    }
-    left * right
+fn update((mut context, input): Call<'_>) -> ValXs<'_, Val> {
+    let ((change, its), (targets, theirs)) = (context.pop_fun(), context.pop_fun());
+    let targets = targets.paths((theirs, (input.clone(), Default::default()))).map(|found| {
+        let mut path = Vec::from_iter(found?.1.iter().cloned());
+        path.reverse();
+        Ok(path)
+    });
+    let targets: Result<Vec<_>, _> = targets.collect();
+    let change = |old| change.run((its.clone(), old)).next();
+    box_once(targets.and_then(|targets| paths::update(input, targets, change)))
+}
+
+fn set_path((mut context, input): Call<'_>) -> ValXs<'_, Val> {
+    let (value, path) = (context.pop_var(), context.pop_var());
+    box_once(paths::set(input, &path, value))
+}
+
+fn multiply((mut context, _): Call<'_>) -> ValXs<'_, Val> {
+    let (right, left) = (context.pop_var(), context.pop_var());
+    let repeated = |text: &Val, times: &Val| Some(text.as_bytes()?.len() as f64 * times.as_f64()?);
+    let bytes = repeated(&left, &right).or(repeated(&right, &left)).unwrap_or(0.0);
+    bome(budget::fill(bytes as usize).and_then(|()| left * right))
+}
+
+/// Counts `nulls` that are about to be made.
+fn pad(input: Val, nulls: Val) -> ValR {
+    budget::fill((nulls.as_f64().unwrap_or(0.0) as usize).saturating_mul(size_of::<Val>()))
+        .map(|()| input)
+}
+
+/// jaq's own writes more than JSON.
+fn to_json(value: &Val) -> ValR {
+    Json::new(value, MAX_TEXT).map(|Json(text)| Val::utf8_str(text)).map_err(Error::str)
+}
+
+fn to_text(value: Val) -> ValR {
+    if value.as_bytes().is_some() { Ok(value.into_string()) } else { to_json(&value) }
 }
 
 /// jaq's own recurses without a limit, and takes more than JSON.
@@ -128,5 +138,7 @@ fn to_number(value: Val) -> ValR {
 fn join(texts: Val, between: Val) -> ValR {
     let texts = texts.values().map(|text| text?.try_as_bytes_owned());
     let texts = texts.collect::<Result<Vec<_>, _>>()?;
-    Ok(Val::utf8_str(texts.join(&between.try_as_bytes_owned()?[..])))
+    let between = between.try_as_bytes_owned()?;
+    budget::fill(between.len().saturating_sub(SHORT_SEPARATOR).saturating_mul(texts.len()))?;
+    Ok(Val::utf8_str(texts.join(&between[..])))
 }

@@ -1,6 +1,7 @@
 //! Why a program does not compile, or has no value.
 
 use std::fmt::{self, Write};
+use std::time::Duration;
 
 use crate::memory::Full;
 
@@ -18,6 +19,8 @@ pub enum Error {
     /// No fault of the program.
     #[error("{0}")]
     Overloaded(String),
+    #[error("a program did not end within fanout_timeout ({0:?})")]
+    Late(Duration),
 }
 
 impl Error {

@@ -1,5 +1,6 @@
 //! jq programs, on jaq.
 
+mod budget;
 mod builtins;
 mod compile;
 mod document;

@@ -23,7 +23,7 @@ pub trait Output: Send + Sized + 'static {
 pub enum Unwritable {
     #[error("the value is nested deeper than {MAX_NESTING} levels")]
     Deep,
-    #[error("the value exceeds fanout_max_buffered ({0} bytes)")]
+    #[error("the value is longer than {0} bytes")]
     Large(usize),
     #[error("a key of an object is not a string")]
     Key,

@@ -9,25 +9,8 @@ use jaq_core::{ValT as _, ValX};
 use jaq_json::{Error, Rc, Val, ValR};
 use jaq_std::ValT as _;
 
+use super::budget;
 use super::parse::MAX_DEPTH;
-
-/// The bytes that one run may make of a mere number, by repeating a string or padding an array.
-const MAX_FILLER: usize = 16 << 20;
-
-thread_local! {
-    static FILLER: Cell<usize> = const { Cell::new(0) };
-}
-
-pub fn reset_filler() {
-    FILLER.set(0);
-}
-
-pub fn spend_filler(bytes: usize) -> Result<(), Error> {
-    let spent = Some(FILLER.get().saturating_add(bytes)).filter(|&spent| spent <= MAX_FILLER);
-    let too_much =
-        || Error::str(format_args!("more than {MAX_FILLER} bytes of repeats and padding"));
-    spent.map(|spent| FILLER.set(spent)).ok_or_else(too_much)
-}
 
 pub fn keys(path: &Val) -> Result<&[Val], Error> {
     let Val::Arr(keys) = path else { return Err(Error::typ(path.clone(), "path")) };
@@ -40,6 +23,7 @@ fn bounded(keys: &[Val]) -> Result<&[Val], Error> {
 }
 
 pub fn set<'a>(value: Val, path: &Val, new: Val) -> ValX<'a, Val> {
+    budget::nest(keys(path)?.len());
     modify(value, keys(path)?, &|_| Ok(new.clone()))
 }
 
@@ -51,11 +35,16 @@ pub fn update<'a>(
 ) -> ValX<'a, Val> {
     let mut emptied = Vec::new();
     for path in &paths {
+        budget::nest(path.len());
         let is_empty = Cell::new(false);
         value = modify(value, bounded(path)?, &|old| {
-            let new = change(old);
-            is_empty.set(new.is_none());
-            new.unwrap_or(Ok(Val::Null))
+            change(old).unwrap_or_else(|| match path.last() {
+                Some(Val::Obj(_)) => Ok(Val::Arr(Rc::default())),
+                _ => {
+                    is_empty.set(true);
+                    Ok(Val::Null)
+                }
+            })
         })?;
         emptied.extend(is_empty.get().then_some(&path[..]));
     }
@@ -77,7 +66,7 @@ fn modify<'a>(value: Val, path: &[Val], change: &dyn Fn(Val) -> ValX<'a, Val>) -
 
     if let (Val::Arr(elements), Some(index @ 0..)) = (&mut value, key.as_isize()) {
         if let Some(gap) = index.unsigned_abs().checked_sub(elements.len()) {
-            spend_filler(gap.saturating_mul(size_of::<Val>()))?;
+            budget::fill(gap.saturating_mul(size_of::<Val>()))?;
             Rc::make_mut(elements).resize(index.unsigned_abs() + 1, Val::Null);
         }
     }
@@ -129,11 +118,16 @@ fn places(container: &Val, key: &Val) -> Result<std::ops::Range<usize>, Error> {
             Ok(one(from.checked_add_signed(index).filter(|&place| place < elements.len())))
         }
         (Val::Arr(elements), Val::Obj(slice), _) => {
-            let (len, bound) = (elements.len(), |name| slice.get(&Val::utf8_str(name))?.as_isize());
-            let place = |at: isize| {
-                if at < 0 { len.saturating_add_signed(at) } else { len.min(at as usize) }
+            let len = elements.len();
+            let place = |name, otherwise| match slice.get(&Val::utf8_str(name)) {
+                None | Some(Val::Null) => Ok(otherwise),
+                Some(bound) => match bound.as_isize() {
+                    Some(at @ 0..) => Ok(len.min(at.unsigned_abs())),
+                    Some(at) => Ok(len.saturating_add_signed(at)),
+                    None => Err(Error::typ(bound.clone(), "integer")),
+                },
             };
-            Ok(bound("start").map_or(0, place)..bound("end").map_or(len, place))
+            Ok(place("start", 0)?..place("end", len)?)
         }
         _ => Err(Error::index(container.clone(), key.clone())),
     }

@@ -7,7 +7,8 @@ use jaq_core::{Ctx, Vars};
 use jaq_json::Val;
 use tokio::sync::Semaphore;
 
-use super::builtins::{self, Data};
+use super::budget;
+use super::builtins::Data;
 use super::compile::Program;
 use super::document::Input;
 use super::error::Error;
@@ -72,7 +73,7 @@ impl Program {
         limit: usize,
     ) -> Result<T, Error> {
         let evaluate = || {
-            builtins::reset();
+            budget::reset();
             let variables = Vars::new(variables.iter().map(Input::value));
             let context = Ctx::<Data>::new(&self.filter.lut, variables);
 

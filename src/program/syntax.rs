@@ -130,9 +130,10 @@ pub fn rewrite(term: &mut Term) {
         }
         Term::Fold(.., steps) => {
             if let Some(step) = steps.get_mut(1) {
-                *step = pipe(take(step), None, Term::Call("!step", Vec::new()));
+                *step = Term::Call("!step", vec![take(step)]);
             }
         }
+        Term::Str(format @ None, _) => *format = Some("_text"),
         _ => {}
     }
     children(term).into_iter().for_each(rewrite);
@@ -158,7 +159,11 @@ fn binary<'a>(left: Term<'a>, operator: BinaryOp<&'a str>, right: Term<'a>) -> T
         BinaryOp::UpdateMath(math) => with(BinaryOp::Math(math)),
         _ => return Term::BinOp(left.into(), operator, right.into()),
     };
-    pipe(right, Some("$!operand"), Term::Call("!update", vec![left, change]))
+    pipe(
+        Term::Call("!eager", vec![right]),
+        Some("$!operand"),
+        Term::Call("!update", vec![left, change]),
+    )
 }
 
 /// A path in which a slice of `null` is `null`.

@@ -62,6 +62,7 @@ fn nothing_but_json_comes_out() {
         ("[6 / 2, 1 / 4, 007, 01.5, 1e300 * 10]", "[3,0.25,7,1.5,1e+301]"),
         (r#"["/w==" | @base64d, tobytes]"#, r#"["�","/w=="]"#),
         (r#"["+1.5", " 007 ", "1.10"] | map(tonumber)"#, "[1.5,7,1.10]"),
+        ("[nan, 6 / 2] | tojson, tostring", r#""[null,3]""#),
         ("empty", "null"),
         ("1, error", "1"),
     ] {
@@ -88,6 +89,7 @@ fn what_is_not_json_is_a_string() {
 #[test]
 fn no_body_overflows_the_stack_or_makes_much_of_little() {
     let (deep, many) = ("[".repeat(300_000), format!("[{}0]", "0,".repeat(300_000)));
+    let path = format!("[{}0]", "0,".repeat(500));
     for (program, input, error) in [
         ("fromjson", &*deep, "as JSON"),
         ("tonumber", &deep, "as number"),
@@ -96,6 +98,13 @@ fn no_body_overflows_the_stack_or_makes_much_of_little() {
         (". as $p | null | setpath($p; 1)", &many, "more than 512 keys"),
         (". as $p | null | getpath($p) = 1", &many, "more than 512 keys"),
         (". as $p | null | delpaths([$p])", &many, "more than 512 keys"),
+        (
+            "reduce range(1000) as $i ([., 1]; .[1] = (.[0] as $p | .[1] as $v | null | setpath($p; $v)))",
+            &path,
+            "nested deeper",
+        ),
+        (r#"join("-" * 1000)"#, &many, "repeats"),
+        ("[., (.[] | [])] | transpose", &many, "padding"),
         (r#""*" * ."#, "1000000000000", "repeats"),
         (r#". as $n | {a: "*"} | .a *= $n"#, "1000000000000", "repeats"),
         (r#"map(1000000 * "*")"#, &many, "repeats"),

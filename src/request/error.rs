@@ -19,7 +19,8 @@ pub enum Error {
     MakesSocket,
     #[error("dot segment in \"{}\"", .0.escape_ascii())]
     DotSegment(Vec<u8>),
-    #[error("url {} is forbidden: {}", quote(.0), .1)]
+    /// The URL is for the log alone, since it may be from a hidden body.
+    #[error("the url is forbidden: {1}")]
     Forbidden(String, UrlError),
     #[error("uri too long")]
     LongUri,

@@ -15,8 +15,8 @@ pub struct Collector {
 }
 
 impl Collector {
-    pub fn new(options: &Options) -> Self {
-        let body = (options.body != KeepBody::No).then(|| PartialBody::new(&options.shared.budget));
+    pub fn new(options: &Options, keep: KeepBody) -> Self {
+        let body = (keep != KeepBody::No).then(|| PartialBody::new(&options.shared.budget));
         Self { body, size: 0, limit: options.shared.max_body, slack: 0 }
     }
 

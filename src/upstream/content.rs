@@ -46,7 +46,8 @@ impl Content {
 
         // A range is one of the coded bytes, and cannot be decoded alone.
         let whole = head.status != StatusCode::PARTIAL_CONTENT;
-        let coding = match (&*codings.join(", "), options.body) {
+        let keep = options.keeps(head.status);
+        let coding = match (&*codings.join(", "), keep) {
             ("gzip" | "x-gzip", KeepBody::Decoded) => Some(Coding::Gzip),
             ("gzip" | "x-gzip", KeepBody::Relayed) if whole => Some(Coding::Gzip),
             ("deflate", KeepBody::Decoded) => Some(Coding::Deflate),
@@ -56,8 +57,11 @@ impl Content {
             _ => None,
         };
 
-        let mut out =
-            if coding.is_some() { Collector::coded(options) } else { Collector::new(options) };
+        let mut out = if coding.is_some() {
+            Collector::coded(options)
+        } else {
+            Collector::new(options, keep)
+        };
         out.expect(head.length.unwrap_or(0))?;
         Ok(Self::Known(out, coding))
     }

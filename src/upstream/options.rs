@@ -4,6 +4,8 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::Duration;
 
+use http::StatusCode;
+
 use super::list::Candidates;
 use super::tries::Tries;
 use crate::engine::{Budget, Deadline, TaskId};
@@ -31,11 +33,18 @@ pub struct SharedOptions<'a> {
     pub coded_budget: Rc<Budget>,
     pub head: KeepHead<'a>,
     pub success: &'a [RangeInclusive<u16>],
+    /// A response with such a status may be the answer, whatever `Options::body` says.
+    pub passed: &'a [RangeInclusive<u16>],
     pub tries: Tries<'a>,
     pub log: &'a Log,
 }
 
 impl Options<'_> {
+    pub(super) fn keeps(&self, status: StatusCode) -> KeepBody {
+        let is_passed = || self.shared.passed.iter().any(|range| range.contains(&status.as_u16()));
+        if self.body == KeepBody::No && is_passed() { KeepBody::Decoded } else { self.body }
+    }
+
     pub(super) fn transport(&self) -> Transport {
         Transport { tls: self.request.tls.clone(), bind: self.shared.bind.clone() }
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use super::collector::Collector;
 use super::content::{Coding, Content};
-use super::options::{KeepHead, Options};
+use super::options::{KeepBody, KeepHead, Options};
 use crate::engine::{Failure, Reply};
 use crate::memory::Charge;
 use crate::proto::{Event, Header, Headers, Media, ParsedHead};
@@ -96,7 +96,9 @@ impl Response {
         // The answer to HEAD has the header and no body.
         let Some(coding) = coding.filter(|_| !reply.body.is_empty()) else { return Ok(reply) };
         // Boxed, so that other tasks do not carry the space.
-        reply.body = Box::pin(coding.decode(&reply.body, Collector::new(options))).await?;
+        reply.body =
+            Box::pin(coding.decode(&reply.body, Collector::new(options, KeepBody::Decoded)))
+                .await?;
 
         if matches!(options.shared.head, KeepHead::Whole) && !reply.body.is_empty() {
             let length = reply.body.len().to_string();

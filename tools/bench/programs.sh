@@ -30,6 +30,7 @@ expected_cart() {
 
 shop() { fetch_parallel "$CLIENTS" -o /dev/null "$URL/$1?[1-$2]"; }
 
+# Many short turns in one worker, since they are closer than the machine is steady.
 section_programs() {
     local GATEWAY=programs LISTEN round job name
     local -A what=([search]='The top ten of 10 shards' [cart]='A cart with 20 products')
@@ -41,17 +42,21 @@ section_programs() {
     write_shop
     start_worker "$ROOT/tools/bench/conf/shop.conf" "$FIRST"
 
-    for ((round = 0; round < ${ROUNDS:-9}; round++)); do
+    start_gateway
+    for job in search cart; do
+        for name in fanout lua njs; do
+            fetch "$URL/$name/$job" | expect "$name/$job" ". == $("expected_$job")"
+            shop $name/$job 500
+        done
+    done
+    for ((round = 0; round < ${ROUNDS:-41}; round++)); do
         for job in search cart; do
             for name in fanout lua njs; do
-                start_gateway
-                fetch "$URL/$name/$job" | expect "$name/$job" ". == $("expected_$job")"
-                shop $name/$job 200
-                spend $name-$job 1000 shop $name/$job 1000
-                stop_gateway
+                spend $name-$job 300 shop $name/$job 300
             done
         done
     done
+    stop_gateway
 
     heading '' '' 'µs of CPU a request' 'Against this module'
     for job in search cart; do

@@ -40,7 +40,8 @@ async function search(r) {
 }
 
 async function cart(r) {
-    const lines = JSON.parse((await r.subrequest('/products/cart')).responseText).lines;
+    const response = await r.subrequest('/products/cart');
+    const lines = JSON.parse(response.responseText).lines;
     const products = await Promise.all(lines.map((line) => r.subrequest(`/products/${line.sku}`)));
     lines.forEach((line, i) => Object.assign(line, JSON.parse(products[i].responseText)));
     r.return(200, JSON.stringify({ lines }));
