@@ -2,9 +2,9 @@
 //! crash, and the module's own in their place.
 
 use jaq_core::box_iter::box_once;
-use jaq_core::data::JustLut;
+use jaq_core::data::HasLut;
 use jaq_core::native::{Fun, bome, unary, v};
-use jaq_core::{Bind, Ctx, Native, ValT as _, ValXs, load};
+use jaq_core::{Bind, Ctx, DataT, Filter, Lut, Native, ValT as _, ValXs, load};
 use jaq_json::{Error, Num, Val, ValR, ValX};
 use jaq_std::ValT as _;
 
@@ -12,7 +12,25 @@ use super::output::{Json, Output};
 use super::syntax::Def;
 use super::{budget, parse, paths};
 
-pub type Data = JustLut<Val>;
+/// What jaq runs, and what the functions here know of it.
+pub struct Code {
+    pub filter: Filter<Data>,
+    /// The paths that the program spells out, such as `.user.id`.
+    pub paths: Vec<Vec<Val>>,
+}
+
+pub struct Data;
+
+impl DataT for Data {
+    type V<'a> = Val;
+    type Data<'a> = &'a Code;
+}
+
+impl<'a> HasLut<'a, Data> for &'a Code {
+    fn lut(&self) -> &'a Lut<Data> {
+        &self.filter.lut
+    }
+}
 
 /// A function's arguments, last first, and its input.
 type Call<'a> = (Ctx<'a, Data>, Val);
@@ -35,7 +53,7 @@ pub fn defs() -> Vec<Def<'static>> {
 pub fn natives() -> Vec<Fun<Data>> {
     let native = Native::<Data>::new;
     let filters = |count| vec![Bind::Fun(()); count].into();
-    let own: [Fun<Data>; 13] = [
+    let own: [Fun<Data>; 14] = [
         ("fromjson", v(0), native(|cv| bome(from_json(&cv.1)))),
         ("tojson", v(0), native(|cv| bome(to_json(&cv.1)))),
         ("_text", v(0), native(|cv| bome(to_text(cv.1)))),
@@ -45,6 +63,20 @@ pub fn natives() -> Vec<Fun<Data>> {
         ("_path", v(0), native(|cv| bome(paths::keys(&cv.1).map(|_| cv.1.clone())))),
         ("_delpaths", v(1), native(|cv| unary(cv, paths::delete))),
         ("_setpath", v(2), native(set_path)),
+        (
+            "!follow",
+            v(1),
+            native(|(mut context, input)| {
+                bome(spelled(&mut context).iter().try_fold(input, Val::index))
+            })
+            .with_paths(|(mut context, (input, path))| {
+                let keys = spelled(&mut context);
+                let path = keys.iter().fold(path, |path, key| path.cons(key.clone()));
+                box_once(
+                    keys.iter().try_fold(input, Val::index).map(|it| (it, path)).map_err(<_>::into),
+                )
+            }),
+        ),
         ("!multiply", v(2), native(multiply)),
         ("!update", filters(2), native(update)),
         ("!eager", filters(1), native(|cv| Box::new(eager(cv).into_iter()))),
@@ -62,6 +94,12 @@ pub fn natives() -> Vec<Fun<Data>> {
     let all =
         own.into_iter().chain(jaq_core::funs()).chain(jaq_std::funs()).chain(jaq_json::funs());
     all.filter(|(name, ..)| !WITHHELD.contains(name)).collect()
+}
+
+/// The path whose number is the argument.
+fn spelled<'a>(context: &mut Ctx<'a, Data>) -> &'a [Val] {
+    let number = context.pop_var().as_isize().expect("the number of a path");
+    &context.data().paths[number.unsigned_abs()]
 }
 
 /// All that a filter gives, up to an error. Left to go on, it would hold its input, and a loop

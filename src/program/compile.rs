@@ -2,12 +2,13 @@
 
 use foldhash::HashSet;
 use indexmap::IndexSet;
+use jaq_core::Compiler;
 use jaq_core::compile::Undefined;
 use jaq_core::load::lex::Token;
 use jaq_core::load::{Arena, File, Lexer, Loader, Parser};
-use jaq_core::{Compiler, Filter};
+use jaq_json::Val;
 
-use super::builtins::{self, Data};
+use super::builtins::{self, Code};
 use super::error::{CompileError, Place};
 use super::reads::Reads;
 use super::syntax::{self, Def, Function, Term};
@@ -17,7 +18,7 @@ use crate::json::Pointer;
 const MAIN: &str = "__program__";
 
 pub struct Program {
-    pub(super) filter: Filter<Data>,
+    pub(super) code: Code,
     /// Of its input.
     pub reads: Reads,
     pub variables: Vec<Variable>,
@@ -41,11 +42,11 @@ impl Program {
 
         // The variables that a first attempt misses are the caller's to give.
         let (mut free, arena) = (IndexSet::new(), Arena::default());
-        let filter = link(term.clone(), &free, &arena).or_else(|missed| {
+        let code = link(term.clone(), &free, &arena).or_else(|missed| {
             free.extend(missed.iter().filter(|it| matches!(it.1, Undefined::Var)).map(|it| it.0));
             link(term.clone(), &free, &arena)
         });
-        let filter = filter.map_err(|missed| {
+        let code = code.map_err(|missed| {
             let problem = match &missed[0] {
                 (name, Undefined::Filter(arity)) => format!("unknown function \"{name}/{arity}\""),
                 (name, kind) => format!("unknown {} \"{name}\"", kind.as_str()),
@@ -60,7 +61,7 @@ impl Program {
             reads.add_variable(name, &mut term);
             Variable { name: name[1..].into(), place, reads }
         });
-        Ok(Self { filter, reads, variables: variables.collect() })
+        Ok(Self { code, reads, variables: variables.collect() })
     }
 
     /// Finds what `pointer` does in an object.
@@ -88,8 +89,12 @@ fn link<'a>(
     mut body: Term<'a>,
     variables: &IndexSet<&'a str>,
     arena: &'a Arena,
-) -> Result<Filter<Data>, Vec<(&'a str, Undefined)>> {
-    syntax::rewrite(&mut body);
+) -> Result<Code, Vec<(&'a str, Undefined)>> {
+    let mut paths = Vec::new();
+    syntax::rewrite(&mut body, &mut paths, arena);
+    let path =
+        |keys: Vec<&str>| keys.into_iter().map(|key| Val::utf8_str(key.to_owned())).collect();
+
     let mut defs: Vec<Def> = builtins::defs();
     defs.push(Def { name: MAIN, args: Vec::new(), body });
 
@@ -106,5 +111,6 @@ fn link<'a>(
     let compiler = Compiler::default().with_funs(natives);
     (compiler.with_global_vars(variables.iter().copied()))
         .compile(modules.expect("a name is a program"))
+        .map(|filter| Code { filter, paths: paths.into_iter().map(path).collect() })
         .map_err(|files| files.into_iter().flat_map(|(_, missed)| missed).collect())
 }

@@ -25,7 +25,9 @@ pub async fn measure(text: &[u8]) -> Option<usize> {
 
 /// The value of text that `measure` has passed. Its strings are slices of `text`.
 pub fn value(text: &Bytes) -> Val {
-    let mut builder = Builder { text, open: Vec::new(), values: Vec::new() };
+    let has_escapes = memchr::memchr(b'\\', text).is_some();
+    let (open, values) = (Vec::with_capacity(8), Vec::with_capacity(32));
+    let mut builder = Builder { text, has_escapes, open, values };
     without_pause(json::walk(text, &mut builder)).expect("it was measured");
     builder.values.pop().unwrap_or_default()
 }
@@ -37,11 +39,12 @@ pub fn checked(text: &Bytes) -> Option<Val> {
 /// A number of JSON, which will be written as it is spelled here.
 pub fn number(text: &str) -> Num {
     // The shortest spelling of such a float is this one, and it need not be parsed at each use.
-    let is_short = text.len() <= 15 && !text.ends_with('0') && !text.contains("0.0000");
+    let is_tiny = || text.trim_start_matches('-').starts_with("0.0000");
+    let is_short = || text.len() <= 15 && !text.ends_with('0') && !is_tiny();
 
-    match text.bytes().rfind(|byte| b".eE".contains(byte)) {
+    match text.bytes().rfind(|byte| matches!(byte, b'.' | b'e' | b'E')) {
         None if text != "-0" && text.len() <= MAX_DIGITS => Num::from_str_radix(text, 10),
-        Some(b'.') if is_short => text.parse().ok().map(Num::Float),
+        Some(b'.') if is_short() => text.parse().ok().map(Num::Float),
         _ => None,
     }
     .unwrap_or_else(|| Num::Dec(text.to_owned().into()))
@@ -88,19 +91,18 @@ impl Visitor for Measure<'_> {
 
     fn end(&mut self, at: usize) {
         self.depth -= 1;
-        let is_number = matches!(self.text[self.start], b'-' | b'0'..=b'9')
-            && self.text[at - 1].is_ascii_digit();
-        if is_number {
-            let text = &self.text[self.start..at];
-            if text.len() > 15 || text == b"-0" || text.iter().any(|byte| b".eE".contains(byte)) {
-                self.size += 80 + text.len();
-            }
+        // Any number but a short integer may be kept as text.
+        let is_integer =
+            || at - self.start <= 18 && self.text[self.start..at].iter().all(u8::is_ascii_digit);
+        if self.text[at - 1].is_ascii_digit() && !is_integer() {
+            self.size += 80 + at - self.start;
         }
     }
 }
 
 struct Builder<'a> {
     text: &'a Bytes,
+    has_escapes: bool,
     /// For each value that is open, where it begins in the text, and its members in `values`.
     open: Vec<(usize, usize)>,
     /// Keys and values whose containers are still open.
@@ -110,7 +112,7 @@ struct Builder<'a> {
 impl Builder<'_> {
     fn string(&self, quoted: Range<usize>) -> Val {
         let inside = quoted.start + 1..quoted.end - 1;
-        Val::utf8_str(match self.text[inside.clone()].contains(&b'\\') {
+        Val::utf8_str(match self.has_escapes && self.text[inside.clone()].contains(&b'\\') {
             // As bytes, since half a surrogate pair is JSON too.
             true => serde_json::from_slice(&self.text[quoted]).expect("it was measured"),
             false => self.text.slice(inside),
@@ -145,7 +147,7 @@ impl Visitor for Builder<'_> {
             b't' => Val::Bool(true),
             b'f' => Val::Bool(false),
             b'n' => Val::Null,
-            _ => Val::Num(number(&String::from_utf8_lossy(&self.text[start..end]))),
+            _ => Val::Num(number(std::str::from_utf8(&self.text[start..end]).unwrap_or_default())),
         };
         self.values.push(value);
     }

@@ -1,10 +1,9 @@
 //! Which parts of a value a program can look at, so that the others need not be parsed.
 
-use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::BinaryOp;
 use jaq_core::path::{Part, Path};
 
-use super::syntax::{Term, children};
+use super::syntax::{Term, children, literal};
 
 /// It errs towards too much.
 #[derive(Debug, Default)]
@@ -80,9 +79,4 @@ impl Reads {
 
 fn first_key<'a>(path: &Path<Term<'a>>) -> Option<&'a str> {
     if let (Part::Index(key), _) = path.0.first()? { literal(key) } else { None }
-}
-
-fn literal<'a>(term: &Term<'a>) -> Option<&'a str> {
-    let Term::Str(None, parts) = term else { return None };
-    if let [StrPart::Str(text)] = parts[..] { Some(text) } else { None }
 }

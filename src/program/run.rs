@@ -75,9 +75,9 @@ impl Program {
         let evaluate = || {
             budget::reset();
             let variables = Vars::new(variables.iter().map(Input::value));
-            let context = Ctx::<Data>::new(&self.filter.lut, variables);
+            let context = Ctx::<Data>::new(&self.code, variables);
 
-            let first = self.filter.id.run((context, input.value())).next();
+            let first = self.code.filter.id.run((context, input.value())).next();
             match first.unwrap_or(Ok(Val::Null)).map_err(|exception| exception.get_err()) {
                 Ok(value) => T::new(&value, limit).map_err(Error::failed),
                 Err(Ok(error)) => Err(Error::failed(error)),

@@ -3,10 +3,11 @@
 use std::mem::take;
 
 use foldhash::HashSet;
+use jaq_core::load::Arena;
 use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{self, BinaryOp, Pattern};
 use jaq_core::ops::Math;
-use jaq_core::path::{Part, Path};
+use jaq_core::path::{Opt, Part, Path};
 
 pub type Term<'a> = parse::Term<&'a str>;
 pub type Def<'a> = parse::Def<&'a str>;
@@ -58,6 +59,12 @@ fn keys<'t, 'a>(pattern: &'t mut Pattern<&'a str>) -> Vec<&'t mut Term<'a>> {
             .flat_map(|(key, value)| keys(value).into_iter().chain([key]))
             .collect(),
     }
+}
+
+/// The text of a string that is nothing else.
+pub fn literal<'a>(term: &Term<'a>) -> Option<&'a str> {
+    let Term::Str(None, parts) = term else { return None };
+    if let [StrPart::Str(text)] = parts[..] { Some(text) } else { None }
 }
 
 fn indices<T>(part: &mut Part<T>) -> impl Iterator<Item = &mut T> {
@@ -122,8 +129,20 @@ pub fn calls<'a>(term: &mut Term<'a>, names: &mut HashSet<&'a str>) {
 
 /// Replaces the operators that a body could crash, or that jaq reads otherwise than jq does, with
 /// the module's own. No program can spell a name that has a `!`.
-pub fn rewrite(term: &mut Term) {
+///
+/// A path of plain keys goes to `paths`, since jaq would build each key anew at every use.
+pub fn rewrite<'a>(term: &mut Term<'a>, paths: &mut Vec<Vec<&'a str>>, arena: &'a Arena) {
     match term {
+        Term::Path(start, Path(parts)) if matches!(**start, Term::Id) => {
+            let key = |part: &_| {
+                if let (Part::Index(key), Opt::Essential) = part { literal(key) } else { None }
+            };
+            if let Some(keys) = parts.iter().map(key).collect() {
+                *term =
+                    Term::Call("!follow", vec![Term::Num(arena.alloc(paths.len().to_string()))]);
+                paths.push(keys);
+            }
+        }
         Term::BinOp(left, operator, right) => {
             let (left, right) = (take(&mut **left), take(&mut **right));
             *term = binary(left, operator.clone(), right);
@@ -136,7 +155,7 @@ pub fn rewrite(term: &mut Term) {
         Term::Str(format @ None, _) => *format = Some("_text"),
         _ => {}
     }
-    children(term).into_iter().for_each(rewrite);
+    children(term).into_iter().for_each(|child| rewrite(child, paths, arena));
 
     if let Term::Path(start, Path(parts)) = term {
         let is_slice =
@@ -167,10 +186,7 @@ fn binary<'a>(left: Term<'a>, operator: BinaryOp<&'a str>, right: Term<'a>) -> T
 }
 
 /// A path in which a slice of `null` is `null`.
-fn keeping_null<'a>(
-    start: Term<'a>,
-    parts: Vec<(Part<Term<'a>>, jaq_core::path::Opt)>,
-) -> Term<'a> {
+fn keeping_null<'a>(start: Term<'a>, parts: Vec<(Part<Term<'a>>, Opt)>) -> Term<'a> {
     let path = parts.into_iter().fold(start, |so_far, (mut part, optional)| {
         // Each index is of the path's input, and not of what the step before it gave.
         indices(&mut part).for_each(|it| *it = pipe(Term::Var("$!input"), None, take(it)));

@@ -66,9 +66,9 @@ start_troubles() {
     cc -O2 -Wall -Werror -shared -fPIC -o "$SCRATCH/turns.so" "$ROOT/tools/bench/turns.c"
 }
 
-# start_isolation WORKER_CONNECTIONS
+# start_isolation WORKER_CONNECTIONS [MAX_MEMORY]
 start_isolation() {
-    SLOTS=$1
+    SLOTS=$1 MEMORY=${2:-512m}
     GATEWAY_PORT=$(free_ports 1)
     start_worker "$ROOT/tools/bench/conf/isolation.conf" "$GATEWAY_PORT" \
         taskset -c "$WORKER_CORE" env LD_PRELOAD="$SCRATCH/turns.so"
@@ -116,7 +116,7 @@ longest_turn() {
 answer_large() {
     local posted=() before
     [[ $2 != /batch* ]] || posted=(-H 'Content-Type: application/json' --data-binary "@$SCRATCH/bodies/${2#*\?}")
-    start_isolation 1024
+    start_isolation 1024 2g
     probe warm 1 "$URL/fanout/healthy"
     longest_turn >/dev/null
     before=$(worker_kib VmHWM)
