@@ -78,9 +78,7 @@ matches fetch_json('/judge?a=swells')->{results}{a}, { error => 'overloaded', re
 is fetch('/unread')->{body}, qq("GET"\n);
 
 # There is room for one copy of it, which must also be given back each time.
-for (1 .. 3) {
-    wait_until 'it is parsed only once', sub { fetch('/once')->{body} eq "[100001,100001,100001]\n" };
-}
+is fetch('/once')->{body}, "[100001,100001,100001]\n" for 1 .. 3;
 
 
 
@@ -150,3 +148,17 @@ matches $_->response, { status => 504, body => qr/"code":"timeout".*a program di
 my $before = nginx->memory('VmHWM');
 is fetch('POST /', body => encode_json { text => 'a' x 20_000 })->{body}, "[40000,4000]\n";
 cmp_ok nginx->memory('VmHWM') - $before, '<', 64 * 1024;
+
+
+
+=== what a large program took goes back to the system
+--- needs: nginx->built_with('threads') && !nginx->sanitized
+--- backend
+'*' => reply_json('[' . '{"a":"b"},' x 300_000 . '0]')
+--- config
+    location / { fanout_task a http://$TEST_NGINX_BACKEND/; fanout_format jq '.a | length'; }
+--- scenario
+my $before = nginx->memory;
+is $_->response->{body}, "300001\n" for map { start('/') } 1 .. 3;
+cmp_ok nginx->memory('VmHWM') - $before, '>', 80 * 1024;
+ok wait_until 'it is back', sub { nginx->memory - $before < 20 * 1024 };

@@ -8,7 +8,7 @@ use super::worker::Runtime;
 use crate::engine::{
     Attempts, Deadline, Expansion, Failure, Holder, Ledger, Plan, Reply, Rules, TaskId, Work,
 };
-use crate::memory::Charge;
+use crate::memory::{self, Charge};
 use crate::request::batch::{self, Gateway, Item};
 use crate::request::{Prepared, is_idempotent, is_safe, without_query};
 use crate::upstream::Tries;
@@ -35,7 +35,7 @@ impl<'a, R: Runtime> Items<'a, R> {
             (item, Rules { after, timeout, retries: settings.retries.clone(), ..Rules::default() })
         };
         let items = batch::parse(text, settings.max_tasks).await?;
-        let _charge = Charge::new(items.iter().map(Item::size).sum())?;
+        let _charge = memory::hold(items.iter().map(Item::size).sum())?;
         Ok(Self { session, gateway, items: items.into_iter().map(with_rules).collect(), _charge })
     }
 

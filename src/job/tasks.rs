@@ -15,7 +15,7 @@ use super::worker::Runtime;
 use crate::engine::{
     Attempts, Body, Deadline, Expansion, Failure, Holder, Ledger, Plan, Reply, TaskId, Work,
 };
-use crate::memory::Charge;
+use crate::memory::{self, Charge};
 use crate::program;
 use crate::request::list::{self, Item, Keyed};
 use crate::request::{
@@ -97,7 +97,7 @@ impl<'a, R: Runtime> Tasks<'a, R> {
                 let items = list::items(list, &scope, self.items_left.get())?;
                 let size =
                     items.iter().map(|(key, item)| key.len() + item.value().bytes.len()).sum();
-                self.charges.borrow_mut().push(Charge::new(size)?);
+                self.charges.borrow_mut().push(memory::hold(size)?);
                 self.items_left.set(self.items_left.get() - items.len());
 
                 match group.from_item.is_empty() {

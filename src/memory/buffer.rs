@@ -66,12 +66,7 @@ impl<T: Copy> Buffer<T> {
         let capacity = len.saturating_add(more).max(before + step);
         let bytes = capacity.saturating_mul(size_of::<T>());
 
-        while let Err(full) = self.charge.grow(bytes - before * size_of::<T>(), own.max(bytes)) {
-            // What is only kept for later gives way.
-            if FREE_LIST.take().buffers.is_empty() {
-                release::step().ok_or(full)?;
-            }
-        }
+        add(&mut self.charge, bytes - before * size_of::<T>(), own.max(bytes))?;
         if capacity > MAX_ITEMS || self.items.try_reserve_exact(capacity - len).is_err() {
             self.charge.set(before * size_of::<T>());
             return Err(Full::System(bytes));
@@ -103,7 +98,7 @@ impl TryFrom<Vec<u8>> for Buffer<u8> {
     type Error = Full;
 
     fn try_from(items: Vec<u8>) -> Result<Self, Full> {
-        Ok(Self { charge: Charge::new(items.capacity())?, items })
+        Ok(Self { charge: hold(items.capacity())?, items })
     }
 }
 
@@ -127,6 +122,22 @@ impl<T> DerefMut for Buffer<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         &mut self.items
     }
+}
+
+/// Counts `bytes` that lie elsewhere.
+pub fn hold(bytes: usize) -> Result<Charge, Full> {
+    let mut charge = Charge::default();
+    add(&mut charge, bytes, bytes).map(|()| charge)
+}
+
+/// As `Charge::grow`, but what is only kept for later gives way.
+fn add(charge: &mut Charge, more: usize, own: usize) -> Result<(), Full> {
+    while let Err(full) = charge.grow(more, own) {
+        if FREE_LIST.take().buffers.is_empty() {
+            release::step().ok_or(full)?;
+        }
+    }
+    Ok(())
 }
 
 /// Counts text that has been made already, whatever the limit.
@@ -235,6 +246,8 @@ mod tests {
         drop(frozen());
         assert_eq!(kept(), SIZE);
         assert_eq!((body(14 * SIZE).items.capacity(), kept()), (14 * SIZE, 0));
+        drop(frozen());
+        assert_eq!((hold(14 * SIZE).is_ok(), kept()), (true, 0));
     }
 
     #[test]
@@ -257,8 +270,8 @@ mod tests {
     fn bytes_count_until_their_last_part_is_dropped() {
         charge::set_limit(2 * SIZE);
         let part = frozen().slice(..1);
-        assert!(Charge::new(SIZE).is_err());
+        assert!(hold(SIZE).is_err());
         drop(part);
-        assert!(Charge::new(SIZE).is_ok());
+        assert!(hold(SIZE).is_ok());
     }
 }

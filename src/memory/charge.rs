@@ -28,11 +28,6 @@ pub enum Full {
 pub struct Charge(usize);
 
 impl Charge {
-    pub fn new(bytes: usize) -> Result<Self, Full> {
-        let mut charge = Self::default();
-        charge.grow(bytes, bytes).map(|()| charge)
-    }
-
     pub fn size(&self) -> usize {
         self.0
     }
@@ -112,6 +107,7 @@ pub fn has_shrunk() -> bool {
 mod tests {
     use super::*;
     use crate::fixtures::for_seeds;
+    use crate::memory::hold;
 
     #[test]
     fn large_holders_leave_room_for_small_ones_and_all_is_given_back() {
@@ -121,11 +117,11 @@ mod tests {
         for_seeds(200, |rng| {
             let mut charges = Vec::new();
             for _ in 0..200 {
-                charges.extend(Charge::new(rng.usize(MOST / 64..MOST / 2)));
+                charges.extend(hold(rng.usize(MOST / 64..MOST / 2)));
                 charges.retain(|_| rng.u8(..20) > 0);
-                assert!(Charge::new(MOST / 100).is_ok() && HELD.get() <= MOST);
+                assert!(hold(MOST / 100).is_ok() && HELD.get() <= MOST);
             }
-            assert_eq!(Charge::new(MOST).unwrap_err(), Full::Limit(MOST));
+            assert_eq!(hold(MOST).unwrap_err(), Full::Limit(MOST));
             drop(charges);
             assert_eq!(HELD.get(), 0);
         });

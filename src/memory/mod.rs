@@ -4,6 +4,6 @@ mod buffer;
 mod charge;
 mod release;
 
-pub use buffer::{Buffer, adopt, drop_free_list};
+pub use buffer::{Buffer, adopt, drop_free_list, hold};
 pub use charge::{Charge, Full, grown, has_room, has_shrunk, set_limit};
 pub use release::release;

@@ -9,7 +9,7 @@ use jaq_json::Val;
 
 use super::reads::Reads;
 use super::{garbage, parse};
-use crate::memory::{Charge, Full};
+use crate::memory::{self, Charge, Full};
 use crate::slices;
 
 /// What a key of an `Input::Object` is worth in bytes of text.
@@ -68,7 +68,7 @@ impl Document {
         let Shared { text, may_be_json, admitted, .. } = &*self.0;
         if admitted.get().is_none() {
             let size = if *may_be_json { parse::measure(text).await } else { None };
-            let charge = Charge::new(size.unwrap_or(text.len() / 3 * 4))?;
+            let charge = memory::hold(size.unwrap_or(text.len() / 3 * 4))?;
             admitted.get_or_init(|| (size.is_some(), charge));
         }
         Ok(())
@@ -90,7 +90,7 @@ impl Document {
 impl Drop for Shared {
     fn drop(&mut self) {
         if let Some((value, (_, charge))) = self.value.take().zip(self.admitted.take()) {
-            garbage::discard(value, charge);
+            garbage::discard(value, charge.size());
         }
     }
 }

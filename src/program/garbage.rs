@@ -8,29 +8,30 @@ use std::task::{Poll, Waker};
 use jaq_json::Val;
 
 use super::threads::Threads;
-use crate::memory::Charge;
 
-/// The most that the worker frees itself in one go.
+/// The most bytes that the worker frees itself in one go.
 const ON_WORKER: usize = 4 << 20;
 
 thread_local! {
     static GARBAGE: RefCell<Garbage> = RefCell::default();
 }
 
+/// It no longer counts as held. Freeing is quicker than parsing, and is queued ahead of it, so the
+/// next request is not refused for what the last has left.
 #[derive(Default)]
 struct Garbage {
     values: Vec<Val>,
-    charges: Vec<Charge>,
+    size: usize,
     collector: Option<Waker>,
 }
 
 /// Drops `value` later, or at once if `collect_garbage` is not running.
-pub fn discard(value: Val, charge: Charge) {
+pub fn discard(value: Val, bytes: usize) {
     let _ = GARBAGE.try_with(|garbage| {
-        let Garbage { values, charges, collector } = &mut *garbage.borrow_mut();
+        let Garbage { values, size, collector } = &mut *garbage.borrow_mut();
         if let Some(collector) = collector {
             values.push(value);
-            charges.push(charge);
+            *size += bytes;
             collector.wake_by_ref();
         }
     });
@@ -40,13 +41,9 @@ pub fn discard(value: Val, charge: Charge) {
 pub async fn collect_garbage(threads: &impl Threads) {
     poll_fn(|cx| {
         let fresh = Garbage { collector: Some(cx.waker().clone()), ..Garbage::default() };
-        let Garbage { mut values, charges, .. } = GARBAGE.replace(fresh);
-
-        if charges.iter().map(Charge::size).sum::<usize>() > ON_WORKER {
-            drop(threads.run(move || {
-                let _held_until_then = &charges;
-                drop(take(&mut values));
-            }));
+        let Garbage { mut values, size, .. } = GARBAGE.replace(fresh);
+        if size > ON_WORKER {
+            drop(threads.run(move || drop(take(&mut values))));
         }
         Poll::Pending
     })

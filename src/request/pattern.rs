@@ -13,7 +13,7 @@ use super::snapshot::Snapshot;
 use super::target::{self, Url};
 use super::template::{Scope, Slot, Template};
 use super::{escape, json_body};
-use crate::memory::{Buffer, Charge};
+use crate::memory::{self, Buffer};
 use crate::proto::{Header, Headers, Media, is_form};
 
 #[derive(Debug)]
@@ -130,7 +130,7 @@ impl SharedBody {
         let render = || {
             // It is counted once it is made, which is too late for one that cannot fit.
             let values = template.slots().filter_map(|slot| scope.value(slot).ok());
-            Charge::new(values.map(|value| value.bytes.len()).sum())?;
+            memory::hold(values.map(|value| value.bytes.len()).sum())?;
 
             let text = match syntax {
                 Syntax::Json => json_body::render(template, scope)?,

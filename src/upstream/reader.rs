@@ -6,7 +6,7 @@ use super::collector::Collector;
 use super::content::{Coding, Content};
 use super::options::{KeepBody, KeepHead, Options};
 use crate::engine::{Failure, Reply};
-use crate::memory::Charge;
+use crate::memory;
 use crate::proto::{Event, Header, Headers, Media, ParsedHead};
 
 /// Headers that describe the coded bytes, and are not true of the decoded ones.
@@ -84,7 +84,7 @@ impl Reader {
             reply.head.headers = for_decoded(&reply.head.headers);
         }
         if reply.head.headers.size() > SMALL_HEAD {
-            reply.charge = Some(Charge::new(reply.head.headers.size())?.into());
+            reply.charge = Some(memory::hold(reply.head.headers.size())?.into());
         }
         Ok(Self { reply, content })
     }

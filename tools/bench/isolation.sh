@@ -116,7 +116,7 @@ longest_turn() {
 answer_large() {
     local posted=() before
     [[ $2 != /batch* ]] || posted=(-H 'Content-Type: application/json' --data-binary "@$SCRATCH/bodies/${2#*\?}")
-    start_isolation 1024 2g
+    start_isolation 1024 2048m
     probe warm 1 "$URL/fanout/healthy"
     longest_turn >/dev/null
     before=$(worker_kib VmHWM)
