@@ -2,35 +2,15 @@
 //! crash, and the module's own in their place.
 
 use jaq_core::box_iter::box_once;
-use jaq_core::data::HasLut;
 use jaq_core::native::{Fun, bome, unary, v};
-use jaq_core::{Bind, Ctx, DataT, Filter, Lut, Native, ValT as _, ValXs, load};
+use jaq_core::{Bind, Ctx, Native, ValT as _, ValXs, load};
 use jaq_json::{Error, Num, Val, ValR, ValX};
 use jaq_std::ValT as _;
 
+use super::code::Data;
 use super::output::{Json, Output};
 use super::syntax::Def;
 use super::{budget, parse, paths};
-
-/// What jaq runs, and what the functions here know of it.
-pub struct Code {
-    pub filter: Filter<Data>,
-    /// The paths that the program spells out, such as `.user.id`.
-    pub paths: Vec<Vec<Val>>,
-}
-
-pub struct Data;
-
-impl DataT for Data {
-    type V<'a> = Val;
-    type Data<'a> = &'a Code;
-}
-
-impl<'a> HasLut<'a, Data> for &'a Code {
-    fn lut(&self) -> &'a Lut<Data> {
-        &self.filter.lut
-    }
-}
 
 /// A function's arguments, last first, and its input.
 type Call<'a> = (Ctx<'a, Data>, Val);

@@ -8,7 +8,8 @@ use jaq_core::load::lex::Token;
 use jaq_core::load::{Arena, File, Lexer, Loader, Parser};
 use jaq_json::Val;
 
-use super::builtins::{self, Code};
+use super::builtins;
+use super::code::Code;
 use super::error::{CompileError, Place};
 use super::reads::Reads;
 use super::syntax::{self, Def, Function, Term};

@@ -2,6 +2,7 @@
 
 mod budget;
 mod builtins;
+mod code;
 mod compile;
 mod document;
 mod error;

@@ -8,7 +8,7 @@ use jaq_json::Val;
 use tokio::sync::Semaphore;
 
 use super::budget;
-use super::builtins::Data;
+use super::code::Data;
 use super::compile::Program;
 use super::document::Input;
 use super::error::Error;

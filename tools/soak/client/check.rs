@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::order::{Format, HEALTHY, Order};
+use crate::order::{Format, HEALTHY, Order, SHAPED};
 
 #[derive(Default, Serialize)]
 pub struct Tally {
@@ -23,6 +23,7 @@ pub struct Tally {
     cancelled: u64,
     pending: u64,
     healthy: u64,
+    shaped: u64,
     /// What the nuisances brought about.
     pub unsent: u64,
     pub overloaded: u64,
@@ -77,6 +78,12 @@ pub fn answer(order: &Order, status: u16, body: &[u8], tally: &mut Tally) -> Res
         return Err(format!("{} tasks have the results {names:?}", order.tasks).into());
     }
 
+    // With its parsed bodies it is as large as those of the clients that do not read.
+    if order.location == SHAPED && status == 503 {
+        tally.overloaded += 1;
+        return Ok(());
+    }
+
     let before = tally.ok;
     for task in &tasks {
         count(order, task, tally).map_err(|error| format!("task {}: {error}", task.name))?;
@@ -84,6 +91,7 @@ pub fn answer(order: &Order, status: u16, body: &[u8], tally: &mut Tally) -> Res
     let succeeded = usize::try_from(tally.ok - before)?;
     tally.tasks = tally.ok + tally.timeout + tally.broken + tally.dependency;
     tally.answers += 1;
+    tally.shaped += u64::from(order.location == SHAPED && status == 200);
 
     let verdict = match order.required {
         0 => 202,
