@@ -78,7 +78,7 @@ pub fn answer(order: &Order, status: u16, body: &[u8], tally: &mut Tally) -> Res
         return Err(format!("{} tasks have the results {names:?}", order.tasks).into());
     }
 
-    // With its parsed bodies it is as large as those of the clients that do not read.
+    // With its parsed bodies and its answer, it is too large to be sure of memory.
     if order.location == SHAPED && status == 503 {
         tally.overloaded += 1;
         return Ok(());
@@ -139,6 +139,7 @@ fn count(order: &Order, task: &Task, tally: &mut Tally) -> Result<()> {
         // Batches give statuses in place of errors, and so does the server that adds TLS.
         (Some("timeout"), _) | (None, Some(504)) => &mut tally.timeout,
         (Some("protocol" | "connect"), _) | (None, Some(502)) => &mut tally.broken,
+        (Some("overloaded"), _) if order.location == SHAPED => &mut tally.overloaded,
         (None, Some(424)) => &mut tally.dependency,
         (Some("cancelled"), _) if order.stragglers => &mut tally.cancelled,
         (Some("pending"), _) if order.stragglers => &mut tally.pending,

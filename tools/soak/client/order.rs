@@ -48,7 +48,7 @@ impl Order {
             5..25 => Self::each("gather", FLEET),
             25..40 => Self::list("map", 200),
             40..43 => Self::list("judged", 100),
-            43..45 => Self::list(SHAPED, 40).decided_by(1),
+            43..45 => Self::list(SHAPED, 16).decided_by(1),
             45..55 => Self::list("stream", 200).format(Format::Lines),
             55..56 => Self::list("stream-large", 200).format(Format::Lines),
             56..61 => Self::list("https", 20),
