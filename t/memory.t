@@ -134,3 +134,17 @@ for my $size (8000, 94_000, 1_000_000) {
 my $before = nginx->memory('VmHWM');
 is fetch($_)->{status}, 200 for qw(/same /wide /nested);
 cmp_ok nginx->memory('VmHWM') - $before, '<', 6 * 4 * 4_000_000 / 1024;
+
+
+
+=== a large request is as large when it comes in small pieces
+--- http_config
+    fanout_max_memory 8m;
+--- config
+    client_body_buffer_size 8m;
+    location / { fanout_task a http://$TEST_NGINX_BACKEND/ forward; }
+--- scenario
+my $client = client;
+$client->write("PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 7500000\r\n\r\n" . 'x' x 7_000_000);
+for (1 .. 10) { sleep 0.02; $client->write('x' x 50_000) }
+matches $client->response, { status => 503, body => qr/"overloaded"/ };

@@ -81,9 +81,13 @@ fn body(request: &Request) -> Result<Payload, Refusal> {
     if request.lost_body() {
         return Err(Refusal::internal(Error::LostBody));
     }
+    // nginx may have a part for each read, and small parts do not make a small body.
+    let mut size = 0;
     let own = |part: Result<_, Error>| match part.map_err(Refusal::internal)? {
         BodyPart::Memory(bytes) => {
             let mut copy = Buffer::default();
+            size += bytes.len();
+            copy.reserve_among(bytes.len(), size)?;
             copy.extend(bytes)?;
             Ok(Part::Memory(copy.freeze()))
         }
