@@ -66,7 +66,11 @@ fn targets(input: &[u8]) -> bool {
             body: Some(template.clone()),
             hash: None,
             forward: false,
-            envelope: Envelope { headers: vec![("X-Own".into(), template)], tls: Some(tls) },
+            envelope: Envelope {
+                protocol: <_>::default(),
+                headers: vec![("X-Own".into(), template)],
+                tls: Some(tls),
+            },
         };
         let snapshot = Snapshot { uri: a.into(), ..Snapshot::default() };
         let request = pattern.prepare(&scope, &snapshot, &Default::default())?;

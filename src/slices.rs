@@ -26,6 +26,11 @@ pub fn poll_spend(cx: &Context, bytes: usize) -> Poll<()> {
     if completes_slice(bytes) { pause(cx) } else { Poll::Ready(()) }
 }
 
+/// Adds work after which there can be no pause. The next `spend` makes up for it.
+pub fn add(bytes: usize) {
+    SPENT.set(SPENT.get() + bytes);
+}
+
 /// Goes up with each pause. Whoever polls many futures must stop when it does.
 pub fn ended() -> usize {
     ENDED.get()

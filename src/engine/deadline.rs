@@ -10,7 +10,7 @@ use super::clock::Clock;
 use super::failure::{Cause, Failure, Replay};
 
 /// When the attempt's time is up; none if it has no limit, or while its clock is stopped.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Deadline(Cell<Option<Instant>>);
 
 impl Deadline {
@@ -24,6 +24,11 @@ impl Deadline {
         let output = wait.await;
         self.0.set(left.map(|left| C::now() + left));
         output
+    }
+
+    /// Takes over what has been done to a clone.
+    pub fn follow(&self, clone: &Self) {
+        self.0.set(clone.0.get());
     }
 
     /// Stops it for good, once the server has done its part.

@@ -74,7 +74,7 @@ impl<'a, W: Work> Fanout<'a, W> {
             queue: Queue::new(work, plan, log),
             scheduler: Scheduler::new(work, policy, epoch, shared),
             epoch,
-            deadline: W::Clock::sleep_until(epoch + policy.timeout),
+            deadline: W::Clock::sleep_until(epoch + policy.limit()),
             starved: false,
             expired: false,
             draining: false,
@@ -312,7 +312,7 @@ impl<'a, W: Work> Fanout<'a, W> {
 
         let resume = (retries.pause(pauses.len(), &result, idempotent))
             .map(|pause| now.saturating_add(pause))
-            .filter(|&resume| resume < self.policy.timeout)
+            .filter(|&resume| resume < self.policy.limit())
             .filter(|_| {
                 retries.budget.as_ref().is_none_or(|budget| budget.spend(self.epoch + now))
             });
@@ -345,15 +345,20 @@ impl<'a, W: Work> Fanout<'a, W> {
         // A fan-out that drains had its verdict in time.
         self.expired = !self.draining;
         let (limit, attempts, now) = (self.policy.timeout, self.work.attempts(), W::Clock::now());
+        let name = match self.policy.limit() < limit {
+            true => "the client's timeout".into(),
+            false => format!("fanout_timeout ({limit:?})"),
+        };
 
         self.abandon(|task, record| {
+            // Servers are judged by the operator's limit, or a client could have them all left out.
             attempts.time_out(task, now, limit);
             let what = if record.started.is_some() {
                 attempts.lacks(task).unwrap_or("no response")
             } else {
                 "not started"
             };
-            Failure::new(Cause::Timeout, format!("{what} within fanout_timeout ({limit:?})"))
+            Failure::new(Cause::Timeout, format!("{what} within {name}"))
                 .at(attempts.server(task).as_deref())
         });
     }

@@ -6,11 +6,13 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
+use http::StatusCode;
+
 use super::body::Body;
 use super::failure::{Cause, Failure};
 use crate::json;
 use crate::memory::Charge;
-use crate::proto::{Head, Media};
+use crate::proto::{Head, Media, grpc};
 
 #[derive(Clone, Debug, Default)]
 pub enum Outcome {
@@ -55,7 +57,10 @@ impl fmt::Display for Outcome {
             Self::Pending => f.write_str("pending"),
             Self::Replied(reply) => {
                 let how = if reply.rejected { "rejected: " } else { "" };
-                write!(f, "{how}status {}", reply.head.status.as_u16())
+                match &reply.grpc {
+                    Some(status) => write!(f, "{how}grpc-status {}", status.code),
+                    None => write!(f, "{how}status {}", reply.head.status.as_u16()),
+                }
             }
             Self::Failed(failure) => failure.fmt(f),
         }
@@ -70,7 +75,19 @@ pub enum Vote {
     Void,
 }
 
-/// A complete response.
+/// Where the body of a reply is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Arrival {
+    /// It has been read.
+    #[default]
+    Whole,
+    /// Its server has yet to send it, and waits for the verdict.
+    Held,
+    /// It goes nowhere, so the reply cannot be passed on.
+    Dropped,
+}
+
+/// A complete response, or the head of one that is streamed.
 #[derive(Clone, Debug, Default)]
 pub struct Reply {
     /// With only what the answer or a program may need.
@@ -84,6 +101,9 @@ pub struct Reply {
     pub agrees: Option<bool>,
     pub media: Media,
     pub body: Body,
+    pub arrival: Arrival,
+    /// Of a gRPC call that has ended.
+    pub grpc: Option<Box<grpc::Status>>,
     /// Where the body's value lies if it is well-formed JSON, once somebody has looked.
     pub value: OnceCell<Option<Range<usize>>>,
     /// For a head that is large.
@@ -92,6 +112,11 @@ pub struct Reply {
 }
 
 impl Reply {
+    /// The status that says how it went, which for gRPC is not the one in the head.
+    pub fn meaning(&self) -> StatusCode {
+        self.grpc.as_ref().map_or(self.head.status, |status| status.as_http())
+    }
+
     /// The body, if it says that it is JSON and is. Only the first call reads it.
     pub async fn json(&self) -> Option<&[u8]> {
         if self.media == Media::Json && self.value.get().is_none() {

@@ -41,9 +41,18 @@ impl Concurrency {
 pub struct Policy {
     pub concurrency: Concurrency,
     pub timeout: Duration,
+    /// How long the client will wait, if it says.
+    pub client_timeout: Option<Duration>,
     pub require: Require,
     pub stragglers: Stragglers,
     pub stagger: Duration,
+}
+
+impl Policy {
+    /// The time that the fan-out has.
+    pub fn limit(&self) -> Duration {
+        self.client_timeout.map_or(self.timeout, |client| client.min(self.timeout))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

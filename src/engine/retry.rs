@@ -75,9 +75,9 @@ impl Retries {
     fn covers(&self, result: &Result<Box<Reply>, Failure>) -> bool {
         match (result, &self.on) {
             (Ok(reply), _) if reply.ok => false,
-            (Ok(reply), None) => matches!(reply.head.status.as_u16(), 429 | 502..=504),
+            (Ok(reply), None) => matches!(reply.meaning().as_u16(), 429 | 502..=504),
             (Ok(reply), Some(on)) => on.iter().any(|trigger| match trigger {
-                Trigger::Status(all) => all.contains(&reply.head.status.as_u16()),
+                Trigger::Status(all) => all.contains(&reply.meaning().as_u16()),
                 Trigger::Rejected => reply.rejected,
                 Trigger::Error(_) => false,
             }),

@@ -6,6 +6,7 @@
 use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use foldhash::HashMap;
@@ -66,6 +67,13 @@ pub struct Permit<'a> {
     reserved: bool,
 }
 
+/// A permit for what outlives the task that acquired it.
+pub struct OwnedPermit {
+    shares: Rc<Shares>,
+    holder: Holder,
+    reserved: bool,
+}
+
 /// A place in the line, which is left when dropped.
 pub struct Ticket<'a> {
     shares: &'a Shares,
@@ -112,6 +120,14 @@ impl Shares {
             })
         })?;
         Some(Permit { shares: self, host: holder.host, depth: holder.depth, reserved })
+    }
+
+    fn release(&self, holder: Holder, reserved: bool) {
+        self.0.borrow_mut().update(holder, |account, usage| {
+            account.held -= 1;
+            usage.total -= 1;
+            usage.reserved -= usize::from(reserved);
+        });
     }
 }
 
@@ -170,13 +186,28 @@ impl Drop for Ticket<'_> {
     }
 }
 
+impl Permit<'_> {
+    /// `shares` must be those that it is from.
+    pub fn into_owned(self, shares: &Rc<Shares>) -> OwnedPermit {
+        assert!(std::ptr::eq(self.shares, &**shares));
+        let (holder, reserved) = (self.holder(), self.reserved);
+        std::mem::forget(self);
+        OwnedPermit { shares: shares.clone(), holder, reserved }
+    }
+
+    fn holder(&self) -> Holder {
+        Holder { host: self.host, depth: self.depth }
+    }
+}
+
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        let holder = Holder { host: self.host, depth: self.depth };
-        self.shares.0.borrow_mut().update(holder, |account, usage| {
-            account.held -= 1;
-            usage.total -= 1;
-            usage.reserved -= usize::from(self.reserved);
-        });
+        self.shares.release(self.holder(), self.reserved);
+    }
+}
+
+impl Drop for OwnedPermit {
+    fn drop(&mut self) {
+        self.shares.release(self.holder, self.reserved);
     }
 }

@@ -49,7 +49,7 @@ pub trait Format {
     }
 
     /// The task whose response is the answer, if one is.
-    fn relays<'a>(&self, _results: Results<'a>) -> Option<&'a Record> {
+    fn relays(&self, _results: Results) -> Option<TaskId> {
         None
     }
 

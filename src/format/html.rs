@@ -1,5 +1,6 @@
 //! The `html` format: a waterfall of the tasks. The template escapes all text.
 
+use std::borrow::Cow;
 use std::io::Write;
 use std::ops::Range;
 use std::time::Duration;
@@ -108,7 +109,7 @@ struct Row<'a> {
     is_slowest: bool,
     class: &'static str,
     result: &'a str,
-    message: &'a str,
+    message: Cow<'a, str>,
     attempts: usize,
     time: String,
     bars: Vec<Bar>,
@@ -126,13 +127,17 @@ struct Bar {
 impl<'a> Row<'a> {
     fn new(record: &'a Record, axis: &Axis, is_slowest: bool) -> Self {
         let (result, message) = match &record.outcome {
-            Outcome::Pending => ("pending", ""),
-            Outcome::Failed(failure) => (failure.cause.name(), &*failure.message),
+            Outcome::Pending => ("pending", "".into()),
+            Outcome::Failed(failure) => (failure.cause.name(), failure.message.as_str().into()),
             Outcome::Replied(reply) => {
-                let message = match reply.agrees {
-                    _ if reply.rejected => "rejected",
-                    Some(false) => "disagrees",
-                    _ => "",
+                let message = match (reply.agrees, &reply.grpc) {
+                    _ if reply.rejected => "rejected".into(),
+                    (Some(false), _) => "disagrees".into(),
+                    (_, Some(status)) if !reply.ok => {
+                        let text = if record.hidden { "" } else { &status.message };
+                        format!("grpc-status {} {text}", status.code).into()
+                    }
+                    _ => "".into(),
                 };
                 (reply.head.status.as_str(), message)
             }

@@ -6,6 +6,7 @@ mod bodies;
 mod error;
 mod exposition;
 mod families;
+mod grpc;
 mod html;
 mod jq;
 mod merge;
@@ -23,6 +24,7 @@ mod tests;
 
 pub use answer::{Format, JSON, Needs, PROMETHEUS, Results, head};
 pub use batch::Batch;
+pub use grpc::Grpc;
 pub use jq::Jq;
 pub use name::Name;
 pub use output::Rendering;

@@ -109,6 +109,12 @@ fn write_outcome(out: &mut Output, task: &Record) {
     match &task.outcome {
         Outcome::Replied(reply) => {
             out.field(r#","status":"#, reply.head.status.as_u16());
+            if let Some(status) = &reply.grpc {
+                out.field(r#","grpc_status":"#, status.code);
+                if !status.message.is_empty() && !task.hidden {
+                    out.field(r#","grpc_message":"#, &status.message);
+                }
+            }
             if reply.rejected {
                 out.put(r#","rejected":true"#);
             }

@@ -8,14 +8,19 @@ use serde_json::json;
 
 use super::location::Location;
 use super::pass;
-use super::session::Workload;
+use super::settings::Settings;
 use super::sink::{BodyWriter, Sink};
+use super::surroundings::Surroundings;
 use super::transfer::Transfer;
-use crate::engine::Record;
-use crate::format::{Detail, Format, Jq, Overloaded, Raw, Rendering, Report, Results};
+use super::winner;
+use super::worker::Runtime;
+use super::workload::Workload;
+use crate::engine::{Attempts, Record};
+use crate::format::{Detail, Format, Grpc, Jq, Name, Overloaded, Raw, Rendering, Report, Results};
 use crate::log::Level;
 use crate::memory::{self, Full};
 use crate::program;
+use crate::proto::Head;
 use crate::slices::SLICE;
 use crate::telemetry::Recorder;
 
@@ -29,23 +34,31 @@ pub const CLIENT_CLOSED: StatusCode = match StatusCode::from_u16(499) {
 /// are given in one go.
 const AT_ONCE: usize = 8 * 1024 * 1024;
 
-pub async fn answer(
+pub async fn answer<R: Runtime>(
     workload: &impl Workload,
-    location: &Location,
+    around: &Surroundings<'_, R, impl Sink>,
     results: Results<'_>,
-    sink: &impl Sink,
-    recorder: &Recorder<'_>,
 ) {
-    recorder.settled();
+    let Surroundings { location, sink, recorder, .. } = *around;
     let Location { settings, format, .. } = location;
+    recorder.settled();
 
-    let passed = pass::failure(settings, results.ledger);
-    let shaped = match passed.is_none() && format.can_show(results) {
+    let instead = instead(around, results);
+    let shows = instead.is_none() && format.can_show(results);
+    let shaped = match shows {
         true => sink.while_open(workload.shape(results.ledger)).await,
         false => Some(None),
     };
+    let winner = (shows && !settings.buffering).then(|| format.relays(results)).flatten();
+    let winner = winner.and_then(|task| Some((task, workload.take_relay(task)?)));
     workload.answered();
     let Some(shaped) = shaped else { return recorder.answered(CLIENT_CLOSED) };
+
+    if let Some((task, relay)) = winner {
+        let (head, server) = (head(&**format, settings, results), workload.tries().server(task));
+        // Boxed, so that other jobs do not carry the space.
+        return Box::pin(winner::send(around, &head, relay, &results.ledger[task], server)).await;
+    }
 
     let send = async |format: &dyn Format, status| {
         send(format, location, Results { status, ..results }, sink, recorder).await
@@ -60,8 +73,9 @@ pub async fn answer(
             send(&error("timeout", &late.to_string()), StatusCode::GATEWAY_TIMEOUT).await
         }
         Some(Err(program::Error::Overloaded(why))) => Err(why),
-        None if passed.is_some() => send(&Raw(passed), results.status).await,
-        None if format.can_show(results) => send(&**format, results.status).await,
+        None if shows || instead.is_some() => {
+            send(instead.as_deref().unwrap_or(&**format), results.status).await
+        }
         None => {
             let detail =
                 if format.needs().whole_head { Detail::default() } else { settings.detail() };
@@ -82,6 +96,36 @@ pub async fn answer(
     }
 }
 
+/// The format of an answer that is not the location's own to make.
+fn instead<R: Runtime, S>(
+    around: &Surroundings<R, S>,
+    results: Results,
+) -> Option<Box<dyn Format>> {
+    let (Location { settings, format, .. }, ledger) = (around.location, results.ledger);
+    if let Some(task) = pass::failure(settings, ledger) {
+        return Some(Box::new(Raw(Some(task))));
+    }
+    let is_call = around.is_grpc && settings.format == Name::Raw;
+    if !is_call || results.status.is_success() && format.can_show(results) {
+        return None;
+    }
+
+    Some(match pass::grpc_failure(ledger) {
+        _ if results.status == StatusCode::ACCEPTED => Box::new(Grpc::accepted()),
+        _ if around.is_overdue() => Box::new(Grpc::overdue()),
+        Some(task) => Grpc::failure(ledger, task),
+        None => Box::new(Grpc::unavailable()),
+    })
+}
+
+fn head(format: &dyn Format, settings: &Settings, results: Results) -> Head {
+    let mut head = format.head(results);
+    if !settings.pass_headers.is_empty() {
+        pass::headers(&settings.pass_headers, results.ledger, format.relays(results), &mut head);
+    }
+    head
+}
+
 fn error(code: &str, message: &str) -> Jq {
     Jq(json!({"error": {"code": code, "message": message}}).to_string().into())
 }
@@ -94,14 +138,11 @@ async fn send(
     sink: &impl Sink,
     recorder: &Recorder<'_>,
 ) -> Result<(), String> {
-    let mut head = format.head(results);
+    let head = head(format, settings, results);
     if settings.intercept_errors && !head.relayed && head.status.is_server_error() {
         recorder.answered(head.status);
         sink.fail(&head);
         return Ok(());
-    }
-    if !settings.pass_headers.is_empty() {
-        pass::headers(&settings.pass_headers, results.ledger, format.relays(results), &mut head);
     }
 
     let mut rendering = Rendering::new(async |out| format.render(results, out).await);
@@ -121,7 +162,7 @@ async fn send(
         Some(length) => {
             let (mut writer, mut transfer) = (sink.start(&head, length), Transfer::new(rendering));
             sink.while_open(poll_fn(|cx| transfer.poll(cx, &mut writer))).await;
-            writer.finish();
+            writer.finish(None);
         }
     }
     Ok(())

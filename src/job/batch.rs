@@ -3,8 +3,9 @@
 use http::Method;
 
 use super::refusal::Refusal;
-use super::session::{self, Session, Workload};
+use super::session::{self, Session, Use};
 use super::worker::Runtime;
+use super::workload::Workload;
 use crate::engine::{
     Attempts, Deadline, Expansion, Failure, Holder, Ledger, Plan, Reply, Rules, TaskId, Work,
 };
@@ -64,7 +65,7 @@ impl<R: Runtime> Work for Items<'_, R> {
         deadline: &Deadline,
     ) -> Result<Box<Reply>, Failure> {
         let request = session::paced(self.request(item)).await?;
-        self.session.send(task, &request, None, false, deadline).await
+        self.session.send(task, &request, None, Use::Shown, deadline).await
     }
 
     fn attempts(&self) -> &impl Attempts {

@@ -9,7 +9,7 @@ use super::settings::Settings;
 use crate::engine::Rules;
 use crate::format::Format;
 use crate::request::batch::Gateway;
-use crate::request::{Pattern, Prepared, Template};
+use crate::request::{Pattern, Prepared, Scheme, Template};
 use crate::upstream::Resolver;
 
 /// A location that fans out.
@@ -74,6 +74,14 @@ pub struct Group {
     pub awaits: Vec<usize>,
     /// Whether a pointer or a program needs its bodies, whatever the format does.
     pub reads_body: bool,
+    /// Whether its successes count at their heads.
+    pub streams: bool,
+}
+
+impl TaskList {
+    pub fn may_call_grpc(&self) -> bool {
+        self.groups.iter().any(|group| group.pattern.target.may_be(Scheme::is_grpc))
+    }
 }
 
 impl Group {

@@ -9,17 +9,22 @@ mod examiner;
 mod location;
 mod pass;
 mod refusal;
+mod relay;
+mod relays;
 mod run;
 mod session;
 mod settings;
 mod sink;
 mod streaming;
+mod surroundings;
 mod tasks;
 #[cfg(test)]
 mod tests;
 mod transfer;
 mod values;
+mod winner;
 mod worker;
+mod workload;
 
 pub use bind::LocalAddress;
 pub use call::{Argument, Call, Setters};

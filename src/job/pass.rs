@@ -1,24 +1,39 @@
-//! What `fanout_pass_status` and `fanout_pass_header` take from the tasks.
+//! What `fanout_pass_status`, `fanout_pass_header` and a gRPC client take from the tasks.
 
 use super::settings::Settings;
-use crate::engine::{Ledger, Record, TaskId};
-use crate::proto::Head;
+use crate::engine::{Arrival, Ledger, Reply, Role, TaskId};
+use crate::proto::{Head, grpc};
 
 /// The task whose failure is the answer.
 pub fn failure(settings: &Settings, ledger: &Ledger) -> Option<TaskId> {
-    settings.pass_status.first()?;
+    if settings.pass_status.is_empty() {
+        return None;
+    }
+    first_failure(ledger, false, |reply| settings.pass_status.contains(reply.head.status))
+}
+
+/// The task whose status a gRPC client gets when the requirement is unmet.
+pub fn grpc_failure(ledger: &Ledger) -> Option<TaskId> {
+    let optional = ledger.answering_role() == Role::Optional;
+    first_failure(ledger, optional, |reply| {
+        reply.grpc.as_ref().is_some_and(|it| it.code != grpc::OK)
+    })
+}
+
+/// In declared order, and with the `optional` tasks or without.
+fn first_failure(ledger: &Ledger, optional: bool, fits: impl Fn(&Reply) -> bool) -> Option<TaskId> {
     ledger.ids().find(|&task| {
-        let reply = ledger[task].outcome.reply().filter(|_| !ledger[task].optional);
-        reply.is_some_and(|reply| !reply.ok && settings.passes(reply.head.status))
+        let reply = ledger[task].outcome.reply().filter(|_| optional || !ledger[task].optional);
+        reply.is_some_and(|reply| !reply.ok && reply.arrival == Arrival::Whole && fits(reply))
     })
 }
 
 /// Adds the headers of those `names` to the head of an answer, which may be that of a `relayed` task.
-pub fn headers(names: &[String], ledger: &Ledger, relayed: Option<&Record>, head: &mut Head) {
-    let is_other = |task: &&Record| relayed.is_none_or(|it| !std::ptr::eq(it, *task));
+pub fn headers(names: &[String], ledger: &Ledger, relayed: Option<TaskId>, head: &mut Head) {
+    let others = ledger.ids().filter(|&task| Some(task) != relayed);
 
     for name in names {
-        let mut sources = (ledger.iter().filter(is_other).filter_map(Record::shown))
+        let mut sources = (others.clone().filter_map(|task| ledger[task].shown()))
             .map(|reply| &reply.head.headers)
             .filter(|headers| headers.get(name).is_some())
             .map(|headers| headers.iter().filter(|header| header.is(name)));

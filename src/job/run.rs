@@ -1,6 +1,7 @@
 //! One job from start to end: runs the engine, tells the recorder, and answers.
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::task::{Context, Poll, ready};
 
 use futures_util::future::join;
@@ -10,12 +11,14 @@ use super::answer::{CLIENT_CLOSED, answer};
 use super::batch::Items;
 use super::location::{Location, Source};
 use super::refusal::Refusal;
-use super::session::{Session, Workload};
+use super::session::Session;
 use super::sink::Sink;
 use super::streaming::Streaming;
+use super::surroundings::Surroundings;
 use super::tasks::Tasks;
 use super::worker::{Detached, Runtime, Shutdown, Worker};
-use crate::engine::{Attempts, Event, Fanout, Outcome, Stragglers, TaskId, Verdict};
+use super::workload::Workload;
+use crate::engine::{Attempts, Clock, Event, Fanout, Outcome, Stragglers, TaskId, Verdict};
 use crate::format::Results;
 use crate::log::Level;
 use crate::request::Snapshot;
@@ -28,8 +31,10 @@ pub async fn run<R: Runtime>(
     sink: &impl Sink,
     recorder: &Recorder<'_>,
 ) {
-    let session = Session::new(worker, location, snapshot, &recorder.log);
-    let around = Surroundings { worker, location, sink, recorder };
+    let client_deadline = snapshot.timeout.map(|timeout| R::Clock::now() + timeout);
+    let is_grpc = snapshot.is_grpc;
+    let around = &Surroundings { worker, location, sink, recorder, is_grpc, client_deadline };
+    let session = Session::new(worker, location, snapshot, client_deadline, &recorder.log);
 
     let ran = match &location.source {
         Source::Tasks(list) => match Tasks::new(&session, list).await {
@@ -46,15 +51,8 @@ pub async fn run<R: Runtime>(
     }
 }
 
-struct Surroundings<'a, R: Runtime, S> {
-    worker: &'a Worker<'a, R>,
-    location: &'a Location,
-    sink: &'a S,
-    recorder: &'a Recorder<'a>,
-}
-
 struct Job<'a, W: Workload, R: Runtime, S: Sink> {
-    around: Surroundings<'a, R, S>,
+    around: &'a Surroundings<'a, R, S>,
     workload: &'a W,
     fanout: Fanout<'a, W>,
     streaming: Option<Streaming<'a, S::Writer<'a>>>,
@@ -70,55 +68,56 @@ struct Job<'a, W: Workload, R: Runtime, S: Sink> {
 }
 
 impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
-    async fn run(workload: &'a W, around: Surroundings<'a, R, S>) -> Result<(), Refusal> {
+    async fn run(workload: &'a W, around: &'a Surroundings<'a, R, S>) -> Result<(), Refusal> {
         let mut job = Self::new(workload, around)?;
-        let Surroundings { location, sink, recorder, .. } = job.around;
-
-        let verdict = job.advance().await.expect("a fan-out is decided before it finishes");
-        let status = location.format.status(verdict);
-
-        if job.settled {
-            job.finish().await;
-        } else if job.streaming.is_some() {
-            job.settle(status);
-            job.finish().await;
-        } else if job.fanout.pending() > 0 {
-            // The answer shows the tasks as they are now, while they go on.
-            (job.settled, job.detached) = (true, true);
-            let ledger = job.fanout.take_ledger();
-            let answer = async move {
-                answer(workload, location, Results { ledger: &ledger, status }, sink, recorder)
-                    .await
-            };
-            join(answer, job.finish()).await;
-        } else {
-            job.settled = true;
-            job.finish().await;
-            answer(
-                workload,
-                location,
-                Results { ledger: job.fanout.ledger(), status },
-                sink,
-                recorder,
-            )
-            .await;
-        }
-
-        if let Some(streaming) = job.streaming.take() {
-            streaming.finish(&mut job.fanout, status).await;
-        }
-        Ok(())
+        let mut conduct = pin!(job.conduct());
+        poll_fn(|cx| {
+            let conducted = conduct.as_mut().poll(cx);
+            let _ = workload.poll_relays(cx);
+            conducted.map(Ok)
+        })
+        .await
     }
 
-    fn new(workload: &'a W, around: Surroundings<'a, R, S>) -> Result<Self, Refusal> {
-        let Surroundings { worker, location, sink, recorder } = around;
+    async fn conduct(&mut self) {
+        let (workload, around) = (self.workload, self.around);
+        let verdict = self.advance().await.expect("a fan-out is decided before it finishes");
+        let status = around.location.format.status(verdict);
+
+        if self.settled || self.streaming.is_some() {
+            if !self.settled {
+                self.settle(status);
+            }
+            linger(workload, self.finish().await).await;
+        } else if self.fanout.pending() > 0 {
+            // The answer shows the tasks as they are now, while they go on.
+            (self.settled, self.detached) = (true, true);
+            let ledger = self.fanout.take_ledger();
+            let answer =
+                async move { answer(workload, around, Results { ledger: &ledger, status }).await };
+            join(answer, async { linger(workload, self.finish().await).await }).await;
+        } else {
+            self.settled = true;
+            let permit = self.finish().await;
+            let results = Results { ledger: self.fanout.ledger(), status };
+            join(answer(workload, around, results), linger(workload, permit)).await;
+        }
+
+        if let Some(streaming) = self.streaming.take() {
+            streaming.finish(&mut self.fanout, status).await;
+        }
+    }
+
+    fn new(workload: &'a W, around: &'a Surroundings<'a, R, S>) -> Result<Self, Refusal> {
+        let Surroundings { worker, location, sink, recorder, client_deadline, .. } = *around;
         let Location { settings, format, .. } = location;
 
         let detaches = settings.stragglers == Stragglers::Detach;
         let permit = detaches
             .then(|| worker.detach(location).ok_or(Refusal::TooManyDetached))
             .transpose()?;
-        let (plan, policy) = (workload.plan()?, settings.policy());
+        let left = client_deadline.map(|end| end.saturating_duration_since(R::Clock::now()));
+        let (plan, policy) = (workload.plan()?, settings.policy(left));
         let fanout = Fanout::new(workload, plan, policy, &worker.runners, &recorder.log);
 
         let outlasts_client = settings.outlasts_client(|| workload.writes());
@@ -141,14 +140,15 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
         })
     }
 
-    /// Runs what is left after the verdict. The client may take longer over its answer.
-    async fn finish(&mut self) {
+    /// Runs what is left after the verdict. The client may take longer over its answer, so this gives
+    /// up the permit.
+    async fn finish(&mut self) -> Option<Detached<'a>> {
         self.advance().await;
-        self.permit = None;
         if self.detached {
             let Surroundings { recorder, location, .. } = self.around;
             recorder.detached_work_ended(self.fanout.ledger().totals(), &location.name);
         }
+        self.permit.take()
     }
 
     /// Runs the fan-out up to its verdict, and the next time up to its end.
@@ -161,7 +161,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
                 Event::Ended(task) => self.record(task),
                 Event::Disagreed(task, with) => {
                     let (Surroundings { recorder, location, .. }, ledger) =
-                        (&self.around, self.fanout.ledger());
+                        (self.around, self.fanout.ledger());
                     recorder.disagreed(&ledger[task], &ledger[with], &location.name);
                 }
                 Event::Starved => self.warn_of_runners(),
@@ -198,7 +198,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
     }
 
     fn heed_shutdown(&mut self) {
-        let shutdown = self.around.worker.client.network.shutdown();
+        let shutdown = self.around.worker.client.network().shutdown();
         if std::mem::replace(&mut self.shutdown, shutdown) == shutdown {
             return;
         }
@@ -264,6 +264,13 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
 
     fn log(&self, level: Level, message: std::fmt::Arguments) {
         self.around.recorder.log.write(level, message);
+    }
+}
+
+/// With a `permit`, the bodies that are dropped are read to their ends, even after the answer.
+async fn linger(workload: &impl Workload, permit: Option<Detached<'_>>) {
+    if permit.is_some() {
+        poll_fn(|cx| workload.poll_relays(cx)).await;
     }
 }
 

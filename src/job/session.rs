@@ -1,43 +1,33 @@
 //! What every job has, wherever its tasks come from: its values, and a way to send.
 
 use std::rc::Rc;
+use std::time::Instant;
 
 use bytes::Bytes;
 
 use super::location::Location;
 use super::refusal::Refusal;
 use super::worker::{Runtime, Worker};
-use crate::engine::{Budget, Clock, Deadline, Failure, Ledger, Plan, Reply, TaskId, Work};
+use crate::engine::{Budget, Clock, Deadline, Failure, Reply, TaskId};
 use crate::format::Needs;
 use crate::log::Log;
 use crate::memory::Buffer;
-use crate::program;
 use crate::request::{Origin, Payload, Prepared, Scope, Snapshot};
 use crate::slices::{self, SLICE};
 use crate::telemetry::Gauge;
 use crate::upstream::{
-    Candidates, KeepBody, KeepHead, Member, Options, Search, SharedOptions, Tries,
+    Candidates, KeepBody, KeepHead, Member, Options, Search, SharedOptions, Tap, Tries,
 };
 
-/// The tasks of one job.
-pub trait Workload: Work {
-    fn plan(&self) -> Result<Plan<'_, Self::Input>, Refusal>;
-
-    /// Whether any task may change something.
-    fn writes(&self) -> bool;
-
-    fn tries(&self) -> &Tries<'_>;
-
-    /// A task's target, for the log.
-    fn describe(&self, group: usize, input: Option<&Self::Input>) -> String;
-
-    /// The answer, if the format is a program.
-    async fn shape(&self, _ledger: &Ledger) -> Option<Result<Bytes, program::Error>> {
-        None
-    }
-
-    /// Hears that nothing more is needed for the answer.
-    fn answered(&self) {}
+/// What an attempt's body is for.
+#[derive(Clone, Copy)]
+pub enum Use<'a> {
+    /// Whatever the format does with it.
+    Shown,
+    /// A pointer or a program too.
+    Read,
+    /// If it is a success, it goes here as it arrives.
+    Streamed(&'a Tap),
 }
 
 pub struct Session<'a, R: Runtime> {
@@ -53,6 +43,7 @@ impl<'a, R: Runtime> Session<'a, R> {
         worker: &'a Worker<'a, R>,
         location: &'a Location,
         snapshot: Snapshot,
+        client_deadline: Option<Instant>,
         log: &'a Log,
     ) -> Self {
         let (needs, settings) = (location.format.needs(), &location.settings);
@@ -60,6 +51,7 @@ impl<'a, R: Runtime> Session<'a, R> {
         let shared = SharedOptions {
             bind: location.bind.as_ref().and_then(|bind| bind.evaluate(&scope, log)),
             connect_timeout: settings.connect_timeout,
+            client_deadline,
             max_body: settings.max_body,
             budget: Budget::new(settings.max_buffered),
             coded_budget: Budget::new(settings.max_buffered),
@@ -95,23 +87,24 @@ impl<'a, R: Runtime> Session<'a, R> {
         Ok(text.freeze())
     }
 
-    /// One attempt, on `server` or else on those of the request's host. `reads_body` keeps the body
-    /// even if the answer will not show it.
+    /// One attempt, on `server` or else on those of the request's host.
     pub fn send(
         &self,
         task: TaskId,
         request: &Prepared,
         server: Option<&Rc<Member>>,
-        reads_body: bool,
+        usage: Use,
         deadline: &Deadline,
     ) -> impl Future<Output = Result<Box<Reply>, Failure>> {
         let body = match self.needs {
-            _ if reads_body => KeepBody::Decoded,
+            _ if matches!(usage, Use::Read) => KeepBody::Decoded,
             Needs { body: false, .. } => KeepBody::No,
             Needs { verbatim: true, .. } if request.accepts_encoding => KeepBody::Verbatim,
             Needs { verbatim: true, .. } => KeepBody::Relayed,
             _ => KeepBody::Decoded,
         };
+
+        let tap = if let Use::Streamed(tap) = usage { Some(tap) } else { None };
 
         self.tries().begin(task);
 
@@ -129,7 +122,8 @@ impl<'a, R: Runtime> Session<'a, R> {
                 Box::pin(list.build_ring()).await;
             }
 
-            let options = Options { task, request, servers, deadline, body, shared: &self.shared };
+            let options =
+                Options { task, request, servers, deadline, body, tap, shared: &self.shared };
             let response = self.worker.client.send(&options).await?;
             let reply = response.decode(&options).await?;
             // For the last read, after which the exchange could not pause.

@@ -1,14 +1,12 @@
 //! The settings that blocks inherit, and their defaults.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
-
-use http::StatusCode;
 
 use crate::engine::{Concurrency, Policy, Require, Retries, Stragglers};
 use crate::format::{self, Detail};
 use crate::program::Program;
+use crate::proto::{Protocol, Statuses};
 use crate::upstream::Breaker;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +55,10 @@ settings! {
     timeout: Duration = Duration::from_secs(60),
     task_timeout: Option<Duration> = None,
     connect_timeout: Duration = Duration::from_secs(5),
-    success: Vec<RangeInclusive<u16>> = vec![200..=299],
+    read_timeout: Duration = Duration::from_secs(60),
+    http_version: Protocol = Protocol::Http1,
+    buffering: bool = true,
+    success: Statuses = Statuses(vec![200..=299]),
     success_if: Option<Script> = None,
     agree: Option<Script> = None,
     require: Require = Require::All,
@@ -70,7 +71,7 @@ settings! {
     format: format::Name = format::Name::Json,
     // Of `fanout_format jq`, and inherited with the format.
     shape: Option<Script> = None,
-    pass_status: Vec<RangeInclusive<u16>> = Vec::new(),
+    pass_status: Statuses = Statuses::default(),
     pass_headers: Vec<String> = Vec::new(),
     intercept_errors: bool = false,
     report_body: bool = true,
@@ -98,9 +99,9 @@ settings! {
 }
 
 impl Settings {
-    pub fn policy(&self) -> Policy {
+    pub fn policy(&self, client_timeout: Option<Duration>) -> Policy {
         let Self { concurrency, timeout, require, stragglers, stagger, .. } = *self;
-        Policy { concurrency, timeout, require, stragglers, stagger }
+        Policy { concurrency, timeout, client_timeout, require, stragglers, stagger }
     }
 
     /// Whether tasks go on when the client leaves. `writes` says if any of them changes something.
@@ -108,10 +109,6 @@ impl Settings {
         self.stragglers == Stragglers::Detach
             || self.ignore_client_abort == IgnoreAbort::On
             || self.ignore_client_abort == IgnoreAbort::Writes && writes()
-    }
-
-    pub fn passes(&self, status: StatusCode) -> bool {
-        self.pass_status.iter().any(|range| range.contains(&status.as_u16()))
     }
 
     pub fn detail(&self) -> Detail {

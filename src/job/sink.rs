@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 
-use crate::proto::Head;
+use crate::proto::{Head, Headers};
 
 /// It may close at any moment, and does once it has its answer. From then on it ignores all.
 pub trait Sink {
@@ -47,5 +47,12 @@ pub trait BodyWriter {
     /// Ready once all that was written has left.
     fn poll_flush(&mut self, cx: &mut Context) -> Poll<()>;
 
-    fn finish(self);
+    /// False if the client wants only the head.
+    fn wants_body(&self) -> bool;
+
+    /// `trailers` follow the body if the head has said that some would.
+    fn finish(self, trailers: Option<&Headers>);
+
+    /// Ends the answer so that the client sees that it is not whole.
+    fn abort(self);
 }

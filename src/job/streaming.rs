@@ -66,7 +66,7 @@ impl<'a, B: BodyWriter> Streaming<'a, B> {
         let (format, results) = (self.format, Results { ledger: fanout.ledger(), status });
         let mut end = Transfer::new(Rendering::new(async |out| format.render(results, out).await));
         poll_fn(|cx| end.poll(cx, &mut self.writer)).await;
-        self.writer.finish();
+        self.writer.finish(None);
     }
 
     fn take_some<W: Work>(&mut self, fanout: &mut Fanout<W>) -> Vec<Record> {

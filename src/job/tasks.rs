@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -9,11 +10,15 @@ use futures_util::FutureExt;
 use super::examiner::{self, Examiner};
 use super::location::{Group, Kind, TaskList};
 use super::refusal::Refusal;
-use super::session::{self, Session, Workload};
+use super::relay::Relay;
+use super::relays::Relays;
+use super::session::{self, Session, Use};
 use super::values;
 use super::worker::Runtime;
+use super::workload::Workload;
 use crate::engine::{
-    Attempts, Body, Deadline, Expansion, Failure, Holder, Ledger, Plan, Reply, TaskId, Work,
+    Arrival, Attempts, Body, Deadline, Expansion, Failure, Holder, Ledger, Plan, Reply, TaskId,
+    Work,
 };
 use crate::memory::{self, Charge};
 use crate::program;
@@ -28,6 +33,8 @@ pub struct Tasks<'a, R: Runtime> {
     list: &'a TaskList,
     groups: &'a [Group],
     examiner: Examiner<'a, R>,
+    /// Under `fanout_buffering off`.
+    relays: Option<Box<Relays<'a, R::Clock>>>,
     /// For each group.
     shared: Vec<Shared>,
     /// What is left of `fanout_max_tasks`.
@@ -51,6 +58,10 @@ pub enum Input {
 }
 
 impl Input {
+    fn server(&self) -> Option<&Rc<Member>> {
+        if let Self::Server(server) = self { Some(server) } else { None }
+    }
+
     fn item(&self) -> Option<&Item> {
         if let Self::Item(item) = self { Some(item) } else { None }
     }
@@ -58,13 +69,15 @@ impl Input {
 
 impl<'a, R: Runtime> Tasks<'a, R> {
     pub async fn new(session: &'a Session<'a, R>, list: &'a TaskList) -> Result<Self, Refusal> {
+        let settings = &session.location.settings;
         Ok(Self {
             session,
             list,
             groups: &list.groups,
             examiner: Examiner::new(session, list).await?,
+            relays: (!settings.buffering).then(|| Relays::new(settings).into()),
             shared: list.groups.iter().map(|_| Shared::default()).collect(),
-            items_left: Cell::new(session.location.settings.max_tasks),
+            items_left: Cell::new(settings.max_tasks),
             charges: RefCell::default(),
         })
     }
@@ -166,9 +179,34 @@ impl<'a, R: Runtime> Tasks<'a, R> {
         }
     }
 
+    /// An attempt that a successful head ends.
+    async fn stream(
+        &self,
+        task: TaskId,
+        group: &Group,
+        input: &Input,
+        request: Rc<Prepared>,
+        deadline: &Deadline,
+    ) -> Result<Box<Reply>, Failure> {
+        let server = input.server().cloned();
+        let (mut reply, relay) = Relay::send(self.session, task, request, server, deadline).await?;
+        if reply.ok && group.calls().next().is_some() {
+            self.examiner.examine(task, group, input.item(), &mut reply).await?;
+        }
+
+        if let Some((relay, relays)) = relay.zip(self.relays.as_ref()) {
+            reply.arrival = match reply.ok {
+                true => relays.add(task, (group.rules.optional, reply.vote), relay),
+                false => Arrival::Dropped,
+            };
+        }
+        Ok(reply)
+    }
+
     /// Once it has been examined.
     fn needs_body(&self, group: &Group, reply: &Reply) -> bool {
-        let is_passed = || !reply.ok && self.session.location.settings.passes(reply.head.status);
+        let passed = &self.session.location.settings.pass_status;
+        let is_passed = || !reply.ok && passed.contains(reply.head.status);
         let is_shown = || !group.rules.hidden && (self.session.needs.body || is_passed());
         is_shown() || self.list.shape.is_some() || !group.from_group.is_empty()
     }
@@ -213,15 +251,18 @@ impl<R: Runtime> Work for Tasks<'_, R> {
         deadline: &Deadline,
     ) -> Result<Box<Reply>, Failure> {
         let group = &self.groups[index];
-        let server = if let Input::Server(server) = input { Some(server) } else { None };
+        let server = input.server();
         let request = match server {
             Some(_) => self.request(index, input)?,
             None => session::paced(self.request(index, input)).await?,
         };
 
         self.examiner.begin(task, group);
-        let mut reply =
-            self.session.send(task, &request, server, group.reads_body, deadline).await?;
+        if group.streams {
+            return Box::pin(self.stream(task, group, input, request, deadline)).await;
+        }
+        let usage = if group.reads_body { Use::Read } else { Use::Shown };
+        let mut reply = self.session.send(task, &request, server, usage, deadline).await?;
 
         if reply.ok && (group.reads_body || group.calls().next().is_some()) {
             // Boxed, so that other tasks do not carry the space.
@@ -303,8 +344,17 @@ impl<'a, R: Runtime> Workload for Tasks<'a, R> {
         Some(Box::pin(self.examiner.shape(self.list.shape.as_ref()?, ledger)).await)
     }
 
+    fn take_relay(&self, task: TaskId) -> Option<Relay<'_>> {
+        self.relays.as_ref()?.take(task)
+    }
+
+    fn poll_relays(&self, cx: &mut Context) -> Poll<()> {
+        self.relays.as_ref().map_or(Poll::Ready(()), |relays| relays.poll(cx))
+    }
+
     fn answered(&self) {
         self.examiner.answered();
+        self.relays.iter().for_each(|relays| relays.answered());
     }
 }
 

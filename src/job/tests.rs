@@ -14,7 +14,7 @@ use crate::engine::tests::block_on;
 use crate::fixtures::{Lines, Spawner, awkward, for_seeds};
 use crate::format::Batch;
 use crate::program::{self, Threads};
-use crate::proto::Head;
+use crate::proto::{Head, Headers};
 use crate::request::batch::{Bounds, Gateway};
 use crate::request::{Prefix, Snapshot};
 use crate::telemetry::{Recorder, Summary};
@@ -82,7 +82,15 @@ impl BodyWriter for &Answer {
         Poll::Ready(())
     }
 
-    fn finish(self) {}
+    fn wants_body(&self) -> bool {
+        true
+    }
+
+    fn finish(self, _: Option<&Headers>) {}
+
+    fn abort(self) {
+        unreachable!("nothing here streams a winner");
+    }
 }
 
 fn respond(path: &str) -> String {

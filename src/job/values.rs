@@ -67,7 +67,7 @@ impl<'a, R: Runtime> Values<'a, R> {
             Argument::Result => std::mem::take(&mut result),
         });
 
-        let (limit, threads) = (location.settings.max_buffered, &worker.client.network);
+        let (limit, threads) = (location.settings.max_buffered, worker.client.network());
         // For one that runs before the tasks, or after them.
         let timeout = location.settings.timeout;
         let run = pin!(call.program.run(input, variables.collect(), limit, threads));

@@ -22,7 +22,7 @@ use crate::format;
 use crate::job::IgnoreAbort;
 use crate::nginx::conf::Conf;
 use crate::nginx::tls;
-use crate::proto::Bind;
+use crate::proto::{Bind, Statuses};
 use crate::upstream::Breaker;
 
 const HTTP: u32 = NGX_HTTP_MAIN_CONF;
@@ -76,6 +76,9 @@ const DIRECTIVES: &[Directive] = &[
     setting!(c"fanout_timeout", timeout, timeout),
     setting!(c"fanout_task_timeout", task_timeout, |text| timeout(text).map(Some)),
     setting!(c"fanout_connect_timeout", connect_timeout, timeout),
+    setting!(c"fanout_read_timeout", read_timeout, timeout),
+    setting!(c"fanout_http_version", http_version, values::http_version),
+    setting!(c"fanout_buffering", buffering, flag),
     setting!(c"fanout_require", require, require),
     setting!(c"fanout_stragglers", stragglers, stragglers),
     setting!(c"fanout_stagger", stagger, time),
@@ -214,8 +217,11 @@ fn ignore_abort(text: &str) -> Result<IgnoreAbort, Error> {
 }
 
 fn success(line: &mut Line) -> Result<(), Error> {
-    let statuses = line.args.iter().map(|text| values::statuses(text)).collect::<Result<_, _>>()?;
-    once(&mut line.location.overrides.success, statuses, line.name)
+    once(&mut line.location.overrides.success, statuses(line.args)?, line.name)
+}
+
+fn statuses(args: &[&str]) -> Result<Statuses, Error> {
+    args.iter().map(|text| values::statuses(text)).collect::<Result<_, _>>().map(Statuses)
 }
 
 fn format(line: &mut Line) -> Result<(), Error> {
@@ -232,8 +238,7 @@ fn format(line: &mut Line) -> Result<(), Error> {
 }
 
 fn pass_status(line: &mut Line) -> Result<(), Error> {
-    let statuses = unless_off(line.args).iter().map(|text| values::statuses(text));
-    once(&mut line.location.overrides.pass_status, statuses.collect::<Result<_, _>>()?, line.name)
+    once(&mut line.location.overrides.pass_status, statuses(unless_off(line.args))?, line.name)
 }
 
 fn pass_header(line: &mut Line) -> Result<(), Error> {

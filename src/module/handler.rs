@@ -81,7 +81,7 @@ fn prepare(request: &Request, content: &'static Content) -> Result<Rest, Refusal
 }
 
 fn metrics() -> Option<&'static Metrics> {
-    worker::current().client.network.conf.metrics()
+    worker::current().client.network().conf.metrics()
 }
 
 fn counters(content: &Content) -> Option<&'static Counters> {

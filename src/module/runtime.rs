@@ -12,10 +12,10 @@ use crate::job::{Runtime, Shutdown};
 use crate::nginx::peer::Peer;
 use crate::nginx::process::{self, Stage};
 use crate::nginx::timer::Sleep;
-use crate::nginx::{Error, capacity};
+use crate::nginx::{Error, capacity, driver};
 use crate::program::{self, Threads};
 use crate::proto::{Address, Transport};
-use crate::upstream::{Capacity, Network, Socket};
+use crate::upstream::{Capacity, Idle, Network, Socket};
 
 pub struct Nginx {
     pub conf: &'static MainConf,
@@ -85,6 +85,10 @@ impl Network for Nginx {
         }
     }
 
+    fn spawn(&self, work: impl Future<Output = ()> + 'static) {
+        driver::spawn(work);
+    }
+
     fn capacity(&self) -> Capacity {
         let (free, total) = capacity::connections();
         Capacity { free, total }
@@ -111,6 +115,16 @@ impl Socket for Peer {
         self.poll_write(cx, bytes).map_err(io::Error::other)
     }
 
+    fn is_http1(&self) -> bool {
+        self.is_http1()
+    }
+
+    fn is_wanted(&self) -> bool {
+        self.is_wanted()
+    }
+}
+
+impl Idle for Peer {
     fn is_quiet(&mut self) -> bool {
         self.is_quiet()
     }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::job::{self, Sink};
 use crate::nginx::body::BodyWriter;
 use crate::nginx::response::Responder;
-use crate::proto::Head;
+use crate::proto::{Head, Headers};
 
 impl Sink for Responder {
     type Writer<'a> = BodyWriter<'a>;
@@ -42,7 +42,15 @@ impl job::BodyWriter for BodyWriter<'_> {
         self.poll_flush(cx)
     }
 
-    fn finish(self) {
-        self.finish();
+    fn wants_body(&self) -> bool {
+        self.wants_body()
+    }
+
+    fn finish(self, trailers: Option<&Headers>) {
+        self.finish(trailers);
+    }
+
+    fn abort(self) {
+        self.abort();
     }
 }

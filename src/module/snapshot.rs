@@ -1,6 +1,7 @@
 //! Copies out of a request what its job will need, and no more.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use http::Method;
 
@@ -9,7 +10,7 @@ use crate::memory::Buffer;
 use crate::nginx::Error;
 use crate::nginx::conf::Variable;
 use crate::nginx::request::{BodyPart, Request};
-use crate::proto::{Header, Headers};
+use crate::proto::{Header, Headers, grpc};
 use crate::request::headers::{self, FANOUT_DEPTH};
 use crate::request::{self, Part, Payload, Snapshot, Sources};
 
@@ -26,6 +27,10 @@ pub fn take(
     };
 
     if let Source::Tasks(list) = &location.source {
+        if list.may_call_grpc() {
+            snapshot.is_grpc = header(request, "content-type").is_some_and(grpc::is_content_type);
+            snapshot.timeout = grpc_timeout(request)?;
+        }
         if !list.groups.iter().any(|group| group.pattern.forward) {
             if !list.from_request.is_empty() {
                 snapshot.body = body(request)?;
@@ -70,6 +75,17 @@ pub fn evaluate(request: &Request, variables: &[Variable]) -> Vec<request::Varia
         }
     }
     values
+}
+
+fn header<'a>(request: &'a Request, name: &str) -> Option<&'a [u8]> {
+    request.headers().find(|(own, _)| own.eq_ignore_ascii_case(name.as_ref())).map(|it| it.1)
+}
+
+/// What is left of it, now that the body has been read.
+fn grpc_timeout(request: &Request) -> Result<Option<Duration>, Refusal> {
+    let Some(text) = header(request, grpc::TIMEOUT) else { return Ok(None) };
+    let timeout = grpc::parse_timeout(text).ok_or_else(|| Refusal::Header(grpc::TIMEOUT.into()))?;
+    Ok(Some(timeout.saturating_sub(request.age())))
 }
 
 fn all_headers(request: &Request) -> Result<Headers, Refusal> {

@@ -62,7 +62,7 @@ pub fn start(conf: &'static MainConf) -> bool {
         worker.client.stop_pooling();
     });
     driver::spawn(memory::release());
-    driver::spawn(program::collect_garbage(&worker.client.network));
+    driver::spawn(program::collect_garbage(worker.client.network()));
     driver::spawn(async {
         loop {
             throttle::overflowed().await;

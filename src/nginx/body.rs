@@ -8,14 +8,15 @@ use futures_util::FutureExt;
 use nginx_sys::{
     NGX_HTTP_FLUSH, NGX_HTTP_LAST, NGX_HTTP_REQUEST_TIME_OUT, ngx_buf_t, ngx_chain_t,
     ngx_create_temp_buf, ngx_handle_write_event, ngx_http_output_filter, ngx_http_request_t,
-    ngx_http_run_posted_requests, ngx_http_send_special, ngx_int_t,
+    ngx_http_run_posted_requests, ngx_http_send_special, ngx_int_t, ngx_tcp_nodelay,
 };
 
-use super::ffi::{ERROR, OK};
+use super::ffi::{ERROR, OK, shim};
+use super::headers;
 use super::response::{self, Responder};
 use super::timer::Sleep;
 use crate::log::Level;
-use crate::proto::Head;
+use crate::proto::{Head, Headers};
 
 const BUFFER: usize = 32 * 1024;
 
@@ -37,6 +38,10 @@ impl<'a> BodyWriter<'a> {
             // SAFETY: the request is alive.
             unsafe {
                 (*r).write_event_handler = Some(response::on_write);
+                // Or a small piece would wait for the client to acknowledge the one before.
+                if response::location(r).tcp_nodelay != 0 {
+                    ngx_tcp_nodelay((*r).connection);
+                }
                 writer.buffer = ngx_create_temp_buf((*r).pool, BUFFER);
                 writer.check(match writer.buffer.is_null() {
                     true => ERROR,
@@ -112,10 +117,24 @@ impl<'a> BodyWriter<'a> {
     }
 
     /// Ends the request. nginx sends what is still buffered.
-    pub fn finish(self) {
+    pub fn finish(self, trailers: Option<&Headers>) {
         // SAFETY: the request is alive.
-        let last = |r| unsafe { ngx_http_send_special(r, NGX_HTTP_LAST as _) };
+        let last = |r| unsafe {
+            let added = trailers.map_or(Ok(()), |trailers| headers::add_trailers(r, trailers));
+            added.map_or(ERROR, |()| ngx_http_send_special(r, NGX_HTTP_LAST as _))
+        };
         self.responder.finalize(self.open().map_or(OK, last));
+    }
+
+    /// Ends the request so that the client sees that the body is not whole.
+    pub fn abort(self) {
+        // SAFETY: the request is alive.
+        self.open().inspect(|&r| unsafe { shim::ngx_shim_break_response(r) });
+        self.responder.finalize(ERROR);
+    }
+
+    pub fn wants_body(&self) -> bool {
+        self.open().is_some()
     }
 
     /// The request, if it is alive and has a body.

@@ -3,12 +3,12 @@
 use std::ptr::{self, NonNull};
 
 use http::StatusCode;
-use nginx_sys::{NGX_HTTP_HEAD, ngx_http_request_t, ngx_list_push, ngx_table_elt_t};
+use nginx_sys::{NGX_HTTP_HEAD, ngx_http_request_t, ngx_list_push, ngx_list_t, ngx_table_elt_t};
 
 use super::error::NoMemory;
 use super::ffi::{check, shim};
 use super::memory::MemoryPool;
-use crate::proto::{Head, Header, essence};
+use crate::proto::{Head, Header, Headers, essence};
 
 /// # Safety
 /// `r` must be alive, here and in the functions below.
@@ -35,6 +35,10 @@ pub unsafe fn set_head(
         };
         (*out).content_length_n = length.and_then(|it| it.try_into().ok()).unwrap_or(-1);
 
+        if let Some(trailers) = &head.trailers {
+            shim::ngx_shim_expect_trailers(r);
+            add_trailers(r, trailers)?;
+        }
         if head.relayed {
             relay(r, head)
         } else {
@@ -81,9 +85,7 @@ pub unsafe fn add(r: *mut ngx_http_request_t, header: Header) -> Result<(), NoMe
             return Ok(());
         }
 
-        let element = element(pool, header)?;
-        let place = ngx_list_push(&mut (*out).headers).cast::<ngx_table_elt_t>();
-        NonNull::new(place).ok_or(NoMemory)?.write(element);
+        let place = push(&raw mut (*out).headers, element(pool, header)?)?;
 
         // nginx would add a second of these, or its filters look for them.
         match header.lower_case_name().as_str() {
@@ -97,6 +99,27 @@ pub unsafe fn add(r: *mut ngx_http_request_t, header: Header) -> Result<(), NoMe
         }
     }
     Ok(())
+}
+
+pub unsafe fn add_trailers(r: *mut ngx_http_request_t, trailers: &Headers) -> Result<(), NoMemory> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (pool, list) = (MemoryPool::new((*r).pool), &raw mut (*r).headers_out.trailers);
+        trailers.iter().try_for_each(|trailer| push(list, element(pool, trailer)?).map(drop))
+    }
+}
+
+/// `list` must be a live list of headers.
+unsafe fn push(
+    list: *mut ngx_list_t,
+    element: ngx_table_elt_t,
+) -> Result<*mut ngx_table_elt_t, NoMemory> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let place = NonNull::new(ngx_list_push(list).cast::<ngx_table_elt_t>()).ok_or(NoMemory)?;
+        place.write(element);
+        Ok(place.as_ptr())
+    }
 }
 
 fn element(pool: MemoryPool, header: Header) -> Result<ngx_table_elt_t, NoMemory> {

@@ -36,6 +36,12 @@ pub(super) trait Layer {
     /// Why the last call on the connection failed.
     fn last_error(&self, fallback: &str) -> Error;
 
+    /// Whether the server has chosen HTTP/2.
+    ///
+    /// # Safety
+    /// `c` must be the layer's connection, after its handshake.
+    unsafe fn is_http2(&self, c: *mut ngx_connection_t) -> bool;
+
     /// # Safety
     /// `c` must be the layer's connection, which is about to be closed.
     unsafe fn close(&self, c: *mut ngx_connection_t);
@@ -171,8 +177,19 @@ impl Peer {
     /// Whether nothing has arrived, not even the end, and nginx has not asked for the slot. If anything
     /// has arrived, a byte of it is lost.
     pub fn is_quiet(&mut self) -> bool {
+        !self.is_wanted() && self.read(&mut [0]).is_pending()
+    }
+
+    /// Whether nginx has asked for the slot.
+    pub fn is_wanted(&self) -> bool {
         // SAFETY: the connection is ours.
-        unsafe { self.c.as_ref() }.close() == 0 && self.read(&mut [0]).is_pending()
+        unsafe { self.c.as_ref() }.close() != 0
+    }
+
+    /// Whether it has had a TLS handshake, in which the server did not choose HTTP/2.
+    pub fn is_http1(&self) -> bool {
+        // SAFETY: a peer whose handshake has not ended well is handed to nobody.
+        self.layer.as_ref().is_some_and(|layer| !unsafe { layer.is_http2(self.c.as_ptr()) })
     }
 
     /// With a key, which `on_idle` is told, the peer is idle. nginx may then ask for its slot.

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
+use std::time::{Duration, UNIX_EPOCH};
 
 use nginx_sys::{
     NGX_DONE, NGX_ESCAPE_URI, NGX_HTTP_SPECIAL_RESPONSE, ngx_escape_uri,
@@ -100,6 +101,14 @@ impl Request {
             .flat_map(|part| std::slice::from_raw_parts(part.elts.cast(), part.nelts))
             .map(|header: &ngx_table_elt_t| (header.key.as_bytes(), header.value.as_bytes()))
         }
+    }
+
+    /// The time since its first byte, as `$request_time` has it.
+    pub fn age(&self) -> Duration {
+        let r = self.raw();
+        let start =
+            Duration::from_secs(r.start_sec as u64) + Duration::from_millis(r.start_msec as u64);
+        (UNIX_EPOCH + start).elapsed().unwrap_or_default()
     }
 
     /// The client's address, as `$remote_addr` has it.

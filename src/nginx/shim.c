@@ -172,6 +172,36 @@ ngx_shim_disable_not_modified(ngx_http_request_t *r)
 }
 
 
+void
+ngx_shim_expect_trailers(ngx_http_request_t *r)
+{
+    r->expect_trailers = 1;
+}
+
+
+/* keeps the close that follows from looking like the end of the body */
+
+void
+ngx_shim_break_response(ngx_http_request_t *r)
+{
+    struct linger  linger;
+
+    r = r->main;
+    r->connection->error = 1;
+
+    if (r->http_version < NGX_HTTP_VERSION_20
+        && !r->chunked
+        && r->headers_out.content_length_n == -1)
+    {
+        linger.l_onoff = 1;
+        linger.l_linger = 0;
+
+        (void) setsockopt(r->connection->fd, SOL_SOCKET, SO_LINGER,
+                          (const void *) &linger, sizeof(struct linger));
+    }
+}
+
+
 /* an upstream that never connects, and only holds a server's headers */
 
 ngx_int_t

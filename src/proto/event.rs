@@ -11,7 +11,7 @@ pub enum Event<'a> {
     Head(ParsedHead<'a>),
     /// A piece of the body, never empty. Where pieces are cut means nothing.
     Chunk(&'a [u8]),
-    Trailers(#[cfg_attr(not(test), allow(dead_code))] Fields<'a>),
+    Trailers(Fields<'a>),
     End,
 }
 
@@ -42,5 +42,9 @@ pub struct Fields<'a>(pub(super) &'a [httparse::Header<'a>]);
 impl<'a> Fields<'a> {
     pub fn iter(self) -> impl Iterator<Item = Header<'a>> + Clone {
         self.0.iter().map(|field| Header { name: field.name.as_bytes(), value: field.value })
+    }
+
+    pub fn get(self, name: &str) -> Option<Header<'a>> {
+        self.iter().find(|field| field.is(name))
     }
 }

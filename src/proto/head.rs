@@ -11,4 +11,6 @@ pub struct Head {
     pub relayed: bool,
     pub reason: Box<[u8]>,
     pub headers: Headers,
+    /// If any are to follow the body. They may not be known yet.
+    pub trailers: Option<Headers>,
 }

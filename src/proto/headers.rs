@@ -121,13 +121,7 @@ impl Headers {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Header<'_>> + Clone {
-        let mut rest = &self.0[..];
-        std::iter::from_fn(move || {
-            let line;
-            (line, rest) = rest.split_at(memchr(b'\n', rest)? + 1);
-            let (name, value) = line.split_at(line.iter().position(|&byte| byte == b':')?);
-            Some(Header { name, value: &value[2..value.len() - 2] })
-        })
+        read(&self.0)
     }
 
     pub fn get(&self, name: &str) -> Option<Header<'_>> {
@@ -148,6 +142,16 @@ impl Headers {
     pub fn size(&self) -> usize {
         self.0.len()
     }
+}
+
+/// The headers that `Header::write` has written, up to a blank line.
+pub(super) fn read(mut rest: &[u8]) -> impl Iterator<Item = Header<'_>> + Clone {
+    std::iter::from_fn(move || {
+        let line;
+        (line, rest) = rest.split_at(memchr(b'\n', rest)? + 1);
+        let (name, value) = line.split_at(line.iter().position(|&byte| byte == b':')?);
+        Some(Header { name, value: &value[2..value.len() - 2] })
+    })
 }
 
 impl<'a> Extend<Header<'a>> for Headers {

@@ -2,10 +2,13 @@
 
 mod address;
 mod event;
+pub mod grpc;
 pub mod h1;
+pub mod h2;
 mod head;
 mod headers;
 mod media;
+mod statuses;
 mod transport;
 
 pub use address::{Address, UNIX};
@@ -15,4 +18,5 @@ pub use event::{Event, ParsedHead};
 pub use head::Head;
 pub use headers::{Header, Headers};
 pub use media::{Media, essence, is_form};
-pub use transport::{Bind, Tls, Transport};
+pub use statuses::Statuses;
+pub use transport::{Bind, Protocol, Tls, Transport};

@@ -8,6 +8,28 @@ use std::rc::Rc;
 pub struct Transport {
     pub tls: Option<Rc<Tls>>,
     pub bind: Option<Rc<Bind>>,
+    pub protocol: Protocol,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Protocol {
+    #[default]
+    Http1,
+    /// Over TLS, the server may choose HTTP/1 all the same.
+    Http2,
+    /// HTTP/2 and nothing else.
+    Grpc,
+}
+
+impl Protocol {
+    /// What a TLS handshake offers (RFC 7301).
+    pub fn alpn(self) -> &'static [u8] {
+        match self {
+            Self::Http1 => b"",
+            Self::Http2 => b"\x02h2\x08http/1.1",
+            Self::Grpc => b"\x02h2",
+        }
+    }
 }
 
 /// Who a TLS connection expects, and who it says it is.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use percent_encoding::percent_decode;
 
 use super::error::{Error, UrlError};
-use super::origin::Origin;
+use super::origin::{Origin, Scheme};
 use super::prefix::{self, Prefix};
 use super::target::{self, Target, Url};
 use super::template::{Scope, Slot, Template};
@@ -38,8 +38,10 @@ impl Destination {
         allowed.iter().map(|prefix| &prefix.origin).chain(self.fixed_origin())
     }
 
-    pub fn may_be_tls(&self) -> bool {
-        matches!(self, Self::Written(target) if target.is_tls()) || self.origins().any(|it| it.tls)
+    /// Whether any scheme that it can have `is` so.
+    pub fn may_be(&self, is: fn(Scheme) -> bool) -> bool {
+        matches!(self, Self::Written(target) if is(target.scheme()))
+            || self.origins().any(|origin| is(origin.scheme))
     }
 
     pub fn render(&self, scope: &Scope) -> Result<Url, Error> {

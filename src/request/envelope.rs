@@ -3,17 +3,19 @@
 use std::rc::Rc;
 
 use super::error::Error;
-use super::origin::{Host, Origin};
+use super::origin::{Host, Origin, Scheme};
 use super::prepared::{Draft, Prepared};
 use super::template::{Scope, Template};
-use crate::proto::{Header, Headers, Tls};
+use crate::proto::{Header, Headers, Protocol, Tls};
 
 #[derive(Debug, Default)]
 pub struct Envelope {
     /// Each replaces the headers of its name; an empty one only removes them.
     pub headers: Vec<(String, Template)>,
-    /// Present if a target may be `https`.
+    /// Present if a target may be `https` or `grpcs`.
     pub tls: Option<TlsTemplate>,
+    /// For a target that is not gRPC.
+    pub protocol: Protocol,
 }
 
 #[derive(Debug)]
@@ -52,11 +54,12 @@ impl Envelope {
 
     /// Says how to secure the connection, and ends all change to the request.
     pub fn seal(&self, draft: Draft, scope: &Scope, depth: usize) -> Result<Prepared, Error> {
-        let tls = draft.origin.tls.then(|| {
-            let tls = self.tls.as_ref().expect("an https target is compiled with its TLS settings");
+        let tls = draft.origin.scheme.is_tls().then(|| {
+            let tls = self.tls.as_ref().expect("a secure target is compiled with its TLS settings");
             tls.build(&draft.origin, scope).map(Rc::new)
         });
-        Ok(Prepared::new(draft, tls.transpose()?, depth))
+        let protocol = if draft.origin.scheme.is_grpc() { Protocol::Grpc } else { self.protocol };
+        Ok(Prepared::new(draft, tls.transpose()?, protocol, depth))
     }
 }
 
@@ -64,7 +67,7 @@ impl TlsTemplate {
     /// The host in a configured name, which may come with a port, as `$http_host` does.
     pub fn host(name: &[u8]) -> Result<Host, Error> {
         let ip = std::str::from_utf8(name).ok().and_then(|name| name.parse().ok());
-        ip.map_or_else(|| Ok(Origin::parse(true, name)?.host), |ip| Ok(Host::Ip(ip)))
+        ip.map_or_else(|| Ok(Origin::parse(Scheme::Https, name)?.host), |ip| Ok(Host::Ip(ip)))
     }
 
     fn build(&self, origin: &Origin, scope: &Scope) -> Result<Tls, Error> {

@@ -7,7 +7,9 @@ use crate::memory::Full;
 pub enum Error {
     #[error("invalid variable name in \"{0}\"")]
     VariableName(String),
-    #[error("invalid URL \"{0}\": it must start with http:// or https://")]
+    #[error(
+        "invalid URL \"{0}\": it must start with http:// or https://, or with grpc:// or grpcs://"
+    )]
     Scheme(String),
     #[error("invalid host \"{}\"", .0.escape_ascii())]
     Host(Vec<u8>),
@@ -30,6 +32,8 @@ pub enum Error {
     HeaderValue(String),
     #[error("a value in the JSON body is not UTF-8")]
     BodyValue,
+    #[error("a gRPC message must be under 4 GiB")]
+    LongMessage,
     #[error("empty TLS name")]
     TlsName,
     #[error("a certificate's file name is not UTF-8")]

@@ -33,9 +33,45 @@ impl fmt::Display for Host {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scheme {
+    Http,
+    Https,
+    Grpc,
+    Grpcs,
+}
+
+impl Scheme {
+    pub fn parse(text: &str) -> Option<Self> {
+        let all = [Self::Http, Self::Https, Self::Grpc, Self::Grpcs];
+        all.into_iter().find(|scheme| scheme.name().eq_ignore_ascii_case(text))
+    }
+
+    pub fn is_tls(self) -> bool {
+        matches!(self, Self::Https | Self::Grpcs)
+    }
+
+    pub fn is_grpc(self) -> bool {
+        matches!(self, Self::Grpc | Self::Grpcs)
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Http => "http",
+            Self::Https => "https",
+            Self::Grpc => "grpc",
+            Self::Grpcs => "grpcs",
+        }
+    }
+
+    fn default_port(self) -> u16 {
+        if self.is_tls() { 443 } else { 80 }
+    }
+}
+
 #[derive(Debug)]
 pub struct Origin {
-    pub tls: bool,
+    pub scheme: Scheme,
     pub host: Host,
     /// The port, if one was written.
     pub written_port: Option<u16>,
@@ -45,11 +81,11 @@ pub struct Origin {
 
 impl Origin {
     /// Parses what stands between the scheme and the URI.
-    pub fn parse(tls: bool, authority: &[u8]) -> Result<Self, Error> {
-        Self::try_parse(tls, authority).ok_or_else(|| Error::Host(authority.into()))
+    pub fn parse(scheme: Scheme, authority: &[u8]) -> Result<Self, Error> {
+        Self::try_parse(scheme, authority).ok_or_else(|| Error::Host(authority.into()))
     }
 
-    fn try_parse(tls: bool, authority: &[u8]) -> Option<Self> {
+    fn try_parse(scheme: Scheme, authority: &[u8]) -> Option<Self> {
         let authority = std::str::from_utf8(authority).ok()?;
 
         if let Some(path) = authority.strip_prefix(UNIX) {
@@ -57,7 +93,7 @@ impl Origin {
             let fits = (1..=MAX_SOCKET_PATH).contains(&path.len()) && !path.contains('\0');
             let host_header = "localhost".into();
             let host = Host::Unix(path.into());
-            return fits.then_some(Self { tls, host, written_port: None, host_header });
+            return fits.then_some(Self { scheme, host, written_port: None, host_header });
         }
 
         let (name, written_port) = match authority.rsplit_once(':') {
@@ -75,12 +111,12 @@ impl Origin {
             return None;
         };
 
-        let shown = if written_port == Some(default_port(tls)) { name } else { authority };
-        Some(Self { tls, host, written_port, host_header: shown.into() })
+        let shown = if written_port == Some(scheme.default_port()) { name } else { authority };
+        Some(Self { scheme, host, written_port, host_header: shown.into() })
     }
 
     pub fn port(&self) -> u16 {
-        self.written_port.unwrap_or(default_port(self.tls))
+        self.written_port.unwrap_or(self.scheme.default_port())
     }
 
     /// Whose share its tasks count against, for a request of that `depth`.
@@ -92,13 +128,13 @@ impl Origin {
 
 impl PartialEq for Origin {
     fn eq(&self, other: &Self) -> bool {
-        (self.tls, &self.host, self.port()) == (other.tls, &other.host, other.port())
+        (self.scheme, &self.host, self.port()) == (other.scheme, &other.host, other.port())
     }
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", if self.tls { "https" } else { "http" }, self.host)?;
+        write!(f, "{}://{}", self.scheme.name(), self.host)?;
         match (&self.host, self.written_port) {
             (Host::Unix(_), _) => f.write_str(":"),
             (_, Some(port)) => write!(f, ":{port}"),
@@ -109,10 +145,6 @@ impl fmt::Display for Origin {
 
 pub fn is_name_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_')
-}
-
-fn default_port(tls: bool) -> u16 {
-    if tls { 443 } else { 80 }
 }
 
 fn parse_port(digits: &str) -> Option<u16> {

@@ -7,6 +7,7 @@ use http::Method;
 use super::destination::Destination;
 use super::envelope::Envelope;
 use super::error::Error;
+use super::origin::Scheme;
 use super::payload::Payload;
 use super::prepared::{Draft, Prepared};
 use super::snapshot::Snapshot;
@@ -14,7 +15,7 @@ use super::target::{self, Url};
 use super::template::{Scope, Slot, Template};
 use super::{escape, json_body};
 use crate::memory::{self, Buffer};
-use crate::proto::{Header, Headers, Media, is_form};
+use crate::proto::{Header, Headers, Media, grpc, is_form};
 
 #[derive(Debug)]
 pub struct Pattern {
@@ -54,6 +55,9 @@ impl Pattern {
     }
 
     pub fn method(&self, scope: &Scope, snapshot: &Snapshot) -> Result<Method, Error> {
+        if self.is_grpc(scope) {
+            return Ok(Method::POST);
+        }
         let Some(method) = &self.method else {
             return Ok(if self.forward { snapshot.method.clone() } else { Method::GET });
         };
@@ -68,6 +72,17 @@ impl Pattern {
             (self.method(scope, snapshot)?, self.url(scope, snapshot)?);
         let uri = target::path_and_query(uri)?;
         Ok(format!("{method} {origin}{}", target::without_query(&String::from_utf8_lossy(&uri))))
+    }
+
+    fn is_grpc(&self, scope: &Scope) -> bool {
+        match &self.target {
+            Destination::Written(target) => target.scheme().is_grpc(),
+            // One that is not known yet may be.
+            allowed => {
+                allowed.may_be(Scheme::is_grpc)
+                    && allowed.render(scope).ok().is_none_or(|url| url.origin.scheme.is_grpc())
+            }
+        }
     }
 
     fn url(&self, scope: &Scope, snapshot: &Snapshot) -> Result<Url, Error> {
@@ -95,6 +110,11 @@ impl Pattern {
             headers.retain(|header| !header.is_any(&["content-type", "content-encoding"]));
             headers.push(Header::fixed("Content-Type", "application/json"));
         }
+        let is_grpc = origin.scheme.is_grpc();
+        if is_grpc {
+            // Each attempt says how much of it is left.
+            headers.retain(|header| !header.is(grpc::TIMEOUT));
+        }
         self.envelope.apply(&mut headers, scope)?;
 
         if let Some(template) = &self.body {
@@ -102,7 +122,11 @@ impl Pattern {
         }
 
         let (method, path) = (self.method(scope, snapshot)?, target::path_and_query(uri)?);
-        let draft = Draft { method, origin, path, headers, body };
+        let mut draft = Draft { method, origin, path, headers, body };
+        if is_grpc {
+            let repeats_call = self.forward && snapshot.is_grpc && self.body.is_none();
+            draft = super::grpc::call(draft, repeats_call)?;
+        }
         let mut request = self.envelope.seal(draft, scope, snapshot.depth)?;
 
         // As in nginx, an empty key leaves the choice to the weights.

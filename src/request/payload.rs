@@ -37,6 +37,28 @@ impl Payload {
         self.0.is_empty()
     }
 
+    /// This body, with `prefix` before it.
+    pub fn behind(self, prefix: Bytes) -> Self {
+        std::iter::once(Part::Memory(prefix)).chain(self.0).collect()
+    }
+
+    /// Up to `limit` bytes from `offset` on, which are copied only if they are in a file.
+    pub fn piece_at(&self, mut offset: u64, limit: usize) -> io::Result<Bytes> {
+        for part in &self.0 {
+            let size = part.len().saturating_sub(offset).min(limit as u64) as usize;
+            match part {
+                _ if size == 0 => offset -= part.len(),
+                Part::Memory(bytes) => return Ok(bytes.slice(offset as usize..).slice(..size)),
+                Part::File(file, range) => {
+                    let mut piece = vec![0; size];
+                    file.read_exact_at(&mut piece, range.start + offset)?;
+                    return Ok(piece.into());
+                }
+            }
+        }
+        Ok(Bytes::new())
+    }
+
     /// Fills `buffer` from `offset` on, as far as the body reaches, and returns how far that is.
     pub fn read_at(&self, mut offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let mut filled = 0;

@@ -9,7 +9,7 @@ use super::headers::FANOUT_DEPTH;
 use super::origin::Origin;
 use super::payload::Payload;
 use crate::engine::Holder;
-use crate::proto::{Header, Headers, Tls, h1};
+use crate::proto::{Header, Headers, Protocol, Tls, h1};
 
 /// A request whose parts may still change.
 pub struct Draft {
@@ -26,6 +26,7 @@ pub struct Prepared {
     pub method: Method,
     pub origin: Rc<Origin>,
     pub tls: Option<Rc<Tls>>,
+    pub protocol: Protocol,
     pub holder: Holder,
     /// Of the key that chooses its server.
     pub hash: Option<u32>,
@@ -33,13 +34,14 @@ pub struct Prepared {
     pub closes: bool,
     /// Whether it has an `Accept-Encoding`.
     pub accepts_encoding: bool,
+    /// As HTTP/1 spells it.
     head: Vec<u8>,
-    body: Payload,
+    pub body: Payload,
 }
 
 impl Prepared {
     /// Adds the headers that only the module writes. `depth` is that of the client's request.
-    pub fn new(draft: Draft, tls: Option<Rc<Tls>>, depth: usize) -> Self {
+    pub fn new(draft: Draft, tls: Option<Rc<Tls>>, protocol: Protocol, depth: usize) -> Self {
         let Draft { method, origin, path, headers, body } = draft;
         let own = |name: &'static str, value| {
             Header::new(name.as_bytes(), str::as_bytes(value)).expect("a host or a number")
@@ -47,8 +49,8 @@ impl Prepared {
 
         let (mut next_depth, mut length) = (itoa::Buffer::new(), itoa::Buffer::new());
         // Servers answer 411 to these without a length.
-        let sized =
-            !body.is_empty() || matches!(method, Method::POST | Method::PUT | Method::PATCH);
+        let writes = matches!(method, Method::POST | Method::PUT | Method::PATCH);
+        let sized = (writes || !body.is_empty()) && protocol != Protocol::Grpc;
         let all = [headers.get("host").unwrap_or_else(|| own("Host", &origin.host_header))]
             .into_iter()
             .chain(headers.iter().filter(|header| !header.is("host")))
@@ -69,11 +71,17 @@ impl Prepared {
             method,
             origin,
             tls,
+            protocol,
             body,
         }
     }
 
-    /// The bytes on the wire.
+    /// The escaped URI, and the headers.
+    pub fn head(&self) -> (&[u8], impl Iterator<Item = Header<'_>> + Clone) {
+        h1::split_head(&self.head)
+    }
+
+    /// The bytes that HTTP/1 sends.
     pub fn size(&self) -> u64 {
         self.head.len() as u64 + self.body.len()
     }
@@ -96,7 +104,7 @@ impl Prepared {
 /// For logs, so without the query.
 impl fmt::Display for Prepared {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let path = self.head.split(|byte| b" ?".contains(byte)).nth(1).unwrap_or_default();
+        let path = self.head().0.split(|&byte| byte == b'?').next().unwrap_or_default();
         write!(f, "{} {}{}", self.method, self.origin, String::from_utf8_lossy(path))
     }
 }

@@ -1,5 +1,7 @@
 //! What a job knows of the request that started it.
 
+use std::time::Duration;
+
 use http::Method;
 
 use super::payload::Payload;
@@ -15,6 +17,12 @@ pub struct Snapshot {
     pub uri: Vec<u8>,
     /// How many fan-outs the request has passed through.
     pub depth: usize,
+
+    // These two are only for a job with gRPC targets.
+    /// Whether the request is a gRPC call itself.
+    pub is_grpc: bool,
+    /// What is left of its `grpc-timeout`.
+    pub timeout: Option<Duration>,
 
     // The rest is copied only for a job that reads it or passes it on.
     pub method: Method,

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode;
 
 use super::error::Error;
 use super::escape;
-use super::origin::{Origin, is_name_byte};
+use super::origin::{Origin, Scheme, is_name_byte};
 use super::template::{Around, Piece, Scope, Slot, Template};
 use super::value::Value;
 use crate::proto::UNIX;
@@ -15,7 +15,7 @@ pub(super) const MAX_URI: usize = 65_534;
 
 #[derive(Debug)]
 pub struct Target {
-    tls: bool,
+    scheme: Scheme,
     /// All that follows the scheme.
     template: Template,
     /// The origin, if no variable can change it.
@@ -35,7 +35,7 @@ impl Target {
         source: &str,
         lookup: impl FnMut(&str) -> Result<Slot, E>,
     ) -> Result<Self, E> {
-        let (tls, rest) = strip_scheme(source)?;
+        let (scheme, rest) = strip_scheme(source)?;
         let template = Template::parse(rest, lookup)?;
 
         let (head, tail) = match template.pieces() {
@@ -45,15 +45,15 @@ impl Target {
         let end = authority_end(head);
         let fixed = end.is_some() || tail.is_empty() || is_closed(head, tail);
         let origin = fixed
-            .then(|| Origin::parse(tls, &head[..end.unwrap_or(head.len())]).map(Rc::new))
+            .then(|| Origin::parse(scheme, &head[..end.unwrap_or(head.len())]).map(Rc::new))
             .transpose()
             .map_err(|error| Error::InUrl(error.into(), source.into()))?;
 
-        Ok(Self { tls, template, origin })
+        Ok(Self { scheme, template, origin })
     }
 
-    pub fn is_tls(&self) -> bool {
-        self.tls
+    pub fn scheme(&self) -> Scheme {
+        self.scheme
     }
 
     pub fn template(&self) -> &Template {
@@ -82,7 +82,7 @@ impl Target {
 
         let origin = match &self.origin {
             Some(origin) => origin.clone(),
-            None => Rc::new(Origin::parse(self.tls, &authority)?),
+            None => Rc::new(Origin::parse(self.scheme, &authority)?),
         };
         Ok(Url { origin, uri })
     }
@@ -184,19 +184,16 @@ fn authority_end(text: &[u8]) -> Option<usize> {
     }
 }
 
-fn strip_scheme(url: &str) -> Result<(bool, &str), Error> {
-    match url.split_once("://") {
-        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => Ok((false, rest)),
-        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => Ok((true, rest)),
-        _ => Err(Error::Scheme(url.into())),
-    }
+fn strip_scheme(url: &str) -> Result<(Scheme, &str), Error> {
+    let split = url.split_once("://").and_then(|(name, rest)| Some((Scheme::parse(name)?, rest)));
+    split.ok_or_else(|| Error::Scheme(url.into()))
 }
 
 /// Splits an absolute URL with no variables into its origin and its URI, which may be empty.
 pub fn split(url: &str) -> Result<(Origin, &str), Error> {
-    let (tls, rest) = strip_scheme(url)?;
+    let (scheme, rest) = strip_scheme(url)?;
     let (authority, uri) = rest.split_at(authority_end(rest.as_bytes()).unwrap_or(rest.len()));
-    Ok((Origin::parse(tls, authority.as_bytes())?, uri))
+    Ok((Origin::parse(scheme, authority.as_bytes())?, uri))
 }
 
 /// What a log may show of a URL, since a query can hold a secret.

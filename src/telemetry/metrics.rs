@@ -174,7 +174,7 @@ impl Metrics {
         let (opened, reused) = (self.opened.load(Relaxed), self.reused.load(Relaxed));
         for (name, kind, help, value) in [
             ("fanout_connections_opened_total", "counter", "Connections made.", opened),
-            ("fanout_connections_reused_total", "counter", "Idle connections reused.", reused),
+            ("fanout_connections_reused_total", "counter", "Connections used again.", reused),
             ("fanout_tasks_in_flight", "gauge", "Attempts running.", live.map(|(_, n)| n).sum()),
         ] {
             family(out, name, kind, help)?;

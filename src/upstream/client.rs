@@ -1,92 +1,56 @@
-//! Sends one request to one of a host's servers, over pooled connections.
+//! Sends one request to one of a host's servers, and to the next if that one cannot take it.
 
-use std::cell::RefCell;
-use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Context;
+use std::rc::Rc;
 
+use super::connections::Connections;
 use super::error::Error;
-use super::exchange::{BUFFER, Exchange};
-use super::limit::{Limit, Slots};
 use super::list::Candidates;
 use super::member::{Health, Lease};
+use super::multiplexer::Multiplexer;
 use super::network::Network;
 use super::options::Options;
-use super::pool::{Keepalive, Pool};
+use super::pool::Keepalive;
 use super::reader::Response;
-use super::server::Server;
 use super::tries::Stage;
-use crate::engine::{Cause, Clock, Failure, Permit, Replay};
-use crate::log::{Level, debug};
+use crate::engine::{Cause, Clock, Failure, Replay};
+use crate::log::debug;
+use crate::proto::Protocol;
 use crate::slices;
-use crate::throttle::Seldom;
 
 /// What a connection that fails at once, and the choice of the next server, are worth in bytes.
 const FAILOVER: usize = 32 * 1024;
 
 pub struct Client<N: Network> {
-    pub network: N,
-    pool: Pool<N::Socket>,
-    limit: Limit,
-    buffer: RefCell<Box<[u8]>>,
-    warning: Seldom,
+    connections: Rc<Connections<N>>,
+    multiplexer: Multiplexer<N>,
 }
 
 impl<N: Network> Client<N> {
     pub fn new(network: N, keepalive: Keepalive) -> Self {
-        let (buffer, (limit, warning)) = (RefCell::new(vec![0; BUFFER].into()), Default::default());
-        Self { network, pool: Pool::new(keepalive), limit, buffer, warning }
+        let connections = Rc::new(Connections::new(network, keepalive));
+        Self { multiplexer: Multiplexer::new(connections.clone()), connections }
+    }
+
+    pub fn network(&self) -> &N {
+        &self.connections.network
     }
 
     /// Sends the request to the first of its servers that takes it.
     ///
-    /// This is one future rather than one for each step, since every task in flight holds it. An
-    /// `async fn` would also hold its arguments twice.
+    /// Every task in flight holds this future, in which an `async fn` would have its arguments twice.
     #[expect(clippy::manual_async_fn)]
     pub fn send(&self, options: &Options<'_>) -> impl Future<Output = Result<Response, Failure>> {
         async move {
             loop {
-                let failure = 'server: {
+                let failure = {
                     let mut member = self.choose(options).await?;
-                    let _permit = self.permit(&mut member, options).await?;
-                    let mut may_reuse = true;
-
-                    loop {
-                        let (mut socket, reused) = 'open: {
-                            if let Some(idle) = self.reuse(&member.server, may_reuse, options) {
-                                break 'open (idle, true);
-                            }
-                            match self.connect(&member.server, options).await {
-                                Ok(socket) => (socket, false),
-                                Err(failure) => break 'server failure,
-                            }
-                        };
-                        self.count(&member.server, reused, options);
-
-                        let mut exchange = Exchange::new(options);
-                        let poll = |cx: &mut Context| {
-                            exchange.poll(cx, &mut socket, &mut self.buffer.borrow_mut())
-                        };
-                        match poll_fn(poll).await {
-                            Ok(response) => {
-                                if exchange.keeps_alive() {
-                                    self.pool.park(
-                                        &member.server,
-                                        options.transport(),
-                                        socket,
-                                        N::Clock::now(),
-                                    );
-                                }
-                                return Ok(Self::accept(response, options));
-                            }
-                            Err(failure) => match exchange.judge(failure, reused) {
-                                (failure, false) => break failure,
-                                (failure, true) => {
-                                    debug!(options.shared.log, "sending again after {failure}")
-                                }
-                            },
-                        }
-                        may_reuse = false;
+                    let sent = match options.request.protocol {
+                        Protocol::Http1 => self.connections.send(&mut member, options).await,
+                        _ => Box::pin(self.multiplexer.send(&mut member, options)).await,
+                    };
+                    match sent {
+                        Ok(response) => return Ok(Self::accept(response, options)),
+                        Err(failure) => failure,
                     }
                 };
                 Self::fail_over(failure, options)?;
@@ -97,23 +61,22 @@ impl<N: Network> Client<N> {
 
     /// Closes idle connections as they expire. Never ends.
     pub async fn reap(&self) {
-        self.pool.reap::<N::Clock>().await;
+        self.connections.pool.reap::<N::Clock>().await;
     }
 
     /// Closes an idle connection if its server has left or spoken, or if nginx wants its slot.
     pub fn check_idle(&self, key: u64) {
-        self.pool.check(key);
+        self.connections.pool.check(key);
     }
 
     /// Closes idle connections until half of the worker's capacity is free.
     pub fn make_way(&self) {
-        let is_short = |Slots { capacity, .. }| capacity.free < capacity.total / 2;
-        while is_short(self.slots()) && self.pool.close_oldest() {}
+        self.connections.make_way();
     }
 
     /// Closes the idle connections, and keeps none from now on.
     pub fn stop_pooling(&self) {
-        self.pool.shut();
+        self.connections.pool.shut();
     }
 
     /// The next server, behind all who have waited for one of that host.
@@ -141,82 +104,11 @@ impl<N: Network> Client<N> {
         Ok(member)
     }
 
-    async fn permit(&self, member: &mut Lease, options: &Options<'_>) -> Result<Permit<'_>, Error> {
-        match self.limit.try_acquire(options.request.holder, self.slots()) {
-            Some(permit) => Ok(permit),
-            None => Box::pin(self.wait_for_permit(member, options)).await,
-        }
-    }
-
-    /// Chooses again if `member` has been left out meanwhile.
-    async fn wait_for_permit(
-        &self,
-        member: &mut Lease,
-        options: &Options<'_>,
-    ) -> Result<Permit<'_>, Error> {
-        let Options { task, request, ref servers, deadline, shared, .. } = *options;
-        debug!(shared.log, "no connection is free for {request}, waiting");
-        if self.warning.is_due() {
-            let (origin, why) = (&request.origin, "it has its share of worker_connections");
-            shared.log.write(
-                Level::Warn,
-                format_args!("fanout tasks for {origin} wait for a connection: {why}"),
-            );
-        }
-
-        shared.tries.enter(task, Stage::NoConnection);
-        let (before, wait) =
-            (member.failures(), self.limit.acquire::<N::Clock>(request.holder, || self.slots()));
-        let permit = deadline.suspend::<N::Clock, _>(wait).await;
-
-        if member.failures() != before && shared.tries.shuns(member, N::Clock::now) {
-            if let Some(other) = shared.tries.choose(task, servers, request.hash, N::Clock::now) {
-                *member = other?;
-            }
-        }
-        Ok(permit)
-    }
-
-    fn slots(&self) -> Slots {
-        Slots { capacity: self.network.capacity(), idle: self.pool.len() }
-    }
-
-    /// An idle connection, or else room for a new one.
-    fn reuse(&self, server: &Server, may: bool, options: &Options) -> Option<N::Socket> {
-        options.shared.tries.reach(options.task, N::Clock::now());
-        let idle = may.then(|| self.pool.take(server, &options.transport())).flatten();
-        if idle.is_none() {
-            while self.limit.is_crowded(self.slots()) && self.pool.close_oldest() {}
-            if self.slots().is_short() {
-                self.pool.close_oldest();
-            }
-        }
-        idle
-    }
-
-    async fn connect(&self, server: &Server, options: &Options<'_>) -> Result<N::Socket, Failure> {
-        let connect = pin!(self.network.connect(&server.address, options.transport()));
-        match N::Clock::within(options.shared.connect_timeout, connect).await {
-            Some(connected) => connected.map_err(|failure| failure.replay(Replay::Any)),
-            None => Err(Error::ConnectTimeout(options.shared.connect_timeout).into()),
-        }
-    }
-
-    fn count(&self, server: &Server, reused: bool, options: &Options) {
-        self.network.count_connection(reused);
-        let how = if reused { "reused" } else { "opened" };
-        debug!(options.shared.log, "connection to {} {how}", server.name());
-    }
-
-    fn accept(mut response: Response, options: &Options) -> Response {
-        let (Options { task, deadline, shared, .. }, reply) = (options, &mut response.reply);
-        let status = reply.head.status;
-        reply.ok = shared.success.iter().any(|range| range.contains(&status.as_u16()));
-
-        let health =
-            if reply.ok || !status.is_server_error() { Health::Good } else { Health::Erring };
-        shared.tries.report(*task, Some(health), N::Clock::now);
-        deadline.stop();
+    fn accept(response: Response, options: &Options) -> Response {
+        let reply = &response.reply;
+        let is_erring = !reply.ok && reply.meaning().is_server_error();
+        Self::report(Some(if is_erring { Health::Erring } else { Health::Good }), options);
+        options.deadline.stop();
         response
     }
 
@@ -225,15 +117,17 @@ impl<N: Network> Client<N> {
         let Options { task, ref servers, shared, .. } = *options;
         let is_servers =
             matches!(failure.cause, Cause::Connect | Cause::Tls | Cause::Timeout | Cause::Protocol);
-        shared.tries.report(
-            task,
-            (is_servers && !failure.is_local).then_some(Health::Failed),
-            N::Clock::now,
-        );
+        Self::report((is_servers && !failure.is_local).then_some(Health::Failed), options);
 
         match failure.replay {
             Replay::Any => shared.tries.fail_over(task, failure, servers, N::Clock::now),
             _ => Err(failure),
         }
+    }
+
+    /// A server that gives up when the client's time is over has done as it was told.
+    fn report(health: Option<Health>, Options { task, shared, .. }: &Options) {
+        let in_time = shared.client_deadline.is_none_or(|end| N::Clock::now() < end);
+        shared.tries.report(*task, health.filter(|_| in_time), N::Clock::now);
     }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::engine::{Cause, Failure, Replay};
-use crate::proto::h1;
+use crate::proto::{h1, h2};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -13,6 +13,12 @@ pub enum Error {
     Unavailable,
     #[error("not connected in {0:?}")]
     ConnectTimeout(Duration),
+    #[error("connected, but the server allowed no HTTP/2 stream in {0:?}")]
+    NoStream(Duration),
+    #[error("the server did not begin HTTP/2")]
+    NoHttp2,
+    #[error(transparent)]
+    Stream(h2::Error),
     #[error(transparent)]
     Socket(io::Error),
     #[error("cannot read the request's body: {0}")]
@@ -30,17 +36,22 @@ pub enum Error {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         use h1::Error::{Chunk, Incomplete, TooLarge};
+        use h2::Error::{GoingAway, Lost, Malformed, Refused, Reset, Unfit, Upload};
 
         let (cause, replay) = match error {
             Error::Unavailable => (Cause::Unavailable, Replay::Never),
-            Error::ConnectTimeout(_) => (Cause::Timeout, Replay::Any),
+            Error::ConnectTimeout(_) | Error::NoStream(_) => (Cause::Timeout, Replay::Any),
+            Error::NoHttp2 | Error::Stream(Refused | GoingAway) => (Cause::Protocol, Replay::Any),
+            Error::Stream(Reset(_) | Lost(_)) => (Cause::Protocol, Replay::Idempotent),
+            Error::Stream(Malformed(_)) => (Cause::Protocol, Replay::Never),
+            Error::Stream(Unfit(_)) => (Cause::Invalid, Replay::Never),
             Error::Socket(ref error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 (Cause::Tls, Replay::Any)
             }
             Error::Socket(_) | Error::Response(Chunk | Incomplete) => {
                 (Cause::Protocol, Replay::Idempotent)
             }
-            Error::Payload(_) => (Cause::Internal, Replay::Never),
+            Error::Payload(_) | Error::Stream(Upload) => (Cause::Internal, Replay::Never),
             Error::Response(TooLarge) | Error::LargeBody(_) => (Cause::TooLarge, Replay::Never),
             Error::Response(_) | Error::Decoding(_) | Error::Coding(_) => {
                 (Cause::Protocol, Replay::Never)

@@ -91,7 +91,7 @@ impl<'a> Exchange<'a> {
             // TLS may have sent a part of what it reports as pending.
             if !self.written && !matches!(sent, Poll::Ready(Err(_))) {
                 self.written = true;
-                self.options.shared.tries.mark_sent(self.options.task);
+                self.options.shared.tries.set_sent(self.options.task, true);
             }
             last = ready!(sent).map_err(Error::Socket)?;
             if last == 0 {
@@ -110,7 +110,11 @@ impl<'a> Exchange<'a> {
         may_pause: bool,
     ) -> Poll<Result<Response, Failure>> {
         while !self.decoder.is_done() {
-            let size = ready!(socket.poll_read(cx, buffer)).map_err(Error::Socket)?;
+            let room = self.options.room().min(buffer.len());
+            if room == 0 {
+                return Poll::Pending;
+            }
+            let size = ready!(socket.poll_read(cx, &mut buffer[..room])).map_err(Error::Socket)?;
             let emit = &mut |event: Event| Reader::read(&mut self.reader, event, self.options);
             self.answered |= size > 0;
             match size {
@@ -121,6 +125,7 @@ impl<'a> Exchange<'a> {
                 ready!(slices::poll_spend(cx, size));
             }
         }
-        Poll::Ready(Ok(self.reader.take().expect("a whole response has a head").finish()))
+        let reader = self.reader.take().expect("a whole response has a head");
+        Poll::Ready(Ok(reader.finish(self.options)))
     }
 }

@@ -2,13 +2,14 @@
 //! one host from using up the rest.
 
 use std::future::poll_fn;
+use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 
 use super::network::Capacity;
-use crate::engine::{Clock, Holder, Permit, Quota, Shares};
+use crate::engine::{Clock, Holder, OwnedPermit, Permit, Quota, Shares};
 
 /// Nothing tells a module that a client's connection has closed, so the first in line looks again
 /// this often.
@@ -16,7 +17,7 @@ const RECHECK: Duration = Duration::from_millis(50);
 
 /// Each permit is the right to have one connection in use.
 #[derive(Default)]
-pub struct Limit(Shares);
+pub struct Limit(Rc<Shares>);
 
 /// The worker's slots, with the idle connections that could be closed to free more.
 #[derive(Clone, Copy)]
@@ -61,6 +62,10 @@ impl Limit {
             permit
         })
         .await
+    }
+
+    pub fn own(&self, permit: Permit) -> OwnedPermit {
+        permit.into_owned(&self.0)
     }
 
     /// Whether an idle connection must close before another opens. Some may stay while others hold the

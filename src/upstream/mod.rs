@@ -2,14 +2,18 @@
 
 mod client;
 mod collector;
+mod connections;
 mod content;
 mod error;
 mod exchange;
+mod group;
+mod h2;
 mod hosts;
 mod limit;
 mod line;
 mod list;
 mod member;
+mod multiplexer;
 mod network;
 mod options;
 mod pool;
@@ -17,6 +21,7 @@ mod reader;
 mod ring;
 mod rotation;
 mod server;
+mod tap;
 #[cfg(test)]
 pub mod tests;
 mod tries;
@@ -26,7 +31,8 @@ pub use error::HostError;
 pub use hosts::{Found, Hosts, Resolver, Search, Upstream};
 pub use list::Candidates;
 pub use member::{Breaker, Entry, Member, State};
-pub use network::{Capacity, Network, Socket};
+pub use network::{Capacity, Idle, Network, Socket};
 pub use options::{KeepBody, KeepHead, Options, SharedOptions};
 pub use pool::Keepalive;
+pub use tap::Tap;
 pub use tries::Tries;

@@ -1,16 +1,16 @@
 //! What a job tells the client.
 
-use std::ops::RangeInclusive;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::StatusCode;
 
 use super::list::Candidates;
+use super::tap::Tap;
 use super::tries::Tries;
 use crate::engine::{Budget, Deadline, TaskId};
 use crate::log::Log;
-use crate::proto::{Bind, Transport};
+use crate::proto::{Bind, Statuses, Transport};
 use crate::request::Prepared;
 
 /// For one attempt. Every task in flight holds these, so all that is the same for a job is `shared`.
@@ -20,33 +20,44 @@ pub struct Options<'a> {
     pub servers: Candidates<'a>,
     pub deadline: &'a Deadline,
     pub body: KeepBody,
+    /// Where a success goes as it arrives, if it is streamed.
+    pub tap: Option<&'a Tap>,
     pub shared: &'a SharedOptions<'a>,
 }
 
 pub struct SharedOptions<'a> {
     pub bind: Option<Rc<Bind>>,
     pub connect_timeout: Duration,
+    /// When the client will stop waiting, if it has said.
+    pub client_deadline: Option<Instant>,
     pub max_body: usize,
     /// Where the bodies that are kept are counted.
     pub budget: Rc<Budget>,
     /// And those that are yet to be decoded.
     pub coded_budget: Rc<Budget>,
     pub head: KeepHead<'a>,
-    pub success: &'a [RangeInclusive<u16>],
+    pub success: &'a Statuses,
     /// A response with such a status may be the answer, whatever `Options::body` says.
-    pub passed: &'a [RangeInclusive<u16>],
+    pub passed: &'a Statuses,
     pub tries: Tries<'a>,
     pub log: &'a Log,
 }
 
 impl Options<'_> {
     pub(super) fn keeps(&self, status: StatusCode) -> KeepBody {
-        let is_passed = || self.shared.passed.iter().any(|range| range.contains(&status.as_u16()));
-        if self.body == KeepBody::No && is_passed() { KeepBody::Decoded } else { self.body }
+        let is_passed = self.body == KeepBody::No && self.shared.passed.contains(status);
+        if is_passed { KeepBody::Decoded } else { self.body }
+    }
+
+    /// How much may be read now. Nothing wakes an exchange that has no room: whoever empties the tap
+    /// polls it.
+    pub(super) fn room(&self) -> usize {
+        self.tap.map_or(usize::MAX, Tap::room)
     }
 
     pub(super) fn transport(&self) -> Transport {
-        Transport { tls: self.request.tls.clone(), bind: self.shared.bind.clone() }
+        let Prepared { ref tls, protocol, .. } = *self.request;
+        Transport { tls: tls.clone(), bind: self.shared.bind.clone(), protocol }
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
-use super::network::Socket;
+use super::network::Idle;
 use super::server::Server;
 use crate::engine::Clock;
 use crate::proto::Transport;
@@ -21,21 +21,21 @@ pub struct Keepalive {
 pub struct Pool<S> {
     keepalive: Cell<Keepalive>,
     /// Keys count up, so the oldest is first. Each server lists the keys that are its own.
-    idle: RefCell<BTreeMap<u64, Idle<S>>>,
+    idle: RefCell<BTreeMap<u64, Entry<S>>>,
     last_key: Cell<u64>,
     /// Whether the reaper has no timer running, and waits for `parked`.
     dormant: Cell<bool>,
     parked: Notify,
 }
 
-struct Idle<S> {
+struct Entry<S> {
     socket: S,
     server: Rc<Server>,
     transport: Transport,
     expires: Instant,
 }
 
-impl<S: Socket> Pool<S> {
+impl<S: Idle> Pool<S> {
     pub fn new(keepalive: Keepalive) -> Self {
         let (idle, last_key, dormant, parked) = Default::default();
         Self { keepalive: keepalive.into(), idle, last_key, dormant, parked }
@@ -76,15 +76,15 @@ impl<S: Socket> Pool<S> {
         let server = server.clone();
         self.idle
             .borrow_mut()
-            .insert(key, Idle { socket, server, transport, expires: now + timeout });
+            .insert(key, Entry { socket, server, transport, expires: now + timeout });
         if self.dormant.take() {
             self.parked.notify_one();
         }
     }
 
-    /// Closes a connection on which anything has arrived, or whose slot nginx wants.
+    /// Closes a connection that is no longer quiet.
     pub fn check(&self, key: u64) {
-        let is_quiet = |idle: &mut Idle<S>| idle.socket.is_quiet();
+        let is_quiet = |idle: &mut Entry<S>| idle.socket.is_quiet();
         if !self.idle.borrow_mut().get_mut(&key).is_none_or(is_quiet) {
             self.close(key);
         }
@@ -120,7 +120,7 @@ impl<S: Socket> Pool<S> {
     }
 
     fn close(&self, key: u64) {
-        let Some(Idle { server, transport, .. }) = self.idle.borrow_mut().remove(&key) else {
+        let Some(Entry { server, transport, .. }) = self.idle.borrow_mut().remove(&key) else {
             return;
         };
         server

@@ -6,8 +6,8 @@ use super::collector::Collector;
 use super::content::{Coding, Content};
 use super::options::{KeepBody, KeepHead, Options};
 use crate::engine::{Failure, Reply};
-use crate::memory;
-use crate::proto::{Event, Header, Headers, Media, ParsedHead};
+use crate::memory::{self, Full};
+use crate::proto::{Event, Header, Headers, Media, ParsedHead, Protocol, grpc};
 
 /// Headers that describe the coded bytes, and are not true of the decoded ones.
 const OF_CODED_BYTES: &[&str] = &[
@@ -31,9 +31,10 @@ pub struct Response {
 
 /// A response whose head has come.
 pub struct Reader {
-    /// Not yet judged a success, and without its body.
+    /// Without its body.
     reply: Box<Reply>,
-    content: Content,
+    /// None if that goes to the tap.
+    content: Option<Content>,
 }
 
 impl Reader {
@@ -41,53 +42,97 @@ impl Reader {
     pub fn read(reader: &mut Option<Self>, event: Event, options: &Options) -> Result<(), Failure> {
         match (event, &mut *reader) {
             (Event::Head(head), _) => *reader = Some(Self::new(&head, options)?),
-            (Event::Chunk(bytes), Some(reader)) => reader.content.push(bytes)?,
+            (Event::Chunk(bytes), Some(Self { content: Some(content), .. })) => {
+                content.push(bytes)?
+            }
+            (Event::Chunk(bytes), _) => {
+                options.tap.inspect(|tap| tap.bytes().extend_from_slice(bytes));
+            }
+            (Event::Trailers(fields), Some(Self { reply, .. }))
+                if reply.head.trailers.is_some() =>
+            {
+                reply.grpc = grpc::Status::stated(fields).map(Box::new);
+                if let KeepHead::Whole = options.shared.head {
+                    reply.head.trailers = Some(Headers::end_to_end(fields.iter()).collect());
+                }
+                charge(reply)?;
+            }
             _ => {}
         }
         Ok(())
     }
 
-    pub fn finish(mut self) -> Response {
-        let coding = self.content.coding();
-        self.reply.body = self.content.finish();
-        Response { reply: self.reply, coding }
+    pub fn finish(self, options: &Options) -> Response {
+        let Self { mut reply, content } = self;
+        if options.request.protocol == Protocol::Grpc {
+            let missing = || grpc::Status::new(grpc::UNKNOWN, "the response has no grpc-status");
+            reply.ok = reply.grpc.get_or_insert_with(|| missing().into()).code == grpc::OK;
+        }
+        let coding = content.as_ref().and_then(Content::coding);
+        reply.body = content.map(Content::finish).unwrap_or_default();
+        Response { reply, coding }
     }
 
     fn new(head: &ParsedHead, options: &Options) -> Result<Self, Failure> {
         #[cfg(any(test, feature = "planted-panic"))]
         assert!(!head.fields.iter().any(|header| header.is("x-panic")), "a planted panic");
 
-        let (mut reply, content) = (Box::<Reply>::default(), Content::new(head, options)?);
-        reply.head.status = head.status;
+        let mut reply = Box::<Reply>::default();
+        keep_head(&mut reply, head, options.shared.head);
 
-        let headers = head.fields.iter();
-        for header in headers.clone() {
-            if header.is("content-type") {
-                reply.media = Media::of(header.value());
-            } else if header.is("retry-after") {
-                reply.retry_after = parse_retry_after(&header.text());
-            }
+        if options.request.protocol == Protocol::Grpc {
+            reply.grpc = grpc::Status::of_head(head.status, head.fields).map(Box::new);
+            reply.head.trailers = reply.grpc.is_none().then(Headers::default);
+            reply.ok = reply.grpc.as_ref().is_none_or(|status| status.code == grpc::OK);
+        } else {
+            reply.ok = options.shared.success.contains(head.status);
         }
 
-        match options.shared.head {
-            KeepHead::Named(names) => {
-                for name in names {
-                    reply.head.headers.extend(headers.clone().filter(|header| header.is(name)));
-                }
-            }
-            KeepHead::Whole => {
-                reply.head.reason = head.reason();
-                reply.head.headers.extend(Headers::end_to_end(headers));
-            }
-        }
-        if content.coding().is_some() {
+        let tap = options.tap.filter(|_| reply.ok && head.length != Some(0));
+        let content = tap.is_none().then(|| Content::new(head, options)).transpose()?;
+        if content.as_ref().and_then(Content::coding).is_some() {
             reply.head.headers = for_decoded(&reply.head.headers);
         }
-        if reply.head.headers.size() > SMALL_HEAD {
-            reply.charge = Some(memory::hold(reply.head.headers.size())?.into());
-        }
+        charge(&mut reply)?;
+        tap.inspect(|tap| tap.open(reply.clone(), head.length));
         Ok(Self { reply, content })
     }
+}
+
+fn keep_head(reply: &mut Reply, head: &ParsedHead, keep: KeepHead) {
+    reply.head.status = head.status;
+
+    let headers = head.fields.iter();
+    for header in headers.clone() {
+        if header.is("content-type") {
+            reply.media = Media::of(header.value());
+        } else if header.is("retry-after") {
+            reply.retry_after = parse_retry_after(&header.text());
+        }
+    }
+
+    match keep {
+        KeepHead::Named(names) => {
+            for name in names {
+                reply.head.headers.extend(headers.clone().filter(|header| header.is(name)));
+            }
+        }
+        KeepHead::Whole => {
+            reply.head.reason = head.reason();
+            reply.head.headers.extend(Headers::end_to_end(headers));
+        }
+    }
+}
+
+/// Counts all that a reply holds besides its body, unless that is little.
+fn charge(reply: &mut Reply) -> Result<(), Full> {
+    let size = reply.head.headers.size()
+        + reply.head.trailers.as_ref().map_or(0, Headers::size)
+        + reply.grpc.as_ref().map_or(0, |status| status.message.len());
+    if size > SMALL_HEAD {
+        reply.charge = Some(memory::hold(size)?.into());
+    }
+    Ok(())
 }
 
 impl Response {

@@ -6,7 +6,7 @@ use std::rc::{Rc, Weak};
 
 use foldhash::HashMap;
 
-use crate::proto::{Address, Transport};
+use crate::proto::{Address, Protocol, Transport};
 
 /// There is one for each address, however many hosts name it, for as long as a list, a task or an
 /// idle connection refers to it.
@@ -54,7 +54,7 @@ impl Server {
         change: impl FnOnce(&mut VecDeque<u64>) -> T,
     ) -> T {
         let idle = &mut *self.idle.borrow_mut();
-        if let Transport { tls: None, bind: None } = transport {
+        if let Transport { tls: None, bind: None, protocol: Protocol::Http1 } = transport {
             return change(&mut idle.plain);
         }
 

@@ -11,11 +11,11 @@ use futures_util::FutureExt;
 
 use super::pool::Pool;
 use super::server::Registry;
-use super::{Capacity, Keepalive, Network, Socket};
+use super::{Capacity, Idle, Keepalive, Network, Socket};
 use crate::engine::tests::{FakeClock, block_on};
 use crate::engine::{Clock, Failure};
 use crate::fixtures::{for_seeds, pick};
-use crate::proto::{Address, Bind, Tls, Transport};
+use crate::proto::{Address, Bind, Protocol, Tls, Transport};
 
 const CAPACITY: Capacity = Capacity { free: 1000, total: 1000 };
 
@@ -45,6 +45,10 @@ impl Network for Memory {
         Ok(Pipe::new(self.0))
     }
 
+    fn spawn(&self, _: impl Future<Output = ()> + 'static) {
+        unreachable!("HTTP/2 is tested with real servers");
+    }
+
     fn capacity(&self) -> Capacity {
         CAPACITY
     }
@@ -66,6 +70,16 @@ impl Socket for Pipe {
         Poll::Ready(Ok(bytes.len()))
     }
 
+    fn is_http1(&self) -> bool {
+        false
+    }
+
+    fn is_wanted(&self) -> bool {
+        false
+    }
+}
+
+impl Idle for Pipe {
     fn is_quiet(&mut self) -> bool {
         self.input.borrow().is_empty()
     }
@@ -93,7 +107,8 @@ fn the_pool_lends_the_newest_of_its_kind_and_closes_the_rest() {
                 FakeClock::within(Duration::from_millis(1), &mut reaper).await;
                 let (path, tls) = (pick(rng, &["a", "b"]), pick(rng, &[None, tls("x"), tls("y")]));
                 let bind = Bind::parse(pick(rng, &["", "::1"]), false).map(Rc::new);
-                let transport = Transport { tls, bind };
+                let protocol = pick(rng, &[Protocol::Http1, Protocol::Http2]);
+                let transport = Transport { tls, bind, protocol };
                 let server = registry.server(Address::Unix(path.into()));
                 let kind = (path, transport.clone());
 

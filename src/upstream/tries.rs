@@ -64,6 +64,11 @@ impl<'a> Tries<'a> {
         self.failovers.borrow_mut().pop_front()
     }
 
+    /// Hears of a head that is a success, which counts at once if its body is streamed.
+    pub fn succeed(&self, task: TaskId, now: fn() -> Instant) {
+        self.report(task, Some(Health::Good), now);
+    }
+
     /// The task's next server. None while all that it could have are at `max_conns`.
     pub(super) fn choose(
         &self,
@@ -153,8 +158,8 @@ impl<'a> Tries<'a> {
         member.is_failed(now) || member.is_barred(self.breaker, now)
     }
 
-    pub(super) fn mark_sent(&self, task: TaskId) {
-        self.cursor(task).sent = true;
+    pub(super) fn set_sent(&self, task: TaskId, sent: bool) {
+        self.cursor(task).sent = sent;
     }
 
     /// Tells the member what the attempt has shown, if it has come so far. Once for each.

@@ -52,6 +52,7 @@ impl Script {
         let policy = Policy {
             concurrency: Concurrency::Count(usize::MAX),
             timeout: ms(60_000),
+            client_timeout: None,
             require: Require::All,
             stragglers: Stragglers::Wait,
             stagger: Duration::ZERO,
@@ -77,7 +78,14 @@ impl Script {
         let pause = (rng.u8(..4) == 0).then(|| ms(rng.u64(..30))..ms(rng.u64(30..70)));
 
         Self {
-            policy: Policy { concurrency, timeout, require, stragglers, stagger: ms(stagger) },
+            policy: Policy {
+                concurrency,
+                timeout,
+                client_timeout: None,
+                require,
+                stragglers,
+                stagger: ms(stagger),
+            },
             groups,
             pause: pause.unwrap_or_default(),
             cancel: (rng.u8(..8) == 0).then(|| ms(rng.u64(..60))),

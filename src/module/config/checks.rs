@@ -1,10 +1,11 @@
 //! The combinations of directives that can do nothing useful.
 
-use super::declared::{Alone, Declared};
+use super::declared::{Alone, Declared, Task};
 use super::error::Error;
 use crate::engine::{Require, Stragglers};
 use crate::format::Name;
 use crate::job::{Group, Overrides, Settings};
+use crate::proto::Protocol;
 
 /// Of what a block sets itself. A batch passes over the same if it only inherits them.
 pub fn own_settings(declared: &Declared, own: &Overrides) -> Result<(), Error> {
@@ -13,6 +14,7 @@ pub fn own_settings(declared: &Declared, own: &Overrides) -> Result<(), Error> {
         (matches!(own.success_if, Some(Some(_))), "fanout_success_if"),
         (matches!(own.agree, Some(Some(_))), "fanout_agree"),
         (own.pass_status.as_ref().is_some_and(|it| !it.is_empty()), "fanout_pass_status"),
+        (own.buffering == Some(false), "fanout_buffering off"),
     ];
     let misfit = first(misfits).filter(|_| matches!(declared.alone, Some(Alone::Batch(_))));
     misfit.map_or(Ok(()), |other| Err(Error::BatchWith(other)))
@@ -36,6 +38,7 @@ pub fn settings(settings: &Settings) -> Result<(), Error> {
         (streams && !settings.pass_status.is_empty(), "fanout_pass_status"),
         (streams && !settings.pass_headers.is_empty(), "fanout_pass_header"),
         (!lists && !report_body, "fanout_report_body off"),
+        (format != Name::Raw && !settings.buffering, "fanout_buffering off"),
     ]);
     misfit.map_or(Ok(()), |other| Err(Error::FormatWith(format.as_str(), other)))
 }
@@ -50,6 +53,16 @@ pub fn groups(groups: &[Group], settings: &Settings) -> Result<(), Error> {
     } else {
         Ok(())
     }
+}
+
+/// Of a task whose target may be gRPC.
+pub fn grpc(task: &Task) -> Result<(), Error> {
+    let misfit = match (&task.method, task.http_version) {
+        (Some(method), _) if method != "POST" => format!("method={method}"),
+        (_, Some(Protocol::Http1)) => "http_version=1.1".into(),
+        _ => return Ok(()),
+    };
+    Err(Error::GrpcWith(task.target.clone(), misfit))
 }
 
 fn first<const N: usize>(misfits: [(bool, &'static str); N]) -> Option<&'static str> {

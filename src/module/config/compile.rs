@@ -19,9 +19,10 @@ use crate::job::{
 use crate::module::compute::Compute;
 use crate::nginx::conf::{Conf, Position};
 use crate::nginx::thread::ThreadPool;
+use crate::proto::Statuses;
 use crate::request::batch::{Bounds, Gateway};
 use crate::request::{
-    Destination, Envelope, Pattern, Piece, Scope, Snapshot, Target, Template, TlsTemplate,
+    Destination, Envelope, Pattern, Piece, Scheme, Scope, Snapshot, Target, Template, TlsTemplate,
     without_query,
 };
 
@@ -51,7 +52,7 @@ pub fn content(
     if is_batch {
         (settings.require, settings.stragglers) = (Require::All, Stragglers::Wait);
         settings.format = if streams { Name::Ndjson } else { Name::Json };
-        settings.pass_status.clear();
+        (settings.pass_status, settings.buffering) = (Statuses::default(), true);
     }
 
     // Each location has a budget of its own, wherever the directive stands.
@@ -127,9 +128,12 @@ impl Compiler<'_> {
 
     fn batch(&mut self, bounds: &Bounds) -> Result<Source, Error> {
         for origin in bounds.origins() {
+            if origin.scheme.is_grpc() {
+                return Err(Error::BatchGrpc(origin.to_string()));
+            }
             self.main.hosts.declare(origin, self.has_resolver, false)?;
         }
-        let tls = bounds.origins().any(|origin| origin.tls);
+        let tls = bounds.origins().any(|origin| origin.scheme.is_tls());
         let envelope = self.envelope(&declared::Task::default(), tls, Reach::None)?;
         Ok(Source::Batch(Gateway { bounds: bounds.clone(), envelope }))
     }
@@ -169,10 +173,14 @@ impl Compiler<'_> {
 
         let mut list = TaskList { groups, shape, ..TaskList::default() };
         sets::link(&mut list, self.declared, &mut self.variables)?;
-        for group in &mut list.groups {
+        for (group, task) in list.groups.iter_mut().zip(tasks) {
             let has_sets = !(group.from_task.picks.is_empty() && group.from_group.is_empty());
             let reads_body = has_sets || group.calls().any(Call::reads_body);
             group.reads_body = reads_body;
+            group.streams = !self.settings.buffering && !group.rules.step;
+            if group.streams && group.reads_body {
+                return Err(Error::ReadsStream(group.label().into()).at(&task.position));
+            }
         }
         Ok(Source::Tasks(list))
     }
@@ -191,6 +199,9 @@ impl Compiler<'_> {
         };
 
         let target = self.destination(task, reach)?;
+        if target.may_be(Scheme::is_grpc) {
+            checks::grpc(task)?;
+        }
         for origin in target.origins() {
             self.main.hosts.declare(origin, self.has_resolver, matches!(kind, Kind::Each))?;
         }
@@ -200,7 +211,7 @@ impl Compiler<'_> {
             body: self.variables.optional(task.body.as_deref(), reach)?,
             hash: self.variables.optional(task.hash.as_deref(), reach)?,
             forward: task.forward,
-            envelope: self.envelope(task, target.may_be_tls(), reach)?,
+            envelope: self.envelope(task, target.may_be(Scheme::is_tls), reach)?,
             target,
         };
         if pattern.method.as_ref().is_some_and(|method| method.literal().is_some()) {
@@ -237,6 +248,7 @@ impl Compiler<'_> {
             from_item: Setters::default(),
             awaits: Vec::new(),
             reads_body: false,
+            streams: false,
         })
     }
 
@@ -262,7 +274,8 @@ impl Compiler<'_> {
             }
         }
 
-        Ok(Envelope { headers, tls: tls.then(|| self.tls(task, reach)).transpose()? })
+        let protocol = task.http_version.unwrap_or(settings.http_version);
+        Ok(Envelope { headers, protocol, tls: tls.then(|| self.tls(task, reach)).transpose()? })
     }
 
     fn tls(&mut self, task: &declared::Task, reach: Reach) -> Result<TlsTemplate, Error> {

@@ -10,6 +10,7 @@ use super::values::{self, count, once, parameter, timeout, within};
 use crate::job::Script;
 use crate::json::Pointer;
 use crate::nginx::conf::{Conf, Position};
+use crate::proto::Protocol;
 use crate::request::Prefix;
 use crate::request::batch::Bounds;
 
@@ -54,6 +55,7 @@ pub struct Task {
     pub retries: Option<usize>,
     pub hash: Option<String>,
     pub ssl_name: Option<String>,
+    pub http_version: Option<Protocol>,
     pub optional: bool,
     pub hidden: bool,
     pub allowed: Vec<Prefix>,
@@ -234,6 +236,9 @@ impl Task {
                 once(&mut self.hash, key.into(), text)?
             }
             ("ssl_name", Some(name)) => once(&mut self.ssl_name, name.into(), text)?,
+            ("http_version", Some(version)) => {
+                once(&mut self.http_version, values::http_version(version)?, text)?
+            }
             ("if", Some(value)) => once(&mut self.condition, value.into(), text)?,
             ("after", Some(names)) => self.after.extend(names.split(',').map(str::to_owned)),
             ("header", Some(line)) => {

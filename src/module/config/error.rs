@@ -90,6 +90,12 @@ pub enum Error {
     AllHidden,
     #[error("\"fanout_agree\" needs a task that has a vote, which an \"optional\" one has not")]
     NoVoter,
+    #[error("gRPC target \"{0}\" cannot be used with \"{1}\"")]
+    GrpcWith(String, String),
+    #[error("\"fanout_buffering off\" cannot be used where the body of \"{0}\" is read")]
+    ReadsStream(String),
+    #[error("\"fanout_batch\" cannot call the gRPC server \"{0}\"")]
+    BatchGrpc(String),
 }
 
 impl Error {

@@ -7,7 +7,7 @@ use super::error::Error;
 use crate::job::Script;
 use crate::nginx::conf::{Conf, parse_size, parse_time};
 use crate::program::Program;
-use crate::proto::Header;
+use crate::proto::{Header, Protocol};
 use crate::request::headers::RESERVED;
 
 pub fn invalid(text: &str, expected: &str) -> Error {
@@ -51,6 +51,10 @@ pub fn size(text: &str) -> Result<usize, Error> {
 
 pub fn flag(text: &str) -> Result<bool, Error> {
     choice(text, &[("on", true), ("off", false)])
+}
+
+pub fn http_version(text: &str) -> Result<Protocol, Error> {
+    choice(text, &[("1.1", Protocol::Http1), ("2", Protocol::Http2)])
 }
 
 pub fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, Error> {

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use nginx_sys::{
     OSSL_HANDSHAKE_STATE_TLS_ST_CR_FINISHED, SSL, SSL_CB_CONNECT_LOOP, SSL_CB_READ_ALERT,
     SSL_SESSION, SSL_SESSION_dup, SSL_SESSION_free, SSL_alert_desc_string_long, SSL_get_ex_data,
-    SSL_get_state, SSL_set_info_callback, SSL_set_session, ngx_connection_t,
-    ngx_ssl_connection_index, ngx_ssl_get_session, ngx_ssl_shutdown,
+    SSL_get_state, SSL_get0_alpn_selected, SSL_set_info_callback, SSL_set_session,
+    ngx_connection_t, ngx_ssl_connection_index, ngx_ssl_get_session, ngx_ssl_shutdown,
 };
 
 use crate::nginx::error::{Error, NoMemory};
@@ -98,6 +98,15 @@ impl Layer for Connection {
         // SAFETY: OpenSSL has a static string for every number.
         let name = unsafe { CStr::from_ptr(SSL_alert_desc_string_long(alert.into())) };
         Error::Refused(format!("alert {alert} ({})", name.to_string_lossy()))
+    }
+
+    unsafe fn is_http2(&self, c: *mut ngx_connection_t) -> bool {
+        let (mut name, mut size) = (std::ptr::null(), 0);
+        // SAFETY: the caller's promise. The name lives as long as the connection.
+        unsafe {
+            SSL_get0_alpn_selected((*(*c).ssl).connection, &mut name, &mut size);
+            !name.is_null() && std::slice::from_raw_parts(name, size as usize) == b"h2"
+        }
     }
 
     /// Sends close_notify if the socket takes it at once, and waits for nothing.

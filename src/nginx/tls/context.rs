@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use nginx_sys::{
     NGX_SSL_CLIENT, SSL, SSL_free, SSL_get_verify_result, SSL_get0_param, SSL_new,
-    X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS, X509_V_OK, X509_VERIFY_PARAM_set_hostflags,
-    X509_VERIFY_PARAM_set1_host, X509_VERIFY_PARAM_set1_ip_asc, X509_verify_cert_error_string,
-    ngx_array_t, ngx_connection_t, ngx_ssl_create_connection, ngx_ssl_handshake,
-    ngx_ssl_preserve_passwords, ngx_ssl_read_password_file, ngx_ssl_t,
+    SSL_set_alpn_protos, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS, X509_V_OK,
+    X509_VERIFY_PARAM_set_hostflags, X509_VERIFY_PARAM_set1_host, X509_VERIFY_PARAM_set1_ip_asc,
+    X509_verify_cert_error_string, ngx_array_t, ngx_connection_t, ngx_ssl_create_connection,
+    ngx_ssl_handshake, ngx_ssl_preserve_passwords, ngx_ssl_read_password_file, ngx_ssl_t,
 };
 
 use super::cache::Cache;
@@ -90,6 +90,13 @@ impl Context {
                 return Err(connection.last_error("could not start TLS"));
             }
             expect_name((*(*c).ssl).connection, &tls.name)?;
+
+            let alpn = transport.protocol.alpn();
+            if !alpn.is_empty()
+                && SSL_set_alpn_protos((*(*c).ssl).connection, alpn.as_ptr(), alpn.len() as _) != 0
+            {
+                return Err(NoMemory.into());
+            }
 
             let identify = |files: &[String; 2]| {
                 self.identify(c, files).ok_or_else(|| match files[1].starts_with("data:") {

@@ -11,5 +11,6 @@ mod status;
 mod tests;
 
 pub use decode::Decoder;
-pub use encode::encode_head;
+pub use encode::{encode_head, split_head};
 pub use error::Error;
+pub(super) use error::{MAX_HEAD, MAX_HEADERS};

@@ -40,7 +40,7 @@ fn no_variable_adds_a_request_or_a_header() {
             method: pick(rng, &[None, Some("POST"), Some("PUT$b")]).map(template),
             body: pick(rng, &[None, Some("$a$b$item")]).map(template),
             forward: rng.bool(),
-            envelope: Envelope { headers: headers.into(), tls: None },
+            envelope: Envelope { protocol: <_>::default(), headers: headers.into(), tls: None },
             ..forward(pick(rng, &["http://h", "http://h$a", "http://h/$a?$b", "http://h/$item"]))
         };
 
@@ -70,7 +70,11 @@ fn no_batch_item_speaks_for_the_gateway() {
         .collect();
     let gateway = Gateway {
         bounds: Bounds { base: Prefix::parse("http://h/v1").unwrap(), allowed: Vec::new() },
-        envelope: Envelope { headers: vec![("X-Tenant".into(), template("true"))], tls: None },
+        envelope: Envelope {
+            protocol: <_>::default(),
+            headers: vec![("X-Tenant".into(), template("true"))],
+            tls: None,
+        },
     };
     let snapshot = Snapshot {
         headers: headers([("Authorization", "true"), ("X-Outer", "1")]),

@@ -1,0 +1,117 @@
+//! A response whose head has counted as a success, while its body is still with its server.
+
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+
+use super::session::{Session, Use};
+use super::sink::BodyWriter;
+use super::worker::Runtime;
+use crate::engine::{Cause, Clock, Deadline, Failure, Reply, TaskId};
+use crate::request::Prepared;
+use crate::slices;
+use crate::upstream::{Member, Tap};
+
+/// Dropping it closes the connection, or resets the stream.
+pub struct Relay<'a> {
+    tap: Rc<Tap>,
+    /// The rest of the attempt, which ends in the reply with its trailers.
+    rest: LocalBoxFuture<'a, Result<Box<Reply>, Failure>>,
+    end: Option<Result<Box<Reply>, Failure>>,
+}
+
+impl<'a> Relay<'a> {
+    /// As `Session::send`, except that a success with a body ends at its head, and leaves a relay.
+    pub async fn send<R: Runtime>(
+        session: &'a Session<'a, R>,
+        task: TaskId,
+        request: Rc<Prepared>,
+        server: Option<Rc<Member>>,
+        deadline: &Deadline,
+    ) -> Result<(Box<Reply>, Option<Self>), Failure> {
+        // The rest outlives the attempt, and so its deadline.
+        let (tap, own) = (Rc::<Tap>::default(), Rc::new(deadline.clone()));
+        let shared = (tap.clone(), own.clone());
+        let rest = async move {
+            let (tap, deadline) = shared;
+            session.send(task, &request, server.as_ref(), Use::Streamed(&tap), &deadline).await
+        };
+        let mut relay = Self { tap, rest: rest.boxed_local(), end: None };
+
+        let head = poll_fn(|cx| {
+            relay.read(cx);
+            deadline.follow(&own);
+            match relay.tap.take_head() {
+                None if relay.end.is_none() => Poll::Pending,
+                head => Poll::Ready(head),
+            }
+        });
+        let Some(head) = head.await else {
+            return relay.end.expect("the attempt has ended").map(|reply| (reply, None));
+        };
+        session.tries().succeed(task, R::Clock::now);
+        deadline.stop();
+        Ok((head, Some(relay)))
+    }
+
+    pub fn length(&self) -> Option<usize> {
+        self.tap.length()?.try_into().ok()
+    }
+
+    /// Reads until the tap is full. A small response needs its connection no longer than that.
+    pub fn read(&mut self, cx: &mut Context) {
+        if self.end.is_none() {
+            if let Poll::Ready(end) = self.rest.poll_unpin(cx) {
+                self.end = Some(end);
+            }
+        }
+    }
+
+    /// Reads the body and drops it, up to about `limit` bytes.
+    pub async fn drain(mut self, mut limit: usize) {
+        while poll_fn(|cx| self.poll_more(cx)).await && self.tap.bytes().len() <= limit {
+            limit -= self.tap.bytes().drain(..).len();
+        }
+    }
+
+    /// Passes the body on, no faster than `writer` takes it. `timeout` is between two reads.
+    pub async fn pass<C: Clock>(
+        mut self,
+        writer: &mut impl BodyWriter,
+        timeout: Duration,
+    ) -> Result<Box<Reply>, Failure> {
+        let silence = || Failure::new(Cause::Timeout, format!("nothing read in {timeout:?}"));
+        while C::within(timeout, poll_fn(|cx| self.poll_more(cx))).await.ok_or_else(silence)? {
+            let mut sent = 0;
+            poll_fn(|cx| {
+                let bytes = self.tap.bytes();
+                while sent < bytes.len() {
+                    sent += ready!(writer.poll_write(cx, &bytes[sent..]));
+                }
+                writer.poll_flush(cx)
+            })
+            .await;
+            self.tap.bytes().clear();
+        }
+        self.end.expect("the attempt has ended")
+    }
+
+    /// True once the tap has bytes, and false once it will get no more.
+    fn poll_more(&mut self, cx: &mut Context) -> Poll<bool> {
+        if self.tap.bytes().is_empty() {
+            let slice = slices::ended();
+            self.read(cx);
+            if slices::ended() != slice {
+                return Poll::Pending;
+            }
+        }
+        match self.tap.bytes().is_empty() {
+            true if self.end.is_none() => Poll::Pending,
+            is_empty => Poll::Ready(!is_empty),
+        }
+    }
+}

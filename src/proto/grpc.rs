@@ -1,0 +1,153 @@
+//! What gRPC adds to HTTP/2: a status, a timeout, and a prefix to each message.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
+
+use super::event::Fields;
+use super::head::Head;
+use super::headers::{Header, Headers};
+use super::media::essence;
+
+pub const CONTENT_TYPE: &str = "application/grpc";
+pub const TIMEOUT: &str = "grpc-timeout";
+
+pub const OK: u32 = 0;
+pub const UNKNOWN: u32 = 2;
+pub const DEADLINE_EXCEEDED: u32 = 4;
+pub const UNAVAILABLE: u32 = 14;
+
+/// For each code, the status that says the same in HTTP.
+const AS_HTTP: [u16; 17] =
+    [200, 499, 500, 400, 504, 404, 409, 403, 429, 400, 409, 400, 501, 500, 503, 500, 401];
+
+/// A timeout has at most eight digits, of one of these.
+const UNITS: [(u8, Duration); 6] = [
+    (b'n', Duration::from_nanos(1)),
+    (b'u', Duration::from_micros(1)),
+    (b'm', Duration::from_millis(1)),
+    (b'S', Duration::from_secs(1)),
+    (b'M', Duration::from_secs(60)),
+    (b'H', Duration::from_secs(3600)),
+];
+const MAX_COUNT: u32 = 99_999_999;
+
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+
+/// How a call has ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub code: u32,
+    pub message: String,
+    /// Whether the server gave it. If not, it is what a gRPC client would make of the response.
+    pub is_stated: bool,
+}
+
+impl Status {
+    pub fn new(code: u32, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), is_stated: false }
+    }
+
+    /// The one in these headers or trailers.
+    pub fn stated(fields: Fields) -> Option<Self> {
+        let code = fields.get("grpc-status")?.text();
+        let code = code.parse().ok().filter(|_| !code.starts_with('+')).unwrap_or(UNKNOWN);
+        let message = fields.get("grpc-message").map_or(&b""[..], Header::value);
+        let message = percent_decode(message).decode_utf8_lossy().into();
+        Some(Self { code, message, is_stated: true })
+    }
+
+    /// The one that a head has or stands for. None if it is for the trailers to say.
+    pub fn of_head(status: StatusCode, fields: Fields) -> Option<Self> {
+        let is_grpc = fields.get("content-type").is_some_and(|it| is_content_type(it.value()));
+        Self::stated(fields).or_else(|| {
+            let code = match status.as_u16() {
+                200 if is_grpc => return None,
+                400 => 13,
+                401 => 16,
+                403 => 7,
+                404 => 12,
+                429 | 502..=504 => UNAVAILABLE,
+                _ => UNKNOWN,
+            };
+            Some(Self::new(code, format!("no gRPC response, with status {}", status.as_u16())))
+        })
+    }
+
+    pub fn as_http(&self) -> StatusCode {
+        let status = AS_HTTP.get(self.code as usize).and_then(|&it| StatusCode::from_u16(it).ok());
+        status.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+
+    /// The head of a response that says this. A success has a message, and so trailers.
+    pub fn head(&self) -> Head {
+        let code = self.code.to_string();
+        let message = utf8_percent_encode(&self.message, ESCAPED).to_string();
+        let mut status = Headers::from_iter(Header::new(b"grpc-status", code.as_bytes()));
+        if !message.is_empty() {
+            status.extend(Header::new(b"grpc-message", message.as_bytes()));
+        }
+
+        let mut head = Head::default();
+        head.headers.push(Header::fixed("Content-Type", CONTENT_TYPE));
+        match self.code {
+            OK => head.trailers = Some(status),
+            _ => head.headers.extend(status.iter()),
+        }
+        head
+    }
+}
+
+/// With or without a suffix such as `+proto`. gRPC-Web is another protocol.
+pub fn is_content_type(value: &[u8]) -> bool {
+    let base = essence(value).split(|&byte| byte == b'+').next();
+    base.is_some_and(|base| base.eq_ignore_ascii_case(CONTENT_TYPE.as_bytes()))
+}
+
+/// What comes before an uncompressed message of `size` bytes.
+pub fn prefix(size: u32) -> [u8; 5] {
+    let [a, b, c, d] = size.to_be_bytes();
+    [0, a, b, c, d]
+}
+
+pub fn parse_timeout(text: &[u8]) -> Option<Duration> {
+    let (letter, digits) = text.split_last()?;
+    let (_, unit) = UNITS.iter().find(|(own, _)| own == letter)?;
+    let is_count = digits.len() <= 8 && digits.iter().all(u8::is_ascii_digit);
+    Some(*unit * std::str::from_utf8(digits).ok().filter(|_| is_count)?.parse::<u32>().ok()?)
+}
+
+/// Rounded up, so that the server does not give up before the caller does.
+pub fn format_timeout(timeout: Duration) -> String {
+    let in_unit = |&(letter, unit): &(u8, Duration)| {
+        let count = timeout.as_nanos().div_ceil(unit.as_nanos()).max(1);
+        (count <= MAX_COUNT.into()).then(|| format!("{count}{}", char::from(letter)))
+    };
+    UNITS[2..].iter().find_map(in_unit).unwrap_or_else(|| format!("{MAX_COUNT}H"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::for_seeds;
+
+    #[test]
+    fn a_timeout_is_digits_and_a_unit() {
+        assert_eq!(parse_timeout(b"2M"), Some(Duration::from_secs(120)));
+        assert_eq!(parse_timeout(b"99999999u"), Some(Duration::from_micros(99_999_999)));
+        for text in ["", "S", "1", "1s", "+1S", "-1S", "1.5S", " 1S", "100000000n"] {
+            assert_eq!(parse_timeout(text.as_bytes()), None, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_timeout_is_passed_on_no_shorter_and_hardly_longer() {
+        for_seeds(1000, |rng| {
+            let timeout = Duration::from_nanos(rng.u64(..) >> rng.u32(..64));
+            let passed = parse_timeout(format_timeout(timeout).as_bytes()).unwrap();
+            assert!(passed >= timeout && !passed.is_zero());
+            assert!(passed - timeout <= Duration::from_millis(1).max(timeout / 100_000));
+        });
+    }
+}

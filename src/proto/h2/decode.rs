@@ -1,0 +1,50 @@
+//! The parts of a response, as the events that HTTP/1 makes.
+
+use bytes::Bytes;
+use http::{HeaderMap, Response};
+use hyper::body::{Body, Frame};
+
+use crate::proto::event::{Event, Fields, ParsedHead};
+use crate::proto::h1::{self, MAX_HEAD, MAX_HEADERS};
+
+/// hyper closes the whole connection over a head that is much larger than its limit. So that is well
+/// above ours, which costs one stream.
+pub const MAX_HEADER_LIST: u32 = 8 * MAX_HEAD as u32;
+
+/// Returns the body, whose frames are for `decode_frame`.
+pub fn decode_head<B: Body, E: From<h1::Error>>(
+    response: Response<B>,
+    emit: &mut impl FnMut(Event) -> Result<(), E>,
+) -> Result<B, E> {
+    let (head, body) = response.into_parts();
+    emit(Event::Head(ParsedHead {
+        status: head.status,
+        fields: Fields(&fields(&head.headers)?),
+        length: if body.is_end_stream() { Some(0) } else { body.size_hint().exact() },
+        reason: head.status.canonical_reason().unwrap_or_default().as_bytes(),
+    }))?;
+    Ok(body)
+}
+
+pub fn decode_frame<E: From<h1::Error>>(
+    frame: &Frame<Bytes>,
+    emit: &mut impl FnMut(Event) -> Result<(), E>,
+) -> Result<(), E> {
+    match (frame.data_ref(), frame.trailers_ref()) {
+        (Some(data), _) if !data.is_empty() => emit(Event::Chunk(data)),
+        (_, Some(trailers)) => emit(Event::Trailers(Fields(&fields(trailers)?))),
+        _ => Ok(()),
+    }
+}
+
+/// Within the limits of HTTP/1.
+fn fields(headers: &HeaderMap) -> Result<Vec<httparse::Header<'_>>, h1::Error> {
+    let (mut fields, mut size) = (Vec::with_capacity(headers.len()), 0);
+    for (name, value) in headers {
+        let (name, value) = (name.as_str(), value.as_bytes().trim_ascii());
+        size += name.len() + value.len() + ": \r\n".len();
+        fields.push(httparse::Header { name, value });
+    }
+    let fits = size <= MAX_HEAD && fields.len() <= MAX_HEADERS;
+    fits.then_some(fields).ok_or(h1::Error::TooLarge)
+}

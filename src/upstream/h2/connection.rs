@@ -1,0 +1,139 @@
+//! What the tasks on a connection share with its driver.
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use hyper::client::conn::http2::SendRequest;
+use tokio::sync::Notify;
+
+use super::upload::Upload;
+use super::wire::Wire;
+use crate::engine::{Failure, OwnedPermit};
+use crate::upstream::network::{Idle, Socket};
+
+/// With a full window for each, these stay within the connection's. So none can stall another.
+pub const MAX_STREAMS: usize = 4096;
+
+/// Dropping it closes it.
+pub struct Connection<S> {
+    pub(super) wire: Rc<RefCell<Wire<S>>>,
+    pub(super) state: RefCell<State<S>>,
+    opened: Notify,
+    /// The streams that the server allows, or until it has said, those that it is likely to.
+    pub limit: Cell<usize>,
+    /// The tasks that have a stream, or wait for it to open.
+    pub streams: Cell<usize>,
+    /// Those that ever had.
+    pub joined: Cell<usize>,
+    /// Held while there are any.
+    pub permit: Cell<Option<OwnedPermit>>,
+    /// Whether it has had a request.
+    pub is_used: Cell<bool>,
+    /// Whether the server has turned that one away.
+    pub is_barren: Cell<bool>,
+    /// Whether it is to get no more.
+    pub is_retired: Cell<bool>,
+}
+
+pub(super) enum State<S> {
+    Opening(Instant),
+    Open(SendRequest<Upload>),
+    /// The server has chosen that. The socket is for the first who asks.
+    Http1(Option<S>),
+    Failed(Failure),
+}
+
+pub enum Opened<S> {
+    Http2,
+    Http1(Option<S>),
+}
+
+impl<S: Socket> Connection<S> {
+    pub fn new(limit: usize, now: Instant) -> Self {
+        Self {
+            wire: Rc::new(Wire::new().into()),
+            state: State::Opening(now).into(),
+            opened: Notify::new(),
+            limit: limit.into(),
+            streams: Cell::new(0),
+            joined: Cell::new(0),
+            permit: Cell::new(None),
+            is_used: Cell::new(false),
+            is_barren: Cell::new(false),
+            is_retired: Cell::new(false),
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(*self.state.borrow(), State::Open(_))
+    }
+
+    /// Whether it has a socket, though the server may not have allowed a stream yet.
+    pub fn is_connected(&self) -> bool {
+        self.wire().socket.is_some()
+    }
+
+    /// Whether one more task may join. One that has been opening for over `patience` may be stuck.
+    pub fn has_room(&self, patience: Duration, now: impl Fn() -> Instant) -> bool {
+        self.streams.get() < self.limit.get()
+            && match *self.state.borrow() {
+                State::Opening(since) => now() - since < patience,
+                _ => self.is_fit(),
+            }
+    }
+
+    pub async fn opened(&self) -> Result<Opened<S>, Failure> {
+        loop {
+            match &mut *self.state.borrow_mut() {
+                State::Opening(_) => {}
+                State::Open(_) => return Ok(Opened::Http2),
+                State::Http1(socket) => return Ok(Opened::Http1(socket.take())),
+                State::Failed(failure) => return Err(failure.clone()),
+            }
+            self.opened.notified().await;
+        }
+    }
+
+    /// Ends the opening, unless it has ended.
+    pub(super) fn settle(&self, new: State<S>) {
+        if let state @ State::Opening(_) = &mut *self.state.borrow_mut() {
+            *state = new;
+            self.opened.notify_waiters();
+        }
+    }
+
+    pub(super) fn wire(&self) -> RefMut<'_, Wire<S>> {
+        self.wire.borrow_mut()
+    }
+
+    fn is_fit(&self) -> bool {
+        matches!(&*self.state.borrow(), State::Open(sender) if !sender.is_closed())
+            && !self.is_retired.get()
+            && !self.wire().pulse.is_in_doubt()
+    }
+}
+
+impl<S: Socket> Idle for Rc<Connection<S>> {
+    /// What arrives is for the driver, which says when the server has left.
+    fn is_quiet(&mut self) -> bool {
+        self.wire().wake();
+        self.is_fit()
+            && self.limit.get() > 0
+            && self.wire().socket.as_ref().is_some_and(|socket| !socket.is_wanted())
+    }
+
+    fn set_idle(&mut self, key: Option<u64>) {
+        let wire = &mut *self.wire();
+        wire.key = key;
+        wire.socket.iter_mut().for_each(|socket| socket.set_idle(key));
+    }
+}
+
+impl<S> Drop for Connection<S> {
+    fn drop(&mut self) {
+        let wire = &mut *self.wire.borrow_mut();
+        wire.socket = None;
+        wire.wake();
+    }
+}

@@ -1,0 +1,180 @@
+//! Runs hyper's futures for one connection, in place of a runtime.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::rc::{Rc, Weak};
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use hyper::client::conn::http2::{self, Builder, SendRequest};
+
+use super::connection::{Connection, MAX_STREAMS, State};
+use super::pulse::Step;
+use super::upload::Upload;
+use super::wire::{Io, Wire};
+use crate::engine::{Clock, Failure};
+use crate::proto::{Protocol, h2};
+use crate::slices;
+use crate::upstream::error::Error;
+use crate::upstream::network::{Socket, WorkerBuffer};
+
+/// What a server may send on a stream before its task has read any.
+const STREAM_WINDOW: u32 = 256 * 1024;
+const CONNECTION_WINDOW: u32 = i32::MAX as u32;
+const _: () = assert!(STREAM_WINDOW as usize * MAX_STREAMS < CONNECTION_WINDOW as usize);
+
+/// What hyper holds of a request's body that the socket has not taken.
+const SEND_BUFFER: usize = 32 * 1024;
+
+/// hyper's limit on streams until the server's SETTINGS have come. No server can state this one.
+const UNHEARD: usize = usize::MAX - 1;
+
+type Task = LocalBoxFuture<'static, ()>;
+
+/// Where hyper leaves its futures.
+#[derive(Clone, Default)]
+struct Executor(Rc<RefCell<Vec<Task>>>);
+
+struct Driver<S: Socket, C: Clock> {
+    /// Reads and writes frames.
+    transport: Option<Task>,
+    /// Makes streams of requests, until the server takes no more.
+    dispatch: Option<http2::Connection<Io<S>, Upload, Executor>>,
+    /// One for each stream that waits for its head, and one for each upload.
+    streams: FuturesUnordered<Task>,
+    executor: Executor,
+    /// Until the connection is open.
+    sender: Option<SendRequest<Upload>>,
+    timer: Option<(Instant, C::Sleep)>,
+}
+
+impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for Executor {
+    fn execute(&self, future: F) {
+        self.0.borrow_mut().push(future.boxed_local());
+    }
+}
+
+/// Opens `connection` and runs it, until it ends or is dropped. Returns its key, if it is in the pool.
+pub async fn drive<S: Socket, C: Clock>(
+    connection: Weak<Connection<S>>,
+    connect: impl Future<Output = Result<S, Failure>>,
+    protocol: Protocol,
+    buffer: WorkerBuffer,
+) -> Option<u64> {
+    let wire = connection.upgrade()?.wire.clone();
+    let mut run = pin!(async {
+        let socket = connect.await?;
+        if protocol == Protocol::Http2 && socket.is_http1() {
+            return Ok(Some(socket));
+        }
+        wire.borrow_mut().socket = Some(socket);
+        let mut driver = Driver::<S, C>::new(Io(wire.clone(), buffer)).await?;
+        poll_fn(|cx| connection.upgrade().map_or(Poll::Ready(()), |it| driver.poll(cx, &it))).await;
+        Ok(None)
+    });
+
+    poll_fn(|cx| {
+        let Some(connection) = connection.upgrade() else { return Poll::Ready(None) };
+        connection.wire().driver.get_or_insert_with(|| cx.waker().clone());
+
+        connection.settle(match ready!(run.as_mut().poll(cx)) {
+            Ok(None) => State::Failed(why_unopened(&mut connection.wire()).into()),
+            Ok(socket) => State::Http1(socket),
+            Err(failure) => State::Failed(failure),
+        });
+        let wire = &mut *connection.wire();
+        wire.socket = None;
+        Poll::Ready(wire.key)
+    })
+    .await
+}
+
+fn why_unopened<S>(wire: &mut Wire<S>) -> Error {
+    let refusal = wire.error.take_if(|error| error.kind() == io::ErrorKind::PermissionDenied);
+    refusal.map_or(Error::NoHttp2, Error::Socket)
+}
+
+impl<S: Socket, C: Clock> Driver<S, C> {
+    async fn new(io: Io<S>) -> Result<Self, Error> {
+        let executor = Executor::default();
+        let (sender, dispatch) = Builder::new(executor.clone())
+            .initial_max_send_streams(UNHEARD)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .max_header_list_size(h2::MAX_HEADER_LIST)
+            .max_send_buf_size(SEND_BUFFER)
+            // However many streams a server spoils, the others go on.
+            .max_local_error_reset_streams(None)
+            .handshake(io)
+            .await
+            .or(Err(Error::NoHttp2))?;
+
+        let transport = executor.0.borrow_mut().pop();
+        let (sender, dispatch, streams) = (Some(sender), Some(dispatch), FuturesUnordered::new());
+        Ok(Self { transport, dispatch, streams, executor, sender, timer: None })
+    }
+
+    /// Ready once the connection has ended, and each stream has been told.
+    fn poll(&mut self, cx: &mut Context, connection: &Connection<S>) -> Poll<()> {
+        // First, so that no request is sent after a GOAWAY that has arrived.
+        self.transport.take_if(|transport| transport.poll_unpin(cx).is_ready());
+        if self.poll_pulse(cx, &mut connection.wire()).is_ready() {
+            self.transport = None;
+        }
+
+        self.follow_limit(connection);
+        self.dispatch.take_if(|dispatch| dispatch.poll_unpin(cx).is_ready());
+
+        self.streams.extend(self.executor.0.borrow_mut().drain(..));
+        let slice = slices::ended();
+        while let Poll::Ready(Some(())) = self.streams.poll_next_unpin(cx) {
+            if slices::ended() != slice {
+                cx.waker().wake_by_ref();
+                break;
+            }
+        }
+
+        let _ = connection.wire().poll_flush(cx);
+        let has_ended = self.transport.is_none() && self.streams.is_empty();
+        if has_ended { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    fn follow_limit(&mut self, connection: &Connection<S>) {
+        let limit = self.dispatch.as_ref().map(http2::Connection::current_max_send_streams);
+        let Some(limit) = limit.filter(|&limit| limit != UNHEARD) else { return };
+
+        // A server that allows no stream may yet do so. The tasks wait, and others may join them.
+        if limit > 0 || self.sender.is_none() {
+            connection.limit.set(limit.min(MAX_STREAMS));
+            self.sender.take().into_iter().for_each(|it| connection.settle(State::Open(it)));
+        }
+    }
+
+    /// Ready if the server has been silent for too long.
+    fn poll_pulse(&mut self, cx: &mut Context, wire: &mut Wire<S>) -> Poll<()> {
+        // A timer that is too early is left to run, since most requests make it needless at once.
+        while let Some(due) = wire.pulse.due() {
+            self.timer.take_if(|(set, _)| *set > due);
+            ready!(self.timer.get_or_insert_with(|| (due, C::sleep_until(due))).1.poll_unpin(cx));
+            self.timer = None;
+
+            match wire.pulse.advance(C::now()) {
+                Some(Step::Ping) => {
+                    wire.wants_ping = true;
+                    cx.waker().wake_by_ref();
+                }
+                Some(Step::Close) => {
+                    wire.is_silent = true;
+                    return Poll::Ready(());
+                }
+                None => {}
+            }
+        }
+        Poll::Pending
+    }
+}

@@ -1,0 +1,103 @@
+//! One request and its response, on a stream of their own.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::Poll;
+
+use http::Request;
+use hyper::body::Body;
+
+use super::connection::{Connection, State};
+use super::pulse::SILENCE;
+use super::upload::Upload;
+use crate::engine::{Clock, Failure};
+use crate::proto::{Event, Protocol, grpc, h2};
+use crate::request::Payload;
+use crate::slices;
+use crate::upstream::error::Error;
+use crate::upstream::network::Socket;
+use crate::upstream::options::Options;
+use crate::upstream::reader::{Reader, Response};
+
+pub enum Ending {
+    Answered(Result<Response, Failure>),
+    /// No head has come.
+    Unanswered(h2::Error),
+}
+
+/// hyper cannot be told to end an upload whose response has begun. One that waits for a window would
+/// keep its stream for ever, so the connection is left to end instead.
+struct Uploading<'a, S> {
+    connection: &'a Connection<S>,
+    body: Option<Rc<Payload>>,
+}
+
+/// `connection` must be open. Dropping this resets the stream.
+pub async fn exchange<S: Socket, C: Clock>(
+    connection: &Connection<S>,
+    options: &Options<'_>,
+) -> Ending {
+    let body = Some(&options.request.body).filter(|it| !it.is_empty()).cloned().map(Rc::new);
+    let request = match head::<C>(options) {
+        Ok(head) => head.map(|()| Upload::new(body.as_ref())),
+        Err(error) => return Ending::Unanswered(error),
+    };
+    let response = match &mut *connection.state.borrow_mut() {
+        State::Open(sender) => sender.send_request(request),
+        _ => unreachable!("the connection is open"),
+    };
+    connection.wire().pulse.ask(C::now());
+
+    let why = |error: hyper::Error| match error.into() {
+        h2::Error::Lost(_) if connection.wire().is_silent => {
+            h2::Error::Lost(format!("no answer to a ping in {SILENCE:?}"))
+        }
+        error => error,
+    };
+    let response = match response.await {
+        Ok(response) => response,
+        Err(error) => return Ending::Unanswered(why(error)),
+    };
+    connection.wire().pulse.answer();
+    let _uploading = Uploading { connection, body };
+
+    let mut reader = None;
+    let read = async {
+        let emit = &mut |event: Event| Reader::read(&mut reader, event, options);
+        let mut body = h2::decode_head(response, emit)?;
+        while !body.is_end_stream() {
+            let frame = poll_fn(|cx| match options.room() {
+                0 => Poll::Pending,
+                _ => Pin::new(&mut body).poll_frame(cx),
+            });
+            let Some(frame) = frame.await else { break };
+            let frame = frame.map_err(|error| Error::Stream(why(error)))?;
+            h2::decode_frame(&frame, emit)?;
+            slices::spend(frame.data_ref().map_or(0, |data| data.len())).await;
+        }
+        Ok(())
+    };
+    Ending::Answered(read.await.map(|()| reader.expect("a response has a head").finish(options)))
+}
+
+fn head<C: Clock>(options: &Options) -> Result<Request<()>, h2::Error> {
+    let (request, (target, headers)) = (options.request, options.request.head());
+    let mut head = h2::encode_head(&request.method, request.tls.is_some(), target, headers)?;
+
+    let deadline = options.shared.client_deadline.filter(|_| request.protocol == Protocol::Grpc);
+    if let Some(deadline) = deadline {
+        let left = grpc::format_timeout(deadline.saturating_duration_since(C::now()));
+        let left = left.try_into().expect("digits and a letter");
+        head.headers_mut().entry(grpc::TIMEOUT).or_insert(left);
+    }
+    Ok(head)
+}
+
+impl<S> Drop for Uploading<'_, S> {
+    fn drop(&mut self) {
+        if self.body.as_ref().is_some_and(|body| Rc::weak_count(body) > 0) {
+            self.connection.is_retired.set(true);
+        }
+    }
+}
