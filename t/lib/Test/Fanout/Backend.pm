@@ -92,6 +92,8 @@ sub requests ($self, @path)          { $self->call(requests => @path) }
 sub release ($self, @gate)           { $self->call(release  => @gate) }
 sub dns ($self, %names)              { $self->call(dns      => %names) }
 sub close_idle ($self)               { $self->call('close_idle') }
+sub mute ($self)                     { $self->call('mute') }
+sub allow_streams ($self, $count)    { $self->call(allow_streams  => $count) }
 sub stop_listening ($self, $address) { $self->call(stop_listening => $address) }
 
 sub wait_for ($self, $counter, $value) {

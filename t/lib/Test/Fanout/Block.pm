@@ -53,9 +53,10 @@ sub listen_on_loopback () {
 sub prepare ($block) {
     undef $answer;
     $backend = Test::Fanout::Backend->start(
-        fleet  => $block->fleet // 0,
-        routes => { section $block, 'backend' },
-        names  => { section $block, 'dns' },
+        fleet       => $block->fleet // 0,
+        max_streams => scalar $block->streams,
+        routes      => { section $block, 'backend' },
+        names       => { section $block, 'dns' },
     );
 
     my $servers = join '', map {"server $_; "} $backend->fleet;

@@ -52,6 +52,7 @@ sub read_frame ($self) {
     my $response = $self->{streams}{$stream} //= {};
     $response->{status} //= $INDEXED_STATUS{ ord $payload } // substr $payload, 2, 3 if $type == $HEADERS;
     $response->{body} .= $payload if $type == $DATA;
+    $response->{reset} = unpack 'N', $payload if $type == $RST_STREAM;
     $response->{ended} = 1 if $type == $RST_STREAM || $type <= $HEADERS && $flags & $END_STREAM;
     return;
 }

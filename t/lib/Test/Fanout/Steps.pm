@@ -12,7 +12,7 @@ use IO::Compress::Gzip ();
 use JSON::PP 'encode_json';
 
 our @EXPORT = qw(reply reply_json echo raw drip endless delay gate gather hang hangup
-    reset_connection before_body in_turn gzipped);
+    reset_connection before_body in_turn gzipped head trailers reset_stream refuse go_away turn_away);
 
 sub raw ($bytes)        { [ write   => $bytes ] }
 sub endless ($bytes)    { [ endless => $bytes ] }
@@ -23,6 +23,15 @@ sub hang ()             { ['hang'] }
 sub hangup ()           { ['close'] }
 sub reset_connection () { ['reset'] }
 sub before_body ()      { ['before_body'] }
+
+# These are for HTTP/2.
+sub trailers (@lines)    { [ trailers     => @lines ] }
+sub reset_stream ($code) { [ reset_stream => $code ] }
+sub refuse ()            { reset_stream(7) }
+sub go_away ($code = 0)  { [ go_away => 1, $code ] }
+sub turn_away ()         { [ go_away => 0, 0 ] }
+
+sub head ($status, @headers) { raw(join "\r\n", "HTTP/1.1 $status Status", @headers, '', '') }
 
 sub drip ($bytes, $seconds = 0.001) {
     return [ map { raw($_), delay($seconds) } split //, $bytes ];
