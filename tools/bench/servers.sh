@@ -82,7 +82,7 @@ start_tls() {
     first=$(free_ports "$SERVERS")
     for ((i = 0; i < SERVERS; i++)); do
         echo "upstream s$i { server 127.0.0.1:$((FIRST + i)); keepalive 32; keepalive_requests 1000000; }"
-        echo "server { listen 127.0.0.1:$((first + i)) ssl; location / { proxy_pass http://s$i; }"
+        echo "server { listen 127.0.0.1:$((first + i)) ssl http2; location / { proxy_pass http://s$i; }"
         echo "    location = /resumed { return 200 \$ssl_session_reused; } }"
     done >"$SCRATCH/tls-servers.conf"
     start_worker "$ROOT/tools/bench/conf/tls.conf" "$first"

@@ -12,7 +12,7 @@ pub struct Request<'a> {
     /// Whether the connection closes after it.
     pub last: bool,
     head_only: bool,
-    body: &'a [u8],
+    pub body: &'a [u8],
 }
 
 impl<'a> Request<'a> {
@@ -43,13 +43,19 @@ impl<'a> Request<'a> {
     }
 }
 
-/// Writes `{"port":…,"target":…}`, with the checksum of any request body, filled to `size` bytes.
-pub fn body(out: &mut Vec<u8>, request: &Request, port: u16, size: usize) -> io::Result<()> {
+/// Writes `{"port":…,"target":…}`, with the checksum of any body `sent`, filled to `size` bytes.
+pub fn body(
+    out: &mut Vec<u8>,
+    target: &str,
+    sent: &[u8],
+    port: u16,
+    size: usize,
+) -> io::Result<()> {
     out.clear();
     write!(out, r#"{{"port":{port},"target":"#)?;
-    serde_json::to_writer(&mut *out, request.target)?;
-    if !request.body.is_empty() {
-        write!(out, r#","crc32":{}"#, crc32fast::hash(request.body))?;
+    serde_json::to_writer(&mut *out, target)?;
+    if !sent.is_empty() {
+        write!(out, r#","crc32":{}"#, crc32fast::hash(sent))?;
     }
 
     let (open, close) = (br#","items":["#, br#"0],"pad":""#);

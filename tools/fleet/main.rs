@@ -1,9 +1,12 @@
-//! Many small HTTP/1.1 servers in one process, for the demo, the benchmark and the soak.
+//! Many small servers in one process, for the demo, the benchmark and the soak. Each speaks
+//! HTTP/1.1, and by prior knowledge HTTP/2 and gRPC.
 //!
 //! Each answers any request with JSON that names its port and the request, so that a client can
 //! tell whose answer it holds. `GET /stats` on any port says what all of them have done.
 
 mod answer;
+mod behaviour;
+mod http2;
 mod server;
 
 use std::error::Error;
@@ -16,7 +19,7 @@ use pico_args::Arguments;
 use tokio::net::TcpSocket;
 use tokio::task::JoinSet;
 
-use server::Behaviour;
+use behaviour::Behaviour;
 
 const USAGE: &str = "\
 usage: fleet --port FIRST [OPTION]...

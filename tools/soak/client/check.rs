@@ -24,6 +24,11 @@ pub struct Tally {
     pending: u64,
     healthy: u64,
     shaped: u64,
+    http2: u64,
+    /// Answers that were one server's: to a gRPC call, streamed to their ends, and broken off.
+    grpc: u64,
+    streamed: u64,
+    pub cut: u64,
     /// What the nuisances brought about.
     pub unsent: u64,
     pub overloaded: u64,
@@ -67,6 +72,9 @@ struct Batch {
 }
 
 pub fn answer(order: &Order, status: u16, body: &[u8], tally: &mut Tally) -> Result<()> {
+    if matches!(order.format, Format::Raw | Format::Grpc) {
+        return passed_on(order, status, body, tally);
+    }
     let (tasks, summary) = parse(order.format, body).map_err(|error| {
         format!("{error}, in a {status} that starts {}", body[..body.len().min(200)].escape_ascii())
     })?;
@@ -110,9 +118,26 @@ pub fn answer(order: &Order, status: u16, body: &[u8], tally: &mut Tally) -> Res
     Ok(())
 }
 
+/// Without a winner, the answer is a report of failures.
+fn passed_on(order: &Order, status: u16, body: &[u8], tally: &mut Tally) -> Result<()> {
+    tally.answers += 1;
+    if status == 502 {
+        let (tasks, _) = parse(order.format, body)?;
+        let mut failures = tasks.iter().filter(|task| task.ok != Some(true));
+        return failures.try_for_each(|task| count(order, task, tally));
+    }
+
+    let is_grpc = order.format == Format::Grpc;
+    let message = body.get(if is_grpc { 5 } else { 0 }..).unwrap_or_default();
+    own_echo(order, &order.id, std::str::from_utf8(message)?)?;
+    tally.grpc += u64::from(is_grpc);
+    tally.streamed += u64::from(order.streams());
+    Ok(())
+}
+
 fn parse(format: Format, body: &[u8]) -> Result<(Vec<Task>, Option<Summary>)> {
     Ok(match format {
-        Format::Report => {
+        Format::Report | Format::Raw | Format::Grpc => {
             let mut summary: Summary = serde_json::from_slice(body)?;
             let results = std::mem::take(&mut summary.results).into_iter();
             (results.map(|(name, task)| Task { name, ..task }).collect(), Some(summary))
@@ -131,6 +156,7 @@ fn count(order: &Order, task: &Task, tally: &mut Tally) -> Result<()> {
     let counter = match (task.error.as_deref(), task.status) {
         (None, Some(200)) if task.ok != Some(false) => {
             check_body(order, task)?;
+            tally.http2 += u64::from(order.location.ends_with('2'));
             tally.healthy += u64::from(order.location == HEALTHY);
             &mut tally.ok
         }
@@ -151,11 +177,13 @@ fn count(order: &Order, task: &Task, tally: &mut Tally) -> Result<()> {
 
 fn check_body(order: &Order, task: &Task) -> Result<()> {
     let body = task.body.as_ref().ok_or("no body")?.get();
-    let echo: Echo = serde_json::from_str(body)?;
+    let echo = own_echo(order, if order.each { &order.id } else { &task.name }, body)?;
+    let own = !order.each || task.name == format!("127.0.0.1:{}", echo.port);
+    if own { Ok(()) } else { Err(format!("another server's body: {body:.100}").into()) }
+}
 
-    let id = if order.each { &order.id } else { &task.name };
-    let own = echo.target.strip_prefix('/') == Some(id)
-        && echo.crc32 == order.crc32
-        && (!order.each || task.name == format!("127.0.0.1:{}", echo.port));
-    if own { Ok(()) } else { Err(format!("another task's body: {body:.100}").into()) }
+fn own_echo(order: &Order, id: &str, body: &str) -> Result<Echo> {
+    let echo: Echo = serde_json::from_str(body)?;
+    let own = echo.target.strip_prefix('/') == Some(id) && echo.crc32 == order.crc32;
+    if own { Ok(echo) } else { Err(format!("another task's body: {body:.100}").into()) }
 }

@@ -72,6 +72,7 @@ async fn client(port: u16, tasks: u64, tally: &RefCell<Tally>) -> Result<()> {
             // A reload closes idle connections, and this request may have crossed the close.
             Ok(Ok(None)) if reused => tally.borrow_mut().crossed += 1,
             Ok(Ok(None)) => return Err(blame("closed without an answer".into()).into()),
+            Ok(Err(_)) if order.streams() => tally.borrow_mut().cut += 1,
             Ok(Err(error)) => return Err(blame(error).into()),
             Err(_) if leaves => tally.borrow_mut().left += 1,
             Err(_) => return Err(blame("no answer".into()).into()),

@@ -21,6 +21,9 @@ pub enum Format {
     Report,
     Lines,
     Batch,
+    /// One server's response, and for gRPC its one message.
+    Raw,
+    Grpc,
 }
 
 pub struct Order {
@@ -43,7 +46,7 @@ pub struct Order {
 
 impl Order {
     pub fn random() -> Self {
-        match fastrand::u8(..100) {
+        match fastrand::u8(..130) {
             0..5 => Self::list(HEALTHY, 20),
             5..25 => Self::each("gather", FLEET),
             25..40 => Self::list("map", 200),
@@ -57,7 +60,14 @@ impl Order {
             75..80 => Self::each("fail-fast", FLEET).decided_by(FLEET),
             80..90 => Self::each("hedge", REPLICAS).decided_by(1),
             90..96 => Self::each("quorum", REPLICAS).with_body().decided_by(REPLICAS / 2 + 1),
-            _ => Self::each("forget", REPLICAS).with_body().decided_by(0),
+            96..100 => Self::each("forget", REPLICAS).with_body().decided_by(0),
+            100..110 => Self::list("http2", 200),
+            110..113 => Self::list("https2", 20),
+            113..117 => Self::each("hedge2", REPLICAS).with_body().decided_by(1),
+            117..121 => Self::each("grpc", REPLICAS).with_body().decided_by(3).format(Format::Grpc),
+            121..125 => Self::each("winner", REPLICAS).format(Format::Raw),
+            125..129 => Self::each("winner-grpc", REPLICAS).with_body().format(Format::Grpc),
+            129.. => Self::each("winner-large", 2).format(Format::Raw),
         }
     }
 
@@ -68,6 +78,11 @@ impl Order {
             request = request.header("content-type", "application/json");
         }
         request.body(Full::new(self.body.clone()))
+    }
+
+    /// Whether a server's fault may break the answer.
+    pub fn streams(&self) -> bool {
+        self.location.starts_with("winner")
     }
 
     pub fn item(&self, index: usize) -> String {
