@@ -91,7 +91,8 @@ matches call(method => '/test.Pod/Other'), { code => 12 };
 matches call(send => [ { a => { code => 13 } } ]), { code => 0, messages => [ { server => qr/b|c/ } ] };
 matches call(method => '/down/X'), { code => 14, details => 'too few servers succeeded', messages => [] };
 matches call(method => '/hide/X', send => [ { a => { code => 16, message => 'secret' } } ]), { code => 16, details => '', trailers => { 'x-last' => undef } };
-matches call(method => '/mail/X'), { code => 0, messages => [undef] }, 'an accepted call gets an empty message';
+matches call(method => '/mail/X', timeout => 2, send => [ { a => { wait => 2.5 } } ]), { code => 0, messages => [undef] },
+    'an accepted call gets an empty message, and outlasts its timeout';
 nginx->wait_for_log(qr/detached fanout finished: 1 succeeded/);
 
 
@@ -109,6 +110,26 @@ matches $report->{results}, {
 };
 like fetch('/own')->{body}, qr/grpc-status 3 &#60;b/;
 ok nginx->log_lines(qr/failed: grpc-status 5/);
+
+
+
+=== a failed call is no 200 to anybody but a gRPC client
+--- needs: nginx->built_with('http_auth_request')
+--- config
+    fanout_format raw;
+    location /raw  { fanout_task a grpc://$TEST_NGINX_A/test.Pod/Call forward; }
+    location /pass { fanout_each grpc://pods/test.Pod/Call; fanout_format json; fanout_pass_status 404; }
+    location /deny { fanout_task a grpc://$TEST_NGINX_A/test.Pod/Call 'body={"a":{"code":7}}'; }
+    location /down { fanout_task a grpc://$TEST_NGINX_REFUSED/; }
+    location /a    { auth_request /deny; fanout_task a http://$TEST_NGINX_BACKEND/; }
+    location /b    { auth_request /down; fanout_task a http://$TEST_NGINX_BACKEND/; }
+--- scenario
+matches start('POST /raw', body => '{"a":{"code":5}}')->head, { status => 404, headers => { 'grpc-status' => 5 } };
+matches start('POST /raw', body => '{"a":{"code":14,"head":1}}')->head, { status => 503 };
+is fetch('POST /pass', body => '{"c":{"code":5}}')->{status}, 404;
+is plain_call('/a', {})->{status}, 403;
+is plain_call('/b', {})->{status}, 500;
+is backend->stats->{requests}, 0;
 
 
 

@@ -111,6 +111,34 @@ is backend->stats->{connections}, 1;
 
 
 
+=== a refusal after the head is no refusal
+--- fleet: 2
+--- backend
+'/refuse' => [ head(200), raw('part'), delay(0.05), refuse ],
+'/late'   => [ head(200), raw('part'), delay(0.05), turn_away ],
+--- config
+    location /t      { fanout_task a http://fleet/$arg_p method=POST; }
+    location /stream { fanout_task a http://fleet/$arg_p; fanout_format raw; fanout_buffering off; }
+--- scenario
+for my $path ('refuse', 'late') {
+    matches results("/t?p=$path"), { a => { error => 'protocol' } };
+    ok !eval { fetch "/stream?p=$path" }, 'and no other body is joined to a part';
+}
+is backend->stats->{requests}, 4;
+
+
+
+=== a connection that fails counts once against its server
+--- backend
+'/drop' => [ gather(5), hangup ]
+--- config
+    location /t { fanout_map 1,2,3,4,5 http://$TEST_NGINX_BACKEND/drop method=POST; fanout_breaker 2; }
+--- scenario
+matches results('/t'), { map { $_ => { error => 'protocol' } } 1 .. 5 } for 1, 2;
+matches results('/t'), { 1 => { error => 'unavailable' } };
+
+
+
 === a server that allows one stream gets a connection for each task
 --- streams: 1
 --- backend
@@ -251,13 +279,16 @@ backend->wait_for(open => 1);
 
 
 
-=== the tasks on a dead connection fail, or go again if that is safe
+=== the tasks on a dead connection time out, and their retries go elsewhere
+--- http_config
+    fanout_task_timeout 1s;
+    fanout_retries 1 backoff=1ms;
 --- scenario
 matches results('/get?p=1'), once 1;
 backend->mute;
 my ($get, $post) = map { start "$_?p=2" } '/get', '/post';
-matches $get->json->{results}, once 2;
-matches $post->json->{results}, { 2 => { error => 'protocol', message => qr/no answer to a ping/ } };
+matches $get->json->{results},  { 2 => { ok    => true,      attempts => 2 } };
+matches $post->json->{results}, { 2 => { error => 'timeout', sent     => true } };
 
 
 

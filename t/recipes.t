@@ -134,6 +134,20 @@ my %CHECK = (
         $curl =~ s{/metrics}{/prices/42 --head};
         answers 200;
     },
+    'grpc-every-pod' => sub {
+        my %pods = map { ("127.0.0.$_:$port{8082}" => { grpc_status => $_ == 13 ? 9 : 0 }) } 11 .. 13;
+        answers 502, { results => exactly \%pods };
+
+        $curl =~ s{:$port{8080}/health}{:$port{8081}/cache.Admin/Flush --http2-prior-knowledge -H 'Content-Type: application/grpc' -d ''};
+        like output_of([ 'sh', '-c', $curl ]), qr{\AHTTP/2 200.*^grpc-status: 9\r\ngrpc-message: still loading\r$}ms;
+    },
+    'one-connection' => sub {
+        $curl =~ s/1,2,3/join ',', 1 .. 100/e;
+        my $products = decode_json answers(200)->content;
+        matches $products, exactly { map { $_ => { id => $_, connection => $products->{1}{connection} } } 1 .. 100 };
+    },
+    'hedged-download' => sub { answers 200, "/files/disk.img from the healthy mirror\n" for 1 .. 2 },
+    'first-token'     => sub { answers 200, "data: Hello\n\ndata: there\n\ndata: [DONE]\n\n" },
     'tree' => sub {
         is scalar(uniq answers(200)->content =~ /"body":\s*"(127\.2\.[\d.]+)"/g), 10_000, 'each server answered';
     },
@@ -171,6 +185,7 @@ is_deeply [ sort { $a cmp $b } uniq read_file('docs/recipes.md') =~ m{recipes/([
 for my $name (@recipes) {
     subtest $name => sub {
         plan skip_all => 'needs realip' if $name eq 'batch' && !nginx->built_with('http_realip');
+        plan skip_all => 'needs HTTP/2' if read_file("nginx-conf/recipes/$name.conf") =~ / http2;/ && !nginx->built_with('http_v2');
         eval { run_recipe $name; 1 } or fail "the recipe ran to its end: $@";
         is_deeply [ grep {/\[(?:crit|alert|emerg)\]|Sanitizer|panicked/} split /\n/, read_file $log ], [], 'no alert';
     };

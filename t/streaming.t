@@ -193,6 +193,25 @@ matches backend->stats, { in_flight => 0, open => 2 };
 
 
 
+=== those that are waited for are not cut off when the answer ends, and a late failure is logged
+--- main_config
+    worker_shutdown_timeout 100ms;
+--- backend
+'/first' => reply(200, 'a'),
+'/late'  => [ delay(0.1), chunked, gate, hangup ],
+'/never' => [ delay(0.1), chunked, hang ],
+--- config
+    location /t { fanout_map first,late,never http://$TEST_NGINX_BACKEND/$fanout_item method=POST; }
+--- scenario
+is fetch('/t')->{body}, 'a';
+fetch '/ping';
+matches backend->stats, { in_flight => 2, closed_by_peer => 0 };
+backend->release;
+nginx->wait_for_log(qr{\[warn\].*fanout task failed after its head: protocol: .*target: POST \S+/late});
+ok nginx->wait_for_exit(nginx->reload), 'worker_shutdown_timeout ends the rest';
+
+
+
 === a winner that breaks never ends cleanly
 --- streams: 10
 --- backend
@@ -225,12 +244,16 @@ ok nginx->log_lines(qr/\[error\].*fanout answer from task "a" broke: protocol: $
 '/large'  => reply(200, 'a' x 20_000_000),
 --- config
     fanout_read_timeout 700ms;
+    location /t { fanout_map large,silent http://$TEST_NGINX_BACKEND/$fanout_item; fanout_concurrency 1; }
 --- scenario
 my ($steady, $silent, $large) = map { start "/one?p=$_", slow => $_ eq 'large' } qw(steady silent large);
 is $steady->response->{body}, 'a' x 12;
 ok !eval { $silent->response };
 ok nginx->log_lines(qr/broke: timeout: \S+ nothing read in 700ms/);
 is length $large->response->{body}, 20_000_000;
+
+fetch '/t';
+ok nginx->wait_for_log(qr/failed after its head: timeout: nothing read in 700ms/), 'a body that is dropped has it too';
 
 
 

@@ -8,14 +8,14 @@ pub struct Failure {
     pub cause: Cause,
     pub message: String,
     pub replay: Replay,
-    /// Whether it is this machine's doing, and says nothing of the server.
-    pub is_local: bool,
+    /// Whether it is not to count against the server: it is this machine's doing, or counted already.
+    pub is_excused: bool,
 }
 
 impl Failure {
     /// A failure that another attempt would not mend.
     pub fn new(cause: Cause, message: impl ToString) -> Self {
-        Self { cause, message: message.to_string(), replay: Replay::Never, is_local: false }
+        Self { cause, message: message.to_string(), replay: Replay::Never, is_excused: false }
     }
 
     pub fn replay(self, replay: Replay) -> Self {

@@ -117,6 +117,11 @@ impl Reply {
         self.grpc.as_ref().map_or(self.head.status, |status| status.as_http())
     }
 
+    /// Whether it is of a gRPC call, and has a status other than 0.
+    pub fn is_failed_call(&self) -> bool {
+        self.grpc.as_ref().is_some_and(|status| status.code != grpc::OK)
+    }
+
     /// The body, if it says that it is JSON and is. Only the first call reads it.
     pub async fn json(&self) -> Option<&[u8]> {
         if self.media == Media::Json && self.value.get().is_none() {

@@ -33,7 +33,7 @@ impl Grpc {
         if ledger[task].hidden {
             Box::new(Self(Status::new(status.code, "")))
         } else if status.is_stated && ledger.with_role(Role::Step).all(|step| step != task) {
-            Box::new(Raw(Some(task)))
+            Box::new(Raw { failure: Some(task), is_for_grpc: true })
         } else {
             Box::new(Self(status.clone()))
         }

@@ -44,7 +44,7 @@ impl Name {
             Self::Ndjson => Box::new(Ndjson(detail)),
             Self::Bodies => Box::new(Bodies),
             Self::Merge => Box::new(Merge),
-            Self::Raw => Box::new(Raw(None)),
+            Self::Raw => Box::new(Raw::default()),
             Self::Prometheus => Box::new(Prometheus),
             Self::Html => Box::new(Html),
             Self::Jq => Box::new(Jq::default()),

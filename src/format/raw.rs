@@ -7,8 +7,13 @@ use super::output::Output;
 use crate::engine::{Arrival, Ledger, Reply, TaskId};
 use crate::proto::{Head, Header};
 
-/// With the task whose failure has been made the answer, if one has.
-pub struct Raw(pub Option<TaskId>);
+#[derive(Default)]
+pub struct Raw {
+    /// The task whose failure has been made the answer, if one has.
+    pub failure: Option<TaskId>,
+    /// Whether the client looks for a gRPC status. Any other would take the 200 for a success.
+    pub is_for_grpc: bool,
+}
 
 impl Format for Raw {
     fn needs(&self) -> Needs {
@@ -27,6 +32,10 @@ impl Format for Raw {
         let Some((task, reply)) = self.chosen(results) else { return Head::default() };
         let hidden = results.ledger[task].hidden;
         let mut head = Head { relayed: true, ..reply.head.clone() };
+        if !self.is_for_grpc && reply.is_failed_call() && head.status.is_success() {
+            head.status = reply.meaning();
+            head.reason = head.status.canonical_reason().unwrap_or_default().as_bytes().into();
+        }
         // A status in the head must end the stream, which nginx does only for a known length.
         if reply.grpc.is_some() && head.trailers.is_none() && reply.body.is_empty() {
             head.headers.retain(|header| !header.is("content-length"));
@@ -35,8 +44,7 @@ impl Format for Raw {
         if hidden {
             head.trailers = None;
             head.headers = [Header::fixed("Content-Length", "0")].into_iter().collect();
-            head.reason =
-                reply.head.status.canonical_reason().unwrap_or_default().as_bytes().into();
+            head.reason = head.status.canonical_reason().unwrap_or_default().as_bytes().into();
         }
 
         // A server's word on caching holds, unless its response only stands in for a better one.
@@ -64,7 +72,7 @@ impl Raw {
     /// no answer.
     fn chosen<'a>(&self, Results { ledger, status }: Results<'a>) -> Option<(TaskId, &'a Reply)> {
         let with_reply = |task: TaskId| Some((task, ledger[task].outcome.reply()?));
-        if let Some(task) = self.0 {
+        if let Some(task) = self.failure {
             return with_reply(task);
         }
 

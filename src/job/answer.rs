@@ -15,7 +15,7 @@ use super::transfer::Transfer;
 use super::winner;
 use super::worker::Runtime;
 use super::workload::Workload;
-use crate::engine::{Attempts, Record};
+use crate::engine::{Attempts, Record, Reply};
 use crate::format::{Detail, Format, Grpc, Jq, Name, Overloaded, Raw, Rendering, Report, Results};
 use crate::log::Level;
 use crate::memory::{self, Full};
@@ -102,14 +102,21 @@ fn instead<R: Runtime, S>(
     results: Results,
 ) -> Option<Box<dyn Format>> {
     let (Location { settings, format, .. }, ledger) = (around.location, results.ledger);
-    if let Some(task) = pass::failure(settings, ledger) {
-        return Some(Box::new(Raw(Some(task))));
-    }
+    let passed = pass::failure(settings, ledger);
     let is_call = around.is_grpc && settings.format == Name::Raw;
-    if !is_call || results.status.is_success() && format.can_show(results) {
-        return None;
+    if let Some(task) = passed {
+        return Some(
+            match is_call && ledger[task].outcome.reply().is_some_and(Reply::is_failed_call) {
+                true => Grpc::failure(ledger, task),
+                false => Box::new(Raw { failure: passed, is_for_grpc: false }),
+            },
+        );
     }
 
+    let has_winner = || format.relays(results).is_some_and(|task| ledger[task].outcome.succeeded());
+    if !is_call || results.status.is_success() && has_winner() {
+        return None;
+    }
     Some(match pass::grpc_failure(ledger) {
         _ if results.status == StatusCode::ACCEPTED => Box::new(Grpc::accepted()),
         _ if around.is_overdue() => Box::new(Grpc::overdue()),

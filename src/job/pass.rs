@@ -2,22 +2,20 @@
 
 use super::settings::Settings;
 use crate::engine::{Arrival, Ledger, Reply, Role, TaskId};
-use crate::proto::{Head, grpc};
+use crate::proto::Head;
 
 /// The task whose failure is the answer.
 pub fn failure(settings: &Settings, ledger: &Ledger) -> Option<TaskId> {
     if settings.pass_status.is_empty() {
         return None;
     }
-    first_failure(ledger, false, |reply| settings.pass_status.contains(reply.head.status))
+    first_failure(ledger, false, |reply| settings.pass_status.contains(reply.meaning()))
 }
 
 /// The task whose status a gRPC client gets when the requirement is unmet.
 pub fn grpc_failure(ledger: &Ledger) -> Option<TaskId> {
     let optional = ledger.answering_role() == Role::Optional;
-    first_failure(ledger, optional, |reply| {
-        reply.grpc.as_ref().is_some_and(|it| it.code != grpc::OK)
-    })
+    first_failure(ledger, optional, Reply::is_failed_call)
 }
 
 /// In declared order, and with the `optional` tasks or without.

@@ -18,6 +18,7 @@ use crate::upstream::{Member, Tap};
 
 /// Dropping it closes the connection, or resets the stream.
 pub struct Relay<'a> {
+    pub request: Rc<Prepared>,
     tap: Rc<Tap>,
     /// The rest of the attempt, which ends in the reply with its trailers.
     rest: LocalBoxFuture<'a, Result<Box<Reply>, Failure>>,
@@ -35,12 +36,12 @@ impl<'a> Relay<'a> {
     ) -> Result<(Box<Reply>, Option<Self>), Failure> {
         // The rest outlives the attempt, and so its deadline.
         let (tap, own) = (Rc::<Tap>::default(), Rc::new(deadline.clone()));
-        let shared = (tap.clone(), own.clone());
+        let shared = (request.clone(), tap.clone(), own.clone());
         let rest = async move {
-            let (tap, deadline) = shared;
+            let (request, tap, deadline) = shared;
             session.send(task, &request, server.as_ref(), Use::Streamed(&tap), &deadline).await
         };
-        let mut relay = Self { tap, rest: rest.boxed_local(), end: None };
+        let mut relay = Self { request, tap, rest: rest.boxed_local(), end: None };
 
         let head = poll_fn(|cx| {
             relay.read(cx);
@@ -71,21 +72,25 @@ impl<'a> Relay<'a> {
         }
     }
 
-    /// Reads the body and drops it, up to about `limit` bytes.
-    pub async fn drain(mut self, mut limit: usize) {
-        while poll_fn(|cx| self.poll_more(cx)).await && self.tap.bytes().len() <= limit {
-            limit -= self.tap.bytes().drain(..).len();
+    /// Reads the body and drops it. None if it has more than `limit` bytes.
+    pub async fn drain<C: Clock>(
+        mut self,
+        mut limit: usize,
+        timeout: Duration,
+    ) -> Option<Result<Box<Reply>, Failure>> {
+        while self.more::<C>(timeout).await {
+            limit = limit.checked_sub(std::mem::take(&mut *self.tap.bytes()).len())?;
         }
+        self.end
     }
 
-    /// Passes the body on, no faster than `writer` takes it. `timeout` is between two reads.
+    /// Passes the body on, no faster than `writer` takes it.
     pub async fn pass<C: Clock>(
         mut self,
         writer: &mut impl BodyWriter,
         timeout: Duration,
     ) -> Result<Box<Reply>, Failure> {
-        let silence = || Failure::new(Cause::Timeout, format!("nothing read in {timeout:?}"));
-        while C::within(timeout, poll_fn(|cx| self.poll_more(cx))).await.ok_or_else(silence)? {
+        while self.more::<C>(timeout).await {
             let mut sent = 0;
             poll_fn(|cx| {
                 let bytes = self.tap.bytes();
@@ -100,7 +105,15 @@ impl<'a> Relay<'a> {
         self.end.expect("the attempt has ended")
     }
 
-    /// True once the tap has bytes, and false once it will get no more.
+    /// True once the tap has bytes. False if it will get no more, as after a silence of `timeout`.
+    async fn more<C: Clock>(&mut self, timeout: Duration) -> bool {
+        C::within(timeout, poll_fn(|cx| self.poll_more(cx))).await.unwrap_or_else(|| {
+            let silence = Failure::new(Cause::Timeout, format!("nothing read in {timeout:?}"));
+            self.end = Some(Err(silence));
+            false
+        })
+    }
+
     fn poll_more(&mut self, cx: &mut Context) -> Poll<bool> {
         if self.tap.bytes().is_empty() {
             let slice = slices::ended();

@@ -3,23 +3,26 @@
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::pin::pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use foldhash::HashMap;
-use futures_util::future::{LocalBoxFuture, select};
+use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
 use super::relay::Relay;
 use super::settings::Settings;
-use crate::engine::{Arrival, Clock, Stragglers, TaskId, Vote};
+use crate::engine::{Arrival, Clock, Outcome, Stragglers, TaskId, Vote};
+use crate::log::{Level, Log};
+use crate::throttle;
 
 /// Whether a task is optional, and its vote. Of those that are alike in both, only the first can win.
 pub type Rank = (bool, Option<Vote>);
 
 pub struct Relays<'a, C> {
     settings: &'a Settings,
+    log: &'a Log,
     /// Of `fanout_timeout`, which still holds for the bodies that are dropped.
     deadline: Instant,
     held: RefCell<HashMap<Rank, (TaskId, Relay<'a>)>>,
@@ -29,9 +32,17 @@ pub struct Relays<'a, C> {
 }
 
 impl<'a, C: Clock + 'a> Relays<'a, C> {
-    pub fn new(settings: &'a Settings) -> Self {
+    pub fn new(settings: &'a Settings, log: &'a Log) -> Self {
         let (held, dropped, is_answered, clock) = Default::default();
-        Self { settings, deadline: C::now() + settings.timeout, held, dropped, is_answered, clock }
+        Self {
+            settings,
+            log,
+            deadline: C::now() + settings.timeout,
+            held,
+            dropped,
+            is_answered,
+            clock,
+        }
     }
 
     /// Takes over the relay of a success, and says what becomes of its body.
@@ -64,14 +75,24 @@ impl<'a, C: Clock + 'a> Relays<'a, C> {
         self.held.borrow_mut().values_mut().for_each(|(_, relay)| relay.read(cx));
 
         let mut dropped = self.dropped.borrow_mut();
-        while std::task::ready!(dropped.poll_next_unpin(cx)).is_some() {}
+        while ready!(dropped.poll_next_unpin(cx)).is_some() {}
         Poll::Ready(())
     }
 
     fn drain(&self, relay: Relay<'a>) {
-        let (limit, deadline) = (self.settings.max_body, self.deadline);
+        let Self { settings, deadline, log, .. } = *self;
         let drain = async move {
-            select(pin!(relay.drain(limit)), C::sleep_until(deadline)).await;
+            let request = relay.request.clone();
+            let drain = pin!(relay.drain::<C>(settings.max_body, settings.read_timeout));
+            let left = deadline.saturating_duration_since(C::now());
+            let Some(end) = C::within(left, drain).await.flatten() else { return };
+
+            // It has counted as a success, so this is all that anybody hears of it.
+            let outcome = end.map_or_else(Outcome::Failed, Outcome::Replied);
+            if outcome.failed() && throttle::admits(log, Level::Warn) {
+                let what = "fanout task failed after its head";
+                log.write(Level::Warn, format_args!("{what}: {outcome}, target: {request}"));
+            }
         };
         self.dropped.borrow().push(drain.boxed_local());
     }

@@ -32,7 +32,7 @@ pub async fn run<R: Runtime>(
     recorder: &Recorder<'_>,
 ) {
     let client_deadline = snapshot.timeout.map(|timeout| R::Clock::now() + timeout);
-    let is_grpc = snapshot.is_grpc;
+    let is_grpc = snapshot.wants_grpc;
     let around = &Surroundings { worker, location, sink, recorder, is_grpc, client_deadline };
     let session = Session::new(worker, location, snapshot, client_deadline, &recorder.log);
 
@@ -88,19 +88,22 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
             if !self.settled {
                 self.settle(status);
             }
-            linger(workload, self.finish().await).await;
+            linger(workload, around.worker, self.finish().await).await;
         } else if self.fanout.pending() > 0 {
             // The answer shows the tasks as they are now, while they go on.
             (self.settled, self.detached) = (true, true);
             let ledger = self.fanout.take_ledger();
             let answer =
                 async move { answer(workload, around, Results { ledger: &ledger, status }).await };
-            join(answer, async { linger(workload, self.finish().await).await }).await;
+            join(answer, async { linger(workload, around.worker, self.finish().await).await })
+                .await;
         } else {
             self.settled = true;
             let permit = self.finish().await;
             let results = Results { ledger: self.fanout.ledger(), status };
-            join(answer(workload, around, results), linger(workload, permit)).await;
+            join(answer(workload, around, results), linger(workload, around.worker, permit)).await;
+            // A head is not the end of a task that is waited for.
+            linger(workload, around.worker, around.worker.detach(around.location)).await;
         }
 
         if let Some(streaming) = self.streaming.take() {
@@ -268,10 +271,14 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
 }
 
 /// With a `permit`, the bodies that are dropped are read to their ends, even after the answer.
-async fn linger(workload: &impl Workload, permit: Option<Detached<'_>>) {
-    if permit.is_some() {
-        poll_fn(|cx| workload.poll_relays(cx)).await;
-    }
+async fn linger<R: Runtime>(
+    workload: &impl Workload,
+    worker: &Worker<'_, R>,
+    permit: Option<Detached<'_>>,
+) {
+    let goes_on =
+        || permit.is_some() && worker.client.network().shutdown() != Some(Shutdown::Overdue);
+    poll_fn(|cx| if goes_on() { workload.poll_relays(cx) } else { Poll::Ready(()) }).await;
 }
 
 impl<W: Workload, R: Runtime, S: Sink> Drop for Job<'_, W, R, S> {

@@ -68,7 +68,7 @@ impl<'a, R: Runtime> Session<'a, R> {
         &self.shared.tries
     }
 
-    pub fn log(&self) -> &Log {
+    pub fn log(&self) -> &'a Log {
         self.shared.log
     }
 

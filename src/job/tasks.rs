@@ -75,7 +75,7 @@ impl<'a, R: Runtime> Tasks<'a, R> {
             list,
             groups: &list.groups,
             examiner: Examiner::new(session, list).await?,
-            relays: (!settings.buffering).then(|| Relays::new(settings).into()),
+            relays: (!settings.buffering).then(|| Relays::new(settings, session.log()).into()),
             shared: list.groups.iter().map(|_| Shared::default()).collect(),
             items_left: Cell::new(settings.max_tasks),
             charges: RefCell::default(),
@@ -206,7 +206,7 @@ impl<'a, R: Runtime> Tasks<'a, R> {
     /// Once it has been examined.
     fn needs_body(&self, group: &Group, reply: &Reply) -> bool {
         let passed = &self.session.location.settings.pass_status;
-        let is_passed = || !reply.ok && passed.contains(reply.head.status);
+        let is_passed = || !reply.ok && passed.contains(reply.meaning());
         let is_shown = || !group.rules.hidden && (self.session.needs.body || is_passed());
         is_shown() || self.list.shape.is_some() || !group.from_group.is_empty()
     }

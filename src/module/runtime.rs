@@ -100,7 +100,7 @@ impl Network for Nginx {
 }
 
 fn failure(cause: Cause, error: Error) -> Failure {
-    Failure { is_local: matches!(error, Error::Local(_)), ..Failure::new(cause, error) }
+    Failure { is_excused: matches!(error, Error::Local(_)), ..Failure::new(cause, error) }
 }
 
 impl Socket for Peer {

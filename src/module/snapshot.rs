@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use http::Method;
 
+use crate::engine::Stragglers;
 use crate::job::{Location, Refusal, Source};
 use crate::memory::Buffer;
 use crate::nginx::Error;
@@ -29,7 +30,10 @@ pub fn take(
     if let Source::Tasks(list) = &location.source {
         if list.may_call_grpc() {
             snapshot.is_grpc = header(request, "content-type").is_some_and(grpc::is_content_type);
-            snapshot.timeout = grpc_timeout(request)?;
+            snapshot.wants_grpc = snapshot.is_grpc && request.is_main();
+            // Tasks that may detach outlast their client, and so its patience.
+            let detaches = location.settings.stragglers == Stragglers::Detach;
+            snapshot.timeout = grpc_timeout(request)?.filter(|_| !detaches);
         }
         if !list.groups.iter().any(|group| group.pattern.forward) {
             if !list.from_request.is_empty() {

@@ -11,7 +11,7 @@ use nginx_sys::{
     ngx_http_run_posted_requests, ngx_http_send_special, ngx_int_t, ngx_tcp_nodelay,
 };
 
-use super::ffi::{ERROR, OK, shim};
+use super::ffi::{ERROR, OK};
 use super::headers;
 use super::response::{self, Responder};
 use super::timer::Sleep;
@@ -126,11 +126,8 @@ impl<'a> BodyWriter<'a> {
         self.responder.finalize(self.open().map_or(OK, last));
     }
 
-    /// Ends the request so that the client sees that the body is not whole.
     pub fn abort(self) {
-        // SAFETY: the request is alive.
-        self.open().inspect(|&r| unsafe { shim::ngx_shim_break_response(r) });
-        self.responder.finalize(ERROR);
+        self.responder.abort();
     }
 
     pub fn wants_body(&self) -> bool {

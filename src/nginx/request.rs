@@ -103,6 +103,10 @@ impl Request {
         }
     }
 
+    pub fn is_main(&self) -> bool {
+        self.raw().main == self.as_ptr()
+    }
+
     /// The time since its first byte, as `$request_time` has it.
     pub fn age(&self) -> Duration {
         let r = self.raw();

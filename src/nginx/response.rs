@@ -148,6 +148,13 @@ impl Responder {
         }
     }
 
+    /// Ends a response that has begun, so that the client sees that it is not whole.
+    pub(super) fn abort(&self) {
+        // SAFETY: the request is alive.
+        self.request().inspect(|&r| unsafe { shim::ngx_shim_break_response(r) });
+        self.finalize(ERROR);
+    }
+
     pub(super) fn finalize(&self, status: ngx_int_t) {
         let Some(r) = self.link.request.take().map(NonNull::as_ptr) else { return };
         // SAFETY: the request was alive, and is not touched again. A connection's memory outlives
@@ -164,8 +171,10 @@ impl Drop for Responder {
     fn drop(&mut self) {
         if let Some(r) = self.request().filter(|_| process::stage() != Stage::Gone) {
             // SAFETY: the request is alive.
-            let begun = unsafe { shim::ngx_shim_header_sent(r) } != 0;
-            self.finalize(if begun { ERROR } else { SERVER_ERROR });
+            match unsafe { shim::ngx_shim_header_sent(r) } {
+                0 => self.finalize(SERVER_ERROR),
+                _ => self.abort(),
+            }
         }
     }
 }

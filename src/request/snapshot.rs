@@ -18,9 +18,11 @@ pub struct Snapshot {
     /// How many fan-outs the request has passed through.
     pub depth: usize,
 
-    // These two are only for a job with gRPC targets.
+    // These three are only for a job with gRPC targets.
     /// Whether the request is a gRPC call itself.
     pub is_grpc: bool,
+    /// Whether its answer goes to a gRPC client, which that of a subrequest does not.
+    pub wants_grpc: bool,
     /// What is left of its `grpc-timeout`.
     pub timeout: Option<Duration>,
 

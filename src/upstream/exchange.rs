@@ -70,6 +70,7 @@ impl<'a> Exchange<'a> {
             Replay::Idempotent if !self.answered => {
                 (failure, reused && is_idempotent(&self.options.request.method))
             }
+            Replay::Any if self.answered => (failure.replay(Replay::Idempotent), false),
             _ => (failure, false),
         }
     }

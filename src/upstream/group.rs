@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,9 @@ use crate::proto::Transport;
 
 type Key = (*const Server, Transport);
 
+/// Whether a connection is still opening, and its address.
+type Place = (bool, usize);
+
 pub struct Groups<S>(RefCell<HashMap<Key, Weak<Group<S>>>>);
 
 /// Lives as long as a task has a stream here, or looks for one.
@@ -23,8 +27,8 @@ pub struct Group<S> {
     pub transport: Transport,
     /// The streams that its last connection allowed. The next is likely to allow as many.
     pub limit: Cell<usize>,
-    /// Those that may have room, each under its address.
-    vacant: RefCell<BTreeMap<usize, Weak<Connection<S>>>>,
+    /// Those that may have room, the open ones first.
+    vacant: RefCell<BTreeMap<Place, Weak<Connection<S>>>>,
     room: Notify,
     groups: Rc<Groups<S>>,
 }
@@ -51,13 +55,15 @@ impl<S> Groups<S> {
 impl<S: Socket> Group<S> {
     /// A connection with room for a task that would wait so long for it to open.
     pub fn find(&self, patience: Duration, now: fn() -> Instant) -> Option<Rc<Connection<S>>> {
-        let mut vacant = self.vacant.borrow_mut();
+        let (mut vacant, mut after) = (self.vacant.borrow_mut(), Unbounded);
         loop {
-            let first = vacant.first_entry()?;
-            match first.get().upgrade().filter(|it| it.has_room(patience, now)) {
-                None => first.remove(),
-                found => return found,
-            };
+            let (&place, next) = vacant.range((after, Unbounded)).next()?;
+            match next.upgrade() {
+                Some(found) if found.has_room(patience, now) => return Some(found),
+                // Nobody would offer it again when its server speaks.
+                Some(silent) if silent.is_in_doubt() => after = Excluded(place),
+                _ => drop(vacant.remove(&place)),
+            }
         }
     }
 
@@ -75,13 +81,16 @@ impl<S: Socket> Group<S> {
 
     /// Hears that `connection` may have room.
     pub fn offer(&self, connection: &Rc<Connection<S>>) {
-        self.vacant.borrow_mut().insert(Rc::as_ptr(connection).addr(), Rc::downgrade(connection));
+        let place = (!connection.is_open(), Rc::as_ptr(connection).addr());
+        self.vacant.borrow_mut().insert(place, Rc::downgrade(connection));
         self.room.notify_one();
     }
 
     /// Hears that it is no longer in use.
     pub fn withdraw(&self, connection: &Rc<Connection<S>>) {
-        self.vacant.borrow_mut().remove(&Rc::as_ptr(connection).addr());
+        for is_opening in [false, true] {
+            self.vacant.borrow_mut().remove(&(is_opening, Rc::as_ptr(connection).addr()));
+        }
     }
 }
 

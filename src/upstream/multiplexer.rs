@@ -37,8 +37,6 @@ struct Seat<'a, N: Network> {
     connections: &'a Connections<N>,
     group: Rc<Group<N::Socket>>,
     connection: Rc<Connection<N::Socket>>,
-    /// How many came before.
-    place: usize,
     /// Whether the connection was open by then, so that its server may have closed it since.
     is_late: bool,
 }
@@ -55,9 +53,10 @@ impl<N: Network> Multiplexer<N> {
     ) -> Result<Response, Failure> {
         let Options { task, request, shared, .. } = *options;
         let (mut may_reuse, mut refusals) = (true, 0);
+        let mut group = self.groups.of(&member.server, options.transport());
 
         loop {
-            let seat = match self.find(member, may_reuse, options).await? {
+            let seat = match self.find(&mut group, member, may_reuse, options).await? {
                 Way::Stream(seat) => seat,
                 Way::Http1(socket, reused, _permit) => {
                     may_reuse = false;
@@ -77,7 +76,7 @@ impl<N: Network> Multiplexer<N> {
             shared.tries.set_sent(task, true);
 
             let error = match h2::exchange::<_, N::Clock>(connection, options).await {
-                Ending::Answered(result) => return result,
+                Ending::Answered(result) => return result.map_err(|it| seat.blame(it)),
                 Ending::Unanswered(error) => error,
             };
             match error {
@@ -96,7 +95,7 @@ impl<N: Network> Multiplexer<N> {
                 Lost(_) if seat.is_late && may_reuse && is_idempotent(&request.method) => {
                     may_reuse = false;
                 }
-                _ => return Err(Error::Stream(error).into()),
+                _ => return Err(seat.blame(Error::Stream(error).into())),
             }
             debug!(shared.log, "sending again after {error}");
         }
@@ -105,22 +104,22 @@ impl<N: Network> Multiplexer<N> {
     /// A seat on an open connection, unless the server speaks only HTTP/1.
     async fn find(
         &self,
+        group: &mut Rc<Group<N::Socket>>,
         member: &mut Lease,
         may_reuse: bool,
         options: &Options<'_>,
     ) -> Result<Way<'_, N>, Failure> {
         let (patience, now) = (options.shared.connect_timeout, N::Clock::now);
-        let mut group = self.groups.of(&member.server, options.transport());
 
         loop {
             let found = group.find(patience, now).map(Either::Left);
             let found = match found.or_else(|| self.connections.permit(options).map(Either::Right))
             {
                 Some(found) => found,
-                None => Box::pin(self.wait(&group, member, options)).await?,
+                None => Box::pin(self.wait(group, member, options)).await?,
             };
             if !Rc::ptr_eq(&group.server, &member.server) {
-                group = self.groups.of(&member.server, options.transport());
+                *group = self.groups.of(&member.server, options.transport());
                 continue;
             }
 
@@ -136,7 +135,7 @@ impl<N: Network> Multiplexer<N> {
                             return Ok(Way::Http1(socket, true, permit));
                         }
                         Some(Parked::Http2(connection)) => connection,
-                        None => self.open(&group),
+                        None => self.open(group),
                     };
                     connection.permit.set(permit);
                     group.offer(&connection);
@@ -192,22 +191,29 @@ impl<'a, N: Network> Seat<'a, N> {
         group: Rc<Group<N::Socket>>,
         connection: Rc<Connection<N::Socket>>,
     ) -> Self {
-        let (place, is_late) = (connection.joined.get(), connection.is_open());
-        connection.joined.set(place.wrapping_add(1));
+        let is_late = connection.is_open();
         connection.streams.set(connection.streams.get() + 1);
         if is_late {
             group.limit.set(connection.limit.get());
         }
-        Self { connections, group, connection, place, is_late }
+        Self { connections, group, connection, is_late }
+    }
+
+    /// A connection that fails counts against its server once, however many tasks it takes with it.
+    fn blame(&self, mut failure: Failure) -> Failure {
+        if !self.connection.is_connected() && self.connection.is_blamed.replace(true) {
+            failure.is_excused = true;
+        }
+        failure
     }
 
     /// Waits for the connection to open. None if it turns out to have no room for this task.
     async fn wait(self, options: &Options<'_>) -> Result<Option<Way<'a, N>>, Failure> {
         let (connection, timeout) = (&*self.connection, options.shared.connect_timeout);
         let opened = match N::Clock::within(timeout, pin!(connection.opened())).await {
-            Some(opened) => opened.map_err(|failure| failure.replay(Replay::Any))?,
+            Some(opened) => opened.map_err(|failure| self.blame(failure.replay(Replay::Any)))?,
             None if connection.is_connected() => return Err(Error::NoStream(timeout).into()),
-            None => return Err(Error::ConnectTimeout(timeout).into()),
+            None => return Err(self.blame(Error::ConnectTimeout(timeout).into())),
         };
 
         let limit = if let Opened::Http2 = opened { connection.limit.get() } else { 1 };
@@ -216,7 +222,7 @@ impl<'a, N: Network> Seat<'a, N> {
             Opened::Http1(socket) => {
                 socket.map(|it| Way::Http1(it, false, connection.permit.take()))
             }
-            Opened::Http2 if self.place < limit || connection.streams.get() <= limit => {
+            Opened::Http2 if connection.streams.get() <= limit => {
                 self.group.offer(&self.connection);
                 Some(Way::Stream(self))
             }

@@ -24,12 +24,19 @@ pub enum Error {
     Lost(String),
 }
 
+impl Error {
+    /// A server that has begun its response has acted, whatever it says later.
+    pub fn after_head(self) -> Self {
+        match self {
+            Self::Refused => Self::Reset(Reason::REFUSED_STREAM),
+            Self::GoingAway => Self::Lost("the server sent GOAWAY".into()),
+            other => other,
+        }
+    }
+}
+
 impl From<hyper::Error> for Error {
     fn from(error: hyper::Error) -> Self {
-        // hyper still had the request when the connection ended.
-        if error.is_canceled() {
-            return Self::GoingAway;
-        }
         let Some(cause) = error.source().and_then(|it| it.downcast_ref::<h2::Error>()) else {
             return Self::Lost(error.source().map_or(error.to_string(), ToString::to_string));
         };

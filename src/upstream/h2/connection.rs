@@ -24,8 +24,6 @@ pub struct Connection<S> {
     pub limit: Cell<usize>,
     /// The tasks that have a stream, or wait for it to open.
     pub streams: Cell<usize>,
-    /// Those that ever had.
-    pub joined: Cell<usize>,
     /// Held while there are any.
     pub permit: Cell<Option<OwnedPermit>>,
     /// Whether it has had a request.
@@ -34,6 +32,8 @@ pub struct Connection<S> {
     pub is_barren: Cell<bool>,
     /// Whether it is to get no more.
     pub is_retired: Cell<bool>,
+    /// Whether its end has been counted against the server.
+    pub is_blamed: Cell<bool>,
 }
 
 pub(super) enum State<S> {
@@ -57,11 +57,11 @@ impl<S: Socket> Connection<S> {
             opened: Notify::new(),
             limit: limit.into(),
             streams: Cell::new(0),
-            joined: Cell::new(0),
             permit: Cell::new(None),
             is_used: Cell::new(false),
             is_barren: Cell::new(false),
             is_retired: Cell::new(false),
+            is_blamed: Cell::new(false),
         }
     }
 
@@ -72,6 +72,11 @@ impl<S: Socket> Connection<S> {
     /// Whether it has a socket, though the server may not have allowed a stream yet.
     pub fn is_connected(&self) -> bool {
         self.wire().socket.is_some()
+    }
+
+    /// Whether it has been silent for so long that it may be dead.
+    pub fn is_in_doubt(&self) -> bool {
+        self.wire().pulse.is_in_doubt()
     }
 
     /// Whether one more task may join. One that has been opening for over `patience` may be stuck.
@@ -110,7 +115,7 @@ impl<S: Socket> Connection<S> {
     fn is_fit(&self) -> bool {
         matches!(&*self.state.borrow(), State::Open(sender) if !sender.is_closed())
             && !self.is_retired.get()
-            && !self.wire().pulse.is_in_doubt()
+            && !self.is_in_doubt()
     }
 }
 
@@ -126,7 +131,9 @@ impl<S: Socket> Idle for Rc<Connection<S>> {
     fn set_idle(&mut self, key: Option<u64>) {
         let wire = &mut *self.wire();
         wire.key = key;
-        wire.socket.iter_mut().for_each(|socket| socket.set_idle(key));
+        if let Some(socket) = &mut wire.socket {
+            socket.set_idle(key);
+        }
     }
 }
 

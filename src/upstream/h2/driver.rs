@@ -14,7 +14,6 @@ use futures_util::{FutureExt, StreamExt};
 use hyper::client::conn::http2::{self, Builder, SendRequest};
 
 use super::connection::{Connection, MAX_STREAMS, State};
-use super::pulse::Step;
 use super::upload::Upload;
 use super::wire::{Io, Wire};
 use crate::engine::{Clock, Failure};
@@ -121,11 +120,9 @@ impl<S: Socket, C: Clock> Driver<S, C> {
 
     /// Ready once the connection has ended, and each stream has been told.
     fn poll(&mut self, cx: &mut Context, connection: &Connection<S>) -> Poll<()> {
-        // First, so that no request is sent after a GOAWAY that has arrived.
+        // First, so that a GOAWAY that has arrived is seen before more streams are made.
         self.transport.take_if(|transport| transport.poll_unpin(cx).is_ready());
-        if self.poll_pulse(cx, &mut connection.wire()).is_ready() {
-            self.transport = None;
-        }
+        self.follow_pulse(cx, &mut connection.wire());
 
         self.follow_limit(connection);
         self.dispatch.take_if(|dispatch| dispatch.poll_unpin(cx).is_ready());
@@ -151,30 +148,25 @@ impl<S: Socket, C: Clock> Driver<S, C> {
         // A server that allows no stream may yet do so. The tasks wait, and others may join them.
         if limit > 0 || self.sender.is_none() {
             connection.limit.set(limit.min(MAX_STREAMS));
-            self.sender.take().into_iter().for_each(|it| connection.settle(State::Open(it)));
+            if let Some(sender) = self.sender.take() {
+                connection.settle(State::Open(sender));
+            }
         }
     }
 
-    /// Ready if the server has been silent for too long.
-    fn poll_pulse(&mut self, cx: &mut Context, wire: &mut Wire<S>) -> Poll<()> {
+    fn follow_pulse(&mut self, cx: &mut Context, wire: &mut Wire<S>) {
         // A timer that is too early is left to run, since most requests make it needless at once.
         while let Some(due) = wire.pulse.due() {
             self.timer.take_if(|(set, _)| *set > due);
-            ready!(self.timer.get_or_insert_with(|| (due, C::sleep_until(due))).1.poll_unpin(cx));
+            let (_, timer) = self.timer.get_or_insert_with(|| (due, C::sleep_until(due)));
+            if timer.poll_unpin(cx).is_pending() {
+                return;
+            }
             self.timer = None;
-
-            match wire.pulse.advance(C::now()) {
-                Some(Step::Ping) => {
-                    wire.wants_ping = true;
-                    cx.waker().wake_by_ref();
-                }
-                Some(Step::Close) => {
-                    wire.is_silent = true;
-                    return Poll::Ready(());
-                }
-                None => {}
+            if wire.pulse.advance(C::now()) {
+                wire.wants_ping = true;
+                cx.waker().wake_by_ref();
             }
         }
-        Poll::Pending
     }
 }

@@ -1,19 +1,19 @@
 //! One request and its response, on a stream of their own.
 
 use std::future::poll_fn;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::Poll;
 
+use futures_util::{FutureExt, TryFutureExt};
 use http::Request;
 use hyper::body::Body;
 
 use super::connection::{Connection, State};
-use super::pulse::SILENCE;
 use super::upload::Upload;
 use crate::engine::{Clock, Failure};
 use crate::proto::{Event, Protocol, grpc, h2};
-use crate::request::Payload;
+use crate::request::{Payload, is_idempotent};
 use crate::slices;
 use crate::upstream::error::Error;
 use crate::upstream::network::Socket;
@@ -26,11 +26,12 @@ pub enum Ending {
     Unanswered(h2::Error),
 }
 
-/// hyper cannot be told to end an upload whose response has begun. One that waits for a window would
-/// keep its stream for ever, so the connection is left to end instead.
-struct Uploading<'a, S> {
+/// A request that hyper has taken.
+struct Stream<'a, S, F: Future + Unpin> {
     connection: &'a Connection<S>,
     body: Option<Rc<Payload>>,
+    /// Until it has ended.
+    response: Option<F>,
 }
 
 /// `connection` must be open. Dropping this resets the stream.
@@ -43,24 +44,33 @@ pub async fn exchange<S: Socket, C: Clock>(
         Ok(head) => head.map(|()| Upload::new(body.as_ref())),
         Err(error) => return Ending::Unanswered(error),
     };
-    let response = match &mut *connection.state.borrow_mut() {
-        State::Open(sender) => sender.send_request(request),
-        _ => unreachable!("the connection is open"),
-    };
+    // hyper also cancels a request whose head may just have left, though none of its body has.
+    let is_harmless = body.is_some() || is_idempotent(&options.request.method);
+    let response = pin!(
+        match &mut *connection.state.borrow_mut() {
+            State::Open(sender) => sender.try_send_request(request),
+            _ => unreachable!("the connection is open"),
+        }
+        .map_err(move |it| {
+            match it.message().is_some() || it.error().is_canceled() && is_harmless {
+                true => h2::Error::GoingAway,
+                false => it.into_error().into(),
+            }
+        })
+    );
     connection.wire().pulse.ask(C::now());
 
-    let why = |error: hyper::Error| match error.into() {
-        h2::Error::Lost(_) if connection.wire().is_silent => {
-            h2::Error::Lost(format!("no answer to a ping in {SILENCE:?}"))
-        }
-        error => error,
-    };
-    let response = match response.await {
+    let mut stream = Stream { connection, body, response: Some(response) };
+    let response = stream.response.as_mut().expect("it is there").await;
+    stream.response = None;
+    let response = match response {
         Ok(response) => response,
-        Err(error) => return Ending::Unanswered(why(error)),
+        Err(error) => {
+            stream.body = None;
+            return Ending::Unanswered(error);
+        }
     };
     connection.wire().pulse.answer();
-    let _uploading = Uploading { connection, body };
 
     let mut reader = None;
     let read = async {
@@ -72,7 +82,8 @@ pub async fn exchange<S: Socket, C: Clock>(
                 _ => Pin::new(&mut body).poll_frame(cx),
             });
             let Some(frame) = frame.await else { break };
-            let frame = frame.map_err(|error| Error::Stream(why(error)))?;
+            let frame =
+                frame.map_err(|error| Error::Stream(h2::Error::from(error).after_head()))?;
             h2::decode_frame(&frame, emit)?;
             slices::spend(frame.data_ref().map_or(0, |data| data.len())).await;
         }
@@ -94,9 +105,12 @@ fn head<C: Clock>(options: &Options) -> Result<Request<()>, h2::Error> {
     Ok(head)
 }
 
-impl<S> Drop for Uploading<'_, S> {
+impl<S, F: Future + Unpin> Drop for Stream<'_, S, F> {
+    /// hyper cannot be told to end an upload whose response has begun. One that waits for a window
+    /// would keep its stream for ever, so the connection is left to end instead.
     fn drop(&mut self) {
-        if self.body.as_ref().is_some_and(|body| Rc::weak_count(body) > 0) {
+        let is_uploading = self.body.as_ref().is_some_and(|body| Rc::weak_count(body) > 0);
+        if is_uploading && self.response.take().is_none_or(|it| it.now_or_never().is_some()) {
             self.connection.is_retired.set(true);
         }
     }

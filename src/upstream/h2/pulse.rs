@@ -1,18 +1,19 @@
-//! Finds out when a connection has died without a word.
+//! Notices when a connection may have died without a word.
 //!
 //! A timeout closes an HTTP/1 connection, but only resets a stream. So a dead connection would take
 //! every later task with it. hyper's own pings go on at a fixed rate, for which gRPC servers hang up.
+//! The streams that are open keep to their timeouts, since their server may only be busy.
 
 use std::time::{Duration, Instant};
 
-/// The silence after a request that leads to a ping, and after the ping, to another connection.
+/// The silence after a request that leads to a ping, and after the ping, to doubt.
 const PATIENCE: Duration = Duration::from_millis(200);
-
-/// The silence after a ping that ends the connection.
-pub const SILENCE: Duration = Duration::from_secs(10);
 
 /// What gRPC servers allow between two responses.
 const PINGS: u8 = 2;
+
+/// The silence that leads to doubt when no ping is left.
+const SILENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Pulse {
@@ -20,29 +21,22 @@ pub struct Pulse {
     pings: u8,
 }
 
-/// Each with the time at which the silence began to count.
 #[derive(Clone, Copy, Default)]
 enum State {
     #[default]
     Alive,
-    Asked(Instant),
-    Pinged(Instant),
-    Unanswered(Instant),
-    /// Long silent, with no ping left to find out why.
-    Unknown,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Step {
-    Ping,
-    Close,
+    PingAt(Instant),
+    DoubtAt(Instant),
+    InDoubt,
 }
 
 impl Pulse {
     /// Hears of a request.
     pub fn ask(&mut self, now: Instant) {
-        if let State::Alive = self.state {
-            self.state = State::Asked(now);
+        match self.state {
+            State::Alive if self.pings < PINGS => self.state = State::PingAt(now + PATIENCE),
+            State::Alive => self.state = State::DoubtAt(now + SILENCE),
+            _ => {}
         }
     }
 
@@ -58,31 +52,25 @@ impl Pulse {
 
     /// Whether a new stream had better go elsewhere.
     pub fn is_in_doubt(&self) -> bool {
-        matches!(self.state, State::Unanswered(_) | State::Unknown)
+        matches!(self.state, State::InDoubt)
     }
 
     /// When `advance` has something to do.
     pub fn due(&self) -> Option<Instant> {
-        match self.state {
-            State::Alive | State::Unknown => None,
-            State::Asked(since) if self.pings == PINGS => Some(since + SILENCE),
-            State::Asked(since) | State::Pinged(since) => Some(since + PATIENCE),
-            State::Unanswered(since) => Some(since + SILENCE),
-        }
+        if let State::PingAt(due) | State::DoubtAt(due) = self.state { Some(due) } else { None }
     }
 
-    pub fn advance(&mut self, now: Instant) -> Option<Step> {
-        self.due().filter(|&due| due <= now)?;
+    /// Returns whether to send a ping.
+    pub fn advance(&mut self, now: Instant) -> bool {
         match self.state {
-            State::Asked(_) if self.pings == PINGS => self.state = State::Unknown,
-            State::Asked(_) => {
-                (self.state, self.pings) = (State::Pinged(now), self.pings + 1);
-                return Some(Step::Ping);
+            State::PingAt(due) if due <= now => {
+                (self.state, self.pings) = (State::DoubtAt(now + PATIENCE), self.pings + 1);
+                return true;
             }
-            State::Pinged(since) => self.state = State::Unanswered(since),
-            _ => return Some(Step::Close),
+            State::DoubtAt(due) if due <= now => self.state = State::InDoubt,
+            _ => {}
         }
-        None
+        false
     }
 }
 
@@ -90,37 +78,26 @@ impl Pulse {
 mod tests {
     use super::*;
 
-    /// Sends a request, and lets all the time pass. Returns what happened at which millisecond.
-    fn silence(pulse: &mut Pulse) -> Vec<(u128, Option<Step>, bool)> {
+    /// Sends a request, and waits for doubt. Returns the milliseconds to each step, and if it pinged.
+    fn silence(pulse: &mut Pulse) -> Vec<(u128, bool)> {
         let (start, mut steps) = (Instant::now(), Vec::new());
         pulse.ask(start);
-        while let Some(due) = pulse.due().filter(|_| steps.len() < 3) {
-            assert_eq!(pulse.advance(due - Duration::from_millis(1)), None);
-            steps.push(((due - start).as_millis(), pulse.advance(due), pulse.is_in_doubt()));
+        while let Some(due) = pulse.due() {
+            assert!(!pulse.advance(due - Duration::from_millis(1)) && !pulse.is_in_doubt());
+            steps.push(((due - start).as_millis(), pulse.advance(due)));
         }
+        assert!(pulse.is_in_doubt());
+        pulse.hear();
         steps
     }
 
     #[test]
-    fn silence_leads_to_a_ping_then_to_doubt_then_to_the_end() {
-        assert_eq!(
-            silence(&mut Pulse::default()),
-            [(200, Some(Step::Ping), false), (400, None, true), (10_200, Some(Step::Close), true)]
-        );
-    }
+    fn a_server_gets_two_pings_for_each_response() {
+        let (mut pulse, pinged) = (Pulse::default(), [(200, true), (400, false)]);
+        assert_eq!([silence(&mut pulse), silence(&mut pulse)], [pinged, pinged]);
+        assert_eq!(silence(&mut pulse), [(10_000, false)]);
 
-    #[test]
-    fn a_slow_server_gets_two_pings_for_each_response_and_keeps_its_connection() {
-        let mut pulse = Pulse::default();
-        for _ in 0..2 {
-            assert_eq!(silence(&mut pulse)[0].1, Some(Step::Ping));
-            pulse.hear();
-            assert!(!pulse.is_in_doubt());
-        }
-        assert_eq!(silence(&mut pulse), [(10_000, None, true)]);
-
-        pulse.hear();
         pulse.answer();
-        assert_eq!(silence(&mut pulse)[0].1, Some(Step::Ping));
+        assert_eq!(silence(&mut pulse), pinged);
     }
 }

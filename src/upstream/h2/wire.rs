@@ -25,8 +25,6 @@ pub struct Wire<S> {
     pub driver: Option<Waker>,
     pub pulse: Pulse,
     pub wants_ping: bool,
-    /// Whether it has ended because a ping was not answered.
-    pub is_silent: bool,
     /// Why reading has failed.
     pub error: Option<io::Error>,
     unsent: Vec<u8>,
@@ -46,7 +44,6 @@ impl<S> Wire<S> {
             driver: None,
             pulse: Pulse::default(),
             wants_ping: false,
-            is_silent: false,
             error: None,
             unsent: Vec::new(),
             is_blocked: false,
