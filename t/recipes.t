@@ -138,7 +138,8 @@ my %CHECK = (
         my %pods = map { ("127.0.0.$_:$port{8082}" => { grpc_status => $_ == 13 ? 9 : 0 }) } 11 .. 13;
         answers 502, { results => exactly \%pods };
 
-        $curl =~ s{:$port{8080}/health}{:$port{8081}/cache.Admin/Flush --http2-prior-knowledge -H 'Content-Type: application/grpc' -d ''};
+        my $call = "$port{8081}/cache.Admin/Flush --http2-prior-knowledge -H 'Content-Type: application/grpc' -d ''";
+        $curl =~ s{\d+/health}{$call};
         like output_of([ 'sh', '-c', $curl ]), qr{\AHTTP/2 200.*^grpc-status: 9\r\ngrpc-message: still loading\r$}ms;
     },
     'one-connection' => sub {

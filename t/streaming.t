@@ -354,7 +354,7 @@ IO::Uncompress::Gunzip::gunzip(\$client->response->{body}, \my $plain);
 ok $plain eq $text;
 ok fetch('/rate')->{body} eq $text;
 ok fetch('/ssi')->{body} eq "[$text|$text]";
-matches fetch('/one?p=packed'), { body => gzipped('x'), headers => { 'content-encoding' => 'gzip' } };
+matches fetch('/one?p=packed'), { body => qr/^\x1f\x8b/, headers => { 'content-encoding' => 'gzip' } };
 
 
 

@@ -22,6 +22,8 @@ LARGE=(
     '/format/prometheus?body=families.txt|`prometheus`, of a family for each line'
     '/format/prometheus?body=label.txt|`prometheus`, of one label for each body'
     '/format/raw?body=string.json&ids=1|`raw`'
+    '/streamed?body=string.json|`raw`, streamed'
+    '/http2?body=records.json|`json`, from an HTTP/2 server'
     '/format/html?body=records.json|`html`'
     '/set?body=string.json|20 `fanout_set` values'
     '/jq?body=records.json|`jq`, of records'
@@ -43,7 +45,8 @@ start_troubles() {
     local dead format
     mkdir -p "$SCRATCH/bodies"
     (cd "$SCRATCH/bodies" && perl "$ROOT/tools/bench/bodies.pl")
-    FILES=$(free_ports 1)
+    FILES=$(free_ports 2)
+    SECOND=$((FILES + 1))
     start_worker "$ROOT/tools/bench/conf/files.conf" "$FILES"
 
     start_fleet 1 --delay-ms 90000

@@ -37,7 +37,7 @@ section_http2() {
 download() {
     local size
     size=$(fetch -o /dev/null -w '%{size_download}' "$URL/$1/?file=$2")
-    ((size == $(stat -c %s "$SCRATCH/download/$2"))) || die "$1 passed on $size bytes"
+    ((size == $(stat -c %s "$SCRATCH/bodies/$2"))) || die "$1 passed on $size bytes"
 }
 
 section_winner() {
@@ -46,12 +46,12 @@ section_winner() {
     local -A who=([fanout]=${TITLE[fanout]} [http2]='This module, from an HTTP/2 server' [proxy]=${TITLE[proxy]}
         [tuned]='`proxy_pass` with `proxy_buffer_size 64k`')
 
-    mkdir -p "$SCRATCH/download"
-    truncate -s 1000 "$SCRATCH/download/small"
-    truncate -s 1GB "$SCRATCH/download/large"
+    mkdir -p "$SCRATCH/bodies"
+    truncate -s 1000 "$SCRATCH/bodies/small"
+    truncate -s 1GB "$SCRATCH/bodies/large"
     SERVERS=1 FIRST=$(free_ports 2)
     SECOND=$((FIRST + 1))
-    start_worker "$ROOT/tools/bench/conf/download.conf" "$FIRST"
+    start_worker "$ROOT/tools/bench/conf/files.conf" "$FIRST"
 
     for ((round = 0; round < ${ROUNDS:-7}; round++)); do
         for name in "${names[@]}"; do
