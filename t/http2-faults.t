@@ -410,6 +410,28 @@ cmp_ok backend->stats->{open}, '<', 15;
 
 
 
+=== 200 servers take no more of a small worker than over HTTP/1
+--- worker_connections: 64
+--- fleet: 200
+--- backend
+'/' => [ gate, reply ]
+--- http_config
+    fanout_max_runners 1000;
+    fanout_keepalive 1000;
+--- config
+    location = /t { fanout_each http://fleet/; fanout_concurrency 200; }
+--- scenario
+my $client = start '/t';
+wait_until 'tasks are in flight', sub { backend->stats->{in_flight} >= 16 };
+my @others = map { start '/ping' } 1 .. 16;
+is $_->response->{status}, 204 for @others;
+cmp_ok backend->stats->{peak_open}, '<=', 32;
+backend->release;
+is $client->json->{succeeded}, 200;
+is $_->request('/ping')->response->{status}, 204, 'no idle client was evicted' for @others;
+
+
+
 === max_conns counts streams
 --- http_config
     upstream few { server $TEST_NGINX_BACKEND max_conns=3; }

@@ -1,5 +1,6 @@
 //! The worker's connections to servers: how many there may be, and those that are idle.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
@@ -24,6 +25,8 @@ pub struct Connections<N: Network> {
     pub network: N,
     pub pool: Pool<Parked<N::Socket>>,
     pub buffer: WorkerBuffer,
+    /// The slots that are promised to HTTP/2 connections whose drivers have yet to start.
+    pub promised: Cell<usize>,
     limit: Limit,
     warning: Seldom,
 }
@@ -36,8 +39,8 @@ pub enum Parked<S> {
 impl<N: Network> Connections<N> {
     pub fn new(network: N, keepalive: Keepalive) -> Self {
         let buffer = Rc::new(vec![0; BUFFER].into_boxed_slice().into());
-        let (limit, warning) = Default::default();
-        Self { network, pool: Pool::new(keepalive), buffer, limit, warning }
+        let (promised, limit, warning) = Default::default();
+        Self { network, pool: Pool::new(keepalive), buffer, promised, limit, warning }
     }
 
     /// Sends the request over HTTP/1. An `async fn` would hold its arguments twice.
@@ -175,7 +178,9 @@ impl<N: Network> Connections<N> {
     }
 
     fn slots(&self) -> Slots {
-        Slots { capacity: self.network.capacity(), idle: self.pool.len() }
+        let mut capacity = self.network.capacity();
+        capacity.free = capacity.free.saturating_sub(self.promised.get());
+        Slots { capacity, idle: self.pool.len() }
     }
 
     async fn connect(&self, server: &Server, options: &Options<'_>) -> Result<N::Socket, Failure> {

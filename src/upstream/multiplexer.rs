@@ -174,7 +174,9 @@ impl<N: Network> Multiplexer<N> {
         let (weak, connections) = (Rc::downgrade(&connection), self.connections.clone());
         let (address, transport) = (group.server.address.clone(), group.transport.clone());
 
+        connections.promised.set(connections.promised.get() + 1);
         self.connections.network.spawn(async move {
+            connections.promised.set(connections.promised.get() - 1);
             let (protocol, buffer) = (transport.protocol, connections.buffer.clone());
             let connect = connections.network.connect(&address, transport);
             if let Some(key) = h2::drive::<_, N::Clock>(weak, connect, protocol, buffer).await {
