@@ -177,7 +177,7 @@ matches backend->requests, [ ({ body => 'x' x 16_000 }) x 3 ];
 --- scenario
 my $tasks;
 for my $path ('/json', '/ndjson') {
-    my $client = IPC::Run::start([ $ENV{FANOUT_TEST_PYTHON}, 't/http3/cancel.py', $TEST_NGINX_PORT_1, $path ], '<pipe', \*INPUT);
+    my $client = IPC::Run::start([ $ENV{FANOUT_TEST_PYTHON}, 't/http3/client.py', $TEST_NGINX_PORT_1, $path ], '<pipe', \*INPUT);
     backend->wait_for(requests => $tasks += 3);
     syswrite INPUT, "\n";
     my $cancelled = eval { backend->wait_for(closed_by_peer => $tasks) };

@@ -129,11 +129,7 @@ impl<S: Socket> Idle for Rc<Connection<S>> {
     }
 
     fn set_idle(&mut self, key: Option<u64>) {
-        let wire = &mut *self.wire();
-        wire.key = key;
-        if let Some(socket) = &mut wire.socket {
-            socket.set_idle(key);
-        }
+        self.wire().set_idle(key);
     }
 }
 

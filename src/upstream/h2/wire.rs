@@ -57,6 +57,14 @@ impl<S> Wire<S> {
 }
 
 impl<S: Socket> Wire<S> {
+    pub fn set_idle(&mut self, key: Option<u64>) {
+        self.key = key;
+        self.unsent.shrink_to(GATHERED / 8);
+        if let Some(socket) = &mut self.socket {
+            socket.set_idle(key);
+        }
+    }
+
     /// Ready once nothing is left to send.
     pub fn poll_flush(&mut self, cx: &mut Context) -> Poll<()> {
         while let Some(socket) = self.socket.as_mut().filter(|_| !self.unsent.is_empty()) {
