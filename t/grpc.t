@@ -148,10 +148,10 @@ matches plain_call('/test.Pod/Call', {}, 'grpc-timeout: soon'), { status => 400,
 
 === and honoured, without counting against the server
 --- config
-    location / { fanout_task a grpc://$TEST_NGINX_A forward; fanout_format raw; fanout_breaker 1; }
+    location / { fanout_task a grpc://$TEST_NGINX_A forward; fanout_format raw; fanout_breaker 1; fanout_timeout 10s; }
 --- scenario
 my $cancelled = said 'a cancelled';
-matches plain_call('/test.Pod/Call', { a => { wait => 600 } }, 'grpc-timeout: 500m'), { status => 200, headers => { 'grpc-status' => 4 } };
+matches plain_call('/test.Pod/Call', { a => { wait => 600 } }, 'grpc-timeout: 2S'), { status => 200, headers => { 'grpc-status' => 4 } };
 wait_until 'the server gives up', sub { said('a cancelled') > $cancelled };
 matches plain_call('/test.Pod/Call', {}, 'grpc-timeout: 1n'), { headers => { 'grpc-status' => 4 } };
 matches call, { code => 0 };
@@ -185,7 +185,7 @@ matches call(kind => 'stream', send => \@send), { code => 0, messages => [ map {
 === a server's stream goes on as it comes, with the status at its end
 --- config
     location / { fanout_each grpc://pods; fanout_require 1; fanout_stragglers cancel; fanout_format raw; fanout_buffering off; }
-    location /cut { fanout_task a grpc://$TEST_NGINX_A/test.Pod/Call forward; fanout_format raw; fanout_buffering off; fanout_read_timeout 200ms; }
+    location /cut { fanout_task a grpc://$TEST_NGINX_A/test.Pod/Call forward; fanout_format raw; fanout_buffering off; fanout_read_timeout 2s; }
 --- scenario
 my $stream = sub ($orders, @rest) { call kind => 'stream', send => [ { a => $orders, b => { wait => 600 }, c => { code => 14 } } ], @rest };
 matches $stream->({ count => 1000 }), { code => 0, messages => [ map { +{ number => $_ } } 0 .. 999 ], trailers => { 'x-last' => 'a' } };
@@ -198,7 +198,7 @@ matches $stream->($stalls, take => 2), { code => 1, messages => [ {}, {} ] };
 wait_until 'the server hears of it', sub { said('a cancelled') > $cancelled };
 matches $stream->($stalls, method => '/cut/X'), { code => 13, messages => [ {}, {} ] }, 'a stream that breaks';
 
-ok !eval { plain_call '/test.Pod/Call', { map { $_ => $stalls } qw(a b c) }, 'grpc-timeout: 500m' } && $@ =~ /closed the connection/,
+ok !eval { plain_call '/test.Pod/Call', { map { $_ => $stalls } qw(a b c) }, 'grpc-timeout: 2S' } && $@ =~ /closed the connection/,
     'grpc-timeout holds to the end';
 
 

@@ -122,7 +122,7 @@ is backend->stats->{connections}, 1;
 --- scenario
 for my $path ('refuse', 'late') {
     matches results("/t?p=$path"), { a => { error => 'protocol' } };
-    ok !eval { fetch "/stream?p=$path" }, 'and no other body is joined to a part';
+    ok !eval { fetch "/stream?p=$path" } && $@ =~ /closed the connection/, 'and no other body is joined to a part';
 }
 is backend->stats->{requests}, 4;
 
@@ -284,11 +284,11 @@ backend->wait_for(open => 1);
     fanout_task_timeout 1s;
     fanout_retries 1 backoff=1ms;
 --- scenario
-matches results('/get?p=1'), once 1;
-backend->mute;
-my ($get, $post) = map { start "$_?p=2" } '/get', '/post';
-matches $get->json->{results},  { 2 => { ok    => true,      attempts => 2 } };
-matches $post->json->{results}, { 2 => { error => 'timeout', sent     => true } };
+for ([ '/get', { ok => true, attempts => 2 } ], [ '/post', { error => 'timeout', sent => true } ]) {
+    matches results('/get?p=1'), once 1;
+    backend->mute;
+    matches results("$_->[0]?p=2"), { 2 => $_->[1] };
+}
 
 
 

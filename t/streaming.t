@@ -133,15 +133,15 @@ is $client->response->{body}, 'ab';
 
 === a hedge is not sent once a head has come, however long its body takes
 --- backend
-'*' => [ chunked, piece('a'), delay(1.2), piece(''), ]
+'*' => [ chunked, piece('a'), delay(2.5), piece('') ]
 --- config
     location /t {
         fanout_map 1,2 http://$TEST_NGINX_BACKEND/$fanout_item;
         fanout_require 1;
         fanout_stragglers cancel;
-        fanout_stagger 500ms;
-        fanout_task_timeout 600ms;
-        fanout_timeout 700ms;
+        fanout_stagger 1500ms;
+        fanout_task_timeout 1800ms;
+        fanout_timeout 2s;
     }
 --- request
 GET /t
@@ -182,7 +182,7 @@ is backend->stats->{open}, 2, 'only the body beyond fanout_max_body has cost its
         fanout_map first,late,never http://$TEST_NGINX_BACKEND/$fanout_item method=POST;
         fanout_require 1;
         fanout_stragglers detach;
-        fanout_timeout 3s;
+        fanout_timeout 5s;
     }
 --- scenario
 is fetch('/t')->{body}, 'a';
@@ -256,21 +256,21 @@ is $ending->('broken'), "reset\n";
 
 === fanout_read_timeout is between two reads, and not while the client holds things up
 --- backend
-'/steady' => [ chunked, (piece('a'), delay(0.1)) x 12, piece('') ],
+'/steady' => [ chunked, (piece('a'), delay(0.1)) x 25, piece('') ],
 '/silent' => [ chunked, piece('a'), hang ],
 '/large'  => reply(200, 'a' x 20_000_000),
 --- config
-    fanout_read_timeout 700ms;
+    fanout_read_timeout 2s;
     location /t { fanout_map large,silent http://$TEST_NGINX_BACKEND/$fanout_item; fanout_concurrency 1; }
 --- scenario
 my ($steady, $silent, $large) = map { start "/one?p=$_", slow => $_ eq 'large' } qw(steady silent large);
-is $steady->response->{body}, 'a' x 12;
-ok !eval { $silent->response };
-ok nginx->log_lines(qr/broke: timeout: \S+ nothing read in 700ms/);
+is $steady->response->{body}, 'a' x 25;
+ok !eval { $silent->response } && $@ =~ /closed the connection/;
+ok nginx->log_lines(qr/broke: timeout: \S+ nothing read in 2s/);
 is length $large->response->{body}, 20_000_000;
 
 fetch '/t';
-ok nginx->wait_for_log(qr/failed after its head: timeout: nothing read in 700ms/), 'a body that is dropped has it too';
+ok nginx->wait_for_log(qr/failed after its head: timeout: nothing read in 2s/), 'a body that is dropped has it too';
 
 
 

@@ -345,14 +345,17 @@ impl<'a, W: Work> Fanout<'a, W> {
         // A fan-out that drains had its verdict in time.
         self.expired = !self.draining;
         let (limit, attempts, now) = (self.policy.timeout, self.work.attempts(), W::Clock::now());
-        let name = match self.policy.limit() < limit {
+        let is_clients = self.policy.limit() < limit;
+        let name = match is_clients {
             true => "the client's timeout".into(),
             false => format!("fanout_timeout ({limit:?})"),
         };
 
         self.abandon(|task, record| {
-            // Servers are judged by the operator's limit, or a client could have them all left out.
-            attempts.time_out(task, now, limit);
+            // Only the operator's limit judges servers, or a client could have them all left out.
+            if !is_clients {
+                attempts.time_out(task, now, limit);
+            }
             let what = if record.started.is_some() {
                 attempts.lacks(task).unwrap_or("no response")
             } else {

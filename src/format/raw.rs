@@ -32,7 +32,7 @@ impl Format for Raw {
         let Some((task, reply)) = self.chosen(results) else { return Head::default() };
         let hidden = results.ledger[task].hidden;
         let mut head = Head { relayed: true, ..reply.head.clone() };
-        if !self.is_for_grpc && reply.is_failed_call() && head.status.is_success() {
+        if !self.is_for_grpc && reply.is_failed_call() {
             head.status = reply.meaning();
             head.reason = head.status.canonical_reason().unwrap_or_default().as_bytes().into();
         }

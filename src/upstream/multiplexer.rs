@@ -203,7 +203,8 @@ impl<'a, N: Network> Seat<'a, N> {
 
     /// A connection that fails counts against its server once, however many tasks it takes with it.
     fn blame(&self, mut failure: Failure) -> Failure {
-        if !self.connection.is_connected() && self.connection.is_blamed.replace(true) {
+        let has_failed = !(self.connection.is_open() && self.connection.is_connected());
+        if has_failed && self.connection.is_blamed.replace(true) {
             failure.is_excused = true;
         }
         failure
@@ -214,7 +215,9 @@ impl<'a, N: Network> Seat<'a, N> {
         let (connection, timeout) = (&*self.connection, options.shared.connect_timeout);
         let opened = match N::Clock::within(timeout, pin!(connection.opened())).await {
             Some(opened) => opened.map_err(|failure| self.blame(failure.replay(Replay::Any)))?,
-            None if connection.is_connected() => return Err(Error::NoStream(timeout).into()),
+            None if connection.is_connected() => {
+                return Err(self.blame(Error::NoStream(timeout).into()));
+            }
             None => return Err(self.blame(Error::ConnectTimeout(timeout).into())),
         };
 

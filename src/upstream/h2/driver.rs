@@ -120,12 +120,16 @@ impl<S: Socket, C: Clock> Driver<S, C> {
 
     /// Ready once the connection has ended, and each stream has been told.
     fn poll(&mut self, cx: &mut Context, connection: &Connection<S>) -> Poll<()> {
-        // First, so that a GOAWAY that has arrived is seen before more streams are made.
-        self.transport.take_if(|transport| transport.poll_unpin(cx).is_ready());
+        self.turn(cx, connection);
         self.follow_pulse(cx, &mut connection.wire());
 
-        self.follow_limit(connection);
-        self.dispatch.take_if(|dispatch| dispatch.poll_unpin(cx).is_ready());
+        // hyper holds on to the request that takes the last stream until it is written. If a GOAWAY
+        // were read in between, nobody could tell whether it had left.
+        if connection.streams.get() >= connection.limit.get() {
+            connection.wire().is_deaf = true;
+            self.turn(cx, connection);
+            connection.wire().is_deaf = false;
+        }
 
         self.streams.extend(self.executor.0.borrow_mut().drain(..));
         let slice = slices::ended();
@@ -139,6 +143,13 @@ impl<S: Socket, C: Clock> Driver<S, C> {
         let _ = connection.wire().poll_flush(cx);
         let has_ended = self.transport.is_none() && self.streams.is_empty();
         if has_ended { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// Reads first, so that no stream is made after a GOAWAY that has arrived.
+    fn turn(&mut self, cx: &mut Context, connection: &Connection<S>) {
+        self.transport.take_if(|transport| transport.poll_unpin(cx).is_ready());
+        self.follow_limit(connection);
+        self.dispatch.take_if(|dispatch| dispatch.poll_unpin(cx).is_ready());
     }
 
     fn follow_limit(&mut self, connection: &Connection<S>) {

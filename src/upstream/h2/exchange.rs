@@ -44,8 +44,8 @@ pub async fn exchange<S: Socket, C: Clock>(
         Ok(head) => head.map(|()| Upload::new(body.as_ref())),
         Err(error) => return Ending::Unanswered(error),
     };
-    // hyper also cancels a request whose head may just have left, though none of its body has.
-    let is_harmless = body.is_some() || is_idempotent(&options.request.method);
+    // hyper gives back a request that it has not touched. One that it cancels may just have left.
+    let is_harmless = is_idempotent(&options.request.method);
     let response = pin!(
         match &mut *connection.state.borrow_mut() {
             State::Open(sender) => sender.try_send_request(request),

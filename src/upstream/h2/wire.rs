@@ -25,6 +25,8 @@ pub struct Wire<S> {
     pub driver: Option<Waker>,
     pub pulse: Pulse,
     pub wants_ping: bool,
+    /// Whether hyper is only to write, for the moment.
+    pub is_deaf: bool,
     /// Why reading has failed.
     pub error: Option<io::Error>,
     unsent: Vec<u8>,
@@ -44,6 +46,7 @@ impl<S> Wire<S> {
             driver: None,
             pulse: Pulse::default(),
             wants_ping: false,
+            is_deaf: false,
             error: None,
             unsent: Vec::new(),
             is_blocked: false,
@@ -93,6 +96,9 @@ impl<S: Socket> Wire<S> {
 
     fn poll_read(&mut self, cx: &mut Context, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         let Some(socket) = &mut self.socket else { return Poll::Ready(Ok(0)) };
+        if self.is_deaf {
+            return Poll::Pending;
+        }
         Poll::Ready(match socket.poll_read(cx, buffer) {
             Poll::Pending if self.is_broken => Err(io::ErrorKind::BrokenPipe.into()),
             Poll::Pending => return Poll::Pending,
