@@ -105,12 +105,9 @@ fn instead<R: Runtime, S>(
     let passed = pass::failure(settings, ledger);
     let is_call = around.is_grpc && settings.format == Name::Raw;
     if let Some(task) = passed {
-        return Some(
-            match is_call && ledger[task].outcome.reply().is_some_and(Reply::is_failed_call) {
-                true => Grpc::failure(ledger, task),
-                false => Box::new(Raw { failure: passed, is_for_grpc: false }),
-            },
-        );
+        let failed_call = ledger[task].outcome.reply().is_some_and(Reply::is_failed_call);
+        let raw = || Box::new(Raw { failure: passed, is_for_grpc: false });
+        return Some(if is_call && failed_call { Grpc::failure(ledger, task) } else { raw() });
     }
 
     let has_winner = || format.relays(results).is_some_and(|task| ledger[task].outcome.succeeded());

@@ -4,12 +4,17 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use futures_util::TryFutureExt;
+use http::{Request, Response};
+use hyper::body::Incoming;
 use hyper::client::conn::http2::SendRequest;
 use tokio::sync::Notify;
 
 use super::upload::Upload;
 use super::wire::Wire;
 use crate::engine::{Failure, OwnedPermit};
+use crate::proto::h2;
+use crate::request::is_idempotent;
 use crate::upstream::network::{Idle, Socket};
 
 /// With a full window for each, these stay within the connection's. So none can stall another.
@@ -18,7 +23,7 @@ pub const MAX_STREAMS: usize = 4096;
 /// Dropping it closes it.
 pub struct Connection<S> {
     pub(super) wire: Rc<RefCell<Wire<S>>>,
-    pub(super) state: RefCell<State<S>>,
+    state: RefCell<State<S>>,
     opened: Notify,
     /// The streams that the server allows, or until it has said, those that it is likely to.
     pub limit: Cell<usize>,
@@ -98,6 +103,24 @@ impl<S: Socket> Connection<S> {
             }
             self.opened.notified().await;
         }
+    }
+
+    /// It must be open. Dropping the future resets the stream.
+    pub(super) fn send(
+        &self,
+        request: Request<Upload>,
+        now: Instant,
+    ) -> impl Future<Output = Result<Response<Incoming>, h2::Error>> + use<S> {
+        let State::Open(sender) = &mut *self.state.borrow_mut() else { unreachable!("it is open") };
+        self.wire().pulse.ask(now);
+
+        // hyper gives back a request that it has not touched. One that it cancels may just have left.
+        let is_harmless = is_idempotent(request.method());
+        sender.try_send_request(request).map_err(move |error| {
+            let goes_again =
+                error.message().is_some() || error.error().is_canceled() && is_harmless;
+            if goes_again { h2::Error::GoingAway } else { error.into_error().into() }
+        })
     }
 
     /// Ends the opening, unless it has ended.

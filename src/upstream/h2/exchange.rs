@@ -5,15 +5,15 @@ use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::Poll;
 
-use futures_util::{FutureExt, TryFutureExt};
+use futures_util::FutureExt;
 use http::Request;
 use hyper::body::Body;
 
-use super::connection::{Connection, State};
+use super::connection::Connection;
 use super::upload::Upload;
 use crate::engine::{Clock, Failure};
 use crate::proto::{Event, Protocol, grpc, h2};
-use crate::request::{Payload, is_idempotent};
+use crate::request::Payload;
 use crate::slices;
 use crate::upstream::error::Error;
 use crate::upstream::network::Socket;
@@ -44,21 +44,7 @@ pub async fn exchange<S: Socket, C: Clock>(
         Ok(head) => head.map(|()| Upload::new(body.as_ref())),
         Err(error) => return Ending::Unanswered(error),
     };
-    // hyper gives back a request that it has not touched. One that it cancels may just have left.
-    let is_harmless = is_idempotent(&options.request.method);
-    let response = pin!(
-        match &mut *connection.state.borrow_mut() {
-            State::Open(sender) => sender.try_send_request(request),
-            _ => unreachable!("the connection is open"),
-        }
-        .map_err(move |it| {
-            match it.message().is_some() || it.error().is_canceled() && is_harmless {
-                true => h2::Error::GoingAway,
-                false => it.into_error().into(),
-            }
-        })
-    );
-    connection.wire().pulse.ask(C::now());
+    let response = pin!(connection.send(request, C::now()));
 
     let mut stream = Stream { connection, body, response: Some(response) };
     let response = stream.response.as_mut().expect("it is there").await;
