@@ -133,26 +133,28 @@ hold() {
 }
 
 section_memory() {
-    local name
-    heading '' 'KiB for each of 10,000 tasks in flight'
+    # A worker needs 2.4 descriptors for each task, and some machines allow it 20,000.
+    local name thousands=$(($(ulimit -n) >= 25000 ? 10 : 8))
+    local tasks=$((thousands * 1000)) what="each of $thousands,000 tasks in flight"
+    heading '' "KiB for $what"
     for name in fanout capture threads timers njs; do
         start_fleet 100 --delay-ms 90000
-        hold 100 "/$name" 10000
-        record "$name" "$GROWN / 1024 / 10000"
+        hold $((tasks / 100)) "/$name" $tasks
+        record "$name" "$GROWN / 1024 / $tasks"
         row "${TITLE[$name]}" "$(median "$name" 1)"
         stop_servers
     done
 
     start_fleet 100 --delay-ms 90000
     echo 'wrk.method = "PUT"; wrk.body = string.rep("x", 16384)' >"$SCRATCH/put.lua"
-    hold 100 /fanout 10000 -s "$SCRATCH/put.lua"
-    record sending "$GROWN / 1024 / 10000"
+    hold $((tasks / 100)) /fanout $tasks -s "$SCRATCH/put.lua"
+    record sending "$GROWN / 1024 / $tasks"
     stop_servers
 
     start_fleet 100 --delay-ms 90000
     hold 10 "/map/serial?$(ids 10000)" 10
 
-    target 'Memory for each of 10,000 tasks in flight' "$(median fanout 2)" ' KiB' '<=' 1.5
+    target "Memory for $what" "$(median fanout 2)" ' KiB' '<=' 1.5
     target 'The same, each sending a 16 KiB body' "$(median sending 2)" ' KiB' '<=' 1.5
     target 'Memory for each of 100,000 queued tasks' $((GROWN / 100000)) ' bytes' '<=' 512
 }
