@@ -117,6 +117,35 @@ is nginx->log_lines(qr/fanout/), 0, 'and nothing is logged';
 
 
 
+=== thousands of streams are cancelled while their answers are on the way, and a neighbour goes on
+--- http_config
+    http2_max_concurrent_streams 1000;
+    keepalive_requests 100000;
+--- backend
+'/backend' => [ gate, echo ]
+--- config
+    location /file { alias $TEST_NGINX_SANDBOX/file; }
+    location /slow { proxy_pass http://$TEST_NGINX_BACKEND/backend; }
+    location /post { fanout_task a http://127.0.0.1:$TEST_NGINX_HTTP2_PORT/slow method=POST; }
+    location /race {
+        fanout_map $arg_ids http://127.0.0.1:$TEST_NGINX_HTTP2_PORT/file;
+        fanout_concurrency 200;
+        fanout_require 1;
+        fanout_stragglers cancel;
+        fanout_report_body off;
+    }
+    location /metrics { fanout_metrics; }
+--- scenario
+write_file sandbox . '/file', 'x' x 100_000;
+my $neighbour = start '/post';
+backend->wait_for(requests => 1);
+matches fetch_json('/race?ids=' . ids(200)), { failed => 0, unfinished => sub { $_ > 0 } } for 1 .. 20;
+backend->release;
+matches $neighbour->json, { succeeded => 1 };
+like fetch('/metrics')->{body}, qr/^fanout_connections_opened_total 1$/m;
+
+
+
 === a request is forwarded whole, from memory or from a file, and large answers come back
 --- backend
 '*' => sub ($request) { reply(200, scalar reverse $request->{body}) }

@@ -21,17 +21,6 @@ pub enum Protocol {
     Grpc,
 }
 
-impl Protocol {
-    /// What a TLS handshake offers (RFC 7301).
-    pub fn alpn(self) -> &'static [u8] {
-        match self {
-            Self::Http1 => b"",
-            Self::Http2 => b"\x02h2\x08http/1.1",
-            Self::Grpc => b"\x02h2",
-        }
-    }
-}
-
 /// Who a TLS connection expects, and who it says it is.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Tls {

@@ -23,7 +23,7 @@ use crate::nginx::error::{Error, NoMemory};
 use crate::nginx::ffi::{AGAIN, OK, shim};
 use crate::nginx::memory::MemoryPool;
 use crate::nginx::peer::{self, Layer, Peer};
-use crate::proto::{Address, Tls, Transport};
+use crate::proto::{Address, Protocol, Tls, Transport};
 
 const MAX_SESSIONS: usize = 4096;
 const MAX_IDENTITIES: usize = 1000;
@@ -91,7 +91,7 @@ impl Context {
             }
             expect_name((*(*c).ssl).connection, &tls.name)?;
 
-            let alpn = transport.protocol.alpn();
+            let alpn = alpn(transport.protocol);
             if !alpn.is_empty()
                 && SSL_set_alpn_protos((*(*c).ssl).connection, alpn.as_ptr(), alpn.len() as _) != 0
             {
@@ -177,6 +177,15 @@ impl Drop for Identity {
     fn drop(&mut self) {
         // SAFETY: the object is ours.
         unsafe { SSL_free(self.holder.as_ptr()) };
+    }
+}
+
+/// What a handshake offers (RFC 7301).
+fn alpn(protocol: Protocol) -> &'static [u8] {
+    match protocol {
+        Protocol::Http1 => b"",
+        Protocol::Http2 => b"\x02h2\x08http/1.1",
+        Protocol::Grpc => b"\x02h2",
     }
 }
 
