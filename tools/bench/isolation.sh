@@ -213,17 +213,20 @@ section_isolation() {
 
 fan_out() { fetch -o /dev/null "$URL$1?$(ids "$2")#[1-$3]"; }
 
-descriptors_below() { (($(find "/proc/$WORKER/fd" -mindepth 1 | wc -l) < $1)); }
+descriptors() { find "/proc/$WORKER/fd" -mindepth 1 | wc -l; }
 
+descriptors_at_most() { (($(descriptors) <= $1)); }
+
+# close_pool SERVER_PID OTHER_DESCRIPTORS
 close_pool() {
     stop "$1"
     # Reading the worker's descriptors costs it nothing.
-    await "$WORKER" "the pool to close" descriptors_below 100
+    await "$WORKER" "the pool to close" descriptors_at_most "$2"
 }
 
 # measure_scale TIMES
 measure_scale() {
-    local start slow i
+    local start slow others i
     for ((i = 0; i < 500 * $1; i++)); do
         echo "server 127.0.0.1:$((QUICK + i % 10)) weight=$((i % 3 + 1));"
     done >"$SCRATCH/servers.conf"
@@ -240,9 +243,10 @@ measure_scale() {
         fan_out /$i 100 10
         spend "$i-$1" 30000 fan_out /$i 100 300
     done
+    others=$(descriptors)
     fan_out /pool $((800 * $1)) 1
-    ! descriptors_below $((800 * $1)) || die "the pool did not fill"
-    spend "pool-$1" $((800 * $1)) close_pool "$slow"
+    ! descriptors_at_most $((800 * $1)) || die "the pool did not fill"
+    spend "pool-$1" $((800 * $1)) close_pool "$slow" "$others"
 
     start=$EPOCHREALTIME
     "$TEST_NGINX_BINARY" -tq -p "${LOG%/*}" -c nginx.conf -e stderr -g 'pid test.pid;'
