@@ -213,8 +213,6 @@ section_isolation() {
 
 fan_out() { fetch -o /dev/null "$URL$1?$(ids "$2")#[1-$3]"; }
 
-descriptors() { find "/proc/$WORKER/fd" -mindepth 1 | wc -l; }
-
 descriptors_at_most() { (($(descriptors) <= $1)); }
 
 # close_pool SERVER_PID OTHER_DESCRIPTORS

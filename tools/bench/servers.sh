@@ -96,3 +96,5 @@ check_log() {
 
 # worker_kib FIELD: prints a line of the worker's /proc status, such as RssAnon.
 worker_kib() { awk -v field="$1:" '$1 == field { print $2 }' "/proc/$WORKER/status"; }
+
+descriptors() { find "/proc/$WORKER/fd" -mindepth 1 | wc -l; }
