@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2153 # lib.sh sets ROOT
 # Scratch Debian roots under build/roots/. Source it after lib.sh.
 
-# The CA certificates that this machine trusts, for cargo and npm inside a root or an image build.
+# The CA certificates that this machine trusts, for cargo, npm and pip inside a root or an image build.
 CA_BUNDLE=${CARGO_HTTP_CAINFO:-/etc/ssl/certs/ca-certificates.crt}
 
 host_suite() { sed -n 's/^VERSION_CODENAME=//p' /etc/os-release; }
@@ -55,7 +55,7 @@ in_root() {
         mount --rbind /dev "$root/dev"
         cp -L /etc/resolv.conf /etc/hosts "$root/etc/"
         chroot "$root" env -i HOME=/root LANG=C.UTF-8 PATH=/usr/sbin:/usr/bin:/sbin:/bin \
-            CARGO_HTTP_CAINFO=/etc/host-ca.crt NODE_EXTRA_CA_CERTS=/etc/host-ca.crt "$@"
+            CARGO_HTTP_CAINFO=/etc/host-ca.crt NODE_EXTRA_CA_CERTS=/etc/host-ca.crt PIP_CERT=/etc/host-ca.crt "$@"
         exit
     ' sh "$@"
 }
