@@ -41,8 +41,9 @@ my %CHECK = (
         my $purged = { body => 'PURGE shop.example/purge/logo.png' };
         answers 200, servers(8081 => $purged, 8082 => $purged, 8083 => { ok => true, status => 404 });
 
-        $curl =~ s{logo\.png}{a%40b/%d0%b0?v=%2f} and $curl =~ s/shop\.example/Shop.example:81/ or die 'another curl line';
-        $purged->{body} = 'PURGE Shop.example:81/purge/a%40b/%d0%b0?v=%2f';
+        # A newer curl writes the escapes of a path in capitals, and leaves those of a query.
+        $curl =~ s{logo\.png}{a%40b/%D0%B0?v=%2f} and $curl =~ s/shop\.example/Shop.example:81/ or die 'another curl line';
+        $purged->{body} = 'PURGE Shop.example:81/purge/a%40b/%D0%B0?v=%2f';
         answers 200, servers(8081 => $purged, 8082 => $purged, 8083 => { ok => true });
     },
     'every-pod' => sub {
