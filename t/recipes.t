@@ -41,9 +41,10 @@ my %CHECK = (
         my $purged = { body => 'PURGE shop.example/purge/logo.png' };
         answers 200, servers(8081 => $purged, 8082 => $purged, 8083 => { ok => true, status => 404 });
 
-        # A newer curl writes the escapes of a path in capitals, and leaves those of a query.
-        $curl =~ s{logo\.png}{a%40b/%D0%B0?v=%2f} and $curl =~ s/shop\.example/Shop.example:81/ or die 'another curl line';
-        $purged->{body} = 'PURGE Shop.example:81/purge/a%40b/%D0%B0?v=%2f';
+        # In a URL, a newer curl would turn the path's escapes into capitals.
+        my $file = 'a%40b/%d0%b0?v=%2f';
+        $curl =~ s{\bcurl }{curl --request-target '/purge-all/$file' } and $curl =~ s/shop\.example/Shop.example:81/ or die 'another curl line';
+        $purged->{body} = "PURGE Shop.example:81/purge/$file";
         answers 200, servers(8081 => $purged, 8082 => $purged, 8083 => { ok => true });
     },
     'every-pod' => sub {
