@@ -243,7 +243,8 @@ measure_scale() {
     done
     others=$(descriptors)
     fan_out /pool $((800 * $1)) 1
-    ! descriptors_at_most $((800 * $1)) || die "the pool did not fill"
+    # The last client's connection may still have been among the others.
+    (($(descriptors) - others >= 800 * $1 - 1)) || die "the pool did not fill"
     spend "pool-$1" $((800 * $1)) close_pool "$slow" "$others"
 
     start=$EPOCHREALTIME
