@@ -174,3 +174,40 @@ fanout_each http://127.0.0.1/ hash=$uri;                                   => ha
 fanout_task a http://127.0.0.1/ hash=$fanout_item;                         => $fanout_item
 fanout_task a http://127.0.0.1/; fanout_require 0; fanout_stragglers drain; => drain
 END
+
+
+
+=== the log and the trace
+--- config
+    location / {
+        fanout_task a http://127.0.0.1/;
+        # HERE
+    }
+--- scenario
+refuses <<'END';
+fanout_log logs/$host.log;                         => logs/$host.log
+fanout_log "";                                     => invalid value ""
+fanout_log off failed;                             => failed
+fanout_log logs/a.log fail;                        => fail
+fanout_log logs/a.log failed failed;               => duplicate "failed"
+fanout_log logs/a.log if=;                         => if=
+fanout_log logs/a.log if=$fanout_failed;           => $fanout_failed
+fanout_log logs/a.log if=$status;                  => $status
+fanout_log logs/a.log if=$fanout_item;             => $fanout_item
+fanout_log syslog:server=127.0.0.1,facility=home;  => home
+fanout_log syslog:tag=a;                           => no syslog server
+fanout_trace 127.0.0.1:4318;                       => 127.0.0.1:4318
+fanout_trace grpc://127.0.0.1:4317;                => grpc://127.0.0.1:4317
+fanout_trace http://$host;                         => http://$host
+fanout_trace off ratio=1;                          => ratio=1
+fanout_trace http://127.0.0.1 ratio=1.5;           => 1.5
+fanout_trace http://127.0.0.1 ratio=NaN;           => NaN
+fanout_trace http://127.0.0.1 ratio=10%;           => 10%
+fanout_trace http://127.0.0.1 service=;            => service=
+fanout_trace http://127.0.0.1 service=$host;       => service=$host
+fanout_trace http://127.0.0.1 sample=1;            => sample=1
+fanout_trace http://127.0.0.1; fanout_trace off;   => duplicate
+fanout_report_timing yes;                          => yes
+location /b { fanout_batch http://127.0.0.1; fanout_report_timing on; } => fanout_report_timing on
+END
+like +(nginx->test_config_with('fanout_log absent/a.log;'))[1], qr{\[emerg\] .*absent/a\.log};

@@ -61,3 +61,30 @@ unlike $empty->{body}, qr/NaN|\binf\b/;
 
 my %named = map { $_ => 1 } fetch('/?do=' . join ',', map {"task$_"} 1 .. 1000)->{body} =~ /\btask(\d+)\b/g;
 is scalar keys %named, 1000;
+
+
+
+=== each attempt has its server and its phases, and after= is drawn
+--- http_config
+    upstream pool { server $TEST_NGINX_REFUSED; server $TEST_NGINX_BACKEND backup; }
+--- config
+    location / {
+        fanout_task first  http://pool/;
+        fanout_task second http://$TEST_NGINX_BACKEND/ after=first;
+        fanout_format html;
+    }
+--- scenario
+my ($first, $second) = fetch('/')->{body} =~ m{<tr class="succeeded.*?</tr>}gs;
+like $first, qr{<p>$TEST_NGINX_REFUSED</p><p>$TEST_NGINX_BACKEND</p>.*>connect</b>.*>200</b>}s;
+is join(' ', grep { !/queue|paused/ } $first =~ /<[iu] class="(\w+)"/g), 'down connect connect first_byte body';
+like $second, qr{<em>after first</em>};
+is join(' ', $second =~ /<[iu] class="(\w+)"/g), 'up after queue first_byte body';
+
+
+
+=== of many attempts, the last twenty are drawn
+--- config
+    location / { fanout_task a http://$TEST_NGINX_REFUSED/; fanout_retries 99 backoff=1ms max=1ms; fanout_format html; }
+--- scenario
+my ($row) = fetch('/')->{body} =~ m{<tr class="failed.*?</tr>}gs;
+is join(' ', $row =~ m{>(\w+)</b>}g), join ' ', 'earlier', ('connect') x 20;

@@ -220,3 +220,75 @@ my @counts  = map { $metrics->{$_} } grep {/^fanout_requests_total/} keys %$metr
 is_deeply [ sort { $a <=> $b } @counts ], [ (1) x $#counts, $metrics->{'fanout_requests_total{location="(other)",status="200"}'} ];
 is List::Util::sum(@counts), 520;
 cmp_ok scalar @counts, '>=', 512;
+
+
+
+=== results are counted under each directive's name, across a reload
+--- fleet: 2
+--- backend
+'/bad' => reply(500)
+--- config
+    location = /metrics { fanout_metrics; }
+    location /page {
+        fanout_task user http://$TEST_NGINX_REFUSED/;
+        fanout_each http://fleet/ 'name=p"ods';
+        fanout_map a,bad http://fleet/$fanout_item name=items;
+    }
+    location /list  { fanout_map $arg_ids http://fleet/$fanout_item; }
+    location /batch { fanout_batch http://fleet; }
+--- scenario
+fetch $_ for '/page', '/list?ids=x,y';
+batch [ item(1, '/'), item(2, '/bad') ];
+nginx->wait_for_exit(nginx->reload(sub { s{(?=fanout_task user)}{fanout_task new http://fleet/;} }));
+fetch '/page';
+
+my $metrics = metrics();
+is_deeply { map { /^fanout_task_results_total\{(.*)\}/ ? ($1 => $metrics->{$_}) : () } keys %$metrics }, {
+    'location="/page",outcome="ok",task="new"'       => 1,
+    'location="/page",outcome="connect",task="user"' => 2,
+    'location="/page",outcome="ok",task="p\"ods"'    => 4,
+    'location="/page",outcome="ok",task="items"'     => 2,
+    'location="/page",outcome="status",task="items"' => 2,
+    'location="/list",outcome="ok",task=""'          => 2,
+    'location="/batch",outcome="ok",task=""'         => 1,
+    'location="/batch",outcome="status",task=""'     => 1,
+};
+
+
+
+=== names of tasks past 2,048 share one label
+--- config
+    location = /metrics { fanout_metrics; }
+    location /leaf { return 204; }
+    location /many { return 204; }
+--- scenario
+my $tasks = join '', map {"fanout_task t$_ http://127.0.0.1:$TEST_NGINX_SERVER_PORT/leaf;\n"} 1 .. 2060;
+nginx->wait_for_exit(nginx->reload(sub { s/many \{\K return 204;/$tasks/ }));
+fetch '/many';
+matches metrics(), { map { (qq(fanout_task_results_total{location="/many",outcome="ok",task="$_->[0]"}) => $_->[1]) } [ t2048 => 1 ], [ '(other)' => 12 ] };
+
+
+
+=== the gauges follow queued tasks, detached fan-outs and held bodies, and return to zero
+--- backend
+'/large' => reply(200, 'x' x 300_000), '*' => [ gate, reply ]
+--- config
+    location = /metrics { fanout_metrics; }
+    location /wait   { fanout_map large,a,b,c,d http://$TEST_NGINX_BACKEND/$fanout_item; fanout_concurrency 1; }
+    location /forget { fanout_map a,b,c http://$TEST_NGINX_BACKEND/; fanout_concurrency 2; fanout_require 0; fanout_stragglers detach; }
+--- scenario
+my $gauges = sub { join ' ', metrics()->@{ map {"fanout_$_"} qw(tasks_in_flight tasks_queued detached buffered_bytes spool_pending) } };
+is $gauges->(), '0 0 0 0 0';
+
+my ($stays, $leaves) = (start('/wait'), start('/wait'));
+fetch '/forget' for 1, 2;
+backend->wait_for(requests => 8);
+like $gauges->(), qr/^6 8 2 6\d{5} 0$/;
+
+$leaves->reset;
+backend->wait_for(closed_by_peer => 1);
+like $gauges->(), qr/^5 5 2 3\d{5} 0$/;
+
+backend->release;
+$stays->response;
+ok wait_until 'all are zero', sub { $gauges->() eq '0 0 0 0 0' };

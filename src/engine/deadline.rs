@@ -48,7 +48,8 @@ impl Deadline {
     }
 }
 
-pub(super) fn exceeded(limit: Duration, sent: bool) -> Failure {
+/// The failure of an attempt whose time is up.
+pub fn exceeded(limit: Duration, sent: bool) -> Failure {
     let replay = if sent { Replay::Idempotent } else { Replay::Any };
     Failure::new(Cause::Timeout, format!("no response in {limit:?}")).replay(replay)
 }

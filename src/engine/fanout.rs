@@ -15,6 +15,7 @@ use super::policy::{Policy, Require, Stragglers, Tally, Verdict};
 use super::queue::Queue;
 use super::runners::SharedRunners;
 use super::scheduler::{Scheduler, next};
+use super::timing::Timing;
 use super::votes::Bloc;
 use super::work::{Attempts, Plan, Work};
 use crate::log::{Log, debug};
@@ -94,6 +95,20 @@ impl<'a, W: Work> Fanout<'a, W> {
     /// The tasks that have no outcome yet.
     pub fn pending(&self) -> usize {
         self.queue.open
+    }
+
+    /// Those of them that wait: for their turn, for another task, or to try again.
+    pub fn waiting(&self) -> usize {
+        self.queue.open.saturating_sub(self.scheduler.running())
+    }
+
+    /// What the times in the ledger count from.
+    pub fn epoch(&self) -> Instant {
+        self.epoch
+    }
+
+    pub fn set_timings(&mut self, task: TaskId, timings: Box<[Timing]>) {
+        self.queue.ledger[task].timings = timings;
     }
 
     /// Takes a task's body out of the ledger. It counts against its budget until it is dropped.

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::outcome::{Outcome, Reply, Vote};
+use super::timing::Timing;
 
 pub type TaskId = usize;
 
@@ -27,13 +28,13 @@ pub struct Record {
     /// For a task with no reply, whether a server may have had any of its request.
     pub sent: bool,
     pub outcome: Outcome,
+    /// Of its last attempts, if the answer shows them.
+    pub timings: Box<[Timing]>,
 }
 
 impl Record {
-    /// The key for a log. It may be a URL, whose query can hold a secret.
     pub fn label(&self) -> &str {
-        let url = self.key.split_once('?').filter(|(before, _)| before.contains("://"));
-        url.map_or(&self.key, |(before, _)| before)
+        label(&self.key)
     }
 
     /// The reply, if it is a success that an answer may show.
@@ -54,10 +55,21 @@ impl Record {
         self.ended.saturating_sub(self.span().start)
     }
 
+    /// Whether it had an attempt under way at its end, and was not waiting to make one.
+    pub fn was_attempting(&self) -> bool {
+        self.attempts() > self.pauses.len()
+    }
+
     pub fn attempts(&self) -> usize {
         let retries = self.pauses.iter().filter(|pause| pause.end <= self.ended).count();
         usize::from(self.started.is_some()) + retries
     }
+}
+
+/// A key for a log. It may be a URL, whose query can hold a secret.
+pub fn label(key: &str) -> &str {
+    let url = key.split_once('?').filter(|(before, _)| before.contains("://"));
+    url.map_or(key, |(before, _)| before)
 }
 
 /// What a group's tasks are to the answer.
@@ -76,20 +88,39 @@ pub struct Totals {
     pub unfinished: usize,
 }
 
+impl Totals {
+    pub fn with(self, outcome: &Outcome) -> Self {
+        Self {
+            succeeded: self.succeeded + usize::from(outcome.succeeded()),
+            failed: self.failed + usize::from(outcome.failed()),
+            unfinished: self.unfinished + usize::from(outcome.unfinished()),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Group {
+    tasks: Range<TaskId>,
+    role: Role,
+    after: Vec<usize>,
+    queued: Option<Duration>,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
     /// In the order they became known. A record that no group covers any more stood in for tasks
     /// that have since replaced it.
     records: Vec<Record>,
-    groups: Vec<(Range<TaskId>, Role)>,
+    groups: Vec<Group>,
     /// The groups that `if=` has left out, which is not the same as having no tasks.
     pub left_out: BTreeSet<usize>,
 }
 
 impl Ledger {
-    /// With a group for each role.
-    pub fn new(roles: impl Iterator<Item = Role>) -> Self {
-        let groups: Vec<_> = roles.map(|role| (0..0, role)).collect();
+    /// Each group has a role, and the groups that it waits for.
+    pub fn new(groups: impl Iterator<Item = (Role, Vec<usize>)>) -> Self {
+        let group = |(role, after)| Group { tasks: 0..0, role, after, queued: None };
+        let groups: Vec<_> = groups.map(group).collect();
         Self { records: Vec::with_capacity(groups.len()), groups, left_out: BTreeSet::new() }
     }
 
@@ -97,7 +128,7 @@ impl Ledger {
     pub fn enter(&mut self, group: usize, records: impl IntoIterator<Item = Record>) {
         let first = self.records.len();
         self.records.extend(records);
-        self.groups[group].0 = first..self.records.len();
+        self.groups[group].tasks = first..self.records.len();
     }
 
     /// One more than the highest id.
@@ -106,12 +137,26 @@ impl Ledger {
     }
 
     pub fn group(&self, group: usize) -> Range<TaskId> {
-        self.groups[group].0.clone()
+        self.groups[group].tasks.clone()
+    }
+
+    /// The groups that `group` waits for.
+    pub fn after(&self, group: usize) -> &[usize] {
+        &self.groups[group].after
+    }
+
+    /// Since when the tasks of `group` have been known and free to start, if they have.
+    pub fn queued(&self, group: usize) -> Option<Duration> {
+        self.groups[group].queued
+    }
+
+    pub(super) fn set_queued(&mut self, group: usize, now: Duration) {
+        self.groups[group].queued = Some(now);
     }
 
     /// The tasks that have `role`, in declared order.
     pub fn with_role(&self, role: Role) -> impl Iterator<Item = TaskId> + Clone {
-        self.groups.iter().filter(move |group| group.1 == role).flat_map(|group| group.0.clone())
+        self.groups.iter().filter(move |it| it.role == role).flat_map(|it| it.tasks.clone())
     }
 
     /// The tasks that may answer: the required ones, or else the optional ones, and never a step.
@@ -128,21 +173,16 @@ impl Ledger {
     }
 
     pub fn ids(&self) -> impl Iterator<Item = TaskId> + Clone {
-        self.groups.iter().flat_map(|(tasks, _)| tasks.clone())
+        self.groups.iter().flat_map(|group| group.tasks.clone())
     }
 
     /// Every task, in declared order.
     pub fn iter(&self) -> impl Iterator<Item = &Record> + Clone {
-        self.groups.iter().flat_map(|(tasks, _)| &self.records[tasks.clone()])
+        self.groups.iter().flat_map(|group| &self.records[group.tasks.clone()])
     }
 
     pub fn totals(&self) -> Totals {
-        let count = |is: fn(&Outcome) -> bool| self.iter().filter(|task| is(&task.outcome)).count();
-        Totals {
-            succeeded: count(Outcome::succeeded),
-            failed: count(Outcome::failed),
-            unfinished: count(Outcome::unfinished),
-        }
+        self.iter().fold(Totals::default(), |totals, task| totals.with(&task.outcome))
     }
 }
 

@@ -38,6 +38,15 @@ impl Outcome {
         !self.succeeded() && !self.unfinished()
     }
 
+    /// The status, or the error.
+    pub fn word(&self) -> &str {
+        match self {
+            Self::Pending => "pending",
+            Self::Replied(reply) => reply.head.status.as_str(),
+            Self::Failed(failure) => failure.cause.name(),
+        }
+    }
+
     pub fn reply(&self) -> Option<&Reply> {
         match self {
             Self::Replied(reply) => Some(reply),

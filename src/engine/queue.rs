@@ -86,7 +86,7 @@ impl<'a, W: Work> Queue<'a, W> {
         let mut queue = Self {
             work,
             log,
-            ledger: Ledger::new(plan.iter().map(|(rules, _)| rules.role())),
+            ledger: Ledger::new(plan.iter().map(|(rules, _)| (rules.role(), rules.after.clone()))),
             tally: Tally::default(),
             votes: Votes::default(),
             lookups: FuturesUnordered::new(),
@@ -255,6 +255,7 @@ impl<'a, W: Work> Queue<'a, W> {
             State::Known if group.open == 0 => self.news.push_back((index, News::Succeeded)),
             State::Known => {
                 self.ready.insert(index);
+                self.ledger.set_queued(index, now);
                 for task in self.ledger.group(index).take_while(|_| self.log.debugs) {
                     debug!(self.log, "task {:?} queued", self.ledger[task].label());
                 }

@@ -46,7 +46,7 @@ impl Default for Retries {
 
 impl Retries {
     /// The pause before the next attempt, after `retried` retries ended in `result`.
-    pub(super) fn pause(
+    pub fn pause(
         &self,
         retried: usize,
         result: &Result<Box<Reply>, Failure>,

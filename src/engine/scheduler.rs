@@ -15,7 +15,7 @@ use super::policy::Policy;
 use super::queue::Queue;
 use super::runners::{Runners, SharedRunners};
 use super::shares::Permit;
-use super::work::Work;
+use super::work::{Attempts, Work};
 use crate::slices;
 
 /// Tasks started before the rest of the worker gets a turn.
@@ -30,9 +30,10 @@ pub(super) struct Scheduler<'a, W: Work> {
     epoch: Instant,
     runners: Runners<'a>,
     running: FuturesUnordered<Attempt<'a>>,
-    /// Tasks in the pause before a retry, and those that are past it. They hold no runner.
-    pausing: FuturesUnordered<LocalBoxFuture<'a, TaskId>>,
-    due: VecDeque<TaskId>,
+    /// Tasks in the pause before a retry, and those that are past it, with its end. They hold no
+    /// runner.
+    pausing: FuturesUnordered<LocalBoxFuture<'a, (TaskId, Duration)>>,
+    due: VecDeque<(TaskId, Duration)>,
     /// Holds the next task back.
     stagger: Option<<W::Clock as Clock>::Sleep>,
     pub paused: bool,
@@ -56,15 +57,17 @@ impl<'a, W: Work> Scheduler<'a, W> {
             let Some((task, runner)) = ready!(self.poll_next(cx, queue)) else { break };
             let now = W::Clock::now();
 
-            if let Some(pause) = queue.ledger[task].pauses.last_mut() {
+            let queued = if let Some(pause) = queue.ledger[task].pauses.last_mut() {
                 pause.end = now - self.epoch;
-                self.due.pop_front();
+                self.due.pop_front().map(|(_, resume)| resume)
             } else {
                 queue.start(task, now - self.epoch);
                 queue.rules(task).retries.budget.as_ref().inspect(|budget| budget.count_first(now));
                 let stagger = Some(self.policy.stagger).filter(|it| !it.is_zero());
                 self.stagger = stagger.map(|stagger| W::Clock::sleep_until(now + stagger));
-            }
+                queue.ledger.queued(queue.ledger[task].group)
+            };
+            self.work.attempts().start(task, &queue.ledger[task], queued);
             self.running.push(attempt::new(self.work, queue, task, runner));
             self.burst += 1;
         }
@@ -80,14 +83,18 @@ impl<'a, W: Work> Scheduler<'a, W> {
         result.inspect(|(task, _)| self.runners.release(*task))
     }
 
+    pub fn running(&self) -> usize {
+        self.running.len()
+    }
+
     /// Lets the next task start at once, since one has ended.
     pub fn hasten(&mut self) {
         self.stagger = None;
     }
 
     pub fn retry_at(&mut self, task: TaskId, resume: Duration) {
-        self.pausing
-            .push(W::Clock::sleep_until(self.epoch + resume).map(move |()| task).boxed_local());
+        let pause = W::Clock::sleep_until(self.epoch + resume);
+        self.pausing.push(pause.map(move |()| (task, resume)).boxed_local());
     }
 
     /// Before the worker has its turn. Asks to go on after it if work was put off for that.
@@ -118,7 +125,7 @@ impl<'a, W: Work> Scheduler<'a, W> {
             && in_flight < self.policy.concurrency.of(queue.total);
 
         let new = has_place.then(|| queue.heads()).into_iter().flatten();
-        let mut tasks = self.due.front().copied().into_iter().chain(new);
+        let mut tasks = self.due.front().map(|&(task, _)| task).into_iter().chain(new);
         let Some(first) = tasks.next() else { return Poll::Ready(None) };
         let holder = |task: TaskId| {
             let input = queue.input(task).expect("a known task has its input");

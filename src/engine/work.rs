@@ -8,7 +8,7 @@ use futures_util::future::LocalBoxFuture;
 use super::clock::Clock;
 use super::deadline::Deadline;
 use super::failure::Failure;
-use super::ledger::{Ledger, Role, TaskId};
+use super::ledger::{Ledger, Record, Role, TaskId};
 use super::outcome::Reply;
 use super::retry::Retries;
 use super::shares::Holder;
@@ -54,6 +54,9 @@ pub trait Work {
 
 /// How far the attempts of each task have come, which must be known after they are dropped.
 pub trait Attempts {
+    /// Hears that one starts, which has waited its turn since it was `queued`.
+    fn start(&self, task: TaskId, record: &Record, queued: Option<Duration>);
+
     /// The server that the latest has come to.
     fn server(&self, task: TaskId) -> Option<Rc<str>>;
 

@@ -83,6 +83,8 @@ pub struct Needs {
     pub verbatim: bool,
     /// Bodies that go together.
     pub alike: bool,
+    /// The phases of each attempt.
+    pub timings: bool,
 }
 
 /// A fan-out whose answer is due.

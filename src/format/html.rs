@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::io::Write;
-use std::ops::Range;
 use std::time::Duration;
 
 use askama::Template;
@@ -11,7 +10,8 @@ use http::StatusCode;
 
 use super::answer::{Format, Needs, Results, Sliced};
 use super::output::Output;
-use crate::engine::{Ledger, Outcome, Record, Totals};
+use super::waterfall::{self, Axis, Lane, Links, Stretch};
+use crate::engine::{Ledger, Outcome, Phase, Record, Timing, Totals};
 use crate::proto::Head;
 
 /// More rows than this do not fit on one screen, so all of them come first as one picture.
@@ -21,7 +21,7 @@ pub struct Html;
 
 impl Format for Html {
     fn needs(&self) -> Needs {
-        Needs::default()
+        Needs { timings: true, ..Needs::default() }
     }
 
     fn head(&self, results: Results) -> Head {
@@ -36,33 +36,53 @@ impl Format for Html {
 async fn write_page(Results { ledger, status }: Results<'_>, out: &mut Output) {
     let elapsed = ledger.iter().map(|record| record.ended).max().unwrap_or_default();
     let (axis, tasks) = (Axis::covering(elapsed), ledger.iter().count());
-    let many = tasks > MANY;
+    let (many, mut links) = (tasks > MANY, Links::new(ledger));
 
     let started = ledger.iter().enumerate().filter(|(_, record)| record.started.is_some());
     let slowest = started.max_by_key(|(_, record)| record.time());
+    // The key of a task of `fanout_each` says it already.
+    let servers = ledger.iter().any(|task| {
+        task.timings.iter().flat_map(|it| &it.server).any(|server| !task.key.ends_with(&**server))
+    });
 
     let top = Top {
         status,
         tasks,
         many,
+        servers,
         totals: ledger.totals(),
         elapsed: time(elapsed),
-        peak: peak(ledger),
+        peak: waterfall::peak(ledger),
         retries: ledger.iter().map(|record| record.attempts().saturating_sub(1)).sum(),
-        slowest: slowest.map(|(_, record)| &*record.key),
+        slowest: slowest.map(|(_, record)| (&*record.key, longest_phase(record))),
         ticks: (0..axis.steps).map(|step| axis.label(step)).collect(),
     };
     write(out, top).await;
 
+    let lines = |task, links: &Links| {
+        let lanes = waterfall::lanes(task, ledger, links);
+        let last = lanes.len() - 1;
+        let line = |(index, lane)| Line::new(lane, (index == last).then_some(task), &axis);
+        Vec::from_iter(lanes.into_iter().enumerate().map(line))
+    };
     if many {
-        for (y, record) in ledger.iter().enumerate() {
-            write(out, Overview { y, bars: axis.bars(record) }).await;
+        for (y, task) in ledger.iter().enumerate() {
+            write(out, Overview { y, lines: lines(task, &links) }).await;
         }
         write(out, Middle).await;
     }
-    for (index, record) in ledger.iter().enumerate() {
-        let is_slowest = slowest.is_some_and(|(slowest, _)| slowest == index);
-        write(out, Row::new(record, &axis, is_slowest)).await;
+    for (index, task) in ledger.iter().enumerate() {
+        let row = Row {
+            key: &task.key,
+            is_slowest: slowest.is_some_and(|(slowest, _)| slowest == index),
+            class: class(&task.outcome),
+            after: after(task, ledger),
+            message: message(task),
+            servers,
+            lines: lines(task, &links),
+            links: links.through(index).map(|(part, at)| (part, axis.percent(at))).collect(),
+        };
+        write(out, row).await;
     }
     write(out, Bottom).await;
 }
@@ -78,20 +98,22 @@ struct Top<'a> {
     status: StatusCode,
     tasks: usize,
     many: bool,
+    /// Whether they have a column.
+    servers: bool,
     totals: Totals,
     elapsed: String,
     peak: isize,
     retries: usize,
-    slowest: Option<&'a str>,
+    slowest: Option<(&'a str, String)>,
     ticks: Vec<String>,
 }
 
 /// One task's line in the picture.
 #[derive(Template)]
 #[template(path = "waterfall.html", block = "overview", whitespace = "minimize")]
-struct Overview {
+struct Overview<'a> {
     y: usize,
-    bars: Vec<Bar>,
+    lines: Vec<Line<'a>>,
 }
 
 #[derive(Template)]
@@ -108,50 +130,54 @@ struct Row<'a> {
     key: &'a str,
     is_slowest: bool,
     class: &'static str,
-    result: &'a str,
+    after: String,
     message: Cow<'a, str>,
-    attempts: usize,
+    servers: bool,
+    lines: Vec<Line<'a>>,
+    links: Vec<(&'static str, f64)>,
+}
+
+/// One attempt, across the columns of its task's row.
+struct Line<'a> {
+    server: &'a str,
+    class: &'static str,
+    result: &'a str,
+    /// Of an attempt that its task got past.
+    failure: &'a str,
     time: String,
     bars: Vec<Bar>,
 }
 
-/// A stretch of a task's life, placed in percent of the axis.
+/// A stretch, placed in percent of the axis.
 struct Bar {
     class: &'static str,
     left: f64,
     width: f64,
-    from: String,
-    length: String,
+    title: String,
 }
 
-impl<'a> Row<'a> {
-    fn new(record: &'a Record, axis: &Axis, is_slowest: bool) -> Self {
-        let (result, message) = match &record.outcome {
-            Outcome::Pending => ("pending", "".into()),
-            Outcome::Failed(failure) => (failure.cause.name(), failure.message.as_str().into()),
-            Outcome::Replied(reply) => {
-                let message = match (reply.agrees, &reply.grpc) {
-                    _ if reply.rejected => "rejected".into(),
-                    (Some(false), _) => "disagrees".into(),
-                    (_, Some(status)) if !reply.ok => {
-                        let text = if record.hidden { "" } else { &status.message };
-                        format!("grpc-status {} {text}", status.code).into()
-                    }
-                    _ => "".into(),
-                };
-                (reply.head.status.as_str(), message)
-            }
+impl<'a> Line<'a> {
+    /// With the `task` if this is its last.
+    fn new(Lane { timing, stretches }: Lane<'a>, task: Option<&'a Record>, axis: &Axis) -> Self {
+        let (class, result, failure) = match (task, timing.and_then(|it| it.failure.as_deref())) {
+            (Some(task), _) => (class(&task.outcome), task.outcome.word(), ""),
+            (None, Some([word, failure])) => ("retried", &**word, &**failure),
+            (None, None) => ("retried", "earlier", ""),
+        };
+        let bar = |(class, span): Stretch| {
+            let length = span.end.saturating_sub(span.start);
+            let title = format!("{}: {}, from {}", name(class), time(length), time(span.start));
+            Bar { class, left: axis.percent(span.start), width: axis.percent(length), title }
         };
 
+        let made = timing.filter(|timing| timing.number > 0);
         Self {
-            key: &record.key,
-            is_slowest,
-            class: class(&record.outcome),
+            server: made.and_then(|timing| timing.server.as_deref()).unwrap_or_default(),
+            class,
             result,
-            message,
-            attempts: record.attempts(),
-            time: record.started.map(|_| time(record.time())).unwrap_or_default(),
-            bars: axis.bars(record),
+            failure,
+            time: made.map(|timing| time(timing.time())).unwrap_or_default(),
+            bars: stretches.into_iter().map(bar).collect(),
         }
     }
 }
@@ -166,77 +192,41 @@ fn class(outcome: &Outcome) -> &'static str {
     }
 }
 
-/// What the task did, without gaps, from the start of the fan-out to its own end.
-pub fn stretches(record: &Record) -> Vec<(&'static str, Range<Duration>)> {
-    let mut at = record.span().start;
-    let mut stretches = vec![("queued", Duration::ZERO..at)];
-
-    for pause in &record.pauses {
-        stretches.push(("retried", at..pause.start));
-        // A deadline can cut the last pause short.
-        at = pause.end.min(record.ended);
-        stretches.push(("paused", pause.start..at));
+fn message(task: &Record) -> Cow<'_, str> {
+    match &task.outcome {
+        Outcome::Pending => "".into(),
+        Outcome::Failed(failure) => failure.message.as_str().into(),
+        Outcome::Replied(reply) => match (reply.agrees, &reply.grpc) {
+            _ if reply.rejected => "rejected".into(),
+            (Some(false), _) => "disagrees".into(),
+            (_, Some(status)) if !reply.ok => {
+                let text = if task.hidden { "" } else { &status.message };
+                format!("grpc-status {} {text}", status.code).into()
+            }
+            _ => "".into(),
+        },
     }
-
-    stretches.push((class(&record.outcome), at..record.ended));
-    stretches
 }
 
-/// The most tasks that ran at once.
-pub fn peak(ledger: &Ledger) -> isize {
-    let spans = ledger.iter().filter(|record| record.started.is_some()).map(Record::span);
-    let mut changes: Vec<_> = spans.flat_map(|span| [(span.start, 1), (span.end, -1)]).collect();
-
-    // At one instant ends sort before starts, so a runner that moves on counts once.
-    changes.sort_unstable();
-
-    let (mut running, mut peak) = (0, isize::from(!changes.is_empty()));
-    for (_, change) in changes {
-        running += change;
-        peak = peak.max(running);
-    }
-    peak
+/// The names in its `after=`, on the first row of its group.
+fn after(task: &Record, ledger: &Ledger) -> String {
+    let first = |group| ledger.group(group).next().map(|first| &ledger[first]);
+    let is_first = first(task.group).is_some_and(|first| std::ptr::eq(first, task));
+    let sources = ledger.after(task.group).iter().take_while(|_| is_first);
+    Vec::from_iter(sources.filter_map(|&group| first(group)?.key.split('/').next())).join(", ")
 }
 
-pub struct Axis {
-    pub step: Duration,
-    pub steps: u32,
+/// Of all its attempts.
+fn longest_phase(task: &Record) -> String {
+    let total =
+        |phase| task.timings.iter().filter_map(|it: &Timing| it.of(phase)).sum::<Duration>();
+    let phases = Phase::ALL.into_iter().filter(|&phase| phase != Phase::Queue);
+    let longest = phases.max_by_key(|&phase| total(phase)).unwrap_or(Phase::Body);
+    format!("{}, {}", name(longest.name()), time(total(longest)))
 }
 
-impl Axis {
-    /// At most eight steps of a round length.
-    pub fn covering(elapsed: Duration) -> Self {
-        let round = (0..).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
-        let mut steps = round.map(Duration::from_millis);
-        let step = steps.find(|&step| step * 8 >= elapsed).unwrap_or(elapsed);
-        Self { step, steps: (elapsed.div_duration_f64(step).ceil() as u32).max(1) }
-    }
-
-    fn label(&self, step: u32) -> String {
-        match self.step * step {
-            Duration::ZERO => "0".into(),
-            at if at.as_secs() == 0 => format!("{} ms", at.as_millis()),
-            at => format!("{} s", at.as_millis() as f64 / 1e3),
-        }
-    }
-
-    fn bars(&self, record: &Record) -> Vec<Bar> {
-        stretches(record).into_iter().map(|(class, span)| self.bar(class, span)).collect()
-    }
-
-    fn bar(&self, class: &'static str, span: Range<Duration>) -> Bar {
-        let percent =
-            |part: Duration| (part.div_duration_f64(self.step * self.steps) * 1e4).round();
-        let length = span.end.saturating_sub(span.start);
-
-        Bar {
-            class,
-            left: percent(span.start) / 100.0,
-            width: percent(length) / 100.0,
-            from: time(span.start),
-            length: time(length),
-        }
-    }
+fn name(class: &str) -> String {
+    class.replace('_', " ")
 }
 
 fn time(duration: Duration) -> String {

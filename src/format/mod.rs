@@ -21,6 +21,7 @@ mod report;
 mod table;
 #[cfg(test)]
 mod tests;
+mod waterfall;
 
 pub use answer::{Format, JSON, Needs, PROMETHEUS, Results, head};
 pub use batch::Batch;

@@ -1,6 +1,7 @@
 //! The `json` format: a result for each task. The other formats that list tasks use its parts.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use base64::engine::general_purpose::STANDARD;
 use futures_util::FutureExt;
@@ -8,7 +9,7 @@ use indexmap::IndexMap;
 
 use super::answer::{Format, Needs, Results, Sliced};
 use super::output::{LARGE, Output};
-use crate::engine::{Cause, Ledger, Outcome, Record, Reply, Totals};
+use crate::engine::{Cause, Ledger, Outcome, Record, Reply, Timing, Totals};
 use crate::json;
 use crate::proto::{Header, Media};
 use crate::slices::SLICE;
@@ -131,9 +132,22 @@ fn write_outcome(out: &mut Output, task: &Record) {
     }
 
     out.field(r#","start_ms":"#, task.span().start.as_millis() as u64);
-    out.field(r#","time_ms":"#, task.time().as_millis() as u64);
+    match task.timings.last() {
+        Some(timing) => write_timing(out, timing, task.time()),
+        None => out.field(r#","time_ms":"#, task.time().as_millis() as u64),
+    }
     if task.attempts() > 1 {
         out.field(r#","attempts":"#, task.attempts());
+    }
+}
+
+/// Of a task's last attempt, except that `time` is still that of all of them.
+fn write_timing(out: &mut Output, timing: &Timing, time: Duration) {
+    timing.server.as_deref().inspect(|server| out.field(r#","server":"#, server));
+    for (name, time) in timing.phases().map(|(it, time)| (it.name(), time)).chain([("time", time)])
+    {
+        [",\"", name, r#"_ms":"#].iter().for_each(|part| out.put(part));
+        json::write_milliseconds(&mut out.text, time);
     }
 }
 

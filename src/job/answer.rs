@@ -41,7 +41,7 @@ pub async fn answer<R: Runtime>(
 ) {
     let Surroundings { location, sink, recorder, .. } = *around;
     let Location { settings, format, .. } = location;
-    recorder.settled();
+    recorder.settled(results.ledger);
 
     let instead = instead(around, results);
     let shows = instead.is_none() && format.can_show(results);

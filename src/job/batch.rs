@@ -11,7 +11,7 @@ use crate::engine::{
 };
 use crate::memory::{self, Charge};
 use crate::request::batch::{self, Gateway, Item};
-use crate::request::{Prepared, is_idempotent, is_safe, without_query};
+use crate::request::{Label, Prepared, is_idempotent, is_safe, without_query};
 use crate::upstream::Tries;
 
 /// Each item is a group of one task.
@@ -95,9 +95,9 @@ impl<R: Runtime> Workload for Items<'_, R> {
         self.session.tries()
     }
 
-    fn describe(&self, item: usize, _: Option<&()>) -> String {
+    fn describe(&self, item: usize, _: Option<&()>) -> Result<Label, String> {
         let Item { method, url, .. } = &self.items[item].0;
-        let url = without_query(url);
-        self.request(item).map_or_else(|_| format!("{method} {url}"), |request| request.to_string())
+        let label = self.request(item).map(|request| request.label());
+        label.map_err(|_| format!("{method} {}", without_query(url)))
     }
 }

@@ -154,7 +154,9 @@ impl<'a, R: Runtime> Examiner<'a, R> {
         let Some(&(start, attempts)) = self.attempts.borrow().get(&task) else {
             return Input::Null;
         };
+        let stopwatch = self.session.tries().stopwatch.as_ref();
         let record = Record {
+            timings: stopwatch.map(|it| it.timings(task, it.now())).unwrap_or_default(),
             started: Some(start),
             ended: R::Clock::now() - self.epoch,
             pauses: vec![start..start; attempts - 1],

@@ -78,6 +78,18 @@ pub struct Group {
     pub streams: bool,
 }
 
+impl Source {
+    /// The name that each directive gives its tasks, if any. What a client calls them is none.
+    pub fn names(&self) -> Vec<Rc<str>> {
+        match self {
+            Self::Tasks(list) => {
+                list.groups.iter().map(|group| group.name.clone().unwrap_or_default()).collect()
+            }
+            Self::Batch(_) => vec![Rc::default()],
+        }
+    }
+}
+
 impl TaskList {
     pub fn may_call_grpc(&self) -> bool {
         self.groups.iter().any(|group| group.pattern.target.may_be(Scheme::is_grpc))

@@ -11,6 +11,7 @@ mod pass;
 mod refusal;
 mod relay;
 mod relays;
+mod reporter;
 mod run;
 mod session;
 mod settings;

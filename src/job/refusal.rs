@@ -12,7 +12,6 @@ use crate::memory::Full;
 use crate::program::{self, MAX_DEPTH};
 use crate::proto::Header;
 use crate::request::batch;
-use crate::telemetry::Counters;
 use crate::throttle;
 
 #[derive(Debug, thiserror::Error)]
@@ -62,13 +61,16 @@ impl Refusal {
         Self::Internal(error.into())
     }
 
-    pub fn send(&self, sink: &impl Sink, log: &Log, counters: Option<&Counters>, intercept: bool) {
+    pub fn status(&self) -> StatusCode {
+        self.kind().0
+    }
+
+    pub fn send(&self, sink: &impl Sink, log: &Log, intercept: bool) {
         let (status, code) = self.kind();
         let level = if status.is_server_error() { Level::Error } else { Level::Info };
         if level == Level::Info || throttle::admits(log, level) {
             log.write(level, format_args!("fanout refused: {self}"));
         }
-        counters.inspect(|counters| counters.count_request(status));
 
         let mut head = format::head(status, format::JSON, true);
         head.headers.extend(matches!(self, Self::NoPost).then(|| Header::fixed("Allow", "POST")));

@@ -16,13 +16,19 @@ use crate::request::Prepared;
 use crate::slices;
 use crate::upstream::{Member, Tap};
 
+/// With its trailers.
+pub type End = Result<Box<Reply>, Failure>;
+
+type OnEnd<'a> = Box<dyn FnOnce(Option<&End>) + 'a>;
+
 /// Dropping it closes the connection, or resets the stream.
 pub struct Relay<'a> {
     pub request: Rc<Prepared>,
     tap: Rc<Tap>,
-    /// The rest of the attempt, which ends in the reply with its trailers.
-    rest: LocalBoxFuture<'a, Result<Box<Reply>, Failure>>,
-    end: Option<Result<Box<Reply>, Failure>>,
+    /// The rest of the attempt.
+    rest: LocalBoxFuture<'a, End>,
+    end: Option<End>,
+    on_end: Option<OnEnd<'a>>,
 }
 
 impl<'a> Relay<'a> {
@@ -41,7 +47,7 @@ impl<'a> Relay<'a> {
             let (request, tap, deadline) = shared;
             session.send(task, &request, server.as_ref(), Use::Streamed(&tap), &deadline).await
         };
-        let mut relay = Self { request, tap, rest: rest.boxed_local(), end: None };
+        let mut relay = Self { request, tap, rest: rest.boxed_local(), end: None, on_end: None };
 
         let head = poll_fn(|cx| {
             relay.read(cx);
@@ -52,11 +58,19 @@ impl<'a> Relay<'a> {
             }
         });
         let Some(head) = head.await else {
-            return relay.end.expect("the attempt has ended").map(|reply| (reply, None));
+            return relay.end.take().expect("the attempt has ended").map(|reply| (reply, None));
         };
         session.tries().succeed(task, R::Clock::now);
         deadline.stop();
         Ok((head, Some(relay)))
+    }
+
+    /// `tell` hears once how the response has ended, or that it was given up.
+    pub fn on_end(&mut self, tell: impl FnOnce(Option<&End>) + 'a) {
+        match &self.end {
+            Some(end) => tell(Some(end)),
+            None => self.on_end = Some(Box::new(tell)),
+        }
     }
 
     pub fn length(&self) -> Option<usize> {
@@ -67,29 +81,21 @@ impl<'a> Relay<'a> {
     pub fn read(&mut self, cx: &mut Context) {
         if self.end.is_none() {
             if let Poll::Ready(end) = self.rest.poll_unpin(cx) {
-                self.end = Some(end);
+                self.finish(Some(end));
             }
         }
     }
 
     /// Reads the body and drops it. None if it has more than `limit` bytes.
-    pub async fn drain<C: Clock>(
-        mut self,
-        mut limit: usize,
-        timeout: Duration,
-    ) -> Option<Result<Box<Reply>, Failure>> {
+    pub async fn drain<C: Clock>(mut self, mut limit: usize, timeout: Duration) -> Option<End> {
         while self.more::<C>(timeout).await {
             limit = limit.checked_sub(std::mem::take(&mut *self.tap.bytes()).len())?;
         }
-        self.end
+        self.end.take()
     }
 
     /// Passes the body on, no faster than `writer` takes it.
-    pub async fn pass<C: Clock>(
-        mut self,
-        writer: &mut impl BodyWriter,
-        timeout: Duration,
-    ) -> Result<Box<Reply>, Failure> {
+    pub async fn pass<C: Clock>(mut self, writer: &mut impl BodyWriter, timeout: Duration) -> End {
         while self.more::<C>(timeout).await {
             let mut sent = 0;
             poll_fn(|cx| {
@@ -102,16 +108,23 @@ impl<'a> Relay<'a> {
             .await;
             self.tap.bytes().clear();
         }
-        self.end.expect("the attempt has ended")
+        self.end.take().expect("the attempt has ended")
     }
 
     /// True once the tap has bytes. False if it will get no more, as after a silence of `timeout`.
     async fn more<C: Clock>(&mut self, timeout: Duration) -> bool {
         C::within(timeout, poll_fn(|cx| self.poll_more(cx))).await.unwrap_or_else(|| {
             let silence = Failure::new(Cause::Timeout, format!("nothing read in {timeout:?}"));
-            self.end = Some(Err(silence));
+            self.finish(Some(Err(silence)));
             false
         })
+    }
+
+    fn finish(&mut self, end: Option<End>) {
+        if let Some(tell) = self.on_end.take() {
+            tell(end.as_ref());
+        }
+        self.end = end;
     }
 
     fn poll_more(&mut self, cx: &mut Context) -> Poll<bool> {
@@ -126,5 +139,11 @@ impl<'a> Relay<'a> {
             true if self.end.is_none() => Poll::Pending,
             is_empty => Poll::Ready(!is_empty),
         }
+    }
+}
+
+impl Drop for Relay<'_> {
+    fn drop(&mut self) {
+        self.finish(None);
     }
 }

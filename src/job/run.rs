@@ -11,6 +11,7 @@ use super::answer::{CLIENT_CLOSED, answer};
 use super::batch::Items;
 use super::location::{Location, Source};
 use super::refusal::Refusal;
+use super::reporter::Reporter;
 use super::session::Session;
 use super::sink::Sink;
 use super::streaming::Streaming;
@@ -18,11 +19,15 @@ use super::surroundings::Surroundings;
 use super::tasks::Tasks;
 use super::worker::{Detached, Runtime, Shutdown, Worker};
 use super::workload::Workload;
-use crate::engine::{Attempts, Clock, Event, Fanout, Outcome, Stragglers, TaskId, Verdict};
+use crate::engine::{Clock, Event, Fanout, Stragglers, TaskId, Verdict};
 use crate::format::Results;
 use crate::log::Level;
 use crate::request::Snapshot;
-use crate::telemetry::{Attempt, Recorder};
+use crate::slices;
+use crate::telemetry::Recorder;
+
+/// What an attempt's line and span are worth in bytes.
+const RECORD: usize = 1024;
 
 pub async fn run<R: Runtime>(
     worker: &Worker<'_, R>,
@@ -34,7 +39,7 @@ pub async fn run<R: Runtime>(
     let client_deadline = snapshot.timeout.map(|timeout| R::Clock::now() + timeout);
     let is_grpc = snapshot.wants_grpc;
     let around = &Surroundings { worker, location, sink, recorder, is_grpc, client_deadline };
-    let session = Session::new(worker, location, snapshot, client_deadline, &recorder.log);
+    let session = Session::new(worker, location, snapshot, client_deadline, recorder);
 
     let ran = match &location.source {
         Source::Tasks(list) => match Tasks::new(&session, list).await {
@@ -47,7 +52,8 @@ pub async fn run<R: Runtime>(
         },
     };
     if let Err(refusal) = ran {
-        refusal.send(sink, &recorder.log, recorder.counters, location.settings.intercept_errors);
+        recorder.answered(refusal.status());
+        refusal.send(sink, &recorder.log, location.settings.intercept_errors);
     }
 }
 
@@ -61,8 +67,8 @@ struct Job<'a, W: Workload, R: Runtime, S: Sink> {
     permit: Option<Detached<'a>>,
     /// Whether the answer is decided, or the sink has closed without one.
     settled: bool,
-    /// Whether tasks were running at that point.
-    detached: bool,
+    /// Its part of `fanout_tasks_queued`.
+    queued: usize,
     /// The last that this has acted on.
     shutdown: Option<Shutdown>,
 }
@@ -74,6 +80,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
         poll_fn(|cx| {
             let conducted = conduct.as_mut().poll(cx);
             let _ = workload.poll_relays(cx);
+            around.recorder.flush();
             conducted.map(Ok)
         })
         .await
@@ -91,7 +98,9 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
             linger(workload, around.worker, self.finish().await).await;
         } else if self.fanout.pending() > 0 {
             // The answer shows the tasks as they are now, while they go on.
-            (self.settled, self.detached) = (true, true);
+            self.settled = true;
+            around.recorder.detached.set(true);
+            self.reporter().pending(&mut self.fanout);
             let ledger = self.fanout.take_ledger();
             let answer =
                 async move { answer(workload, around, Results { ledger: &ledger, status }).await };
@@ -122,6 +131,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
         let left = client_deadline.map(|end| end.saturating_duration_since(R::Clock::now()));
         let (plan, policy) = (workload.plan()?, settings.policy(left));
         let fanout = Fanout::new(workload, plan, policy, &worker.runners, &recorder.log);
+        workload.tries().stopwatch.as_ref().inspect(|it| it.count_from(fanout.epoch()));
 
         let outlasts_client = settings.outlasts_client(|| workload.writes());
         if !outlasts_client {
@@ -138,7 +148,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
             outlasts_client,
             permit,
             settled: false,
-            detached: false,
+            queued: 0,
             shutdown: None,
         })
     }
@@ -147,8 +157,8 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
     /// up the permit.
     async fn finish(&mut self) -> Option<Detached<'a>> {
         self.advance().await;
-        if self.detached {
-            let Surroundings { recorder, location, .. } = self.around;
+        let Surroundings { recorder, location, .. } = self.around;
+        if recorder.detached.get() {
             recorder.detached_work_ended(self.fanout.ledger().totals(), &location.name);
         }
         self.permit.take()
@@ -159,7 +169,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
         loop {
             match poll_fn(|cx| self.poll_event(cx)).await {
                 Event::Retrying(task, outcome) => {
-                    self.around.recorder.retrying(&self.attempt(task, &outcome));
+                    self.reporter().retrying(&self.fanout, task, &outcome);
                 }
                 Event::Ended(task) => self.record(task),
                 Event::Disagreed(task, with) => {
@@ -170,6 +180,10 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
                 Event::Starved => self.warn_of_runners(),
                 Event::Decided(verdict) => return Some(verdict),
                 Event::Finished => return None,
+            }
+            // Thousands of tasks may end at once.
+            if self.around.recorder.watch.is_some() {
+                slices::spend(RECORD).await;
             }
         }
     }
@@ -187,9 +201,8 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
             self.fanout.pause(behind);
             let event = self.fanout.poll_event(cx);
 
-            while let Some((task, failure)) = self.workload.tries().take_failover() {
-                self.around.recorder.failed_over(&self.attempt(task, &Outcome::Failed(failure)));
-            }
+            self.reporter().failovers(&self.fanout);
+            self.set_queued(self.fanout.waiting());
             if event.is_ready() {
                 return event;
             }
@@ -228,29 +241,30 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
             }
         }
 
-        self.detached = self.permit.is_some();
-        if !self.detached {
+        self.around.recorder.detached.set(self.permit.is_some());
+        if self.permit.is_none() {
             self.fanout.cancel("the client left");
         }
     }
 
     fn settle(&mut self, status: StatusCode) {
         self.settled = true;
-        self.around.recorder.settled();
+        self.around.recorder.settled(self.fanout.ledger());
         self.around.recorder.answered(status);
     }
 
-    /// A failed attempt of `task`, as the log tells of it.
-    fn attempt<'b>(&'b self, task: TaskId, outcome: &'b Outcome) -> Attempt<'b> {
-        let record = &self.fanout.ledger()[task];
-        let target = self.workload.describe(record.group, self.fanout.input(task));
-        Attempt { key: record.label(), outcome, server: self.workload.tries().server(task), target }
+    fn reporter(&self) -> Reporter<'a, W> {
+        Reporter { workload: self.workload, recorder: self.around.recorder }
+    }
+
+    fn set_queued(&mut self, tasks: usize) {
+        if let Some(gauges) = self.around.worker.gauges {
+            gauges.queued.replace(std::mem::replace(&mut self.queued, tasks), tasks);
+        }
     }
 
     fn record(&mut self, task: TaskId) {
-        let record = &self.fanout.ledger()[task];
-        self.around.recorder.task_ended(task, record, || self.attempt(task, &record.outcome));
-
+        self.reporter().ended(&mut self.fanout, task);
         if self.settled {
             self.fanout.take_body(task);
         } else if let Some(streaming) = &mut self.streaming {
@@ -283,7 +297,8 @@ async fn linger<R: Runtime>(
 
 impl<W: Workload, R: Runtime, S: Sink> Drop for Job<'_, W, R, S> {
     fn drop(&mut self) {
-        if self.detached {
+        self.set_queued(0);
+        if self.around.recorder.detached.get() {
             let lost = &self.around.worker.lost;
             lost.set(lost.get() + self.fanout.pending());
         }

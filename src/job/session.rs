@@ -4,19 +4,21 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use bytes::Bytes;
+use http::StatusCode;
 
 use super::location::Location;
 use super::refusal::Refusal;
 use super::worker::{Runtime, Worker};
-use crate::engine::{Budget, Clock, Deadline, Failure, Reply, TaskId};
+use crate::engine::{Budget, Clock, Deadline, Failure, Outcome, Phase, Reply, TaskId};
 use crate::format::Needs;
 use crate::log::Log;
 use crate::memory::Buffer;
+use crate::proto::Head;
 use crate::request::{Origin, Payload, Prepared, Scope, Snapshot};
 use crate::slices::{self, SLICE};
-use crate::telemetry::Gauge;
+use crate::telemetry::Recorder;
 use crate::upstream::{
-    Candidates, KeepBody, KeepHead, Member, Options, Search, SharedOptions, Tap, Tries,
+    Candidates, KeepBody, KeepHead, Member, Options, Search, SharedOptions, Stopwatch, Tap, Tries,
 };
 
 /// What an attempt's body is for.
@@ -35,6 +37,7 @@ pub struct Session<'a, R: Runtime> {
     pub location: &'a Location,
     pub snapshot: Snapshot,
     pub needs: Needs,
+    recorder: &'a Recorder<'a>,
     shared: SharedOptions<'a>,
 }
 
@@ -44,9 +47,12 @@ impl<'a, R: Runtime> Session<'a, R> {
         location: &'a Location,
         snapshot: Snapshot,
         client_deadline: Option<Instant>,
-        log: &'a Log,
+        recorder: &'a Recorder<'a>,
     ) -> Self {
-        let (needs, settings) = (location.format.needs(), &location.settings);
+        let (needs, settings, log) = (location.format.needs(), &location.settings, &recorder.log);
+        let shows_timings = needs.timings || settings.report_timing;
+        let stopwatch = (shows_timings || recorder.wants_attempts())
+            .then(|| Box::new(Stopwatch::new(R::Clock::now, shows_timings)));
         let scope = Scope { variables: &snapshot.variables, ..Scope::default() };
         let shared = SharedOptions {
             bind: location.bind.as_ref().and_then(|bind| bind.evaluate(&scope, log)),
@@ -58,10 +64,10 @@ impl<'a, R: Runtime> Session<'a, R> {
             head: location.kept_headers.as_deref().map_or(KeepHead::Whole, KeepHead::Named),
             success: &settings.success,
             passed: &settings.pass_status,
-            tries: Tries::new(settings.breaker, log, R::Clock::now()),
+            tries: Tries::new(settings.breaker, log, R::Clock::now(), stopwatch),
             log,
         };
-        Self { worker, location, snapshot, needs, shared }
+        Self { worker, location, snapshot, needs, recorder, shared }
     }
 
     pub fn tries(&self) -> &Tries<'a> {
@@ -107,14 +113,21 @@ impl<'a, R: Runtime> Session<'a, R> {
         let tap = if let Use::Streamed(tap) = usage { Some(tap) } else { None };
 
         self.tries().begin(task);
+        let traced = self.recorder.watch.as_ref().and_then(|_| self.watch(task, request));
 
         async move {
-            let _in_flight = self.worker.gauge.map(Gauge::enter);
+            let _in_flight = self.worker.gauges.map(|gauges| gauges.in_flight.enter());
+            let request = traced.as_deref().unwrap_or(request);
             let servers = match server {
                 Some(server) => Candidates::Only(server),
                 None => match self.search(&request.origin, false) {
                     Search::Done(found) => Candidates::Any(found?),
-                    Search::Lookup(lookup) => Candidates::Any(lookup.await?),
+                    Search::Lookup(lookup) => {
+                        self.tries().time(task, Phase::Resolve);
+                        let found = lookup.await?;
+                        self.tries().time(task, Phase::Queue);
+                        Candidates::Any(found)
+                    }
                 },
             };
 
@@ -135,6 +148,31 @@ impl<'a, R: Runtime> Session<'a, R> {
             }
             Ok(reply)
         }
+    }
+
+    /// Ends the attempt of a success that has counted at its head. If nobody has read it to its
+    /// `end`, that is all that is known.
+    pub fn stream_ended(
+        &self,
+        task: TaskId,
+        status: StatusCode,
+        end: Option<&Result<Box<Reply>, Failure>>,
+    ) {
+        let head =
+            || Reply { head: Head { status, ..Head::default() }, ok: true, ..<_>::default() };
+        let end = end.cloned().unwrap_or_else(|| Ok(head().into()));
+        let outcome = end.map_or_else(Outcome::Failed, Outcome::Replied);
+
+        let stopwatch = self.tries().stopwatch.as_ref();
+        let attempt = stopwatch.and_then(|it| it.stop(task, it.now(), &outcome));
+        self.recorder.attempt_ended(attempt.as_deref(), &outcome);
+    }
+
+    /// Notes an attempt's request. Returns the one to send in its place, if there is a trace.
+    fn watch(&self, task: TaskId, request: &Prepared) -> Option<Box<Prepared>> {
+        let (traced, id) = self.recorder.trace().map(|trace| trace.inject(request)).unzip();
+        self.tries().note(task, |it| (it.request, it.span_id) = (Some(request.label().into()), id));
+        traced.map(Box::new)
     }
 
     /// `each` is whether all of the host's servers will be called.

@@ -76,6 +76,7 @@ settings! {
     intercept_errors: bool = false,
     report_body: bool = true,
     report_headers: Vec<String> = Vec::new(),
+    report_timing: bool = false,
     max_body: usize = 4 << 20,
     max_buffered: usize = 64 << 20,
     max_tasks: usize = 1000,

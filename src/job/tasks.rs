@@ -24,7 +24,7 @@ use crate::memory::{self, Charge};
 use crate::program;
 use crate::request::list::{self, Item, Keyed};
 use crate::request::{
-    Error, Origin, Prepared, Scope, SharedBody, Slot, Template, is_idempotent, is_safe,
+    Error, Label, Origin, Prepared, Scope, SharedBody, Slot, Template, is_idempotent, is_safe,
 };
 use crate::upstream::{Found, Member, Search, Tries};
 
@@ -175,7 +175,13 @@ impl<'a, R: Runtime> Tasks<'a, R> {
 
         match self.session.search(origin, true) {
             Search::Done(found) => expand(found),
-            Search::Lookup(lookup) => Expansion::Lookup(stand_in, lookup.map(expand).boxed_local()),
+            Search::Lookup(mut lookup) => {
+                if let Some(stopwatch) = &self.session.tries().stopwatch {
+                    let index = self.groups.iter().position(|it| std::ptr::eq(it, group));
+                    lookup = stopwatch.look_up(index.unwrap_or_default(), lookup).boxed_local();
+                }
+                Expansion::Lookup(stand_in, lookup.map(expand).boxed_local())
+            }
         }
     }
 
@@ -194,11 +200,13 @@ impl<'a, R: Runtime> Tasks<'a, R> {
             self.examiner.examine(task, group, input.item(), &mut reply).await?;
         }
 
-        if let Some((relay, relays)) = relay.zip(self.relays.as_ref()) {
-            reply.arrival = match reply.ok {
-                true => relays.add(task, (group.rules.optional, reply.vote), relay),
-                false => Arrival::Dropped,
-            };
+        if let Some((mut relay, relays)) = relay.zip(self.relays.as_ref()) {
+            reply.arrival = Arrival::Dropped;
+            if reply.ok {
+                let (session, status) = (self.session, reply.head.status);
+                relay.on_end(move |end| session.stream_ended(task, status, end));
+                reply.arrival = relays.add(task, (group.rules.optional, reply.vote), relay);
+            }
         }
         Ok(reply)
     }
@@ -329,15 +337,13 @@ impl<'a, R: Runtime> Workload for Tasks<'a, R> {
         self.session.tries()
     }
 
-    fn describe(&self, group: usize, input: Option<&Input>) -> String {
+    fn describe(&self, group: usize, input: Option<&Input>) -> Result<Label, String> {
         let Group { pattern, target, .. } = &self.groups[group];
-        let describe = |input: &Input| match pattern
-            .describe(&self.scope(input.item()), &self.session.snapshot)
-        {
-            Err(Error::Forbidden(url, _)) => Some(url),
-            described => described.ok(),
-        };
-        input.and_then(describe).unwrap_or_else(|| target.clone())
+        let scope = self.scope(input.ok_or_else(|| target.clone())?.item());
+        pattern.describe(&scope, &self.session.snapshot).map_err(|error| match error {
+            Error::Forbidden(url, _) => url,
+            _ => target.clone(),
+        })
     }
 
     async fn shape(&self, ledger: &Ledger) -> Option<Result<Bytes, program::Error>> {

@@ -123,8 +123,8 @@ fn post(streams: bool, batches: &[&[&str]]) -> (Vec<Answer>, Vec<String>) {
         let items = paths.iter().map(|path| json!({"id": path, "method": "GET", "url": path}));
         let body = Bytes::from(json!({"requests": Vec::from_iter(items)}).to_string()).into();
         let snapshot = Snapshot { method: Method::POST, body, ..Snapshot::default() };
-        let recorder =
-            Recorder { log: log.clone(), counters: None, summary: Rc::new(Summary::new()) };
+        let (log, summary, detached) = (log.clone(), Rc::new(Summary::new()), false.into());
+        let recorder = Recorder { log, counters: None, summary, watch: None, detached };
 
         let answer = Answer::default();
         block_on(run(&worker, &location, snapshot, &answer, &recorder));
@@ -162,7 +162,7 @@ fn a_stream_is_whole_however_little_its_sink_takes() {
 fn a_refusal_is_json_for_any_message() {
     for_seeds(300, |rng| {
         let (message, answer) = (awkward(rng), Answer::default());
-        Refusal::internal(&*message).send(&answer, &Lines::log().0, None, false);
+        Refusal::internal(&*message).send(&answer, &Lines::log().0, false);
 
         assert_eq!(answer.status.get(), Some(StatusCode::INTERNAL_SERVER_ERROR));
         assert_eq!(answer.json(), json!({"error": {"code": "internal", "message": message}}));

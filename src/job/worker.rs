@@ -5,7 +5,7 @@ use std::cell::Cell;
 use super::location::Location;
 use crate::engine::SharedRunners;
 use crate::program::Threads;
-use crate::telemetry::Gauge;
+use crate::telemetry::{Entered, Gauges};
 use crate::throttle::Seldom;
 use crate::upstream::{Client, Hosts, Network};
 
@@ -25,9 +25,9 @@ pub enum Shutdown {
 
 pub struct Worker<'a, R: Runtime> {
     pub client: Client<R>,
-    pub(super) hosts: &'a Hosts,
+    pub hosts: &'a Hosts,
     pub(super) runners: SharedRunners,
-    pub(super) gauge: Option<&'a Gauge>,
+    pub(super) gauges: Option<&'a Gauges>,
     /// The tasks of detached jobs that were dropped before their end.
     pub lost: Cell<usize>,
     detached: Cell<usize>,
@@ -36,19 +36,22 @@ pub struct Worker<'a, R: Runtime> {
 }
 
 /// The right of one job to outlive its sink. It counts for the worker and for the location.
-pub(super) struct Detached<'a>([&'a Cell<usize>; 2]);
+pub(super) struct Detached<'a> {
+    counts: [&'a Cell<usize>; 2],
+    _gauge: Option<Entered<'a>>,
+}
 
 impl<'a, R: Runtime> Worker<'a, R> {
     pub fn new(
         client: Client<R>,
         hosts: &'a Hosts,
-        gauge: Option<&'a Gauge>,
+        gauges: Option<&'a Gauges>,
         max_runners: usize,
         max_detached: usize,
     ) -> Self {
         let runners = SharedRunners::new(max_runners);
         let (lost, detached, runner_warning) = Default::default();
-        Self { client, hosts, runners, gauge, lost, detached, max_detached, runner_warning }
+        Self { client, hosts, runners, gauges, lost, detached, max_detached, runner_warning }
     }
 
     /// A location that holds little may pass the limit, which another has used up.
@@ -58,13 +61,13 @@ impl<'a, R: Runtime> Worker<'a, R> {
             || location.detached.get() * 16 < self.max_detached;
         fits.then(|| {
             counts.iter().for_each(|count| count.set(count.get() + 1));
-            Detached(counts)
+            Detached { counts, _gauge: self.gauges.map(|gauges| gauges.detached.enter()) }
         })
     }
 }
 
 impl Drop for Detached<'_> {
     fn drop(&mut self) {
-        self.0.iter().for_each(|count| count.set(count.get() - 1));
+        self.counts.iter().for_each(|count| count.set(count.get() - 1));
     }
 }

@@ -8,6 +8,7 @@ use super::refusal::Refusal;
 use super::relay::Relay;
 use crate::engine::{Ledger, Plan, TaskId, Work};
 use crate::program;
+use crate::request::Label;
 use crate::upstream::Tries;
 
 pub trait Workload: Work {
@@ -18,8 +19,8 @@ pub trait Workload: Work {
 
     fn tries(&self) -> &Tries<'_>;
 
-    /// A task's target, for the log.
-    fn describe(&self, group: usize, input: Option<&Self::Input>) -> String;
+    /// A task's request, for the log; or if it can have none, its target as it was written.
+    fn describe(&self, group: usize, input: Option<&Self::Input>) -> Result<Label, String>;
 
     /// The answer, if the format is a program.
     async fn shape(&self, _ledger: &Ledger) -> Option<Result<Bytes, program::Error>> {

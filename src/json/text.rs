@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::Write;
+use std::time::Duration;
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -98,6 +99,14 @@ impl Minifier {
 /// Appends a string, a number or a plain structure of them.
 pub fn write(out: &mut impl Write, value: &(impl Serialize + ?Sized)) {
     serde_json::to_writer(out, value).expect("plain values serialize into memory");
+}
+
+/// Appends a number with three decimals.
+pub fn write_milliseconds(out: &mut Vec<u8>, time: Duration) {
+    let (mut digits, micros) = (itoa::Buffer::new(), time.as_micros() as u64);
+    out.extend_from_slice(digits.format(micros / 1000).as_bytes());
+    out.push(b'.');
+    out.extend([100, 10, 1].map(|unit| b'0' + (micros / unit % 10) as u8));
 }
 
 /// Appends the inside of a string: `text` with its escapes, and no quotes around it.

@@ -133,7 +133,7 @@ pub fn hold(bytes: usize) -> Result<Charge, Full> {
 /// As `Charge::grow`, but what is only kept for later gives way.
 fn add(charge: &mut Charge, more: usize, own: usize) -> Result<(), Full> {
     while let Err(full) = charge.grow(more, own) {
-        if FREE_LIST.take().buffers.is_empty() {
+        if !drop_free_list() {
             release::step().ok_or(full)?;
         }
     }
@@ -185,6 +185,7 @@ impl FreeList {
             |buffer: &Buffer<u8>| (size..=size + size / 8).contains(&buffer.items.capacity());
         let buffer = self.buffers.remove(self.buffers.iter().rposition(fits)?)?;
         self.capacity -= buffer.items.capacity();
+        charge::set_spare(self.capacity);
         Some(buffer)
     }
 
@@ -195,11 +196,15 @@ impl FreeList {
         while self.capacity > KEPT.min(charge::limit() / 16) {
             self.capacity -= self.buffers.pop_front().map_or(0, |oldest| oldest.items.capacity());
         }
+        charge::set_spare(self.capacity);
     }
 }
 
-pub fn drop_free_list() {
-    FREE_LIST.take();
+/// Whether it had anything.
+pub fn drop_free_list() -> bool {
+    let had_any = !FREE_LIST.take().buffers.is_empty();
+    charge::set_spare(0);
+    had_any
 }
 
 #[cfg(test)]

@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 
 /// Less than this is not worth giving back to the system.
@@ -10,6 +12,10 @@ const BURST: usize = 2 * 1024 * 1024;
 thread_local! {
     static LIMIT: Cell<usize> = const { Cell::new(usize::MAX) };
     static HELD: Cell<usize> = const { Cell::new(0) };
+    /// The part of that which is only kept for the next body.
+    static SPARE: Cell<usize> = const { Cell::new(0) };
+    /// Where others can read the rest.
+    static GAUGE: Cell<Option<&'static AtomicUsize>> = const { Cell::new(None) };
     /// The most that was held since memory last went back to the system.
     static PEAK: Cell<usize> = const { Cell::new(0) };
     static WATCHER: Cell<Option<Waker>> = const { Cell::new(None) };
@@ -51,6 +57,7 @@ impl Charge {
     pub(super) fn set(&mut self, bytes: usize) {
         let held = HELD.get() + bytes - std::mem::replace(&mut self.0, bytes);
         HELD.set(held);
+        publish();
         if held >= BURST && held > PEAK.get() {
             PEAK.set(held);
             WATCHER.take().inspect(Waker::wake_by_ref);
@@ -66,6 +73,19 @@ impl Drop for Charge {
 
 pub fn set_limit(bytes: usize) {
     LIMIT.set(bytes);
+}
+
+pub fn set_gauge(gauge: &'static AtomicUsize) {
+    GAUGE.set(Some(gauge));
+}
+
+pub(super) fn set_spare(bytes: usize) {
+    SPARE.set(bytes);
+    publish();
+}
+
+fn publish() {
+    GAUGE.get().inspect(|gauge| gauge.store(HELD.get().saturating_sub(SPARE.get()), Relaxed));
 }
 
 pub(super) fn limit() -> usize {

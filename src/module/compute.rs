@@ -53,7 +53,7 @@ impl Compute {
 
         match sink.while_open(self.rounds(&key, &log)).await {
             None => {}
-            Some(Err(refusal)) => refusal.send(&sink, &log, None, false),
+            Some(Err(refusal)) => refusal.send(&sink, &log, false),
             Some(Ok(())) => {
                 let (rounds, time_ms) = (self.rounds, started.elapsed().as_millis());
                 let mut body = Vec::new();

@@ -86,6 +86,13 @@ const DIRECTIVES: &[Directive] = &[
     directive(c"fanout_format", INHERITED | NGX_CONF_TAKE12, format),
     setting!(c"fanout_intercept_errors", intercept_errors, flag),
     setting!(c"fanout_report_body", report_body, flag),
+    setting!(c"fanout_report_timing", report_timing, flag),
+    directive(c"fanout_log", INHERITED | NGX_CONF_1MORE, |line| {
+        line.location.watching.read_log(line.args, line.conf)
+    }),
+    directive(c"fanout_trace", INHERITED | NGX_CONF_1MORE, |line| {
+        line.location.watching.read_trace(line.args, line.conf)
+    }),
     setting!(c"fanout_max_body", max_body, size),
     setting!(c"fanout_max_buffered", max_buffered, size),
     setting!(c"fanout_max_tasks", max_tasks, positive),

@@ -8,16 +8,17 @@ use http::StatusCode;
 use nginx_sys::{ngx_http_request_t, ngx_int_t};
 use ngx::http::HttpModuleLocationConf;
 
-use super::config::Content;
+use super::config::{Content, Watching};
 use super::lookup::Module;
-use super::{snapshot, worker};
+use super::{snapshot, spans, worker};
 use crate::format;
-use crate::job::{self, Refusal};
+use crate::job::{self, Location, Refusal};
 use crate::log::Log;
 use crate::nginx::request::Request;
 use crate::nginx::response::Responder;
 use crate::nginx::{driver, guard, process};
-use crate::telemetry::{Counters, Metrics, Recorder, Summary};
+use crate::request::{Scope, Snapshot};
+use crate::telemetry::{LocationCounters, Metrics, Recorder, Summary, Trace, TraceContext, Watch};
 
 /// What is left to do for a request, which refers to nothing in it.
 type Rest = Box<dyn FnOnce(Responder, Log) -> LocalBoxFuture<'static, ()>>;
@@ -45,7 +46,8 @@ unsafe extern "C" fn start(r: *mut ngx_http_request_t) {
                 Ok(rest) => rest(responder, log).await,
                 Err(refusal) => {
                     let intercept = content.is_some_and(Content::intercepts_errors);
-                    refusal.send(&responder, &log, content.and_then(counters), intercept);
+                    content.and_then(counters).inspect(|it| it.count_request(refusal.status()));
+                    refusal.send(&responder, &log, intercept);
                 }
             }
         });
@@ -54,13 +56,15 @@ unsafe extern "C" fn start(r: *mut ngx_http_request_t) {
 
 fn prepare(request: &Request, content: &'static Content) -> Result<Rest, Refusal> {
     match content {
-        Content::Fanout { location, variables, .. } => {
+        Content::Fanout { location, variables, watching, .. } => {
             let snapshot = snapshot::take(request, location, variables)?;
             let summary = Rc::new(Summary::new());
             request.attach(summary.clone()).map_err(Refusal::internal)?;
+            let watch = watching.as_ref().map(|it| watch(request, &snapshot, location, it).into());
 
             Ok(Box::new(move |responder, log| {
-                let recorder = Recorder { log, counters: counters(content), summary };
+                let (counters, detached) = (counters(content), false.into());
+                let recorder = Recorder { log, counters, summary, watch, detached };
                 async move {
                     job::run(worker::current(), location, snapshot, &responder, &recorder).await
                 }
@@ -80,11 +84,33 @@ fn prepare(request: &Request, content: &'static Content) -> Result<Rest, Refusal
     }
 }
 
+fn watch(
+    request: &Request,
+    snapshot: &Snapshot,
+    location: &'static Location,
+    Watching { request_id, logs, trace }: &'static Watching,
+) -> Watch<'static> {
+    let scope = Scope { variables: &snapshot.variables, ..Scope::default() };
+    let logs = logs.iter().filter(|(_, condition)| condition.iter().all(|it| it.holds(&scope)));
+    let request_id = String::from_utf8_lossy(request.evaluate(*request_id).unwrap_or_default());
+
+    let context = TraceContext::read(request.headers());
+    let trace_id = context.as_ref().map(|context| context.trace_id);
+    let trace = trace.map(|(collector, ratio)| {
+        Trace::new(
+            spans::exporter(collector),
+            context.unwrap_or_else(|| TraceContext::start(ratio)),
+        )
+    });
+    Watch::new(&location.name, request_id.into(), logs.map(|it| &*it.0).collect(), trace, trace_id)
+}
+
 fn metrics() -> Option<&'static Metrics> {
     worker::current().client.network().conf.metrics()
 }
 
-fn counters(content: &Content) -> Option<&'static Counters> {
+fn counters(content: &'static Content) -> Option<&'static LocationCounters<'static>> {
     let Content::Fanout { location, counters, .. } = content else { return None };
-    metrics().map(|metrics| *counters.get_or_init(|| metrics.location(&location.name)))
+    let metrics = metrics()?;
+    Some(counters.get_or_init(|| metrics.location(&location.name, &location.source.names())))
 }

@@ -67,6 +67,7 @@ impl Network for Nginx {
         &self,
         address: &Address,
         transport: Transport,
+        on_handshake: impl FnOnce(),
     ) -> impl Future<Output = Result<Peer, Failure>> {
         let Self { conf, on_idle } = self;
 
@@ -75,6 +76,7 @@ impl Network for Nginx {
             let mut peer = peer.map_err(|error| failure(Cause::Connect, error))?;
 
             if let Some(tls) = &transport.tls {
+                on_handshake();
                 let context = conf.tls.get(tls.context);
                 // Boxed, so that other tasks do not carry the space.
                 let handshake =

@@ -9,11 +9,12 @@ use crate::telemetry::Summary;
 
 type Getter = fn(&Summary) -> String;
 
-const VARIABLES: [(&str, Getter); 4] = [
+pub const VARIABLES: [(&str, Getter); 5] = [
     ("fanout_succeeded", |summary| summary.succeeded().to_string()),
     ("fanout_failed", |summary| summary.failed().to_string()),
     ("fanout_failed_tasks", Summary::failed_tasks),
     ("fanout_time", Summary::seconds),
+    ("fanout_server_timing", Summary::server_timing),
 ];
 
 pub fn add(conf: &Conf) -> Result<(), NoMemory> {

@@ -10,6 +10,7 @@ use futures_util::future::join;
 
 use super::config::MainConf;
 use super::runtime::Nginx;
+use super::spans;
 use crate::job::Worker;
 use crate::log::{Level, Writer};
 use crate::memory;
@@ -44,15 +45,18 @@ pub fn start(conf: &'static MainConf) -> bool {
     let keepalive = Keepalive { connections, timeout: timeout.unwrap_or(IDLE_TIMEOUT) };
     let nginx = Nginx { conf, on_idle: |key| current().client.check_idle(key) };
     let (slot, pid) = process::identity();
+    let gauges = conf.metrics().map(|metrics| metrics.gauges(slot, pid));
+    gauges.inspect(|gauges| memory::set_gauge(&gauges.buffered.0));
 
     let worker = &*Box::leak(Box::new(Worker::new(
         Client::new(nginx, keepalive),
         &conf.hosts,
-        conf.metrics().map(|metrics| metrics.gauge(slot, pid)),
+        gauges,
         conf.max_runners.unwrap_or(half),
         conf.max_detached.unwrap_or(MAX_DETACHED),
     )));
     WORKER.set(Some(worker));
+    spans::start(worker);
 
     driver::spawn(async {
         let mut chores = pin!(join(worker.client.reap(), return_memory(conf)));
@@ -92,6 +96,7 @@ async fn return_memory(conf: &MainConf) {
 pub fn stop() {
     process::finish();
     throttle::sum_up();
+    spans::stop();
     let Some(worker) = WORKER.get() else { return };
     worker.client.stop_pooling();
 

@@ -30,6 +30,8 @@ pub enum Error {
     #[error(transparent)]
     Resolver(#[from] ngx::async_::resolver::Error),
 
+    #[error("invalid syslog parameters")]
+    Syslog,
     #[error("\"transparent\" is not supported on this platform")]
     NoTransparent,
 

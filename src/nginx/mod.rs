@@ -8,6 +8,7 @@ pub mod capacity;
 pub mod conf;
 pub mod driver;
 pub mod log;
+pub mod log_file;
 pub mod peer;
 pub mod process;
 pub mod request;

@@ -70,7 +70,7 @@ impl TlsTemplate {
         ip.map_or_else(|| Ok(Origin::parse(Scheme::Https, name)?.host), |ip| Ok(Host::Ip(ip)))
     }
 
-    fn build(&self, origin: &Origin, scope: &Scope) -> Result<Tls, Error> {
+    pub fn build(&self, origin: &Origin, scope: &Scope) -> Result<Tls, Error> {
         let host = match &*self.name.render(scope)? {
             b"" => origin.host.clone(),
             name => Self::host(name)?,

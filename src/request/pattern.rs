@@ -7,6 +7,7 @@ use http::Method;
 use super::destination::Destination;
 use super::envelope::Envelope;
 use super::error::Error;
+use super::label::Label;
 use super::origin::Scheme;
 use super::payload::Payload;
 use super::prepared::{Draft, Prepared};
@@ -67,11 +68,10 @@ impl Pattern {
     }
 
     /// What its request would show in a log, without the cost of making its body.
-    pub fn describe(&self, scope: &Scope, snapshot: &Snapshot) -> Result<String, Error> {
+    pub fn describe(&self, scope: &Scope, snapshot: &Snapshot) -> Result<Label, Error> {
         let (method, Url { origin, uri }) =
             (self.method(scope, snapshot)?, self.url(scope, snapshot)?);
-        let uri = target::path_and_query(uri)?;
-        Ok(format!("{method} {origin}{}", target::without_query(&String::from_utf8_lossy(&uri))))
+        Ok(Label::new(method, origin, &target::path_and_query(uri)?))
     }
 
     fn is_grpc(&self, scope: &Scope) -> bool {

@@ -11,7 +11,7 @@ use super::target::{self, without_query};
 pub struct Prefix {
     pub origin: Rc<Origin>,
     /// Escaped, and at least `/`.
-    pub(super) path: String,
+    pub path: String,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -6,6 +6,7 @@ use std::{fmt, io};
 use http::Method;
 
 use super::headers::FANOUT_DEPTH;
+use super::label::Label;
 use super::origin::Origin;
 use super::payload::Payload;
 use crate::engine::Holder;
@@ -81,6 +82,28 @@ impl Prepared {
         h1::split_head(&self.head)
     }
 
+    pub fn label(&self) -> Label {
+        Label::new(self.method.clone(), self.origin.clone(), self.head().0)
+    }
+
+    /// The same request, with `new` in place of its headers of those `names`.
+    pub fn with_headers<'a>(
+        &'a self,
+        names: &[&str],
+        new: impl Iterator<Item = Header<'a>>,
+    ) -> Self {
+        let (target, own) = self.head();
+        let headers = own.filter(|header| !header.is_any(names)).chain(new);
+        Self {
+            head: h1::encode_head(&self.method, target, headers, self.head.len() + 64),
+            method: self.method.clone(),
+            origin: self.origin.clone(),
+            tls: self.tls.clone(),
+            body: self.body.clone(),
+            ..*self
+        }
+    }
+
     /// The bytes that HTTP/1 sends.
     pub fn size(&self) -> u64 {
         self.head.len() as u64 + self.body.len()
@@ -101,11 +124,9 @@ impl Prepared {
     }
 }
 
-/// For logs, so without the query.
 impl fmt::Display for Prepared {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let path = self.head().0.split(|&byte| byte == b'?').next().unwrap_or_default();
-        write!(f, "{} {}{}", self.method, self.origin, String::from_utf8_lossy(path))
+        self.label().fmt(f)
     }
 }
 

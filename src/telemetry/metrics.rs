@@ -1,103 +1,104 @@
-//! The module's own metrics: counters that every worker adds to, and their Prometheus text.
+//! The module's own metrics: their places in shared memory, and their Prometheus text.
 
 use std::fmt::{self, Write};
+use std::rc::Rc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU64, AtomicUsize};
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use http::StatusCode;
+use foldhash::HashMap;
 
-use crate::engine::{Outcome, Record};
+use super::counters::{
+    BUCKETS_MS, ByOutcome, Counters, Label, LocationCounters, OUTCOMES, STATUSES,
+};
+use super::gauges::Gauges;
 use crate::format::escape_label;
 
-/// Locations with a label of their own. Slots are never reused, since workers of an earlier
-/// configuration may still write to theirs.
+/// The locations, and the names of tasks, with a label of their own. Slots are never reused, since
+/// workers of an earlier configuration may still write to theirs.
 const LOCATIONS: usize = 512;
+const NAMES: usize = 2048;
 const OVERFLOW: &str = "(other)";
-const LABEL: usize = 256;
 /// NGX_MAX_PROCESSES.
 const WORKERS: usize = 1024;
-const STATUSES: std::ops::Range<u16> = 100..600;
-
-const OUTCOMES: [&str; 16] = [
-    "ok",
-    "status",
-    "rejected",
-    "resolve",
-    "connect",
-    "tls",
-    "timeout",
-    "protocol",
-    "too_large",
-    "invalid",
-    "forbidden",
-    "dependency",
-    "unavailable",
-    "overloaded",
-    "internal",
-    "cancelled",
-];
-const BUCKETS_MS: [u64; 14] = [1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10000, 60000];
 
 /// Atomic integers and nothing else, starting from zeros.
 #[repr(C)]
 pub struct Metrics {
+    workers: [Gauges; WORKERS],
     opened: AtomicU64,
     reused: AtomicU64,
-    workers: [Gauge; WORKERS],
+    pub(super) spans_sent: AtomicU64,
+    pub(super) spans_dropped: AtomicU64,
+    locations: Slots<Counters, LOCATIONS>,
+    names: Slots<Name, NAMES>,
+}
+
+/// The tasks of one name in one location.
+#[repr(C)]
+struct Name {
+    location: AtomicUsize,
+    label: Label,
+    results: ByOutcome,
+}
+
+#[repr(C)]
+struct Slots<T, const N: usize> {
     used: AtomicUsize,
-    locations: [Counters; LOCATIONS],
+    slots: [T; N],
 }
 
-/// Kept apart for each worker, so that a killed worker's share can be left out.
-#[repr(C)]
-pub struct Gauge {
-    pid: AtomicI32,
-    in_flight: AtomicU64,
-}
-
-#[repr(C)]
-pub struct Counters {
-    /// Padded with NULs.
-    label: [AtomicU8; LABEL],
-    requests: [AtomicU64; (STATUSES.end - STATUSES.start) as usize],
-    tasks: [AtomicU64; OUTCOMES.len()],
-    failed_attempts: [AtomicU64; OUTCOMES.len()],
-    /// Not cumulative; the last is for all beyond the bounds.
-    buckets: [AtomicU64; BUCKETS_MS.len() + 1],
-    micros: AtomicU64,
-    retries: AtomicU64,
-    disagreements: AtomicU64,
-}
-
-/// One attempt in flight.
-pub struct InFlight<'a>(&'a Gauge);
-
-impl Metrics {
-    /// The counters under `label`, made if need be. Only the master process may make them.
-    pub fn location(&self, label: &str) -> &Counters {
-        let fits = (0..=LABEL.min(label.len())).rfind(|&end| label.is_char_boundary(end));
-        let label = &label[..fits.unwrap_or(0)];
-        if let Some(found) = self.used().iter().find(|counters| counters.label() == label) {
-            return found;
-        }
-
-        let used = self.used().len();
-        if used >= LOCATIONS - 1 && label != OVERFLOW {
-            return self.location(OVERFLOW);
-        }
-        let counters = &self.locations[used];
-        counters.label.iter().zip(label.bytes()).for_each(|(to, byte)| to.store(byte, Relaxed));
-        self.used.store(used + 1, Release);
-        counters
+impl<T, const N: usize> Slots<T, N> {
+    fn used(&self) -> &[T] {
+        &self.slots[..self.used.load(Acquire)]
     }
 
-    /// Takes over the gauge of whichever process had `slot` before.
-    pub fn gauge(&self, slot: usize, pid: i32) -> &Gauge {
-        let gauge = &self.workers[slot % WORKERS];
-        gauge.in_flight.store(0, Relaxed);
-        gauge.pid.store(pid, Relaxed);
-        gauge
+    fn add(&self, fill: impl FnOnce(&T)) -> Option<&T> {
+        let slot = self.slots.get(self.used().len())?;
+        fill(slot);
+        self.used.fetch_add(1, Release);
+        Some(slot)
+    }
+}
+
+impl Metrics {
+    /// The counters of a location whose directives have these `names`, made if need be. Only the
+    /// master process may make them.
+    pub fn location(&self, label: &str, names: &[Rc<str>]) -> LocationCounters<'_> {
+        let index = self.find(Label::cut(label));
+        let own = &self.locations.slots[index];
+
+        let known = self.names.used().iter().filter(|it| it.location.load(Relaxed) == index);
+        let mut known: HashMap<_, _> = known.map(|it| (it.label.get(), &it.results)).collect();
+        let mut find = |name: &str| {
+            *known.entry(name.into()).or_insert_with(|| {
+                let added = self.names.add(|it| {
+                    it.location.store(index, Relaxed);
+                    it.label.set(name);
+                });
+                added.map_or(&own.other_tasks, |it| &it.results)
+            })
+        };
+        LocationCounters { own, groups: names.iter().map(|it| find(Label::cut(it))).collect() }
+    }
+
+    fn find(&self, label: &str) -> usize {
+        let used = self.locations.used();
+        match used.iter().position(|counters| counters.label.get() == label) {
+            Some(index) => index,
+            None if used.len() >= LOCATIONS - 1 && label != OVERFLOW => self.find(OVERFLOW),
+            None => {
+                self.locations.add(|counters| counters.label.set(label));
+                used.len()
+            }
+        }
+    }
+
+    /// Takes over the gauges of whichever process had `slot` before.
+    pub fn gauges(&self, slot: usize, pid: i32) -> &Gauges {
+        let gauges = &self.workers[slot % WORKERS];
+        gauges.all().iter().for_each(|(.., gauge)| gauge.0.store(0, Relaxed));
+        gauges.pid.store(pid, Relaxed);
+        gauges
     }
 
     pub fn count_connection(&self, reused: bool) {
@@ -110,13 +111,11 @@ impl Metrics {
         out
     }
 
-    fn used(&self) -> &[Counters] {
-        &self.locations[..self.used.load(Acquire)]
-    }
-
     fn write(&self, out: &mut String, is_alive: impl Fn(i32) -> bool) -> fmt::Result {
-        let locations: Vec<_> = (self.used().iter())
-            .map(|counters| (format!("location=\"{}\"", escape_label(&counters.label())), counters))
+        let locations: Vec<_> = (self.locations.used().iter())
+            .map(|counters| {
+                (format!("location=\"{}\"", escape_label(&counters.label.get())), counters)
+            })
             .collect();
 
         let name = family(out, "fanout_requests_total", "counter", "Fan-outs answered.")?;
@@ -130,6 +129,23 @@ impl Metrics {
         for (location, counters) in &locations {
             for (outcome, count) in seen(OUTCOMES, &counters.tasks) {
                 writeln!(out, "{name}{{{location},outcome=\"{outcome}\"}} {count}")?;
+            }
+        }
+
+        let help = "Tasks ended, by the name that the configuration gives them.";
+        let name = family(out, "fanout_task_results_total", "counter", help)?;
+        let others =
+            locations.iter().map(|(location, it)| (location, OVERFLOW.into(), &it.other_tasks));
+        let named = self.names.used().iter().filter_map(|it| {
+            Some((&locations.get(it.location.load(Relaxed))?.0, it.label.get(), &it.results))
+        });
+        for (location, task, results) in named.chain(others) {
+            let task = escape_label(&task);
+            for (outcome, count) in seen(OUTCOMES, results) {
+                writeln!(
+                    out,
+                    "{name}{{{location},task=\"{task}\",outcome=\"{outcome}\"}} {count}"
+                )?;
             }
         }
 
@@ -169,81 +185,24 @@ impl Metrics {
             writeln!(out, "{name}{{{location}}} {}", counters.disagreements.load(Relaxed))?;
         }
 
-        let busy = self.workers.iter().map(|gauge| (gauge, gauge.in_flight.load(Relaxed)));
-        let live = busy.filter(|&(gauge, count)| count > 0 && is_alive(gauge.pid.load(Relaxed)));
-        let (opened, reused) = (self.opened.load(Relaxed), self.reused.load(Relaxed));
-        for (name, kind, help, value) in [
-            ("fanout_connections_opened_total", "counter", "Connections made.", opened),
-            ("fanout_connections_reused_total", "counter", "Connections used again.", reused),
-            ("fanout_tasks_in_flight", "gauge", "Attempts running.", live.map(|(_, n)| n).sum()),
+        for (name, help, count) in [
+            ("fanout_connections_opened_total", "Connections made.", &self.opened),
+            ("fanout_connections_reused_total", "Connections used again.", &self.reused),
+            ("fanout_spans_sent_total", "Spans that a collector took.", &self.spans_sent),
+            ("fanout_spans_dropped_total", "Spans that none took.", &self.spans_dropped),
         ] {
-            family(out, name, kind, help)?;
-            writeln!(out, "{name} {value}")?;
+            family(out, name, "counter", help)?;
+            writeln!(out, "{name} {}", count.load(Relaxed))?;
+        }
+
+        let live = self.workers.iter().filter(|gauges| is_alive(gauges.pid.load(Relaxed)));
+        let live = Vec::from_iter(live.map(Gauges::all));
+        for (index, (name, help, _)) in self.workers[0].all().into_iter().enumerate() {
+            family(out, name, "gauge", help)?;
+            let sum: usize = live.iter().map(|all| all[index].2.0.load(Relaxed)).sum();
+            writeln!(out, "{name} {sum}")?;
         }
         Ok(())
-    }
-}
-
-impl Counters {
-    pub fn count_request(&self, status: StatusCode) {
-        let status = status.as_u16().min(STATUSES.end - 1);
-        self.requests[usize::from(status - STATUSES.start)].fetch_add(1, Relaxed);
-    }
-
-    pub fn count_task(&self, task: &Record) {
-        count(&self.tasks, &task.outcome);
-
-        if task.started.is_some() {
-            let time = task.time();
-            let bucket = BUCKETS_MS.partition_point(|&bound| Duration::from_millis(bound) < time);
-            self.buckets[bucket].fetch_add(1, Relaxed);
-            self.micros.fetch_add(time.as_micros() as u64, Relaxed);
-            if task.outcome.failed() {
-                self.count_failed_attempt(&task.outcome);
-            }
-        }
-    }
-
-    pub fn count_failed_attempt(&self, outcome: &Outcome) {
-        count(&self.failed_attempts, outcome);
-    }
-
-    pub fn count_retry(&self) {
-        self.retries.fetch_add(1, Relaxed);
-    }
-
-    pub fn count_disagreement(&self) {
-        self.disagreements.fetch_add(1, Relaxed);
-    }
-
-    fn label(&self) -> String {
-        let bytes = self.label.iter().map(|byte| byte.load(Relaxed)).take_while(|&byte| byte != 0);
-        String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into_owned()
-    }
-}
-
-impl Gauge {
-    pub fn enter(&self) -> InFlight<'_> {
-        self.in_flight.fetch_add(1, Relaxed);
-        InFlight(self)
-    }
-}
-
-impl Drop for InFlight<'_> {
-    fn drop(&mut self) {
-        self.0.in_flight.fetch_sub(1, Relaxed);
-    }
-}
-
-fn count(counts: &[AtomicU64; OUTCOMES.len()], outcome: &Outcome) {
-    let label = match outcome {
-        Outcome::Failed(failure) => failure.cause.name(),
-        outcome if outcome.succeeded() => "ok",
-        Outcome::Replied(reply) if reply.rejected => "rejected",
-        _ => "status",
-    };
-    if let Some(index) = OUTCOMES.iter().position(|&name| name == label) {
-        counts[index].fetch_add(1, Relaxed);
     }
 }
 

@@ -1,9 +1,27 @@
-//! What operators learn of fan-outs: the log, the metrics and the `$fanout_*` variables.
+//! What operators learn of fan-outs: the logs, the metrics, the spans and the `$fanout_*` variables.
 
+mod counters;
+mod exporter;
+mod gauges;
+mod line;
 mod metrics;
 mod recorder;
+mod span;
 mod summary;
+mod task_log;
+#[cfg(test)]
+mod tests;
+mod text;
+mod trace_context;
+mod watch;
 
-pub use metrics::{Counters, Gauge, Metrics};
-pub use recorder::{Attempt, Recorder};
+pub use counters::LocationCounters;
+pub use exporter::{Collector, Exporter};
+pub use gauges::{Entered, Gauges};
+pub use metrics::Metrics;
+pub use recorder::{Failed, Recorder};
+pub use span::Trace;
 pub use summary::Summary;
+pub use task_log::{LogFile, TaskLog};
+pub use trace_context::TraceContext;
+pub use watch::Watch;

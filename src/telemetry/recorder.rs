@@ -1,32 +1,39 @@
 //! The one place that hears how a fan-out goes.
 
+use std::cell::Cell;
 use std::fmt;
 use std::rc::Rc;
 
 use http::StatusCode;
 
-use super::metrics::Counters;
+use super::counters::LocationCounters;
+use super::span::Trace;
 use super::summary::Summary;
-use crate::engine::{Outcome, Record, TaskId, Totals};
+use super::watch::Watch;
+use crate::engine::{Ledger, Outcome, Record, TaskId, Totals};
 use crate::log::{Level, Log};
 use crate::throttle;
+use crate::upstream::Attempt;
 
 pub struct Recorder<'a> {
     pub log: Log,
     /// Present if any location serves metrics.
-    pub counters: Option<&'a Counters>,
+    pub counters: Option<&'a LocationCounters<'a>>,
     pub summary: Rc<Summary>,
+    pub watch: Option<Box<Watch<'a>>>,
+    /// Whether tasks were running when the answer was decided, or the client left.
+    pub detached: Cell<bool>,
 }
 
-/// An attempt that failed.
-pub struct Attempt<'a> {
+/// What the error log says of an attempt that failed.
+pub struct Failed<'a> {
     pub key: &'a str,
     pub outcome: &'a Outcome,
     pub server: Option<Rc<str>>,
     pub target: String,
 }
 
-impl fmt::Display for Attempt<'_> {
+impl fmt::Display for Failed<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "task \"{}\" failed: {}", self.key.escape_debug(), self.outcome)?;
         // The message of a failure has the server in it.
@@ -37,11 +44,31 @@ impl fmt::Display for Attempt<'_> {
     }
 }
 
-impl Recorder<'_> {
+impl<'a> Recorder<'a> {
+    pub fn trace(&self) -> Option<&Trace<'a>> {
+        self.watch.as_ref()?.trace.as_ref()
+    }
+
+    /// Whether it makes a line or a span of each attempt, which must then be timed.
+    pub fn wants_attempts(&self) -> bool {
+        self.watch.as_ref().is_some_and(|watch| watch.records())
+    }
+
+    /// Hears of every attempt, and of a task that made none. `attempt` is there if it was timed.
+    pub fn attempt_ended(&self, attempt: Option<&Attempt>, outcome: &Outcome) {
+        if outcome.failed() && attempt.is_none_or(|attempt| attempt.timing.number > 0) {
+            self.counters.inspect(|counters| counters.count_failed_attempt(outcome));
+        }
+        if let Some((watch, attempt)) = self.watch.as_ref().zip(attempt) {
+            watch.add(attempt, outcome, self.detached.get());
+        }
+    }
+
     /// `last` is asked only of a task that failed.
-    pub fn task_ended<'b>(&self, task: TaskId, record: &Record, last: impl Fn() -> Attempt<'b>) {
+    pub fn task_ended<'b>(&self, task: TaskId, record: &Record, last: impl Fn() -> Failed<'b>) {
         self.counters.inspect(|counters| counters.count_task(record));
         self.summary.count(task, record);
+        self.watch.as_ref().inspect(|it| it.totals.set(it.totals.get().with(&record.outcome)));
 
         if record.outcome.failed() && throttle::admits(&self.log, Level::Error) {
             self.log.write(Level::Error, format_args!("fanout {}", last()));
@@ -49,15 +76,19 @@ impl Recorder<'_> {
     }
 
     /// The task goes on at once, with another server.
-    pub fn failed_over(&self, attempt: &Attempt) {
-        self.counters.inspect(|counters| counters.count_failed_attempt(attempt.outcome));
+    pub fn failed_over(&self, attempt: &Failed) {
         self.failure(Level::Error, format_args!("fanout attempt of {attempt}"));
     }
 
     /// The task goes on after a pause.
-    pub fn retrying(&self, attempt: &Attempt) {
+    pub fn retrying(&self, attempt: &Failed) {
         self.counters.inspect(|counters| counters.count_retry());
         self.failed_over(attempt);
+    }
+
+    /// Writes out the lines that it has gathered. Before nginx has control again.
+    pub fn flush(&self) {
+        self.watch.as_ref().inspect(|watch| watch.flush());
     }
 
     pub fn disagreed(&self, task: &Record, with: &Record, location: &str) {
@@ -78,12 +109,14 @@ impl Recorder<'_> {
     }
 
     /// The answer is due, or the client has left without it.
-    pub fn settled(&self) {
-        self.summary.stop_clock();
+    pub fn settled(&self, ledger: &Ledger) {
+        self.summary.settle(ledger);
+        self.flush();
     }
 
     pub fn answered(&self, status: StatusCode) {
         self.counters.inspect(|counters| counters.count_request(status));
+        self.watch.as_ref().inspect(|watch| watch.status.set(Some(status)));
     }
 
     pub fn detached_work_ended(&self, totals: Totals, location: &str) {

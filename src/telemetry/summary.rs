@@ -1,13 +1,15 @@
 //! What the `$fanout_*` variables say.
 
 use std::cell::{Cell, RefCell};
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use crate::engine::{Record, TaskId};
+use super::text;
+use crate::engine::{self, Ledger, Record, TaskId};
 
 /// `$fanout_failed_tasks` is cut here, to fit in the header buffer of a proxy in front.
 const MAX_NAMES: usize = 2048;
@@ -15,19 +17,27 @@ const MAX_NAMES: usize = 2048;
 /// Keys may be a client's text, and the variable may go into a header.
 const UNSAFE: &AsciiSet = &CONTROLS.add(b',').add(b'%');
 
+/// The tasks in `$fanout_server_timing`, and the bytes of each one's key.
+const SLOWEST: usize = 20;
+const MAX_KEY: usize = 40;
+
+/// What a quoted string cannot hold, and what would mislead a careless reader of the list.
+const UNQUOTABLE: &AsciiSet = &UNSAFE.add(b'"').add(b'\\').add(b';');
+
 /// How a request's fan-out stands, up to its answer.
 pub struct Summary {
     succeeded: Cell<usize>,
     /// Keys, in declared order.
     failed: RefCell<BTreeMap<(usize, TaskId), Rc<str>>>,
+    slowest: RefCell<Vec<(Reverse<Duration>, Rc<str>)>>,
     started: Instant,
     time: Cell<Option<Duration>>,
 }
 
 impl Summary {
     pub fn new() -> Self {
-        let (succeeded, failed, time) = Default::default();
-        Self { succeeded, failed, started: Instant::now(), time }
+        let (succeeded, failed, slowest, time) = Default::default();
+        Self { succeeded, failed, slowest, started: Instant::now(), time }
     }
 
     pub(super) fn count(&self, task: TaskId, record: &Record) {
@@ -49,8 +59,34 @@ impl Summary {
         self.failed.borrow().len()
     }
 
-    pub(super) fn stop_clock(&self) {
+    pub(super) fn settle(&self, ledger: &Ledger) {
         self.time.set(Some(self.started.elapsed()));
+
+        let started = ledger.iter().filter(|task| task.started.is_some());
+        let mut tasks = Vec::from_iter(started.map(|task| (Reverse(task.time()), &task.key)));
+        if tasks.len() > SLOWEST {
+            tasks.select_nth_unstable_by_key(SLOWEST, |(time, _)| *time);
+        }
+        let slowest = tasks.into_iter().take(SLOWEST).map(|(time, key)| (time, key.clone()));
+        self.slowest.replace(slowest.collect());
+    }
+
+    /// A metric's name is a token, so a key that is none goes into its description.
+    pub fn server_timing(&self) -> String {
+        let mut slowest = self.slowest.borrow_mut();
+        slowest.sort();
+
+        let metric = |(Reverse(time), key): &(Reverse<Duration>, Rc<str>)| {
+            let key = text::prefix(engine::label(key), MAX_KEY);
+            let name = key.replace(|c: char| !c.is_ascii_alphanumeric() && !"-._".contains(c), "_");
+            let time = time.as_secs_f64() * 1e3;
+            if name == key && !name.is_empty() {
+                return format!("{name};dur={time:.3}");
+            }
+            let key = utf8_percent_encode(key, UNQUOTABLE).to_string();
+            format!("{name:_<1};dur={time:.3};desc=\"{}\"", text::prefix(&key, MAX_KEY))
+        };
+        slowest.iter().map(metric).collect::<Vec<_>>().join(", ")
     }
 
     pub fn seconds(&self) -> String {

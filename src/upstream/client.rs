@@ -89,7 +89,7 @@ impl<N: Network> Client<N> {
             Some(member) => member?,
             None => {
                 debug!(shared.log, "the servers of {request} are at max_conns, waiting");
-                shared.tries.enter(task, Stage::AtMaxConns);
+                shared.tries.hold(task, Stage::AtMaxConns);
                 let list = list.expect("only a list has max_conns");
                 let has_room = || list.up().any(|it| !it.is_full() && !it.is_failed(N::Clock::now));
                 // Boxed, so that tasks which need not wait do not carry the space.

@@ -17,7 +17,7 @@ use super::pool::{Keepalive, Pool};
 use super::reader::Response;
 use super::server::Server;
 use super::tries::Stage;
-use crate::engine::{Clock, Failure, OwnedPermit, Permit, Replay};
+use crate::engine::{Clock, Failure, OwnedPermit, Permit, Phase, Replay};
 use crate::log::{Level, debug};
 use crate::throttle::Seldom;
 
@@ -136,7 +136,7 @@ impl<N: Network> Connections<N> {
             );
         }
 
-        shared.tries.enter(task, Stage::NoConnection);
+        shared.tries.hold(task, Stage::NoConnection);
         let before = member.failures();
         let found = deadline.suspend::<N::Clock, _>(wait).await;
 
@@ -171,7 +171,9 @@ impl<N: Network> Connections<N> {
         while is_short(self.slots()) && self.pool.close_oldest() {}
     }
 
+    /// Hears that a request has its connection.
     pub fn count(&self, server: &Server, reused: bool, options: &Options) {
+        options.time(Phase::FirstByte);
         self.network.count_connection(reused);
         let how = if reused { "reused" } else { "opened" };
         debug!(options.shared.log, "connection to {} {how}", server.name());
@@ -184,7 +186,9 @@ impl<N: Network> Connections<N> {
     }
 
     async fn connect(&self, server: &Server, options: &Options<'_>) -> Result<N::Socket, Failure> {
-        let connect = pin!(self.network.connect(&server.address, options.transport()));
+        options.time(Phase::Connect);
+        let secures = || options.time(Phase::Tls);
+        let connect = pin!(self.network.connect(&server.address, options.transport(), secures));
         match N::Clock::within(options.shared.connect_timeout, connect).await {
             Some(connected) => connected.map_err(|failure| failure.replay(Replay::Any)),
             None => Err(Error::ConnectTimeout(options.shared.connect_timeout).into()),

@@ -117,7 +117,9 @@ impl<'a> Exchange<'a> {
             }
             let size = ready!(socket.poll_read(cx, &mut buffer[..room])).map_err(Error::Socket)?;
             let emit = &mut |event: Event| Reader::read(&mut self.reader, event, self.options);
-            self.answered |= size > 0;
+            if size > 0 && !std::mem::replace(&mut self.answered, true) {
+                self.options.answered("1.1");
+            }
             match size {
                 0 => self.decoder.close(emit)?,
                 _ => self.decoder.decode(&buffer[..size], emit)?,

@@ -62,6 +62,15 @@ pub enum Search<'a> {
     Lookup(LocalBoxFuture<'a, Found>),
 }
 
+impl Search<'_> {
+    pub async fn end(self) -> Found {
+        match self {
+            Self::Done(found) => found,
+            Self::Lookup(lookup) => lookup.await,
+        }
+    }
+}
+
 impl Hosts {
     /// `name` is in lower case.
     pub fn add_upstream(&mut self, name: &str, upstream: Box<dyn Upstream>) {

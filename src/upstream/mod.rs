@@ -21,6 +21,7 @@ mod reader;
 mod ring;
 mod rotation;
 mod server;
+mod stopwatch;
 mod tap;
 #[cfg(test)]
 pub mod tests;
@@ -34,5 +35,6 @@ pub use member::{Breaker, Entry, Member, State};
 pub use network::{Capacity, Idle, Network, Socket};
 pub use options::{KeepBody, KeepHead, Options, SharedOptions};
 pub use pool::Keepalive;
+pub use stopwatch::{Attempt, Stopwatch};
 pub use tap::Tap;
 pub use tries::Tries;

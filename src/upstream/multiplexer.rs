@@ -13,7 +13,7 @@ use super::member::Lease;
 use super::network::Network;
 use super::options::Options;
 use super::reader::Response;
-use crate::engine::{Attempts, Clock, Failure, OwnedPermit, Permit, Replay};
+use crate::engine::{Attempts, Clock, Failure, OwnedPermit, Permit, Phase, Replay};
 use crate::log::debug;
 use crate::proto::h2::Error::{GoingAway, Lost, Refused};
 use crate::request::is_idempotent;
@@ -178,8 +178,9 @@ impl<N: Network> Multiplexer<N> {
         self.connections.network.spawn(async move {
             connections.promised.set(connections.promised.get() - 1);
             let (protocol, buffer) = (transport.protocol, connections.buffer.clone());
-            let connect = connections.network.connect(&address, transport);
-            if let Some(key) = h2::drive::<_, N::Clock>(weak, connect, protocol, buffer).await {
+            let secures = || _ = weak.upgrade().inspect(|it| it.begin_handshake());
+            let connect = connections.network.connect(&address, transport, secures);
+            if let Some(key) = h2::drive::<_, N::Clock>(&weak, connect, protocol, buffer).await {
                 connections.pool.check(key);
             }
         });
@@ -213,13 +214,19 @@ impl<'a, N: Network> Seat<'a, N> {
     /// Waits for the connection to open. None if it turns out to have no room for this task.
     async fn wait(self, options: &Options<'_>) -> Result<Option<Way<'a, N>>, Failure> {
         let (connection, timeout) = (&*self.connection, options.shared.connect_timeout);
-        let opened = match N::Clock::within(timeout, pin!(connection.opened())).await {
-            Some(opened) => opened.map_err(|failure| self.blame(failure.replay(Replay::Any)))?,
-            None if connection.is_connected() => {
-                return Err(self.blame(Error::NoStream(timeout).into()));
-            }
-            None => return Err(self.blame(Error::ConnectTimeout(timeout).into())),
-        };
+        options.time(Phase::Connect);
+        let opened =
+            match N::Clock::within(timeout, pin!(connection.opened(|| options.time(Phase::Tls))))
+                .await
+            {
+                Some(opened) => {
+                    opened.map_err(|failure| self.blame(failure.replay(Replay::Any)))?
+                }
+                None if connection.is_connected() => {
+                    return Err(self.blame(Error::NoStream(timeout).into()));
+                }
+                None => return Err(self.blame(Error::ConnectTimeout(timeout).into())),
+            };
 
         let limit = if let Opened::Http2 = opened { connection.limit.get() } else { 1 };
         self.group.limit.set(limit.max(1));

@@ -15,11 +15,12 @@ pub trait Network: 'static {
     type Clock: Clock;
     type Socket: Socket;
 
-    /// Connects, and completes the handshake if there is TLS.
+    /// Connects, and if there is TLS, calls `on_handshake` and completes one.
     fn connect(
         &self,
         address: &Address,
         transport: Transport,
+        on_handshake: impl FnOnce(),
     ) -> impl Future<Output = Result<Self::Socket, Failure>>;
 
     /// Starts work that belongs to the worker, and to no job.

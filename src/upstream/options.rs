@@ -8,7 +8,7 @@ use http::StatusCode;
 use super::list::Candidates;
 use super::tap::Tap;
 use super::tries::Tries;
-use crate::engine::{Budget, Deadline, TaskId};
+use crate::engine::{Budget, Deadline, Phase, TaskId};
 use crate::log::Log;
 use crate::proto::{Bind, Statuses, Transport};
 use crate::request::Prepared;
@@ -53,6 +53,16 @@ impl Options<'_> {
     /// polls it.
     pub(super) fn room(&self) -> usize {
         self.tap.map_or(usize::MAX, Tap::room)
+    }
+
+    pub(super) fn time(&self, phase: Phase) {
+        self.shared.tries.time(self.task, phase);
+    }
+
+    /// Hears of the first of a response, in that `version` of HTTP.
+    pub(super) fn answered(&self, version: &'static str) {
+        self.time(Phase::Body);
+        self.shared.tries.note(self.task, |attempt| attempt.version = Some(version));
     }
 
     pub(super) fn transport(&self) -> Transport {

@@ -40,6 +40,12 @@ pub struct Reader {
 impl Reader {
     /// Takes in the next event. The head makes the reader.
     pub fn read(reader: &mut Option<Self>, event: Event, options: &Options) -> Result<(), Failure> {
+        options.shared.tries.note(options.task, |attempt| match &event {
+            Event::Head(head) => attempt.status = Some(head.status),
+            Event::Chunk(bytes) => attempt.bytes += bytes.len() as u64,
+            _ => {}
+        });
+
         match (event, &mut *reader) {
             (Event::Head(head), _) => *reader = Some(Self::new(&head, options)?),
             (Event::Chunk(bytes), Some(Self { content: Some(content), .. })) => {

@@ -41,7 +41,7 @@ impl Network for Memory {
     type Clock = FakeClock;
     type Socket = Pipe;
 
-    async fn connect(&self, _: &Address, _: Transport) -> Result<Pipe, Failure> {
+    async fn connect(&self, _: &Address, _: Transport, _: impl FnOnce()) -> Result<Pipe, Failure> {
         Ok(Pipe::new(self.0))
     }
 

@@ -10,7 +10,8 @@ use foldhash::HashMap;
 use super::error::Error;
 use super::list::{Candidates, ServerList};
 use super::member::{Breaker, Health, Lease, Member};
-use crate::engine::{Attempts, Failure, TaskId};
+use super::stopwatch::{Attempt, Stopwatch};
+use crate::engine::{Attempts, Failure, Outcome, Phase, Record, TaskId};
 use crate::log::Log;
 
 pub struct Tries<'a> {
@@ -18,9 +19,13 @@ pub struct Tries<'a> {
     log: &'a Log,
     epoch: Instant,
     cursors: RefCell<Vec<Cursor>>,
-    /// Failures that an attempt got past by going to another server, until they are reported.
-    failovers: RefCell<VecDeque<(TaskId, Failure)>>,
+    /// Until they are reported.
+    failovers: RefCell<VecDeque<Failover>>,
+    pub stopwatch: Option<Box<Stopwatch>>,
 }
+
+/// A failure that an attempt got past by going to another server.
+pub type Failover = (TaskId, Outcome, Option<Box<Attempt>>);
 
 /// Small, since each task that has started has one.
 #[derive(Default)]
@@ -50,8 +55,27 @@ pub(super) enum Stage {
 }
 
 impl<'a> Tries<'a> {
-    pub fn new(breaker: Option<Breaker>, log: &'a Log, epoch: Instant) -> Self {
-        Self { breaker, log, epoch, cursors: RefCell::default(), failovers: RefCell::default() }
+    pub fn new(
+        breaker: Option<Breaker>,
+        log: &'a Log,
+        epoch: Instant,
+        stopwatch: Option<Box<Stopwatch>>,
+    ) -> Self {
+        let (cursors, failovers) = Default::default();
+        Self { breaker, log, epoch, cursors, failovers, stopwatch }
+    }
+
+    /// Notes that the task's attempt has come to `phase`, if it is timed.
+    #[inline]
+    pub fn time(&self, task: TaskId, phase: Phase) {
+        self.stopwatch.as_ref().inspect(|stopwatch| stopwatch.enter(task, phase));
+    }
+
+    #[inline]
+    pub fn note(&self, task: TaskId, change: impl FnOnce(&mut Attempt)) {
+        if let Some(stopwatch) = &self.stopwatch {
+            stopwatch.note(task, change);
+        }
     }
 
     pub fn begin(&self, task: TaskId) {
@@ -60,7 +84,7 @@ impl<'a> Tries<'a> {
         cursor.tried.iter_mut().flat_map(|it| it.0.values_mut()).for_each(|this| *this = false);
     }
 
-    pub fn take_failover(&self) -> Option<(TaskId, Failure)> {
+    pub fn take_failover(&self) -> Option<Failover> {
         self.failovers.borrow_mut().pop_front()
     }
 
@@ -134,19 +158,27 @@ impl<'a> Tries<'a> {
             return Err(failure);
         }
 
-        let failure = failure.at(cursor.member.as_ref().map(|it| &**it.server.name()));
-        self.failovers.borrow_mut().push_back((task, failure));
+        let outcome =
+            Outcome::Failed(failure.at(cursor.member.as_ref().map(|it| &**it.server.name())));
+        let attempt = self.stopwatch.as_ref().and_then(|it| it.fail_over(task, &outcome));
+        self.failovers.borrow_mut().push_back((task, outcome, attempt));
         cursor.leave();
         Ok(())
     }
 
-    pub(super) fn enter(&self, task: TaskId, stage: Stage) {
+    /// The task waits, for no fault of a server.
+    pub(super) fn hold(&self, task: TaskId, stage: Stage) {
         self.cursor(task).stage = stage;
+        self.time(task, Phase::Queue);
+        self.note(task, |attempt| attempt.timing.server = None);
     }
 
     pub(super) fn reach(&self, task: TaskId, now: Instant) {
         let mut cursor = self.cursor(task);
         (cursor.stage, cursor.reached) = (Stage::Reached, self.milliseconds(now));
+        self.note(task, |attempt| {
+            attempt.timing.server = cursor.member.as_ref().map(|it| it.server.name().clone());
+        });
     }
 
     fn milliseconds(&self, now: Instant) -> u32 {
@@ -196,6 +228,11 @@ impl Cursor {
 }
 
 impl Attempts for Tries<'_> {
+    #[inline]
+    fn start(&self, task: TaskId, record: &Record, queued: Option<Duration>) {
+        self.stopwatch.as_ref().inspect(|stopwatch| stopwatch.start(task, record, queued));
+    }
+
     fn server(&self, task: TaskId) -> Option<Rc<str>> {
         let cursors = self.cursors.borrow();
         let cursor =

@@ -267,6 +267,8 @@ impl Work for Player<'_> {
 }
 
 impl Attempts for Player<'_> {
+    fn start(&self, _: TaskId, _: &Record, _: Option<Duration>) {}
+
     fn server(&self, _: TaskId) -> Option<Rc<str>> {
         None
     }

@@ -2,16 +2,30 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::render;
-use crate::engine::{Cause, Outcome, Record};
+use crate::engine::{Cause, Ledger, Outcome, Phase, Record, Role, Timing};
 use crate::fixtures::*;
-use crate::format::html::{Axis, Html, peak, stretches};
+use crate::format::html::Html;
+use crate::format::waterfall::{Axis, Links, lanes, peak};
 
 fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
 }
 
+fn timing(number: usize, server: &str, stretches: &[(Phase, Range<u64>)]) -> Timing {
+    let stretches =
+        stretches.iter().map(|(phase, it)| (*phase, ms(it.start)..ms(it.end))).collect();
+    Timing { number, server: Some(server.into()), stretches, failure: None }
+}
+
 fn ran(key: &str, span: Range<u64>, outcome: Outcome) -> Record {
-    Record { started: Some(ms(span.start)), ended: ms(span.end), ..record(key, outcome) }
+    let timings = [timing(1, key, &[(Phase::FirstByte, span.clone())])].into();
+    Record { started: Some(ms(span.start)), ended: ms(span.end), timings, ..record(key, outcome) }
+}
+
+/// The stretches of each lane of the only task.
+fn drawn(task: Record) -> Vec<Vec<(&'static str, Range<Duration>)>> {
+    let ledger = ledger([task]);
+    lanes(&ledger[0], &ledger, &Links::new(&ledger)).into_iter().map(|it| it.stretches).collect()
 }
 
 fn page(records: impl IntoIterator<Item = Record>) -> String {
@@ -20,26 +34,57 @@ fn page(records: impl IntoIterator<Item = Record>) -> String {
 
 #[test]
 fn a_row_shows_queueing_attempts_and_pauses() {
-    let task = Record { pauses: vec![ms(30)..ms(50)], ..ran("a", 10..100, reply(200, "", "")) };
-    let page = page([task]);
+    let mut first = timing(1, "one:80", &[(Phase::Queue, 0..10), (Phase::Connect, 10..30)]);
+    first.failure = Some(["timeout".into(), "timeout: in full".into()].into());
+    let second = timing(2, "two:80", &[(Phase::FirstByte, 50..90), (Phase::Body, 90..100)]);
+    let (pauses, timings) = (vec![ms(30)..ms(50)], [first, second].into());
+    let page = page([Record { pauses, timings, ..ran("a", 10..100, reply(200, "", "")) }]);
 
-    for bar in [
-        r#""queued" style="left:0%;width:10%""#,
-        r#""retried" style="left:10%;width:20%""#,
+    for part in [
+        r#""queue" style="left:0%;width:10%""#,
+        r#""connect" style="left:10%;width:20%""#,
         r#""paused" style="left:30%;width:20%""#,
-        r#""succeeded" style="left:50%;width:50%""#,
-        "<b>200</b> <em>2 tries</em>",
-        "<td>90 ms</td>",
+        r#""first_byte" style="left:50%;width:40%""#,
+        r#""body" style="left:90%;width:10%""#,
+        "<p>one:80</p><p>two:80</p>",
+        r#"<p title="timeout: in full"><b class="retried">timeout</b></p><p><b class="succeeded">200"#,
+        "<p>20 ms</p><p>50 ms</p>",
+        "<dd>first byte, 40 ms</dd>",
     ] {
-        assert!(page.contains(bar), "{bar} in {page}");
+        assert!(page.contains(part), "{part} in {page}");
     }
 }
 
 #[test]
 fn a_pause_ends_with_its_task() {
-    let timeout = failure(Cause::Timeout, "");
-    let task = Record { pauses: vec![ms(5)..ms(900)], ..ran("a", 0..10, timeout) };
-    assert_eq!(stretches(&task)[2..], [("paused", ms(5)..ms(10)), ("failed", ms(10)..ms(10))]);
+    let attempt = ran("a", 0..5, failure(Cause::Timeout, ""));
+    let task = Record { pauses: vec![ms(5)..Duration::MAX], ended: ms(10), ..attempt };
+    assert_eq!(drawn(task), [[("first_byte", ms(0)..ms(5))], [("paused", ms(5)..ms(10))]]);
+}
+
+#[test]
+fn attempts_that_are_not_kept_are_one_bar() {
+    let timings = [timing(30, "a", &[(Phase::Connect, 80..90)])].into();
+    let task = Record { timings, ..ran("a", 10..90, reply(200, "", "")) };
+    assert_eq!(drawn(task), [[("earlier", ms(10)..ms(80))], [("connect", ms(80)..ms(90))]]);
+}
+
+#[test]
+fn a_link_leads_from_the_last_of_a_group_to_all_that_wait_for_it() {
+    let after = [vec![2], vec![], vec![], vec![1, 2]];
+    let mut ledger = Ledger::new(after.into_iter().map(|after| (Role::Required, after)));
+    for (group, ends) in [&[90][..], &[20, 10], &[30], &[90, 90]].into_iter().enumerate() {
+        let task = |&end| Record { group, ..ran(&format!("g{group}/x"), 0..end, Outcome::Pending) };
+        ledger.enter(group, ends.iter().map(task));
+    }
+
+    let mut links = Links::new(&ledger);
+    let rows = Vec::from_iter((0..6).map(|row| Vec::from_iter(links.through(row))));
+    let (down, through, up) = ("down", "through", "up");
+    assert_eq!(rows[..2], [vec![(down, ms(30))], vec![(through, ms(30)), (down, ms(20))]]);
+    assert!(rows[2..5].iter().all(|row| *row == [(through, ms(30)), (through, ms(20))]));
+    assert_eq!(rows[5], [(up, ms(30)), (up, ms(20))]);
+    assert_eq!(render(&Html, &ledger).matches("<em>after g1, g2</em>").count(), 1);
 }
 
 #[test]
@@ -76,7 +121,10 @@ fn no_tasks_make_a_page_too() {
 #[test]
 fn text_never_becomes_markup() {
     let markup = |text: &str| {
-        let page = page([ran(text, 0..1, failure(Cause::Connect, text))]);
+        let failure = Some([text.into(), text.into()].into());
+        let earlier = Timing { failure, ..timing(1, &format!("{text}:"), &[(Phase::Tls, 0..1)]) };
+        let task = ran(text, 0..1, self::failure(Cause::Connect, text));
+        let page = page([Record { timings: [earlier, task.timings[0].clone()].into(), ..task }]);
         page.replace(|c| !"<>\"'".contains(c), "")
     };
 
@@ -89,5 +137,5 @@ fn text_never_becomes_markup() {
 fn many_tasks_get_an_overview() {
     let tasks = |count| page((0..count).map(|at| ran("a", at..at + 9, reply(200, "", ""))));
     assert!(!tasks(3).contains("<svg"));
-    assert_eq!(tasks(1000).matches(r#"<rect class="succeeded""#).count(), 1000);
+    assert_eq!(tasks(1000).matches(r#"<rect class="first_byte""#).count(), 1000);
 }

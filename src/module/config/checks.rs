@@ -15,6 +15,7 @@ pub fn own_settings(declared: &Declared, own: &Overrides) -> Result<(), Error> {
         (matches!(own.agree, Some(Some(_))), "fanout_agree"),
         (own.pass_status.as_ref().is_some_and(|it| !it.is_empty()), "fanout_pass_status"),
         (own.buffering == Some(false), "fanout_buffering off"),
+        (own.report_timing == Some(true), "fanout_report_timing on"),
     ];
     let misfit = first(misfits).filter(|_| matches!(declared.alone, Some(Alone::Batch(_))));
     misfit.map_or(Ok(()), |other| Err(Error::BatchWith(other)))

@@ -10,7 +10,7 @@ use super::declared::{self, Alone, Declared};
 use super::error::Error;
 use super::main::MainConf;
 use super::variables::{Reach, Variables};
-use super::{checks, sets, tls};
+use super::{checks, sets, tls, watching};
 use crate::engine::{Require, Retries, RetryBudget, Rules, Stragglers, find_cycle};
 use crate::format::{self, Format, Name};
 use crate::job::{
@@ -42,6 +42,7 @@ fn at(position: &Position) -> impl Fn(Error) -> Error {
 pub fn content(
     declared: &Declared,
     mut settings: Settings,
+    watching: &watching::Directives,
     main: &mut MainConf,
     conf: &Conf,
 ) -> Result<Content, Error> {
@@ -53,6 +54,7 @@ pub fn content(
         (settings.require, settings.stragglers) = (Require::All, Stragglers::Wait);
         settings.format = if streams { Name::Ndjson } else { Name::Json };
         (settings.pass_status, settings.buffering) = (Statuses::default(), true);
+        settings.report_timing = false;
     }
 
     // Each location has a budget of its own, wherever the directive stands.
@@ -73,6 +75,7 @@ pub fn content(
     let address =
         compiler.variables.optional(Some(&*address).filter(|it| !it.is_empty()), Reach::None);
     let bind = address.map_err(&here)?.map(|address| LocalAddress { address, transparent });
+    let watching = watching.compile(&mut compiler.variables, conf)?;
     let (has_programs, variables) = (compiler.variables.has_programs, compiler.variables.finish());
     checks::settings(&settings).map_err(here)?;
     if has_programs {
@@ -84,7 +87,7 @@ pub fn content(
         false => settings.format.format(settings.detail()),
     };
     let (name, resolver) = (conf.block().name(), resolver.map(|it| Box::new(it) as _));
-    main.labels.push(name.clone());
+    main.labels.push((name.clone(), source.names()));
     main.max_buffered = main.max_buffered.max(settings.max_buffered);
 
     let kept_headers = kept_headers(&settings, &source, &*format);
@@ -98,7 +101,7 @@ pub fn content(
         resolver,
         detached: 0.into(),
     });
-    Ok(Content::Fanout { location, variables, counters: OnceCell::new() })
+    Ok(Content::Fanout { location, variables, watching, counters: OnceCell::new() })
 }
 
 /// The headers that anything may need of a response; none for its whole head.

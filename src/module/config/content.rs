@@ -2,18 +2,20 @@
 
 use std::cell::OnceCell;
 
+use super::watching::Watching;
 use crate::job::Location;
 use crate::module::compute::Compute;
 use crate::nginx::conf::Variable;
-use crate::telemetry::Counters;
+use crate::telemetry::LocationCounters;
 
 pub enum Content {
     Fanout {
         location: Box<Location>,
         /// What `Slot::Variable` counts.
         variables: Vec<Variable>,
+        watching: Option<Watching>,
         /// Found by each worker when it first needs them.
-        counters: OnceCell<&'static Counters>,
+        counters: OnceCell<LocationCounters<'static>>,
     },
     Compute(Compute),
     Metrics,

@@ -6,13 +6,14 @@ use super::content::Content;
 use super::declared::Declared;
 use super::error::Error;
 use super::main::MainConf;
-use super::{checks, compile};
+use super::{checks, compile, watching};
 use crate::job::Overrides;
 use crate::nginx::conf::{Block, Conf, Handler};
 
 #[derive(Default)]
 pub struct LocationConf {
     pub overrides: Overrides,
+    pub watching: watching::Directives,
     declared: Option<Rc<Declared>>,
     pub content: Option<Content>,
 }
@@ -43,6 +44,12 @@ impl LocationConf {
                 .map_err(|it| it.at(&declared.position))?;
         }
         self.overrides.inherit(&parent.overrides);
+        self.watching.inherit(&parent.watching);
+        // The `http` block is only ever a parent.
+        for Self { watching, overrides, .. } in [parent, self] {
+            let MainConf { collectors, hosts, tls, .. } = main;
+            watching.add_collector(overrides, (collectors, hosts, tls), conf)?;
+        }
 
         let mut block = conf.block();
         if self.declared.is_none() && block.is_conditional() && block.handler().is_none() {
@@ -59,7 +66,8 @@ impl LocationConf {
         }
 
         main.in_use = true;
-        self.content = Some(compile::content(declared, self.overrides.settle(), main, conf)?);
+        let settings = self.overrides.settle();
+        self.content = Some(compile::content(declared, settings, &self.watching, main, conf)?);
         Ok(())
     }
 }

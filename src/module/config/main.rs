@@ -1,10 +1,12 @@
 //! What the `http` block holds for all locations.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use nginx_sys::ngx_module_t;
 
 use super::tls;
+use super::watching::Collectors;
 use crate::nginx::NoMemory;
 use crate::nginx::conf::Conf;
 use crate::nginx::shm::{Shareable, Zone};
@@ -26,12 +28,13 @@ pub struct MainConf {
     pub max_buffered: usize,
     pub hosts: Hosts,
     pub tls: tls::Contexts,
+    pub collectors: Collectors,
     /// Present if any location has a program, and nginx has threads.
     pub threads: Option<ThreadPool>,
     /// Whether any location has content from this module.
     pub in_use: bool,
-    /// The names of the locations that fan out.
-    pub(super) labels: Vec<String>,
+    /// The name of each location that fans out, and those of its tasks.
+    pub(super) labels: Vec<(String, Vec<Rc<str>>)>,
     metrics: Option<Zone<Metrics>>,
 }
 
@@ -61,8 +64,8 @@ impl MainConf {
     /// Gives each location its counters before the workers start, so that they never race to.
     pub fn label_metrics(&self) {
         if let Some(metrics) = self.metrics() {
-            for label in &self.labels {
-                metrics.location(label);
+            for (location, tasks) in &self.labels {
+                metrics.location(location, tasks);
             }
         }
     }

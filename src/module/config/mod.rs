@@ -11,9 +11,11 @@ mod sets;
 mod tls;
 pub mod values;
 mod variables;
+mod watching;
 
 pub use content::Content;
 pub use declared::Declared;
 pub use error::Error;
 pub use location::LocationConf;
 pub use main::MainConf;
+pub use watching::Watching;

@@ -24,7 +24,9 @@ pub const MAX_STREAMS: usize = 4096;
 pub struct Connection<S> {
     pub(super) wire: Rc<RefCell<Wire<S>>>,
     state: RefCell<State<S>>,
-    opened: Notify,
+    /// Of each step in its opening.
+    progress: Notify,
+    has_handshake: Cell<bool>,
     /// The streams that the server allows, or until it has said, those that it is likely to.
     pub limit: Cell<usize>,
     /// The tasks that have a stream, or wait for it to open.
@@ -59,7 +61,8 @@ impl<S: Socket> Connection<S> {
         Self {
             wire: Rc::new(Wire::new().into()),
             state: State::Opening(now).into(),
-            opened: Notify::new(),
+            progress: Notify::new(),
+            has_handshake: Cell::new(false),
             limit: limit.into(),
             streams: Cell::new(0),
             permit: Cell::new(None),
@@ -93,15 +96,22 @@ impl<S: Socket> Connection<S> {
             }
     }
 
-    pub async fn opened(&self) -> Result<Opened<S>, Failure> {
+    pub fn begin_handshake(&self) {
+        self.has_handshake.set(true);
+        self.progress.notify_waiters();
+    }
+
+    /// Calls `on_handshake` if it waits for TLS.
+    pub async fn opened(&self, on_handshake: impl Fn()) -> Result<Opened<S>, Failure> {
         loop {
             match &mut *self.state.borrow_mut() {
+                State::Opening(_) if self.has_handshake.get() => on_handshake(),
                 State::Opening(_) => {}
                 State::Open(_) => return Ok(Opened::Http2),
                 State::Http1(socket) => return Ok(Opened::Http1(socket.take())),
                 State::Failed(failure) => return Err(failure.clone()),
             }
-            self.opened.notified().await;
+            self.progress.notified().await;
         }
     }
 
@@ -127,7 +137,7 @@ impl<S: Socket> Connection<S> {
     pub(super) fn settle(&self, new: State<S>) {
         if let state @ State::Opening(_) = &mut *self.state.borrow_mut() {
             *state = new;
-            self.opened.notify_waiters();
+            self.progress.notify_waiters();
         }
     }
 

@@ -60,7 +60,7 @@ impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for Executor {
 
 /// Opens `connection` and runs it, until it ends or is dropped. Returns its key, if it is in the pool.
 pub async fn drive<S: Socket, C: Clock>(
-    connection: Weak<Connection<S>>,
+    connection: &Weak<Connection<S>>,
     connect: impl Future<Output = Result<S, Failure>>,
     protocol: Protocol,
     buffer: WorkerBuffer,

@@ -57,6 +57,7 @@ pub async fn exchange<S: Socket, C: Clock>(
         }
     };
     connection.wire().pulse.answer();
+    options.answered("2");
 
     let mut reader = None;
     let read = async {

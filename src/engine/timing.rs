@@ -1,0 +1,73 @@
+//! Where the time of one attempt went.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// It waits for the worker, or for `max_conns`, and not for a server.
+    Queue,
+    Resolve,
+    Connect,
+    Tls,
+    /// From the first byte of the request to the first of the response.
+    FirstByte,
+    Body,
+}
+
+impl Phase {
+    pub const ALL: [Self; 6] =
+        [Self::Queue, Self::Resolve, Self::Connect, Self::Tls, Self::FirstByte, Self::Body];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Queue => "queue",
+            Self::Resolve => "resolve",
+            Self::Connect => "connect",
+            Self::Tls => "tls",
+            Self::FirstByte => "first_byte",
+            Self::Body => "body",
+        }
+    }
+}
+
+/// A failover begins a new one, so each has one server. Times count from the start of the fan-out.
+#[derive(Clone, Debug, Default)]
+pub struct Timing {
+    /// From 1. A task that made no attempt has one timing, with 0.
+    pub number: usize,
+    pub server: Option<Rc<str>>,
+    /// In order. A phase may come more than once.
+    pub stretches: Vec<(Phase, Range<Duration>)>,
+    /// If it has failed, how in a word, and in full.
+    pub failure: Option<Box<[String; 2]>>,
+}
+
+impl Timing {
+    /// The time in `phase`, if it came to that.
+    pub fn of(&self, phase: Phase) -> Option<Duration> {
+        self.sum(|it| it == phase)
+    }
+
+    /// The phases up to the body that it came to. The rest of `time` is the body's.
+    pub fn phases(&self) -> impl Iterator<Item = (Phase, Duration)> {
+        let before_body = Phase::ALL.into_iter().take_while(|&phase| phase != Phase::Body);
+        before_body.filter_map(|phase| Some((phase, self.of(phase)?)))
+    }
+
+    /// All but the queue.
+    pub fn time(&self) -> Duration {
+        self.sum(|phase| phase != Phase::Queue).unwrap_or_default()
+    }
+
+    /// Whether its connection was open before it, if it has come to a server.
+    pub fn is_reused(&self) -> Option<bool> {
+        self.server.as_ref().map(|_| self.of(Phase::Connect).is_none())
+    }
+
+    fn sum(&self, counts: impl Fn(Phase) -> bool) -> Option<Duration> {
+        let stretches = self.stretches.iter().filter(|(phase, _)| counts(*phase));
+        stretches.map(|(_, span)| span.end - span.start).reduce(|sum, time| sum + time)
+    }
+}

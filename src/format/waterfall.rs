@@ -1,0 +1,153 @@
+//! Where things lie in a waterfall: its axis, the bars of each attempt, and the links of `after=`.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use crate::engine::{Ledger, Record, Timing};
+
+/// The links that are drawn through one row.
+const LINKS: usize = 16;
+
+/// A phase, or a wait between phases.
+pub type Stretch = (&'static str, Range<Duration>);
+
+/// One attempt, with the wait before it.
+pub struct Lane<'a> {
+    /// None for attempts that are not kept, and for a task that has yet to start.
+    pub timing: Option<&'a Timing>,
+    pub stretches: Vec<Stretch>,
+}
+
+/// A line that leads from where a group ended to the rows that waited for it.
+#[derive(Debug, PartialEq, Eq)]
+struct Link {
+    at: Duration,
+    rows: Range<usize>,
+}
+
+pub struct Links {
+    /// For each group that has tasks, the row of the last to end, and when.
+    ends: BTreeMap<usize, (Duration, usize)>,
+    /// Those that begin further down, the next one last; and those that have begun.
+    below: Vec<Link>,
+    begun: Vec<Link>,
+}
+
+pub struct Axis {
+    pub step: Duration,
+    pub steps: u32,
+}
+
+impl Axis {
+    /// At most eight steps of a round length.
+    pub fn covering(elapsed: Duration) -> Self {
+        let round = (0..).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
+        let mut steps = round.map(Duration::from_millis);
+        let step = steps.find(|&step| step * 8 >= elapsed).unwrap_or(elapsed);
+        Self { step, steps: (elapsed.div_duration_f64(step).ceil() as u32).max(1) }
+    }
+
+    pub fn label(&self, step: u32) -> String {
+        match self.step * step {
+            Duration::ZERO => "0".into(),
+            at if at.as_secs() == 0 => format!("{} ms", at.as_millis()),
+            at => format!("{} s", at.as_millis() as f64 / 1e3),
+        }
+    }
+
+    pub fn percent(&self, time: Duration) -> f64 {
+        (time.div_duration_f64(self.step * self.steps) * 1e4).round() / 100.0
+    }
+}
+
+impl Links {
+    pub fn new(ledger: &Ledger) -> Self {
+        let (mut ends, mut rows) = (BTreeMap::new(), BTreeMap::new());
+        for (row, task) in ledger.iter().enumerate() {
+            let end = ends.entry(task.group).or_insert((task.ended, row));
+            *end = (task.ended, row).max(*end);
+            rows.entry(task.group).or_insert(row..row).end = row + 1;
+        }
+
+        let mut links = BTreeMap::new();
+        for (&group, own) in &rows {
+            for source in ledger.after(group) {
+                let Some(&(at, row)) = ends.get(source) else { continue };
+                let link = links.entry(source).or_insert(Link { at, rows: row..row + 1 });
+                link.rows = link.rows.start.min(own.start)..link.rows.end.max(own.end);
+            }
+        }
+
+        let mut below = Vec::from_iter(links.into_values());
+        below.sort_by_key(|link| std::cmp::Reverse(link.rows.start));
+        Self { ends, below, begun: Vec::new() }
+    }
+
+    /// When `group` ended and in which row, unless it has no tasks.
+    pub fn end(&self, group: usize) -> Option<(Duration, usize)> {
+        self.ends.get(&group).copied()
+    }
+
+    /// The links in `row`, each with the part of the row that it covers. Rows must come in order.
+    pub fn through(&mut self, row: usize) -> impl Iterator<Item = (&'static str, Duration)> {
+        let first = self.below.partition_point(|link| link.rows.start > row);
+        self.begun.retain(|link| link.rows.end > row);
+        self.begun.extend(self.below.drain(first..).take(LINKS - self.begun.len()));
+
+        self.begun.iter().map(move |Link { at, rows }| match row {
+            _ if row == rows.start => ("down", *at),
+            _ if row + 1 == rows.end => ("up", *at),
+            _ => ("through", *at),
+        })
+    }
+}
+
+/// What `task` did, from the moment that the first of its dependencies ended.
+pub fn lanes<'a>(task: &'a Record, ledger: &Ledger, links: &Links) -> Vec<Lane<'a>> {
+    let queued = ledger.queued(task.group);
+    let first_end = ledger.after(task.group).iter().filter_map(|&it| links.end(it)).min();
+    let mut before = Vec::from_iter(
+        first_end.map(|(at, _)| ("after", at..queued.unwrap_or(task.ended).max(at))),
+    );
+
+    let span =
+        |timing: &Timing| Some(timing.stretches.first()?.1.start..timing.stretches.last()?.1.end);
+    let (mut lanes, mut at) = (Vec::new(), None);
+    if task.timings.first().is_none_or(|first| first.number > 1) {
+        let kept = task.timings.first().and_then(span).map(|span| span.start);
+        before.extend(queued.map(|since| ("queue", since..task.span().start)));
+        before.extend(kept.map(|kept| ("earlier", task.span().start..kept)));
+        lanes.push(Lane { timing: None, stretches: std::mem::take(&mut before) });
+    }
+
+    for timing in &task.timings {
+        let mut stretches = std::mem::take(&mut before);
+        stretches.extend(at.zip(span(timing)).map(|(at, span)| ("paused", at..span.start)));
+        stretches.extend(timing.stretches.iter().map(|(phase, span)| (phase.name(), span.clone())));
+        at = span(timing).map(|span| span.end);
+        lanes.push(Lane { timing: Some(timing), stretches });
+    }
+
+    // The fan-out has ended while it waited to try again.
+    if let Some(at) = at.filter(|_| task.started.is_some() && !task.was_attempting()) {
+        lanes.push(Lane { timing: None, stretches: vec![("paused", at..task.ended)] });
+    }
+    lanes
+}
+
+/// The most tasks that ran at once.
+pub fn peak(ledger: &Ledger) -> isize {
+    let spans = ledger.iter().filter(|record| record.started.is_some()).map(Record::span);
+    let mut changes: Vec<_> = spans.flat_map(|span| [(span.start, 1), (span.end, -1)]).collect();
+
+    // At one instant ends sort before starts, so a runner that moves on counts once.
+    changes.sort_unstable();
+
+    let (mut running, mut peak) = (0, isize::from(!changes.is_empty()));
+    for (_, change) in changes {
+        running += change;
+        peak = peak.max(running);
+    }
+    peak
+}

@@ -1,0 +1,81 @@
+//! When a worker sends its spans, and how long it waits for that as it exits.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::hash::{BuildHasher, RandomState};
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::future::{Either, select};
+
+use super::runtime::Nginx;
+use crate::engine::Clock;
+use crate::job::Worker;
+use crate::log::Log;
+use crate::nginx::driver;
+use crate::nginx::log::ErrorLog;
+use crate::nginx::process::{self, Stage};
+use crate::nginx::timer::Sleep;
+use crate::telemetry::Exporter;
+
+/// How long a batch may take to fill.
+const DELAY: Duration = Duration::from_secs(1);
+
+/// How long a worker goes on sending once it is told to exit, and after `worker_shutdown_timeout`.
+const GRACE: Duration = Duration::from_secs(2);
+const LAST_GRACE: Duration = Duration::from_millis(100);
+
+thread_local! {
+    /// For each collector.
+    static EXPORTERS: Cell<&'static [Exporter<'static>]> = const { Cell::new(&[]) };
+}
+
+pub fn exporter(collector: usize) -> &'static Exporter<'static> {
+    &EXPORTERS.get()[collector]
+}
+
+pub fn start(worker: &'static Worker<Nginx>) {
+    // The generator's own seed is only the time, and ids must differ among workers and machines.
+    fastrand::seed(RandomState::new().hash_one(process::identity()));
+
+    let (conf, log) = (worker.client.network().conf, Log::new(Rc::new(ErrorLog::main())));
+    let exporters =
+        conf.collectors.values().map(|it| Exporter::new(it, conf.metrics(), log.clone()));
+    EXPORTERS.set(Vec::from_iter(exporters).leak());
+    EXPORTERS.get().iter().for_each(|exporter| driver::spawn(send(exporter, worker)));
+}
+
+pub fn stop() {
+    EXPORTERS.get().iter().for_each(|exporter| exporter.abandon("the worker has stopped"));
+}
+
+/// Never ends. It has a timer, which keeps an exiting worker alive, only while there are spans.
+async fn send(exporter: &Exporter<'_>, worker: &Worker<'_, Nginx>) {
+    loop {
+        exporter.has_batches(1).await;
+
+        let send_all = pin!(async {
+            while !exporter.is_empty() {
+                let (full, exiting) = (pin!(exporter.has_batches(2)), reached(Stage::Exiting));
+                Nginx::within(DELAY, select(full, exiting)).await;
+                exporter.post_batch(&worker.client, worker.hosts).await;
+            }
+        });
+        let (late, overdue) =
+            (pin!(after(Stage::Exiting, GRACE)), pin!(after(Stage::Overdue, LAST_GRACE)));
+        if let Either::Right(_) = select(send_all, select(late, overdue)).await {
+            exporter.abandon("the worker is exiting");
+        }
+    }
+}
+
+fn reached(stage: Stage) -> impl Future<Output = ()> + Unpin {
+    poll_fn(move |_| if process::stage() >= stage { Poll::Ready(()) } else { Poll::Pending })
+}
+
+async fn after(stage: Stage, time: Duration) {
+    reached(stage).await;
+    Sleep::after(time).await;
+}

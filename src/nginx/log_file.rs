@@ -1,0 +1,71 @@
+//! A file or a syslog server, kept as nginx keeps those of `access_log`.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::mem::ManuallyDrop;
+use std::os::fd::FromRawFd;
+
+use nginx_sys::{
+    ngx_conf_open_file, ngx_cycle, ngx_open_file_t, ngx_syslog_add_header, ngx_syslog_peer_t,
+    ngx_syslog_process_conf, ngx_syslog_send,
+};
+use ngx::core::NGX_CONF_OK;
+
+use super::conf::Conf;
+use super::error::{Error, NoMemory};
+
+/// nginx opens it once it has read the configuration, and again on USR1.
+pub struct OpenFile(*mut ngx_open_file_t);
+
+pub struct Syslog(*mut ngx_syslog_peer_t);
+
+impl OpenFile {
+    /// `path` may be relative to nginx's prefix.
+    pub fn new(conf: &Conf, path: &str) -> Result<Self, NoMemory> {
+        let mut path = conf.pool().string(path.as_bytes())?;
+        // SAFETY: the path is in the configuration's pool, and ends with a NUL.
+        let file = unsafe { ngx_conf_open_file((*conf.as_ptr()).cycle, &mut path) };
+        if file.is_null() { Err(NoMemory) } else { Ok(Self(file)) }
+    }
+
+    /// Whether it is no pipe or device.
+    pub fn is_regular(&self) -> bool {
+        self.file().metadata().is_ok_and(|metadata| metadata.is_file())
+    }
+
+    pub fn append(&self, bytes: &[u8]) -> io::Result<()> {
+        self.file().write_all(bytes)
+    }
+
+    fn file(&self) -> ManuallyDrop<File> {
+        // SAFETY: in a worker the descriptor is open, and it is only borrowed.
+        ManuallyDrop::new(unsafe { File::from_raw_fd((*self.0).fd) })
+    }
+}
+
+impl Syslog {
+    /// From the first argument of the directive that is being read, which nginx cuts at its commas.
+    pub fn new(conf: &Conf) -> Result<Self, Error> {
+        let peer = conf.pool().zeroed(1)?;
+        // SAFETY: the peer is zeroed and in the configuration's pool. nginx logs what is wrong.
+        let read = unsafe { ngx_syslog_process_conf(conf.as_ptr(), peer) };
+        if read == NGX_CONF_OK { Ok(Self(peer)) } else { Err(Error::Syslog) }
+    }
+
+    /// As one datagram, without waiting.
+    pub fn send(&self, message: &[u8]) -> io::Result<()> {
+        // SAFETY: the peer lasts as long as the cycle, and the header takes no more than its names
+        // and this punctuation.
+        unsafe {
+            let names = (*ngx_cycle).hostname.len + (*self.0).tag.len;
+            let mut datagram =
+                Vec::with_capacity("<255>Jan 01 00:00:00  : ".len() + names + message.len());
+            let end = ngx_syslog_add_header(self.0, datagram.as_mut_ptr());
+            datagram.set_len(end.addr() - datagram.as_ptr().addr());
+            datagram.extend_from_slice(message);
+
+            let sent = ngx_syslog_send(self.0, datagram.as_mut_ptr(), datagram.len());
+            if sent < 0 { Err(io::Error::other("send() failed")) } else { Ok(()) }
+        }
+    }
+}

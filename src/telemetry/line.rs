@@ -1,0 +1,56 @@
+//! A line of `fanout_log`.
+
+use jiff::Timestamp;
+use jiff::fmt::temporal::DateTimePrinter;
+
+use super::text::Text;
+use crate::engine::Outcome;
+use crate::upstream::Attempt;
+
+/// Of a location's name.
+const NAME: usize = 256;
+
+const TIME: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
+
+/// The members that all lines of a fan-out have in common.
+pub fn common(request_id: &str, trace_id: Option<u128>, location: &str) -> Vec<u8> {
+    let mut out = Vec::with_capacity(128);
+    let mut text = Text { out: &mut out, limit: NAME };
+    text.string(r#","request_id":"#, request_id);
+    trace_id.map(|id| text.string(r#","trace_id":"#, &format!("{id:032x}")));
+    text.string(r#","location":"#, location);
+    out
+}
+
+pub fn write(line: &mut Text, common: &[u8], attempt: &Attempt, outcome: &Outcome, detached: bool) {
+    let (timing, time) = (&attempt.timing, attempt.epoch + attempt.span.end);
+    let time = Timestamp::try_from(time).unwrap_or_default();
+    TIME.print_timestamp(&time, &mut *line.put(r#"{"time":""#).out).expect("it goes to memory");
+
+    line.put("\"").put(common);
+    line.string(r#","task":"#, attempt.label()).number(r#","attempt":"#, timing.number);
+    if let Some(request) = &attempt.request {
+        line.string(r#","method":"#, request.method.as_str());
+        line.string(r#","host":"#, &request.origin.host_header);
+        line.string(r#","path":"#, &request.path);
+    }
+    if let Some((server, reused)) = timing.server.as_ref().zip(timing.is_reused()) {
+        line.string(r#","server":"#, server).flag(r#","reused":"#, reused);
+    }
+
+    line.flag(r#","ok":"#, outcome.succeeded());
+    if let Outcome::Failed(failure) = outcome {
+        line.string(r#","error":"#, failure.cause.name());
+        line.string(r#","message":"#, &failure.message);
+    } else if let Some(reply) = outcome.reply() {
+        line.number(r#","status":"#, reply.head.status.as_u16());
+        reply.grpc.as_ref().map(|status| line.number(r#","grpc_status":"#, status.code));
+        reply.rejected.then(|| line.put(r#","rejected":true"#));
+    }
+    line.number(r#","bytes":"#, attempt.bytes).flag(r#","detached":"#, detached);
+
+    for (phase, time) in timing.phases() {
+        line.put(",\"").put(phase.name()).milliseconds(r#"_ms":"#, time);
+    }
+    line.milliseconds(r#","time_ms":"#, timing.time()).put("}\n");
+}
