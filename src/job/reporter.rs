@@ -27,6 +27,24 @@ impl<W: Workload> Reporter<'_, W> {
     }
 
     pub fn ended(&self, fanout: &mut Fanout<W>, task: TaskId) {
+        let record = &fanout.ledger()[task];
+        self.recorder.task_ended(task, record, || self.failed(fanout, task, &record.outcome));
+        // A success that was not timed leaves nothing more to say.
+        if self.workload.tries().stopwatch.is_some() || !record.outcome.succeeded() {
+            self.end_last_attempt(fanout, task);
+        }
+    }
+
+    /// For an answer that shows tasks which go on.
+    pub fn pending(&self, fanout: &mut Fanout<W>) {
+        let ledger = fanout.ledger();
+        let running = ledger.ids().filter(|&task| ledger[task].started.is_some());
+        let running = running.filter(|&task| matches!(ledger[task].outcome, Outcome::Pending));
+        Vec::from_iter(running).into_iter().for_each(|task| self.keep_timings(fanout, task));
+    }
+
+    #[cold]
+    fn end_last_attempt(&self, fanout: &mut Fanout<W>, task: TaskId) {
         let (ledger, stopwatch) = (fanout.ledger(), self.workload.tries().stopwatch.as_ref());
         let record = &ledger[task];
 
@@ -37,17 +55,7 @@ impl<W: Workload> Reporter<'_, W> {
         if made_none.is_some() || record.was_attempting() && !streams {
             self.end_attempt(fanout, task, record.ended, &record.outcome);
         }
-
-        self.recorder.task_ended(task, record, || self.failed(fanout, task, &record.outcome));
         self.keep_timings(fanout, task);
-    }
-
-    /// For an answer that shows tasks which go on.
-    pub fn pending(&self, fanout: &mut Fanout<W>) {
-        let ledger = fanout.ledger();
-        let running = ledger.ids().filter(|&task| ledger[task].started.is_some());
-        let running = running.filter(|&task| matches!(ledger[task].outcome, Outcome::Pending));
-        Vec::from_iter(running).into_iter().for_each(|task| self.keep_timings(fanout, task));
     }
 
     fn keep_timings(&self, fanout: &mut Fanout<W>, task: TaskId) {

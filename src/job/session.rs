@@ -169,6 +169,7 @@ impl<'a, R: Runtime> Session<'a, R> {
     }
 
     /// Notes an attempt's request. Returns the one to send in its place, if there is a trace.
+    #[cold]
     fn watch(&self, task: TaskId, request: &Prepared) -> Option<Box<Prepared>> {
         let (traced, id) = self.recorder.trace().map(|trace| trace.inject(request)).unzip();
         self.tries().note(task, |it| (it.request, it.span_id) = (Some(request.label().into()), id));

@@ -123,7 +123,7 @@ fn post(streams: bool, batches: &[&[&str]]) -> (Vec<Answer>, Vec<String>) {
         let items = paths.iter().map(|path| json!({"id": path, "method": "GET", "url": path}));
         let body = Bytes::from(json!({"requests": Vec::from_iter(items)}).to_string()).into();
         let snapshot = Snapshot { method: Method::POST, body, ..Snapshot::default() };
-        let (log, summary, detached) = (log.clone(), Rc::new(Summary::new()), false.into());
+        let (log, summary, detached) = (log.clone(), Rc::new(Summary::new(false)), false.into());
         let recorder = Recorder { log, counters: None, summary, watch: None, detached };
 
         let answer = Answer::default();

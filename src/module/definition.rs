@@ -15,7 +15,7 @@ use crate::nginx::{guard, status};
 
 static CONTEXT: ngx_http_module_t = ngx_http_module_t {
     preconfiguration: Some(preconfiguration),
-    postconfiguration: None,
+    postconfiguration: Some(postconfiguration),
     create_main_conf: Some(create::<MainConf>),
     init_main_conf: Some(init_main_conf),
     create_srv_conf: None,
@@ -41,6 +41,14 @@ static mut ngx_http_fanout_module: ngx_module_t = ngx_module_t {
 unsafe extern "C" fn preconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
     // SAFETY: nginx passes the configuration that it is reading.
     status(guard(|| variables::add(&unsafe { Conf::new(cf) }).is_ok()))
+}
+
+unsafe extern "C" fn postconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
+    // SAFETY: nginx passes the configuration that it has merged.
+    let (conf, main) = unsafe { (Conf::new(cf), Module::main_conf_mut(&*cf)) };
+    let note =
+        |main: &mut MainConf| main.ranks_tasks = conf.uses_variable(variables::SERVER_TIMING);
+    status(guard(|| main.map(note).is_some()))
 }
 
 unsafe extern "C" fn create<T: Default + 'static>(cf: *mut ngx_conf_t) -> *mut c_void {

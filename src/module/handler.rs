@@ -8,7 +8,7 @@ use http::StatusCode;
 use nginx_sys::{ngx_http_request_t, ngx_int_t};
 use ngx::http::HttpModuleLocationConf;
 
-use super::config::{Content, Watching};
+use super::config::{Content, MainConf, Watching};
 use super::lookup::Module;
 use super::{snapshot, spans, worker};
 use crate::format;
@@ -18,7 +18,7 @@ use crate::nginx::request::Request;
 use crate::nginx::response::Responder;
 use crate::nginx::{driver, guard, process};
 use crate::request::{Scope, Snapshot};
-use crate::telemetry::{LocationCounters, Metrics, Recorder, Summary, Trace, TraceContext, Watch};
+use crate::telemetry::{LocationCounters, Recorder, Summary, Trace, TraceContext, Watch};
 
 /// What is left to do for a request, which refers to nothing in it.
 type Rest = Box<dyn FnOnce(Responder, Log) -> LocalBoxFuture<'static, ()>>;
@@ -58,7 +58,7 @@ fn prepare(request: &Request, content: &'static Content) -> Result<Rest, Refusal
     match content {
         Content::Fanout { location, variables, watching, .. } => {
             let snapshot = snapshot::take(request, location, variables)?;
-            let summary = Rc::new(Summary::new());
+            let summary = Rc::new(Summary::new(conf().ranks_tasks));
             request.attach(summary.clone()).map_err(Refusal::internal)?;
             let watch = watching.as_ref().map(|it| watch(request, &snapshot, location, it).into());
 
@@ -76,7 +76,8 @@ fn prepare(request: &Request, content: &'static Content) -> Result<Rest, Refusal
             Ok(Box::new(|responder, log| compute.run(key, responder, log).boxed_local()))
         }
         Content::Metrics => Ok(Box::new(|responder, _| {
-            let text = metrics().expect("this location made the zone").render(process::is_alive);
+            let text =
+                conf().metrics().expect("this location made the zone").render(process::is_alive);
             responder
                 .answer(&format::head(StatusCode::OK, format::PROMETHEUS, true), vec![text.into()]);
             std::future::ready(()).boxed_local()
@@ -105,12 +106,12 @@ fn watch(
     Watch::new(&location.name, request_id.into(), logs.map(|it| &*it.0).collect(), trace, trace_id)
 }
 
-fn metrics() -> Option<&'static Metrics> {
-    worker::current().client.network().conf.metrics()
+fn conf() -> &'static MainConf {
+    worker::current().client.network().conf
 }
 
 fn counters(content: &'static Content) -> Option<&'static LocationCounters<'static>> {
     let Content::Fanout { location, counters, .. } = content else { return None };
-    let metrics = metrics()?;
+    let metrics = conf().metrics()?;
     Some(counters.get_or_init(|| metrics.location(&location.name, &location.source.names())))
 }

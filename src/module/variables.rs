@@ -9,12 +9,14 @@ use crate::telemetry::Summary;
 
 type Getter = fn(&Summary) -> String;
 
+pub const SERVER_TIMING: &str = "fanout_server_timing";
+
 pub const VARIABLES: [(&str, Getter); 5] = [
     ("fanout_succeeded", |summary| summary.succeeded().to_string()),
     ("fanout_failed", |summary| summary.failed().to_string()),
     ("fanout_failed_tasks", Summary::failed_tasks),
     ("fanout_time", Summary::seconds),
-    ("fanout_server_timing", Summary::server_timing),
+    (SERVER_TIMING, Summary::server_timing),
 ];
 
 pub fn add(conf: &Conf) -> Result<(), NoMemory> {

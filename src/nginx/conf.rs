@@ -109,6 +109,18 @@ impl Conf {
         }
     }
 
+    /// Whether any directive names it. Known only once all is merged.
+    pub fn uses_variable(&self, name: &str) -> bool {
+        // SAFETY: inside the `http` block the core module has this list, of this type.
+        let used: &[ngx_http_variable_t] = unsafe {
+            NgxHttpCoreModule::main_conf(&*self.0)
+                .expect("inside the http block")
+                .variables
+                .as_slice()
+        };
+        used.iter().any(|it| it.name.as_bytes() == name.as_bytes())
+    }
+
     /// Reads a file whose path may be relative to the configuration's folder.
     pub fn read_file(&self, path: &str) -> std::io::Result<String> {
         // SAFETY: the cycle that is being configured outlives the callback.

@@ -52,6 +52,8 @@ pub struct Exporter<'a> {
     /// What stands before the spans of a batch.
     opening: String,
     batches: RefCell<VecDeque<Batch>>,
+    /// The memory of the last batch, which saves the next one a fault on every page.
+    spare: Cell<Vec<u8>>,
     /// The spans of the batch that is being posted.
     posting: Cell<usize>,
     /// Of a new batch.
@@ -74,8 +76,8 @@ impl<'a> Exporter<'a> {
         let opening = format!(
             r#"{{"resourceSpans":[{{"resource":{{"attributes":[{service}]}},"scopeSpans":[{{"scope":{scope},"spans":["#
         );
-        let (batches, posting, grown, dropped, warning) = Default::default();
-        Self { collector, metrics, log, opening, batches, posting, grown, dropped, warning }
+        let (batches, spare, posting, grown, dropped, warning) = Default::default();
+        Self { collector, metrics, log, opening, batches, spare, posting, grown, dropped, warning }
     }
 
     pub(super) fn knows(&self, method: &str) -> bool {
@@ -89,7 +91,9 @@ impl<'a> Exporter<'a> {
             if batches.len() == BATCHES {
                 return self.lose(1, "the queue is full");
             }
-            let mut text = Vec::with_capacity(BATCH + 4 * STRING);
+            let mut text = self.spare.take();
+            text.clear();
+            text.reserve(BATCH + 4 * STRING);
             text.extend_from_slice(self.opening.as_bytes());
             batches.push_back(Batch { text, spans: 0 });
             self.grown.notify_one();
@@ -121,7 +125,8 @@ impl<'a> Exporter<'a> {
 
         let (backoff, max) = (Duration::from_millis(250), Some(Duration::from_secs(60)));
         let retries = Retries { count: 4, backoff, max, ..Retries::default() };
-        let (request, mut retried) = (self.request(text.into()), 0);
+        let body = Bytes::from(text);
+        let (request, mut retried) = (self.request(body.clone()), 0);
         let result = loop {
             let result = self.post(&request, client, hosts).await;
             let Some(pause) = retries.pause(retried, &result, || true) else { break result };
@@ -129,6 +134,8 @@ impl<'a> Exporter<'a> {
             retried += 1;
         };
 
+        drop(request);
+        self.spare.set(body.into());
         self.posting.set(0);
         match result.map_or_else(Outcome::Failed, Outcome::Replied) {
             Outcome::Replied(reply) if reply.ok => {

@@ -1,13 +1,12 @@
 //! The spans of one fan-out, in OTLP's JSON and by OpenTelemetry's conventions for HTTP clients.
 
-use std::io::Write;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use http::StatusCode;
 
 use super::exporter::Exporter;
 use super::text::Text;
-use super::trace_context::{TraceContext, span_id};
+use super::trace_context::{TraceContext, hex, span_id};
 use crate::engine::{Outcome, Totals};
 use crate::proto::UNIX;
 use crate::request::{Host, Label, Prepared};
@@ -136,8 +135,8 @@ fn begin(context: &TraceContext, parent: Option<u64>, flags: u32, kind: u8) -> V
 /// Up to the first attribute.
 fn identify(text: &mut Text, id: u64, start: SystemTime, end: SystemTime) {
     let nanos = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
-    write!(text.out, r#","spanId":"{id:016x}""#).expect("it goes to memory");
-    text.number(r#","startTimeUnixNano":""#, nanos(start) as u64);
+    text.put(r#","spanId":""#).put(hex(id));
+    text.number(r#"","startTimeUnixNano":""#, nanos(start) as u64);
     text.number(r#"","endTimeUnixNano":""#, nanos(end) as u64).put(r#"","attributes":["#);
 }
 

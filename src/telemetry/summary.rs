@@ -24,19 +24,23 @@ const MAX_KEY: usize = 40;
 /// What a quoted string cannot hold, and what would mislead a careless reader of the list.
 const UNQUOTABLE: &AsciiSet = &UNSAFE.add(b'"').add(b'\\').add(b';');
 
+/// A task's time, and its key.
+type Ranked = (Reverse<Duration>, Rc<str>);
+
 /// How a request's fan-out stands, up to its answer.
 pub struct Summary {
     succeeded: Cell<usize>,
     /// Keys, in declared order.
     failed: RefCell<BTreeMap<(usize, TaskId), Rc<str>>>,
-    slowest: RefCell<Vec<(Reverse<Duration>, Rc<str>)>>,
+    /// None unless `$fanout_server_timing` is in use.
+    slowest: Option<RefCell<Vec<Ranked>>>,
     started: Instant,
     time: Cell<Option<Duration>>,
 }
 
 impl Summary {
-    pub fn new() -> Self {
-        let (succeeded, failed, slowest, time) = Default::default();
+    pub fn new(ranks: bool) -> Self {
+        let ((succeeded, failed, time), slowest) = (Default::default(), ranks.then(<_>::default));
         Self { succeeded, failed, slowest, started: Instant::now(), time }
     }
 
@@ -61,22 +65,22 @@ impl Summary {
 
     pub(super) fn settle(&self, ledger: &Ledger) {
         self.time.set(Some(self.started.elapsed()));
+        let Some(slowest) = &self.slowest else { return };
 
         let started = ledger.iter().filter(|task| task.started.is_some());
         let mut tasks = Vec::from_iter(started.map(|task| (Reverse(task.time()), &task.key)));
         if tasks.len() > SLOWEST {
             tasks.select_nth_unstable_by_key(SLOWEST, |(time, _)| *time);
         }
-        let slowest = tasks.into_iter().take(SLOWEST).map(|(time, key)| (time, key.clone()));
-        self.slowest.replace(slowest.collect());
+        tasks.truncate(SLOWEST);
+        tasks.sort_unstable();
+        slowest.replace(tasks.into_iter().map(|(time, key)| (time, key.clone())).collect());
     }
 
     /// A metric's name is a token, so a key that is none goes into its description.
     pub fn server_timing(&self) -> String {
-        let mut slowest = self.slowest.borrow_mut();
-        slowest.sort();
-
-        let metric = |(Reverse(time), key): &(Reverse<Duration>, Rc<str>)| {
+        let Some(slowest) = &self.slowest else { return String::new() };
+        let metric = |(Reverse(time), key): &Ranked| {
             let key = text::prefix(engine::label(key), MAX_KEY);
             let name = key.replace(|c: char| !c.is_ascii_alphanumeric() && !"-._".contains(c), "_");
             let time = time.as_secs_f64() * 1e3;
@@ -86,7 +90,7 @@ impl Summary {
             let key = utf8_percent_encode(key, UNQUOTABLE).to_string();
             format!("{name:_<1};dur={time:.3};desc=\"{}\"", text::prefix(&key, MAX_KEY))
         };
-        slowest.iter().map(metric).collect::<Vec<_>>().join(", ")
+        slowest.borrow().iter().map(metric).collect::<Vec<_>>().join(", ")
     }
 
     pub fn seconds(&self) -> String {

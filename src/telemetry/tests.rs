@@ -122,7 +122,7 @@ fn server_timing_is_the_slowest_as_tokens_for_any_keys() {
             ended: Duration::from_millis(time),
             ..record(&awkward(rng).repeat(9), reply(200, "", ""))
         };
-        let summary = Summary::new();
+        let summary = Summary::new(true);
         summary.settle(&ledger(times.iter().map(task)));
         let text = summary.server_timing();
 

@@ -38,7 +38,7 @@ impl TraceContext {
 
         let [parent] = parents[..] else { return None };
         let mut fields = parent.trim_ascii().split(|&byte| byte == b'-');
-        let mut next = |digits| hex(fields.next()?, digits);
+        let mut next = |digits| parse_hex(fields.next()?, digits);
         let (version, trace_id, parent, flags) = (next(2)?, next(32)?, next(16)?, next(2)?);
 
         // A later version may add fields.
@@ -63,21 +63,28 @@ impl TraceContext {
 
     /// `request`, as that of the span `id`.
     pub fn inject(&self, request: &Prepared, id: u64) -> Prepared {
-        let parent = format!("00-{:032x}-{id:016x}-{:02x}", self.trace_id, self.flags);
-        let headers = [(TRACEPARENT, &parent), (TRACESTATE, &self.state)];
+        let (high, low) = (hex((self.trace_id >> 64) as u64), hex(self.trace_id as u64));
+        let flags = [b'-', b'0', b'0' + self.flags];
+        let parent = [&b"00-"[..], &high, &low, b"-", &hex(id), &flags].concat();
+
+        let headers = [(TRACEPARENT, &parent[..]), (TRACESTATE, self.state.as_bytes())];
         let headers = headers.into_iter().filter(|(_, value)| !value.is_empty());
-        let header = |(name, value): (&'static str, _)| {
-            Header::new(name.as_bytes(), String::as_bytes(value)).expect("printable text")
-        };
+        let header =
+            |(name, value)| Header::new(str::as_bytes(name), value).expect("printable text");
         request.with_headers(&[TRACEPARENT, TRACESTATE], headers.map(header))
     }
+}
+
+/// For the ids of each attempt, where `format!` is too slow.
+pub fn hex(id: u64) -> [u8; 16] {
+    std::array::from_fn(|digit| b"0123456789abcdef"[(id >> (60 - 4 * digit)) as usize & 15])
 }
 
 pub fn span_id() -> u64 {
     fastrand::u64(1..)
 }
 
-fn hex(field: &[u8], digits: usize) -> Option<u128> {
+fn parse_hex(field: &[u8], digits: usize) -> Option<u128> {
     let is_hex = field.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
     u128::from_str_radix(std::str::from_utf8(field).ok()?, 16)
         .ok()

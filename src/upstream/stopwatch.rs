@@ -1,4 +1,5 @@
-//! Times the phases of a job's attempts. A job has this only if somebody will read them.
+//! Times the phases of a job's attempts. A job has this only if somebody will read them,
+//! and `cold` keeps it out of the code of those that have none.
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::VecDeque;
@@ -87,6 +88,7 @@ impl Stopwatch {
     }
 
     /// Also for a task that ends with no attempt.
+    #[cold]
     pub fn start(&self, task: TaskId, record: &Record, queued: Option<Duration>) {
         let mut history = self.history(task);
         let mut attempt = self.attempt(record.key.clone(), record.span().start);
@@ -104,10 +106,12 @@ impl Stopwatch {
     }
 
     /// Changes the task's attempt, if one is under way.
+    #[cold]
     pub fn note(&self, task: TaskId, change: impl FnOnce(&mut Attempt)) {
         self.history(task).current.as_deref_mut().map(change);
     }
 
+    #[cold]
     pub fn enter(&self, task: TaskId, phase: Phase) {
         self.note(task, |attempt| {
             if attempt.timing.stretches.last().is_none_or(|last| last.0 != phase) {

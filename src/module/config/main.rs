@@ -31,6 +31,8 @@ pub struct MainConf {
     pub collectors: Collectors,
     /// Present if any location has a program, and nginx has threads.
     pub threads: Option<ThreadPool>,
+    /// Whether the configuration names `$fanout_server_timing`.
+    pub ranks_tasks: bool,
     /// Whether any location has content from this module.
     pub in_use: bool,
     /// The name of each location that fans out, and those of its tasks.
