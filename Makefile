@@ -1,6 +1,6 @@
 # Each command sets itself up on Debian and Ubuntu, and elsewhere says what to install.
 
-.PHONY: help demo run module deb lint test test-released test-system test-asan test-no-ssl \
+.PHONY: help demo run module deb lint test test-released test-docs test-system test-asan test-no-ssl \
 	test-addon test-deb image-test test-deploy test-fresh matrix fuzz bench soak soak-short clean
 
 # The commands share one cargo target directory.
@@ -30,6 +30,9 @@ test: ## run the unit tests, and t/ on the embedded nginx
 
 test-released: ## run the last release's t/ against this module
 	@scripts/test released
+
+test-docs: ## run the commands of docs/troubleshooting.md against the demo
+	@scripts/test demo t/troubleshooting.t
 
 test-system: ## run t/ on the system's nginx
 	@scripts/test system

@@ -76,7 +76,7 @@ is scalar keys %named, 1000;
 --- scenario
 my ($first, $second) = fetch('/')->{body} =~ m{<tr class="succeeded.*?</tr>}gs;
 like $first, qr{<p>$TEST_NGINX_REFUSED</p><p>$TEST_NGINX_BACKEND</p>.*>connect</b>.*>200</b>}s;
-is join(' ', grep { !/queue|paused/ } $first =~ /<[iu] class="(\w+)"/g), 'down connect connect first_byte body';
+is join(' ', grep { !/queue|paused/ } $first =~ /<[iu] class="(\w+)"/g), 'from connect connect first_byte body';
 like $second, qr{<em>after first</em>};
 is join(' ', $second =~ /<[iu] class="(\w+)"/g), 'up after queue first_byte body';
 

@@ -427,12 +427,14 @@ matches [ map { /^<141>\w{3} [ \d]\d [\d:]{8} tasks: (\{.*\})\z/ ? decode_json($
 === a log that cannot be written costs no task, and is reported once
 --- config
     location / {
-        fanout_task a http://$TEST_NGINX_BACKEND/;
+        fanout_map $arg_ids http://$TEST_NGINX_BACKEND/;
+        fanout_concurrency 1;
         fanout_log /dev/full;
         fanout_log syslog:server=unix:$TEST_NGINX_SANDBOX/absent;
     }
 --- expected_alert: fanout_log "/dev/full" lost|connect\(\) failed \(2: 
 --- scenario
-is fetch('/')->{status}, 200 for 1 .. 3;
-is nginx->log_lines(qr{\[alert\] .* fanout_log "/dev/full" lost 1 lines: No space left}), 1;
+is fetch_json('/?ids=' . join ',', 1 .. 200)->{succeeded}, 200;
+cmp_ok scalar nginx->log_lines(qr/connect\(\) failed/), '<', 50, 'nor does nginx log each line';
+is nginx->log_lines(qr{\[alert\] .* fanout_log "/dev/full" lost \d+ lines: No space left}), 1;
 is nginx->log_lines(qr{\[warn\] .* fanout_log "syslog:server=unix:.*" lost 1 lines}), 1;

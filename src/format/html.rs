@@ -11,7 +11,7 @@ use http::StatusCode;
 use super::answer::{Format, Needs, Results, Sliced};
 use super::output::Output;
 use super::waterfall::{self, Axis, Lane, Links, Stretch};
-use crate::engine::{Ledger, Outcome, Phase, Record, Timing, Totals};
+use crate::engine::{Ledger, Outcome, Record, Totals};
 use crate::proto::Head;
 
 /// More rows than this do not fit on one screen, so all of them come first as one picture.
@@ -54,7 +54,7 @@ async fn write_page(Results { ledger, status }: Results<'_>, out: &mut Output) {
         elapsed: time(elapsed),
         peak: waterfall::peak(ledger),
         retries: ledger.iter().map(|record| record.attempts().saturating_sub(1)).sum(),
-        slowest: slowest.map(|(_, record)| (&*record.key, longest_phase(record))),
+        slowest: slowest.map(|(_, record)| (&*record.key, longest_phase(record, ledger, &links))),
         ticks: (0..axis.steps).map(|step| axis.label(step)).collect(),
     };
     write(out, top).await;
@@ -216,13 +216,9 @@ fn after(task: &Record, ledger: &Ledger) -> String {
     Vec::from_iter(sources.filter_map(|&group| first(group)?.key.split('/').next())).join(", ")
 }
 
-/// Of all its attempts.
-fn longest_phase(task: &Record) -> String {
-    let total =
-        |phase| task.timings.iter().filter_map(|it: &Timing| it.of(phase)).sum::<Duration>();
-    let phases = Phase::ALL.into_iter().filter(|&phase| phase != Phase::Queue);
-    let longest = phases.max_by_key(|&phase| total(phase)).unwrap_or(Phase::Body);
-    format!("{}, {}", name(longest.name()), time(total(longest)))
+fn longest_phase(task: &Record, ledger: &Ledger, links: &Links) -> String {
+    let longest = waterfall::longest(task, &waterfall::lanes(task, ledger, links));
+    longest.map(|(class, total)| format!("{}, {}", name(class), time(total))).unwrap_or_default()
 }
 
 fn name(class: &str) -> String {

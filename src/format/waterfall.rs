@@ -20,9 +20,9 @@ pub struct Lane<'a> {
 }
 
 /// A line that leads from where a group ended to the rows that waited for it.
-#[derive(Debug, PartialEq, Eq)]
 struct Link {
     at: Duration,
+    source: usize,
     rows: Range<usize>,
 }
 
@@ -74,7 +74,8 @@ impl Links {
         for (&group, own) in &rows {
             for source in ledger.after(group) {
                 let Some(&(at, row)) = ends.get(source) else { continue };
-                let link = links.entry(source).or_insert(Link { at, rows: row..row + 1 });
+                let link =
+                    links.entry(source).or_insert(Link { at, source: row, rows: row..row + 1 });
                 link.rows = link.rows.start.min(own.start)..link.rows.end.max(own.end);
             }
         }
@@ -95,7 +96,8 @@ impl Links {
         self.begun.retain(|link| link.rows.end > row);
         self.begun.extend(self.below.drain(first..).take(LINKS - self.begun.len()));
 
-        self.begun.iter().map(move |Link { at, rows }| match row {
+        self.begun.iter().map(move |Link { at, source, rows }| match row {
+            _ if row == rows.start && row == *source => ("from", *at),
             _ if row == rows.start => ("down", *at),
             _ if row + 1 == rows.end => ("up", *at),
             _ => ("through", *at),
@@ -134,6 +136,15 @@ pub fn lanes<'a>(task: &'a Record, ledger: &Ledger, links: &Links) -> Vec<Lane<'
         lanes.push(Lane { timing: None, stretches: vec![("paused", at..task.ended)] });
     }
     lanes
+}
+
+/// What took most of the time from its first attempt on, and how much that was.
+pub fn longest(task: &Record, lanes: &[Lane]) -> Option<(&'static str, Duration)> {
+    let mut totals = BTreeMap::<_, Duration>::new();
+    for (name, span) in lanes.iter().flat_map(|lane| &lane.stretches) {
+        *totals.entry(*name).or_default() += span.end.saturating_sub(span.start.max(task.started?));
+    }
+    totals.into_iter().max_by_key(|&(_, total)| total)
 }
 
 /// The most tasks that ran at once.

@@ -113,10 +113,10 @@ impl<'a, R: Runtime> Session<'a, R> {
         let tap = if let Use::Streamed(tap) = usage { Some(tap) } else { None };
 
         self.tries().begin(task);
-        let traced = self.recorder.watch.as_ref().and_then(|_| self.watch(task, request));
 
         async move {
             let _in_flight = self.worker.gauges.map(|gauges| gauges.in_flight.enter());
+            let traced = self.recorder.watch.as_ref().and_then(|_| self.watch(task, request));
             let request = traced.as_deref().unwrap_or(request);
             let servers = match server {
                 Some(server) => Candidates::Only(server),

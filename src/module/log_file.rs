@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io;
+use std::time::{Duration, Instant};
 
 use crate::log::{Level, Writer};
 use crate::nginx::log::ErrorLog;
@@ -12,10 +13,14 @@ use crate::throttle::Seldom;
 /// An append of any size is whole, so this only bounds what a client can make of one line.
 const FILE: usize = 64 * 1024;
 
+/// How long nothing is tried after a failure, since nginx would log each.
+const REST: Duration = Duration::from_secs(1);
+
 pub struct Destination {
     /// As it was written.
     name: String,
     kind: Kind,
+    failed: Cell<Option<Instant>>,
     /// The lines lost since the last message about it.
     lost: Cell<usize>,
     message: Seldom<60>,
@@ -28,11 +33,19 @@ pub enum Kind {
 
 impl Destination {
     pub fn new(name: String, kind: Kind) -> Self {
-        Self { name, kind, lost: Cell::new(0), message: Seldom::default() }
+        let (failed, lost, message) = Default::default();
+        Self { name, kind, failed, lost, message }
     }
 
-    fn lose(&self, lines: usize, level: Level, error: io::Error) {
-        self.lost.set(self.lost.get() + lines);
+    fn send(&self, lines: &[u8], level: Level, send: impl FnOnce() -> io::Result<()>) {
+        let rests = self.failed.get().is_some_and(|since| since.elapsed() < REST);
+        let sent = (!rests).then(send);
+        if !matches!(sent, Some(Ok(()))) {
+            self.lost.set(self.lost.get() + memchr::memchr_iter(b'\n', lines).count());
+        }
+
+        let Some(Err(error)) = sent else { return };
+        self.failed.set((error.kind() != io::ErrorKind::WouldBlock).then(Instant::now));
         if self.message.is_due() {
             let (name, lost) = (&self.name, self.lost.take());
             ErrorLog::main()
@@ -52,15 +65,12 @@ impl LogFile for Destination {
     }
 
     fn write(&self, lines: &[u8]) {
-        let each = lines.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
         match &self.kind {
-            Kind::File(file) => {
-                file.append(lines).unwrap_or_else(|it| self.lose(each.count(), Level::Alert, it));
-            }
+            Kind::File(file) => self.send(lines, Level::Alert, || file.append(lines)),
             Kind::Syslog(server) => {
-                each.for_each(|it| {
-                    server.send(it).unwrap_or_else(|it| self.lose(1, Level::Warn, it))
-                });
+                for line in lines.split_inclusive(|&byte| byte == b'\n') {
+                    self.send(line, Level::Warn, || server.send(line.trim_ascii_end()));
+                }
             }
         }
     }

@@ -13,6 +13,7 @@ use ngx::core::NGX_CONF_OK;
 
 use super::conf::Conf;
 use super::error::{Error, NoMemory};
+use super::ffi::AGAIN;
 
 /// nginx opens it once it has read the configuration, and again on USR1.
 pub struct OpenFile(*mut ngx_open_file_t);
@@ -52,7 +53,7 @@ impl Syslog {
         if read == NGX_CONF_OK { Ok(Self(peer)) } else { Err(Error::Syslog) }
     }
 
-    /// As one datagram, without waiting.
+    /// As one datagram, without waiting. nginx logs any failure but `WouldBlock`.
     pub fn send(&self, message: &[u8]) -> io::Result<()> {
         // SAFETY: the peer lasts as long as the cycle, and the header takes no more than its names
         // and this punctuation.
@@ -65,7 +66,11 @@ impl Syslog {
             datagram.extend_from_slice(message);
 
             let sent = ngx_syslog_send(self.0, datagram.as_mut_ptr(), datagram.len());
-            if sent < 0 { Err(io::Error::other("send() failed")) } else { Ok(()) }
+            match sent {
+                AGAIN => Err(io::Error::new(io::ErrorKind::WouldBlock, "the server is behind")),
+                ..0 => Err(io::Error::other("send() failed")),
+                _ => Ok(()),
+            }
         }
     }
 }

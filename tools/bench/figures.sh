@@ -22,6 +22,9 @@ median() { percentile 50 "$2" <"$SAMPLES/$1"; }
 # ratio SERIES SERIES: the median of the rounds' ratios, since the machine drifts between rounds.
 ratio() { paste "$SAMPLES/$1" "$SAMPLES/$2" | awk '{ print $1 / $2 }' | percentile 50 2; }
 
+# excess SERIES SERIES: the same, of their differences.
+excess() { paste "$SAMPLES/$1" "$SAMPLES/$2" | awk '{ print $1 - $2 }' | percentile 50 2; }
+
 row() { printf '| %s ' "$@" && echo '|'; }
 
 heading() {

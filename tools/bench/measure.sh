@@ -42,6 +42,9 @@ stop_gateway() {
 # fetch_parallel CLIENTS CURL_ARGUMENT...
 fetch_parallel() { fetch --no-progress-meter --parallel --parallel-immediate --parallel-max "$@"; }
 
+# repeat PATH COUNT
+repeat() { fetch_parallel "$CLIENTS" -o /dev/null "$URL/$1?[1-$2]"; }
+
 # expect WHAT FILTER: the JSON on standard input must pass the jq filter.
 expect() { [[ $(jq "$2") == true ]] || die "wrong answer from $1"; }
 

@@ -28,8 +28,6 @@ expected_cart() {
         | {lines: [.cart.lines[] | . + $all[.sku]]}' "$SCRATCH"/shop/products/*
 }
 
-shop() { fetch_parallel "$CLIENTS" -o /dev/null "$URL/$1?[1-$2]"; }
-
 # Many short turns in one worker, since they are closer than the machine is steady.
 section_programs() {
     local GATEWAY=programs LISTEN round job name
@@ -46,13 +44,13 @@ section_programs() {
     for job in search cart; do
         for name in fanout lua njs; do
             fetch "$URL/$name/$job" | expect "$name/$job" ". == $("expected_$job")"
-            shop $name/$job 500
+            repeat $name/$job 500
         done
     done
     for ((round = 0; round < ${ROUNDS:-41}; round++)); do
         for job in search cart; do
             for name in fanout lua njs; do
-                spend $name-$job 300 shop $name/$job 300
+                spend $name-$job 300 repeat $name/$job 300
             done
         done
     done

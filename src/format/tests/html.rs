@@ -81,7 +81,7 @@ fn a_link_leads_from_the_last_of_a_group_to_all_that_wait_for_it() {
     let mut links = Links::new(&ledger);
     let rows = Vec::from_iter((0..6).map(|row| Vec::from_iter(links.through(row))));
     let (down, through, up) = ("down", "through", "up");
-    assert_eq!(rows[..2], [vec![(down, ms(30))], vec![(through, ms(30)), (down, ms(20))]]);
+    assert_eq!(rows[..2], [vec![(down, ms(30))], vec![(through, ms(30)), ("from", ms(20))]]);
     assert!(rows[2..5].iter().all(|row| *row == [(through, ms(30)), (through, ms(20))]));
     assert_eq!(rows[5], [(up, ms(30)), (up, ms(20))]);
     assert_eq!(render(&Html, &ledger).matches("<em>after g1, g2</em>").count(), 1);
