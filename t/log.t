@@ -3,6 +3,7 @@
 use lib 't/lib';
 use Fcntl qw(O_NONBLOCK O_RDWR);
 use IO::Socket::IP;
+use List::Util 'sum';
 use POSIX 'mkfifo';
 use Test::Fanout;
 use Test::Fanout::Formats;
@@ -121,12 +122,12 @@ matches by_task->{b}, { host => 'narrow', queue_ms => over(290), time_ms => sub 
     fanout_ssl_trusted_certificate $TEST_NGINX_SANDBOX/ca.crt;
     location /good { fanout_task good https://127.0.0.1:$TEST_NGINX_PORT_1/; }
     location /mute {
-        fanout_task one https://$TEST_NGINX_SYSLOG/;
-        fanout_map a,b https://$TEST_NGINX_SYSLOG/ name=two http_version=2;
+        fanout_task one https://127.0.0.1:$TEST_NGINX_PORT_2/;
+        fanout_map a,b https://127.0.0.1:$TEST_NGINX_PORT_2/ name=two http_version=2;
         fanout_timeout 400ms;
     }
 --- scenario
-my $mute = IO::Socket::IP->new(LocalAddr => '$TEST_NGINX_SYSLOG', Listen => 9) or die $@;
+my $mute = IO::Socket::IP->new(LocalAddr => '127.0.0.1:$TEST_NGINX_PORT_2', ReuseAddr => 1, Listen => 9) or die $@;
 fetch $_ for '/good', '/mute';
 my $stuck = { error => 'timeout', reused => false, connect_ms => $::ms, tls_ms => over(200), first_byte_ms => undef };
 matches by_task, {
@@ -306,6 +307,26 @@ is samples(fetch('/metrics')->{body})->{'fanout_failed_attempts_total{location="
 
 
 
+=== the winner that a client waits for is not detached, and a body that is dropped after it is
+--- backend
+'/first'  => [ head(200, 'Content-Length: 2'), raw('a'), gate('first'), raw('b') ],
+'/second' => [ gate('head'), head(200, 'Content-Length: 2'), raw('a'), gate('second'), raw('b') ]
+--- config
+    fanout_format raw;
+    fanout_buffering off;
+    fanout_require 1;
+    fanout_log logs/tasks.log;
+    location / { fanout_map first,second http://$TEST_NGINX_BACKEND/$fanout_item; fanout_stragglers detach; }
+--- scenario
+my $client = start '/';
+$client->head;
+backend->release($_) for 'head', 'first';
+$client->response;
+backend->release('second');
+matches wait_for_lines(2), [ { task => 'first', bytes => 2, detached => false }, { task => 'second', bytes => 2, detached => true } ];
+
+
+
 === each format and a batch have one line for each task, with its last outcome
 --- backend
 '/object' => reply_json({ a => 1 }), '/array' => reply_json([1])
@@ -424,7 +445,7 @@ matches [ map { /^<141>\w{3} [ \d]\d [\d:]{8} tasks: (\{.*\})\z/ ? decode_json($
 
 
 
-=== a log that cannot be written costs no task, and is reported once
+=== a log that cannot be written costs no task, and its losses are counted
 --- config
     location / {
         fanout_map $arg_ids http://$TEST_NGINX_BACKEND/;
@@ -436,5 +457,8 @@ matches [ map { /^<141>\w{3} [ \d]\d [\d:]{8} tasks: (\{.*\})\z/ ? decode_json($
 --- scenario
 is fetch_json('/?ids=' . join ',', 1 .. 200)->{succeeded}, 200;
 cmp_ok scalar nginx->log_lines(qr/connect\(\) failed/), '<', 50, 'nor does nginx log each line';
-is nginx->log_lines(qr{\[alert\] .* fanout_log "/dev/full" lost \d+ lines: No space left}), 1;
-is nginx->log_lines(qr{\[warn\] .* fanout_log "syslog:server=unix:.*" lost 1 lines}), 1;
+nginx->wait_for_exit(nginx->reload);
+for my $line (qr{\[alert\] .* fanout_log "/dev/full" lost (\d+) lines: No space left}, qr{\[warn\] .* fanout_log "syslog:.*" lost (\d+) lines}) {
+    my @counts = nginx->error_log =~ /$line/g;
+    is_deeply [ scalar @counts, sum @counts ], [ 2, 200 ], 'at once, and at the exit';
+}

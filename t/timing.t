@@ -64,6 +64,15 @@ backend->release;
 
 
 
+=== a waterfall's timings are not in $result
+--- config
+    location / { fanout_task a http://$TEST_NGINX_BACKEND/ 'success_if=$result | has("server") | not'; fanout_format html; }
+--- request
+GET /
+--- error_code: 200
+
+
+
 === Server-Timing has the 20 slowest, the slowest first
 --- backend
 '/slow' => [ delay(0.2), reply ]

@@ -64,7 +64,7 @@ matches $spans, [
         'http.response.status_code' => undef, 'network.peer.port' => '$TEST_NGINX_REFUSED' =~ s/.*://r },
     {   %attempt, status => 'ERROR', message => '', 'error.type' => '503', 'error.type:kind' => 'string_value',
         'http.request.resend_count' => 1, 'http.response.status_code' => 503, 'http.response.status_code:kind' => 'int_value' },
-    {   %attempt, status => 'UNSET', 'error.type' => undef, 'http.request.resend_count' => 2, 'http.response.body.size' => 4,
+    {   %attempt, status => 'UNSET', 'error.type' => undef, 'http.request.resend_count' => 2, 'fanout.bytes' => 4,
         'network.protocol.version' => '1.1', 'network.peer.port' => $TEST_NGINX_BACKEND_PORT, 'fanout.first_byte_ms' => qr/^\d/ },
     {   %any, parent => $::PARENT, flags => 0x301, kind => 'INTERNAL', name => 'fanout /shop', status => 'UNSET',
         'fanout.request_id' => $id, 'fanout.succeeded' => 1, 'fanout.failed' => 0, 'http.response.status_code' => 200,
@@ -169,15 +169,18 @@ matches \@spans, [ (map { ({ %purge, 'network.protocol.version' => $_ }) x 3 } '
         fanout_success 200 404;
         fanout_stragglers cancel;
     }
+    location /invalid { fanout_task a http://$TEST_NGINX_BACKEND/../; }
     location /refused { fanout_map a,b http://$TEST_NGINX_BACKEND/; fanout_max_tasks 1; }
 --- scenario
-fetch $_ for '/', '/refused';
+fetch $_ for '/', '/invalid', '/refused';
 matches all_spans, [
     { 'fanout.task' => 'gone', status => 'UNSET', 'error.type' => undef },
     { 'fanout.task' => 'no',   status => 'ERROR', 'error.type' => 'rejected', 'http.response.status_code' => 200 },
     {   'fanout.task' => 'hang', status => 'UNSET', 'error.type' => undef, 'fanout.cancelled' => true,
         'network.peer.address' => '$TEST_NGINX_BACKEND_UNIX' =~ s/^unix://r, 'network.peer.port' => undef },
     { name => 'fanout /', status => 'ERROR', 'error.type' => '502', 'fanout.failed' => 2, 'fanout.unfinished' => 1 },
+    { name => 'task', kind => 'INTERNAL', 'error.type' => 'invalid', 'url.full' => undef },
+    { name => 'fanout /invalid' },
     { name => 'fanout /refused', status => 'UNSET', 'http.response.status_code' => 400 },
 ];
 
@@ -203,6 +206,24 @@ matches $spans, [
     { 'fanout.detached' => true, 'error.type' => '500' },
     { 'http.response.status_code' => 202, 'fanout.failed' => 1, end => sub { $_ >= $spans->[0]{end} } },
 ];
+
+
+
+=== a worker that stays for its tasks keeps all their spans, though its queue is never empty
+--- backend
+'/v1/traces' => [ delay(0.2), reply_json({}) ], '/slow' => [ delay(0.05), reply ]
+--- config
+    location / {
+        fanout_map $arg_ids http://$TEST_NGINX_BACKEND/slow;
+        fanout_concurrency 1;
+        fanout_require 0;
+        fanout_stragglers detach;
+        fanout_trace http://$TEST_NGINX_BACKEND;
+    }
+--- scenario
+fetch '/?ids=' . join ',', 1 .. 60;
+is all_spans->@*, 61;
+is nginx->log_lines(qr/fanout_trace/), 0;
 
 
 
@@ -304,6 +325,7 @@ is nginx->log_lines(qr/dropped 2 spans for http:..absent.test: resolve: /), 1;
     fanout_trace https://collector.test:$TEST_NGINX_PORT_1;
     server {
         listen 127.0.0.1:$TEST_NGINX_PORT_1 ssl;
+        resolver $TEST_NGINX_REFUSED;
         ssl_certificate     $TEST_NGINX_SANDBOX/site.crt;
         ssl_certificate_key $TEST_NGINX_SANDBOX/site.key;
         location / { proxy_pass http://$TEST_NGINX_BACKEND; }

@@ -154,7 +154,8 @@ impl<'a, R: Runtime> Examiner<'a, R> {
         let Some(&(start, attempts)) = self.attempts.borrow().get(&task) else {
             return Input::Null;
         };
-        let stopwatch = self.session.tries().stopwatch.as_ref();
+        let is_timed = self.session.location.settings.report_timing;
+        let stopwatch = self.session.tries().stopwatch.as_ref().filter(|_| is_timed);
         let record = Record {
             timings: stopwatch.map(|it| it.timings(task, it.now())).unwrap_or_default(),
             started: Some(start),

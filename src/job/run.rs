@@ -109,6 +109,8 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
         } else {
             self.settled = true;
             let permit = self.finish().await;
+            // All that can end from here on is a body that is dropped, or the answer's own.
+            around.recorder.detached.set(true);
             let results = Results { ledger: self.fanout.ledger(), status };
             join(answer(workload, around, results), linger(workload, around.worker, permit)).await;
             // A head is not the end of a task that is waited for.

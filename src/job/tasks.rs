@@ -87,7 +87,8 @@ impl<'a, R: Runtime> Tasks<'a, R> {
     }
 
     /// A group's tasks. Until its dependencies are `ready`, what needs their values must wait.
-    fn tasks(&self, group: &'a Group, ready: bool) -> Result<Expansion<'_, Input>, Error> {
+    fn tasks(&self, index: usize, ready: bool) -> Result<Expansion<'_, Input>, Error> {
+        let group = &self.groups[index];
         let waits = |slot| !ready && self.examiner.values.is_late(slot);
         let (scope, later) = (self.scope(None), || Expansion::Later(stand_in(group)));
 
@@ -122,16 +123,16 @@ impl<'a, R: Runtime> Tasks<'a, R> {
                 }
             }
             Kind::Each => match target.fixed_origin() {
-                Some(origin) => self.servers(group, origin),
+                Some(origin) => self.servers(index, origin),
                 None if target.slots().any(waits) => later(),
-                None => self.servers(group, &target.render(&scope)?.origin),
+                None => self.servers(index, &target.render(&scope)?.origin),
             },
         })
     }
 
     /// As `tasks`, once they are ready.
-    fn ready_tasks(&self, group: &'a Group) -> Expansion<'_, Input> {
-        self.tasks(group, true).unwrap_or_else(|error| failed(group, error.into()))
+    fn ready_tasks(&self, index: usize) -> Expansion<'_, Input> {
+        self.tasks(index, true).unwrap_or_else(|error| failed(&self.groups[index], error.into()))
     }
 
     fn for_items(&self, group: &Group, items: Vec<Keyed>) -> Expansion<'_, Input> {
@@ -155,8 +156,8 @@ impl<'a, R: Runtime> Tasks<'a, R> {
         self.for_items(group, items)
     }
 
-    fn servers(&self, group: &'a Group, origin: &Origin) -> Expansion<'_, Input> {
-        let Session { worker, location, .. } = *self.session;
+    fn servers(&self, index: usize, origin: &Origin) -> Expansion<'_, Input> {
+        let (Session { worker, location, .. }, group) = (self.session, &self.groups[index]);
         let first = if location.settings.stagger.is_zero() { 0 } else { worker.hosts.turn(origin) };
         let name = key(group, origin.host.to_string().into());
         let stand_in = name.clone();
@@ -177,8 +178,7 @@ impl<'a, R: Runtime> Tasks<'a, R> {
             Search::Done(found) => expand(found),
             Search::Lookup(mut lookup) => {
                 if let Some(stopwatch) = &self.session.tries().stopwatch {
-                    let index = self.groups.iter().position(|it| std::ptr::eq(it, group));
-                    lookup = stopwatch.look_up(index.unwrap_or_default(), lookup).boxed_local();
+                    lookup = stopwatch.look_up(index, lookup).boxed_local();
                 }
                 Expansion::Lookup(stand_in, lookup.map(expand).boxed_local())
             }
@@ -237,15 +237,15 @@ impl<R: Runtime> Work for Tasks<'_, R> {
     type Clock = R::Clock;
     type Input = Input;
 
-    fn expand(&self, group: usize, ledger: &Ledger) -> Expansion<'_, Input> {
-        let group = &self.groups[group];
+    fn expand(&self, index: usize, ledger: &Ledger) -> Expansion<'_, Input> {
+        let group = &self.groups[index];
         let sources = self.examiner.sources(&group.awaits, ledger);
         if sources.is_empty() {
-            return self.ready_tasks(group);
+            return self.ready_tasks(index);
         }
 
-        let expand = self.examiner.take_values(sources).map(|taken| match taken {
-            Ok(()) => self.ready_tasks(group),
+        let expand = self.examiner.take_values(sources).map(move |taken| match taken {
+            Ok(()) => self.ready_tasks(index),
             Err(error) => failed(group, values::failure(error)),
         });
         Expansion::Lookup(stand_in(group), expand.boxed_local())
@@ -318,12 +318,12 @@ impl<R: Runtime> Work for Tasks<'_, R> {
 impl<'a, R: Runtime> Workload for Tasks<'a, R> {
     fn plan(&self) -> Result<Plan<'_, Input>, Refusal> {
         let limit = self.session.location.settings.max_tasks;
-        let plan = |group: &'a Group| match self.tasks(group, false) {
+        let plan = |(index, group): (usize, &'a Group)| match self.tasks(index, false) {
             Ok(expansion) => Ok((&group.rules, expansion)),
             Err(Error::TooManyItems) => Err(Refusal::TooManyItems(limit)),
             Err(error) => Ok((&group.rules, failed(group, error.into()))),
         };
-        self.groups.iter().map(plan).collect()
+        self.groups.iter().enumerate().map(plan).collect()
     }
 
     fn writes(&self) -> bool {
@@ -351,7 +351,9 @@ impl<'a, R: Runtime> Workload for Tasks<'a, R> {
     }
 
     fn take_relay(&self, task: TaskId) -> Option<Relay<'_>> {
-        self.relays.as_ref()?.take(task)
+        let relay = self.relays.as_ref()?.take(task)?;
+        self.session.tries().note(task, |attempt| attempt.is_answer = true);
+        Some(relay)
     }
 
     fn poll_relays(&self, cx: &mut Context) -> Poll<()> {

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_void};
 use nginx_sys::{
     NGX_HTTP_MODULE, ngx_conf_t, ngx_cycle_t, ngx_http_module_t, ngx_int_t, ngx_module_t,
 };
-use ngx::http::HttpModuleMainConf;
+use ngx::http::{HttpModuleLocationConf, HttpModuleMainConf};
 
 use super::config::{Error, LocationConf, MainConf};
 use super::lookup::Module;
@@ -58,10 +58,11 @@ unsafe extern "C" fn create<T: Default + 'static>(cf: *mut ngx_conf_t) -> *mut c
 
 unsafe extern "C" fn init_main_conf(cf: *mut ngx_conf_t, main: *mut c_void) -> *mut c_char {
     // SAFETY: nginx passes the configuration that it has read, and what `create` made.
-    let (conf, main) = unsafe { (Conf::new(cf), &mut *main.cast::<MainConf>()) };
+    let (conf, main, http) =
+        unsafe { (Conf::new(cf), &mut *main.cast::<MainConf>(), Module::location_conf(&*cf)) };
     conf.report(|| {
         main.add_upstreams(&conf);
-        Ok::<_, Error>(())
+        http.ok_or(Error::NoHttp)?.add_collector(main, &conf)
     })
 }
 

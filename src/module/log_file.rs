@@ -1,6 +1,6 @@
 //! nginx's files and syslog, as `fanout_log` wants them.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -21,8 +21,9 @@ pub struct Destination {
     name: String,
     kind: Kind,
     failed: Cell<Option<Instant>>,
-    /// The lines lost since the last message about it.
+    /// The lines lost since the last message about it, and the last reason.
     lost: Cell<usize>,
+    reason: RefCell<String>,
     message: Seldom<60>,
 }
 
@@ -33,23 +34,38 @@ pub enum Kind {
 
 impl Destination {
     pub fn new(name: String, kind: Kind) -> Self {
-        let (failed, lost, message) = Default::default();
-        Self { name, kind, failed, lost, message }
+        let (failed, lost, reason, message) = Default::default();
+        Self { name, kind, failed, lost, reason, message }
     }
 
-    fn send(&self, lines: &[u8], level: Level, send: impl FnOnce() -> io::Result<()>) {
+    fn send(&self, lines: &[u8], send: impl FnOnce() -> io::Result<()>) {
         let rests = self.failed.get().is_some_and(|since| since.elapsed() < REST);
         let sent = (!rests).then(send);
         if !matches!(sent, Some(Ok(()))) {
             self.lost.set(self.lost.get() + memchr::memchr_iter(b'\n', lines).count());
         }
+        if let Some(Err(error)) = sent {
+            self.failed.set((error.kind() != io::ErrorKind::WouldBlock).then(Instant::now));
+            self.reason.replace(error.to_string());
+        }
+        if self.lost.get() > 0 && self.message.is_due() {
+            self.report();
+        }
+    }
 
-        let Some(Err(error)) = sent else { return };
-        self.failed.set((error.kind() != io::ErrorKind::WouldBlock).then(Instant::now));
-        if self.message.is_due() {
-            let (name, lost) = (&self.name, self.lost.take());
-            ErrorLog::main()
-                .write(level, format_args!("fanout_log \"{name}\" lost {lost} lines: {error}"));
+    /// At the levels that `access_log` uses.
+    fn report(&self) {
+        let level = if let Kind::File(_) = self.kind { Level::Alert } else { Level::Warn };
+        let (name, lost, reason) = (&self.name, self.lost.take(), self.reason.borrow());
+        ErrorLog::main()
+            .write(level, format_args!("fanout_log \"{name}\" lost {lost} lines: {reason}"));
+    }
+}
+
+impl Drop for Destination {
+    fn drop(&mut self) {
+        if self.lost.get() > 0 {
+            self.report();
         }
     }
 }
@@ -66,10 +82,10 @@ impl LogFile for Destination {
 
     fn write(&self, lines: &[u8]) {
         match &self.kind {
-            Kind::File(file) => self.send(lines, Level::Alert, || file.append(lines)),
+            Kind::File(file) => self.send(lines, || file.append(lines)),
             Kind::Syslog(server) => {
                 for line in lines.split_inclusive(|&byte| byte == b'\n') {
-                    self.send(line, Level::Warn, || server.send(line.trim_ascii_end()));
+                    self.send(line, || server.send(line.trim_ascii_end()));
                 }
             }
         }

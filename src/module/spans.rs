@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 
 use super::runtime::Nginx;
@@ -23,7 +24,8 @@ use crate::telemetry::Exporter;
 /// How long a batch may take to fill.
 const DELAY: Duration = Duration::from_secs(1);
 
-/// How long a worker goes on sending once it is told to exit, and after `worker_shutdown_timeout`.
+/// How long an exiting worker goes on sending after its last fan-out, or after
+/// `worker_shutdown_timeout`.
 const GRACE: Duration = Duration::from_secs(2);
 const LAST_GRACE: Duration = Duration::from_millis(100);
 
@@ -53,18 +55,23 @@ pub fn stop() {
 
 /// Never ends. It has a timer, which keeps an exiting worker alive, only while there are spans.
 async fn send(exporter: &Exporter<'_>, worker: &Worker<'_, Nginx>) {
+    let is_last = async || {
+        reached(Stage::Exiting).await;
+        exporter.has_all().await;
+    };
+
     loop {
         exporter.has_batches(1).await;
 
         let send_all = pin!(async {
             while !exporter.is_empty() {
-                let (full, exiting) = (pin!(exporter.has_batches(2)), reached(Stage::Exiting));
-                Nginx::within(DELAY, select(full, exiting)).await;
+                let (full, last) = (pin!(exporter.has_batches(2)), pin!(is_last()));
+                Nginx::within(DELAY, select(full, last)).await;
                 exporter.post_batch(&worker.client, worker.hosts).await;
             }
         });
-        let (late, overdue) =
-            (pin!(after(Stage::Exiting, GRACE)), pin!(after(Stage::Overdue, LAST_GRACE)));
+        let late = pin!(is_last().then(|()| Sleep::after(GRACE)));
+        let overdue = reached(Stage::Overdue).then(|()| Sleep::after(LAST_GRACE));
         if let Either::Right(_) = select(send_all, select(late, overdue)).await {
             exporter.abandon("the worker is exiting");
         }
@@ -73,9 +80,4 @@ async fn send(exporter: &Exporter<'_>, worker: &Worker<'_, Nginx>) {
 
 fn reached(stage: Stage) -> impl Future<Output = ()> + Unpin {
     poll_fn(move |_| if process::stage() >= stage { Poll::Ready(()) } else { Poll::Pending })
-}
-
-async fn after(stage: Stage, time: Duration) {
-    reached(stage).await;
-    Sleep::after(time).await;
 }

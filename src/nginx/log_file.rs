@@ -1,5 +1,6 @@
 //! A file or a syslog server, kept as nginx keeps those of `access_log`.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Write};
 use std::mem::ManuallyDrop;
@@ -16,7 +17,11 @@ use super::error::{Error, NoMemory};
 use super::ffi::AGAIN;
 
 /// nginx opens it once it has read the configuration, and again on USR1.
-pub struct OpenFile(*mut ngx_open_file_t);
+pub struct OpenFile {
+    file: *mut ngx_open_file_t,
+    /// Whether a write has ended within a line, as on a full disk.
+    is_torn: Cell<bool>,
+}
 
 pub struct Syslog(*mut ngx_syslog_peer_t);
 
@@ -26,7 +31,7 @@ impl OpenFile {
         let mut path = conf.pool().string(path.as_bytes())?;
         // SAFETY: the path is in the configuration's pool, and ends with a NUL.
         let file = unsafe { ngx_conf_open_file((*conf.as_ptr()).cycle, &mut path) };
-        if file.is_null() { Err(NoMemory) } else { Ok(Self(file)) }
+        if file.is_null() { Err(NoMemory) } else { Ok(Self { file, is_torn: Cell::new(false) }) }
     }
 
     /// Whether it is no pipe or device.
@@ -34,13 +39,20 @@ impl OpenFile {
         self.file().metadata().is_ok_and(|metadata| metadata.is_file())
     }
 
-    pub fn append(&self, bytes: &[u8]) -> io::Result<()> {
-        self.file().write_all(bytes)
+    /// With one write, and on a line of their own.
+    pub fn append(&self, lines: &[u8]) -> io::Result<()> {
+        if self.is_torn.get() {
+            self.file().write_all(b"\n")?;
+            self.is_torn.set(false);
+        }
+        let size = self.file().write(lines)?;
+        self.is_torn.set(lines[..size].last().is_some_and(|&last| last != b'\n'));
+        if size == lines.len() { Ok(()) } else { Err(io::Error::other("the write was incomplete")) }
     }
 
     fn file(&self) -> ManuallyDrop<File> {
         // SAFETY: in a worker the descriptor is open, and it is only borrowed.
-        ManuallyDrop::new(unsafe { File::from_raw_fd((*self.0).fd) })
+        ManuallyDrop::new(unsafe { File::from_raw_fd((*self.file).fd) })
     }
 }
 

@@ -11,8 +11,12 @@ use super::memory::{MemoryPool, OwnedMemoryPool};
 use super::sockaddr;
 use crate::proto::Address;
 
+/// nginx's own, which it does not fill in for the `http` block.
+const TIMEOUT: ngx_msec_t = 30_000;
+const UNSET: ngx_msec_t = ngx_msec_t::MAX;
+
 /// Lives as long as the configuration.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Resolver {
     resolver: NonNull<ngx_resolver_t>,
     timeout: ngx_msec_t,
@@ -26,7 +30,8 @@ impl Resolver {
         // Without the directive there is a dummy with no servers, on which ngx's wrapper crashes.
         // SAFETY: a merged location's resolver is initialised.
         let real = unsafe { resolver.as_ref() }.connections.nelts > 0;
-        real.then_some(Self { resolver, timeout: core.resolver_timeout })
+        let timeout = if core.resolver_timeout == UNSET { TIMEOUT } else { core.resolver_timeout };
+        real.then_some(Self { resolver, timeout })
     }
 
     pub async fn resolve(self, name: &str) -> Result<Vec<IpAddr>, Error> {

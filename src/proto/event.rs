@@ -17,6 +17,8 @@ pub enum Event<'a> {
 
 #[derive(Debug)]
 pub struct ParsedHead<'a> {
+    /// As in "1.1" or "2".
+    pub version: &'static str,
     pub status: StatusCode,
     pub fields: Fields<'a>,
     /// The size of the body that follows, if the head tells.

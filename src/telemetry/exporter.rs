@@ -58,6 +58,9 @@ pub struct Exporter<'a> {
     posting: Cell<usize>,
     /// Of a new batch.
     grown: Notify,
+    /// The fan-outs that have spans to come, and word of the last one's end.
+    open: Cell<usize>,
+    closed: Notify,
     /// The spans dropped since the last warning.
     dropped: Cell<usize>,
     warning: Seldom,
@@ -76,8 +79,21 @@ impl<'a> Exporter<'a> {
         let opening = format!(
             r#"{{"resourceSpans":[{{"resource":{{"attributes":[{service}]}},"scopeSpans":[{{"scope":{scope},"spans":["#
         );
-        let (batches, spare, posting, grown, dropped, warning) = Default::default();
-        Self { collector, metrics, log, opening, batches, spare, posting, grown, dropped, warning }
+        let (batches, spare, posting, grown, open, closed, dropped, warning) = Default::default();
+        Self {
+            collector,
+            metrics,
+            log,
+            opening,
+            batches,
+            spare,
+            posting,
+            grown,
+            open,
+            closed,
+            dropped,
+            warning,
+        }
     }
 
     pub(super) fn knows(&self, method: &str) -> bool {
@@ -103,6 +119,23 @@ impl<'a> Exporter<'a> {
         write(&mut Text { out: &mut batch.text, limit: STRING });
         batch.text.push(b',');
         batch.spans += 1;
+    }
+
+    pub(super) fn open_trace(&self) {
+        self.open.set(self.open.get() + 1);
+    }
+
+    pub(super) fn close_trace(&self) {
+        if self.open.replace(self.open.get() - 1) == 1 {
+            self.closed.notify_waiters();
+        }
+    }
+
+    /// Ready once no fan-out has spans to come.
+    pub async fn has_all(&self) {
+        while self.open.get() > 0 {
+            self.closed.notified().await;
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -60,7 +60,7 @@ impl<'a> Recorder<'a> {
             self.counters.inspect(|counters| counters.count_failed_attempt(outcome));
         }
         if let Some((watch, attempt)) = self.watch.as_ref().zip(attempt) {
-            watch.add(attempt, outcome, self.detached.get());
+            watch.add(attempt, outcome, self.detached.get() && !attempt.is_answer);
         }
     }
 

@@ -48,7 +48,8 @@ pub struct Trace<'a> {
 impl<'a> Trace<'a> {
     pub fn new(exporter: &'a Exporter<'a>, context: TraceContext) -> Self {
         let id = span_id();
-        let child = context.is_sampled().then(|| begin(&context, Some(id), 0, CLIENT));
+        let child = context.is_sampled().then(|| begin(&context, Some(id), 0));
+        child.as_ref().inspect(|_| exporter.open_trace());
         Self { exporter, context, id, start: SystemTime::now(), child: child.unwrap_or_default() }
     }
 
@@ -64,7 +65,10 @@ impl<'a> Trace<'a> {
         let method = request.map(|it| it.method.as_str()).filter(|it| self.exporter.knows(it));
 
         self.exporter.add(|text| {
-            text.put(&self.child).string(r#","name":"#, method.unwrap_or("HTTP"));
+            // With no request, it is no client's span.
+            let (kind, name) =
+                request.map_or((INTERNAL, "task"), |_| (CLIENT, method.unwrap_or("HTTP")));
+            text.put(&self.child).number(r#","kind":"#, kind).string(r#","name":"#, name);
             identify(
                 text,
                 attempt.span_id.unwrap_or_else(span_id),
@@ -74,10 +78,10 @@ impl<'a> Trace<'a> {
 
             request.inspect(|request| write_request(text, request, method.is_some()));
             timing.server.as_ref().inspect(|server| write_peer(text, server));
-            attempt.version.map(|it| attribute!(text, "network.protocol.version": string it));
-            attempt.status.map(|it| attribute!(text, "http.response.status_code": int it.as_u16()));
-            if attempt.status.is_some() {
-                attribute!(text, "http.response.body.size": int attempt.bytes);
+            if let Some((version, status)) = attempt.head {
+                attribute!(text, "network.protocol.version": string version);
+                attribute!(text, "http.response.status_code": int status.as_u16());
+                attribute!(text, "fanout.bytes": int attempt.bytes);
             }
             if timing.number > 1 {
                 attribute!(text, "http.request.resend_count": int timing.number - 1);
@@ -93,7 +97,7 @@ impl<'a> Trace<'a> {
         });
     }
 
-    /// `status` is that of the answer, if it came to one.
+    /// The last of a trace that is sampled. `status` is that of the answer, if it came to one.
     pub(super) fn add_fanout(
         &self,
         location: &str,
@@ -101,9 +105,11 @@ impl<'a> Trace<'a> {
         status: Option<StatusCode>,
         totals: Totals,
     ) {
+        self.exporter.close_trace();
         let remote = if self.context.parent.is_some() { REMOTE_PARENT } else { 0 };
         self.exporter.add(|text| {
-            text.put(begin(&self.context, self.context.parent, remote, INTERNAL));
+            text.put(begin(&self.context, self.context.parent, remote))
+                .number(r#","kind":"#, INTERNAL);
             text.string(r#","name":"#, &format!("fanout {location}"));
             identify(text, self.id, self.start, SystemTime::now().max(self.start));
 
@@ -121,8 +127,8 @@ impl<'a> Trace<'a> {
     }
 }
 
-fn begin(context: &TraceContext, parent: Option<u64>, flags: u32, kind: u8) -> Vec<u8> {
-    let mut out = format!(r#"{{"traceId":"{:032x}","kind":{kind}"#, context.trace_id).into_bytes();
+fn begin(context: &TraceContext, parent: Option<u64>, flags: u32) -> Vec<u8> {
+    let mut out = format!(r#"{{"traceId":"{:032x}""#, context.trace_id).into_bytes();
     let mut text = Text { out: &mut out, limit: usize::MAX };
     text.number(r#","flags":"#, u32::from(context.flags) | KNOWS_PARENT | flags);
     parent.map(|id| text.string(r#","parentSpanId":"#, &format!("{id:016x}")));

@@ -51,7 +51,8 @@ impl TraceContext {
         })
     }
 
-    /// A new trace. Of all, the share `ratio` is sampled.
+    /// A new trace. Of all, the share `ratio` is sampled. `RANDOM` stays clear, since Level 1 of the
+    /// specification does not know it.
     pub fn start(ratio: f64) -> Self {
         let flags = if fastrand::f64() < ratio { SAMPLED } else { 0 };
         Self { trace_id: fastrand::u128(1..), parent: None, flags, state: String::new() }

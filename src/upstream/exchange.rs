@@ -8,7 +8,7 @@ use super::error::Error;
 use super::network::Socket;
 use super::options::Options;
 use super::reader::{Reader, Response};
-use crate::engine::{Cause, Failure, Replay};
+use crate::engine::{Cause, Failure, Phase, Replay};
 use crate::proto::{Event, h1};
 use crate::request::is_idempotent;
 use crate::slices;
@@ -118,7 +118,7 @@ impl<'a> Exchange<'a> {
             let size = ready!(socket.poll_read(cx, &mut buffer[..room])).map_err(Error::Socket)?;
             let emit = &mut |event: Event| Reader::read(&mut self.reader, event, self.options);
             if size > 0 && !std::mem::replace(&mut self.answered, true) {
-                self.options.answered("1.1");
+                self.options.time(Phase::Body);
             }
             match size {
                 0 => self.decoder.close(emit)?,

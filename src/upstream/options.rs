@@ -59,12 +59,6 @@ impl Options<'_> {
         self.shared.tries.time(self.task, phase);
     }
 
-    /// Hears of the first of a response, in that `version` of HTTP.
-    pub(super) fn answered(&self, version: &'static str) {
-        self.time(Phase::Body);
-        self.shared.tries.note(self.task, |attempt| attempt.version = Some(version));
-    }
-
     pub(super) fn transport(&self) -> Transport {
         let Prepared { ref tls, protocol, .. } = *self.request;
         Transport { tls: tls.clone(), bind: self.shared.bind.clone(), protocol }

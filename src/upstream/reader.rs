@@ -41,7 +41,7 @@ impl Reader {
     /// Takes in the next event. The head makes the reader.
     pub fn read(reader: &mut Option<Self>, event: Event, options: &Options) -> Result<(), Failure> {
         options.shared.tries.note(options.task, |attempt| match &event {
-            Event::Head(head) => attempt.status = Some(head.status),
+            Event::Head(head) => attempt.head = Some((head.version, head.status)),
             Event::Chunk(bytes) => attempt.bytes += bytes.len() as u64,
             _ => {}
         });

@@ -49,11 +49,12 @@ pub struct Attempt {
     pub request: Option<Rc<Label>>,
     /// The id in its `traceparent`.
     pub span_id: Option<u64>,
-    /// Of a head that has come, whatever happened after it.
-    pub status: Option<StatusCode>,
-    pub version: Option<&'static str>,
+    /// The version and the status of a head that has come, whatever happened after it.
+    pub head: Option<(&'static str, StatusCode)>,
     /// Of the body, as they came.
     pub bytes: u64,
+    /// Whether that is streamed to the client, who therefore waits for its end.
+    pub is_answer: bool,
 }
 
 impl Attempt {
@@ -174,9 +175,9 @@ impl Stopwatch {
             span: start..OPEN,
             request: None,
             span_id: None,
-            status: None,
-            version: None,
+            head: None,
             bytes: 0,
+            is_answer: false,
         })
     }
 

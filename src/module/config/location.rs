@@ -32,6 +32,12 @@ impl LocationConf {
         Ok(Rc::get_mut(declared).expect("shared only once merged"))
     }
 
+    /// Once the block has inherited all. The `http` block is never merged.
+    pub fn add_collector(&self, main: &mut MainConf, conf: &Conf) -> Result<(), Error> {
+        let MainConf { collectors, hosts, tls, .. } = main;
+        self.watching.add_collector(&self.overrides, (collectors, hosts, tls), conf)
+    }
+
     pub fn merge(
         &mut self,
         parent: &Self,
@@ -45,11 +51,7 @@ impl LocationConf {
         }
         self.overrides.inherit(&parent.overrides);
         self.watching.inherit(&parent.watching);
-        // The `http` block is only ever a parent.
-        for Self { watching, overrides, .. } in [parent, self] {
-            let MainConf { collectors, hosts, tls, .. } = main;
-            watching.add_collector(overrides, (collectors, hosts, tls), conf)?;
-        }
+        self.add_collector(main, conf)?;
 
         let mut block = conf.block();
         if self.declared.is_none() && block.is_conditional() && block.handler().is_none() {

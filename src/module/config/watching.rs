@@ -14,6 +14,7 @@ use crate::module::log_file::{Destination, Kind};
 use crate::module::variables::VARIABLES;
 use crate::nginx::conf::{Conf, Position, Variable};
 use crate::nginx::log_file::{OpenFile, Syslog};
+use crate::nginx::resolver::Resolver;
 use crate::proto::Tls;
 use crate::request::{Prefix, Template, TlsTemplate};
 use crate::telemetry::{Collector, TaskLog};
@@ -45,8 +46,8 @@ struct Trace {
     collector: OnceCell<usize>,
 }
 
-/// By their URL, service and TLS. Blocks that say the same share one, and so its queue.
-pub type Collectors = IndexMap<(String, String, Option<Rc<Tls>>), Collector>;
+/// By their URL, service, TLS and resolver. Blocks that say the same share one, and so its queue.
+pub type Collectors = IndexMap<(String, String, Option<Rc<Tls>>, Option<Resolver>), Collector>;
 
 pub struct Watching {
     pub request_id: Variable,
@@ -109,7 +110,8 @@ impl Directives {
             let collector = trace.collector(&overrides.settle(), hosts, contexts, conf);
             let collector = collector.map_err(|error| error.at(&trace.position))?;
             let Collector { url, service, tls, .. } = &collector;
-            let key = (format!("{}{}", url.origin, url.path), service.clone(), tls.clone());
+            let url = format!("{}{}", url.origin, url.path);
+            let key = (url, service.clone(), tls.clone(), conf.block().resolver());
 
             let entry = collectors.entry(key);
             trace.collector.get_or_init(|| entry.index());

@@ -164,7 +164,9 @@ impl Decoder {
                     Framing::UntilClose => (State::UntilClose, None),
                 };
                 self.keep_alive = !line.http_1_0 && !fields.iter().any(Header::closes);
-                emit(Event::Head(ParsedHead { status, reason, fields, length })).map(|()| state)
+                let version = if line.http_1_0 { "1.0" } else { "1.1" };
+                emit(Event::Head(ParsedHead { version, status, reason, fields, length }))
+                    .map(|()| state)
             }
         })?
     }

@@ -18,6 +18,7 @@ pub fn decode_head<B: Body, E: From<h1::Error>>(
 ) -> Result<B, E> {
     let (head, body) = response.into_parts();
     emit(Event::Head(ParsedHead {
+        version: "2",
         status: head.status,
         fields: Fields(&fields(&head.headers)?),
         length: if body.is_end_stream() { Some(0) } else { body.size_hint().exact() },

@@ -11,7 +11,7 @@ use hyper::body::Body;
 
 use super::connection::Connection;
 use super::upload::Upload;
-use crate::engine::{Clock, Failure};
+use crate::engine::{Clock, Failure, Phase};
 use crate::proto::{Event, Protocol, grpc, h2};
 use crate::request::Payload;
 use crate::slices;
@@ -57,7 +57,7 @@ pub async fn exchange<S: Socket, C: Clock>(
         }
     };
     connection.wire().pulse.answer();
-    options.answered("2");
+    options.time(Phase::Body);
 
     let mut reader = None;
     let read = async {
