@@ -337,3 +337,16 @@ is nginx->log_lines(qr/dropped 2 spans for http:..absent.test: resolve: /), 1;
 fetch $_ for '/inherits', '/wrong';
 nginx->wait_for_log(qr/fanout_trace dropped 2 spans for https:..127.0.0.1:\d+: tls: /);
 matches spans(2), [ { kind => 'CLIENT' }, { name => 'fanout /inherits' } ];
+
+
+
+=== the environment can replace the methods that are known
+--- backend
+# This section runs before nginx starts, and this block is the last.
+$ENV{OTEL_INSTRUMENTATION_HTTP_KNOWN_METHODS} = 'BAN, PURGE';
+'*' => reply
+--- config
+    location / { fanout_each http://$TEST_NGINX_BACKEND/x; fanout_trace http://$TEST_NGINX_BACKEND; }
+--- scenario
+fetch "$_ /" for qw(PURGE GET);
+matches all_spans, [ { name => 'PURGE' }, {}, { 'http.request.method' => '_OTHER' }, {} ];

@@ -35,7 +35,8 @@ impl LocationConf {
     /// Once the block has inherited all. The `http` block is never merged.
     pub fn add_collector(&self, main: &mut MainConf, conf: &Conf) -> Result<(), Error> {
         let MainConf { collectors, hosts, tls, .. } = main;
-        self.watching.add_collector(&self.overrides, (collectors, hosts, tls), conf)
+        let Some(trace) = self.watching.trace() else { return Ok(()) };
+        trace.add_collector(&self.overrides, (collectors, hosts, tls), conf)
     }
 
     pub fn merge(

@@ -6,7 +6,7 @@ use std::time::Duration;
 use nginx_sys::ngx_module_t;
 
 use super::tls;
-use super::watching::Collectors;
+use super::trace::Collectors;
 use crate::nginx::NoMemory;
 use crate::nginx::conf::Conf;
 use crate::nginx::shm::{Shareable, Zone};

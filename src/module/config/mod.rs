@@ -9,6 +9,7 @@ mod location;
 mod main;
 mod sets;
 mod tls;
+mod trace;
 pub mod values;
 mod variables;
 mod watching;
