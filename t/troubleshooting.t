@@ -19,7 +19,7 @@ my @lines = map { split /^/ } read_file('docs/troubleshooting.md') =~ /^```conso
 cmp_ok scalar(grep {/^\$ /} @lines), '>', 5, 'the page has commands';
 
 # Times are not compared. That the slowest is the right server is.
-sub without_times ($text) { $text =~ s/(?<= )\d+(?:\.\d+)?(?=,?$| s$)(?<!\b200)/TIME/gmr }
+sub without_times ($text) { $text =~ s/(?<= )(?!200$)\d+(?:\.\d+)?(?=,?$| s$)/TIME/gmr }
 
 while_running [qw(scripts/demo --stay)], $output, sub {
     wait_until 'the demo has started', sub { read_file($output) =~ /Ctrl-C/ };

@@ -24,10 +24,11 @@ section_watching() {
         done
         (($(wc -l <"$SCRATCH/tasks.log") == 20000)) || die "the log lacks lines"
     done
+    # Before the stop, which drops the last batch.
+    ! grep 'fanout_trace dropped' "$SCRATCH/warnings.log" >&2 || die "spans were dropped"
     stop_gateway
     # A batch has a few hundred spans.
     (($(FLEET_PORT=$COLLECTOR fleet_count requests) > rounds * 20)) || die "the collector lacks spans"
-    ! grep 'the queue is full' "$SCRATCH/warnings.log" >&2 || die "spans were dropped"
 
     heading 'What is on' 'µs of CPU a task' 'More than with nothing'
     for name in "${names[@]}"; do
