@@ -23,7 +23,7 @@ pub fn common(request_id: &str, trace_id: Option<u128>, location: &str) -> Vec<u
 }
 
 pub fn write(line: &mut Text, common: &[u8], attempt: &Attempt, outcome: &Outcome, detached: bool) {
-    let (timing, time) = (&attempt.timing, attempt.epoch + attempt.span.end);
+    let (timing, time) = (&attempt.timing, attempt.epoch + attempt.period.end);
     let time = Timestamp::try_from(time).unwrap_or_default();
     TIME.print_timestamp(&time, &mut *line.put(r#"{"time":""#).out).expect("it goes to memory");
 

@@ -21,7 +21,7 @@ pub struct Recorder<'a> {
     pub counters: Option<&'a LocationCounters<'a>>,
     pub summary: Rc<Summary>,
     pub watch: Option<Box<Watch<'a>>>,
-    /// Whether tasks were running when the answer was decided, or the client left.
+    /// Whether what ends from now on has outlived the answer, or the client.
     pub detached: Cell<bool>,
 }
 
@@ -54,7 +54,8 @@ impl<'a> Recorder<'a> {
         self.watch.as_ref().is_some_and(|watch| watch.records())
     }
 
-    /// Hears of every attempt, and of a task that made none. `attempt` is there if it was timed.
+    /// Hears of each attempt that has failed, and where they are timed, of all and of a task that
+    /// made none.
     pub fn attempt_ended(&self, attempt: Option<&Attempt>, outcome: &Outcome) {
         if outcome.failed() && attempt.is_none_or(|attempt| attempt.timing.number > 0) {
             self.counters.inspect(|counters| counters.count_failed_attempt(outcome));

@@ -60,7 +60,7 @@ impl<'a> Trace<'a> {
     }
 
     pub(super) fn add_attempt(&self, attempt: &Attempt, outcome: &Outcome, detached: bool) {
-        let Attempt { timing, epoch, span, .. } = attempt;
+        let Attempt { timing, epoch, period, .. } = attempt;
         let request = attempt.request.as_deref();
         let method = request.map(|it| it.method.as_str()).filter(|it| self.exporter.knows(it));
 
@@ -72,8 +72,8 @@ impl<'a> Trace<'a> {
             identify(
                 text,
                 attempt.span_id.unwrap_or_else(span_id),
-                *epoch + span.start,
-                *epoch + span.end,
+                *epoch + period.start,
+                *epoch + period.end,
             );
 
             request.inspect(|request| write_request(text, request, method.is_some()));

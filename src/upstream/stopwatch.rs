@@ -44,7 +44,7 @@ pub struct Attempt {
     /// What the times count from.
     pub epoch: SystemTime,
     /// When it had its turn, and when it ended.
-    pub span: Range<Duration>,
+    pub period: Range<Duration>,
     /// Once it has been made.
     pub request: Option<Rc<Label>>,
     /// The id in its `traceparent`.
@@ -95,7 +95,7 @@ impl Stopwatch {
         let mut attempt = self.attempt(record.key.clone(), record.span().start);
 
         if let Some(pause) = record.pauses.last() {
-            attempt.span.start = pause.end;
+            attempt.period.start = pause.end;
         } else if let Some(lookup) = self.lookups.borrow().get(&record.group) {
             attempt.timing.stretches.push((Phase::Resolve, lookup.clone()));
         }
@@ -128,7 +128,7 @@ impl Stopwatch {
         let mut history = self.history(task);
         let mut attempt = history.current.take()?;
         close(&mut attempt.timing, end);
-        attempt.span.end = end;
+        attempt.period.end = end;
 
         if self.keeps {
             let failure =
@@ -172,7 +172,7 @@ impl Stopwatch {
             key,
             timing: Timing { stretches: Vec::with_capacity(4), ..Timing::default() },
             epoch: self.epoch.get().1,
-            span: start..OPEN,
+            period: start..OPEN,
             request: None,
             span_id: None,
             head: None,
