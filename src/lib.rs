@@ -18,6 +18,7 @@ mod program;
 mod proto;
 mod request;
 mod slices;
+mod spool;
 mod telemetry;
 mod throttle;
 mod upstream;

@@ -2,8 +2,8 @@
 
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
-use std::task::Poll;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
 
 use futures_util::future::LocalBoxFuture;
 
@@ -16,7 +16,18 @@ use super::queue::Queue;
 use super::shares::Permit;
 use super::work::{Attempts, Work};
 
-pub(super) type Attempt<'a> = LocalBoxFuture<'a, (TaskId, Result<Box<Reply>, Failure>)>;
+pub(super) struct Attempt<'a> {
+    pub task: TaskId,
+    result: LocalBoxFuture<'a, Result<Box<Reply>, Failure>>,
+}
+
+impl Future for Attempt<'_> {
+    type Output = (TaskId, Result<Box<Reply>, Failure>);
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
+        self.result.as_mut().poll(cx).map(|result| (self.task, result))
+    }
+}
 
 /// Its time begins at its first poll, and it holds the `runner` to its end.
 pub(super) fn new<'a, W: Work>(
@@ -29,7 +40,7 @@ pub(super) fn new<'a, W: Work>(
     let input = queue.input(task).expect("a known task has its input").clone();
 
     // One future with no wrappers around it: each would copy the whole of it once more.
-    Box::pin(async move {
+    let result = Box::pin(async move {
         let deadline = Deadline::new::<W::Clock>(rules.timeout);
         let mut attempt = pin!(work.attempt(task, group, &input, &deadline));
         let (deadline, mut timer) = (&deadline, None);
@@ -52,6 +63,7 @@ pub(super) fn new<'a, W: Work>(
             work.attempts().time_out(task, W::Clock::now(), limit);
             Err(deadline::exceeded(limit, work.attempts().sent(task)))
         };
-        (task, result.unwrap_or_else(time_out))
-    })
+        result.unwrap_or_else(time_out)
+    });
+    Attempt { task, result }
 }

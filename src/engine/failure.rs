@@ -18,6 +18,15 @@ impl Failure {
         Self { cause, message: message.to_string(), replay: Replay::Never, is_excused: false }
     }
 
+    pub(super) fn handed_over() -> Self {
+        Self::new(Cause::HandedOver, "goes on from the spool")
+    }
+
+    /// Whether the worker has turned the task away, and no server.
+    pub fn is_refusal(&self, sent: bool) -> bool {
+        self.cause == Cause::Unavailable || self.cause == Cause::Overloaded && !sent
+    }
+
     pub fn replay(self, replay: Replay) -> Self {
         Self { replay, ..self }
     }
@@ -67,6 +76,8 @@ pub enum Cause {
     Overloaded,
     Internal,
     Cancelled,
+    /// The task has left this fan-out for the spool, and goes on from there.
+    HandedOver,
 }
 
 impl Cause {
@@ -85,6 +96,7 @@ impl Cause {
             Self::Overloaded => "overloaded",
             Self::Internal => "internal",
             Self::Cancelled => "cancelled",
+            Self::HandedOver => "pending",
         }
     }
 }

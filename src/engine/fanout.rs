@@ -1,6 +1,7 @@
 //! One fan-out: runners take tasks from the queue until the policy or the deadline ends it.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -20,10 +21,13 @@ use super::votes::Bloc;
 use super::work::{Attempts, Plan, Work};
 use crate::log::{Log, debug};
 
+/// How long a stored task waits that the worker has turned away. That is not one of its retries.
+const POSTPONED: Duration = Duration::from_secs(1);
+
 #[derive(Debug)]
 pub enum Event {
-    /// An attempt has ended in this, and the task will make another.
-    Retrying(TaskId, Outcome),
+    /// An attempt has ended in this, and the task will make another at that time.
+    Retrying(TaskId, Outcome, Duration),
     /// A task has its outcome. Once for each task.
     Ended(TaskId),
     /// The value of the first task is not that of the second, which speaks for the most. After `Ended`.
@@ -47,6 +51,8 @@ pub struct Fanout<'a, W: Work> {
     starved: bool,
     expired: bool,
     draining: bool,
+    /// Whether a task that would pause is handed over.
+    hands_over: bool,
     /// Successes whose end is not announced until they have been reviewed and compared.
     held: Vec<TaskId>,
     /// What the others are compared with: the leader at the verdict, or if there was none, at the end.
@@ -79,6 +85,7 @@ impl<'a, W: Work> Fanout<'a, W> {
             starved: false,
             expired: false,
             draining: false,
+            hands_over: false,
             held: Vec::new(),
             standard: None,
             uncompared: VecDeque::new(),
@@ -109,6 +116,15 @@ impl<'a, W: Work> Fanout<'a, W> {
 
     pub fn set_timings(&mut self, task: TaskId, timings: Box<[Timing]>) {
         self.queue.ledger[task].timings = timings;
+    }
+
+    pub fn set_job(&mut self, id: Option<Rc<str>>) {
+        self.queue.ledger.job = id;
+    }
+
+    /// Before the first poll.
+    pub fn set_earlier_attempts(&mut self, task: TaskId, attempts: u32) {
+        self.queue.ledger[task].earlier = attempts;
     }
 
     /// Takes a task's body out of the ledger. It counts against its budget until it is dropped.
@@ -148,6 +164,14 @@ impl<'a, W: Work> Fanout<'a, W> {
     /// Ends every remaining task as cancelled, closing its connection.
     pub fn cancel(&mut self, reason: &str) {
         self.abandon(|_, _| Failure::new(Cause::Cancelled, reason));
+    }
+
+    /// Under `Stragglers::Persist`. Ends as handed over each task that waits for a retry, now or later,
+    /// and each other that it is not told to `keep`.
+    pub fn hand_over(&mut self, mut keep: impl FnMut(TaskId) -> bool) {
+        self.hands_over = true;
+        self.queue.hand_over(self.elapsed(), |task, record| record.is_pausing() || !keep(task));
+        self.scheduler.remove(|task| self.queue.ledger[task].outcome.is_handed_over());
     }
 
     pub fn poll_event(&mut self, cx: &mut Context) -> Poll<Event> {
@@ -191,7 +215,7 @@ impl<'a, W: Work> Fanout<'a, W> {
             }
             if let Some((task, result)) = self.scheduler.next_result(cx) {
                 match self.conclude(task, result) {
-                    Some(outcome) => return Poll::Ready(Event::Retrying(task, outcome)),
+                    Some(retrying) => return Poll::Ready(retrying),
                     None => continue,
                 }
             }
@@ -223,7 +247,7 @@ impl<'a, W: Work> Fanout<'a, W> {
             return;
         };
 
-        let detaches = stragglers == Stragglers::Detach && !finished;
+        let detaches = stragglers.detaches() && !finished;
         let verdict = match met {
             true if detaches && self.queue.tally.needed(require) == 0 => Verdict::Accepted,
             true => Verdict::Met,
@@ -318,42 +342,48 @@ impl<'a, W: Work> Fanout<'a, W> {
         Some(Event::Disagreed(task, speaker))
     }
 
-    /// Ends a task with the result of its last attempt, or gives that back and tries again.
-    fn conclude(&mut self, task: TaskId, result: Result<Box<Reply>, Failure>) -> Option<Outcome> {
+    /// Ends a task with the result of its last attempt, or has it try again.
+    fn conclude(&mut self, task: TaskId, result: Result<Box<Reply>, Failure>) -> Option<Event> {
         let (now, retries) = (self.elapsed(), &self.queue.rules(task).retries);
-        let Record { group, ref pauses, .. } = self.queue.ledger[task];
+        let Record { group, earlier, ref pauses, .. } = self.queue.ledger[task];
         let idempotent =
             || self.input(task).is_some_and(|input| self.work.idempotent(group, input));
 
-        let resume = (retries.pause(pauses.len(), &result, idempotent))
-            .map(|pause| now.saturating_add(pause))
-            .filter(|&resume| resume < self.policy.limit())
-            .filter(|_| {
-                retries.budget.as_ref().is_none_or(|budget| budget.spend(self.epoch + now))
-            });
+        let (attempts, is_stored) =
+            (self.work.attempts(), self.policy.stragglers == Stragglers::Persist);
+        let is_refused =
+            is_stored && result.as_ref().is_err_and(|it| it.is_refusal(attempts.sent(task)));
+        let pause = match is_refused {
+            true => Some(POSTPONED),
+            false => retries.pause(earlier as usize + pauses.len(), &result, idempotent),
+        };
+        let resume = pause.map(|it| now.saturating_add(it)).filter(|&it| it < self.policy.limit());
+        let pauses_here = resume.is_some()
+            && !(is_refused || self.hands_over)
+            && retries.budget.as_ref().is_none_or(|budget| budget.spend(self.epoch + now));
+
         let outcome = match result {
             Ok(reply) => Outcome::Replied(reply),
-            Err(failure) => {
-                Outcome::Failed(failure.at(self.work.attempts().server(task).as_deref()))
-            }
+            Err(failure) => Outcome::Failed(failure.at(attempts.server(task).as_deref())),
+        };
+        let Some(resume) = resume.filter(|_| pauses_here || is_stored) else {
+            self.end(task, outcome, now);
+            return None;
         };
 
-        if let Some(resume) = resume {
-            let record = &mut self.queue.ledger[task];
-            debug!(
-                self.log,
-                "task {:?} retries in {:?} after {outcome}",
-                record.label(),
-                resume - now
-            );
-            record.pauses.push(now..Duration::MAX);
-            self.scheduler.retry_at(task, resume);
-            Some(outcome)
-        } else {
-            self.scheduler.hasten();
-            self.queue.end(task, outcome, now);
-            None
+        let record = &mut self.queue.ledger[task];
+        debug!(self.log, "task {:?} retries in {:?} after {outcome}", record.label(), resume - now);
+        record.pauses.push(now..Duration::MAX);
+        match pauses_here {
+            true => self.scheduler.retry_at(task, resume),
+            false => self.end(task, Outcome::Failed(Failure::handed_over()), now),
         }
+        Some(Event::Retrying(task, outcome, resume))
+    }
+
+    fn end(&mut self, task: TaskId, outcome: Outcome, now: Duration) {
+        self.scheduler.hasten();
+        self.queue.end(task, outcome, now);
     }
 
     fn expire(&mut self) {

@@ -25,6 +25,8 @@ pub struct Record {
     pub ended: Duration,
     /// The pauses between attempts. One that the task never came out of has no end.
     pub pauses: Vec<Range<Duration>>,
+    /// The attempts that a stored task has made before this fan-out.
+    pub earlier: u32,
     /// For a task with no reply, whether a server may have had any of its request.
     pub sent: bool,
     pub outcome: Outcome,
@@ -57,12 +59,16 @@ impl Record {
 
     /// Whether it had an attempt under way at its end, and was not waiting to make one.
     pub fn was_attempting(&self) -> bool {
-        self.attempts() > self.pauses.len()
+        self.attempts() > self.earlier as usize + self.pauses.len()
+    }
+
+    pub(super) fn is_pausing(&self) -> bool {
+        self.pauses.last().is_some_and(|pause| pause.end == Duration::MAX)
     }
 
     pub fn attempts(&self) -> usize {
         let retries = self.pauses.iter().filter(|pause| pause.end <= self.ended).count();
-        usize::from(self.started.is_some()) + retries
+        self.earlier as usize + usize::from(self.started.is_some()) + retries
     }
 }
 
@@ -114,6 +120,8 @@ pub struct Ledger {
     groups: Vec<Group>,
     /// The groups that `if=` has left out, which is not the same as having no tasks.
     pub left_out: BTreeSet<usize>,
+    /// The id of a job that is stored.
+    pub job: Option<Rc<str>>,
 }
 
 impl Ledger {
@@ -121,7 +129,7 @@ impl Ledger {
     pub fn new(groups: impl Iterator<Item = (Role, Vec<usize>)>) -> Self {
         let group = |(role, after)| Group { tasks: 0..0, role, after, queued: None };
         let groups: Vec<_> = groups.map(group).collect();
-        Self { records: Vec::with_capacity(groups.len()), groups, left_out: BTreeSet::new() }
+        Self { records: Vec::with_capacity(groups.len()), groups, ..Self::default() }
     }
 
     /// Makes `records` the tasks of `group`, in place of any that it had.

@@ -29,9 +29,14 @@ impl Outcome {
         matches!(self, Self::Replied(reply) if reply.ok)
     }
 
-    /// Neither a success nor a failure: pending or cancelled.
+    /// Neither a success nor a failure: pending, handed over or cancelled.
     pub fn unfinished(&self) -> bool {
-        matches!(self, Self::Pending | Self::Failed(Failure { cause: Cause::Cancelled, .. }))
+        use Cause::{Cancelled, HandedOver};
+        matches!(self, Self::Pending | Self::Failed(Failure { cause: Cancelled | HandedOver, .. }))
+    }
+
+    pub fn is_handed_over(&self) -> bool {
+        matches!(self, Self::Failed(Failure { cause: Cause::HandedOver, .. }))
     }
 
     pub fn failed(&self) -> bool {

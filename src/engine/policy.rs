@@ -19,6 +19,14 @@ pub enum Stragglers {
     /// Those that have not started are cancelled, and the others are waited for.
     Drain,
     Detach,
+    /// As `Detach`, and there is a spool to which they can be handed over.
+    Persist,
+}
+
+impl Stragglers {
+    pub fn detaches(self) -> bool {
+        matches!(self, Self::Detach | Self::Persist)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

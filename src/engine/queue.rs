@@ -68,6 +68,8 @@ pub(super) struct Queue<'a, W: Work> {
     groups: Vec<Progress<'a>>,
     /// Groups with tasks that may start.
     ready: BTreeSet<usize>,
+    /// Whether some of those may have been handed over.
+    has_gaps: bool,
     news: VecDeque<(usize, News)>,
     /// Tasks without an outcome.
     pub open: usize,
@@ -94,6 +96,7 @@ impl<'a, W: Work> Queue<'a, W> {
             inputs: Vec::with_capacity(plan.len()),
             groups,
             ready: BTreeSet::new(),
+            has_gaps: false,
             news: VecDeque::new(),
             open: 0,
             total: 0,
@@ -148,8 +151,30 @@ impl<'a, W: Work> Queue<'a, W> {
         debug!(self.log, "task {:?} started", self.ledger[task].label());
         let index = self.ledger[task].group;
         self.groups[index].taken += 1;
-        if self.groups[index].taken == self.ledger.group(index).len() {
-            self.ready.remove(&index);
+        self.pass_ended(index);
+    }
+
+    /// Moves a group's head on to a task that has not been handed over.
+    fn pass_ended(&mut self, index: usize) {
+        while self.groups[index].taken < self.ledger.group(index).len() {
+            if !self.has_gaps || !self.ledger[self.head(index)].outcome.is_handed_over() {
+                return;
+            }
+            self.groups[index].taken += 1;
+        }
+        self.ready.remove(&index);
+    }
+
+    /// Ends the open tasks that `leave`, whether or not they have started. None may have dependents.
+    pub fn hand_over(&mut self, now: Duration, mut leaves: impl FnMut(TaskId, &Record) -> bool) {
+        for index in 0..self.groups.len() {
+            self.fail_group(index, now, |task, record| {
+                leaves(task, record).then(Failure::handed_over)
+            });
+            self.has_gaps |= self.groups[index].failure.is_some();
+            if self.ready.contains(&index) {
+                self.pass_ended(index);
+            }
         }
     }
 
@@ -300,7 +325,7 @@ impl<'a, W: Work> Queue<'a, W> {
         &mut self,
         index: usize,
         now: Duration,
-        failure: impl Fn(TaskId, &Record) -> Option<Failure>,
+        mut failure: impl FnMut(TaskId, &Record) -> Option<Failure>,
     ) {
         for task in self.ledger.group(index) {
             let open = Some(&self.ledger[task]).filter(|it| matches!(it.outcome, Outcome::Pending));

@@ -107,6 +107,23 @@ impl<'a, W: Work> Scheduler<'a, W> {
     /// Drops every attempt and pause.
     pub fn clear(&mut self) {
         self.running.clear();
+        self.clear_pauses();
+    }
+
+    /// Drops every pause, and the attempts of the tasks that `leave`.
+    pub fn remove(&mut self, leaves: impl Fn(TaskId) -> bool) {
+        if self.running.iter().any(|attempt| leaves(attempt.task)) {
+            for attempt in std::mem::take(&mut self.running) {
+                match leaves(attempt.task) {
+                    true => self.runners.release(attempt.task),
+                    false => self.running.push(attempt),
+                }
+            }
+        }
+        self.clear_pauses();
+    }
+
+    fn clear_pauses(&mut self) {
         self.pausing.clear();
         self.due.clear();
         self.runners.leave_line();

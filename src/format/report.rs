@@ -55,6 +55,10 @@ impl Format for Overloaded {
 async fn write_report(out: &mut Output, start: &str, ledger: &Ledger, detail: &Detail) {
     out.text.reserve(estimate(ledger));
     out.put(start);
+    if let Some(job) = &ledger.job {
+        out.field(r#""job":"#, &**job);
+        out.put(",");
+    }
     out.put(r#""results":{"#);
     for (index, task) in ledger.iter().enumerate() {
         out.field(if index == 0 { "" } else { "," }, &*task.key);

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::location::Location;
 use super::pass;
 use super::settings::Settings;
-use super::sink::{BodyWriter, Sink};
+use super::sink::{BodyWriter, FANOUT_JOB, Sink};
 use super::surroundings::Surroundings;
 use super::transfer::Transfer;
 use super::winner;
@@ -20,7 +20,7 @@ use crate::format::{Detail, Format, Grpc, Jq, Name, Overloaded, Raw, Rendering, 
 use crate::log::Level;
 use crate::memory::{self, Full};
 use crate::program;
-use crate::proto::Head;
+use crate::proto::{Head, Header};
 use crate::slices::SLICE;
 use crate::telemetry::Recorder;
 
@@ -126,6 +126,10 @@ fn head(format: &dyn Format, settings: &Settings, results: Results) -> Head {
     let mut head = format.head(results);
     if !settings.pass_headers.is_empty() {
         pass::headers(&settings.pass_headers, results.ledger, format.relays(results), &mut head);
+    }
+    if let Some(job) = &results.ledger.job {
+        head.headers.retain(|header| !header.is(FANOUT_JOB));
+        head.headers.extend(Header::new(FANOUT_JOB.as_bytes(), job.as_bytes()));
     }
     head
 }

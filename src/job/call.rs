@@ -36,6 +36,10 @@ impl Call {
             .filter_map(|it| if let Argument::Slot(slot) = it { Some(*slot) } else { None })
     }
 
+    pub fn named_arguments(&self) -> impl Iterator<Item = (&str, Argument)> {
+        self.program.variables.iter().map(|it| &*it.name).zip(self.arguments.iter().copied())
+    }
+
     pub fn reads_result(&self) -> bool {
         self.arguments.contains(&Argument::Result)
     }

@@ -2,10 +2,12 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::bind::LocalAddress;
 use super::call::{Call, Setters};
 use super::settings::Settings;
+use super::stored::Place;
 use crate::engine::Rules;
 use crate::format::Format;
 use crate::request::batch::Gateway;
@@ -22,8 +24,21 @@ pub struct Location {
     pub kept_headers: Option<Vec<String>>,
     pub bind: Option<LocalAddress>,
     pub resolver: Option<Box<dyn Resolver>>,
+    pub persist: Option<Box<Persist>>,
     /// Its jobs in this worker that may outlive their sinks.
     pub detached: Cell<usize>,
+}
+
+/// What only a location with `fanout_stragglers persist` has.
+pub struct Persist {
+    pub place: Place,
+    pub stored_place: Arc<str>,
+    /// The names of what `Slot::Variable` counts, and those of them that are stored with a job.
+    pub variables: Vec<String>,
+    pub kept: Vec<usize>,
+    /// For a stored task whose directive has left the location.
+    pub rules: Rules,
+    pub success_if: Option<Call>,
 }
 
 /// Where the tasks come from.
@@ -78,15 +93,19 @@ pub struct Group {
     pub streams: bool,
 }
 
-impl Source {
-    /// The name that each directive gives its tasks, if any. What a client calls them is none.
+impl Location {
+    /// The name that each directive gives its tasks, if any. Then none, for the items of a batch or
+    /// a stored task whose directive has left.
     pub fn names(&self) -> Vec<Rc<str>> {
-        match self {
-            Self::Tasks(list) => {
-                list.groups.iter().map(|group| group.name.clone().unwrap_or_default()).collect()
-            }
-            Self::Batch(_) => vec![Rc::default()],
-        }
+        let has_others = self.persist.is_some() || matches!(self.source, Source::Batch(_));
+        let names = self.source.groups().iter().map(|group| group.name.clone().unwrap_or_default());
+        names.chain(has_others.then(Rc::default)).collect()
+    }
+}
+
+impl Source {
+    pub fn groups(&self) -> &[Group] {
+        if let Self::Tasks(list) = self { &list.groups } else { &[] }
     }
 }
 

@@ -34,6 +34,8 @@ pub enum Refusal {
     NotJson,
     #[error(transparent)]
     Batch(batch::Error),
+    #[error("no such job")]
+    NoJob,
     #[error("too many fan-outs are detached: fanout_max_detached is reached")]
     TooManyDetached,
     #[error(transparent)]
@@ -88,6 +90,7 @@ impl Refusal {
             }
             Self::Loop(_) => (StatusCode::LOOP_DETECTED, "loop"),
             Self::TooManyItems(_) => (StatusCode::BAD_REQUEST, "too_large"),
+            Self::NoJob => (StatusCode::NOT_FOUND, "not_found"),
             Self::NoPost => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
             Self::Large(..) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Self::TooManyDetached | Self::Overloaded(_) => {

@@ -28,7 +28,12 @@ impl<W: Workload> Reporter<'_, W> {
 
     pub fn ended(&self, fanout: &mut Fanout<W>, task: TaskId) {
         let record = &fanout.ledger()[task];
-        self.recorder.task_ended(task, record, || self.failed(fanout, task, &record.outcome));
+        // One that is handed over has not ended, though its attempt may have.
+        if !record.outcome.is_handed_over() {
+            self.recorder.task_ended(task, record, || self.failed(fanout, task, &record.outcome));
+        } else if !record.was_attempting() {
+            return;
+        }
         // A success that was not timed leaves nothing more to say.
         if self.workload.tries().stopwatch.is_some() || !record.outcome.succeeded() {
             self.end_last_attempt(fanout, task);

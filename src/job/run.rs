@@ -3,30 +3,34 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures_util::future::join;
 use http::StatusCode;
 
 use super::answer::{CLIENT_CLOSED, answer};
 use super::batch::Items;
-use super::location::{Location, Source};
+use super::claim::Claim;
+use super::location::{Location, Persist, Source};
+use super::persist;
 use super::refusal::Refusal;
 use super::reporter::Reporter;
 use super::session::Session;
+use super::settings::IgnoreAbort;
 use super::sink::Sink;
 use super::streaming::Streaming;
 use super::surroundings::Surroundings;
 use super::tasks::Tasks;
 use super::worker::{Detached, Runtime, Shutdown, Worker};
 use super::workload::Workload;
-use crate::engine::{Clock, Event, Fanout, Stragglers, TaskId, Verdict};
+use crate::engine::{Attempts, Clock, Event, Fanout, Outcome, Plan, Stragglers, TaskId, Verdict};
 use crate::format::Results;
 use crate::log::Level;
 use crate::request::Snapshot;
 use crate::slices;
 use crate::telemetry::Recorder;
 
-/// What an attempt's line and span are worth in bytes.
+/// What an attempt's line, its span or its stored result is worth in bytes.
 const RECORD: usize = 1024;
 
 pub async fn run<R: Runtime>(
@@ -43,11 +47,15 @@ pub async fn run<R: Runtime>(
 
     let ran = match &location.source {
         Source::Tasks(list) => match Tasks::new(&session, list).await {
-            Ok(tasks) => Job::run(&tasks, around).await,
+            Ok(tasks) => match &location.persist {
+                // Boxed, so that other jobs do not carry the space.
+                Some(persist) => Box::pin(store_and_run(&tasks, persist, around)).await,
+                None => Job::run(&tasks, around, None).await,
+            },
             Err(refusal) => Err(refusal),
         },
         Source::Batch(gateway) => match Items::new(session, gateway).await {
-            Ok(items) => Job::run(&items, around).await,
+            Ok(items) => Job::run(&items, around, None).await,
             Err(refusal) => Err(refusal),
         },
     };
@@ -55,6 +63,23 @@ pub async fn run<R: Runtime>(
         recorder.answered(refusal.status());
         refusal.send(sink, &recorder.log, location.settings.intercept_errors);
     }
+}
+
+async fn store_and_run<R: Runtime>(
+    tasks: &Tasks<'_, R>,
+    persist: &Persist,
+    around: &Surroundings<'_, R, impl Sink>,
+) -> Result<(), Refusal> {
+    let mut plan = tasks.plan()?;
+    let (id, claim) = persist::store(tasks, persist, &mut plan).await?;
+    Job::run(tasks, around, Some(Box::new(Stored { plan, id, claim }))).await
+}
+
+/// A job that is in the spool.
+struct Stored<'a, I> {
+    plan: Plan<'a, I>,
+    id: String,
+    claim: Claim<'a>,
 }
 
 struct Job<'a, W: Workload, R: Runtime, S: Sink> {
@@ -65,6 +90,7 @@ struct Job<'a, W: Workload, R: Runtime, S: Sink> {
     outlasts_client: bool,
     /// Held by a job that may go on without its sink.
     permit: Option<Detached<'a>>,
+    claim: Option<Box<Claim<'a>>>,
     /// Whether the answer is decided, or the sink has closed without one.
     settled: bool,
     /// Its part of `fanout_tasks_queued`.
@@ -74,8 +100,12 @@ struct Job<'a, W: Workload, R: Runtime, S: Sink> {
 }
 
 impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
-    async fn run(workload: &'a W, around: &'a Surroundings<'a, R, S>) -> Result<(), Refusal> {
-        let mut job = Self::new(workload, around)?;
+    async fn run(
+        workload: &'a W,
+        around: &'a Surroundings<'a, R, S>,
+        stored: Option<Box<Stored<'a, W::Input>>>,
+    ) -> Result<(), Refusal> {
+        let mut job = Self::new(workload, around, stored)?;
         let mut conduct = pin!(job.conduct());
         poll_fn(|cx| {
             let conducted = conduct.as_mut().poll(cx);
@@ -88,6 +118,9 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
 
     async fn conduct(&mut self) {
         let (workload, around) = (self.workload, self.around);
+        if !S::IS_CLIENT {
+            self.hand_over();
+        }
         let verdict = self.advance().await.expect("a fan-out is decided before it finishes");
         let status = around.location.format.status(verdict);
 
@@ -102,6 +135,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
             around.recorder.detached.set(true);
             self.reporter().pending(&mut self.fanout);
             let ledger = self.fanout.take_ledger();
+            self.hand_over();
             let answer =
                 async move { answer(workload, around, Results { ledger: &ledger, status }).await };
             join(answer, async { linger(workload, around.worker, self.finish().await).await })
@@ -122,7 +156,11 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
         }
     }
 
-    fn new(workload: &'a W, around: &'a Surroundings<'a, R, S>) -> Result<Self, Refusal> {
+    fn new(
+        workload: &'a W,
+        around: &'a Surroundings<'a, R, S>,
+        stored: Option<Box<Stored<'a, W::Input>>>,
+    ) -> Result<Self, Refusal> {
         let Surroundings { worker, location, sink, recorder, client_deadline, .. } = *around;
         let Location { settings, format, .. } = location;
 
@@ -131,8 +169,13 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
             .then(|| worker.detach(location).ok_or(Refusal::TooManyDetached))
             .transpose()?;
         let left = client_deadline.map(|end| end.saturating_duration_since(R::Clock::now()));
-        let (plan, policy) = (workload.plan()?, settings.policy(left));
-        let fanout = Fanout::new(workload, plan, policy, &worker.runners, &recorder.log);
+        let (plan, id, claim) = match stored.map(|it| *it) {
+            Some(Stored { plan, id, claim }) => (plan, Some(id.into()), Some(claim.into())),
+            None => (workload.plan()?, None, None),
+        };
+        let mut fanout =
+            Fanout::new(workload, plan, settings.policy(left), &worker.runners, &recorder.log);
+        fanout.set_job(id);
         workload.tries().stopwatch.as_ref().inspect(|it| it.count_from(fanout.epoch()));
 
         let outlasts_client = settings.outlasts_client(|| workload.writes());
@@ -149,6 +192,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
                 .map(|head| Streaming::new(sink.start(&head, None), &**format)),
             outlasts_client,
             permit,
+            claim,
             settled: false,
             queued: 0,
             shutdown: None,
@@ -160,8 +204,10 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
     async fn finish(&mut self) -> Option<Detached<'a>> {
         self.advance().await;
         let Surroundings { recorder, location, .. } = self.around;
-        if recorder.detached.get() {
-            recorder.detached_work_ended(self.fanout.ledger().totals(), &location.name);
+        let totals = recorder.detached.get().then(|| self.fanout.ledger().totals());
+        // What a stored job leaves unfinished goes on from the spool.
+        if let Some(totals) = totals.filter(|it| self.claim.is_none() || it.unfinished == 0) {
+            recorder.detached_work_ended(totals, &location.name);
         }
         self.permit.take()
     }
@@ -170,9 +216,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
     async fn advance(&mut self) -> Option<Verdict> {
         loop {
             match poll_fn(|cx| self.poll_event(cx)).await {
-                Event::Retrying(task, outcome) => {
-                    self.reporter().retrying(&self.fanout, task, &outcome);
-                }
+                Event::Retrying(task, outcome, resume) => self.retry(task, &outcome, resume),
                 Event::Ended(task) => self.record(task),
                 Event::Disagreed(task, with) => {
                     let (Surroundings { recorder, location, .. }, ledger) =
@@ -184,7 +228,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
                 Event::Finished => return None,
             }
             // Thousands of tasks may end at once.
-            if self.around.recorder.watch.is_some() {
+            if self.around.recorder.watch.is_some() || self.claim.is_some() {
                 slices::spend(RECORD).await;
             }
         }
@@ -224,6 +268,8 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
         let open = self.fanout.ledger().totals().unfinished;
         if shutdown == Some(Shutdown::Graceful) {
             self.log(Level::Warn, format_args!("worker is exiting, finishing {open} fanout tasks"));
+        } else if self.claim.is_some() {
+            self.fanout.hand_over(|_| false);
         } else {
             let reason = "worker_shutdown_timeout expired";
             self.log(Level::Error, format_args!("{reason}, cancelling {open} fanout tasks"));
@@ -235,6 +281,10 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
         self.settle(CLIENT_CLOSED);
         self.workload.answered();
 
+        if self.claim.is_some() {
+            self.around.recorder.detached.set(true);
+            return self.hand_over();
+        }
         if self.outlasts_client && self.permit.is_none() {
             self.permit = self.around.worker.detach(self.around.location);
             if self.permit.is_none() {
@@ -246,6 +296,34 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
         self.around.recorder.detached.set(self.permit.is_some());
         if self.permit.is_none() {
             self.fanout.cancel("the client left");
+        }
+    }
+
+    /// Once nobody waits for a stored job. It leaves to the spool each retry, and each task that the
+    /// worker has no room to go on with.
+    fn hand_over(&mut self) {
+        let Surroundings { worker, location, .. } = *self.around;
+        if let Some(claim) = &mut self.claim {
+            self.permit = self.permit.take().or_else(|| worker.detach(location));
+            let mut has_seat = claim.seat(&worker.seats);
+            self.fanout.hand_over(|task| self.permit.is_some() && has_seat(task));
+        }
+    }
+
+    fn retry(&mut self, task: TaskId, outcome: &Outcome, resume: Duration) {
+        self.reporter().retrying(&self.fanout, task, outcome);
+        let Some(claim) = &mut self.claim else { return };
+        claim.retrying(
+            task,
+            &self.fanout.ledger()[task],
+            outcome,
+            resume,
+            self.workload.tries().sent(task),
+        );
+
+        // Retries stay in memory for the client's sake alone, and may go on for hours.
+        if !self.settled && self.around.location.settings.ignore_client_abort != IgnoreAbort::On {
+            self.around.sink.close_on_abort();
         }
     }
 
@@ -267,6 +345,9 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
 
     fn record(&mut self, task: TaskId) {
         self.reporter().ended(&mut self.fanout, task);
+        if let Some(claim) = &mut self.claim {
+            claim.ended(task, &self.fanout.ledger()[task]);
+        }
         if self.settled {
             self.fanout.take_body(task);
         } else if let Some(streaming) = &mut self.streaming {
@@ -300,7 +381,7 @@ async fn linger<R: Runtime>(
 impl<W: Workload, R: Runtime, S: Sink> Drop for Job<'_, W, R, S> {
     fn drop(&mut self) {
         self.set_queued(0);
-        if self.around.recorder.detached.get() {
+        if self.around.recorder.detached.get() && self.claim.is_none() {
             let lost = &self.around.worker.lost;
             lost.set(lost.get() + self.fanout.pending());
         }

@@ -1,11 +1,13 @@
 //! What every job has, wherever its tasks come from: its values, and a way to send.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Instant;
 
 use bytes::Bytes;
 use http::StatusCode;
 
+use super::idempotency;
 use super::location::Location;
 use super::refusal::Refusal;
 use super::worker::{Runtime, Worker};
@@ -28,6 +30,8 @@ pub enum Use<'a> {
     Shown,
     /// A pointer or a program too.
     Read,
+    /// Nothing.
+    Dropped,
     /// If it is a success, it goes here as it arrives.
     Streamed(&'a Tap),
 }
@@ -37,7 +41,9 @@ pub struct Session<'a, R: Runtime> {
     pub location: &'a Location,
     pub snapshot: Snapshot,
     pub needs: Needs,
-    recorder: &'a Recorder<'a>,
+    pub recorder: &'a Recorder<'a>,
+    /// The `Idempotency-Key` of the first task, if they are stored.
+    pub first_key: Cell<Option<u128>>,
     shared: SharedOptions<'a>,
 }
 
@@ -67,7 +73,7 @@ impl<'a, R: Runtime> Session<'a, R> {
             tries: Tries::new(settings.breaker, log, R::Clock::now(), stopwatch),
             log,
         };
-        Self { worker, location, snapshot, needs, recorder, shared }
+        Self { worker, location, snapshot, needs, recorder, first_key: None.into(), shared }
     }
 
     pub fn tries(&self) -> &Tries<'a> {
@@ -104,6 +110,7 @@ impl<'a, R: Runtime> Session<'a, R> {
     ) -> impl Future<Output = Result<Box<Reply>, Failure>> {
         let body = match self.needs {
             _ if matches!(usage, Use::Read) => KeepBody::Decoded,
+            _ if matches!(usage, Use::Dropped) => KeepBody::No,
             Needs { body: false, .. } => KeepBody::No,
             Needs { verbatim: true, .. } if request.accepts_encoding => KeepBody::Verbatim,
             Needs { verbatim: true, .. } => KeepBody::Relayed,
@@ -116,8 +123,9 @@ impl<'a, R: Runtime> Session<'a, R> {
 
         async move {
             let _in_flight = self.worker.gauges.map(|gauges| gauges.in_flight.enter());
-            let traced = self.recorder.watch.as_ref().and_then(|_| self.watch(task, request));
-            let request = traced.as_deref().unwrap_or(request);
+            let is_plain = self.recorder.watch.is_none() && self.first_key.get().is_none();
+            let amended = if is_plain { None } else { self.amend(task, request) };
+            let request = amended.as_deref().unwrap_or(request);
             let servers = match server {
                 Some(server) => Candidates::Only(server),
                 None => match self.search(&request.origin, false) {
@@ -168,12 +176,17 @@ impl<'a, R: Runtime> Session<'a, R> {
         self.recorder.attempt_ended(attempt.as_deref(), &outcome);
     }
 
-    /// Notes an attempt's request. Returns the one to send in its place, if there is a trace.
+    /// Notes an attempt's request. Returns the one to send in its place, if it gets a key or a trace.
     #[cold]
-    fn watch(&self, task: TaskId, request: &Prepared) -> Option<Box<Prepared>> {
+    fn amend(&self, task: TaskId, request: &Prepared) -> Option<Box<Prepared>> {
+        let keyed = self
+            .first_key
+            .get()
+            .and_then(|first| idempotency::add_key(request, first + task as u128));
+        let request = keyed.as_ref().unwrap_or(request);
         let (traced, id) = self.recorder.trace().map(|trace| trace.inject(request)).unzip();
         self.tries().note(task, |it| (it.request, it.span_id) = (Some(request.label().into()), id));
-        traced.map(Box::new)
+        traced.or(keyed).map(Box::new)
     }
 
     /// `each` is whether all of the host's servers will be called.

@@ -107,7 +107,7 @@ impl Settings {
 
     /// Whether tasks go on when the client leaves. `writes` says if any of them changes something.
     pub fn outlasts_client(&self, writes: impl FnOnce() -> bool) -> bool {
-        self.stragglers == Stragglers::Detach
+        self.stragglers.detaches()
             || self.ignore_client_abort == IgnoreAbort::On
             || self.ignore_client_abort == IgnoreAbort::Writes && writes()
     }

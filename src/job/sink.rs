@@ -8,11 +8,17 @@ use bytes::Bytes;
 
 use crate::proto::{Head, Headers};
 
+/// The header with the id of a stored job.
+pub const FANOUT_JOB: &str = "Fanout-Job";
+
 /// It may close at any moment, and does once it has its answer. From then on it ignores all.
 pub trait Sink {
     type Writer<'a>: BodyWriter
     where
         Self: 'a;
+
+    /// Whether anybody waits for the answer.
+    const IS_CLIENT: bool = true;
 
     fn poll_closed(&self, cx: &Context) -> Poll<()>;
 
@@ -21,7 +27,8 @@ pub trait Sink {
 
     fn send(&self, head: &Head, body: Vec<Bytes>);
 
-    /// Leaves the answer to whoever has pages for errors. Of the head, only the status and `Allow` count.
+    /// Leaves the answer to whoever has pages for errors. Of the head, only the status, `Allow` and
+    /// `Fanout-Job` count.
     fn fail(&self, head: &Head);
 
     /// Sends a head whose body follows piece by piece.

@@ -29,10 +29,10 @@ use crate::request::{
 use crate::upstream::{Found, Member, Search, Tries};
 
 pub struct Tasks<'a, R: Runtime> {
-    session: &'a Session<'a, R>,
+    pub session: &'a Session<'a, R>,
     list: &'a TaskList,
-    groups: &'a [Group],
-    examiner: Examiner<'a, R>,
+    pub groups: &'a [Group],
+    pub examiner: Examiner<'a, R>,
     /// Under `fanout_buffering off`.
     relays: Option<Box<Relays<'a, R::Clock>>>,
     /// For each group.
@@ -58,11 +58,11 @@ pub enum Input {
 }
 
 impl Input {
-    fn server(&self) -> Option<&Rc<Member>> {
+    pub fn server(&self) -> Option<&Rc<Member>> {
         if let Self::Server(server) = self { Some(server) } else { None }
     }
 
-    fn item(&self) -> Option<&Item> {
+    pub fn item(&self) -> Option<&Item> {
         if let Self::Item(item) = self { Some(item) } else { None }
     }
 }
@@ -219,7 +219,7 @@ impl<'a, R: Runtime> Tasks<'a, R> {
         is_shown() || self.list.shape.is_some() || !group.from_group.is_empty()
     }
 
-    fn request(&self, index: usize, input: &Input) -> Result<Rc<Prepared>, Error> {
+    pub fn request(&self, index: usize, input: &Input) -> Result<Rc<Prepared>, Error> {
         let (Group { pattern, constant, .. }, shared) = (&self.groups[index], &self.shared[index]);
         let snapshot = &self.session.snapshot;
         let prepare =

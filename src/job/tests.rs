@@ -112,12 +112,13 @@ fn post(streams: bool, batches: &[&[&str]]) -> (Vec<Answer>, Vec<String>) {
         kept_headers: None,
         bind: None,
         resolver: None,
+        persist: None,
         detached: Cell::new(0),
     };
 
     let (hosts, (log, lines)) = (Hosts::default(), Lines::log());
     let keepalive = Keepalive { connections: 8, timeout: Duration::from_secs(1) };
-    let worker = Worker::new(Client::new(Memory(respond), keepalive), &hosts, None, 8, 8);
+    let worker = Worker::new(Client::new(Memory(respond), keepalive), &hosts, None, 8, 8, None);
 
     let answer = |paths: &&[&str]| {
         let items = paths.iter().map(|path| json!({"id": path, "method": "GET", "url": path}));

@@ -58,30 +58,13 @@ impl<'a, R: Runtime> Values<'a, R> {
         matches!(slot, Slot::Set(set) | Slot::Field(set) if self.declared[set].is_late)
     }
 
-    /// An error of the program's own is logged.
     pub async fn run<T: Output>(&self, call: &Call, subject: Subject<'_>) -> Result<T, Error> {
-        let Session { worker, location, .. } = self.session;
         let Subject { input, mut result, item, label } = subject;
         let variables = call.arguments.iter().map(|argument| match *argument {
             Argument::Slot(slot) => self.input(slot, item),
             Argument::Result => std::mem::take(&mut result),
         });
-
-        let (limit, threads) = (location.settings.max_buffered, worker.client.network());
-        // For one that runs before the tasks, or after them.
-        let timeout = location.settings.timeout;
-        let run = pin!(call.program.run(input, variables.collect(), limit, threads));
-        let output = R::Clock::within(timeout, run).await.unwrap_or(Err(Error::Late(timeout)));
-
-        if let Err(Error::Failed(cause)) = &output {
-            if throttle::admits(self.session.log(), Level::Error) {
-                let task =
-                    label.map(|it| format!(" for \"{}\"", it.escape_debug())).unwrap_or_default();
-                let message = format!("the program of {} failed{task}: {cause}", call.name);
-                self.session.log().write(Level::Error, format_args!("fanout: {message}"));
-            }
-        }
-        output
+        run(self.session, call, input, variables.collect(), label).await
     }
 
     /// As `run`, with none for such an error.
@@ -157,7 +140,7 @@ impl<'a, R: Runtime> Values<'a, R> {
         Ok(())
     }
 
-    fn input(&self, slot: Slot, item: Option<&Item>) -> Input {
+    pub fn input(&self, slot: Slot, item: Option<&Item>) -> Input {
         let (scope, copy) = (self.scope(item), |bytes: &[u8]| memory::adopt(bytes.into()));
         match (slot, scope.picked(slot)) {
             (Slot::Variable(index), _) if scope.variables[index].is_found => {
@@ -175,6 +158,32 @@ impl<'a, R: Runtime> Values<'a, R> {
             (_, Some(Picked { text, .. })) => Input::Document(Document::new(text.clone())),
         }
     }
+}
+
+/// An error of the program's own is logged, for the task or the group that has the `label`.
+pub async fn run<R: Runtime, T: Output>(
+    session: &Session<'_, R>,
+    call: &Call,
+    input: Input,
+    variables: Vec<Input>,
+    label: Option<&str>,
+) -> Result<T, Error> {
+    let Session { worker, location, .. } = session;
+    let (limit, threads) = (location.settings.max_buffered, worker.client.network());
+    // For one that runs before the tasks, or after them.
+    let timeout = location.settings.timeout;
+    let run = pin!(call.program.run(input, variables, limit, threads));
+    let output = R::Clock::within(timeout, run).await.unwrap_or(Err(Error::Late(timeout)));
+
+    if let Err(Error::Failed(cause)) = &output {
+        if throttle::admits(session.log(), Level::Error) {
+            let task =
+                label.map(|it| format!(" for \"{}\"", it.escape_debug())).unwrap_or_default();
+            let message = format!("the program of {} failed{task}: {cause}", call.name);
+            session.log().write(Level::Error, format_args!("fanout: {message}"));
+        }
+    }
+    output
 }
 
 /// For the errors that `Values::try_run` leaves.

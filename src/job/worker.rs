@@ -1,10 +1,15 @@
 //! What the jobs of one worker process share.
 
 use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
 
 use super::location::Location;
+use super::seats::Seats;
 use crate::engine::SharedRunners;
 use crate::program::Threads;
+use crate::spool::Spool;
 use crate::telemetry::{Entered, Gauges};
 use crate::throttle::Seldom;
 use crate::upstream::{Client, Hosts, Network};
@@ -33,6 +38,8 @@ pub struct Worker<'a, R: Runtime> {
     detached: Cell<usize>,
     max_detached: usize,
     pub(super) runner_warning: Seldom,
+    pub spool: Option<Spool>,
+    pub(super) seats: Seats,
 }
 
 /// The right of one job to outlive its sink. It counts for the worker and for the location.
@@ -48,10 +55,40 @@ impl<'a, R: Runtime> Worker<'a, R> {
         gauges: Option<&'a Gauges>,
         max_runners: usize,
         max_detached: usize,
+        spool: Option<Spool>,
     ) -> Self {
         let runners = SharedRunners::new(max_runners);
         let (lost, detached, runner_warning) = Default::default();
-        Self { client, hosts, runners, gauges, lost, detached, max_detached, runner_warning }
+        let seats = Seats::new(max_detached.div_ceil(4));
+        Self {
+            client,
+            hosts,
+            runners,
+            gauges,
+            lost,
+            detached,
+            max_detached,
+            runner_warning,
+            spool,
+            seats,
+        }
+    }
+
+    pub(super) fn spool(&self) -> &Spool {
+        self.spool.as_ref().expect("a configuration that needs a spool has one")
+    }
+
+    pub fn is_exiting(&self) -> bool {
+        self.client.network().shutdown().is_some()
+    }
+
+    /// The output of `work`, unless the worker begins to exit first.
+    pub(super) async fn while_serving<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mut work = pin!(work);
+        poll_fn(|cx| {
+            if self.is_exiting() { Poll::Ready(None) } else { work.as_mut().poll(cx).map(Some) }
+        })
+        .await
     }
 
     /// A location that holds little may pass the limit, which another has used up.

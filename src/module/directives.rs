@@ -14,7 +14,7 @@ use ngx::http::{HttpModule, HttpModuleMainConf};
 use super::config::values::{
     self, choice, count, flag, once, parameter, percent, positive, size, time, timeout,
 };
-use super::config::{Declared, Error, LocationConf, MainConf};
+use super::config::{Declared, Error, LocationConf, MainConf, read_spool};
 use super::handler;
 use super::lookup::Module;
 use crate::engine::{Cause, Concurrency, Require, Retries, RetryBudget, Stragglers, Trigger};
@@ -71,6 +71,10 @@ const DIRECTIVES: &[Directive] = &[
     directive(c"fanout_metrics", CONTENT | NGX_CONF_NOARGS, |line| {
         line.main.add_metrics(line.conf, Module::module())?;
         line.declare(Declared::metrics)
+    }),
+    directive(c"fanout_job", CONTENT | NGX_CONF_TAKE1, |line| line.declare(Declared::job)),
+    directive(c"fanout_every", NGX_HTTP_LOC_CONF | NGX_CONF_TAKE1, |line| {
+        once(&mut line.location.period, (timeout(line.args[0])?, line.conf.position()), line.name)
     }),
     setting!(c"fanout_concurrency", concurrency, concurrency),
     setting!(c"fanout_timeout", timeout, timeout),
@@ -133,6 +137,7 @@ const DIRECTIVES: &[Directive] = &[
     directive(c"fanout_set_header", INHERITED | NGX_CONF_TAKE2, set_header),
     directive(c"fanout_report_headers", INHERITED | NGX_CONF_1MORE, report_headers),
     directive(c"fanout_keepalive", HTTP | NGX_CONF_TAKE12, keepalive),
+    directive(c"fanout_spool", HTTP | NGX_CONF_1MORE, spool),
     directive(c"fanout_max_runners", HTTP | NGX_CONF_TAKE1, |line| {
         once(&mut line.main.max_runners, count(line.args[0])?, line.name)
     }),
@@ -214,8 +219,17 @@ fn require(text: &str) -> Result<Require, Error> {
 }
 
 fn stragglers(text: &str) -> Result<Stragglers, Error> {
-    use Stragglers::{Cancel, Detach, Drain, Wait};
-    choice(text, &[("wait", Wait), ("cancel", Cancel), ("drain", Drain), ("detach", Detach)])
+    use Stragglers::{Cancel, Detach, Drain, Persist, Wait};
+    choice(
+        text,
+        &[
+            ("wait", Wait),
+            ("cancel", Cancel),
+            ("drain", Drain),
+            ("detach", Detach),
+            ("persist", Persist),
+        ],
+    )
 }
 
 fn ignore_abort(text: &str) -> Result<IgnoreAbort, Error> {
@@ -352,6 +366,14 @@ fn bind(line: &mut Line) -> Result<(), Error> {
         line.conf.allow_transparent()?;
     }
     once(&mut line.location.overrides.bind, (address.into(), transparent), line.name)
+}
+
+fn spool(line: &mut Line) -> Result<(), Error> {
+    if line.main.spool.is_some() {
+        return Err(Error::Duplicate(line.name.into()));
+    }
+    (line.main.spool, line.main.in_use) = (Some(read_spool(line.args, line.conf)?), true);
+    Ok(())
 }
 
 fn keepalive(line: &mut Line) -> Result<(), Error> {

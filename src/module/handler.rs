@@ -8,17 +8,18 @@ use http::StatusCode;
 use nginx_sys::{ngx_http_request_t, ngx_int_t};
 use ngx::http::HttpModuleLocationConf;
 
-use super::config::{Content, MainConf, Watching};
+use super::config::{Content, Fanout, MainConf};
 use super::lookup::Module;
-use super::{snapshot, spans, worker};
+use super::site::Site;
+use super::{snapshot, worker};
 use crate::format;
-use crate::job::{self, Location, Refusal};
+use crate::job::{self, Refusal};
 use crate::log::Log;
 use crate::nginx::request::Request;
 use crate::nginx::response::Responder;
 use crate::nginx::{driver, guard, process};
-use crate::request::{Scope, Snapshot};
-use crate::telemetry::{LocationCounters, Recorder, Summary, Trace, TraceContext, Watch};
+use crate::request::Scope;
+use crate::telemetry::{Recorder, Summary, TraceContext};
 
 /// What is left to do for a request, which refers to nothing in it.
 type Rest = Box<dyn FnOnce(Responder, Log) -> LocalBoxFuture<'static, ()>>;
@@ -46,7 +47,10 @@ unsafe extern "C" fn start(r: *mut ngx_http_request_t) {
                 Ok(rest) => rest(responder, log).await,
                 Err(refusal) => {
                     let intercept = content.is_some_and(Content::intercepts_errors);
-                    content.and_then(counters).inspect(|it| it.count_request(refusal.status()));
+                    content
+                        .and_then(site)
+                        .and_then(Site::counters)
+                        .inspect(|it| it.count_request(refusal.status()));
                     refusal.send(&responder, &log, intercept);
                 }
             }
@@ -56,14 +60,26 @@ unsafe extern "C" fn start(r: *mut ngx_http_request_t) {
 
 fn prepare(request: &Request, content: &'static Content) -> Result<Rest, Refusal> {
     match content {
-        Content::Fanout { location, variables, watching, .. } => {
-            let snapshot = snapshot::take(request, location, variables)?;
-            let summary = Rc::new(Summary::new(conf().ranks_tasks));
+        Content::Fanout(fanout) => {
+            let (Fanout { location, variables, watching, .. }, conf) = (&**fanout, conf());
+            let (site, snapshot) =
+                (Site { fanout, conf }, snapshot::take(request, location, variables)?);
+            let summary = Rc::new(Summary::new(conf.ranks_tasks));
             request.attach(summary.clone()).map_err(Refusal::internal)?;
-            let watch = watching.as_ref().map(|it| watch(request, &snapshot, location, it).into());
+            let watch = watching.as_ref().map(|watching| {
+                let id = String::from_utf8_lossy(
+                    request.evaluate(watching.request_id).unwrap_or_default(),
+                );
+                site.watch(
+                    watching,
+                    &snapshot.variables,
+                    id.into(),
+                    TraceContext::read(request.headers()),
+                )
+            });
 
             Ok(Box::new(move |responder, log| {
-                let (counters, detached) = (counters(content), false.into());
+                let (counters, detached) = (site.counters(), false.into());
                 let recorder = Recorder { log, counters, summary, watch, detached };
                 async move {
                     job::run(worker::current(), location, snapshot, &responder, &recorder).await
@@ -75,6 +91,21 @@ fn prepare(request: &Request, content: &'static Content) -> Result<Rest, Refusal
             let key = compute.key(request)?;
             Ok(Box::new(|responder, log| compute.run(key, responder, log).boxed_local()))
         }
+        Content::Job { id, variables, intercepts_errors } => {
+            let variables = &snapshot::evaluate(request, variables);
+            let id = id
+                .render(&Scope { variables, ..Scope::default() })
+                .unwrap_or_default()
+                .into_owned();
+            Ok(Box::new(move |responder, log| {
+                async move {
+                    if let Err(refusal) = job::show(worker::current(), &id, &responder).await {
+                        refusal.send(&responder, &log, *intercepts_errors);
+                    }
+                }
+                .boxed_local()
+            }))
+        }
         Content::Metrics => Ok(Box::new(|responder, _| {
             let text =
                 conf().metrics().expect("this location made the zone").render(process::is_alive);
@@ -85,33 +116,10 @@ fn prepare(request: &Request, content: &'static Content) -> Result<Rest, Refusal
     }
 }
 
-fn watch(
-    request: &Request,
-    snapshot: &Snapshot,
-    location: &'static Location,
-    Watching { request_id, logs, trace }: &'static Watching,
-) -> Watch<'static> {
-    let scope = Scope { variables: &snapshot.variables, ..Scope::default() };
-    let logs = logs.iter().filter(|(_, condition)| condition.iter().all(|it| it.holds(&scope)));
-    let request_id = String::from_utf8_lossy(request.evaluate(*request_id).unwrap_or_default());
-
-    let context = TraceContext::read(request.headers());
-    let trace_id = context.as_ref().map(|context| context.trace_id);
-    let trace = trace.map(|(collector, ratio)| {
-        Trace::new(
-            spans::exporter(collector),
-            context.unwrap_or_else(|| TraceContext::start(ratio)),
-        )
-    });
-    Watch::new(&location.name, request_id.into(), logs.map(|it| &*it.0).collect(), trace, trace_id)
-}
-
 fn conf() -> &'static MainConf {
     worker::current().client.network().conf
 }
 
-fn counters(content: &'static Content) -> Option<&'static LocationCounters<'static>> {
-    let Content::Fanout { location, counters, .. } = content else { return None };
-    let metrics = conf().metrics()?;
-    Some(counters.get_or_init(|| metrics.location(&location.name, &location.source.names())))
+fn site(content: &'static Content) -> Option<Site> {
+    if let Content::Fanout(fanout) = content { Some(Site { fanout, conf: conf() }) } else { None }
 }

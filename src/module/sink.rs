@@ -25,7 +25,7 @@ impl Sink for Responder {
     }
 
     fn fail(&self, head: &Head) {
-        self.fail(head.status, head.headers.get("allow"));
+        self.fail(head.status, head.headers.get("allow").or(head.headers.get(job::FANOUT_JOB)));
     }
 
     fn start(&self, head: &Head, length: Option<usize>) -> BodyWriter<'_> {

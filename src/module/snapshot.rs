@@ -1,11 +1,9 @@
 //! Copies out of a request what its job will need, and no more.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use http::Method;
 
-use crate::engine::Stragglers;
 use crate::job::{Location, Refusal, Source};
 use crate::memory::Buffer;
 use crate::nginx::Error;
@@ -32,7 +30,7 @@ pub fn take(
             snapshot.is_grpc = header(request, "content-type").is_some_and(grpc::is_content_type);
             snapshot.wants_grpc = snapshot.is_grpc && request.is_main();
             // Tasks that may detach outlast their client, and so its patience.
-            let detaches = location.settings.stragglers == Stragglers::Detach;
+            let detaches = location.settings.stragglers.detaches();
             snapshot.timeout = grpc_timeout(request)?.filter(|_| !detaches);
         }
         if !list.groups.iter().any(|group| group.pattern.forward) {
@@ -111,7 +109,7 @@ fn body(request: &Request) -> Result<Payload, Refusal> {
             copy.extend(bytes)?;
             Ok(Part::Memory(copy.freeze()))
         }
-        BodyPart::File(file, range) => Ok(Part::File(Rc::new(file), range)),
+        BodyPart::File(file, range) => Ok(Part::File(file.into(), range)),
     };
     request.body().map(own).collect()
 }

@@ -10,8 +10,9 @@ use futures_util::future::join;
 
 use super::config::MainConf;
 use super::runtime::Nginx;
-use super::spans;
-use crate::job::Worker;
+use super::site::Site;
+use super::{spans, spool};
+use crate::job::{self, Worker};
 use crate::log::{Level, Writer};
 use crate::memory;
 use crate::nginx::process::{self, Stage};
@@ -48,15 +49,32 @@ pub fn start(conf: &'static MainConf) -> bool {
     let gauges = conf.metrics().map(|metrics| metrics.gauges(slot, pid));
     gauges.inspect(|gauges| memory::set_gauge(&gauges.buffered.0));
 
+    let options = conf.spool.as_ref().filter(|_| process::worker_number().is_some());
+    let (spool, bell) = match options.map(spool::open).transpose() {
+        Ok(opened) => opened.unzip(),
+        Err(error) => {
+            log::ErrorLog::main()
+                .write(Level::Emerg, format_args!("cannot start fanout_spool: {error}"));
+            return false;
+        }
+    };
+
     let worker = &*Box::leak(Box::new(Worker::new(
         Client::new(nginx, keepalive),
         &conf.hosts,
         gauges,
         conf.max_runners.unwrap_or(half),
         conf.max_detached.unwrap_or(MAX_DETACHED),
+        spool,
     )));
     WORKER.set(Some(worker));
     spans::start(worker);
+    if let Some((own, bell)) = worker.spool.as_ref().zip(bell) {
+        spool::start(worker, own, bell);
+    }
+    for (fanout, period) in conf.periodic.iter().filter(|_| process::worker_number() == Some(0)) {
+        driver::spawn(async move { job::repeat(worker, &Site { fanout, conf }, *period).await });
+    }
 
     driver::spawn(async {
         let mut chores = pin!(join(worker.client.reap(), return_memory(conf)));
@@ -99,6 +117,7 @@ pub fn stop() {
     spans::stop();
     let Some(worker) = WORKER.get() else { return };
     worker.client.stop_pooling();
+    worker.spool.iter().for_each(spool::stop);
 
     if let lost @ 1.. = worker.lost.get() {
         let log = log::ErrorLog::main();

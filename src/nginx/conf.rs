@@ -3,13 +3,14 @@
 use std::ffi::{OsStr, c_char, c_void};
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nginx_sys::{
-    NGX_HTTP_VAR_NOCACHEABLE, ngx_conf_t, ngx_hash_key_t, ngx_http_add_variable,
-    ngx_http_core_loc_conf_t, ngx_http_get_variable_index, ngx_http_get_variable_pt,
-    ngx_http_request_t, ngx_http_variable_t, ngx_int_t, ngx_parse_size, ngx_parse_time, ngx_str_t,
+    NGX_HTTP_VAR_NOCACHEABLE, ngx_add_path, ngx_conf_full_name, ngx_conf_t, ngx_hash_key_t,
+    ngx_http_add_variable, ngx_http_core_loc_conf_t, ngx_http_get_variable_index,
+    ngx_http_get_variable_pt, ngx_http_request_t, ngx_http_variable_t, ngx_int_t, ngx_parse_offset,
+    ngx_parse_size, ngx_parse_time, ngx_path_t, ngx_str_t,
 };
 use ngx::core::{NGX_CONF_ERROR, NGX_CONF_OK};
 use ngx::http::{HttpModuleLocationConf, HttpModuleMainConf, NgxHttpCoreModule};
@@ -128,6 +129,34 @@ impl Conf {
         std::fs::read_to_string(Path::new(OsStr::from_bytes(folder.as_bytes())).join(path))
     }
 
+    /// Has nginx make a directory for the workers, as it does `proxy_temp_path`. Returns its full path.
+    pub fn add_directory(&self, path: &str) -> Result<PathBuf, Error> {
+        let terminated = self.pool().string(format!("{path}\0").as_bytes())?;
+        // SAFETY: a path starts out as zeros, and nginx keeps it and its name, which are in the pool.
+        unsafe {
+            let file = &*(*self.0).conf_file;
+            let (conf_file, line) = (file.file.name.data, file.line);
+            let name = ngx_str_t { len: path.len(), ..terminated };
+            let mut added =
+                self.pool().keep(ngx_path_t { name, conf_file, line, ..std::mem::zeroed() })?;
+            // With this, nginx refuses to share it with a cache or with temporary files.
+            (*added).data = added.cast();
+
+            let error = || Error::Directory(path.into());
+            check(ngx_conf_full_name((*self.0).cycle, &raw mut (*added).name, 0), error)?;
+            check(ngx_add_path(self.0, &mut added), error)?;
+            Ok(OsStr::from_bytes((*added).name.as_bytes()).into())
+        }
+    }
+
+    /// The first name and one address of the `server` around a location. Known only when merging.
+    pub fn server(&self) -> [String; 2] {
+        // SAFETY: the core module has merged, so every server has a name and an address.
+        let texts =
+            unsafe { [shim::ngx_shim_server_name(self.0), shim::ngx_shim_server_address(self.0)] };
+        texts.map(|text| String::from_utf8_lossy(text.as_bytes()).into())
+    }
+
     /// Adds a variable that is evaluated each time it is used; `get` receives `data`.
     pub fn add_variable(
         &self,
@@ -180,6 +209,16 @@ impl Block<'_> {
         self.0.noname() != 0
     }
 
+    pub fn is_exact(&self) -> bool {
+        self.0.exact_match() != 0
+    }
+
+    /// Known only when merging.
+    pub fn error_log(&self) -> ErrorLog {
+        // SAFETY: it is a part of the configuration.
+        unsafe { ErrorLog::new(self.0.error_log) }
+    }
+
     pub fn is_limit_except(&self) -> bool {
         self.0.lmt_excpt() != 0
     }
@@ -215,6 +254,11 @@ pub fn parse_time(text: &str) -> Option<Duration> {
 pub fn parse_size(text: &str) -> Option<usize> {
     // SAFETY: nginx only reads the text, starting with its last byte.
     (!text.is_empty()).then(|| unsafe { ngx_parse_size(&mut borrow(text)) })?.try_into().ok()
+}
+
+pub fn parse_offset(text: &str) -> Option<u64> {
+    // SAFETY: as above.
+    (!text.is_empty()).then(|| unsafe { ngx_parse_offset(&mut borrow(text)) })?.try_into().ok()
 }
 
 fn borrow(text: &str) -> ngx_str_t {

@@ -30,6 +30,8 @@ pub enum Error {
     #[error(transparent)]
     Resolver(#[from] ngx::async_::resolver::Error),
 
+    #[error("cannot use directory \"{0}\"")]
+    Directory(String),
     #[error("invalid syslog parameters")]
     Syslog,
     #[error("\"transparent\" is not supported on this platform")]

@@ -3,6 +3,7 @@
 //! All of it runs on the worker's one thread, and none of it is `Send`.
 
 pub mod allocator;
+pub mod bell;
 pub mod body;
 pub mod capacity;
 pub mod conf;

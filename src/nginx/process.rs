@@ -1,11 +1,12 @@
 //! The worker process, and the stages of its end.
 
 use std::cell::Cell;
-use std::ptr;
+use std::thread::JoinHandle;
+use std::{io, ptr};
 
 use nginx_sys::{
-    ngx_connection_t, ngx_event_t, ngx_free_connection, ngx_get_connection, ngx_pid,
-    ngx_process_slot,
+    NGX_PROCESS_SINGLE, NGX_PROCESS_WORKER, ngx_connection_t, ngx_event_t, ngx_free_connection,
+    ngx_get_connection, ngx_pid, ngx_process, ngx_process_slot, ngx_worker,
 };
 
 use super::driver;
@@ -74,6 +75,29 @@ pub fn finish() {
 pub fn identity() -> (usize, i32) {
     // SAFETY: both are set before the process starts its modules, and never change.
     unsafe { (ngx_process_slot as usize, ngx_pid) }
+}
+
+/// Its number among the workers of its configuration. None for the cache manager and loader.
+pub fn worker_number() -> Option<usize> {
+    // SAFETY: as above.
+    let (kind, number) = unsafe { (ngx_process as u32, ngx_worker) };
+    matches!(kind, NGX_PROCESS_WORKER | NGX_PROCESS_SINGLE).then_some(number)
+}
+
+/// Starts a thread that gets none of nginx's signals, which must interrupt the worker's own wait.
+pub fn spawn_thread(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    // SAFETY: both sets are filled before they are read.
+    unsafe {
+        let [mut all, mut own] = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut own);
+        let thread = std::thread::Builder::new().name(name.into()).spawn(work);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &own, ptr::null_mut());
+        thread
+    }
 }
 
 pub fn is_alive(pid: i32) -> bool {

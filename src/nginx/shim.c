@@ -34,6 +34,59 @@ ngx_shim_allow_transparent(ngx_conf_t *cf)
 }
 
 
+ngx_str_t
+ngx_shim_server_name(ngx_conf_t *cf)
+{
+    ngx_http_core_srv_conf_t  *cscf;
+
+    cscf = ngx_http_conf_get_module_srv_conf(cf, ngx_http_core_module);
+
+    return cscf->server_name;
+}
+
+
+/* the least, so that it does not depend on the order of other servers */
+
+ngx_str_t
+ngx_shim_server_address(ngx_conf_t *cf)
+{
+    ngx_str_t                   least, *text;
+    ngx_uint_t                  p, a, s;
+    ngx_http_conf_port_t       *port;
+    ngx_http_conf_addr_t       *addr;
+    ngx_http_core_srv_conf_t   *cscf, **server;
+    ngx_http_core_main_conf_t  *cmcf;
+
+    cmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_core_module);
+    cscf = ngx_http_conf_get_module_srv_conf(cf, ngx_http_core_module);
+
+    ngx_str_null(&least);
+    port = cmcf->ports->elts;
+
+    for (p = 0; p < cmcf->ports->nelts; p++) {
+        addr = port[p].addrs.elts;
+
+        for (a = 0; a < port[p].addrs.nelts; a++) {
+            server = addr[a].servers.elts;
+            text = &addr[a].opt.addr_text;
+
+            for (s = 0; s < addr[a].servers.nelts; s++) {
+                if (server[s] == cscf
+                    && (least.len == 0
+                        || ngx_memn2cmp(text->data, least.data, text->len,
+                                        least.len)
+                           < 0))
+                {
+                    least = *text;
+                }
+            }
+        }
+    }
+
+    return least;
+}
+
+
 void
 ngx_shim_peers_rlock(ngx_http_upstream_rr_peers_t *peers)
 {

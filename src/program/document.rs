@@ -96,6 +96,15 @@ impl Drop for Shared {
 }
 
 impl Input {
+    /// The text of a string or a document, and whether it is the latter.
+    pub fn into_text(self) -> Option<(Bytes, bool)> {
+        match self {
+            Self::String(text) => Some((text, false)),
+            Self::Document(document) => Some((document.0.text.clone(), true)),
+            _ => None,
+        }
+    }
+
     /// Leaves out what a program that `reads` so cannot tell from `null`.
     pub(super) fn narrow(&mut self, reads: &Reads) {
         match self {

@@ -12,6 +12,15 @@ pub enum Address {
     Unix(Rc<str>),
 }
 
+impl Address {
+    /// Of what it displays.
+    pub fn parse(text: &str) -> Option<Self> {
+        text.strip_prefix(UNIX)
+            .map(|path| Self::Unix(path.into()))
+            .or(text.parse().ok().map(Self::Inet))
+    }
+}
+
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -12,11 +12,11 @@ use bytes::Bytes;
 pub enum Part {
     Memory(Bytes),
     /// Where nginx put a body that outgrew `client_body_buffer_size`.
-    File(Rc<File>, Range<u64>),
+    File(Arc<File>, Range<u64>),
 }
 
 impl Part {
-    fn len(&self) -> u64 {
+    pub fn len(&self) -> u64 {
         match self {
             Self::Memory(bytes) => bytes.len() as u64,
             Self::File(_, range) => range.end - range.start,
@@ -35,6 +35,10 @@ impl Payload {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn parts(&self) -> &[Part] {
+        &self.0
     }
 
     /// This body, with `prefix` before it.

@@ -64,6 +64,18 @@ impl Target {
         self.origin.as_ref()
     }
 
+    /// Whether the operator has written the start of one.
+    pub fn has_uri(&self) -> bool {
+        match self.template.pieces() {
+            [Piece::Text(text), ..] if text.starts_with(UNIX) => {
+                authority_end(text.as_bytes()).is_some()
+            }
+            pieces => {
+                pieces.iter().any(|it| matches!(it, Piece::Text(text) if text.contains(['/', '?'])))
+            }
+        }
+    }
+
     pub fn render(&self, scope: &Scope) -> Result<Url, Error> {
         let mut uri = Vec::with_capacity(64);
         let mut pieces = self.template.pieces();

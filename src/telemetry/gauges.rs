@@ -11,7 +11,7 @@ pub struct Gauges {
     pub queued: Gauge,
     pub detached: Gauge,
     pub buffered: Gauge,
-    pub(super) spool_pending: Gauge,
+    pub spool_pending: Gauge,
 }
 
 #[repr(C)]
@@ -41,6 +41,10 @@ impl Gauge {
     pub fn enter(&self) -> Entered<'_> {
         self.replace(0, 1);
         Entered(self)
+    }
+
+    pub fn set(&self, value: usize) {
+        self.0.store(value, Relaxed);
     }
 
     /// Changes one holder's part of it. Only its own worker writes to a gauge.

@@ -96,7 +96,7 @@ impl Metrics {
     /// Takes over the gauges of whichever process had `slot` before.
     pub fn gauges(&self, slot: usize, pid: i32) -> &Gauges {
         let gauges = &self.workers[slot % WORKERS];
-        gauges.all().iter().for_each(|(.., gauge)| gauge.0.store(0, Relaxed));
+        gauges.all().iter().for_each(|(.., gauge)| gauge.set(0));
         gauges.pid.store(pid, Relaxed);
         gauges
     }

@@ -49,6 +49,12 @@ impl<'a> Recorder<'a> {
         self.watch.as_ref()?.trace.as_ref()
     }
 
+    /// The request's id, and a `traceparent` and a `tracestate` for what follows from this fan-out.
+    /// Empty where nobody watches.
+    pub fn lineage(&self) -> [String; 3] {
+        self.watch.as_ref().map(|watch| watch.lineage()).unwrap_or_default()
+    }
+
     /// Whether it makes a line or a span of each attempt, which must then be timed.
     pub fn wants_attempts(&self) -> bool {
         self.watch.as_ref().is_some_and(|watch| watch.records())

@@ -39,7 +39,7 @@ pub struct Trace<'a> {
     exporter: &'a Exporter<'a>,
     pub(super) context: TraceContext,
     /// Of the fan-out's span.
-    id: u64,
+    pub(super) id: u64,
     start: SystemTime,
     /// How the span of each attempt begins.
     child: Vec<u8>,

@@ -7,6 +7,7 @@ use http::StatusCode;
 use super::line;
 use super::span::Trace;
 use super::task_log::TaskLog;
+use super::trace_context::span_id;
 use crate::engine::{Outcome, Totals};
 use crate::upstream::Attempt;
 
@@ -14,6 +15,7 @@ use crate::upstream::Attempt;
 pub struct Watch<'a> {
     location: &'a str,
     request_id: String,
+    trace_id: Option<u128>,
     logs: Vec<&'a TaskLog>,
     common: Vec<u8>,
     pub(super) trace: Option<Trace<'a>>,
@@ -33,7 +35,15 @@ impl<'a> Watch<'a> {
         let trace_id = trace.as_ref().map(|trace| trace.context.trace_id).or(trace_id);
         let common = (!logs.is_empty()).then(|| line::common(&request_id, trace_id, location));
         let (common, status, totals) = (common.unwrap_or_default(), None.into(), Cell::default());
-        Self { location, request_id, logs, common, trace, status, totals }
+        Self { location, request_id, trace_id, logs, common, trace, status, totals }
+    }
+
+    pub(super) fn lineage(&self) -> [String; 3] {
+        let trace = self.trace.as_ref();
+        let (span, flags) = trace.map_or((span_id(), 0), |it| (it.id, it.context.flags));
+        let parent = self.trace_id.map(|id| format!("00-{id:032x}-{span:016x}-{flags:02x}"));
+        let state = trace.map(|it| it.context.state.clone());
+        [self.request_id.clone(), parent.unwrap_or_default(), state.unwrap_or_default()]
     }
 
     /// Whether anything is made of an attempt that ends.

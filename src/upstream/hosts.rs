@@ -11,7 +11,7 @@ use futures_util::future::LocalBoxFuture;
 
 use super::error::HostError;
 use super::list::ServerList;
-use super::member::Entry;
+use super::member::{Entry, Member};
 use super::server::Registry;
 use crate::proto::Address;
 use crate::request::{Host, Origin};
@@ -151,6 +151,15 @@ impl Hosts {
             let ips = known.map(|known| &known.ips).filter(|ips| !ips.is_empty());
             Search::Done(ips.map(|ips| of_name(ips)).ok_or(HostError::NoResolver(name)))
         }
+    }
+
+    /// The server at an address, whichever host it was found under.
+    pub fn server(&self, address: Address) -> Rc<Member> {
+        let key = match &address {
+            Address::Inet(address) => (Host::Ip(address.ip()), address.port()),
+            Address::Unix(path) => (Host::Unix(path.clone()), 0),
+        };
+        self.only(&key, address).distinct()[0][0].clone()
     }
 
     fn upstream(&self, known: &Known) -> Option<Rc<ServerList>> {

@@ -101,6 +101,7 @@ impl Stopwatch {
         }
         attempt.timing.stretches.extend(queued.map(|since| (Phase::Queue, since..OPEN)));
 
+        history.count = history.count.max(record.earlier as usize);
         history.count += usize::from(record.started.is_some());
         attempt.timing.number = history.count;
         history.current = Some(attempt);

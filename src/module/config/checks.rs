@@ -1,11 +1,12 @@
 //! The combinations of directives that can do nothing useful.
 
-use super::declared::{Alone, Declared, Task};
+use super::declared::{Alone, Declared, Source, Task};
 use super::error::Error;
 use crate::engine::{Require, Stragglers};
 use crate::format::Name;
 use crate::job::{Group, Overrides, Settings};
 use crate::proto::Protocol;
+use crate::request::Destination;
 
 /// Of what a block sets itself. A batch passes over the same if it only inherits them.
 pub fn own_settings(declared: &Declared, own: &Overrides) -> Result<(), Error> {
@@ -15,6 +16,7 @@ pub fn own_settings(declared: &Declared, own: &Overrides) -> Result<(), Error> {
         (matches!(own.agree, Some(Some(_))), "fanout_agree"),
         (own.pass_status.as_ref().is_some_and(|it| !it.is_empty()), "fanout_pass_status"),
         (own.buffering == Some(false), "fanout_buffering off"),
+        (own.stragglers == Some(Stragglers::Persist), "fanout_stragglers persist"),
         (own.report_timing == Some(true), "fanout_report_timing on"),
     ];
     let misfit = first(misfits).filter(|_| matches!(declared.alone, Some(Alone::Batch(_))));
@@ -36,6 +38,7 @@ pub fn settings(settings: &Settings) -> Result<(), Error> {
         (format == Name::Ndjson, matches!(format, Name::Json | Name::Ndjson | Name::Html));
     let misfit = first([
         (streams && stragglers == Stragglers::Detach, "fanout_stragglers detach"),
+        (streams && stragglers == Stragglers::Persist, "fanout_stragglers persist"),
         (streams && !settings.pass_status.is_empty(), "fanout_pass_status"),
         (streams && !settings.pass_headers.is_empty(), "fanout_pass_header"),
         (!lists && !report_body, "fanout_report_body off"),
@@ -54,6 +57,37 @@ pub fn groups(groups: &[Group], settings: &Settings) -> Result<(), Error> {
     } else {
         Ok(())
     }
+}
+
+pub fn persist(declared: &Declared) -> Result<(), Error> {
+    let waits = declared.tasks.iter().find(|task| !task.after.is_empty());
+    waits.map_or(Ok(()), |task| Err(Error::PersistAfter(task.after.join(",")).at(&task.position)))
+}
+
+/// Of a location with `fanout_every`.
+pub fn periodic(declared: Option<&Declared>) -> Result<(), Error> {
+    declared.filter(|it| !it.tasks.is_empty()).map(drop).ok_or(Error::NothingToRepeat)
+}
+
+/// Of its tasks, which use those of nginx's `variables`.
+pub fn without_client(
+    groups: &[Group],
+    declared: &Declared,
+    variables: &[String],
+) -> Result<(), Error> {
+    for (group, task) in groups.iter().zip(&declared.tasks) {
+        if task.forward {
+            return Err(Error::NoClient("forward".into()).at(&task.position));
+        }
+        if matches!(&group.pattern.target, Destination::Written(target) if !target.has_uri()) {
+            return Err(Error::NoUri(task.target.clone()).at(&task.position));
+        }
+    }
+
+    let body =
+        declared.sets.iter().any(|set| set.source == Source::RequestBody).then_some("request_body");
+    let variable = variables.first().map(String::as_str).or(body);
+    variable.map_or(Ok(()), |name| Err(Error::NoClient(format!("${name}")).at(&declared.position)))
 }
 
 /// Of a task whose target may be gRPC.

@@ -5,16 +5,16 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::content::Content;
+use super::content::{Content, Fanout};
 use super::declared::{self, Alone, Declared};
 use super::error::Error;
 use super::main::MainConf;
 use super::variables::{Reach, Variables};
-use super::{checks, sets, tls, watching};
+use super::{checks, persist, sets, tls, watching};
 use crate::engine::{Require, Retries, RetryBudget, Rules, Stragglers, find_cycle};
 use crate::format::{self, Format, Name};
 use crate::job::{
-    Call, Group, Kind, LocalAddress, Location, Script, Setters, Settings, Source, TaskList,
+    Call, Group, Kind, LocalAddress, Location, Persist, Script, Setters, Settings, Source, TaskList,
 };
 use crate::module::compute::Compute;
 use crate::nginx::conf::{Conf, Position};
@@ -22,9 +22,20 @@ use crate::nginx::thread::ThreadPool;
 use crate::proto::Statuses;
 use crate::request::batch::{Bounds, Gateway};
 use crate::request::{
-    Destination, Envelope, Pattern, Piece, Scheme, Scope, Snapshot, Target, Template, TlsTemplate,
-    without_query,
+    Destination, Envelope, Pattern, Piece, Scheme, Scope, Slot, Snapshot, Target, Template,
+    TlsTemplate, without_query,
 };
+
+/// Without it, a server that hangs would hold a stored task in memory for all of `fanout_timeout`.
+const STORED_TASK_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// What a location has besides its settings.
+pub struct Block<'a> {
+    pub declared: &'a Declared,
+    pub watching: &'a watching::Directives,
+    pub nesting: &'a str,
+    pub period: Option<Duration>,
+}
 
 struct Compiler<'a> {
     declared: &'a Declared,
@@ -40,9 +51,8 @@ fn at(position: &Position) -> impl Fn(Error) -> Error {
 }
 
 pub fn content(
-    declared: &Declared,
+    &Block { declared, watching, nesting, period }: &Block,
     mut settings: Settings,
-    watching: &watching::Directives,
     main: &mut MainConf,
     conf: &Conf,
 ) -> Result<Content, Error> {
@@ -57,6 +67,11 @@ pub fn content(
         settings.report_timing = false;
     }
 
+    let persists = settings.stragglers == Stragglers::Persist;
+    if persists && settings.timeout > STORED_TASK_TIMEOUT {
+        settings.task_timeout.get_or_insert(STORED_TASK_TIMEOUT);
+    }
+
     // Each location has a budget of its own, wherever the directive stands.
     settings.retries.budget =
         settings.retries.budget.map(|budget| RetryBudget::new(budget.percent));
@@ -68,6 +83,7 @@ pub fn content(
     let source = match &declared.alone {
         Some(Alone::Metrics) => return Ok(Content::Metrics),
         Some(Alone::Compute(compute)) => return compiler.compute(compute).map_err(here),
+        Some(Alone::Job(id)) => return compiler.job(id).map_err(here),
         Some(Alone::Batch(bounds)) => compiler.batch(bounds).map_err(&here)?,
         None => compiler.tasks()?,
     };
@@ -75,7 +91,14 @@ pub fn content(
     let address =
         compiler.variables.optional(Some(&*address).filter(|it| !it.is_empty()), Reach::None);
     let bind = address.map_err(&here)?.map(|address| LocalAddress { address, transparent });
+    if period.is_some() {
+        checks::without_client(source.groups(), declared, &compiler.variables.names())?;
+    }
     let watching = watching.compile(&mut compiler.variables, conf)?;
+
+    let conditions = watching.iter().flat_map(|it| &it.logs).filter_map(|(_, it)| it.as_ref());
+    let kept = conditions.chain(bind.as_ref().map(|bind| &bind.address));
+    let persist = persists.then(|| compiler.persist(nesting, kept)).transpose().map_err(&here)?;
     let (has_programs, variables) = (compiler.variables.has_programs, compiler.variables.finish());
     checks::settings(&settings).map_err(here)?;
     if has_programs {
@@ -87,11 +110,10 @@ pub fn content(
         false => settings.format.format(settings.detail()),
     };
     let (name, resolver) = (conf.block().name(), resolver.map(|it| Box::new(it) as _));
-    main.labels.push((name.clone(), source.names()));
     main.max_buffered = main.max_buffered.max(settings.max_buffered);
 
     let kept_headers = kept_headers(&settings, &source, &*format);
-    let location = Box::new(Location {
+    let location = Location {
         name,
         settings,
         source,
@@ -99,17 +121,23 @@ pub fn content(
         kept_headers,
         bind,
         resolver,
+        persist,
         detached: 0.into(),
-    });
-    Ok(Content::Fanout { location, variables, watching, counters: OnceCell::new() })
+    };
+    main.labels.push((location.name.clone(), location.names()));
+
+    let (error_log, counters) = (conf.block().error_log(), OnceCell::new());
+    let fanout = Rc::new(Fanout { location, variables, watching, error_log, counters });
+    main.persisting.extend(persists.then(|| fanout.clone()));
+    main.periodic.extend(period.map(|period| (fanout.clone(), period)));
+    Ok(Content::Fanout(fanout))
 }
 
 /// The headers that anything may need of a response; none for its whole head.
 fn kept_headers(settings: &Settings, source: &Source, format: &dyn Format) -> Option<Vec<String>> {
-    let groups = if let Source::Tasks(list) = source { &list.groups[..] } else { &[] };
     let is_whole = format.needs().whole_head
         || !settings.pass_status.is_empty()
-        || groups.iter().flat_map(Group::calls).any(Call::reads_result);
+        || source.groups().iter().flat_map(Group::calls).any(Call::reads_result);
 
     let passed = settings.pass_headers.iter().filter(|it| !settings.report_headers.contains(it));
     (!is_whole).then(|| settings.report_headers.iter().chain(passed).cloned().collect())
@@ -126,6 +154,43 @@ impl Compiler<'_> {
             // A timer of no delay would fire before nginx looks for other work.
             pause: compute.pause.map(|pause| pause.max(Duration::from_millis(1))),
             thread_pool: pool.transpose()?,
+        }))
+    }
+
+    fn job(mut self, id: &str) -> Result<Content, Error> {
+        self.main.spool.as_ref().ok_or(Error::NoSpool("fanout_job"))?;
+        Ok(Content::Job {
+            id: self.variables.template(id, Reach::None)?,
+            variables: self.variables.finish(),
+            intercepts_errors: self.settings.intercept_errors,
+        })
+    }
+
+    /// The variables in the `kept` templates are stored with each job.
+    fn persist<'t>(
+        &mut self,
+        nesting: &str,
+        kept: impl Iterator<Item = &'t Template>,
+    ) -> Result<Box<Persist>, Error> {
+        self.main.spool.as_ref().ok_or(Error::NoSpool("fanout_stragglers persist"))?;
+        checks::persist(self.declared)?;
+
+        let Settings { success_if, task_timeout, retries, .. } = self.settings;
+        let (place, index) = (persist::place(nesting, self.conf), |slot| {
+            if let Slot::Variable(index) = slot { Some(index) } else { None }
+        });
+        Ok(Box::new(Persist {
+            rules: Rules { timeout: *task_timeout, retries: retries.clone(), ..Rules::default() },
+            success_if: self.call(
+                "fanout_success_if",
+                success_if.as_ref(),
+                Reach::Item,
+                "result",
+            )?,
+            stored_place: serde_json::to_string(&place).expect("only text").into(),
+            place,
+            variables: self.variables.names(),
+            kept: kept.flat_map(Template::slots).filter_map(index).collect(),
         }))
     }
 
@@ -213,7 +278,7 @@ impl Compiler<'_> {
             method: self.variables.optional(task.method.as_deref(), reach)?,
             body: self.variables.optional(task.body.as_deref(), reach)?,
             hash: self.variables.optional(task.hash.as_deref(), reach)?,
-            forward: task.forward,
+            forward: task.forward || matches!(kind, Kind::Each) && task.method.is_none(),
             envelope: self.envelope(task, target.may_be(Scheme::is_tls), reach)?,
             target,
         };

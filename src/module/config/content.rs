@@ -1,28 +1,36 @@
 //! What a location answers with.
 
 use std::cell::OnceCell;
+use std::rc::Rc;
 
 use super::watching::Watching;
 use crate::job::Location;
 use crate::module::compute::Compute;
 use crate::nginx::conf::Variable;
+use crate::nginx::log::ErrorLog;
+use crate::request::Template;
 use crate::telemetry::LocationCounters;
 
 pub enum Content {
-    Fanout {
-        location: Box<Location>,
-        /// What `Slot::Variable` counts.
-        variables: Vec<Variable>,
-        watching: Option<Watching>,
-        /// Found by each worker when it first needs them.
-        counters: OnceCell<LocationCounters<'static>>,
-    },
+    Fanout(Rc<Fanout>),
     Compute(Compute),
     Metrics,
+    Job { id: Template, variables: Vec<Variable>, intercepts_errors: bool },
+}
+
+pub struct Fanout {
+    pub location: Location,
+    /// What `Slot::Variable` counts.
+    pub variables: Vec<Variable>,
+    pub watching: Option<Watching>,
+    /// For work that has no request.
+    pub error_log: ErrorLog,
+    /// Found by each worker when it first needs them.
+    pub counters: OnceCell<LocationCounters<'static>>,
 }
 
 impl Content {
     pub fn intercepts_errors(&self) -> bool {
-        matches!(self, Self::Fanout { location, .. } if location.settings.intercept_errors)
+        matches!(self, Self::Fanout(fanout) if fanout.location.settings.intercept_errors)
     }
 }

@@ -31,6 +31,7 @@ pub enum Alone {
     Batch(Bounds),
     Compute(Compute),
     Metrics,
+    Job(String),
 }
 
 #[derive(Default, PartialEq)]
@@ -180,6 +181,10 @@ impl Declared {
         self.claim(Alone::Metrics)
     }
 
+    pub fn job(&mut self, args: &[&str], _: &Conf) -> Result<(), Error> {
+        self.claim(Alone::Job(args[0].into()))
+    }
+
     /// `args` starts at the target.
     fn add(
         &mut self,
@@ -191,7 +196,6 @@ impl Declared {
         let (position, target) = (conf.position(), args[0].to_owned());
         let mut task = Task { position, kind, name, target, ..Task::default() };
         args[1..].iter().try_for_each(|text| task.read(text, conf))?;
-        task.forward |= task.kind == Kind::Each && task.method.is_none();
 
         if let Some(name) = &task.name {
             if self.task_names.insert(name.clone(), self.tasks.len()).is_some() {

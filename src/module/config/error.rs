@@ -48,7 +48,9 @@ pub enum Error {
     ContentTaken,
     #[error("another directive replaces the content of this location")]
     ContentReplaced,
-    #[error("fanout_batch, fanout_compute and fanout_metrics must each be alone in their location")]
+    #[error(
+        "fanout_job, fanout_batch, fanout_compute and fanout_metrics must each be alone in their location"
+    )]
     NotAlone,
     #[error("\"{0}\" needs \"name=\" beside other tasks")]
     Nameless(String),
@@ -94,6 +96,16 @@ pub enum Error {
     GrpcWith(String, String),
     #[error("\"fanout_buffering off\" cannot be used where the body of \"{0}\" is read")]
     ReadsStream(String),
+    #[error("\"{0}\" needs \"fanout_spool\"")]
+    NoSpool(&'static str),
+    #[error("\"fanout_stragglers persist\" cannot be used with \"after={0}\"")]
+    PersistAfter(String),
+    #[error("\"fanout_every\" needs fanout_task, fanout_each or fanout_map in its location")]
+    NothingToRepeat,
+    #[error("\"fanout_every\" has no client, so it cannot be used with \"{0}\"")]
+    NoClient(String),
+    #[error("\"fanout_every\" needs a URI in target \"{0}\"")]
+    NoUri(String),
     #[error("\"fanout_batch\" cannot call the gRPC server \"{0}\"")]
     BatchGrpc(String),
 }

@@ -1,19 +1,24 @@
 //! What one block holds. `handler` is the module's content handler throughout.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::content::Content;
 use super::declared::Declared;
 use super::error::Error;
 use super::main::MainConf;
-use super::{checks, compile, watching};
+use super::{checks, compile, persist, watching};
 use crate::job::Overrides;
-use crate::nginx::conf::{Block, Conf, Handler};
+use crate::nginx::conf::{Block, Conf, Handler, Position};
 
 #[derive(Default)]
 pub struct LocationConf {
     pub overrides: Overrides,
     pub watching: watching::Directives,
+    /// Of `fanout_every`, which no block inherits.
+    pub period: Option<(Duration, Position)>,
+    /// See `persist::nesting`.
+    nesting: String,
     declared: Option<Rc<Declared>>,
     pub content: Option<Content>,
 }
@@ -53,6 +58,10 @@ impl LocationConf {
         self.overrides.inherit(&parent.overrides);
         self.watching.inherit(&parent.watching);
         self.add_collector(main, conf)?;
+        self.nesting = persist::nesting(&parent.nesting, conf);
+        if let Some((_, position)) = &self.period {
+            checks::periodic(self.declared.as_deref()).map_err(|it| it.at(position))?;
+        }
 
         let mut block = conf.block();
         if self.declared.is_none() && block.is_conditional() && block.handler().is_none() {
@@ -69,8 +78,10 @@ impl LocationConf {
         }
 
         main.in_use = true;
-        let settings = self.overrides.settle();
-        self.content = Some(compile::content(declared, settings, &self.watching, main, conf)?);
+        let (settings, period) = (self.overrides.settle(), self.period.as_ref().map(|it| it.0));
+        let block =
+            compile::Block { declared, watching: &self.watching, nesting: &self.nesting, period };
+        self.content = Some(compile::content(&block, settings, main, conf)?);
         Ok(())
     }
 }

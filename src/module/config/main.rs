@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use nginx_sys::ngx_module_t;
 
+use super::content::Fanout;
 use super::tls;
 use super::trace::Collectors;
 use crate::nginx::NoMemory;
@@ -12,6 +13,7 @@ use crate::nginx::conf::Conf;
 use crate::nginx::shm::{Shareable, Zone};
 use crate::nginx::thread::ThreadPool;
 use crate::nginx::upstream::Upstream;
+use crate::spool;
 use crate::telemetry::Metrics;
 use crate::upstream::Hosts;
 
@@ -29,11 +31,15 @@ pub struct MainConf {
     pub hosts: Hosts,
     pub tls: tls::Contexts,
     pub collectors: Collectors,
+    pub spool: Option<spool::Options>,
+    /// The locations that store their jobs, and those that run on a timer.
+    pub persisting: Vec<Rc<Fanout>>,
+    pub periodic: Vec<(Rc<Fanout>, Duration)>,
     /// Present if any location has a program, and nginx has threads.
     pub threads: Option<ThreadPool>,
     /// Whether the configuration names `$fanout_server_timing`.
     pub ranks_tasks: bool,
-    /// Whether any location has content from this module.
+    /// Whether there is a spool, or a location with content from this module.
     pub in_use: bool,
     /// The name of each location that fans out, and those of its tasks.
     pub(super) labels: Vec<(String, Vec<Rc<str>>)>,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::error::Error;
 use crate::job::Script;
-use crate::nginx::conf::{Conf, parse_size, parse_time};
+use crate::nginx::conf::{Conf, parse_offset, parse_size, parse_time};
 use crate::program::Program;
 use crate::proto::{Header, Protocol};
 use crate::request::headers::RESERVED;
@@ -47,6 +47,11 @@ pub fn timeout(text: &str) -> Result<Duration, Error> {
 
 pub fn size(text: &str) -> Result<usize, Error> {
     parse_size(text).filter(|&size| size > 0).ok_or_else(|| invalid(text, "a size above 0"))
+}
+
+/// As the `max_size` of a cache, which may be in gigabytes.
+pub fn disk_size(text: &str) -> Result<u64, Error> {
+    parse_offset(text).filter(|&size| size > 0).ok_or_else(|| invalid(text, "a size above 0"))
 }
 
 pub fn flag(text: &str) -> Result<bool, Error> {

@@ -33,6 +33,11 @@ impl<'a> Variables<'a> {
         self.nginx.into_values().collect()
     }
 
+    /// Of those, so far.
+    pub fn names(&self) -> Vec<String> {
+        self.nginx.keys().cloned().collect()
+    }
+
     pub fn template(&mut self, source: &str, reach: Reach) -> Result<Template, Error> {
         Template::parse(source, |name| self.lookup(name, reach))
     }

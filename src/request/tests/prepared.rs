@@ -123,7 +123,7 @@ fn a_body_in_parts_is_sent_whole_through_any_buffer() {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(b"..from a file..").unwrap();
     let parts =
-        [Part::Memory("<".into()), Part::File(Rc::new(file), 2..13), Part::Memory(">".into())];
+        [Part::Memory("<".into()), Part::File(file.into(), 2..13), Part::Memory(">".into())];
     let snapshot = Snapshot { body: parts.into_iter().collect(), depth: 1, ..Snapshot::default() };
 
     let request =

@@ -1,0 +1,122 @@
+//! Claims the tasks that are due, as many as each lane's window has room for.
+
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use tokio::sync::Notify;
+
+use super::delivery::Courier;
+use super::lane::Lane;
+use crate::engine::Clock;
+use crate::job::site::Site;
+use crate::job::stored::Place;
+use crate::job::worker::{Runtime, Worker};
+use crate::log::Log;
+use crate::spool::{Claimed, Wishes};
+use crate::throttle::Seldom;
+
+/// How often it looks for tasks when none of its own ends.
+const POLL: Duration = Duration::from_millis(100);
+
+/// The tasks that it holds at most. Past half of them, a lane gets one only if it has none, so
+/// that servers which hang leave room for others.
+const HELD: usize = 1024;
+
+/// How long a failed attempt keeps its place in the window. With more than 20 lanes it is a
+/// millisecond for each, so that dead servers cost little however many they are.
+const REST: Duration = Duration::from_millis(20);
+
+/// Each task that is held has a reference to its lane.
+type Lanes = HashMap<i64, Rc<Lane>>;
+
+/// Until the worker exits.
+pub async fn deliver<R: Runtime>(
+    worker: &'static Worker<'static, R>,
+    sites: Vec<impl Site + 'static>,
+    log: Log,
+) {
+    let windows = sites.iter().filter_map(|site| {
+        let location = site.location();
+        Some((
+            location.persist.as_ref()?.place.clone(),
+            Lane::new(location.settings.concurrency).window(),
+        ))
+    });
+    let windows = Arc::<[_]>::from_iter(windows);
+    let courier = Rc::new(Courier::new(worker, sites, log));
+    let (mut lanes, ended, pruning) =
+        (Lanes::default(), Rc::new(Notify::new()), Seldom::<1>::default());
+
+    while !worker.is_exiting() {
+        let wishes = wishes(&lanes, windows.clone());
+        let claim = worker
+            .spool()
+            .call(move |store, now| Ok((store.pending()?, store.claim(&wishes, now)?)));
+        if let Ok((pending, tasks)) = claim.await {
+            worker.gauges.inspect(|gauges| gauges.spool_pending.set(pending));
+            tasks.into_iter().for_each(|task| start(&courier, task, &mut lanes, &ended));
+        }
+
+        if pruning.is_due() {
+            lanes.retain(|_, lane| held(lane) > 0);
+            courier.prune();
+        }
+        worker.while_serving(R::Clock::within(POLL, pin!(ended.notified()))).await;
+    }
+    // The next worker counts the same tasks.
+    worker.gauges.inspect(|gauges| gauges.spool_pending.set(0));
+}
+
+fn held(lane: &Rc<Lane>) -> usize {
+    Rc::strong_count(lane) - 1
+}
+
+/// `windows` has the first of each location.
+fn wishes(lanes: &Lanes, windows: Arc<[(Place, usize)]>) -> Wishes {
+    let total = HELD.saturating_sub(lanes.values().map(held).sum());
+    let most = if total > HELD / 2 { usize::MAX } else { 1 };
+
+    let room =
+        |(&id, lane): (_, &Rc<Lane>)| (id, lane.window().min(most).saturating_sub(held(lane)));
+    let other = move |location: &str| {
+        let place = Place::find(location, windows.iter().map(|(place, _)| place));
+        windows
+            .iter()
+            .find(|(own, _)| Some(own) == place)
+            .map_or(0, |&(_, window)| window.min(most))
+    };
+    Wishes { total, lanes: lanes.iter().map(room).collect(), other: Box::new(other) }
+}
+
+fn start<R: Runtime, S: Site + 'static>(
+    courier: &Rc<Courier<R, S>>,
+    task: Claimed,
+    lanes: &mut Lanes,
+    ended: &Rc<Notify>,
+) {
+    let lane = match courier.sites(&task).next() {
+        Some(site) => lanes
+            .entry(task.lane)
+            .or_insert_with(|| Lane::new(site.location().settings.concurrency).into())
+            .clone(),
+        None => {
+            ended.notify_one();
+            return courier.give_up(&task);
+        }
+    };
+    let rest = REST.max(Duration::from_millis(lanes.len() as u64));
+
+    let (worker, courier, ended) = (courier.worker, courier.clone(), ended.clone());
+    worker.client.network().spawn(async move {
+        if let Some(was_taken) = courier.deliver(task, &lane).await {
+            lane.adapt(was_taken);
+            if !was_taken {
+                worker.while_serving(R::Clock::sleep_until(R::Clock::now() + rest)).await;
+            }
+        }
+        ended.notify_one();
+    });
+}

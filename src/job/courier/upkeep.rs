@@ -1,0 +1,31 @@
+//! What the spool needs done from time to time.
+
+use std::time::Duration;
+
+use crate::engine::Clock;
+use crate::job::worker::{Runtime, Worker};
+use crate::log::{Level, Log};
+
+const PERIOD: Duration = Duration::from_millis(250);
+
+/// Until the worker exits. The spool logs its own errors, and the next round tries again.
+pub async fn keep_up<R: Runtime>(worker: &Worker<'_, R>, log: &Log) {
+    let spool = worker.spool();
+    let rounds = async {
+        loop {
+            if let Ok(tasks @ 1..) = spool.call(|store, now| store.recover(now)).await {
+                let message =
+                    "stored fanout tasks of a process that has ended, and sends them again";
+                log.write(Level::Warn, format_args!("worker takes over {tasks} {message}"));
+            }
+
+            let next = R::Clock::now() + PERIOD;
+            while spool.call(|store, now| store.forget(now)).await == Ok(true)
+                && R::Clock::now() < next
+            {}
+            let _ = spool.call(|store, _| store.empty_log()).await;
+            R::Clock::sleep_until(next).await;
+        }
+    };
+    worker.while_serving(rounds).await;
+}

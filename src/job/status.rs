@@ -1,0 +1,26 @@
+//! `fanout_job`.
+
+use http::StatusCode;
+
+use super::refusal::Refusal;
+use super::sink::Sink;
+use super::worker::{Runtime, Worker};
+use crate::format;
+use crate::memory::Buffer;
+use crate::spool::{JobId, Report};
+
+pub async fn show<R: Runtime>(
+    worker: &Worker<'_, R>,
+    id: &[u8],
+    sink: &impl Sink,
+) -> Result<(), Refusal> {
+    let text = Buffer::try_from(find(worker, id).await?.text)?.freeze();
+    sink.send(&format::head(StatusCode::OK, format::JSON, true), vec![text]);
+    Ok(())
+}
+
+pub(super) async fn find<R: Runtime>(worker: &Worker<'_, R>, id: &[u8]) -> Result<Report, Refusal> {
+    let id = JobId::parse(id).ok_or(Refusal::NoJob)?;
+    let report = worker.spool().call(move |store, now| store.report(id, now)).await;
+    report.map_err(|error| Refusal::Overloaded(error.into()))?.ok_or(Refusal::NoJob)
+}

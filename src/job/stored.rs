@@ -1,0 +1,135 @@
+//! What a stored job says of its location and its requests. This JSON is a part of the spool's
+//! format, so what an earlier release wrote must always be read.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use http::Method;
+use serde::{Deserialize, Serialize};
+
+use crate::proto::{Header, Protocol, Tls};
+use crate::request::headers::RESERVED;
+use crate::request::{Draft, Origin, Payload, Prepared, Scheme};
+
+/// Tells a location from the others, in any later configuration.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    /// Its server's first name.
+    pub server: String,
+    pub name: String,
+    /// Its server's first address, and the locations around it.
+    pub within: String,
+}
+
+/// What the tasks of a job have in common.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Context {
+    /// The `Idempotency-Key` of the first task.
+    pub key: u128,
+    pub depth: usize,
+    /// Those of `fanout_bind` and of the conditions of `fanout_log`.
+    pub variables: BTreeMap<String, String>,
+    pub request_id: String,
+    pub traceparent: String,
+    pub tracestate: String,
+}
+
+/// A request, less its body.
+#[derive(Serialize, Deserialize)]
+pub struct Head {
+    /// The name of its directive, or for one with none, the target.
+    pub directive: String,
+    pub hidden: bool,
+    method: String,
+    origin: String,
+    uri: Latin1,
+    headers: Vec<[Latin1; 2]>,
+    http2: bool,
+    hash: Option<u32>,
+    tls_name: Option<String>,
+    tls_identity: Option<[String; 2]>,
+    /// The variables of `fanout_success_if` that have values, each with whether that is JSON. The
+    /// values are the request's texts, after its body.
+    pub arguments: Vec<(String, bool)>,
+}
+
+/// Any bytes, each as the character of its number.
+#[derive(Serialize, Deserialize)]
+struct Latin1(String);
+
+impl Place {
+    /// Which of `places` it is now. Where only one has its names, it may have moved.
+    pub fn find<'a>(
+        stored: &str,
+        places: impl Iterator<Item = &'a Self> + Clone,
+    ) -> Option<&'a Self> {
+        let own: Self = serde_json::from_str(stored).ok()?;
+        let mut alike = places.filter(|it| (&it.server, &it.name) == (&own.server, &own.name));
+        let same = alike.clone().find(|it| **it == own);
+        same.or_else(|| alike.next().filter(|first| alike.all(|it| it == *first)))
+    }
+}
+
+impl Head {
+    pub fn new(
+        directive: &str,
+        hidden: bool,
+        request: &Prepared,
+        arguments: Vec<(String, bool)>,
+    ) -> Self {
+        let (uri, headers) = request.head();
+        let headers = headers.filter(|header| !header.is_any(RESERVED));
+        Self {
+            directive: directive.into(),
+            hidden,
+            method: request.method.to_string(),
+            origin: request.origin.to_string(),
+            uri: Latin1::new(uri),
+            headers: headers.map(|it| [it.name(), it.value()].map(Latin1::new)).collect(),
+            http2: request.protocol == Protocol::Http2,
+            hash: request.hash,
+            tls_name: request.tls.as_ref().map(|tls| tls.name.clone()),
+            tls_identity: request.tls.as_ref().and_then(|tls| tls.identity.clone()),
+            arguments,
+        }
+    }
+
+    pub fn needs_tls(&self) -> bool {
+        self.tls_name.is_some()
+    }
+
+    /// None if it is no request. `context` is that of `Tls`.
+    pub fn request(&self, body: Payload, depth: usize, context: usize) -> Option<Prepared> {
+        let (scheme, authority) = self.origin.split_once("://")?;
+        let origin = Rc::new(Origin::parse(Scheme::parse(scheme)?, authority.as_bytes()).ok()?);
+        let fields = Vec::from_iter(self.headers.iter().map(|it| it.each_ref().map(Latin1::bytes)));
+        let headers = fields
+            .iter()
+            .map(|[name, value]| Header::new(name, value).ok())
+            .collect::<Option<_>>()?;
+
+        let protocol = match self.http2 {
+            _ if origin.scheme.is_grpc() => Protocol::Grpc,
+            true => Protocol::Http2,
+            false => Protocol::Http1,
+        };
+        let identity = self.tls_identity.clone();
+        let tls = self.tls_name.clone().map(|name| Rc::new(Tls { context, name, identity }));
+
+        let (method, path) = (Method::from_bytes(self.method.as_bytes()).ok()?, self.uri.bytes());
+        let mut request =
+            Prepared::new(Draft { method, origin, path, headers, body }, tls, protocol, depth);
+        request.hash = self.hash;
+        Some(request)
+    }
+}
+
+impl Latin1 {
+    fn new(bytes: &[u8]) -> Self {
+        Self(bytes.iter().copied().map(char::from).collect())
+    }
+
+    fn bytes(&self) -> Vec<u8> {
+        self.0.chars().map(|c| c as u8).collect()
+    }
+}

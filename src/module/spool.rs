@@ -1,0 +1,63 @@
+//! The start and the end of a worker's use of the spool.
+
+use std::cell::Cell;
+use std::io;
+use std::pin::pin;
+use std::rc::Rc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::select;
+
+use super::config::MainConf;
+use super::runtime::Nginx;
+use super::site::Site;
+use crate::job::{self, Worker};
+use crate::log::Log;
+use crate::nginx::bell::Bell;
+use crate::nginx::log::ErrorLog;
+use crate::nginx::timer::Sleep;
+use crate::nginx::{driver, process};
+use crate::spool::{Options, Spool};
+
+thread_local! {
+    static THREAD: Cell<Option<JoinHandle<()>>> = const { Cell::new(None) };
+}
+
+pub fn open(options: &Options) -> io::Result<(Spool, Bell)> {
+    let (bell, ring) = Bell::new()?;
+    let (spool, work) = Spool::new(options.clone(), main_log(), ring);
+    THREAD.set(Some(process::spawn_thread("fanout_spool", work)?));
+    Ok((spool, bell))
+}
+
+pub fn start(worker: &'static Worker<Nginx>, spool: &'static Spool, bell: Bell) {
+    driver::spawn(spool.keep_saving::<Nginx>(|| worker.is_exiting()));
+    driver::spawn(async move {
+        loop {
+            // An exiting worker waits for timers, but not for threads.
+            let hold = pin!(spool.called().then(|()| Sleep::after(Duration::from_secs(3600))));
+            select(bell.rung(), hold).await;
+            spool.take_replies();
+        }
+    });
+
+    // The master starts it again under the same number if it dies.
+    if process::worker_number() == Some(0) {
+        let conf: &MainConf = worker.client.network().conf;
+        let sites = conf.persisting.iter().map(|fanout| Site { fanout, conf }).collect();
+        driver::spawn(job::deliver(worker, sites, main_log()));
+        driver::spawn(async { job::keep_up(worker, &main_log()).await });
+    }
+}
+
+/// Once every job has been dropped, and has given its tasks back.
+pub fn stop(spool: &Spool) {
+    spool.close();
+    THREAD.take().map(JoinHandle::join);
+}
+
+fn main_log() -> Log {
+    Log::new(Rc::new(ErrorLog::main()))
+}

@@ -1,0 +1,176 @@
+//! Stores new jobs, many to one sync.
+
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use rusqlite::params;
+
+use super::error::Error;
+use super::id::JobId;
+use super::store::Store;
+use crate::request::{Part, Payload};
+
+/// The most bytes in one row.
+const CHUNK: u64 = 256 * 1024;
+
+/// About what a row takes besides its text.
+const ROW: usize = 128;
+
+/// The spool does not look into its location, its context or its heads.
+#[derive(Default)]
+pub struct NewJob {
+    pub location: Arc<str>,
+    pub context: String,
+    pub created: i64,
+    pub deadline: i64,
+    pub requests: Vec<NewRequest>,
+    pub tasks: Vec<NewTask>,
+}
+
+pub struct NewRequest {
+    pub head: Bytes,
+    /// The body, and whatever else may be large.
+    pub texts: Vec<Payload>,
+}
+
+pub enum NewTask {
+    /// It belongs to the process that adds it.
+    Open { key: String, request: usize, server: Option<String>, lane: i64 },
+    /// Its request could not be made.
+    Failed { key: String, result: Vec<u8> },
+}
+
+/// The parts of a job's texts, each of them once, with the numbers of their chunks.
+#[derive(Default)]
+struct Chunks<'a> {
+    parts: Vec<(&'a Part, Range<u64>)>,
+    by_address: HashMap<(usize, u64), usize>,
+    by_content: HashMap<&'a [u8], usize>,
+    /// For each request, what `Text` reads.
+    lists: Vec<String>,
+}
+
+impl Store {
+    /// Each job that there is room for.
+    pub fn add(&self, jobs: &[&NewJob]) -> Result<Vec<Result<JobId, Error>>, Error> {
+        let chunks = Vec::from_iter(jobs.iter().map(|job| Chunks::of(job)));
+
+        self.write_synced(|| {
+            let ([allowed, free], mut taken) = (self.room()?, 0);
+            let add = |(job, chunks): (&&NewJob, &Chunks)| match taken + job.size(chunks) {
+                total if total > allowed => Ok(Err(Error::Full(self.options.max_size))),
+                total if total > free => Ok(Err(Error::DiskFull)),
+                total => {
+                    taken = total;
+                    self.insert(job, chunks).map(Ok)
+                }
+            };
+            jobs.iter().zip(&chunks).map(add).collect()
+        })
+    }
+
+    fn insert(&self, job: &NewJob, chunks: &Chunks) -> Result<JobId, Error> {
+        let mut secret = [0; 16];
+        getrandom::fill(&mut secret).map_err(Error::failed)?;
+
+        let open = job.tasks.iter().filter(|task| matches!(task, NewTask::Open { .. })).count();
+        let (context, finished) =
+            if open > 0 { (Some(&job.context), None) } else { (None, Some(job.created)) };
+        self.execute(
+            "INSERT INTO jobs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+            params![secret, job.location, context, job.created, job.deadline, open, finished],
+        )?;
+        let row = self.db.last_insert_rowid();
+        self.add_pending(open as i64)?;
+
+        let mut insert = self.db.prepare_cached(
+            "INSERT INTO tasks (job, number, key, request, server, lane, owner)
+             VALUES (?, ?, ?, ?, ?, ?, ?)",
+        )?;
+        for (number, task) in job.tasks.iter().enumerate() {
+            match task {
+                NewTask::Open { key, request, server, lane } => {
+                    insert.execute((row, number, key, request, server, lane, self.owner.id))?
+                }
+                NewTask::Failed { key, result } => self.execute(
+                    "INSERT INTO tasks (job, number, key, ok, result)
+                     VALUES (?, ?, ?, 0, CAST(? AS TEXT))",
+                    (row, number, key, result),
+                )?,
+            };
+        }
+
+        for (number, (request, texts)) in job.requests.iter().zip(&chunks.lists).enumerate() {
+            let values = (row, number, &request.head[..], texts);
+            self.execute("INSERT INTO requests VALUES (?, ?, CAST(? AS TEXT), ?)", values)?;
+        }
+        for (part, numbers) in &chunks.parts {
+            self.insert_chunks(row, part, numbers.clone())?;
+        }
+        Ok(JobId { row, secret: u128::from_be_bytes(secret) })
+    }
+
+    fn insert_chunks(&self, job: i64, part: &Part, numbers: Range<u64>) -> Result<(), Error> {
+        let mut buffer = Vec::new();
+        for (number, start) in numbers.zip((0..).step_by(CHUNK as usize)) {
+            let size = CHUNK.min(part.len() - start) as usize;
+            let bytes = match part {
+                Part::Memory(bytes) => &bytes[start as usize..][..size],
+                Part::File(file, range) => {
+                    buffer.resize(size, 0);
+                    file.read_exact_at(&mut buffer, range.start + start)?;
+                    &buffer
+                }
+            };
+            self.execute("INSERT INTO chunks VALUES (?, ?, ?)", (job, number, bytes))?;
+        }
+        Ok(())
+    }
+}
+
+impl NewJob {
+    /// About what it takes in the database.
+    fn size(&self, chunks: &Chunks) -> u64 {
+        let tasks = self.tasks.iter().map(|task| match task {
+            NewTask::Open { key, .. } | NewTask::Failed { key, .. } => key.len(),
+        });
+        let heads = self.requests.iter().map(|request| request.head.len());
+        let rows = tasks.chain(heads).chain([self.location.len() + self.context.len()]);
+        let bodies: u64 = chunks.parts.iter().map(|(part, _)| part.len()).sum();
+        rows.map(|text| ROW + text).sum::<usize>() as u64 + bodies
+    }
+}
+
+impl<'a> Chunks<'a> {
+    fn of(job: &'a NewJob) -> Self {
+        let mut chunks = Self::default();
+        for request in &job.requests {
+            let texts = request.texts.iter().map(|text| {
+                let numbers = text.parts().iter().flat_map(|part| chunks.add(part));
+                (text.len(), Vec::from_iter(numbers))
+            });
+            let list = serde_json::to_string(&Vec::from_iter(texts)).expect("only numbers");
+            chunks.lists.push(list);
+        }
+        chunks
+    }
+
+    fn add(&mut self, part: &'a Part) -> Range<u64> {
+        let (next, first) = (self.parts.len(), self.parts.last().map_or(0, |last| last.1.end));
+        let index = match part {
+            // Most that are alike are the same memory, which need not be read to see that.
+            Part::Memory(bytes) => *(self.by_address.entry((bytes.as_ptr().addr(), part.len())))
+                .or_insert_with(|| *self.by_content.entry(bytes).or_insert(next)),
+            Part::File(file, range) => {
+                *self.by_address.entry((Arc::as_ptr(file).addr(), range.start)).or_insert(next)
+            }
+        };
+        if index == next {
+            self.parts.push((part, first..first + part.len().div_ceil(CHUNK)));
+        }
+        self.parts[index].1.clone()
+    }
+}

@@ -1,0 +1,173 @@
+//! Takes tasks that are due. They wait in lanes, one for each location and server, so that a long
+//! lane is passed over in one step.
+
+use foldhash::HashMap;
+use rusqlite::{OptionalExtension, Row};
+use serde::Deserialize;
+
+use super::error::Error;
+use super::store::Store;
+
+/// The most tasks past their deadlines that are taken at once.
+const OVERDUE: usize = 128;
+
+/// How many tasks a process would take.
+pub struct Wishes {
+    pub total: usize,
+    /// Of the lanes that it knows.
+    pub lanes: HashMap<i64, usize>,
+    /// Of any other, by its location.
+    pub other: Box<dyn Fn(&str) -> usize + Send>,
+}
+
+/// A task that is now this process's, with what it needs of its job.
+#[derive(Debug)]
+pub struct Claimed {
+    pub job: i64,
+    pub number: usize,
+    pub lane: i64,
+    pub key: String,
+    pub server: Option<String>,
+    pub attempts: u32,
+    pub started: Option<u64>,
+    pub sent: bool,
+    pub location: String,
+    pub context: String,
+    pub created: i64,
+    pub deadline: i64,
+    /// Of its job.
+    pub tasks: usize,
+    pub head: String,
+    /// A list of `Text`, as JSON.
+    pub texts: String,
+}
+
+/// The size of a body, and the numbers of its chunks.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+pub struct Text(pub usize, Vec<u64>);
+
+impl Store {
+    /// Also takes tasks whose deadlines have passed, whatever their locations.
+    pub fn claim(&self, wishes: &Wishes, now: i64) -> Result<Vec<Claimed>, Error> {
+        // Mostly nothing is due, and then no writer is held up.
+        if self.overdue(1, now)?.is_empty() && self.due_lanes(wishes, now)?.is_empty() {
+            return Ok(Vec::new());
+        }
+
+        self.write(|| {
+            let take = |task| self.take(task);
+            let overdue = self.overdue(OVERDUE.min(wishes.total), now)?.into_iter().map(take);
+            let mut claimed = overdue.collect::<Result<Vec<_>, _>>()?;
+
+            let mut waiting = self.db.prepare_cached(
+                "SELECT job, number, due FROM tasks WHERE lane = ? AND due NOT NULL ORDER BY due LIMIT ?",
+            )?;
+            for (lane, room) in self.due_lanes(wishes, now)? {
+                let room = room.min(wishes.total - claimed.len());
+                let tasks = waiting.query_map((lane, room + 1), |row| row.try_into())?;
+                let tasks: Vec<(i64, usize, i64)> = tasks.collect::<Result<_, _>>()?;
+
+                let due = tasks.partition_point(|&(.., due)| due <= now).min(room);
+                for &(job, number, _) in &tasks[..due] {
+                    claimed.push(take((job, number))?);
+                }
+                match tasks.get(due) {
+                    // Behind the other lanes that are due.
+                    Some(&(.., next)) => {
+                        self.execute("UPDATE lanes SET due = ? WHERE id = ?", [next.max(now), lane])?
+                    }
+                    None => self.execute("DELETE FROM lanes WHERE id = ?", [lane])?,
+                };
+            }
+            Ok(claimed)
+        })
+    }
+
+    /// The tasks of all jobs that have not ended.
+    pub fn pending(&self) -> Result<usize, Error> {
+        Ok(self.db.prepare_cached("SELECT pending FROM totals")?.query_row([], |row| row.get(0))?)
+    }
+
+    pub fn read(&self, job: i64, Text(size, numbers): &Text) -> Result<Vec<u8>, Error> {
+        let mut text = Vec::new();
+        text.try_reserve_exact(*size).map_err(Error::failed)?;
+
+        let mut chunk =
+            self.db.prepare_cached("SELECT bytes FROM chunks WHERE job = ? AND number = ?")?;
+        for number in numbers {
+            text.append(&mut chunk.query_row((job, number), |row| row.get(0))?);
+        }
+        Ok(text)
+    }
+
+    fn overdue(&self, limit: usize, now: i64) -> Result<Vec<(i64, usize)>, Error> {
+        let mut tasks = self.db.prepare_cached(
+            "SELECT job, number FROM jobs CROSS JOIN tasks ON job = id
+             WHERE finished IS NULL AND deadline <= ? AND due NOT NULL LIMIT ?",
+        )?;
+        Ok(tasks.query_map((now, limit), |row| row.try_into())?.collect::<Result<_, _>>()?)
+    }
+
+    /// Each with the tasks that are wanted of it, the longest due first.
+    fn due_lanes(&self, wishes: &Wishes, now: i64) -> Result<Vec<(i64, usize)>, Error> {
+        let mut lanes =
+            self.db.prepare_cached("SELECT id FROM lanes WHERE due <= ? ORDER BY due")?;
+        let mut location = self.db.prepare_cached(
+            "SELECT location FROM tasks CROSS JOIN jobs ON id = job WHERE lane = ? AND due NOT NULL",
+        )?;
+        let (mut wanted, mut total) = (Vec::new(), 0);
+
+        for lane in lanes.query_map([now], |row| row.get(0))? {
+            if total >= wishes.total {
+                break;
+            }
+            let lane = lane?;
+            let other = |row: &Row| Ok((wishes.other)(row.get_ref(0)?.as_str()?));
+            let room = match wishes.lanes.get(&lane) {
+                Some(&room) => room,
+                // One that has no task left is taken to be deleted.
+                None => location.query_row([lane], other).optional()?.unwrap_or(1),
+            };
+            if room > 0 {
+                wanted.push((lane, room));
+                total += room;
+            }
+        }
+        Ok(wanted)
+    }
+
+    fn take(&self, (job, number): (i64, usize)) -> Result<Claimed, Error> {
+        self.execute(
+            "UPDATE tasks SET owner = ?, due = NULL WHERE job = ? AND number = ?",
+            (self.owner.id, job, number),
+        )?;
+        let mut task = self.db.prepare_cached(
+            "SELECT lane, key, server, attempts, started, sent, location, context, created, deadline,
+                 (SELECT max(number) + 1 FROM tasks WHERE job = ?1), head, texts
+             FROM tasks JOIN jobs ON id = ?1 LEFT JOIN requests ON requests.job = ?1 AND requests.number = request
+             WHERE tasks.job = ?1 AND tasks.number = ?2",
+        )?;
+        let read = |row: &Row| {
+            // Whoever reads these fails the one task if they make no sense.
+            let text = |column| row.get(column).unwrap_or_default();
+            Ok(Claimed {
+                job,
+                number,
+                lane: row.get(0)?,
+                key: text(1),
+                server: row.get(2)?,
+                attempts: row.get(3)?,
+                started: row.get(4)?,
+                sent: row.get(5)?,
+                location: text(6),
+                context: text(7),
+                created: row.get(8)?,
+                deadline: row.get(9)?,
+                tasks: row.get(10)?,
+                head: text(11),
+                texts: text(12),
+            })
+        };
+        Ok(task.query_row((job, number), read)?)
+    }
+}

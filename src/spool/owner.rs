@@ -1,0 +1,70 @@
+//! Who holds which tasks. An owner keeps a file locked, so its claims end with its process.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use rusqlite::Connection;
+use rustix::fs::{FlockOperation, flock};
+use rustix::io::Errno;
+
+use super::error::Error;
+
+pub struct Owner {
+    pub id: i64,
+    _lock: File,
+}
+
+impl Owner {
+    /// Inside a transaction, so that nobody sees the row before the lock.
+    pub fn register(db: &Connection, directory: &Path) -> Result<Self, Error> {
+        db.execute("INSERT INTO owners DEFAULT VALUES", [])?;
+        let id = db.last_insert_rowid();
+        let lock = open_private(&path(directory, id))?;
+        flock(&lock, FlockOperation::NonBlockingLockExclusive)?;
+        Ok(Self { id, _lock: lock })
+    }
+
+    /// Those whose processes have ended.
+    pub fn dead(db: &Connection, directory: &Path) -> Result<Vec<i64>, Error> {
+        let mut dead = Vec::new();
+        for id in db.prepare_cached("SELECT id FROM owners")?.query_map([], |row| row.get(0))? {
+            let id = id?;
+            let lock = File::open(path(directory, id));
+            match lock.map(|file| flock(file, FlockOperation::NonBlockingLockShared)) {
+                Ok(Err(Errno::WOULDBLOCK)) => {}
+                Ok(locked) => dead.push(locked.map(|()| id)?),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => dead.push(id),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(dead)
+    }
+
+    /// Makes all that a dead owner held due `now`, and returns how many tasks that is. Any of them
+    /// may have been sent.
+    pub fn bury(db: &Connection, directory: &Path, id: i64, now: i64) -> Result<usize, Error> {
+        db.execute(
+            "INSERT INTO lanes SELECT DISTINCT lane, ?2 FROM tasks WHERE owner = ?1
+             ON CONFLICT DO UPDATE SET due = min(due, ?2)",
+            [id, now],
+        )?;
+        db.execute("DELETE FROM owners WHERE id = ?", [id])?;
+        // The next to look finds it dead with or without the file.
+        let _ = fs::remove_file(path(directory, id));
+        Ok(db.execute(
+            "UPDATE tasks SET owner = NULL, due = ?2, sent = 1 WHERE owner = ?1",
+            [id, now],
+        )?)
+    }
+}
+
+/// Makes the file if there is none. nginx runs with a umask of 0.
+pub fn open_private(path: &Path) -> io::Result<File> {
+    File::options().append(true).create(true).mode(0o600).open(path)
+}
+
+fn path(directory: &Path, id: i64) -> PathBuf {
+    directory.join(format!("owner-{id}.lock"))
+}

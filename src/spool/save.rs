@@ -1,0 +1,93 @@
+//! Notes how far tasks have come, and erases the requests of a job whose last task has ended.
+
+use std::collections::BTreeMap;
+
+use rusqlite::params;
+
+use super::error::Error;
+use super::store::Store;
+
+/// News of a task that this process holds.
+#[derive(Clone)]
+pub struct Progress {
+    pub job: i64,
+    pub number: usize,
+    pub lane: i64,
+    pub state: State,
+    /// Whether a server may have had any of it.
+    pub sent: bool,
+    /// None if that is as it was.
+    pub tried: Option<Tried>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// This process goes on with it.
+    Held,
+    /// It waits until then, for any process.
+    Due(i64),
+    /// With whether it has succeeded.
+    Ended(bool),
+}
+
+#[derive(Clone)]
+pub struct Tried {
+    pub attempts: usize,
+    /// When the first began, in milliseconds from the start of the job.
+    pub started: Option<u64>,
+    /// As a report shows it.
+    pub result: Vec<u8>,
+}
+
+impl Store {
+    pub fn save(&self, news: &[Progress], now: i64) -> Result<(), Error> {
+        self.write(|| {
+            let mut update = self.db.prepare_cached(
+                "UPDATE tasks SET owner = ?4, due = ?5, ok = ?6, sent = sent OR ?7,
+                     attempts = coalesce(?8, attempts), started = coalesce(?9, started),
+                     result = coalesce(CAST(?10 AS TEXT), result)
+                 WHERE job = ?1 AND number = ?2 AND owner = ?3",
+            )?;
+            let (own, mut ended, mut lanes) = (self.owner.id, BTreeMap::new(), BTreeMap::new());
+
+            for Progress { job, number, lane, state, sent, tried } in news {
+                let (owner, due, ok) = match *state {
+                    State::Held => (Some(own), None, None),
+                    State::Due(due) => (None, Some(due), None),
+                    State::Ended(ok) => (None, None, Some(ok)),
+                };
+                let tried = tried.as_ref();
+                let (attempts, started) = (tried.map(|it| it.attempts), tried.and_then(|it| it.started));
+                let result = tried.map(|it| &it.result);
+                let values = params![job, number, own, owner, due, ok, sent, attempts, started, result];
+
+                if update.execute(values)? == 1 && ok.is_some() {
+                    *ended.entry(*job).or_insert(0) += 1;
+                } else if let Some(due) = due {
+                    lanes.entry(*lane).and_modify(|it| *it = due.min(*it)).or_insert(due);
+                }
+            }
+
+            for lane in lanes {
+                self.execute(
+                    "INSERT INTO lanes VALUES (?1, ?2) ON CONFLICT DO UPDATE SET due = min(due, ?2)",
+                    lane,
+                )?;
+            }
+            self.add_pending(-ended.values().sum::<i64>())?;
+            ended.into_iter().try_for_each(|(job, tasks)| self.count_ended(job, tasks, now))
+        })
+    }
+
+    fn count_ended(&self, job: i64, tasks: i64, now: i64) -> Result<(), Error> {
+        let finish =
+            "UPDATE jobs SET open = 0, finished = ?, context = NULL WHERE id = ? AND open = ?";
+        if self.execute(finish, [now, job, tasks])? == 0 {
+            self.execute("UPDATE jobs SET open = open - ? WHERE id = ?", [tasks, job])?;
+        } else {
+            self.execute("DELETE FROM requests WHERE job = ?", [job])?;
+            self.execute("DELETE FROM chunks WHERE job = ?", [job])?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! The thread that uses the database for one worker.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{Receiver, Sender};
+
+use super::add::NewJob;
+use super::error::Error;
+use super::id::JobId;
+use super::store::{Options, Store};
+use crate::throttle::Seldom;
+
+/// Runs on the worker's thread, and drops there all that came from it.
+pub type Reply = Box<dyn FnOnce() + Send>;
+
+pub enum Call {
+    Add(NewJob, Box<dyn FnOnce(Result<JobId, Error>) + Send>),
+    Other(Box<dyn FnOnce(&mut Thread) -> Reply + Send>),
+}
+
+pub struct Thread {
+    options: Options,
+    store: Result<Store, Error>,
+}
+
+impl Thread {
+    /// Until the worker has no more to ask. `ring` tells it that there are replies.
+    pub fn serve(
+        options: Options,
+        calls: &Receiver<Call>,
+        replies: &Sender<Reply>,
+        ring: impl Fn(),
+    ) {
+        let mut thread = Self { store: Store::open(&options), options };
+        let reply = |reply: Reply| _ = replies.send(reply);
+        let reopening = Seldom::<1>::default();
+
+        while let Ok(first) = calls.recv() {
+            if thread.store.as_ref().is_err_and(|error| !error.is_fatal()) && reopening.is_due() {
+                thread.store = Store::open(&thread.options);
+            }
+
+            let (mut new, mut others) = (Vec::new(), Vec::new());
+            for call in [first].into_iter().chain(calls.try_iter()) {
+                match call {
+                    Call::Add(job, done) => new.push((job, done)),
+                    Call::Other(work) => others.push(work),
+                }
+            }
+
+            if !new.is_empty() {
+                let added =
+                    thread.run(|store| store.add(&Vec::from_iter(new.iter().map(|it| &it.0))));
+                let ids = added.unwrap_or_else(|error| vec![Err(error); new.len()]);
+                for ((job, done), id) in new.into_iter().zip(ids) {
+                    reply(Box::new(move || drop((job, done(id)))));
+                }
+                ring();
+            }
+            for work in others {
+                reply(work(&mut thread));
+                ring();
+            }
+        }
+    }
+
+    pub fn run<T>(&mut self, work: impl FnOnce(&Store) -> Result<T, Error>) -> Result<T, Error> {
+        let store = self.store.as_ref().map_err(Error::clone)?;
+        let output = catch_unwind(AssertUnwindSafe(|| work(store)));
+        let output = output.unwrap_or_else(|_| Err(Error::failed("the work panicked")));
+
+        if let Some(error) = output.as_ref().err().filter(|error| error.is_fatal()) {
+            std::mem::replace(&mut self.store, Err(error.clone()))
+                .into_iter()
+                .for_each(Store::abandon);
+        }
+        output
+    }
+}
