@@ -67,11 +67,13 @@ fuzz: ## fuzz each parser for ten minutes
 bench: ## measure the module beside Lua and njs
 	@tools/bench/run
 
-soak: ## run millions of tasks against faulty servers
+soak: ## run millions of tasks against faulty servers, and stored jobs through crashes
 	@tools/soak/run
+	@tools/soak/spool
 
 soak-short: ## the same, briefly
 	@tools/soak/run --short
+	@tools/soak/spool --short
 
 clean: ## remove all that was built
 	@scripts/clean

@@ -211,3 +211,56 @@ fanout_report_timing yes;                          => yes
 location /b { fanout_batch http://127.0.0.1; fanout_report_timing on; } => fanout_report_timing on
 END
 like +(nginx->test_config_with('fanout_log absent/a.log;'))[1], qr{\[emerg\] .*absent/a\.log};
+
+
+
+=== fanout_spool, and what needs it
+--- http_config
+    # HERE
+--- scenario
+my $at = 'server { listen 127.0.0.1:$TEST_NGINX_PORT_1; location / {';
+refuses <<"END";
+fanout_spool s max_size=0;                                     => "0"
+fanout_spool s max_size=big;                                   => big
+fanout_spool s keep=long;                                      => long
+fanout_spool s keep=1h keep=2h;                                => keep=2h
+fanout_spool s size=1g;                                        => size=1g
+fanout_spool s/\$host;                                         => s/\$host
+fanout_spool a; fanout_spool b;                                => duplicate
+$at fanout_spool s; } }                                        => not allowed here
+$at fanout_job \$arg_id; } }                                   => "fanout_job" needs "fanout_spool"
+$at fanout_each http://127.0.0.1; fanout_stragglers persist; } } => persist" needs "fanout_spool"
+END
+ok !(nginx->test_config_with('fanout_spool absent/s;'))[0], 'a directory that cannot be made';
+like +(nginx->test_config_with('fanout_spool s; proxy_cache_path s keys_zone=s:1m;'))[1], qr{\[emerg\].*the same path name};
+accepts "$at fanout_job \$arg_id; } } fanout_spool $TEST_NGINX_SPOOL/ max_size=8g keep=0;";
+
+
+
+=== what cannot be stored, or run with no client
+--- spool
+--- config
+    location / {
+        # HERE
+    }
+--- scenario
+refuses <<'END';
+fanout_stragglers persist; fanout_task a http://127.0.0.1/; fanout_task b http://127.0.0.1/ after=a; => after=a
+fanout_stragglers persist; fanout_batch http://127.0.0.1;                        => fanout_stragglers persist
+fanout_stragglers persist; fanout_each http://127.0.0.1; fanout_format ndjson;   => fanout_stragglers persist
+fanout_job 1; fanout_each http://127.0.0.1;                                      => alone
+fanout_every 0; fanout_each http://127.0.0.1/;                                   => "0"
+fanout_every 1s;                                                                 => needs fanout_task
+fanout_every 1s; fanout_batch http://127.0.0.1;                                  => needs fanout_task
+fanout_every 1s; fanout_each http://127.0.0.1;                                   => URI in target "http://127.0.0.1"
+fanout_every 1s; fanout_task a http://unix:/tmp/a.sock;                          => URI in target
+fanout_every 1s; fanout_each http://127.0.0.1/ forward;                          => "forward"
+fanout_every 1s; fanout_each http://127.0.0.1/$uri;                              => "$uri"
+fanout_every 1s; fanout_each http://127.0.0.1/; fanout_set_header A $host;       => "$host"
+fanout_every 1s; fanout_each http://127.0.0.1/; fanout_success_if '$arg_a';      => "$arg_a"
+fanout_every 1s; fanout_each http://127.0.0.1/; fanout_set $a $request_body /a;  => "$request_body"
+END
+accepts <<'END';
+fanout_every 1s; fanout_task a http://unix:/tmp/a.sock:/;
+fanout_every 1s; fanout_map a,b http://127.0.0.1/$fanout_item; fanout_stragglers persist;
+END

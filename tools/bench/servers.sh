@@ -52,19 +52,22 @@ for_each_server() {
 
 find_worker() { WORKER=$(pgrep -nP "$MASTER"); }
 
-# start_worker TEMPLATE PORT [WRAPPER]...: runs nginx with one worker, after replacing each @NAME@
-# of the template by that variable. Sets MASTER, WORKER, URL and LOG.
-start_worker() {
-    local conf prefix PORT=$2
+# fill_template FILE: prints it with each @NAME@ replaced by that variable.
+fill_template() {
+    local conf
     conf=$(<"$1")
-    shift 2
     while [[ $conf =~ @([A-Z_]+)@ ]]; do
         conf=${conf//"${BASH_REMATCH[0]}"/"${!BASH_REMATCH[1]}"}
     done
+    echo "$conf"
+}
 
-    prefix=$SCRATCH/nginx-$PORT
+# start_worker TEMPLATE PORT [WRAPPER]...: runs nginx with one worker. Sets MASTER, WORKER, URL and LOG.
+start_worker() {
+    local PORT=$2 prefix=$SCRATCH/nginx-$2
     mkdir -p "$prefix"
-    echo "$conf" >"$prefix/nginx.conf"
+    fill_template "$1" >"$prefix/nginx.conf"
+    shift 2
     # shellcheck disable=SC2034 # for the caller
     URL=http://127.0.0.1:$PORT
     LOG=$prefix/error.log

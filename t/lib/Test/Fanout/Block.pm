@@ -52,6 +52,7 @@ sub listen_on_loopback () {
 
 sub prepare ($block) {
     undef $answer;
+    $ENV{TEST_NGINX_SPOOL} = sandbox . '/spool-' . $block->seq_num;
     $backend = Test::Fanout::Backend->start(
         fleet       => $block->fleet // 0,
         max_streams => scalar $block->streams,
@@ -61,6 +62,8 @@ sub prepare ($block) {
 
     my $servers = join '', map {"server $_; "} $backend->fleet;
     $block->set_value(http_config => "upstream fleet { $servers}\n" . ($block->http_config // '')) if $servers;
+    $block->set_value(http_config => ($block->http_config // '') . "fanout_spool $ENV{TEST_NGINX_SPOOL} ${\ $block->spool };\n")
+        if defined $block->spool;
     $block->set_value(config      => $block->config // '');
     $block->set_value(no_http2    => 1) if defined $block->raw_request || defined $block->pipelined_requests;
 

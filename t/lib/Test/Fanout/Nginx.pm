@@ -87,6 +87,14 @@ sub reload ($self, $edit = sub { }) {
     return $old[-1];
 }
 
+# Returns once the master has started others in their place.
+sub kill_workers ($self) {
+    my @old = $self->workers;
+    kill KILL => @old;
+    $self->wait_for_exit($_) for @old;
+    return wait_until 'the workers are back', sub { $self->workers == @old };
+}
+
 sub descriptors ($self, $pid = $self->worker) { scalar(() = glob "/proc/$pid/fd/*") }
 
 # In KiB: VmRSS now, or VmHWM at its highest.
