@@ -256,6 +256,61 @@ is backend->stats->{peak}, 1;
 
 
 
+=== a job that waits for its own server to answer lets other jobs pass
+--- spool
+--- http_config
+    fanout_max_detached 0;
+--- fleet: 1
+--- backend
+'/hang' => [ gate, reply(200) ],
+'/ok'   => [ gate('ok'), reply(200) ]
+--- config
+    location / {
+        fanout_task ok   http://$TEST_NGINX_FLEET_1/ok if=$arg_ok;
+        fanout_task hang http://$TEST_NGINX_BACKEND/hang if=$arg_hang;
+        fanout_require 0;
+        fanout_stragglers persist;
+        fanout_concurrency 1;
+    }
+    location ~ ^/jobs/(\w+)$ { fanout_job $1; }
+--- scenario
+post_job '/?ok=1';
+backend->wait_for(in_flight => 1);
+my $slow = post_job '/?ok=1&hang=1';
+backend->wait_for(in_flight => 2);
+backend->release('ok');
+matches finished_job(post_job '/?ok=1'), { succeeded => 1 };
+backend->release;
+matches finished_job($slow), { succeeded => 2 };
+
+
+
+=== many servers that hang leave room for one that does not
+--- spool
+--- worker_connections: 4096
+--- fleet: 130
+--- backend
+'/hang' => in_turn((reply(503)) x 1300, hang),
+'/ok'   => in_turn(reply(503), reply(200))
+--- main_config
+    worker_shutdown_timeout 100ms;
+--- config
+    fanout_require 0;
+    fanout_stragglers persist;
+    fanout_retries 1 backoff=1h;
+    fanout_timeout 24h;
+    location /hang { fanout_each http://fleet; }
+    location /ok   { fanout_task t http://$TEST_NGINX_BACKEND; }
+    location ~ ^/jobs/(\w+)$ { fanout_job $1; }
+--- needs: Test::Fanout::Tools::installed('sqlite3')
+--- scenario
+my $id = (map { post_job $_ } ('/hang') x 10, '/ok')[-1];
+wait_until 'all wait', sub { sql('SELECT count(*) FROM tasks WHERE attempts = 1') == 1301 };
+sql 'BEGIN IMMEDIATE; UPDATE tasks SET due = job; UPDATE lanes SET due = (SELECT min(job) FROM tasks WHERE lane = id); COMMIT';
+matches finished_job($id), { succeeded => 1 };
+
+
+
 === the breaker and the budget postpone a stored task, and do not end it
 --- spool
 --- backend

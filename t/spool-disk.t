@@ -56,13 +56,16 @@ while_running [ @unshare, 'sh', '-c', 'mount -t tmpfs -o size=4m none "$0" && ex
     my (@ids, $sent);
     my $put = sub () { fetch('PUT /' . ++$sent, body => $sent . 'x' x 50_000) };
 
+    # To erase this one takes more room than is left in the end.
+    push @ids, [ ++$sent, post_job 'PUT /1', body => 'x' x 1_000_000 ];
+
     # Until the log has been emptied, it takes some of the room.
     for (my $before = -1; @ids > $before;) {
         $before = @ids;
         while ((my $response = $put->())->{status} == 202) { push @ids, [ $sent, $response->{headers}{'fanout-job'} ] }
         wait_until 'the log is empty', sub { -z "$disk/spool/spool.db-wal" };
     }
-    cmp_ok scalar @ids, '>', 50, 'the jobs have filled the disk';
+    cmp_ok scalar @ids, '>', 30, 'the jobs have filled the disk';
     matches $put->(), { status => 503, body => qr/"overloaded".*disk is full/ };
 
     write_file "$prefix/up", '';

@@ -7,12 +7,19 @@ use Test::Fanout::Tools;
 
 use experimental 'signatures';
 
+sub replace_workers ($edit) {
+    my @old = nginx->workers;
+    nginx->reload($edit);
+    nginx->wait_for_exit($_) for @old;
+    return;
+}
+
 # Runs CODE on the spool's files while no worker has them open.
 sub while_closed ($code) {
-    nginx->wait_for_exit(nginx->reload(sub { s/fanout_spool \S+\K/.other/ }));
+    replace_workers sub { s/fanout_spool \S+\K/.other/ };
     $code->("$ENV{TEST_NGINX_SPOOL}/spool.db");
     my $files = spool_files;
-    nginx->wait_for_exit(nginx->reload(sub { s/\.other// }));
+    replace_workers sub { s/\.other// };
     return $files;
 }
 
@@ -67,6 +74,65 @@ backend->release;
 nginx->wait_for_exit($old);
 matches finished_job($id), { succeeded => 1 };
 is scalar backend->requests('/slow')->@*, 1;
+
+
+
+=== and those that have not started go to the new one
+--- spool
+--- backend
+'/slow' => [ gate, reply(200) ]
+--- config
+    location / { fanout_map slow,a,b http://$TEST_NGINX_BACKEND/$fanout_item; fanout_require 0; fanout_stragglers persist; fanout_concurrency 1; }
+    location ~ ^/jobs/(\w+)$ { fanout_job $1; }
+--- scenario
+my $id = post_job '/';
+backend->wait_for(in_flight => 1);
+nginx->reload;
+matches job_when($id, sub { $_->{succeeded} == 2 }), { results => { slow => { error => 'pending' } } };
+backend->release;
+matches finished_job($id), { succeeded => 3 };
+is backend->stats->{requests}, 3;
+
+
+
+=== an exiting worker goes on trying to note what it has done
+--- needs: installed('sqlite3')
+--- spool
+--- backend
+'/task' => [ gate, reply(200) ],
+'/stay' => [ gate('stay'), reply(200) ]
+--- config
+    location /task { fanout_task t http://$TEST_NGINX_BACKEND; fanout_require 0; fanout_stragglers persist; }
+    location /stay { proxy_pass http://$TEST_NGINX_BACKEND; }
+    location ~ ^/jobs/(\w+)$ { fanout_job $1; }
+--- scenario
+my ($id, $client) = (post_job('/task'), start('/stay'));
+backend->wait_for(in_flight => 2);
+my $old = nginx->reload;
+
+sql q{CREATE TRIGGER broken BEFORE UPDATE ON tasks BEGIN SELECT raise(FAIL, 'planted'); END};
+backend->release;
+nginx->wait_for_log(qr/\[error\].*planted/);
+sql 'DROP TRIGGER broken';
+matches finished_job($id), { succeeded => 1 };
+
+backend->release('stay');
+is $client->response->{status}, 200;
+nginx->wait_for_exit($old);
+
+
+
+=== a task that this machine could not begin to send waits, with no retry allowed
+--- spool
+--- config
+    location / { fanout_task t http://$TEST_NGINX_BACKEND/; fanout_require 0; fanout_stragglers persist; fanout_bind 192.0.2.1; }
+    location ~ ^/jobs/(\w+)$ { fanout_job $1; }
+--- expected_alert: bind\(192\.0\.2\.1\) failed
+--- scenario
+my $id = post_job '/';
+job_when $id, sub { $_->{results}{t}{message} =~ /^waits for a retry after connect/ };
+nginx->reload(sub { s/fanout_bind \S+// });
+matches finished_job($id), { results => { t => { ok => true, attempts => undef } } };
 
 
 
@@ -183,6 +249,8 @@ is backend->stats->{requests}, 1;
 
 === at max_size a job is refused and not sent, until others have finished
 --- spool: max_size=1m
+--- http_config
+    fanout_max_memory 1100k;
 --- backend
 '*' => [ gate, reply(200) ]
 --- config
@@ -194,6 +262,7 @@ my @ids = map { post_job 'PUT /taken', body => $_ x 300_000 } 1 .. 3;
 matches fetch('PUT /refused', body => 4 x 300_000),
     { status => 503, headers => { 'fanout-job' => undef }, body => qr/"overloaded".*max_size \(1048576 bytes\)/ };
 matches fetch('PUT /small', body => 'x' x 1025), { status => 413, body => qr/fanout_max_buffered/ };
+matches fetch('PUT /refused', body => 'x' x 1_000_000), { status => 503, body => qr/would not fit in fanout_max_memory/ };
 
 backend->release;
 finished_job($_) for @ids;
@@ -260,6 +329,38 @@ matches fetch_json("/jobs/$id"), { unfinished => 500 };
 
 
 
+=== no worker takes a job for a spool that another has found damaged
+--- spool
+--- workers: 4
+--- config
+    location / { fanout_map $arg_ids http://$TEST_NGINX_REFUSED/; fanout_require 0; fanout_stragglers persist; fanout_retries 9 backoff=1h; fanout_timeout 24h; }
+--- scenario
+post_job '/?ids=' . join ',', 1 .. 500;
+my $files = while_closed sub ($file) { write_file $file, read_file($file) =~ s/.{4096}\z/'x' x 4096/ser };
+matches $_->response, { status => 503, body => qr/damaged/ } for map { start('/?ids=1') } 1 .. 40;
+while_closed sub ($) { ok eq_hash(spool_files, $files), 'no file has changed' };
+
+
+
+=== a worker whose lock is removed takes another, so that its crash still loses nothing
+--- spool
+--- backend
+'*' => in_turn(hang, reply(200))
+--- config
+    location / { fanout_task t http://$TEST_NGINX_BACKEND/; fanout_require 0; fanout_stragglers persist; }
+    location ~ ^/jobs/(\w+)$ { fanout_job $1; }
+--- expected_alert: exited on signal 9
+--- scenario
+is fetch('/jobs/' . 0 x 48)->{status}, 404;
+ok unlink "$TEST_NGINX_SPOOL/owner-1.lock";
+wait_until 'it has another', sub { -e "$TEST_NGINX_SPOOL/owner-2.lock" };
+my $id = post_job '/';
+backend->wait_for(requests => 1);
+nginx->kill_workers;
+matches finished_job($id), { succeeded => 1 };
+
+
+
 === a stored request that makes no sense fails alone
 --- needs: installed('sqlite3')
 --- spool
@@ -267,11 +368,13 @@ matches fetch_json("/jobs/$id"), { unfinished => 500 };
     location / { fanout_map a,b,c http://$TEST_NGINX_REFUSED/; fanout_require 0; fanout_stragglers persist; fanout_retries 1 backoff=1h; fanout_timeout 24h; }
     location ~ ^/jobs/(\w+)$ { fanout_job $1; }
 --- scenario
-my $id = post_job '/';
+my ($id, $other) = map { post_job '/' } 1, 2;
 while_closed sub ($) {
+    sql q{UPDATE jobs SET context = '[' WHERE id = 2};
     sql q{UPDATE requests SET head = '[' WHERE number = 0; UPDATE tasks SET server = 'x' WHERE number = 1; UPDATE tasks SET due = 0; UPDATE lanes SET due = 0};
 };
 matches finished_job($id), { results => { a => { error => 'internal' }, b => { error => 'internal' }, c => { error => 'connect' } } };
+matches finished_job($other), { results => { c => { error => 'internal' } } };
 
 
 

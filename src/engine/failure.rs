@@ -8,14 +8,22 @@ pub struct Failure {
     pub cause: Cause,
     pub message: String,
     pub replay: Replay,
-    /// Whether it is not to count against the server: it is this machine's doing, or counted already.
-    pub is_excused: bool,
+    /// Why it is not to count against the server.
+    pub excuse: Option<Excuse>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Excuse {
+    /// This machine could not begin to connect.
+    Local,
+    /// It has been counted already.
+    Counted,
 }
 
 impl Failure {
     /// A failure that another attempt would not mend.
     pub fn new(cause: Cause, message: impl ToString) -> Self {
-        Self { cause, message: message.to_string(), replay: Replay::Never, is_excused: false }
+        Self { cause, message: message.to_string(), replay: Replay::Never, excuse: None }
     }
 
     pub(super) fn handed_over() -> Self {
@@ -24,7 +32,8 @@ impl Failure {
 
     /// Whether the worker has turned the task away, and no server.
     pub fn is_refusal(&self, sent: bool) -> bool {
-        self.cause == Cause::Unavailable || self.cause == Cause::Overloaded && !sent
+        let is_short = self.cause == Cause::Overloaded || self.excuse == Some(Excuse::Local);
+        self.cause == Cause::Unavailable || is_short && !sent
     }
 
     pub fn replay(self, replay: Replay) -> Self {

@@ -168,9 +168,10 @@ impl<'a, W: Work> Fanout<'a, W> {
 
     /// Under `Stragglers::Persist`. Ends as handed over each task that waits for a retry, now or later,
     /// and each other that it is not told to `keep`.
-    pub fn hand_over(&mut self, mut keep: impl FnMut(TaskId) -> bool) {
+    pub fn hand_over(&mut self, mut keep: impl FnMut(TaskId, &Record) -> bool) {
         self.hands_over = true;
-        self.queue.hand_over(self.elapsed(), |task, record| record.is_pausing() || !keep(task));
+        self.queue
+            .hand_over(self.elapsed(), |task, record| record.is_pausing() || !keep(task, record));
         self.scheduler.remove(|task| self.queue.ledger[task].outcome.is_handed_over());
     }
 
@@ -393,6 +394,8 @@ impl<'a, W: Work> Fanout<'a, W> {
         let is_clients = self.policy.limit() < limit;
         let name = match is_clients {
             true => "the client's timeout".into(),
+            // A task from the spool has only what is left of it.
+            false if self.hands_over => "fanout_timeout".into(),
             false => format!("fanout_timeout ({limit:?})"),
         };
 

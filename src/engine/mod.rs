@@ -24,7 +24,7 @@ mod work;
 pub use body::{Body, Budget, PartialBody};
 pub use clock::Clock;
 pub use deadline::{Deadline, exceeded};
-pub use failure::{Cause, Failure, Replay};
+pub use failure::{Cause, Excuse, Failure, Replay};
 pub use fanout::{Event, Fanout};
 pub use graph::{find_cycle, find_unordered};
 pub use ledger::{Ledger, Record, Role, TaskId, Totals, label};

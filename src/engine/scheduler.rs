@@ -62,7 +62,10 @@ impl<'a, W: Work> Scheduler<'a, W> {
                 self.due.pop_front().map(|(_, resume)| resume)
             } else {
                 queue.start(task, now - self.epoch);
-                queue.rules(task).retries.budget.as_ref().inspect(|budget| budget.count_first(now));
+                let budget = queue.rules(task).retries.budget.as_ref();
+                budget
+                    .filter(|_| queue.ledger[task].earlier == 0)
+                    .inspect(|it| it.count_first(now));
                 let stagger = Some(self.policy.stagger).filter(|it| !it.is_zero());
                 self.stagger = stagger.map(|stagger| W::Clock::sleep_until(now + stagger));
                 queue.ledger.queued(queue.ledger[task].group)

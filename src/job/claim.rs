@@ -106,7 +106,7 @@ impl<'a> Claim<'a> {
         }
     }
 
-    fn give_back(&mut self, task: TaskId, sent: bool) {
+    pub fn give_back(&mut self, task: TaskId, sent: bool) {
         if let Some(held) = &self.tasks[task] {
             self.save(task, State::Due(held.due.max(spool::now())), sent, None);
         }

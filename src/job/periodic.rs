@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::refusal::Refusal;
 use super::run::run;
 use super::sink::{BodyWriter, FANOUT_JOB, Sink};
 use super::site::Site;
@@ -27,7 +28,8 @@ pub async fn repeat<R: Runtime>(worker: &Worker<'_, R>, site: &impl Site, period
 
     while !worker.is_exiting() {
         let last = site.location().persist.as_ref().map(|_| sink.job.borrow().clone());
-        if status::find(worker, &last.unwrap_or_default()).await.ok().is_none_or(|it| it.is_done) {
+        let last = status::find(worker, &last.unwrap_or_default()).await;
+        if matches!(last.map(|report| report.is_done), Ok(true) | Err(Refusal::NoJob)) {
             let (variables, recorder) = site.resume(&stored::Context::default());
             let snapshot = Snapshot { variables, uri: b"/".into(), ..Snapshot::default() };
             run(worker, site.location(), snapshot, &sink, &recorder).await;

@@ -17,7 +17,7 @@ use super::stored::{Context, Head};
 use super::tasks::{Input, Tasks};
 use super::worker::Runtime;
 use crate::engine::{Cause, Clock, Expansion, Failure, Outcome, Plan, Record};
-use crate::memory::Buffer;
+use crate::memory::{self, Buffer};
 use crate::request::{Payload, Prepared, Slot};
 use crate::spool::{self, NewJob, NewRequest, NewTask};
 use crate::{format, json, program, slices};
@@ -149,6 +149,9 @@ impl<R: Runtime> Writer<'_, '_, R> {
         let limit = self.tasks.session.location.settings.max_buffered;
         if request.body.len() > limit as u64 {
             return Err(Refusal::Large("body of a stored task", limit));
+        }
+        if request.body.len() > memory::most() as u64 {
+            return Err(not_stored("its body would not fit in fanout_max_memory"));
         }
 
         let (mut texts, mut arguments) = (vec![request.body.clone()], Vec::new());

@@ -265,13 +265,17 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
             return;
         }
 
-        let open = self.fanout.ledger().totals().unfinished;
         if shutdown == Some(Shutdown::Graceful) {
+            if self.settled || !S::IS_CLIENT {
+                self.hand_over();
+            }
+            let open = self.fanout.ledger().totals().unfinished;
             self.log(Level::Warn, format_args!("worker is exiting, finishing {open} fanout tasks"));
         } else if self.claim.is_some() {
-            self.fanout.hand_over(|_| false);
+            self.fanout.hand_over(|_, _| false);
         } else {
-            let reason = "worker_shutdown_timeout expired";
+            let (open, reason) =
+                (self.fanout.ledger().totals().unfinished, "worker_shutdown_timeout expired");
             self.log(Level::Error, format_args!("{reason}, cancelling {open} fanout tasks"));
             self.fanout.cancel(reason);
         }
@@ -299,14 +303,17 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
         }
     }
 
-    /// Once nobody waits for a stored job. It leaves to the spool each retry, and each task that the
-    /// worker has no room to go on with.
+    /// Once nobody waits for a stored job. It leaves to the spool each retry, each task that the
+    /// worker has no room to go on with, and in a worker that is exiting, each that has not started.
     fn hand_over(&mut self) {
         let Surroundings { worker, location, .. } = *self.around;
         if let Some(claim) = &mut self.claim {
             self.permit = self.permit.take().or_else(|| worker.detach(location));
             let mut has_seat = claim.seat(&worker.seats);
-            self.fanout.hand_over(|task| self.permit.is_some() && has_seat(task));
+            self.fanout.hand_over(|task, record| {
+                let is_late = worker.is_exiting() && record.started.is_none();
+                !is_late && self.permit.is_some() && has_seat(task)
+            });
         }
     }
 

@@ -133,3 +133,64 @@ impl Latin1 {
         self.0.chars().map(|c| c as u8).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::for_seeds;
+
+    #[test]
+    fn a_request_comes_back_as_it_was() {
+        let origins = [
+            "http://a.test",
+            "https://a.test:8443",
+            "http://[::1]:81",
+            "grpc://10.0.0.1:9",
+            "http://unix:/run/a.sock:",
+        ];
+        for_seeds(200, |rng| {
+            let (scheme, host) = rng.choice(origins).unwrap().split_once("://").unwrap();
+            let origin = Origin::parse(Scheme::parse(scheme).unwrap(), host.as_bytes()).unwrap();
+            let protocol = match origin.scheme.is_grpc() {
+                true => Protocol::Grpc,
+                false => rng.choice([Protocol::Http1, Protocol::Http2]).unwrap(),
+            };
+            let identity = rng.bool().then(|| ["a.crt".into(), "a.key".into()]);
+            let tls = Some(Rc::new(Tls { context: 3, name: "b.test".into(), identity }));
+
+            let value = Vec::from_iter((0..rng.usize(1..9)).map(|_| rng.u8(0x80..)));
+            let names = (0..rng.usize(..4)).map(|_| rng.choice(["X-A", "x-a", "Cookie"]).unwrap());
+            let draft = Draft {
+                headers: names.map(|name| Header::new(name.as_bytes(), &value).unwrap()).collect(),
+                method: rng.choice(["GET", "POST", "PURGE"]).unwrap().parse().unwrap(),
+                origin: origin.into(),
+                path: [b"/a%2F?", &value[..]].concat(),
+                body: bytes::Bytes::from(vec![0; rng.usize(..3)]).into(),
+            };
+            let mut request = Prepared::new(draft, tls.filter(|_| scheme == "https"), protocol, 2);
+            request.hash = rng.bool().then(|| rng.u32(..));
+
+            let text = serde_json::to_string(&Head::new("a", false, &request, Vec::new())).unwrap();
+            let head: Head = serde_json::from_str(&text).unwrap();
+            let again = head.request(request.body.clone(), 2, 3).unwrap();
+            assert_eq!(format!("{again:?}"), format!("{request:?}"));
+        });
+    }
+
+    #[test]
+    fn a_location_that_has_moved_is_found_unless_that_is_a_guess() {
+        let place = |server: &str, name: &str, within: &str| Place {
+            server: server.into(),
+            name: name.into(),
+            within: within.into(),
+        };
+        let stored = serde_json::to_string(&place("a", "/x", ":80")).unwrap();
+        let find =
+            |places: &[Place]| Place::find(&stored, places.iter()).map(|it| it.within.clone());
+
+        assert_eq!(find(&[place("a", "/x", ":81"), place("a", "/x", ":80")]).unwrap(), ":80");
+        assert_eq!(find(&[place("b", "/x", ":80"), place("a", "/x", ":81")]).unwrap(), ":81");
+        assert_eq!(find(&[place("a", "/x", ":81"), place("a", "/x", ":82")]), None);
+        assert_eq!(find(&[place("b", "/x", ":80"), place("a", "/y", ":80")]), None);
+    }
+}

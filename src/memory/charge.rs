@@ -92,6 +92,11 @@ pub(super) fn limit() -> usize {
     LIMIT.get()
 }
 
+/// What one holder can have, with no other.
+pub fn most() -> usize {
+    limit() - limit() / 8
+}
+
 /// Whether even the largest holder could have `more`.
 pub fn has_room(more: usize) -> bool {
     fits(more, usize::MAX)

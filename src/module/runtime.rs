@@ -7,7 +7,7 @@ use std::time::Instant;
 use futures_util::future::OptionFuture;
 
 use super::config::MainConf;
-use crate::engine::{Cause, Clock, Failure};
+use crate::engine::{Cause, Clock, Excuse, Failure};
 use crate::job::{Runtime, Shutdown};
 use crate::nginx::peer::Peer;
 use crate::nginx::process::{self, Stage};
@@ -102,7 +102,8 @@ impl Network for Nginx {
 }
 
 fn failure(cause: Cause, error: Error) -> Failure {
-    Failure { is_excused: matches!(error, Error::Local(_)), ..Failure::new(cause, error) }
+    let excuse = matches!(error, Error::Local(_)).then_some(Excuse::Local);
+    Failure { excuse, ..Failure::new(cause, error) }
 }
 
 impl Socket for Peer {

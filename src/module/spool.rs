@@ -33,7 +33,7 @@ pub fn open(options: &Options) -> io::Result<(Spool, Bell)> {
 }
 
 pub fn start(worker: &'static Worker<Nginx>, spool: &'static Spool, bell: Bell) {
-    driver::spawn(spool.keep_saving::<Nginx>(|| worker.is_exiting()));
+    driver::spawn(spool.keep_saving(|pause| Sleep::after(pause).cancelable()));
     driver::spawn(async move {
         loop {
             // An exiting worker waits for timers, but not for threads.

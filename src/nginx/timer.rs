@@ -17,6 +17,7 @@ const LONGEST: Duration = Duration::from_millis(i32::MAX as u64 / 2);
 /// Ends at its deadline, never before. While it runs, a worker that exits gracefully waits for it.
 pub struct Sleep {
     deadline: Instant,
+    is_cancelable: bool,
     timer: Option<Rc<Timer>>,
 }
 
@@ -29,11 +30,16 @@ struct Timer {
 
 impl Sleep {
     pub fn until(deadline: Instant) -> Self {
-        Self { deadline, timer: None }
+        Self { deadline, is_cancelable: false, timer: None }
     }
 
     pub fn after(delay: Duration) -> Self {
         Self::until(Instant::now() + delay)
+    }
+
+    /// One that an exiting worker does not wait for.
+    pub fn cancelable(self) -> Self {
+        Self { is_cancelable: true, ..self }
     }
 }
 
@@ -55,11 +61,16 @@ impl Future for Sleep {
         }
 
         let new = || Rc::new(Timer { event: event::new(expire), signal: Signal::default() });
+        let is_cancelable = self.is_cancelable;
         let timer = self.timer.get_or_insert_with(new);
         timer.signal.register(cx);
         let delay = left.min(LONGEST).as_nanos().div_ceil(1_000_000) as ngx_msec_t;
         // SAFETY: the event has its final address, and leaves the tree when the timer is dropped.
-        unsafe { ngx_add_timer(event::prepare(&timer.event), delay) };
+        unsafe {
+            let event = event::prepare(&timer.event);
+            (*event).set_cancelable(is_cancelable.into());
+            ngx_add_timer(event, delay);
+        }
         Poll::Pending
     }
 }

@@ -76,12 +76,13 @@ impl Store {
         let mut secret = [0; 16];
         getrandom::fill(&mut secret).map_err(Error::failed)?;
 
+        let NewJob { location, context, created, deadline, .. } = job;
         let open = job.tasks.iter().filter(|task| matches!(task, NewTask::Open { .. })).count();
         let (context, finished) =
-            if open > 0 { (Some(&job.context), None) } else { (None, Some(job.created)) };
+            if open > 0 { (Some(context), None) } else { (None, Some(created)) };
         self.execute(
-            "INSERT INTO jobs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
-            params![secret, job.location, context, job.created, job.deadline, open, finished],
+            "INSERT INTO jobs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+            params![secret, location, context, created, deadline, job.size(chunks), open, finished],
         )?;
         let row = self.db.last_insert_rowid();
         self.add_pending(open as i64)?;

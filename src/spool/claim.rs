@@ -11,14 +11,19 @@ use super::store::Store;
 /// The most tasks past their deadlines that are taken at once.
 const OVERDUE: usize = 128;
 
+/// For how many milliseconds a lane is passed over whose location has left.
+const ABSENT: i64 = 3000;
+
 /// How many tasks a process would take.
 pub struct Wishes {
     pub total: usize,
     /// Of the lanes that it knows.
     pub lanes: HashMap<i64, usize>,
-    /// Of any other, by its location.
-    pub other: Box<dyn Fn(&str) -> usize + Send>,
+    pub other: ByLocation,
 }
+
+/// None for a location that the process does not have.
+type ByLocation = Box<dyn Fn(&str) -> Option<usize> + Send>;
 
 /// A task that is now this process's, with what it needs of its job.
 #[derive(Debug)]
@@ -63,6 +68,10 @@ impl Store {
                 "SELECT job, number, due FROM tasks WHERE lane = ? AND due NOT NULL ORDER BY due LIMIT ?",
             )?;
             for (lane, room) in self.due_lanes(wishes, now)? {
+                let Some(room) = room else {
+                    self.execute("UPDATE lanes SET due = ? WHERE id = ?", [now + ABSENT, lane])?;
+                    continue;
+                };
                 let room = room.min(wishes.total - claimed.len());
                 let tasks = waiting.query_map((lane, room + 1), |row| row.try_into())?;
                 let tasks: Vec<(i64, usize, i64)> = tasks.collect::<Result<_, _>>()?;
@@ -109,7 +118,7 @@ impl Store {
     }
 
     /// Each with the tasks that are wanted of it, the longest due first.
-    fn due_lanes(&self, wishes: &Wishes, now: i64) -> Result<Vec<(i64, usize)>, Error> {
+    fn due_lanes(&self, wishes: &Wishes, now: i64) -> Result<Vec<(i64, Option<usize>)>, Error> {
         let mut lanes =
             self.db.prepare_cached("SELECT id FROM lanes WHERE due <= ? ORDER BY due")?;
         let mut location = self.db.prepare_cached(
@@ -124,13 +133,13 @@ impl Store {
             let lane = lane?;
             let other = |row: &Row| Ok((wishes.other)(row.get_ref(0)?.as_str()?));
             let room = match wishes.lanes.get(&lane) {
-                Some(&room) => room,
+                Some(&room) => Some(room),
                 // One that has no task left is taken to be deleted.
-                None => location.query_row([lane], other).optional()?.unwrap_or(1),
+                None => location.query_row([lane], other).optional()?.unwrap_or(Some(1)),
             };
-            if room > 0 {
+            if room != Some(0) {
                 wanted.push((lane, room));
-                total += room;
+                total += room.unwrap_or(0);
             }
         }
         Ok(wanted)

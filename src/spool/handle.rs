@@ -15,7 +15,6 @@ use super::id::JobId;
 use super::save::Progress;
 use super::store::{self, Options, Store};
 use super::thread::{Call, Reply, Thread};
-use crate::engine::Clock;
 use crate::log::{Level, Log};
 use crate::throttle::Seldom;
 
@@ -90,8 +89,8 @@ impl Spool {
         self.has_news.notify_one();
     }
 
-    /// Writes the news as it comes, until a write fails while the worker `is_exiting`.
-    pub async fn keep_saving<C: Clock>(&self, is_exiting: impl Fn() -> bool) {
+    /// Writes the news as it comes. A `pause` must not keep the worker from exiting.
+    pub async fn keep_saving(&self, pause: impl AsyncFn(Duration)) {
         let mut most = SAVED;
         loop {
             while self.unsaved.borrow().is_empty() {
@@ -106,12 +105,9 @@ impl Spool {
                 continue;
             }
             news.iter().rev().for_each(|it| self.unsaved.borrow_mut().push_front(it.clone()));
-            if is_exiting() {
-                return;
-            }
             // On a disk that is nearly full, less may fit.
             most = count.div_ceil(2);
-            C::sleep_until(C::now() + RETRY).await;
+            pause(RETRY).await;
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod add;
 mod claim;
+mod erase;
 mod error;
 mod handle;
 mod id;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rusqlite::Connection;
@@ -13,7 +13,7 @@ use super::error::Error;
 
 pub struct Owner {
     pub id: i64,
-    _lock: File,
+    lock: File,
 }
 
 impl Owner {
@@ -23,7 +23,17 @@ impl Owner {
         let id = db.last_insert_rowid();
         let lock = open_private(&path(directory, id))?;
         flock(&lock, FlockOperation::NonBlockingLockExclusive)?;
-        Ok(Self { id, _lock: lock })
+        Ok(Self { id, lock })
+    }
+
+    /// Whether somebody has removed its file, so that the others take it for dead.
+    pub fn is_lost(&self) -> bool {
+        self.lock.metadata().is_ok_and(|file| file.nlink() == 0)
+    }
+
+    pub fn any_alive(db: &Connection, directory: &Path) -> Result<bool, Error> {
+        let all: usize = db.query_row("SELECT count(*) FROM owners", [], |row| row.get(0))?;
+        Ok(Self::dead(db, directory)?.len() < all)
     }
 
     /// Those whose processes have ended.

@@ -1,4 +1,4 @@
-//! Notes how far tasks have come, and erases the requests of a job whose last task has ended.
+//! Notes how far tasks have come.
 
 use std::collections::BTreeMap;
 
@@ -77,17 +77,5 @@ impl Store {
             self.add_pending(-ended.values().sum::<i64>())?;
             ended.into_iter().try_for_each(|(job, tasks)| self.count_ended(job, tasks, now))
         })
-    }
-
-    fn count_ended(&self, job: i64, tasks: i64, now: i64) -> Result<(), Error> {
-        let finish =
-            "UPDATE jobs SET open = 0, finished = ?, context = NULL WHERE id = ? AND open = ?";
-        if self.execute(finish, [now, job, tasks])? == 0 {
-            self.execute("UPDATE jobs SET open = open - ? WHERE id = ?", [tasks, job])?;
-        } else {
-            self.execute("DELETE FROM requests WHERE job = ?", [job])?;
-            self.execute("DELETE FROM chunks WHERE job = ?", [job])?;
-        }
-        Ok(())
     }
 }

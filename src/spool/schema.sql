@@ -7,10 +7,12 @@ CREATE TABLE jobs (
     context  TEXT,
     created  INTEGER NOT NULL,
     deadline INTEGER NOT NULL,
+    size     INTEGER NOT NULL,
     open     INTEGER NOT NULL,
     finished INTEGER
 );
 CREATE INDEX open_jobs ON jobs (deadline) WHERE finished IS NULL;
+CREATE INDEX ended_jobs ON jobs (id) WHERE open = 0 AND finished IS NULL;
 CREATE INDEX finished_jobs ON jobs (finished) WHERE finished IS NOT NULL;
 
 CREATE TABLE tasks (

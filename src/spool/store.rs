@@ -1,7 +1,7 @@
-//! The database: opening it, its room, and its upkeep. All of it blocks.
+//! The database: opening it, its room, and its log. All of it blocks.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rusqlite::config::DbConfig;
@@ -13,6 +13,8 @@ use super::owner::{self, Owner};
 
 const FILE: &str = "spool.db";
 const LOG: &str = "spool.db-wal";
+/// An empty file, by which a process that comes upon damage tells the others.
+const DAMAGED: &str = "damaged";
 const APPLICATION_ID: i64 = i32::from_be_bytes(*b"nfan") as i64;
 const VERSION: i64 = 1;
 const PAGE: u64 = 4096;
@@ -23,9 +25,6 @@ const RESERVE: u64 = 16 << 20;
 /// How often, and how many times, a write tries for the lock.
 const LOCK_PAUSE: Duration = Duration::from_micros(500);
 const LOCK_TRIES: i32 = 10_000;
-
-/// About the tasks that are forgotten in one transaction.
-const FORGOTTEN: usize = 2000;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -38,8 +37,7 @@ pub struct Store {
     pub(super) db: Connection,
     pub(super) owner: Owner,
     pub(super) options: Options,
-    reserve: u64,
-    /// Locked by every process that has the database open.
+    pub(super) reserve: u64,
     directory: File,
 }
 
@@ -52,18 +50,15 @@ impl Store {
     /// Writes nothing to a database that is not a whole spool of a known version.
     pub fn open(options: &Options) -> Result<Self, Error> {
         let directory = File::open(&options.directory)?;
-        let is_first = flock(&directory, FlockOperation::NonBlockingLockExclusive).is_ok();
-        if !is_first {
-            flock(&directory, FlockOperation::LockShared)?;
-        }
+        flock(&directory, FlockOperation::LockExclusive)?;
 
         let path = options.directory.join(FILE);
         owner::open_private(&path)?;
         let db = Connection::open(path)?;
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, log_size(options) > 0)?;
         db.busy_handler(Some(wait_for_lock))?;
-        // It reads every page, so it is left out while another process has the spool in use.
-        verify(&db, is_first)?;
+        verify(&db, &options.directory)?;
+        let _ = fs::remove_file(options.directory.join(DAMAGED));
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
 
         let disk = fstatvfs(&directory)?;
@@ -85,13 +80,22 @@ impl Store {
         let owner = Owner::register(&db, &options.directory)?;
         transaction.commit()?;
 
-        flock(&directory, FlockOperation::LockShared)?;
+        flock(&directory, FlockOperation::Unlock)?;
         Ok(Self { db, owner, options: options.clone(), reserve, directory })
     }
 
-    /// Closes a database that has turned out to be damaged, with no further write.
+    /// Closes a database that has turned out to be damaged, with no further write by any process.
     pub fn abandon(self) {
         let _ = self.db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+        let _ = owner::open_private(&self.options.directory.join(DAMAGED));
+    }
+
+    /// An error once another process has abandoned it.
+    pub fn check_others(&self) -> Result<(), Error> {
+        match self.options.directory.join(DAMAGED).exists() {
+            true => Err(Error::Damaged("another worker has found it so".into())),
+            false => Ok(()),
+        }
     }
 
     /// One transaction. It outlasts this process, but may be lost with the power.
@@ -135,28 +139,6 @@ impl Store {
         Owner::dead(&self.db, directory)?.into_iter().map(bury).sum()
     }
 
-    /// Deletes some of the reports that are older than `keep`. Returns whether there were any.
-    pub fn forget(&self, now: i64) -> Result<bool, Error> {
-        let mut old = self.db.prepare_cached("SELECT id FROM jobs WHERE finished <= ?")?;
-        let before = [now - self.options.keep.as_millis() as i64];
-        if !old.exists(before)? {
-            return Ok(false);
-        }
-
-        self.write(|| {
-            let jobs = old.query_map(before, |row| row.get::<_, i64>(0))?.take(FORGOTTEN);
-            let mut tasks = 0;
-            for job in jobs.collect::<Result<Vec<_>, _>>()? {
-                self.execute("DELETE FROM jobs WHERE id = ?", [job])?;
-                tasks += self.execute("DELETE FROM tasks WHERE job = ?", [job])?;
-                if tasks >= FORGOTTEN {
-                    break;
-                }
-            }
-            Ok(true)
-        })
-    }
-
     /// Moves the log into the database. Until then it still has what was erased.
     pub fn empty_log(&self) -> Result<(), Error> {
         if log_size(&self.options) > 0 {
@@ -177,7 +159,7 @@ impl Store {
     }
 }
 
-fn verify(db: &Connection, reads_all: bool) -> Result<(), Error> {
+fn verify(db: &Connection, directory: &Path) -> Result<(), Error> {
     match (pragma(db, "user_version")?, pragma(db, "application_id")?) {
         (0, 0) if pragma(db, "schema_version")? == 0 => return Ok(()),
         (VERSION, APPLICATION_ID) => {}
@@ -185,6 +167,8 @@ fn verify(db: &Connection, reads_all: bool) -> Result<(), Error> {
         _ => return Err(Error::Damaged("it is some other database".into())),
     }
 
+    // This reads every page, so it is left out while another process uses the spool without trouble.
+    let reads_all = directory.join(DAMAGED).exists() || !Owner::any_alive(db, directory)?;
     let check = || db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
     match reads_all.then(check).transpose()?.filter(|finding| finding != "ok") {
         Some(finding) => Err(Error::Damaged(finding.lines().last().unwrap_or_default().into())),

@@ -1,1 +1,253 @@
+//! The store on real files, at times of the test's choosing.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fastrand::Rng;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::store::Store;
+use super::*;
+use crate::fixtures::{awkward, damage, for_seeds};
+
+const KEEP: i64 = 1000;
+
+fn open(directory: &TempDir) -> Store {
+    let (directory, keep) = (directory.path().into(), Duration::from_millis(KEEP as u64));
+    Store::open(&Options { directory, max_size: 1 << 30, keep }).unwrap()
+}
+
+/// With one request, and a task in each of `lanes`.
+fn job(body: &[u8], lanes: impl IntoIterator<Item = i64>) -> NewJob {
+    let task = |(number, lane): (usize, _)| NewTask::Open {
+        key: number.to_string(),
+        request: 0,
+        server: None,
+        lane,
+    };
+    let texts = vec![Bytes::copy_from_slice(body).into()];
+    NewJob {
+        deadline: i64::MAX,
+        requests: vec![NewRequest { head: "{}".into(), texts }],
+        tasks: lanes.into_iter().enumerate().map(task).collect(),
+        ..NewJob::default()
+    }
+}
+
+fn add(store: &Store, job: &NewJob) -> JobId {
+    store.add(&[job]).unwrap().remove(0).unwrap()
+}
+
+fn progress((job, number): (i64, usize), lane: i64, state: State) -> Progress {
+    Progress { job, number, lane, state, sent: false, tried: None }
+}
+
+fn wishes(total: usize, each: usize) -> Wishes {
+    Wishes { total, lanes: <_>::default(), other: Box::new(move |_| Some(each)) }
+}
+
+fn report(store: &Store, id: JobId, now: i64) -> Option<Value> {
+    store.report(id, now).unwrap().map(|report| serde_json::from_slice(&report.text).unwrap())
+}
+
+fn count(store: &Store, table: &str) -> usize {
+    store.db.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0)).unwrap()
+}
+
+#[test]
+fn an_id_has_one_spelling() {
+    for_seeds(500, |rng| {
+        let id = JobId { row: rng.i64(..), secret: rng.u128(..) >> rng.u8(..128) };
+        let text = id.to_string();
+        assert_eq!(JobId::parse(text.as_bytes()), Some(id));
+
+        for other in [damage(rng, text.clone()), text.to_uppercase().into(), awkward(rng).into()] {
+            assert!(other == text.as_bytes() || JobId::parse(&other) != Some(id));
+        }
+    });
+}
+
+#[test]
+fn a_report_needs_the_secret_and_lasts_for_keep() {
+    let directory = TempDir::new().unwrap();
+    let store = open(&directory);
+    let id = add(&store, &job(b"", [0]));
+    assert_eq!(report(&store, JobId { secret: id.secret ^ 1, ..id }, 0), None);
+    assert_eq!(store.forget(10 * KEEP), Ok(false));
+
+    store.save(&[progress((id.row, 0), 0, State::Ended(true))], 5).unwrap();
+    assert_eq!(store.forget(4 + KEEP), Ok(false));
+    assert_eq!(report(&store, id, 4 + KEEP).unwrap()["done"], true);
+
+    assert_eq!(report(&store, id, 5 + KEEP), None);
+    assert_eq!(store.forget(5 + KEEP), Ok(true));
+    assert_eq!([count(&store, "jobs"), count(&store, "tasks")], [0, 0]);
+}
+
+#[test]
+fn lanes_take_turns_however_long_they_are() {
+    let directory = TempDir::new().unwrap();
+    let store = open(&directory);
+    let lanes = Vec::from_iter([0; 100].into_iter().chain([1, 2]));
+    let row = add(&store, &job(b"", lanes.clone())).row;
+    let due = |(number, &lane)| progress((row, number), lane, State::Due(number as i64));
+    store.save(&Vec::from_iter(lanes.iter().enumerate().map(due)), 0).unwrap();
+
+    let turn = |now| store.claim(&wishes(1, 1), now).unwrap()[0].number;
+    assert_eq!([200, 201, 202, 203].map(turn), [0, 100, 101, 1]);
+}
+
+#[test]
+fn a_task_that_nobody_wants_is_taken_at_its_deadline() {
+    let directory = TempDir::new().unwrap();
+    let store = open(&directory);
+    let row = add(&store, &NewJob { deadline: 50, ..job(b"", [0]) }).row;
+    store.save(&[progress((row, 0), 0, State::Due(10))], 0).unwrap();
+    assert_eq!([49, 50, 51].map(|now| store.claim(&wishes(9, 0), now).unwrap().len()), [0, 1, 0]);
+}
+
+#[test]
+fn a_lane_whose_location_has_left_is_looked_at_seldom() {
+    let directory = TempDir::new().unwrap();
+    let store = open(&directory);
+    let row = add(&store, &job(b"", [0])).row;
+    store.save(&[progress((row, 0), 0, State::Due(0))], 0).unwrap();
+
+    assert!(
+        store.claim(&Wishes { other: Box::new(|_| None), ..wishes(9, 9) }, 0).unwrap().is_empty()
+    );
+    assert_eq!([2999, 3000].map(|now| store.claim(&wishes(9, 9), now).unwrap().len()), [0, 1]);
+}
+
+#[test]
+fn damage_that_one_process_finds_stops_all_until_the_spool_is_checked() {
+    let directory = TempDir::new().unwrap();
+    let (finder, other) = (open(&directory), open(&directory));
+    assert_eq!(other.check_others(), Ok(()));
+    finder.abandon();
+    assert!(other.check_others().unwrap_err().is_fatal());
+    assert_eq!(open(&directory).check_others(), Ok(()));
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Place {
+    /// By that one of the processes.
+    Held(usize),
+    Due(i64),
+    Ended(bool),
+}
+
+/// Two processes on one spool, beside what it should hold.
+struct Model {
+    directory: TempDir,
+    stores: [Store; 2],
+    now: i64,
+    jobs: BTreeMap<i64, (JobId, Vec<u8>)>,
+    /// With their lanes.
+    tasks: BTreeMap<(i64, usize), (i64, Place)>,
+}
+
+impl Model {
+    fn add(&mut self, rng: &mut Rng, process: usize) {
+        let size = rng.choice([0, 10, 10, 10, 600_000]).unwrap();
+        let body = Vec::from_iter((rng.u32(..251)..).take(size).map(|it| (it % 251) as u8));
+        let lanes = Vec::from_iter((0..rng.usize(1..5)).map(|_| rng.i64(0..3)));
+
+        let id = add(&self.stores[process], &job(&body, lanes.clone()));
+        for (number, lane) in lanes.into_iter().enumerate() {
+            self.tasks.insert((id.row, number), (lane, Place::Held(process)));
+        }
+        self.jobs.insert(id.row, (id, body));
+    }
+
+    /// Also of tasks that it does not hold, which must change nothing.
+    fn save(&mut self, rng: &mut Rng, process: usize) {
+        let mut news = Vec::new();
+        for (&task, (lane, place)) in &mut self.tasks {
+            let (due, ok) = (self.now + rng.i64(0..5), rng.bool());
+            let (state, next) = match rng.u8(..4) {
+                0 => (State::Due(due), Place::Due(due)),
+                1 => (State::Ended(ok), Place::Ended(ok)),
+                2 => (State::Held, *place),
+                _ => continue,
+            };
+            news.push(progress(task, *lane, state));
+            if *place == Place::Held(process) {
+                *place = next;
+            }
+        }
+        self.stores[process].save(&news, self.now).unwrap();
+    }
+
+    fn claim(&mut self, process: usize, wishes: &Wishes) {
+        let store = &self.stores[process];
+        let claimed = store.claim(wishes, self.now).unwrap();
+        assert!(claimed.len() <= wishes.total);
+
+        for task in claimed {
+            let (_, place) = self.tasks.get_mut(&(task.job, task.number)).unwrap();
+            assert!(matches!(*place, Place::Due(due) if due <= self.now), "{place:?}");
+            *place = Place::Held(process);
+
+            let [body]: [Text; 1] = serde_json::from_str(&task.texts).unwrap();
+            assert!(store.read(task.job, &body).unwrap() == self.jobs[&task.job].1);
+        }
+    }
+
+    fn claim_all(&mut self, process: usize) {
+        self.claim(process, &wishes(100_000, 1000));
+        let is_due = |place: &Place| matches!(*place, Place::Due(due) if due <= self.now);
+        assert!(!self.tasks.values().any(|(_, place)| is_due(place)));
+    }
+
+    fn restart(&mut self, rng: &mut Rng, process: usize) {
+        self.stores[process] = open(&self.directory);
+        let held = self.tasks.values_mut().filter(|(_, place)| *place == Place::Held(process));
+        let held = held.map(|(_, place)| *place = Place::Due(self.now)).count();
+        assert_eq!(self.stores[rng.usize(..2)].recover(self.now), Ok(held));
+    }
+
+    fn check(&self, process: usize) {
+        let (store, mut pending, mut requests) = (&self.stores[process], 0, 0);
+        while store.erase(self.now).unwrap() {}
+        for (&row, &(id, _)) in &self.jobs {
+            let places = self.tasks.range((row, 0)..(row + 1, 0)).map(|(_, task)| task.1);
+            let [succeeded, failed] =
+                [true, false].map(|ok| places.clone().filter(|it| *it == Place::Ended(ok)).count());
+            let open = places.count() - succeeded - failed;
+
+            let report = report(store, id, self.now).unwrap();
+            let totals = ["succeeded", "failed", "unfinished"].map(|key| report[key].clone());
+            assert_eq!(totals, [succeeded, failed, open]);
+            assert_eq!(report["done"], open == 0);
+            (pending, requests) = (pending + open, requests + open.min(1));
+        }
+        assert_eq!((store.pending(), count(store, "requests")), (Ok(pending), requests));
+        assert!(requests > 0 || count(store, "chunks") == 0);
+    }
+}
+
+#[test]
+fn each_open_task_is_held_by_one_process_or_comes_due() {
+    for_seeds(12, |rng| {
+        let directory = TempDir::new().unwrap();
+        let stores = [open(&directory), open(&directory)];
+        let (jobs, tasks) = Default::default();
+        let mut model = Model { directory, stores, now: 0, jobs, tasks };
+
+        for _ in 0..80 {
+            let process = rng.usize(..2);
+            match rng.u8(..10) {
+                0..2 => model.add(rng, process),
+                2..6 => model.save(rng, process),
+                6..8 => model.claim(process, &wishes(rng.usize(..5), rng.usize(..3))),
+                8 => model.claim_all(process),
+                _ => model.restart(rng, process),
+            }
+            model.now += rng.i64(0..3);
+            model.check(rng.usize(..2));
+        }
+    });
+}

@@ -35,6 +35,9 @@ impl Thread {
         let reopening = Seldom::<1>::default();
 
         while let Ok(first) = calls.recv() {
+            if thread.store.as_ref().is_ok_and(|store| store.owner.is_lost()) {
+                thread.store = Err(Error::failed("its files have been removed"));
+            }
             if thread.store.as_ref().is_err_and(|error| !error.is_fatal()) && reopening.is_due() {
                 thread.store = Store::open(&thread.options);
             }
@@ -65,7 +68,8 @@ impl Thread {
 
     pub fn run<T>(&mut self, work: impl FnOnce(&Store) -> Result<T, Error>) -> Result<T, Error> {
         let store = self.store.as_ref().map_err(Error::clone)?;
-        let output = catch_unwind(AssertUnwindSafe(|| work(store)));
+        let output =
+            catch_unwind(AssertUnwindSafe(|| store.check_others().and_then(|()| work(store))));
         let output = output.unwrap_or_else(|_| Err(Error::failed("the work panicked")));
 
         if let Some(error) = output.as_ref().err().filter(|error| error.is_fatal()) {

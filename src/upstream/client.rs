@@ -117,7 +117,7 @@ impl<N: Network> Client<N> {
         let Options { task, ref servers, shared, .. } = *options;
         let is_servers =
             matches!(failure.cause, Cause::Connect | Cause::Tls | Cause::Timeout | Cause::Protocol);
-        Self::report((is_servers && !failure.is_excused).then_some(Health::Failed), options);
+        Self::report((is_servers && failure.excuse.is_none()).then_some(Health::Failed), options);
 
         match failure.replay {
             Replay::Any => shared.tries.fail_over(task, failure, servers, N::Clock::now),

@@ -13,7 +13,7 @@ use super::member::Lease;
 use super::network::Network;
 use super::options::Options;
 use super::reader::Response;
-use crate::engine::{Attempts, Clock, Failure, OwnedPermit, Permit, Phase, Replay};
+use crate::engine::{Attempts, Clock, Excuse, Failure, OwnedPermit, Permit, Phase, Replay};
 use crate::log::debug;
 use crate::proto::h2::Error::{GoingAway, Lost, Refused};
 use crate::request::is_idempotent;
@@ -206,7 +206,7 @@ impl<'a, N: Network> Seat<'a, N> {
     fn blame(&self, mut failure: Failure) -> Failure {
         let has_failed = !(self.connection.is_open() && self.connection.is_connected());
         if has_failed && self.connection.is_blamed.replace(true) {
-            failure.is_excused = true;
+            failure.excuse = Some(Excuse::Counted);
         }
         failure
     }

@@ -1,6 +1,7 @@
 //! One turn of a task from the spool: a fan-out of one attempt, under its location's settings of today.
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
@@ -10,7 +11,7 @@ use super::lane::Lane;
 use super::shared::Shared;
 use super::task::{Bodies, Request, Task};
 use crate::engine::{
-    self, Attempts, Cause, Event, Failure, Fanout, Outcome, Policy, Record, Require,
+    self, Attempts, Cause, Clock, Event, Failure, Fanout, Outcome, Policy, Record, Require,
 };
 use crate::job::claim::Claim;
 use crate::job::location::Group;
@@ -24,6 +25,9 @@ use crate::log::{Level, Log};
 use crate::request::Snapshot;
 use crate::spool::{self, Claimed};
 use crate::throttle;
+
+/// How long a task waits for its job's `fanout_concurrency` before it lets the rest of its lane pass.
+const PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Courier<R: Runtime, S> {
     pub worker: &'static Worker<'static, R>,
@@ -69,8 +73,9 @@ impl<R: Runtime, S: Site> Courier<R, S> {
 
     /// Whether the server could take it, if it came to an attempt.
     pub async fn deliver(&self, claimed: Claimed, lane: &Lane) -> Option<bool> {
-        let request = Request::read(&claimed);
-        let context: Context = serde_json::from_str(&claimed.context).unwrap_or_default();
+        let context = serde_json::from_str::<Context>(&claimed.context).ok();
+        let request = Request::read(&claimed).filter(|_| context.is_some());
+        let context = context.unwrap_or_default();
         let is_own =
             |group: &Group| request.as_ref().is_some_and(|it| it.head.directive == group.label());
         let with_group =
@@ -85,10 +90,14 @@ impl<R: Runtime, S: Site> Courier<R, S> {
         let places =
             (most < claimed.tasks).then(|| self.places.get(claimed.job, || Semaphore::new(most)));
         let room = async {
-            let place = OptionFuture::from(places.as_deref().map(Semaphore::acquire)).await;
-            (place, lane.make_room(request.as_ref().map_or(0, Request::size)).await)
+            let place = pin!(OptionFuture::from(places.as_deref().map(Semaphore::acquire)));
+            let place = R::Clock::within(PATIENCE, place).await?;
+            Some((place, lane.make_room(request.as_ref().map_or(0, Request::size)).await))
         };
-        let _room = worker.while_serving(room).await?;
+        let Some(_room) = worker.while_serving(room).await.flatten() else {
+            claim.give_back(0, false);
+            return None;
+        };
 
         let (variables, recorder) = site.resume(&context);
         recorder.detached.set(true);
@@ -119,13 +128,13 @@ async fn run<R: Runtime>(
     let mut fanout = Fanout::new(task, task.plan().ok()?, policy, &worker.runners, &recorder.log);
     task.tries().stopwatch.as_ref().inspect(|it| it.count_from(fanout.epoch()));
     fanout.set_earlier_attempts(0, earlier);
-    fanout.hand_over(|_| true);
+    fanout.hand_over(|_, _| true);
     let reporter = Reporter { workload: task, recorder };
 
     loop {
         let event = poll_fn(|cx| {
             if worker.client.network().shutdown() == Some(Shutdown::Overdue) {
-                fanout.hand_over(|_| false);
+                fanout.hand_over(|_, _| false);
             }
             let event = fanout.poll_event(cx);
             reporter.failovers(&fanout);

@@ -76,17 +76,16 @@ fn held(lane: &Rc<Lane>) -> usize {
 
 /// `windows` has the first of each location.
 fn wishes(lanes: &Lanes, windows: Arc<[(Place, usize)]>) -> Wishes {
-    let total = HELD.saturating_sub(lanes.values().map(held).sum());
-    let most = if total > HELD / 2 { usize::MAX } else { 1 };
+    let (total, most) = match lanes.values().map(held).sum::<usize>() {
+        all if all < HELD / 2 => (HELD / 2 - all, usize::MAX),
+        all => (HELD.saturating_sub(all), 1),
+    };
 
     let room =
         |(&id, lane): (_, &Rc<Lane>)| (id, lane.window().min(most).saturating_sub(held(lane)));
     let other = move |location: &str| {
         let place = Place::find(location, windows.iter().map(|(place, _)| place));
-        windows
-            .iter()
-            .find(|(own, _)| Some(own) == place)
-            .map_or(0, |&(_, window)| window.min(most))
+        windows.iter().find(|(own, _)| Some(own) == place).map(|&(_, window)| window.min(most))
     };
     Wishes { total, lanes: lanes.iter().map(room).collect(), other: Box::new(other) }
 }

@@ -20,7 +20,8 @@ pub async fn keep_up<R: Runtime>(worker: &Worker<'_, R>, log: &Log) {
             }
 
             let next = R::Clock::now() + PERIOD;
-            while spool.call(|store, now| store.forget(now)).await == Ok(true)
+            while spool.call(|store, now| Ok(store.erase(now)? | store.forget(now)?)).await
+                == Ok(true)
                 && R::Clock::now() < next
             {}
             let _ = spool.call(|store, _| store.empty_log()).await;
