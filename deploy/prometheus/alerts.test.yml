@@ -77,12 +77,15 @@ tests:
       - {series: 'fanout_tasks_queued{instance="good"}', values: 5000+0x8 1000+0x8 5000+0x8}
       - {series: 'fanout_detached{instance="bad"}', values: 801+0x30}
       - {series: 'fanout_detached{instance="good"}', values: 800+0x30}
+      - {series: 'fanout_spool_pending{instance="bad"}', values: 1001+0x30}
+      - {series: 'fanout_spool_pending{instance="good"}', values: 5000+0x8 1000+0x8 5000+0x8}
       - {series: 'fanout_spans_dropped_total{instance="bad"}', values: 0+1x30}
       - {series: 'fanout_spans_dropped_total{instance="good"}', values: 9+0x30}
     alert_rule_test:
       - {eval_time: 4m, alertname: FanoutOverloaded}
       - {eval_time: 9m, alertname: FanoutQueueStanding}
       - {eval_time: 4m, alertname: FanoutDetachedPilingUp}
+      - {eval_time: 14m, alertname: FanoutSpoolStanding}
       - {eval_time: 9m, alertname: FanoutSpansDropped}
       - eval_time: 20m
         alertname: FanoutOverloaded
@@ -99,6 +102,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations: {summary: "801 fan-outs are detached on bad. At fanout_max_detached, clients get 503."}
+      - eval_time: 20m
+        alertname: FanoutSpoolStanding
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations: {summary: "1001 stored tasks wait on bad. At the spool's max_size, clients get 503."}
       - eval_time: 20m
         alertname: FanoutSpansDropped
         exp_alerts:

@@ -65,6 +65,13 @@ groups:
         annotations:
           summary: "{{ $value }} fan-outs are detached on {{ $labels.instance }}. At fanout_max_detached, clients get 503."
 
+      - alert: FanoutSpoolStanding
+        expr: fanout_spool_pending > 1000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} stored tasks wait on {{ $labels.instance }}. At the spool's max_size, clients get 503."
+
       - alert: FanoutSpansDropped
         expr: rate(fanout_spans_dropped_total[5m]) > 0
         for: 10m
