@@ -184,8 +184,8 @@ wait_until 'they are counted once', sub { pending_tasks == 50 };
     location = /metrics { fanout_metrics; }
 --- scenario
 is fetch("/$_")->{status}, 202 for 1 .. 100;
-wait_until 'the healthy server has had all', sub { pending_tasks == 100 };
-like fetch('/metrics')->{body}, qr/^fanout_detached 4$/m;
+wait_until 'the healthy server has had all', sub { 100 == grep { $_->{server} eq '$TEST_NGINX_FLEET_2' } backend->requests->@* };
+ok wait_until 'four jobs are left in memory', sub { fetch('/metrics')->{body} =~ /^fanout_detached 4\n.*^fanout_spool_pending 100$/ms };
 backend->wait_for(in_flight => 4 + 8);
 
 backend->release;
