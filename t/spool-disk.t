@@ -53,20 +53,20 @@ my @nginx   = (@preload, $ENV{TEST_NGINX_BINARY} || 'nginx', qw(-e stderr -c ngi
 while_running [ @unshare, 'sh', '-c', 'mount -t tmpfs -o size=4m none "$0" && exec "$@"', "$prefix/disk", @nginx ], $log, sub {
     wait_until 'nginx has started', sub { read_file($log) =~ /start worker process \d|\[emerg\]/ };
     my $disk = '/proc/' . (read_file("$prefix/nginx.pid") =~ s/\n//r) . "/root$prefix/disk";
-    my (@ids, $sent);
+    my (@ids, $sent, $response);
     my $put = sub () { fetch('PUT /' . ++$sent, body => $sent . 'x' x 50_000) };
 
     # To erase this one takes more room than is left in the end.
     push @ids, [ ++$sent, post_job 'PUT /1', body => 'x' x 1_000_000 ];
 
-    # Until the log has been emptied, it takes some of the room.
+    # The log takes some of the room, from each retry until it is next emptied.
     for (my $before = -1; @ids > $before;) {
         $before = @ids;
-        while ((my $response = $put->())->{status} == 202) { push @ids, [ $sent, $response->{headers}{'fanout-job'} ] }
+        while (($response = $put->())->{status} == 202) { push @ids, [ $sent, $response->{headers}{'fanout-job'} ] }
         wait_until 'the log is empty', sub { -z "$disk/spool/spool.db-wal" };
     }
     cmp_ok scalar @ids, '>', 30, 'the jobs have filled the disk';
-    matches $put->(), { status => 503, body => qr/"overloaded".*disk is full/ };
+    matches $response, { status => 503, body => qr/"overloaded".*disk is full/ };
 
     write_file "$prefix/up", '';
     is scalar(grep { finished_job($_->[1])->{succeeded} } @ids), @ids, 'they are delivered with no room made for them';
