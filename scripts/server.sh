@@ -12,6 +12,7 @@ stop_servers() {
         kill "$pid" 2>/dev/null || true
     done
     wait
+    rm -f "$SCRATCH/ports"
 }
 
 clean_up() {
@@ -36,13 +37,19 @@ await() {
     done
 }
 
+# A port that was given out stays taken until stop_servers, since its server may be down on purpose.
+ports_taken() {
+    [[ $(ss -Htan "sport >= :$1 and sport <= :$2") ]] || grep -qsxF "$(seq "$1" "$2")" "$SCRATCH/ports"
+}
+
 # free_ports COUNT [WISH]: prints the first of COUNT unused ports in a row, below the ephemeral range.
 free_ports() {
     need iproute2
     local first=${2:-$((10000 + RANDOM % 20000))}
-    while [[ $(ss -Htan "sport >= :$first and sport < :$((first + $1))") ]]; do
+    while ports_taken "$first" $((first + $1 - 1)); do
         first=$((10000 + RANDOM % 20000))
     done
+    seq "$first" $((first + $1 - 1)) >>"$SCRATCH/ports"
     echo "$first"
 }
 
