@@ -72,8 +72,8 @@ for (qw(json?body=text ndjson?body=text bodies?body=text merge?body=object raw?b
 my $client = client;
 is $client->request('HEAD /')->response->{status}, 200;
 for my $response ($client->request('/')->response, do { my $h2 = http2_client; $h2->response($h2->request('/')) }) {
-    my $results = decode_json($response->{body})->{results};
-    is scalar(grep { $_->{body} eq "\x01" x 1_000_000 } values %$results), 4;
+    my $results = counted_results $response->{body};
+    is scalar(grep { $_->{body} eq '1000000 escapes' } values %$results), 4;
 }
 
 

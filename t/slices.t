@@ -2,6 +2,7 @@
 
 use lib 't/lib';
 use Test::Fanout;
+use Test::Fanout::Formats;
 
 run_blocks;
 
@@ -20,8 +21,8 @@ __DATA__
 my $client = start('/');
 backend->wait_for(requests => 5);
 my $old = nginx->reload;
-my $results = $client->json->{results};
-is_deeply [ map { $results->{$_}{body} eq "\x01" x 1_000_000 } qw(a b c d) ], [ (1) x 4 ];
+my $results = counted_results $client->response->{body};
+is_deeply [ map { $results->{$_}{body} eq '1000000 escapes' } qw(a b c d) ], [ (1) x 4 ];
 is $results->{late}{error}, 'timeout';
 nginx->wait_for_exit($old);
 

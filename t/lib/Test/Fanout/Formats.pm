@@ -10,12 +10,17 @@ use Exporter 'import';
 use JSON::PP qw(decode_json encode_json);
 use Test::Fanout::Client;
 
-our @EXPORT = qw(outcomes next_line samples item post_batch batch statuses);
+our @EXPORT = qw(outcomes counted_results next_line samples item post_batch batch statuses);
 
 # A json report as { KEY => its error, or else its status }.
 sub outcomes ($text) {
     my $results = decode_json($text)->{results};
     return { map { $_ => $results->{$_}{error} // $results->{$_}{status} } keys %$results };
+}
+
+# A json report's results, with each string of N "\x01" as "N escapes". JSON::PP takes seconds for a million.
+sub counted_results ($text) {
+    return decode_json($text =~ s{"((?:\\u0001)++)"}{'"' . length($1) / 6 . ' escapes"'}ger)->{results};
 }
 
 # The next line of a client's ndjson answer, decoded.
