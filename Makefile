@@ -1,7 +1,7 @@
 # Each command sets itself up on Debian and Ubuntu, and elsewhere says what to install.
 
-.PHONY: help demo run module deb lint test test-released test-docs test-system test-asan test-no-ssl \
-	test-addon test-deb image-test test-deploy test-fresh matrix fuzz bench soak soak-short clean
+.PHONY: help demo run module deb lint test test-peers test-released test-docs test-system test-asan \
+	test-no-ssl test-addon test-deb image-test test-deploy test-fresh matrix fuzz bench soak soak-short clean
 
 # The commands share one cargo target directory.
 .NOTPARALLEL:
@@ -26,7 +26,10 @@ lint: ## run rustfmt, clippy, shellcheck, ruff and the check of imports
 
 test: ## run the unit tests, and t/ on the embedded nginx
 	@scripts/test-unit
-	@scripts/test embedded
+	@scripts/test embedded -j 4 t
+
+test-peers: ## run t/peers, against Prometheus, Varnish, gRPC and other outside programs
+	@scripts/test embedded t/peers
 
 test-released: ## run the last release's t/ against this module
 	@scripts/test released
@@ -34,10 +37,10 @@ test-released: ## run the last release's t/ against this module
 test-docs: ## run the commands of docs/troubleshooting.md against the demo
 	@scripts/test demo t/troubleshooting.t
 
-test-system: ## run t/ on the system's nginx
+test-system: ## run t/ and t/peers on the system's nginx
 	@scripts/test system
 
-test-asan: ## run t/ under AddressSanitizer
+test-asan: ## run t/ and t/peers under AddressSanitizer
 	@scripts/test asan
 
 test-no-ssl: ## run a fan-out in an nginx without SSL or threads
@@ -55,10 +58,10 @@ image-test: ## build the image and curl it, with docker or else buildah
 test-deploy: ## validate the files in deploy/ and run their nginx configurations
 	@scripts/test-deploy
 
-test-fresh: ## run make demo and make test in a fresh Debian root
+test-fresh: ## run make demo, make test and make test-peers in a fresh Debian root
 	@scripts/test-fresh
 
-matrix: ## run t/ on nginx 1.22, 1.26, 1.28 and 1.30
+matrix: ## run t/ and t/peers on nginx 1.22, 1.26, 1.28 and 1.30
 	@scripts/matrix
 
 fuzz: ## fuzz each parser for ten minutes

@@ -3,8 +3,6 @@
 use lib 't/lib';
 use Test::Fanout;
 
-certificate 'site', names => 'DNS:localhost';
-
 add_block_preprocessor(sub {
     my $block = shift;
     $block->set_value(fleet   => 3);
@@ -163,24 +161,3 @@ fetch '/ping' for 1, 2;
 backend->release;
 backend->wait_for(requests => 3);
 matches backend->requests, [ ({ body => 'x' x 16_000 }) x 3 ];
-
-
-
-=== an HTTP/3 client cancels its stream, and keeps its connection
---- needs: $ENV{FANOUT_TEST_PYTHON}
---- config
-    listen 127.0.0.1:$TEST_NGINX_PORT_1 quic;
-    ssl_certificate     $TEST_NGINX_SANDBOX/site.crt;
-    ssl_certificate_key $TEST_NGINX_SANDBOX/site.key;
-    location /json   { fanout_each http://fleet; }
-    location /ndjson { fanout_each http://fleet; fanout_format ndjson; }
---- scenario
-my $tasks;
-for my $path ('/json', '/ndjson') {
-    my $client = IPC::Run::start([ $ENV{FANOUT_TEST_PYTHON}, 't/http3/client.py', $TEST_NGINX_PORT_1, $path ], '<pipe', \*INPUT);
-    backend->wait_for(requests => $tasks += 3);
-    syswrite INPUT, "\n";
-    my $cancelled = eval { backend->wait_for(closed_by_peer => $tasks) };
-    close INPUT;
-    ok $client->finish && $cancelled, $path;
-}

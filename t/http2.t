@@ -1,9 +1,8 @@
-# HTTP/2 to real servers, nginx and nghttpd: who shares a connection, and that all else works as over HTTP/1.
+# HTTP/2 to a real server, nginx: who shares a connection, and that all else works as over HTTP/1.
 
 use lib 't/lib';
 use Test::Fanout;
 use List::Util 'uniq';
-use Test::Fanout::Tools;
 
 plan skip_all => 'nginx is built without HTTP/2 or SSL' if grep { !nginx->built_with($_) } qw(http_v2 http_ssl);
 
@@ -217,49 +216,6 @@ results => {
     none   => { status => 204 },
     hang   => { error => 'timeout', sent => true },
 }
-
-
-
-=== a certificate that is not trusted, or that the server wants, is a tls error
---- http_config
-    ssl_verify_client on;
---- config
-    ssl_verify_client off;
-    location /name { fanout_task a https://127.0.0.1:$TEST_NGINX_PORT_2/ ssl_name=other.test; }
-    location /none { fanout_task a https://127.0.0.1:$TEST_NGINX_PORT_4/site.crt; }
-    location /with {
-        fanout_task a https://127.0.0.1:$TEST_NGINX_PORT_2/;
-        fanout_task b https://127.0.0.1:$TEST_NGINX_PORT_4/site.crt;
-        fanout_ssl_certificate     $TEST_NGINX_SANDBOX/client.crt;
-        fanout_ssl_certificate_key $TEST_NGINX_SANDBOX/client.key;
-    }
---- needs: installed('nghttpd')
---- scenario
-my @nghttpd = (qw(nghttpd --verify-client -a 127.0.0.1 -d), sandbox, $TEST_NGINX_PORT_4, map { sandbox . "/site.$_" } qw(key crt));
-while_running \@nghttpd, sandbox . '/nghttpd.log', sub {
-    wait_until 'nghttpd listens', sub { listens $TEST_NGINX_PORT_4 };
-    matches fetch_json($_)->{results}{a}, { error => 'tls' }, $_ for '/name', '/none';
-    matches fetch_json('/with'), { succeeded => 2 };
-};
-
-
-
-=== nghttpd, with padding, trailers and small windows
---- needs: installed('nghttpd')
---- config
-    location /get { fanout_map $arg_ids http://127.0.0.1:$TEST_NGINX_PORT_4/$fanout_item.txt; fanout_format bodies; }
-    location /put { fanout_task a http://127.0.0.1:$TEST_NGINX_PORT_4/ forward; fanout_format raw; }
-    location /metrics { fanout_metrics; }
---- scenario
-write_file sandbox . "/$_.txt", "$_ " x (1000 * $_) for 1 .. 100;
-my @nghttpd = (qw(nghttpd --no-tls --echo-upload -b 30 -w 12 -W 16 --trailer), 'x-sum: 1', qw(-a 127.0.0.1 -d), sandbox, $TEST_NGINX_PORT_4);
-while_running \@nghttpd, sandbox . '/nghttpd.log', sub {
-    wait_until 'nghttpd listens', sub { listens $TEST_NGINX_PORT_4 };
-    is fetch('/get?ids=' . ids(100))->{body} =~ s/\s*\z//r, '{' . join(',', map { qq("$_":") . "$_ " x (1000 * $_) . '"' } 1 .. 100) . '}';
-    my $body = join ',', 1 .. 200_000;
-    ok fetch('POST /put', body => $body)->{body} eq $body, 'an upload';
-    like fetch('/metrics')->{body}, qr/^fanout_connections_opened_total 1$/m;
-};
 
 
 

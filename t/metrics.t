@@ -4,7 +4,6 @@ use lib 't/lib';
 use List::Util ();
 use Test::Fanout;
 use Test::Fanout::Formats;
-use Test::Fanout::Tools;
 
 sub metrics { samples(fetch("/metrics")->{body}) }
 
@@ -178,29 +177,6 @@ my $visit = sub ($name) {
 my $series = $visit->('first');
 ok scalar(grep {m{location="\^/users/\(\.\+\)"}} @$series), 'the label is the location as it is written';
 is_deeply $visit->("name$_"), $series for 1 .. 3;
-
-
-
-=== promtool accepts the text, with odd and repeated location names
---- needs: installed('promtool')
---- http_config
-    server {
-        listen 127.0.0.1:$TEST_NGINX_PORT_1;
-        location /same { fanout_task t http://$TEST_NGINX_BACKEND/; }
-    }
---- config
-    location = /metrics { fanout_metrics; }
-    location /same      { fanout_task t http://$TEST_NGINX_BACKEND/; if ($arg_if) { add_header X-If 1; } }
-    location ~ '^/q"\d' { fanout_task t http://$TEST_NGINX_REFUSED/; }
---- scenario
-is output_of([qw(promtool check metrics)], fetch('/metrics')->{body}), '', 'before any request';
-fetch($_) for '/same', '/same?if=1', '/q%221';
-fetch('/same', port => $TEST_NGINX_PORT_1);
-is output_of([qw(promtool check metrics)], fetch('/metrics')->{body}), '';
-matches metrics(), {
-    'fanout_requests_total{location="/same",status="200"}'      => 3,
-    'fanout_requests_total{location="^/q\"\\\\d",status="502"}' => 1,
-};
 
 
 

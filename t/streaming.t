@@ -4,8 +4,6 @@ use lib 't/lib';
 use Test::Fanout;
 use Test::Fanout::Tools;
 
-certificate 'site';
-
 add_block_preprocessor(sub {
     my $block = shift;
     $block->set_value(needs => "has_module('Protocol::HTTP2')") if $block->streams && !$block->needs;
@@ -236,21 +234,6 @@ for ([ one => 'chunks' ], [ one => 'length' ], [ two => 'stream' ]) {
     is $new->response(1)->{reset}, 2, 'to HTTP/2' if $new;
 }
 ok nginx->log_lines(qr/\[error\].*fanout answer from task "a" broke: protocol: $TEST_NGINX_BACKEND: /);
-
-
-
-=== nor to HTTP/3
---- needs: $ENV{FANOUT_TEST_PYTHON}
---- backend
-'/broken' => [ chunked, piece('a'), delay(0.05), hangup ]
---- config
-    listen 127.0.0.1:$TEST_NGINX_PORT_1 quic;
-    ssl_certificate     $TEST_NGINX_SANDBOX/site.crt;
-    ssl_certificate_key $TEST_NGINX_SANDBOX/site.key;
---- scenario
-my $ending = sub ($path) { output_of [ $ENV{FANOUT_TEST_PYTHON}, 't/http3/client.py', $TEST_NGINX_PORT_1, "/one?p=$path", 'wait' ] };
-is $ending->('good'),   "whole\n";
-is $ending->('broken'), "reset\n";
 
 
 
