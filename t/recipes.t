@@ -1,88 +1,44 @@
-# Runs each file in nginx-conf/recipes/ as it stands, but on free ports, with the curl
-# line from its own comment.
+# Runs each file in nginx-conf/recipes/, and checks its point. t/peers/recipes.t has what needs Varnish.
 
 use v5.26;
 use warnings;
 use experimental 'signatures';
 
 use lib 't/lib';
-use HTTP::Response;
+use IO::Select;
+use IO::Socket::IP;
 use List::Util 'uniq';
 use Test::Fanout::Assert;
+use Test::Fanout::Backend;
+use Test::Fanout::Client;
+use Test::Fanout::Dns;
 use Test::Fanout::Formats;
 use Test::Fanout::Nginx;
+use Test::Fanout::Recipes;
 use Test::Fanout::Sandbox;
+use Test::Fanout::Steps;
 use Test::Fanout::Tools;
 use Test::More;
 
 plan skip_all => 'needs curl' if !installed('curl');
-$ENV{PATH} .= ':/usr/sbin';
 
-# Of the recipe that is running: the port that stands for each of its own, its curl line, its directory and its log.
-my (%port, $curl, $prefix, $log);
+my $dns = IO::Socket::IP->new(LocalHost => '127.0.0.1', Proto => 'udp') or die "cannot serve DNS: $@";
 
-sub on_free_ports ($file) { read_file("nginx-conf/recipes/$file") =~ s/\b(808\d)\b/$port{$1} \/\/= free_port/ger }
-
-# Runs CODE beside an nginx with the nginx.conf of $prefix.
-sub with_nginx ($code) {
-    my @nginx = ($ENV{TEST_NGINX_BINARY} || 'nginx', qw(-e stderr -c nginx.conf -p), $prefix);
-    push @nginx, '-g', "load_module $ENV{FANOUT_MODULE};" if $ENV{FANOUT_MODULE};
-    unshift @nginx, 'env', "LD_PRELOAD=$ENV{TEST_NGINX_LD_PRELOAD}" if $ENV{TEST_NGINX_LD_PRELOAD};
-
-    state $runs = 0;
-    my $own = $log = "$prefix/error-" . ++$runs . '.log';
-    while_running \@nginx, $own, sub {
-        wait_until 'nginx has started', sub { read_file($own) =~ /start worker process \d|\[emerg\]/ };
-        $code->();
-    };
-    is_deeply [ grep {/\[(?:crit|alert|emerg)\]|Sanitizer|panicked/} split /\n/, read_file $own ], [], 'no alert';
+# Answers the queries that have come, as the dnsmasq of srv-records.conf would with pods on these ports.
+sub answer_dns (@ports) {
+    while (IO::Select->new($dns)->can_read(0)) {
+        my $peer = $dns->recv(my $query, 512);
+        my ($name, $answer) = Test::Fanout::Dns::answer($query, { 'node.test' => ['127.0.0.1'], '_http._tcp.pods.test' => [] });
+        if ($name eq '_http._tcp.pods.test') {
+            substr $answer, 6, 2, pack 'n', scalar @ports;
+            $answer .= pack 'n3 N n/a', 0xc00c, 33, 1, 1, pack 'n3 (C/a)3', 0, 1, $_, 'node', 'test', '' for @ports;
+        }
+        $dns->send($answer, 0, $peer);
+    }
     return;
 }
 
-sub after_a_crash ($code) {
-    kill KILL => read_file("$prefix/nginx.pid") =~ /(\d+)/, read_file($log) =~ /start worker process (\d+)/g;
-    wait_until 'nginx is gone', sub { !listens $port{8080} };
-    return with_nginx $code;
-}
-
-sub get ($port, $path, @options) {
-    HTTP::Response->parse(output_of [ qw(curl -q -isS --noproxy *), @options, "http://127.0.0.1:$port$path" ]);
-}
-
-# The report of an answer's job, once $holds is true of it in $_.
-sub job_when ($answer, $holds) {
-    local $_;
-    wait_until 'the job is as expected', sub { $_ = decode_json get($port{8080}, '/jobs/' . $answer->header('Fanout-Job'))->content; $holds->() };
-    return $_;
-}
-
-# Runs CODE beside the Varnish that stored-purge.conf starts, which it can give commands to.
-sub with_varnish ($node, $code) {
-    my ($line) = read_file('nginx-conf/recipes/stored-purge.conf') =~ /^#   (varnishd .*)/m;
-    my ($home, $vcl) = ("$prefix/varnish-$node", write_file "$prefix/$node.vcl", on_free_ports 'stored-purge.vcl');
-    $line =~ s/ -n .* -a (\S+):8081 -f .*/ -n $home -a $1:$port{$node} -f $vcl/ or die 'another varnishd line';
-
-    return while_running [ split ' ', $line ], "$home.log", sub {
-        wait_until 'Varnish has started', sub { read_file("$home.log") =~ /Child starts/ };
-        $code->(sub (@command) { output_of [ qw(varnishadm -t 30 -n), $home, @command ] });
-    };
-}
-
-sub curl () { HTTP::Response->parse(output_of [ 'sh', '-c', $curl ]) }
-
-sub answers ($status, $body = undef) {
-    my $response = curl;
-    is $response->code, $status, "the status is $status";
-    matches ref $body ? decode_json($response->content) : $response->content, $body, 'the body' if defined $body;
-    return $response;
-}
-
-# A pattern for a report, from { PORT => RESULT }.
-sub servers (%results) {
-    return { results => exactly { map { ("127.0.0.1:$port{$_}" => $results{$_}) } keys %results } };
-}
-
-sub logs ($text) { ok wait_until("the log says $text", sub { read_file($log) =~ /\Q$text/ }), $text }
+my %EDIT = ('srv-records' => sub { s/resolver \K\S+:8083 valid=5s/127.0.0.1:${\ $dns->sockport } valid=1s/ or die 'another resolver' });
 
 my %CHECK = (
     'purge' => sub {
@@ -199,36 +155,11 @@ my %CHECK = (
     },
     'hedged-download' => sub { answers 200, "/files/disk.img from the healthy mirror\n" for 1 .. 2 },
     'first-token'     => sub { answers 200, "data: Hello\n\ndata: there\n\ndata: [DONE]\n\n" },
+
+    # t/peers/recipes.t gives it its Varnish nodes.
     'stored-purge' => sub {
-        my $page = sub ($node) { get($port{$node}, '/logo.png', -H => 'Host: shop.example')->content };
-        my $down = sub ($why) { sub { $_->{succeeded} && $_->{results}{"127.0.0.1:$port{8082}"}{message} =~ /a retry after $why/ } };
-        my $done = { done => true, succeeded => 2 };
-
-        with_varnish 8081, sub ($) {
-            my $first = answers 202;
-            job_when $first, $down->('connect');
-
-            with_varnish 8082, sub ($admin) {
-                matches job_when($first, sub { $_->{done} }), $done, 'a node that was down gets it';
-
-                # This time the node keeps its cache through the outage.
-                my %old = map { $_ => $page->($_) } 8081, 8082;
-                is $page->($_), $old{$_}, 'the page is cached' for keys %old;
-                $admin->('vcl.load', 'out', write_file "$prefix/out.vcl", 'vcl 4.1; backend b none; sub vcl_recv { if (req.method != "GET") { return (synth(503)); } }');
-                $admin->(qw(vcl.use out));
-
-                my $second = answers 202;
-                job_when $second, $down->('status 503');
-                isnt $page->(8081), $old{8081}, 'one node is purged';
-
-                after_a_crash sub {
-                    is $page->(8082), $old{8082}, 'the other is not';
-                    $admin->(qw(vcl.use boot));
-                    matches job_when($second, sub { $_->{done} }), $done;
-                    matches $page->(8082), sub { m{^/logo\.png, version} && $_ ne $old{8082} }, 'until it is back';
-                };
-            };
-        };
+        my $away = { error => 'pending', message => qr/a retry after connect/ };
+        matches job_when(answers(202), sub { 2 == grep { $_->{attempts} } values $_->{results}->%* }), servers(8081 => $away, 8082 => $away);
     },
     'webhooks' => sub {
         my $first = answers 202;
@@ -261,26 +192,37 @@ my %CHECK = (
             is get($other{ $port{8080} }, '/jobs/' . 0 x 48)->code, 404;
         };
     },
+    'cached-page' => sub {
+        my $first = answers 200, { product => { name => 'kettle' }, reviews => ['boils'] };
+        is $first->header('X-Cache'), 'MISS';
+        is answers(200, $first->content)->header('X-Cache'), 'HIT', 'the second answer is the first';
+
+        $curl =~ s{/products/1}{/products/2};
+        is answers(200, { product => { name => 'teapot' }, reviews => undef })->header('X-Cache'), 'MISS', 'a part is not kept' for 1 .. 2;
+        $curl =~ s{/products/2}{/products/3};
+        is answers(502)->header('X-Cache'), 'MISS', 'nor is a failure' for 1 .. 2;
+    },
+    'local-location' => sub {
+        my $first = decode_json answers(200, { menu => { path => '/menu' }, cart => { path => '/cart' } })->content;
+        answers 200, { menu => $first->{menu}, cart => { version => sub { $_ ne $first->{cart}{version} } } };
+        is get($port{8080}, '/menu')->code, 404, 'clients cannot call it';
+    },
+    'srv-records' => sub {
+        answers 502, { results => exactly { pods => { error => 'resolve' } } };
+
+        for my $pods ([ 8081, 8082 ], [8082]) {
+            wait_until 'nginx has the records', sub {
+                answer_dns @port{@$pods};
+                decode_json(get($port{8080}, '/')->content)->{succeeded} == @$pods;
+            };
+            answers 200, servers(map { $_ => { body => "/version from port $port{$_}" } } @$pods);
+        }
+    },
+    'mirror' => sub { answers 200, "POST /orders from the real service\n" },
     'tree' => sub {
         is scalar(uniq answers(200)->content =~ /"body":\s*"(127\.2\.[\d.]+)"/g), 10_000, 'each server answered';
     },
 );
-
-sub run_recipe ($name) {
-    mkdir($prefix = sandbox . "/$name");
-    %port = ();
-
-    my $config = on_free_ports "$name.conf";
-    my ($locations) = $config =~ /^        (location .*?)^    \}/ms;
-    cmp_ok $locations =~ tr/\n//, '<', 15, 'it is short' if $config =~ /fanout_(?:format jq|agree|success_if)/;
-
-    ($curl) = $config =~ /^#   (curl .*(?:\n#    .*)*)/m or die "$name has no curl line";
-    $curl =~ s/^#//mg;
-    $curl =~ s/^ *\Kcurl/curl -q -sS --noproxy '*'/mg;
-
-    write_file "$prefix/nginx.conf", $config;
-    return with_nginx $CHECK{$name};
-}
 
 my @recipes = map {m{([^/]+)\.conf$}} glob 'nginx-conf/recipes/*.conf';
 is_deeply [ sort @recipes ], [ sort keys %CHECK ], 'every recipe has a check';
@@ -288,11 +230,58 @@ is_deeply [ sort { $a cmp $b } uniq read_file('docs/recipes.md') =~ m{recipes/([
 
 for my $name (@recipes) {
     subtest $name => sub {
-        plan skip_all => 'needs realip' if $name eq 'batch' && !nginx->built_with('http_realip');
-        plan skip_all => 'needs HTTP/2' if read_file("nginx-conf/recipes/$name.conf") =~ / http2;/ && !nginx->built_with('http_v2');
-        plan skip_all => 'needs Varnish' if $name eq 'stored-purge' && !installed('varnishd');
-        eval { run_recipe $name; 1 } or fail "the recipe ran to its end: $@" . read_file $log;
+        my $config = read_file "nginx-conf/recipes/$name.conf";
+        plan skip_all => 'needs realip'       if $name eq 'batch'       && !nginx->built_with('http_realip');
+        plan skip_all => 'needs nginx 1.27.3' if $name eq 'srv-records' && !nginx->at_least('1.27.3');
+        plan skip_all => 'needs HTTP/2'       if $config =~ / http2;/   && !nginx->built_with('http_v2');
+
+        my ($locations) = $config =~ /^        (location .*?)^    \}/ms;
+        cmp_ok $locations =~ tr/\n//, '<', 15, 'it is short' if $config =~ /fanout_(?:format jq|agree|success_if)/;
+        run_recipe $name, $CHECK{$name}, $EDIT{$name} // ();
     };
 }
+
+# Runs mirror.conf with a mirror that answers nothing until CHECK releases it, and no timeout to end that.
+sub with_a_held_mirror ($check, $edit = sub { }) {
+    my $mirror = Test::Fanout::Backend->start(fleet => 0, names => {}, routes => { '*' => [ gate, reply(200) ] });
+    run_recipe mirror => sub { $check->($mirror) }, sub {
+        s{http://\K127\.0\.0\.1:8082}{$ENV{TEST_NGINX_BACKEND}} and s/fanout_timeout \K10s/1h/ or die 'another mirror';
+        $edit->();
+    };
+    return ok $mirror->stop, 'the mirror lived to the end';
+}
+
+subtest 'a mirror that hangs holds up no request of a connection, nor does the limit on copies' => sub {
+    with_a_held_mirror sub ($mirror) {
+        my $client = client port => $port{8080};
+        my $order  = sub ($n, $body = "order $n") { $client->request("POST /orders?n=$n", body => $body)->response };
+        my $served = sub (@numbers) { [ map { +{ status => 200, body => "POST /orders?n=$_ from the real service\n" } } @numbers ] };
+
+        matches [ map { $order->($_) } 1 .. 110 ], $served->(1 .. 110), 'all are answered before any copy is';
+        $mirror->wait_for(in_flight => 100);
+        logs 'fanout_max_detached';
+
+        $mirror->release;
+        wait_until 'the copies have ended', sub { 100 == (() = read_file($log) =~ /detached fanout finished: 1 succeeded/g) };
+        is_deeply +{ map { $_->{target} => "$_->{method} $_->{body}" } $mirror->requests->@* },
+            { map { ("/orders?n=$_" => "POST order $_") } 1 .. 100 }, 'those past the limit were dropped';
+
+        matches [ $order->(111) ], $served->(111);
+        $mirror->wait_for(requests => 101);
+    };
+};
+
+subtest 'with proxy_pass in its place, the next request waits for the mirror' => sub {
+    with_a_held_mirror sub ($mirror) {
+        my $client = client port => $port{8080};
+        is $client->request('/first')->response->{status}, 200;
+        $client->request('/second');
+
+        is fetch('/other', port => $port{8080})->{status}, 200, 'a later one is answered';
+        ok !$client->answered, 'and this is not';
+        $mirror->release;
+        is $client->response->{status}, 200;
+    }, sub { s/fanout_task copy (\S+) forward/proxy_pass $1/ or die 'another task' };
+};
 
 done_testing;

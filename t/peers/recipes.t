@@ -1,0 +1,106 @@
+# The manual's purges against real Varnish nodes: the README's, as it stands there, and stored-purge.conf.
+
+use v5.26;
+use warnings;
+use experimental 'signatures';
+
+use lib 't/lib';
+use Test::Fanout::Assert;
+use Test::Fanout::Recipes;
+use Test::Fanout::Sandbox;
+use Test::Fanout::Tools;
+use Test::More;
+
+$ENV{PATH} .= ':/usr/sbin';
+plan skip_all => 'needs curl and Varnish' if !installed('curl') || !installed('varnishd');
+
+# Runs CODE beside the Varnish that stored-purge.conf starts, which it can give commands to.
+sub with_varnish ($node, $code) {
+    my ($line) = read_file('nginx-conf/recipes/stored-purge.conf') =~ /^#   (varnishd .*)/m;
+    my ($home, $vcl) = ("$prefix/varnish-$node", write_file "$prefix/$node.vcl", on_free_ports read_file 'nginx-conf/recipes/stored-purge.vcl');
+    $line =~ s/ -n .* -a (\S+):8081 -f .*/ -n $home -a $1:$port{$node} -f $vcl/ or die 'another varnishd line';
+
+    return while_running [ split ' ', $line ], "$home.log", sub {
+        wait_until 'Varnish has started', sub { read_file("$home.log") =~ /Child starts/ };
+        $code->(sub (@command) { output_of [ qw(varnishadm -t 30 -n), $home, @command ] });
+    };
+}
+
+# The README's example and its curl line, in a file with the origin of stored-purge.conf.
+sub readme () {
+    my ($example, $command) = read_file('README.md') =~ /^```nginx\n(.*?)^```\s+```console\n\$ curl (\N*)/ms or die 'no example';
+    my ($origin) = read_file('nginx-conf/recipes/stored-purge.conf') =~ /(# Stand-in.*)/s;
+    return "#   curl -i $command\ndaemon off; pid nginx.pid; error_log stderr notice; events {}\nhttp { access_log off;\n$example$origin";
+}
+
+sub page ($node, $path) { get($port{$node}, '/', '--request-target', $path, -H => 'Host: shop.example')->content }
+
+subtest "the README's purge" => sub {
+    my ($shown) = read_file('README.md') =~ /^\$ curl \N*\n(.*?)^```/ms;
+    my $timeless = sub ($report) { decode_json $report =~ s/_ms":\K\d+/0/gr };
+
+    run_config readme, sub {
+        with_varnish 8081, sub ($) {
+            my $old = page 8081, '/logo.png';
+            is_deeply $timeless->(answers(502)->content), $timeless->(on_free_ports $shown), 'with a node down, the answer is the one shown';
+            isnt page(8081, '/logo.png'), $old, 'and the other is purged';
+
+            with_varnish 8082, sub ($) {
+                for my $path ('/logo.png', '/a%40b/%d0%b0?v=%2f') {
+                    my %old = map { $_ => page $_, $path } 8081, 8082;
+                    is page($_, $path), $old{$_}, "$path is cached" for keys %old;
+
+                    $curl .= " --request-target '$path'" if $path ne '/logo.png';
+                    answers 200, { succeeded => 2 };
+                    like page($_, $path), qr/\A(?!\Q$old{$_}\E).*, version/, 'and purged' for keys %old;
+                }
+            };
+        };
+    };
+};
+
+subtest 'without its Host, Varnish answers 200 and purges nothing' => sub {
+    run_config readme =~ s/fanout_set_header +Host .*//r, sub {
+        with_varnish 8081, sub ($) {
+            my $old = page 8081, '/logo.png';
+            answers 502, servers(8081 => { status => 200 }, 8082 => { error => 'connect' });
+            is page(8081, '/logo.png'), $old;
+        };
+    };
+};
+
+subtest 'stored-purge' => sub {
+    run_recipe 'stored-purge', sub {
+        my $page = sub ($node) { get($port{$node}, '/logo.png', -H => 'Host: shop.example')->content };
+        my $down = sub ($why) { sub { $_->{succeeded} && $_->{results}{"127.0.0.1:$port{8082}"}{message} =~ /a retry after $why/ } };
+        my $done = { done => true, succeeded => 2 };
+
+        with_varnish 8081, sub ($) {
+            my $first = answers 202;
+            job_when $first, $down->('connect');
+
+            with_varnish 8082, sub ($admin) {
+                matches job_when($first, sub { $_->{done} }), $done, 'a node that was down gets it';
+
+                # This time the node keeps its cache through the outage.
+                my %old = map { $_ => $page->($_) } 8081, 8082;
+                is $page->($_), $old{$_}, 'the page is cached' for keys %old;
+                $admin->('vcl.load', 'out', write_file "$prefix/out.vcl", 'vcl 4.1; backend b none; sub vcl_recv { if (req.method != "GET") { return (synth(503)); } }');
+                $admin->(qw(vcl.use out));
+
+                my $second = answers 202;
+                job_when $second, $down->('status 503');
+                isnt $page->(8081), $old{8081}, 'one node is purged';
+
+                after_a_crash sub {
+                    is $page->(8082), $old{8082}, 'the other is not';
+                    $admin->(qw(vcl.use boot));
+                    matches job_when($second, sub { $_->{done} }), $done;
+                    matches $page->(8082), sub { m{^/logo\.png, version} && $_ ne $old{8082} }, 'until it is back';
+                };
+            };
+        };
+    };
+};
+
+done_testing;
