@@ -156,12 +156,8 @@ build_system() {
 # build_tool NAME: builds a Rust program of tools/ and prints its path.
 build_tool() {
     need_compilers
-    (
-        cd "$ROOT"
-        unset NGINX_SOURCE_DIR NGINX_BUILD_DIR
-        cargo build --locked --release --target-dir target --example "$1"
-    )
-    echo "$ROOT/target/release/examples/$1"
+    (cd "$ROOT" && cargo build --locked --release --target-dir target -p fanout-tools --bin "$1")
+    echo "$ROOT/target/release/$1"
 }
 
 # nginx_source TREE: copies there the nginx sources that the embedded build uses.
