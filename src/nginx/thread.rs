@@ -36,6 +36,9 @@ impl ThreadPool {
 
     /// nginx checks that the pool exists once it has read the whole configuration.
     pub fn named(conf: &Conf, name: &str) -> Result<Self, Error> {
+        #[cfg(target_env = "musl")]
+        widen_stacks();
+
         let mut name = conf.pool().string(name.as_bytes())?;
         // SAFETY: the name is in the configuration's pool.
         let pool = unsafe { ngx_thread_pool_add(conf.as_ptr(), &mut name) };
@@ -76,6 +79,23 @@ impl ThreadPool {
                 }
             }
         }
+    }
+}
+
+/// nginx's threads get the default stack. musl's is 128 KiB, which a program's deepest values
+/// overflow, so this raises it to glibc's usual size.
+#[cfg(target_env = "musl")]
+fn widen_stacks() {
+    unsafe extern "C" {
+        fn pthread_setattr_default_np(attributes: *const libc::pthread_attr_t) -> libc::c_int;
+    }
+
+    // SAFETY: the attributes are initialised before they are used.
+    unsafe {
+        let mut attributes = std::mem::zeroed();
+        libc::pthread_attr_init(&mut attributes);
+        libc::pthread_attr_setstacksize(&mut attributes, 8 << 20);
+        pthread_setattr_default_np(&attributes);
     }
 }
 
