@@ -1,7 +1,7 @@
 # Each command sets itself up on Debian and Ubuntu, and elsewhere says what to install.
 
 .PHONY: help demo run module deb lint test test-peers test-released test-docs test-system test-asan \
-	test-no-ssl test-addon test-deb image-test test-deploy test-fresh matrix fuzz bench soak soak-short clean
+	test-no-ssl test-addon test-deb image-test test-deploy test-fresh matrix fuzz bench soak soak-long soak-short clean
 
 # The commands share one cargo target directory.
 .NOTPARALLEL:
@@ -72,6 +72,10 @@ bench: ## measure the module beside Lua and njs
 
 soak: ## run millions of tasks against faulty servers, and stored jobs through crashes
 	@tools/soak/run
+	@tools/soak/spool
+
+soak-long: ## the same, with 100 million tasks
+	@tools/soak/run --long
 	@tools/soak/spool
 
 soak-short: ## the same, briefly
