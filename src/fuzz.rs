@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use crate::fixtures::*;
 use crate::format::{Batch, Detail, Name};
 use crate::json;
-use crate::request::batch::{self, Bounds, Gateway};
+use crate::request::batch::{self, Bounds, Dialect, Entities, Entity, Gateway};
 use crate::request::{Destination, Prefix};
 use crate::request::{
     Envelope, Error, Pattern, Prepared, Scope, Snapshot, Spelling, Target, Template, TlsTemplate,
@@ -88,17 +88,26 @@ fn targets(input: &[u8]) -> bool {
 /// Each item of a batch makes one well-formed request within the bounds, or none.
 fn batches(posted: &[u8]) -> bool {
     let [base, allowed] = ["http://h/v1", "http://o/pub"].map(|url| Prefix::parse(url).unwrap());
-    let bounds = Bounds { base, allowed: vec![allowed] };
+    let dialect = [Dialect::Mixed, Dialect::Graph, Dialect::OData][posted.len() % 3];
+    let bounds = Bounds { base, allowed: vec![allowed], dialect };
     let gateway = Gateway { bounds, envelope: Envelope::default() };
-    let snapshot = Snapshot { headers: headers([("Authorization", "own")]), ..Snapshot::default() };
+    let snapshot = Snapshot {
+        headers: headers([("Authorization", "own")]),
+        host: "gateway".into(),
+        uri: "/api/$batch".into(),
+        ..Snapshot::default()
+    };
+    let mut entities: Entities = (0..20).map(|index| (index, Entity::default())).collect();
 
-    let items = count_polls(batch::parse(posted.to_vec().into(), 20))
+    let items = count_polls(batch::parse(posted.to_vec().into(), 20, dialect))
         .0
         .map_err(|error| error.to_string())
         .unwrap_or_default();
     for (index, item) in items.iter().enumerate() {
         assert!(item.after.iter().all(|&other| other < items.len() && other != index));
-        let Ok(request) = gateway.prepare(item, &snapshot) else { continue };
+        let Ok(request) = gateway.prepare(item, &snapshot, &entities) else { continue };
+        // As if its server had answered with the item's own headers.
+        entities.insert(index, Entity::new(&request, &item.headers));
 
         let (lines, path) = (head_lines(&request), checked_path(&request));
         let at_base = lines[0] == "Host: h";
@@ -133,7 +142,12 @@ fn bodies(input: &[u8]) -> bool {
 
     let named =
         [Name::Json, Name::Ndjson, Name::Bodies, Name::Merge].map(|it| it.format(everything()));
-    for format in named.into_iter().chain([Box::new(Batch { streams: false, bodies: true }) as _]) {
+    for format in named.into_iter().chain([Box::new(Batch {
+        streams: false,
+        bodies: true,
+        dialect: Dialect::Mixed,
+    }) as _])
+    {
         let bodies = input
             .split(|&byte| byte == SEPARATOR)
             .filter_map(|it| checked(&*format, it))

@@ -1,32 +1,78 @@
-# Microsoft's own client builds a batch, posts it and reads the answers. It needs
-# "npm ci" in t/graph.
+# What Microsoft Graph's clients send and can read. t/peers/graph.t runs some of them.
 
 use lib 't/lib';
 use Test::Fanout;
-use Test::Fanout::Tools;
+use Test::Fanout::Formats;
 
 run_blocks;
 
 __DATA__
 
-=== @microsoft/microsoft-graph-client
---- needs: installed('node') && installed('t/graph/node_modules')
+=== dialect=graph reads every body that is not JSON as base64
 --- backend
-'/api/json'    => reply(200, '{"id":7}', 'content-type: application/json; charset=utf-8'),
-'/api/echo'    => sub ($request) { reply_json($request->{body}, 201) },
-'/api/text'    => reply(200, 'plain words', 'Content-Type: text/plain'),
-'/api/nothing' => raw("HTTP/1.1 204 No Content\r\n\r\n"),
-'/api/missing' => reply_json({ error => { code => 'NotFound' } }, 404)
+'*' => reply(204)
 --- config
-    location ~ ^/v1\.0/\$batch$ { fanout_batch http://$TEST_NGINX_BACKEND/api; }
+    location /batch { fanout_batch http://$TEST_NGINX_BACKEND dialect=graph; fanout_concurrency 1; }
 --- scenario
-matches decode_json(output_of [qw(node t/graph/batch.js http://127.0.0.1:$TEST_NGINX_SERVER_PORT)]), [
-    { id => 'read',    status => 200, body => { id   => 7 } },
-    { id => 'write',   status => 201, body => { name => "Zo\x{eb}" } },
-    { id => 'text',    status => 200, body => 'plain words' },
-    { id => 'remove',  status => 204, body => '' },
-    { id => 'missing', status => 404, body => { error => { code => 'NotFound' } } },
-    { id => 'skipped', status => 424, body => { error => { code => 'dependency' } } },
+my @cases = (
+    [ 'text/plain',                  'aGVsbG8=',   'hello' ],
+    [ 'text/csv; charset=latin1',    '6Q==',       "\xe9" ],
+    [ 'image/png',                   '+/8=',       "\xfb\xff" ],
+    [ 'application/json',            { a => 1 },   '{"a":1}' ],
+    [ 'application/json',            'aGVsbG8=',   '"aGVsbG8="' ],
+    [ 'application/json',            'MTIz',       '"MTIz"' ],
+    # From .NET or Python, and from JavaScript.
+    [ 'application/json-patch+json', 'WzEsIDJd',   '[1, 2]' ],
+    [ 'application/octet-stream',    { a => [1] }, '{"a":[1]}' ],
+    [ 'application/json',            '',           '' ],
+    [ 'text/plain',                  12,           '12' ],
+);
+batch [ map { item($_, '/', method => 'PUT', body => $cases[$_][1], headers => { 'Content-Type' => $cases[$_][0] }) } keys @cases ];
+matches backend->requests, [ map { +{ body => $_->[2], headers => { 'content-type' => $_->[0] } } } @cases ];
+
+my $plain = item(odd => '/', method => 'PUT', body => 'two words', headers => { 'Content-Type' => 'text/plain' });
+matches post_batch([$plain])->response, { status => 400, body => qr/odd.*base64/ };
+
+
+
+=== and writes it so, with each header as one string, in both formats
+--- backend
+'/json'   => reply(200, '{"a":1}', 'Content-Type: application/json', 'Set-Cookie: a=1', 'Set-Cookie: b=2'),
+'/text'   => reply(200, 'hello', 'Content-Type: text/plain'),
+'/latin1' => reply(200, "\xe9", 'Content-Type: text/plain; charset=latin1'),
+'/photo'  => reply(200, "\xfb\xff", 'Content-Type: image/png'),
+'/broken' => reply(502, 'oops', 'Content-Type: application/json')
+--- config
+    fanout_concurrency 1;
+    location /batch { fanout_batch http://$TEST_NGINX_BACKEND dialect=graph; }
+    location /lines { fanout_batch http://$TEST_NGINX_BACKEND dialect=graph; fanout_format ndjson; }
+--- scenario
+my @items    = map { item($_, "/$_") } qw(json text latin1 photo broken ..);
+my @expected = (
+    { body => { a => 1 }, headers => { 'set-cookie'   => 'a=1, b=2' } },
+    { body => 'aGVsbG8=', headers => { 'content-type' => 'text/plain' } },
+    { body => '6Q==',     headers => { 'content-type' => 'text/plain; charset=latin1' } },
+    { body => '+/8=',     headers => { 'content-type' => 'image/png' } },
+    { body => 'b29wcw==', headers => { 'content-type' => 'text/plain; charset=utf-8' } },
+    { body => { error => { code => 'forbidden' } } },
+);
+matches batch(\@items), \@expected;
+matches [ map { decode_json $_ } split /\n/, post_batch(\@items, to => '/lines')->response->{body} ], [ @expected, { failed => 2 } ];
+
+
+
+=== the spellings of the Go, Java and .NET clients
+--- config
+    location /batch { fanout_batch http://$TEST_NGINX_BACKEND dialect=graph; fanout_concurrency 1; }
+--- scenario
+is_deeply statuses(batch q({"requests":[
+    {"id":"go","method":"GET","url":"/me?%24select=id","headers":{},"body":null,"dependsOn":[]},
+    {"id":"java","url":"/me","method":"PATCH","body":{"a":1},
+     "headers":{"content-type":"application/json","Content-Type":"application/json; charset=utf-8"}},
+    {"id":".NET","url":"/users/a#EXT#@b?$filter=name eq '100%'","method":"PUT","body":"aGk=",
+     "headers":{"Content-Type":"text/plain","Content-Length":"9","Accept":""}}]})), [ (200) x 3 ];
+matches backend->requests, [
+    { target => '/me?%24select=id', body => '' },
+    { headers => { 'content-type' => 'application/json' }, body => '{"a":1}' },
+    { target => q(/users/a%23EXT%23@b?$filter=name%20eq%20'100%25'), body => 'hi' },
 ];
-is_deeply [ map {"$_->{method} $_->{target} $_->{headers}{cookie}"} backend->requests->@* ],
-    [ map {"$_ session=demo"} 'GET /api/json?$select=id', 'POST /api/echo', 'GET /api/text', 'DELETE /api/nothing', 'GET /api/missing' ];

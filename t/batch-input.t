@@ -1,6 +1,7 @@
 # The posted document: however it was saved, however wrong, however large.
 
 use lib 't/lib';
+use Compress::Zlib ();
 use Test::Fanout;
 use Test::Fanout::Formats;
 
@@ -60,7 +61,9 @@ for (
     [ $with->(headers => { 'X-A' => "1\r\nX-B: 2" }),                 qr/odd.*X-A/ ],
     [ $with->(headers => { 'X A' => '1' }),                           qr/odd.*X A/ ],
     [ $with->(method => 'PUT', headers => { 'content-type' => 'image/png' }, body => '!'), qr/odd.*base64/ ],
-    [ $with->(atomicityGroup => 'g'),                                 qr/odd.*atomicityGroup/ ],
+    [ [ map { item($_, '/', atomicityGroup => 'g') } qw(one odd) ],   qr/odd.*atomicityGroup/ ],
+    [ $with->(atomicityGroup => 'good'),                              qr/odd.*atomicityGroup/ ],
+    [ $with->(url => '$good/Orders'),                                 qr/odd.*good.*dependsOn/ ],
     [ $with->(dependsOn => ['GOOD']),                                 qr/odd.*GOOD/ ],
     [ $with->(dependsOn => ['odd']),                                  qr/odd.*cycle/ ],
     [ [ $good, item(a => '/', dependsOn => ['b']), item(b => '/', dependsOn => ['a']) ], qr/"[ab]".*cycle/ ],
@@ -90,6 +93,49 @@ my $chunked = start('POST /small', headers => ['Transfer-Encoding: chunked']);
 is $chunked->write(sprintf "%x\r\n%s\r\n0\r\n\r\n", length $large, $large)->response->{status}, 413;
 is backend->stats->{requests}, 0;
 is_deeply statuses(batch $large), [200], 'under the limit, from a temporary file';
+
+
+
+=== a compressed batch runs, and one that cannot be decoded says why
+--- config
+    location /batch { fanout_batch http://$TEST_NGINX_BACKEND; }
+--- scenario
+my $text = encode_json { requests => [ item(1, '/', method => 'POST', body => [ 1 .. 20_000 ]) ] };
+my $post = sub ($coding, $body) { post_batch($body, headers => ["Content-Encoding: $coding"])->response };
+my $gzip = Compress::Zlib::memGzip($text);
+
+is $post->(@$_)->{status}, 200, $_->[0] for [ gzip => $gzip ], [ 'X-GZIP' => $gzip ], [ identity => $text ],
+    [ deflate => Compress::Zlib::compress($text) ],
+    [ 'identity, gzip' => join '', map { Compress::Zlib::memGzip($_) } unpack '(a1000)*', $text ];
+matches $post->(gzip => $_), { status => 400, body => qr/does not match its Content-Encoding/ }
+    for $text, substr($gzip, 0, -1), $gzip . 'more';
+matches $post->($_ => $gzip), { status => 415, body => qr/\Q$_/, headers => { 'accept-encoding' => 'gzip, deflate' } }
+    for 'br', 'gzip, gzip';
+matches backend->requests, [ ({ body => encode_json([ 1 .. 20_000 ]), headers => { 'content-encoding' => undef } }) x 5 ];
+
+
+
+=== the size limits hold for what a body decodes to
+--- config
+    location /client   { fanout_batch http://$TEST_NGINX_BACKEND; client_max_body_size 100k; }
+    location /buffered { fanout_batch http://$TEST_NGINX_BACKEND; client_max_body_size 0; fanout_max_buffered 100k; }
+    location /set {
+        client_max_body_size 100k;
+        fanout_set $id $request_body /requests/0/id;
+        fanout_task t http://$TEST_NGINX_BACKEND/$id;
+    }
+--- scenario
+my $text = encode_json { requests => [ item(seven => '/seven') ] };
+my $post = sub ($to, $size) {
+    my $body = Compress::Zlib::memGzip($text . ' ' x ($size - length $text));
+    return post_batch($body, to => $to, headers => ['Content-Encoding: gzip'])->response;
+};
+for ([ '/client', 'client_max_body_size' ], [ '/buffered', 'fanout_max_buffered' ], [ '/set', 'client_max_body_size' ]) {
+    my ($to, $directive) = @$_;
+    is $post->($to, 102_400)->{status}, 200;
+    matches $post->($to, $_), { status => 413, body => qr/$directive \(102400\)/ } for 102_401, 50_000_000;
+}
+matches backend->requests, [ ({ path => '/seven' }) x 3 ];
 
 
 

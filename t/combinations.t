@@ -89,6 +89,9 @@ refused "fanout_batch $to; fanout_task a $to/;", qr/fanout_batch/;
 refused "fanout_task a $to/; fanout_batch $to;", qr/fanout_batch/;
 refused "fanout_batch $to; fanout_batch $to;", qr/fanout_batch/;
 refused "fanout_batch $to allow=/just/a/path;", qr{/just/a/path};
+refused "fanout_batch $to dialect=soap;", qr/"soap": it must be one of graph, odata/;
+refused "fanout_batch $to dialect;", qr/"dialect"/;
+refused "fanout_batch $to dialect=graph dialect=odata;", qr/duplicate "dialect=odata"/;
 refused "fanout_batch $to optional;", qr/optional/;
 refused 'fanout_batch no-scheme;', qr/no-scheme/;
 

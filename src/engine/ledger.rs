@@ -17,6 +17,7 @@ pub struct Record {
     /// The directive, or batch item, that the task came from.
     pub group: usize,
     /// As its group's `Rules` say.
+    pub alias: Option<Rc<str>>,
     pub optional: bool,
     pub hidden: bool,
     /// When the first attempt began, if it did.

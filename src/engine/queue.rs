@@ -255,10 +255,17 @@ impl<'a, W: Work> Queue<'a, W> {
 
         self.total = self.total + tasks.len() - self.ledger.group(index).len();
         self.recount(index, state, tasks.len());
-        let Rules { optional, hidden, .. } = *self.groups[index].rules;
+        let Rules { ref alias, optional, hidden, .. } = *self.groups[index].rules;
         let records = tasks.into_iter().map(|(key, input)| {
             self.inputs.push(input);
-            Record { key, group: index, optional, hidden, ..Record::default() }
+            Record {
+                key,
+                group: index,
+                alias: alias.clone(),
+                optional,
+                hidden,
+                ..Record::default()
+            }
         });
         self.ledger.enter(index, records);
 

@@ -75,6 +75,8 @@ pub trait Attempts {
 pub struct Rules {
     /// The groups that must succeed first.
     pub after: Vec<usize>,
+    /// A second name, which the answer repeats: a batch item's `atomicityGroup`.
+    pub alias: Option<Rc<str>>,
     pub optional: bool,
     /// Whether they are required, but count neither for nor against the requirement.
     pub abstains: bool,

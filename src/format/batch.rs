@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use base64::engine::general_purpose::URL_SAFE;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use futures_util::FutureExt;
 use http::StatusCode;
 use indexmap::IndexMap;
@@ -14,6 +14,7 @@ use super::report::by_name;
 use crate::engine::{Cause, Outcome, Record, Reply, Verdict};
 use crate::json;
 use crate::proto::{Head, Media};
+use crate::request::batch::Dialect;
 
 const CONTENT_TYPE: &str = "content-type";
 
@@ -21,6 +22,7 @@ pub struct Batch {
     /// Whether each response is a line of `ndjson`.
     pub streams: bool,
     pub bodies: bool,
+    pub dialect: Dialect,
 }
 
 impl Format for Batch {
@@ -39,7 +41,7 @@ impl Format for Batch {
 
     fn render_task<'a>(&'a self, task: &'a Record, out: &'a mut Output) -> Sliced<'a> {
         async move {
-            write_response(out, task).await;
+            write_response(out, task, self.dialect).await;
             out.put("\n");
         }
         .boxed_local()
@@ -54,7 +56,7 @@ impl Format for Batch {
             out.put(r#"{"responses":["#);
             for (index, task) in results.ledger.iter().enumerate() {
                 out.put(if index == 0 { "" } else { "," });
-                write_response(out, task).await;
+                write_response(out, task, self.dialect).await;
             }
             out.put("]}\n");
         }
@@ -63,10 +65,13 @@ impl Format for Batch {
 }
 
 /// Appends one item's response, on one line.
-async fn write_response(out: &mut Output, task: &Record) {
+async fn write_response(out: &mut Output, task: &Record, dialect: Dialect) {
     out.field(r#"{"id":"#, &*task.key);
+    if let Some(group) = &task.alias {
+        out.field(r#","atomicityGroup":"#, &**group);
+    }
     match &task.outcome {
-        Outcome::Replied(reply) => write_reply(out, reply).await,
+        Outcome::Replied(reply) => write_reply(out, reply, dialect).await,
         Outcome::Failed(failure) => write_error(out, failure.cause, &failure.message),
         Outcome::Pending => write_error(out, Cause::Internal, "the request has not ended"),
     }
@@ -92,7 +97,7 @@ fn write_error(out: &mut Output, cause: Cause, message: &str) {
     out.put("}}");
 }
 
-async fn write_reply(out: &mut Output, reply: &Reply) {
+async fn write_reply(out: &mut Output, reply: &Reply, dialect: Dialect) {
     let body = &*reply.body;
     let value = reply.json().await;
     let may_be_text = reply.media != Media::Other && value.is_none();
@@ -105,6 +110,7 @@ async fn write_reply(out: &mut Output, reply: &Reply) {
     let true_type = match (reply.media, value, text) {
         _ if body.is_empty() => None,
         (Media::Json, Some(_), _) | (Media::Text, _, Some(_)) => None,
+        (Media::Text, ..) if dialect == Dialect::Graph => None,
         (Media::Json, None, Some(_)) => Some("text/plain; charset=utf-8"),
         (Media::Other, ..) if headers.contains_key(CONTENT_TYPE) => None,
         _ => Some("application/octet-stream"),
@@ -114,19 +120,20 @@ async fn write_reply(out: &mut Output, reply: &Reply) {
     }
 
     out.field(r#","status":"#, reply.head.status.as_u16());
-    write_headers(out, &headers);
+    write_headers(out, &headers, dialect);
 
     if !body.is_empty() {
         out.put(r#","body":"#);
         match (value, text) {
             (Some(value), _) => out.embed(value, &reply.body).await,
+            _ if dialect == Dialect::Graph => out.base64(&STANDARD, body).await,
             (None, Some(text)) => out.string(text).await,
             (None, None) => out.base64(&URL_SAFE, body).await,
         }
     }
 }
 
-fn write_headers(out: &mut Output, headers: &IndexMap<String, Vec<Cow<str>>>) {
+fn write_headers(out: &mut Output, headers: &IndexMap<String, Vec<Cow<str>>>, dialect: Dialect) {
     out.put(r#","headers":{"#);
 
     for (index, (name, values)) in headers.iter().enumerate() {
@@ -136,8 +143,10 @@ fn write_headers(out: &mut Output, headers: &IndexMap<String, Vec<Cow<str>>>) {
         out.field(if index == 0 { "" } else { "," }, if is_json { "Content-Type" } else { name });
 
         match &values[..] {
-            // Cookies hold commas, so they cannot be joined as other repeated headers are.
-            [_, _, ..] if name == "set-cookie" => out.field(":", values),
+            // Cookies hold commas, so they are joined only for clients that read nothing but strings.
+            [_, _, ..] if name == "set-cookie" && dialect == Dialect::Mixed => {
+                out.field(":", values)
+            }
             [first, ..] if name == CONTENT_TYPE => out.field(":", first),
             _ => out.field(":", values.join(", ")),
         }

@@ -1,5 +1,7 @@
 //! The tasks of `fanout_batch`.
 
+use std::cell::RefCell;
+
 use http::Method;
 
 use super::refusal::Refusal;
@@ -10,7 +12,7 @@ use crate::engine::{
     Attempts, Deadline, Expansion, Failure, Holder, Ledger, Plan, Reply, Rules, TaskId, Work,
 };
 use crate::memory::{self, Charge};
-use crate::request::batch::{self, Gateway, Item};
+use crate::request::batch::{self, Entities, Entity, Gateway, Item};
 use crate::request::{Label, Prepared, is_idempotent, is_safe, without_query};
 use crate::upstream::Tries;
 
@@ -19,6 +21,7 @@ pub struct Items<'a, R: Runtime> {
     session: Session<'a, R>,
     gateway: &'a Gateway,
     items: Vec<(Item, Rules)>,
+    entities: RefCell<Entities>,
     _charge: Charge,
 }
 
@@ -33,11 +36,15 @@ impl<'a, R: Runtime> Items<'a, R> {
 
         let with_rules = |mut item: Item| {
             let (after, timeout) = (std::mem::take(&mut item.after), settings.task_timeout);
-            (item, Rules { after, timeout, retries: settings.retries.clone(), ..Rules::default() })
+            let (alias, retries) = (item.group.clone(), settings.retries.clone());
+            (item, Rules { after, alias, timeout, retries, ..Rules::default() })
         };
-        let items = batch::parse(text, settings.max_tasks).await?;
+        let items = batch::parse(text, settings.max_tasks, gateway.bounds.dialect).await?;
         let _charge = memory::hold(items.iter().map(Item::size).sum())?;
-        Ok(Self { session, gateway, items: items.into_iter().map(with_rules).collect(), _charge })
+        let referred = items.iter().flat_map(|item| [item.location_of, item.etag_of]).flatten();
+        let entities = RefCell::new(referred.map(|item| (item, Entity::default())).collect());
+        let items = items.into_iter().map(with_rules).collect();
+        Ok(Self { session, gateway, items, entities, _charge })
     }
 
     fn task(&self, item: usize) -> Expansion<'_, ()> {
@@ -45,7 +52,8 @@ impl<'a, R: Runtime> Items<'a, R> {
     }
 
     fn request(&self, item: usize) -> Result<Box<Prepared>, Failure> {
-        self.gateway.prepare(&self.items[item].0, &self.session.snapshot).map(Box::new)
+        let (item, entities) = (&self.items[item].0, self.entities.borrow());
+        self.gateway.prepare(item, &self.session.snapshot, &entities).map(Box::new)
     }
 }
 
@@ -65,7 +73,11 @@ impl<R: Runtime> Work for Items<'_, R> {
         deadline: &Deadline,
     ) -> Result<Box<Reply>, Failure> {
         let request = session::paced(self.request(item)).await?;
-        self.session.send(task, &request, None, Use::Shown, deadline).await
+        let reply = self.session.send(task, &request, None, Use::Shown, deadline).await?;
+        if let Some(entity) = self.entities.borrow_mut().get_mut(&item) {
+            *entity = Entity::new(&request, &reply.head.headers);
+        }
+        Ok(reply)
     }
 
     fn attempts(&self) -> &impl Attempts {

@@ -31,6 +31,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod upload;
 mod values;
 mod winner;
 mod worker;

@@ -148,7 +148,8 @@ impl<R: Runtime> Writer<'_, '_, R> {
     ) -> Result<usize, Refusal> {
         let limit = self.tasks.session.location.settings.max_buffered;
         if request.body.len() > limit as u64 {
-            return Err(Refusal::Large("body of a stored task", limit));
+            let (what, directive) = ("body of a stored task", "fanout_max_buffered");
+            return Err(Refusal::Large { what, directive, limit });
         }
         if request.body.len() > memory::most() as u64 {
             return Err(not_stored("its body would not fit in fanout_max_memory"));

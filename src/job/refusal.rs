@@ -11,7 +11,7 @@ use crate::log::{Level, Log};
 use crate::memory::Full;
 use crate::program::{self, MAX_DEPTH};
 use crate::proto::Header;
-use crate::request::batch;
+use crate::request::{batch, quote};
 use crate::throttle;
 
 #[derive(Debug, thiserror::Error)]
@@ -28,8 +28,12 @@ pub enum Refusal {
     TooManyItems(usize),
     #[error("a batch must be a POST")]
     NoPost,
-    #[error("the {0} exceeds fanout_max_buffered ({1})")]
-    Large(&'static str, usize),
+    #[error("the {what} exceeds {directive} ({limit})")]
+    Large { what: &'static str, directive: &'static str, limit: usize },
+    #[error("cannot decode Content-Encoding {}", quote(.0))]
+    Coding(Box<str>),
+    #[error("the {0} does not match its Content-Encoding: {1}")]
+    Decoding(&'static str, String),
     #[error("the request's body is not JSON of at most {MAX_DEPTH} levels")]
     NotJson,
     #[error(transparent)]
@@ -75,7 +79,11 @@ impl Refusal {
         }
 
         let mut head = format::head(status, format::JSON, true);
-        head.headers.extend(matches!(self, Self::NoPost).then(|| Header::fixed("Allow", "POST")));
+        head.headers.extend(match self {
+            Self::NoPost => Some(Header::fixed("Allow", "POST")),
+            Self::Coding(_) => Some(Header::fixed("Accept-Encoding", "gzip, deflate")),
+            _ => None,
+        });
         if intercept {
             return sink.fail(&head);
         }
@@ -85,14 +93,18 @@ impl Refusal {
 
     fn kind(&self) -> (StatusCode, &'static str) {
         match self {
-            Self::Header(_) | Self::Method | Self::Depth | Self::NotJson | Self::Batch(_) => {
-                (StatusCode::BAD_REQUEST, "invalid")
-            }
+            Self::Header(_)
+            | Self::Method
+            | Self::Depth
+            | Self::NotJson
+            | Self::Decoding(..)
+            | Self::Batch(_) => (StatusCode::BAD_REQUEST, "invalid"),
             Self::Loop(_) => (StatusCode::LOOP_DETECTED, "loop"),
             Self::TooManyItems(_) => (StatusCode::BAD_REQUEST, "too_large"),
             Self::NoJob => (StatusCode::NOT_FOUND, "not_found"),
             Self::NoPost => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
-            Self::Large(..) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::Coding(_) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "invalid"),
+            Self::Large { .. } => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Self::TooManyDetached | Self::Overloaded(_) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "overloaded")
             }

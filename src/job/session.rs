@@ -10,11 +10,11 @@ use http::StatusCode;
 use super::idempotency;
 use super::location::Location;
 use super::refusal::Refusal;
+use super::upload;
 use super::worker::{Runtime, Worker};
 use crate::engine::{Budget, Clock, Deadline, Failure, Outcome, Phase, Reply, TaskId};
 use crate::format::Needs;
 use crate::log::Log;
-use crate::memory::Buffer;
 use crate::proto::Head;
 use crate::request::{Origin, Payload, Prepared, Scope, Snapshot};
 use crate::slices::{self, SLICE};
@@ -86,17 +86,7 @@ impl<'a, R: Runtime> Session<'a, R> {
 
     /// The client's body, which a refusal calls `what`.
     pub async fn read(&self, body: Payload, what: &'static str) -> Result<Bytes, Refusal> {
-        let limit = self.location.settings.max_buffered;
-        if body.len() > limit as u64 {
-            return Err(Refusal::Large(what, limit));
-        }
-
-        let mut text = Buffer::default();
-        text.reset(body.len() as usize, 0).await?;
-        for (part, at) in text.chunks_mut(SLICE).zip((0..).step_by(SLICE)) {
-            slices::spend(body.read_at(at, part).map_err(Refusal::internal)?).await;
-        }
-        Ok(text.freeze())
+        upload::read(body, &self.snapshot, self.location.settings.max_buffered, what).await
     }
 
     /// One attempt, on `server` or else on those of the request's host.

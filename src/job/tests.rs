@@ -15,7 +15,7 @@ use crate::fixtures::{Lines, Spawner, awkward, for_seeds};
 use crate::format::Batch;
 use crate::program::{self, Threads};
 use crate::proto::{Head, Headers};
-use crate::request::batch::{Bounds, Gateway};
+use crate::request::batch::{Bounds, Dialect, Gateway};
 use crate::request::{Prefix, Snapshot};
 use crate::telemetry::{Recorder, Summary};
 use crate::upstream::tests::Memory;
@@ -103,12 +103,16 @@ fn respond(path: &str) -> String {
 
 /// Posts each list of paths as a batch to one worker, and returns the answers and the log.
 fn post(streams: bool, batches: &[&[&str]]) -> (Vec<Answer>, Vec<String>) {
-    let bounds = Bounds { base: Prefix::parse("http://127.0.0.1").unwrap(), allowed: Vec::new() };
+    let bounds = Bounds {
+        base: Prefix::parse("http://127.0.0.1").unwrap(),
+        allowed: Vec::new(),
+        dialect: Dialect::Mixed,
+    };
     let location = Location {
         name: "/".into(),
         settings: Overrides::default().settle(),
         source: Source::Batch(Gateway { bounds, envelope: Default::default() }),
-        format: Box::new(Batch { streams, bodies: true }),
+        format: Box::new(Batch { streams, bodies: true, dialect: Dialect::Mixed }),
         kept_headers: None,
         bind: None,
         resolver: None,

@@ -11,7 +11,7 @@ use crate::nginx::conf::Variable;
 use crate::nginx::request::{BodyPart, Request};
 use crate::proto::{Header, Headers, grpc};
 use crate::request::headers::{self, FANOUT_DEPTH};
-use crate::request::{self, Part, Payload, Snapshot, Sources};
+use crate::request::{self, Part, Snapshot, Sources};
 
 pub fn take(
     request: &Request,
@@ -35,7 +35,7 @@ pub fn take(
         }
         if !list.groups.iter().any(|group| group.pattern.forward) {
             if !list.from_request.is_empty() {
-                snapshot.body = body(request)?;
+                take_body(request, &mut snapshot)?;
             }
             return Ok(snapshot);
         }
@@ -43,10 +43,11 @@ pub fn take(
 
     snapshot.method = Method::from_bytes(request.method()).map_err(|_| Refusal::Method)?;
     snapshot.headers = all_headers(request)?;
-    snapshot.body = body(request)?;
+    take_body(request, &mut snapshot)?;
 
     if let Source::Batch(_) = location.source {
         snapshot.headers.retain(headers::is_credential);
+        snapshot.host = header(request, "host").unwrap_or_else(|| request.authority()).into();
         snapshot.remote_address = request.remote_address().into();
     } else {
         let verbatim = location.format.needs().verbatim;
@@ -95,7 +96,7 @@ fn all_headers(request: &Request) -> Result<Headers, Refusal> {
     request.headers().map(check).collect()
 }
 
-fn body(request: &Request) -> Result<Payload, Refusal> {
+fn take_body(request: &Request, snapshot: &mut Snapshot) -> Result<(), Refusal> {
     if request.lost_body() {
         return Err(Refusal::internal(Error::LostBody));
     }
@@ -111,7 +112,12 @@ fn body(request: &Request) -> Result<Payload, Refusal> {
         }
         BodyPart::File(file, range) => Ok(Part::File(file.into(), range)),
     };
-    request.body().map(own).collect()
+    snapshot.body = request.body().map(own).collect::<Result<_, Refusal>>()?;
+
+    let codings = request.headers().filter(|it| it.0.eq_ignore_ascii_case(b"content-encoding"));
+    snapshot.codings = codings.flat_map(|(name, value)| Header::new(name, value)).collect();
+    snapshot.max_body = request.max_body();
+    Ok(())
 }
 
 /// How many fan-outs the request has passed through.

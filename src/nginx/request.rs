@@ -13,6 +13,7 @@ use nginx_sys::{
     ngx_http_get_flushed_variable, ngx_http_read_client_request_body, ngx_http_request_t,
     ngx_http_variable_value_t, ngx_int_t, ngx_str_t, ngx_table_elt_t,
 };
+use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
 use super::conf::Variable;
 use super::error::{Error, NoMemory};
@@ -101,6 +102,22 @@ impl Request {
             .flat_map(|part| std::slice::from_raw_parts(part.elts.cast(), part.nelts))
             .map(|header: &ngx_table_elt_t| (header.key.as_bytes(), header.value.as_bytes()))
         }
+    }
+
+    /// HTTP/3's `:authority`, of which nginx 1.28 makes no `Host` header.
+    pub fn authority(&self) -> &[u8] {
+        let r = self.raw();
+        if r.host_end.is_null() {
+            return &[];
+        }
+        // SAFETY: nginx sets the end after the start, both within what the request keeps.
+        unsafe { std::slice::from_raw_parts(r.host_start, r.host_end.addr() - r.host_start.addr()) }
+    }
+
+    /// `client_max_body_size`, unless that is off.
+    pub fn max_body(&self) -> Option<usize> {
+        let limit = NgxHttpCoreModule::location_conf(self.raw())?.client_max_body_size;
+        usize::try_from(limit).ok().filter(|&limit| limit > 0)
     }
 
     pub fn is_main(&self) -> bool {

@@ -25,6 +25,11 @@ pub fn literal(uri: &mut Vec<u8>, text: &[u8]) {
     encode(uri, text, UNFIT);
 }
 
+/// Appends a URL from data, whose writer may have encoded all, some or none of it.
+pub fn url(uri: &mut Vec<u8>, text: &[u8]) {
+    keeping_escapes(uri, text, UNFIT);
+}
+
 /// Appends bytes that a client has encoded, unchanged but for `also` and what would end the target.
 pub fn verbatim(uri: &mut Vec<u8>, text: &[u8], also: &[u8]) {
     for &byte in text {

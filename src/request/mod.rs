@@ -24,7 +24,7 @@ mod value;
 
 pub use destination::Destination;
 pub use envelope::{Envelope, TlsTemplate};
-pub use error::Error;
+pub use error::{Error, quote};
 pub use label::Label;
 pub use origin::{Host, Origin, Scheme};
 pub use pattern::{Pattern, SharedBody};

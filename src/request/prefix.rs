@@ -60,7 +60,7 @@ pub(super) fn request_target(escaped: &str, text: &str) -> Result<String, UrlErr
     }
 
     let mut uri = Vec::from(escaped);
-    escape::literal(&mut uri, text.as_bytes());
+    escape::url(&mut uri, text.as_bytes());
     let uri = target::path_and_query(uri).map_err(|_| UrlError::Path)?;
     Ok(String::from_utf8(uri).expect("escaped text is ASCII"))
 }

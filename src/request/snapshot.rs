@@ -30,5 +30,11 @@ pub struct Snapshot {
     pub method: Method,
     pub headers: Headers,
     pub body: Payload,
+    /// The body's `Content-Encoding` lines.
+    pub codings: Headers,
+    /// `client_max_body_size`, which nginx could hold only the coded body to.
+    pub max_body: Option<usize>,
+    /// What the client calls this server, with any port.
+    pub host: Vec<u8>,
     pub remote_address: Vec<u8>,
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::error::Error;
 use super::options::{KeepBody, Options};
-use crate::engine::{Body, Failure, PartialBody};
+use crate::engine::{Body, Budget, Failure, PartialBody};
 
 pub struct Collector {
     body: Option<PartialBody>,
@@ -25,6 +25,11 @@ impl Collector {
         let (body, limit) =
             (PartialBody::new(&options.shared.coded_budget), options.shared.max_body);
         Self { body: Some(body), size: 0, limit, slack: limit / 8 + 64 * 1024 }
+    }
+
+    /// For a body that shares its limit with no other.
+    pub fn alone(limit: usize) -> Self {
+        Self { body: Some(PartialBody::new(&Budget::new(limit))), size: 0, limit, slack: 0 }
     }
 
     pub fn expect(&mut self, more: u64) -> Result<(), Failure> {

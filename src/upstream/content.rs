@@ -38,22 +38,13 @@ struct Inflater {
 
 impl Content {
     pub fn new(head: &ParsedHead, options: &Options) -> Result<Self, Failure> {
-        let codings: Vec<_> = (head.fields.iter().filter(|header| header.is("content-encoding")))
-            .flat_map(Header::elements)
-            .filter(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity"))
-            .map(|coding| String::from_utf8_lossy(coding).to_ascii_lowercase())
-            .collect();
-
         // A range is one of the coded bytes, and cannot be decoded alone.
         let whole = head.status != StatusCode::PARTIAL_CONTENT;
         let keep = options.keeps(head.status);
-        let coding = match (&*codings.join(", "), keep) {
-            ("gzip" | "x-gzip", KeepBody::Decoded) => Some(Coding::Gzip),
-            ("gzip" | "x-gzip", KeepBody::Relayed) if whole => Some(Coding::Gzip),
-            ("deflate", KeepBody::Decoded) => Some(Coding::Deflate),
-            (other, KeepBody::Decoded) if !other.is_empty() => {
-                return Ok(Self::Unknown(other.into()));
-            }
+        let coding = match (Coding::of(head.fields.iter()), keep) {
+            (Ok(coding), KeepBody::Decoded) => coding,
+            (Ok(Some(Coding::Gzip)), KeepBody::Relayed) if whole => Some(Coding::Gzip),
+            (Err(name), KeepBody::Decoded) => return Ok(Self::Unknown(name)),
             _ => None,
         };
 
@@ -84,6 +75,22 @@ impl Content {
 }
 
 impl Coding {
+    /// What these headers name, or else the name of a coding that cannot be undone.
+    pub fn of<'a>(headers: impl Iterator<Item = Header<'a>>) -> Result<Option<Self>, Box<str>> {
+        let codings: Vec<_> = (headers.filter(|header| header.is("content-encoding")))
+            .flat_map(Header::elements)
+            .filter(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity"))
+            .map(|coding| String::from_utf8_lossy(coding).to_ascii_lowercase())
+            .collect();
+
+        match &*codings.join(", ") {
+            "" => Ok(None),
+            "gzip" | "x-gzip" => Ok(Some(Self::Gzip)),
+            "deflate" => Ok(Some(Self::Deflate)),
+            other => Err(other.into()),
+        }
+    }
+
     pub async fn decode(self, coded: &[u8], out: Collector) -> Result<Body, Failure> {
         let out = match self {
             Self::Gzip => gunzip(coded, out).await,

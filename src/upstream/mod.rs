@@ -28,6 +28,8 @@ pub mod tests;
 mod tries;
 
 pub use client::Client;
+pub use collector::Collector;
+pub use content::Coding;
 pub use error::HostError;
 pub use hosts::{Found, Hosts, Resolver, Search, Upstream};
 pub use list::Candidates;

@@ -5,10 +5,15 @@ use crate::engine::{Cause, Outcome, Reply};
 use crate::fixtures::*;
 use crate::format::Batch;
 use crate::proto::Head;
-use crate::request::batch;
+use crate::request::batch::{self, Dialect};
 
 fn response(outcome: Outcome) -> Value {
-    let text = render(&Batch { streams: true, bodies: true }, &ledger([record("a", outcome)]));
+    response_in(Dialect::Mixed, outcome)
+}
+
+fn response_in(dialect: Dialect, outcome: Outcome) -> Value {
+    let text =
+        render(&Batch { streams: true, bodies: true, dialect }, &ledger([record("a", outcome)]));
     let lines: Vec<_> = text.split_terminator(['\r', '\n']).collect();
     assert_eq!(lines.len(), 2);
     serde_json::from_str(lines[0]).unwrap()
@@ -26,7 +31,10 @@ fn responses_come_in_request_order() {
         r#""body":{"z":1.10,"a":123456789012345678901}},{"id":"a","status":204,"headers":{}}]}"#,
         "\n"
     );
-    assert_eq!(render(&Batch { streams: false, bodies: true }, &ledger), expected);
+    assert_eq!(
+        render(&Batch { streams: false, bodies: true, dialect: Dialect::Mixed }, &ledger),
+        expected
+    );
 }
 
 #[test]
@@ -82,7 +90,8 @@ fn any_response_body_can_be_read_back() {
         let sent = awkward(rng);
         let sent = damage(rng, format!("<{sent}>"));
         let sent_type = pick(rng, &["", "text/plain", "image/png"]);
-        let told = response(reply(200, sent_type, &sent));
+        let dialect = if rng.bool() { Dialect::Mixed } else { Dialect::Graph };
+        let told = response_in(dialect, reply(200, sent_type, &sent));
 
         // Requests and responses encode their bodies by one rule.
         let (headers, body) = (&told["headers"], &told["body"]);
@@ -90,6 +99,7 @@ fn any_response_body_can_be_read_back() {
         let read = crate::fixtures::count_polls(batch::parse(
             json!({"requests": [item]}).to_string().into(),
             1,
+            dialect,
         ))
         .0
         .unwrap();

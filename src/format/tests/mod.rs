@@ -7,6 +7,7 @@ mod report;
 use super::error::Error;
 use super::{Batch, Format, Name};
 use crate::fixtures::{answer, count_polls, everything, ledger, record, render, reply};
+use crate::request::batch::Dialect;
 use crate::slices::SLICE;
 
 fn judge(format: &dyn Format, body: &[u8]) -> Result<(), Error> {
@@ -25,7 +26,7 @@ fn a_large_answer_is_written_in_slices() {
     let many = ledger((0..20_000).map(|key| record(&format!("{key:099}"), reply(204, "", ""))));
 
     let (batch, named) = (
-        |streams| Box::new(Batch { streams, bodies: true }) as _,
+        |streams| Box::new(Batch { streams, bodies: true, dialect: Dialect::Mixed }) as _,
         |it: Name| it.format(everything()),
     );
     let lists = [Name::Json, Name::Ndjson, Name::Bodies].map(named).into_iter();

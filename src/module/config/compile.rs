@@ -105,9 +105,11 @@ pub fn content(
         main.threads = ThreadPool::standard(conf)?;
     }
 
-    let format = match is_batch {
-        true => Box::new(format::Batch { streams, bodies: settings.report_body }),
-        false => settings.format.format(settings.detail()),
+    let format = match &source {
+        Source::Batch(Gateway { bounds: Bounds { dialect, .. }, .. }) => {
+            Box::new(format::Batch { streams, bodies: settings.report_body, dialect: *dialect })
+        }
+        Source::Tasks(_) => settings.format.format(settings.detail()),
     };
     let (name, resolver) = (conf.block().name(), resolver.map(|it| Box::new(it) as _));
     main.max_buffered = main.max_buffered.max(settings.max_buffered);

@@ -12,7 +12,7 @@ use crate::json::Pointer;
 use crate::nginx::conf::{Conf, Position};
 use crate::proto::Protocol;
 use crate::request::Prefix;
-use crate::request::batch::Bounds;
+use crate::request::batch::{Bounds, Dialect};
 
 #[derive(Default)]
 pub struct Declared {
@@ -150,13 +150,18 @@ impl Declared {
     }
 
     pub fn batch(&mut self, args: &[&str], _: &Conf) -> Result<(), Error> {
-        let allowed = args[1..].iter().map(|text| match parameter(text) {
-            ("allow", Some(prefix)) => Ok(Prefix::parse(prefix)?),
-            _ => Err(Error::Parameter(text.to_string())),
-        });
-        let bounds =
-            Bounds { base: Prefix::parse(args[0])?, allowed: allowed.collect::<Result<_, _>>()? };
-        self.claim(Alone::Batch(bounds))
+        let dialects = [("graph", Dialect::Graph), ("odata", Dialect::OData)];
+        let (base, mut allowed, mut dialect) = (Prefix::parse(args[0])?, Vec::new(), None);
+        for text in &args[1..] {
+            match parameter(text) {
+                ("allow", Some(prefix)) => allowed.push(Prefix::parse(prefix)?),
+                ("dialect", Some(name)) => {
+                    once(&mut dialect, values::choice(name, &dialects)?, text)?
+                }
+                _ => return Err(Error::Parameter(text.to_string())),
+            }
+        }
+        self.claim(Alone::Batch(Bounds { base, allowed, dialect: dialect.unwrap_or_default() }))
     }
 
     pub fn compute(&mut self, args: &[&str], _: &Conf) -> Result<(), Error> {

@@ -5,10 +5,11 @@ use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use bytes::Bytes;
 use http::Method;
 
+use super::dialect::Dialect;
 use super::error::ItemError;
 use crate::json::{self, Minifier};
 use crate::memory::{Buffer, Full};
-use crate::proto::{Header, Headers, Media};
+use crate::proto::{Header, Headers, Media, essence};
 use crate::slices;
 
 /// A multiple of four, for base64.
@@ -19,6 +20,7 @@ pub async fn decode(
     value: &Bytes,
     method: &Method,
     headers: &mut Headers,
+    dialect: Dialect,
 ) -> Result<Bytes, ItemError> {
     if matches!(*method, Method::GET | Method::HEAD | Method::DELETE) {
         return match &*minify(value).await? {
@@ -28,28 +30,50 @@ pub async fn decode(
         };
     }
 
-    let types = headers.iter().filter(|header| header.is("content-type"));
-    let media = match types.map(|header| Media::of(header.value())).collect::<Vec<_>>()[..] {
-        [media] => media,
-        [_, _, ..] => return Err(ItemError::TwoTypes),
-        [] => {
-            headers.push(Header::fixed("Content-Type", "application/json"));
-            Media::Json
-        }
+    let no_base64 = match dialect {
+        Dialect::Graph => ItemError::Type("body", "a base64 string, as its type is not JSON"),
+        _ => ItemError::Type("body", "a base64url string, as its type is neither JSON nor text"),
     };
-
-    let no_base64 =
-        ItemError::Type("body", "a base64url string, as its type is neither JSON nor text");
-    match (media, value.starts_with(b"\"")) {
-        // Graph's JavaScript SDK embeds any text that parses as JSON, whatever its type.
-        (Media::Json, _) | (Media::Text, false) => Ok(minify(value).await?),
-        (Media::Text, true) => json::unescape(value.clone()).await?.ok_or(ItemError::BodyText),
-        (Media::Other, true) => match json::unescape(value.clone()).await? {
-            Some(text) => base64(&text).await?.ok_or(no_base64),
-            None => Err(no_base64),
+    match (media(headers)?, value.starts_with(b"\""), dialect) {
+        (Media::Json, true, Dialect::Graph) => match base64(value).await? {
+            // Graph's .NET SDK encodes every `+json` type, its Python SDK every array, and its
+            // JavaScript SDK an empty body.
+            Some(bytes) if bytes.is_empty() || is_document(&bytes).await => Ok(bytes),
+            _ => Ok(minify(value).await?),
         },
-        (Media::Other, false) => Err(no_base64),
+        // Graph's JavaScript SDK embeds any body that parses as JSON, whatever its type.
+        (Media::Json, ..) | (Media::Text, false, _) | (_, false, Dialect::Graph) => {
+            Ok(minify(value).await?)
+        }
+        (Media::Other, true, _) | (Media::Text, true, Dialect::Graph) => {
+            base64(value).await?.ok_or(no_base64)
+        }
+        (Media::Text, true, _) => json::unescape(value.clone()).await?.ok_or(ItemError::BodyText),
+        (Media::Other, false, _) => Err(no_base64),
     }
+}
+
+/// Leaves exactly one `Content-Type`. Graph's Java SDK writes it twice.
+fn media(headers: &mut Headers) -> Result<Media, ItemError> {
+    let is_type = |header: &Header| header.is("content-type");
+    let first = headers.get("content-type");
+    let first = first.unwrap_or_else(|| Header::fixed("Content-Type", "application/json"));
+    let is_same =
+        |other: Header| essence(other.value()).eq_ignore_ascii_case(essence(first.value()));
+    if !headers.iter().filter(is_type).all(is_same) {
+        return Err(ItemError::TwoTypes);
+    }
+
+    let media = Media::of(first.value());
+    if headers.iter().filter(is_type).count() != 1 {
+        *headers = headers.iter().filter(|header| !is_type(header)).chain([first]).collect();
+    }
+    Ok(media)
+}
+
+/// Whether it is a JSON object or array.
+async fn is_document(bytes: &[u8]) -> bool {
+    json::walk(bytes, &mut ()).await.is_ok_and(|value| b"{[".contains(&bytes[value.start]))
 }
 
 /// Without its indentation, so that the layout of the batch never shows at the server.
@@ -65,7 +89,8 @@ async fn minify(value: &[u8]) -> Result<Bytes, Full> {
 }
 
 /// OData asks for base64url; Graph's SDKs send the standard alphabet.
-async fn base64(text: &[u8]) -> Result<Option<Bytes>, Full> {
+async fn base64(string: &Bytes) -> Result<Option<Bytes>, Full> {
+    let Some(text) = json::unescape(string.clone()).await? else { return Ok(None) };
     let padding = text.iter().rev().take(STEP).take_while(|&&byte| byte == b'=').count();
     let mut body = Buffer::default();
 

@@ -2,16 +2,19 @@
 
 use std::rc::Rc;
 
+use super::dialect::Dialect;
 use crate::engine::{Cause, Failure};
 use crate::request::error::{UrlError, quote};
 use crate::request::origin::Origin;
 use crate::request::prefix::{self, Prefix, request_target};
-use crate::request::target::without_query;
+use crate::request::snapshot::Snapshot;
+use crate::request::target::{self, without_query};
 
 #[derive(Clone, Debug)]
 pub struct Bounds {
     pub base: Prefix,
     pub allowed: Vec<Prefix>,
+    pub dialect: Dialect,
 }
 
 #[derive(Debug)]
@@ -34,12 +37,48 @@ impl Bounds {
         placed.map_or_else(|| self.base.origin.clone(), |placed| placed.origin)
     }
 
-    pub fn place(&self, url: &str) -> Result<Placed, Failure> {
-        let placed = if has_scheme(url) { self.absolute(url) } else { self.relative(url) };
-        placed.map_err(|cause| {
-            let url = quote(without_query(url));
-            Failure::new(Cause::Forbidden, format!("url {url} is forbidden: {cause}"))
+    /// A URL that the client of `snapshot` wrote.
+    pub fn place(&self, url: &str, snapshot: &Snapshot) -> Result<Placed, Failure> {
+        let placed = if has_scheme(url) {
+            self.absolute(url).or_else(|cause| self.on_gateway(url, snapshot).unwrap_or(Err(cause)))
+        } else if self.dialect == Dialect::OData && url.starts_with('/') && !url.starts_with("//") {
+            self.under_base(url)
+        } else {
+            self.relative(url)
+        };
+        placed.map_err(|cause| forbidden(url, cause))
+    }
+
+    /// An absolute URL that a server gave, which unlike a client may name BASE's own origin.
+    pub fn follow(&self, url: &str, snapshot: &Snapshot) -> Result<Placed, UrlError> {
+        match target::split(url) {
+            Ok((origin, uri)) if origin == *self.base.origin => self.under_base(uri),
+            _ => self.on_gateway(url, snapshot).unwrap_or(Err(UrlError::Outside)),
+        }
+        .or_else(|_| self.absolute(url))
+    }
+
+    /// None unless `url` names the host that the batch was posted to.
+    fn on_gateway(&self, url: &str, snapshot: &Snapshot) -> Option<Result<Placed, UrlError>> {
+        let (uri, posted) = (on_host(url, &snapshot.host)?, String::from_utf8_lossy(&snapshot.uri));
+        let under_base = self.under_base(uri);
+
+        // To its client, the folder of the batch is the root of the service, so it stands for BASE.
+        // Where the URL lies under both, the longer one is meant.
+        let (root, _) = without_query(&posted).rsplit_once('/').unwrap_or_default();
+        let is_meant = under_base.is_err() || root.len() > self.base.path.len();
+        Some(match uri.strip_prefix(root) {
+            Some(rest) if is_meant && !root.is_empty() && rest.starts_with('/') => {
+                self.relative(rest)
+            }
+            _ => under_base,
         })
+    }
+
+    fn under_base(&self, uri: &str) -> Result<Placed, UrlError> {
+        let (origin, path) = (self.base.origin.clone(), request_target("", uri)?);
+        let is_under = self.base.covers(&origin, &path);
+        is_under.then_some(Placed { origin, path, at_base: true }).ok_or(UrlError::Outside)
     }
 
     fn relative(&self, url: &str) -> Result<Placed, UrlError> {
@@ -62,7 +101,19 @@ impl Bounds {
     }
 }
 
-fn has_scheme(url: &str) -> bool {
+pub(super) fn forbidden(url: &str, cause: UrlError) -> Failure {
+    let url = quote(without_query(url));
+    Failure::new(Cause::Forbidden, format!("url {url} is forbidden: {cause}"))
+}
+
+/// The URI of an absolute URL, if a request for it would have this `Host`. Either scheme will do,
+/// since TLS may end at a proxy in front.
+pub(super) fn on_host<'a>(url: &'a str, host: &[u8]) -> Option<&'a str> {
+    let (origin, uri) = target::split(url).ok().filter(|(origin, _)| !origin.scheme.is_grpc())?;
+    (Origin::parse(origin.scheme, host).ok()? == origin).then_some(uri)
+}
+
+pub(super) fn has_scheme(url: &str) -> bool {
     url.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '?']))
 }
 
@@ -75,7 +126,12 @@ mod tests {
 
     fn bounds(base: &str, allowed: &[&str]) -> Bounds {
         let prefix = |url: &&str| Prefix::parse(url).unwrap();
-        Bounds { base: prefix(&base), allowed: allowed.iter().map(prefix).collect() }
+        let allowed = allowed.iter().map(prefix).collect();
+        Bounds { base: prefix(&base), allowed, dialect: Dialect::Mixed }
+    }
+
+    fn posted_to(uri: &str) -> Snapshot {
+        Snapshot { host: "gateway".into(), uri: uri.into(), ..Snapshot::default() }
     }
 
     fn example() -> Bounds {
@@ -83,7 +139,7 @@ mod tests {
     }
 
     fn place(bounds: &Bounds, url: &str) -> (String, bool) {
-        let placed = bounds.place(url).unwrap();
+        let placed = bounds.place(url, &posted_to("/")).unwrap();
         assert!(bounds.origins().any(|origin| Rc::ptr_eq(origin, &placed.origin)));
         (format!("{}{}", placed.origin, placed.path), placed.at_base)
     }
@@ -101,6 +157,7 @@ mod tests {
             ("http://api", "root:/a..b:/.c", "http://api/root:/a..b:/.c"),
             ("http://api", "u?next=http://x/../\\", "http://api/u?next=http://x/../\\"),
             ("http://api", "u?$filter=a eq 'é'", "http://api/u?$filter=a%20eq%20'%C3%A9'"),
+            ("http://api", "5%/%4/%zz%25?a=100%", "http://api/5%25/%254/%25zz%25?a=100%25"),
             ("http://api/a b", "x#EXT#%41\r\n", "http://api/a%20b/x%23EXT%23%41%0D%0A"),
         ] {
             assert_eq!(place(&bounds(base, &[]), url), (expected.into(), true));
@@ -119,6 +176,25 @@ mod tests {
     }
 
     #[test]
+    fn a_url_on_the_gateway_leads_under_base() {
+        for (base, posted, url, expected) in [
+            ("http://api/v1", "/batch", "https://Gateway:443/v1/a?b", Some("/v1/a?b")),
+            ("http://api/v1", "/v1/$batch", "http://gateway/v1", Some("/v1")),
+            ("http://api/v1", "/beta/$batch?a/b", "http://gateway/beta/a", Some("/v1/a")),
+            ("http://api", "/beta/$batch", "http://gateway/beta/a", Some("/a")),
+            ("http://api/a/v1", "/a/$batch", "http://gateway/a/v1/b", Some("/a/v1/b")),
+            ("http://api/v1", "/batch", "http://gateway/admin", None),
+            ("http://api/v1", "/beta/$batch", "http://gateway/betas/a", None),
+            ("http://api/v1", "/beta/$batch", "http://gateway/beta/../a", None),
+            ("http://api/v1", "/batch", "http://gateway:81/v1/a", None),
+            ("http://api/v1", "/batch", "grpc://gateway/v1/a", None),
+        ] {
+            let placed = bounds(base, &[]).place(url, &posted_to(posted)).ok();
+            assert_eq!(placed.as_ref().map(|placed| &*placed.path), expected, "{url}");
+        }
+    }
+
+    #[test]
     fn a_url_that_leaves_its_prefix_is_forbidden() {
         let urls = r"
             .. /../a a/%2e%2E/.. ..%2fa ..;x/a ..%5ca \a //files/pub/ ftp://files/pub/
@@ -128,7 +204,7 @@ mod tests {
             https://files?/pub/ http://api/v22 http://api/v2;a http://api/v1/me http://unix:/s:/v2";
 
         for url in urls.split_whitespace() {
-            let failure = example().place(url).unwrap_err();
+            let failure = example().place(url, &posted_to("/")).unwrap_err();
             assert_eq!(failure.cause, Cause::Forbidden, "{url}");
             assert!(url.contains("v1") || !failure.message.contains("v1"), "{failure}");
         }
@@ -157,16 +233,32 @@ mod tests {
 
     #[test]
     fn no_accepted_url_leaves_its_prefix() {
-        let starts = ["", "/", "https://files", "https://files/pub/", "http://api/v2", "http://"];
+        let starts = [
+            "",
+            "/",
+            "/v1/",
+            "https://files",
+            "https://files/pub/",
+            "http://api/v2",
+            "http://",
+            "http://api/v1/",
+            "http://gateway/v1",
+            "http://gateway/x/",
+        ];
         let pieces = [
             "/", "/", "..", ".", "%2e", "%2E", "%2f", "%5C", "\\", "%", "2e", ";", "?", "#", "@",
             ":", "://", " ", "\r\n", "\0", "é", "{", "|", "api", "files", "pub", "v1", "v2",
         ];
-        let (bounds, mut accepted) = (example(), 0);
+        let (mut bounds, snapshot, mut accepted) = (example(), posted_to("/x/$batch"), 0);
 
         for_seeds(30_000, |rng| {
             let url = format!("{}{}", pick(rng, &starts), splice(rng, &pieces, 6));
-            let Ok(placed) = bounds.place(&url) else { return };
+            bounds.dialect = if rng.bool() { Dialect::Mixed } else { Dialect::OData };
+            let placed = match rng.u8(..4) {
+                0 => bounds.follow(&url, &snapshot).ok(),
+                _ => bounds.place(&url, &snapshot).ok(),
+            };
+            let Some(placed) = placed else { return };
             accepted += 1;
 
             let reached = format!("{}{}", placed.origin, resolve(without_query(&placed.path)));

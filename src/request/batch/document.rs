@@ -5,35 +5,44 @@ use std::rc::Rc;
 use bytes::Bytes;
 use foldhash::HashMap;
 
+use super::dialect::Dialect;
 use super::error::{Error, ItemError};
 use super::item::{self, Item};
 use super::outline::{self, Members};
 use crate::engine::find_cycle;
+use crate::proto::Header;
 use crate::slices;
 
 /// Names that OData reserves after a `$`; they never refer to an item.
 const SYSTEM_RESOURCES: [&str; 6] = ["all", "batch", "entity", "id", "metadata", "root"];
 
 /// Reads a batch, or says which item is wrong and why.
-pub async fn parse(text: Bytes, max_items: usize) -> Result<Vec<Item>, Error> {
+pub async fn parse(text: Bytes, max_items: usize, dialect: Dialect) -> Result<Vec<Item>, Error> {
     let requests = outline::read(&text, max_items).await?;
     let mut items = Vec::with_capacity(requests.len());
 
     for (index, members) in requests.iter().enumerate() {
         let id = item::id(members).await.map_err(|cause| Error::Nameless { index, cause })?;
-        items.push(Item::new(&id, members).await.map_err(|cause| blame(index, &id, cause))?);
+        let item = Item::new(&id, members, dialect).await;
+        items.push(item.map_err(|cause| blame(index, &id, cause))?);
     }
 
-    link(&mut items, &requests).await?;
+    let positions = positions(&items).await?;
+    for (index, (item, members)) in items.iter_mut().zip(&requests).enumerate() {
+        link(item, members, &positions).await.map_err(|cause| blame(index, &item.id, cause))?;
+    }
+
     match find_cycle(items.len(), |index| &items[index].after) {
         Some(index) => Err(blame(index, &items[index].id, ItemError::Cycle)),
         None => Ok(items),
     }
 }
 
-/// Turns the ids that each item depends on into positions.
-async fn link(items: &mut [Item], requests: &[Members]) -> Result<(), Error> {
-    let mut positions = HashMap::default();
+/// The item that each id, and each `atomicityGroup`, stands for.
+type Positions = HashMap<Rc<str>, usize>;
+
+async fn positions(items: &[Item]) -> Result<Positions, Error> {
+    let mut positions = Positions::default();
     for (index, item) in items.iter().enumerate() {
         if let Some(first) = positions.insert(item.id.clone(), index) {
             return Err(blame(index, &item.id, ItemError::DuplicateId(first)));
@@ -41,38 +50,46 @@ async fn link(items: &mut [Item], requests: &[Members]) -> Result<(), Error> {
         slices::spend(item.id.len()).await;
     }
 
-    for (index, (item, members)) in items.iter_mut().zip(requests).enumerate() {
-        let after = after(&item.url, members, &positions).await;
-        item.after = after.map_err(|cause| blame(index, &item.id, cause))?;
+    for (index, item) in items.iter().enumerate() {
+        let Some(group) = &item.group else { continue };
+        // Nothing here could undo one request when another fails.
+        if let Some(other) = positions.insert(group.clone(), index).filter(|&it| it != index) {
+            let cause = ItemError::SharedGroup { name: group.to_string(), other };
+            return Err(blame(index, &item.id, cause));
+        }
+        slices::spend(group.len()).await;
     }
+    Ok(positions)
+}
+
+/// Turns the names that an item depends on, and refers to, into positions.
+async fn link(item: &mut Item, members: &Members, positions: &Positions) -> Result<(), ItemError> {
+    for id in item::depends_on(members).await? {
+        let id = id?;
+        item.after.push(*positions.get(&*id).ok_or(ItemError::UnknownId(id))?);
+        slices::spend(128).await;
+    }
+    item.after.sort_unstable();
+    item.after.dedup();
+    item.after.shrink_to_fit();
+
+    let position = |name: Option<&str>| match name.and_then(|it| positions.get_key_value(it)) {
+        Some((name, at)) if !item.after.contains(at) => Err(ItemError::Reference(name.to_string())),
+        found => Ok(found.map(|(_, &at)| at)),
+    };
+    let condition = item.headers.get("if-match").map(Header::text).unwrap_or_default();
+    (item.location_of, item.etag_of) = (
+        position(reference(&item.url).map(|(name, _)| name))?,
+        position(condition.strip_prefix('$'))?,
+    );
     Ok(())
 }
 
-async fn after(
-    url: &str,
-    members: &Members,
-    positions: &HashMap<Rc<str>, usize>,
-) -> Result<Vec<usize>, ItemError> {
-    if let Some(id) = reference(url).filter(|&id| positions.contains_key(id)) {
-        return Err(ItemError::Reference(id.into()));
-    }
-
-    let mut after = Vec::new();
-    for id in item::depends_on(members).await? {
-        let id = id?;
-        after.push(*positions.get(&*id).ok_or(ItemError::UnknownId(id))?);
-        slices::spend(128).await;
-    }
-    after.sort_unstable();
-    after.dedup();
-    after.shrink_to_fit();
-    Ok(after)
-}
-
-/// The `1` of `$1/orders`, which in OData stands for the entity that item 1 returned.
-fn reference(url: &str) -> Option<&str> {
-    let name = url.strip_prefix('$')?.split(['/', '?']).next()?;
-    (!SYSTEM_RESOURCES.contains(&name)).then_some(name)
+/// The `1` and the `/orders` of `$1/orders`.
+pub(super) fn reference(url: &str) -> Option<(&str, &str)> {
+    let url = url.strip_prefix('$')?;
+    let (name, rest) = url.split_at(url.find(['/', '?']).unwrap_or(url.len()));
+    (!SYSTEM_RESOURCES.contains(&name)).then_some((name, rest))
 }
 
 fn blame(index: usize, id: &str, cause: ItemError) -> Error {

@@ -38,8 +38,8 @@ pub enum ItemError {
     Missing(&'static str),
     #[error("\"{0}\" is given twice")]
     Twice(&'static str),
-    #[error("\"{0}\" is not supported")]
-    Unsupported(&'static str),
+    #[error("\"if\" is not supported")]
+    Condition,
     #[error("\"{0}\" must be {1}")]
     Type(&'static str, &'static str),
     #[error("{} is nested deeper than {MAX_DEPTH} levels", quote(.0))]
@@ -66,7 +66,12 @@ pub enum ItemError {
     BodyText,
     #[error("duplicate id, also in requests[{0}]")]
     DuplicateId(usize),
-    #[error("the $id reference to {} in \"url\" is not supported", quote(.0))]
+    #[error(
+        "atomicityGroup {} also names requests[{other}], and only groups of one can run",
+        quote(name)
+    )]
+    SharedGroup { name: String, other: usize },
+    #[error("the reference to {} needs that id in \"dependsOn\"", quote(.0))]
     Reference(String),
     #[error("dependsOn unknown id {}", quote(.0))]
     UnknownId(String),

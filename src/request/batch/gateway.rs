@@ -1,8 +1,12 @@
 //! Makes requests of a batch's items. The client chooses much of each, but never who it is from.
 
-use super::bounds::{Bounds, Placed};
+use foldhash::HashMap;
+
+use super::bounds::{Bounds, Placed, forbidden};
+use super::document::reference;
+use super::entity::Entity;
 use super::item::Item;
-use crate::engine::Failure;
+use crate::engine::{Cause, Failure};
 use crate::proto::Header;
 use crate::request::envelope::Envelope;
 use crate::request::error::Error;
@@ -10,6 +14,9 @@ use crate::request::headers;
 use crate::request::prepared::{Draft, Prepared};
 use crate::request::snapshot::Snapshot;
 use crate::request::template::Scope;
+
+/// Of the items that others refer to, by position.
+pub type Entities = HashMap<usize, Entity>;
 
 /// A `fanout_batch` directive.
 #[derive(Debug)]
@@ -19,8 +26,19 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn prepare(&self, item: &Item, snapshot: &Snapshot) -> Result<Prepared, Failure> {
-        let Placed { origin, path, at_base } = self.bounds.place(&item.url)?;
+    pub fn prepare(
+        &self,
+        item: &Item,
+        snapshot: &Snapshot,
+        entities: &Entities,
+    ) -> Result<Prepared, Failure> {
+        let Placed { origin, path, at_base } = match item.location_of.zip(reference(&item.url)) {
+            Some((other, (_, rest))) => {
+                let url = entities[&other].url(rest).ok_or_else(|| lacks("Location"))?;
+                self.bounds.follow(&url, snapshot).map_err(|cause| forbidden(&item.url, cause))?
+            }
+            None => self.bounds.place(&item.url, snapshot)?,
+        };
         let scope = Scope { variables: &snapshot.variables, ..Scope::default() };
 
         let credentials =
@@ -29,6 +47,11 @@ impl Gateway {
             |name: &str| self.envelope.names(name) || credentials.clone().any(|it| it.is(name));
         let mut headers = headers::batched(&item.headers, is_taken);
 
+        if let Some(other) = item.etag_of {
+            let etag = entities[&other].etag.as_deref().ok_or_else(|| lacks("ETag"))?;
+            headers.retain(|header| !header.is("if-match"));
+            headers.extend(Header::new(b"If-Match", etag));
+        }
         headers.extend(credentials);
         for name in ["X-Forwarded-For", "X-Real-IP"] {
             let caller = Header::new(name.as_bytes(), &snapshot.remote_address);
@@ -40,4 +63,8 @@ impl Gateway {
         let draft = Draft { method, origin, path: path.into(), headers, body };
         Ok(self.envelope.seal(draft, &scope, snapshot.depth)?)
     }
+}
+
+fn lacks(header: &str) -> Failure {
+    Failure::new(Cause::Dependency, format!("the response that it refers to has no {header}"))
 }

@@ -10,12 +10,13 @@ use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::body;
+use super::dialect::Dialect;
 use super::error::{ItemError, MAX_HEADERS, MAX_MEMBER};
 use super::outline::Members;
 use crate::proto::{Header, Headers};
 use crate::slices;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Item {
     pub id: Rc<str>,
     pub method: Method,
@@ -26,15 +27,22 @@ pub struct Item {
     pub body: Bytes,
     /// The positions of the items that must succeed first.
     pub after: Vec<usize>,
+    /// Its `atomicityGroup`, in which it is alone.
+    pub group: Option<Rc<str>>,
+    /// The positions of the items whose `Location` begins its `url`, and whose `ETag` is its `If-Match`.
+    pub location_of: Option<usize>,
+    pub etag_of: Option<usize>,
 }
 
 impl Item {
-    pub(super) async fn new(id: &str, members: &Members) -> Result<Self, ItemError> {
-        // To ignore either would run requests that the client meant to be held back.
-        for name in ["atomicityGroup", "if"] {
-            if members.get(name)?.is_some() {
-                return Err(ItemError::Unsupported(name));
-            }
+    pub(super) async fn new(
+        id: &str,
+        members: &Members,
+        dialect: Dialect,
+    ) -> Result<Self, ItemError> {
+        // To ignore it would run a request that the client meant to be held back.
+        if members.get("if")?.is_some() {
+            return Err(ItemError::Condition);
         }
         if let Some(name) = &members.too_deep {
             return Err(ItemError::TooDeep(name.clone()));
@@ -45,15 +53,17 @@ impl Item {
         let mut headers =
             small(members, "headers").await?.map_or(Ok(Headers::default()), headers)?;
         let body = match members.get("body")? {
-            Some(value) => body::decode(value, &method, &mut headers).await?,
+            Some(value) => body::decode(value, &method, &mut headers, dialect).await?,
             None => Bytes::new(),
         };
-        Ok(Self { id: id.into(), method, url, headers, body, after: Vec::new() })
+        let group = name(members, "atomicityGroup").await?.map(Rc::from);
+        Ok(Self { id: id.into(), method, url, headers, body, group, ..Self::default() })
     }
 
     /// The bytes that it holds besides its body.
     pub fn size(&self) -> usize {
-        self.id.len() + self.url.len() + self.headers.size() + size_of_val(&*self.after)
+        let names = self.id.len() + self.group.as_deref().map_or(0, str::len);
+        names + self.url.len() + self.headers.size() + size_of_val(&*self.after)
     }
 }
 
@@ -61,10 +71,14 @@ pub(super) async fn id(members: &Members) -> Result<String, ItemError> {
     if !members.is_object {
         return Err(ItemError::NoObject);
     }
-    let id = small(members, "id").await?.ok_or(ItemError::Missing("id"))?;
-    scalar(id)
-        .filter(|id| !id.is_empty())
-        .ok_or(ItemError::Type("id", "a string that is not empty"))
+    name(members, "id").await?.ok_or(ItemError::Missing("id"))
+}
+
+/// What `dependsOn` can call an item by.
+async fn name(members: &Members, member: &'static str) -> Result<Option<String>, ItemError> {
+    let Some(value) = small(members, member).await? else { return Ok(None) };
+    let name = scalar(value).filter(|name| !name.is_empty());
+    name.map(Some).ok_or(ItemError::Type(member, "a string that is not empty"))
 }
 
 pub(super) async fn depends_on(

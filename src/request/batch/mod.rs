@@ -2,7 +2,9 @@
 
 mod body;
 mod bounds;
+mod dialect;
 mod document;
+mod entity;
 mod error;
 mod gateway;
 mod item;
@@ -11,7 +13,9 @@ mod outline;
 mod tests;
 
 pub use bounds::Bounds;
+pub use dialect::Dialect;
 pub use document::parse;
+pub use entity::Entity;
 pub use error::Error;
-pub use gateway::Gateway;
+pub use gateway::{Entities, Gateway};
 pub use item::Item;

@@ -6,7 +6,7 @@ use super::*;
 use crate::fixtures::*;
 
 fn parse(text: &[u8], most: usize) -> Result<Vec<Item>, Error> {
-    count_polls(super::parse(text.to_vec().into(), most)).0
+    count_polls(super::parse(text.to_vec().into(), most, Dialect::Mixed)).0
 }
 
 /// A batch of POSTs with the ids `0`, `1`…, each with `members` laid over it.
@@ -94,11 +94,13 @@ fn a_refusal_names_the_item_and_the_cause() {
         (json!({"url": "a".repeat(MAX_MEMBER)}), r#""url" is longer than"#),
         (json!({"url": 1}), r#""url" must be a string"#),
         (json!({"URL": "/b"}), r#""url" is given twice"#),
-        (json!({"url": "$0/orders"}), r#"$id reference to "0""#),
+        (json!({"url": "$0/orders"}), r#"reference to "0" needs that id in "dependsOn""#),
+        (json!({"headers": {"if-match": "$0"}}), r#"reference to "0" needs"#),
         (json!({"method": "GET /"}), r#"invalid method "GET /""#),
         (json!({"method": "connect"}), "method CONNECT is not allowed"),
         (json!({"method": "Trace"}), "method TRACE is not allowed"),
-        (json!({"atomicityGroup": "g"}), r#""atomicityGroup" is not supported"#),
+        (json!({"atomicityGroup": "0"}), r#"atomicityGroup "0" also names requests[0]"#),
+        (json!({"atomicityGroup": []}), r#""atomicityGroup" must be a string"#),
         (json!({"if": "$0/$succeeded"}), r#""if" is not supported"#),
         (json!({"dependsOn": ["x"]}), r#"unknown id "x""#),
         (json!({"dependsOn": [["0"]]}), "must be an array of ids"),
@@ -192,7 +194,7 @@ fn a_large_body_is_decoded_whole_and_in_slices() {
     ] {
         let text =
             format!("{:#}", batch([json!({"headers": {"content-type": media}, "body": body})]));
-        let (items, polls) = count_polls(super::parse(text.into(), 1));
+        let (items, polls) = count_polls(super::parse(text.into(), 1, Dialect::Mixed));
         assert!(items.unwrap()[0].body == expected && polls > 8, "{media}: {polls}");
     }
 }

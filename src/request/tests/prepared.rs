@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Values, lookup};
 use crate::engine::{Cause, Failure};
 use crate::fixtures::{for_seeds, head_lines, headers, pick, sent_bytes};
-use crate::request::batch::{self, Bounds, Gateway};
+use crate::request::batch::{self, Bounds, Dialect, Gateway};
 use crate::request::*;
 
 fn template(source: &str) -> Template {
@@ -69,7 +69,11 @@ fn no_batch_item_speaks_for_the_gateway() {
         .split(' ')
         .collect();
     let gateway = Gateway {
-        bounds: Bounds { base: Prefix::parse("http://h/v1").unwrap(), allowed: Vec::new() },
+        bounds: Bounds {
+            base: Prefix::parse("http://h/v1").unwrap(),
+            allowed: Vec::new(),
+            dialect: Dialect::Mixed,
+        },
         envelope: Envelope {
             protocol: <_>::default(),
             headers: vec![("X-Tenant".into(), template("true"))],
@@ -96,11 +100,14 @@ fn no_batch_item_speaks_for_the_gateway() {
             json!({"id": "a", "method": "put", "url": url, "headers": headers, "body": body});
 
         let posted = json!({"requests": [item]}).to_string();
-        let Ok(items) = crate::fixtures::count_polls(batch::parse(posted.clone().into(), 1)).0
+        let Ok(items) =
+            crate::fixtures::count_polls(batch::parse(posted.clone().into(), 1, Dialect::Mixed)).0
         else {
             return;
         };
-        let Ok(request) = gateway.prepare(&items[0], &snapshot) else { return };
+        let Ok(request) = gateway.prepare(&items[0], &snapshot, &Default::default()) else {
+            return;
+        };
         sent += 1;
 
         let mut lines = head_lines(&request);

@@ -1,0 +1,44 @@
+//! The client's body, for a job that reads it rather than passes it on.
+
+use bytes::Bytes;
+
+use super::refusal::Refusal;
+use crate::engine::Cause;
+use crate::memory::Buffer;
+use crate::request::{Payload, Snapshot};
+use crate::slices::{self, SLICE};
+use crate::upstream::{Coding, Collector};
+
+/// Whole and decoded. A refusal calls it `what`.
+pub async fn read(
+    body: Payload,
+    snapshot: &Snapshot,
+    max_buffered: usize,
+    what: &'static str,
+) -> Result<Bytes, Refusal> {
+    let coding = Coding::of(snapshot.codings.iter()).map_err(Refusal::Coding)?;
+    let (directive, limit) = match snapshot.max_body {
+        Some(limit) if coding.is_some() && limit < max_buffered => ("client_max_body_size", limit),
+        _ => ("fanout_max_buffered", max_buffered),
+    };
+    if body.len() > limit as u64 {
+        return Err(Refusal::Large { what, directive, limit });
+    }
+
+    let mut bytes = Buffer::default();
+    bytes.reset(body.len() as usize, 0).await?;
+    for (part, at) in bytes.chunks_mut(SLICE).zip((0..).step_by(SLICE)) {
+        slices::spend(body.read_at(at, part).map_err(Refusal::internal)?).await;
+    }
+    let Some(coding) = coding.filter(|_| !bytes.is_empty()) else { return Ok(bytes.freeze()) };
+
+    // Boxed, so that other jobs do not carry the space.
+    match Box::pin(coding.decode(&bytes, Collector::alone(limit))).await {
+        Ok(decoded) => Ok(decoded.share(&decoded)),
+        Err(failure) => Err(match failure.cause {
+            Cause::TooLarge => Refusal::Large { what, directive, limit },
+            Cause::Overloaded => Refusal::Overloaded(failure.message.to_string().into()),
+            _ => Refusal::Decoding(what, failure.message.to_string()),
+        }),
+    }
+}
