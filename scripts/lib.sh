@@ -107,6 +107,10 @@ build_module() {
     say "building the module for $1"
     (
         cd "$ROOT"
+        # For musl Rust links statically by default, and then makes no shared library.
+        if [[ ${CARGO_BUILD_TARGET:-$(rustc -vV)} == *-musl* ]]; then
+            export RUSTFLAGS="${RUSTFLAGS:-} -C target-feature=-crt-static"
+        fi
         NGINX_SOURCE_DIR=$1 cargo build --locked --release --target-dir target \
             --no-default-features --features export-modules "${@:3}"
     )
@@ -127,7 +131,7 @@ configure_tree() {
 system_tree() {
     local source=/usr/share/nginx/src tree
 
-    have apt-get || die "set NGINX_SOURCE_DIR to your nginx's source, configured as 'nginx -V' shows"
+    have apt-get || die "this is for Debian's or Ubuntu's nginx: for another, use make module NGINX_BINARY=PATH"
     need_compilers
     need nginx nginx-dev
 
