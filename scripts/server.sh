@@ -67,27 +67,8 @@ private_paths() {
     printf '%s_temp_path temp;\n' client_body proxy fastcgi uwsgi scgi
 }
 
-# fanout_site PORT: prints an http block's lines for a gateway there, and three servers above it.
-fanout_site() {
-    cat <<END
-upstream trio {
-    server 127.0.0.1:$(($1 + 1));
-    server 127.0.0.1:$(($1 + 2));
-    server 127.0.0.1:$(($1 + 3));
-}
-server {
-    listen 127.0.0.1:$1;
-    location / { fanout_each http://trio; }
-}
-server {
-    listen 127.0.0.1:$(($1 + 1));
-    listen 127.0.0.1:$(($1 + 2));
-    listen 127.0.0.1:$(($1 + 3));
-    default_type application/json;
-    return 200 '{"address": "\$server_addr:\$server_port"}';
-}
-END
-}
+# Prints a line that names the workers' user, since the one that was compiled in need not exist here.
+worker_user() { ((EUID != 0)) || echo "user nobody $(id -gn nobody);"; }
 
 # Reads a report, and fails unless three servers each answered with their own address.
 expect_three_answers() {
