@@ -1,7 +1,8 @@
 # Each command sets itself up on Debian and Ubuntu, and elsewhere says what to install.
 
 .PHONY: help demo run module deb lint test test-peers test-released test-docs test-system test-asan \
-	test-no-ssl test-addon test-deb image-test test-deploy test-fresh matrix fuzz bench soak soak-long soak-short clean
+	test-no-ssl test-module test-addon test-deb image-test test-deploy test-fresh matrix fuzz bench \
+	soak soak-long soak-short clean
 
 # The commands share one cargo target directory.
 .NOTPARALLEL:
@@ -15,7 +16,7 @@ demo: ## show a fan-out to 100 slow servers, and how a worker schedules
 run: ## keep the demo running until Ctrl-C, or with RECIPE=NAME a file of nginx-conf/recipes/
 	@$(if $(RECIPE),scripts/recipe '$(RECIPE)',scripts/demo --stay)
 
-module: ## build dist/ngx_http_fanout_module.so for the system's nginx, or NGINX_SOURCE_DIR
+module: ## build dist/ngx_http_fanout_module.so for the system's nginx, or NGINX_BINARY
 	@scripts/module
 
 deb: ## build a Debian package in dist/
@@ -45,6 +46,9 @@ test-asan: ## run t/ and t/peers under AddressSanitizer
 
 test-no-ssl: ## run a fan-out in an nginx without SSL or threads
 	@scripts/test-no-ssl
+
+test-module: ## check make module by download, tarball and folder, and beside Lua
+	@scripts/test-module
 
 test-addon: ## run a fan-out after --add-dynamic-module, and after --add-module
 	@scripts/test-addon
