@@ -77,7 +77,7 @@ spec:
     spec:
       securityContext:
         runAsNonRoot: true
-        # www-data. Only a new volume is changed, so the spool's files stay private.
+        # The image's group. Only a new volume is changed, so the spool's files stay private.
         fsGroup: 33
         fsGroupChangePolicy: OnRootMismatch
       containers:

@@ -1,6 +1,10 @@
 # shellcheck shell=bash disable=SC2034,SC2153,SC2154 # image-test sets and reads the variables
 # image-test's engine without Docker. It needs root, but no daemon and no registry.
 
+[[ ${BASE:-nginx:stable} == nginx:stable ]] ||
+    die "BASE=$BASE needs Docker: without it, leave BASE out or set it to nginx:stable"
+. "$ROOT/scripts/image-stand-in.sh"
+
 need buildah iproute2
 export BUILDAH_ISOLATION=chroot
 
@@ -15,9 +19,13 @@ build_image() {
 
     base=$("${buildah[@]}" from scratch)
     "${buildah[@]}" add --quiet "$base" "$root" / >/dev/null
-    "${buildah[@]}" commit --quiet --rm "$base" localhost/trixie >/dev/null
+    if [[ ${BASE:-} ]]; then
+        say "using a stand-in for $BASE"
+        imitate_official "$base"
+    fi
+    "${buildah[@]}" commit --quiet --rm "$base" localhost/base >/dev/null
 
-    "${buildah[@]}" build --pull-never --build-arg BASE=localhost/trixie \
+    "${buildah[@]}" build --pull-never --build-arg BASE=localhost/base --build-arg "NGINX_MIRROR=${MIRROR:-}" \
         --secret "id=ca,src=$CA_BUNDLE" --tag "$image" "$ROOT"
     working=$("${buildah[@]}" from --pull-never "$image")
 }
@@ -31,7 +39,7 @@ in_image() { "${buildah[@]}" run "$working" -- "$@"; }
 # buildah shares its caller's network, so the caller gets one of its own, with port 8080 free.
 start_container() {
     local command user
-    mapfile -t command < <(image_setting 'Cmd[]')
+    mapfile -t command < <(image_setting 'Entrypoint[]?' && image_setting 'Cmd[]')
     user=$(image_setting User)
 
     # A container runtime gives the standard streams to the image's user, who may then open

@@ -7,7 +7,7 @@ port=$(free_ports 1)
 build_image() {
     local secret=()
     [[ ! -f $CA_BUNDLE ]] || secret=(--secret "id=ca,src=$CA_BUNDLE")
-    docker build "${secret[@]}" --tag "$image" "$ROOT"
+    docker build "${secret[@]}" ${BASE:+--build-arg "BASE=$BASE"} --tag "$image" "$ROOT"
 }
 
 stop_signal() { docker image inspect --format '{{.Config.StopSignal}}' "$image"; }
