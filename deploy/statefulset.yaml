@@ -82,7 +82,7 @@ spec:
         fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: nginx
-          image: ngx-http-fanout:0.1.0
+          image: ngx-http-fanout:0.2.0
           ports:
             - containerPort: 8080
           readinessProbe:
