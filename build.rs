@@ -12,6 +12,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
 
     let includes: Vec<PathBuf> = env::split_paths(&env::var("DEP_NGINX_INCLUDE")?).collect();
+    // A macro of --with-cc-opt can change nginx's structures. nginx-sys 0.5.0 files them under this key.
+    let macros = env::var("DEP_NGINX_METADATA")?.replacen("cflags=", " ", 1);
+    let macros: Vec<_> = macros.split(" -D").skip(1).map(|it| format!("-D{it}")).collect();
 
     println!("cargo::rerun-if-changed=src/nginx/shim.c");
     println!("cargo::rerun-if-changed=src/nginx/shim.h");
@@ -19,6 +22,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     cc::Build::new()
         .file("src/nginx/shim.c")
         .includes(&includes)
+        .flags(&macros)
         .flag("-Wno-unused-parameter")
         .try_compile("shim")?;
 
@@ -26,6 +30,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     bindgen::builder()
         .header("src/nginx/shim.h")
         .clang_args(includes.iter().map(|path| format!("-I{}", path.display())))
+        .clang_args(&macros)
         .allowlist_function("ngx_shim_.*")
         .allowlist_recursively(false)
         .rust_edition(bindgen::RustEdition::Edition2024)
