@@ -5,6 +5,7 @@ use warnings;
 use experimental 'signatures';
 
 use lib 't/lib';
+use IPC::Cmd qw(can_run);
 use Test::Fanout::Assert;
 use Test::Fanout::Recipes;
 use Test::Fanout::Sandbox;
@@ -12,17 +13,18 @@ use Test::Fanout::Tools;
 use Test::More;
 
 $ENV{PATH} .= ':/usr/sbin';
-plan skip_all => 'needs curl and Varnish' if !installed('curl') || !installed('varnishd');
+my $varnish = can_run('vinyld') ? 'vinyl' : 'varnish';
+plan skip_all => 'needs curl and Varnish' if !installed('curl') || !installed("${varnish}d");
 
 # Runs CODE beside the Varnish that stored-purge.conf starts, which it can give commands to.
 sub with_varnish ($node, $code) {
     my ($line) = read_file('nginx-conf/recipes/stored-purge.conf') =~ /^#   (varnishd .*)/m;
     my ($home, $vcl) = ("$prefix/varnish-$node", write_file "$prefix/$node.vcl", on_free_ports read_file 'nginx-conf/recipes/stored-purge.vcl');
-    $line =~ s/ -n .* -a (\S+):8081 -f .*/ -n $home -a $1:$port{$node} -f $vcl/ or die 'another varnishd line';
+    $line =~ s/^varnish(d.*) -n .* -a (\S+):8081 -f .*/$varnish$1 -n $home -a $2:$port{$node} -f $vcl/ or die 'another varnishd line';
 
     return while_running [ split ' ', $line ], "$home.log", sub {
         wait_until 'Varnish has started', sub { read_file("$home.log") =~ /Child starts/ };
-        $code->(sub (@command) { output_of [ qw(varnishadm -t 30 -n), $home, @command ] });
+        $code->(sub (@command) { output_of [ "${varnish}adm", qw(-t 30 -n), $home, @command ] });
     };
 }
 
