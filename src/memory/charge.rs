@@ -58,16 +58,30 @@ impl Charge {
         let held = HELD.get() + bytes - std::mem::replace(&mut self.0, bytes);
         HELD.set(held);
         publish();
-        if held >= BURST && held > PEAK.get() {
-            PEAK.set(held);
-            WATCHER.take().inspect(Waker::wake_by_ref);
-        }
+        raise_peak(held);
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
         self.set(0);
+    }
+}
+
+/// Bytes that no longer count as held, but are free only once this is dropped. They then make a burst
+/// of their own, since the one that they were part of may be over.
+pub struct Freeing(pub usize);
+
+impl Drop for Freeing {
+    fn drop(&mut self) {
+        raise_peak(HELD.get() + self.0);
+    }
+}
+
+fn raise_peak(bytes: usize) {
+    if bytes >= BURST && bytes > PEAK.get() {
+        PEAK.set(bytes);
+        WATCHER.take().inspect(Waker::wake_by_ref);
     }
 }
 

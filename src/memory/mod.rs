@@ -5,5 +5,5 @@ mod charge;
 mod release;
 
 pub use buffer::{Buffer, adopt, drop_free_list, hold};
-pub use charge::{Charge, Full, grown, has_room, has_shrunk, most, set_gauge, set_limit};
+pub use charge::{Charge, Freeing, Full, grown, has_room, has_shrunk, most, set_gauge, set_limit};
 pub use release::release;

@@ -8,6 +8,7 @@ use std::task::{Poll, Waker};
 use jaq_json::Val;
 
 use super::threads::Threads;
+use crate::memory::Freeing;
 
 /// The most bytes that the worker frees itself in one go.
 const ON_WORKER: usize = 4 << 20;
@@ -43,9 +44,35 @@ pub async fn collect_garbage(threads: &impl Threads) {
         let fresh = Garbage { collector: Some(cx.waker().clone()), ..Garbage::default() };
         let Garbage { mut values, size, .. } = GARBAGE.replace(fresh);
         if size > ON_WORKER {
-            drop(threads.run(move || drop(take(&mut values))));
+            // What the work returns is dropped on the worker.
+            drop(threads.run(move || {
+                drop(take(&mut values));
+                Freeing(size)
+            }));
         }
         Poll::Pending
     })
     .await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::fixtures::Spawner;
+    use crate::memory::{grown, has_shrunk};
+
+    #[test]
+    fn what_a_thread_frees_after_its_burst_goes_back_to_the_system() {
+        let mut collector = pin!(collect_garbage(&Spawner));
+        assert!(collector.as_mut().now_or_never().is_none());
+
+        discard(Val::Null, ON_WORKER + 1);
+        assert!(grown().now_or_never().is_none());
+        assert!(collector.now_or_never().is_none());
+        assert!(grown().now_or_never().is_some() && has_shrunk());
+    }
 }
