@@ -35,13 +35,13 @@ async def answer(name: str, requests: list[bytes], context: Context) -> AsyncIte
     if orders.get("head"):
         await context.send_initial_metadata((("x-first", name),))
 
-    try:
-        for number in range(orders.get("count", 0 if "code" in orders else 1)):
-            await asyncio.sleep(orders.get("wait", 0) if number == orders.get("at", 0) else 0)
-            yield json.dumps({**reply, "number": number}).encode()
-    except asyncio.CancelledError:
-        print(name, "cancelled", flush=True)
-        raise
+    # A cancellation that comes while a message is being written raises nothing here.
+    is_done = False
+    context.add_done_callback(lambda _: is_done or print(name, "cancelled", flush=True))
+    for number in range(orders.get("count", 0 if "code" in orders else 1)):
+        await asyncio.sleep(orders.get("wait", 0) if number == orders.get("at", 0) else 0)
+        yield json.dumps({**reply, "number": number}).encode()
+    is_done = True
     print(name, "done", flush=True)
     if "code" in orders:
         await context.abort(CODES[orders["code"]], orders.get("message", ""))
