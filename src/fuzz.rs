@@ -44,11 +44,7 @@ fn codec(response: &[u8]) -> bool {
 fn targets(input: &[u8]) -> bool {
     let mut parts = input.splitn(5, |&byte| byte == SEPARATOR);
     let [target, template, a, b, item] = [(); 5].map(|()| parts.next().unwrap_or_default());
-    let spelled = |bytes: &[u8]| Variable {
-        bytes: bytes.into(),
-        is_found: true,
-        spelling: SPELLINGS[bytes.len() % SPELLINGS.len()],
-    };
+    let spelled = |bytes: &[u8]| Variable::new(bytes, SPELLINGS[bytes.len() % SPELLINGS.len()]);
     let (variables, item) = ([a, b].map(spelled), Value { bytes: item, spelling: Spelling::Item });
     let scope = Scope { variables: &variables, item, ..Scope::default() };
 
@@ -66,6 +62,7 @@ fn targets(input: &[u8]) -> bool {
             body: Some(template.clone()),
             hash: None,
             forward: false,
+            adjustments: <_>::default(),
             envelope: Envelope {
                 protocol: <_>::default(),
                 headers: vec![("X-Own".into(), template)],

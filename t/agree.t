@@ -168,3 +168,18 @@ results => { 1 => { agrees => true }, 2 => { error => 'protocol' }, 3 => { error
 [ 'GET /?path=1', 'GET /?path=2' ]
 --- error_code eval
 [ 200, 502 ]
+
+
+
+=== null agrees with nothing, unless it is inside a value
+--- backend
+'*' => reply_json({ error => 'no such account' })
+--- config
+    fanout_require 2;
+    location /bare    { fanout_map a,b http://$TEST_NGINX_BACKEND/$fanout_item; fanout_agree .balance; }
+    location /nothing { fanout_map a,b http://$TEST_NGINX_BACKEND/$fanout_item; fanout_agree empty; }
+    location /wrapped { fanout_map a,b http://$TEST_NGINX_BACKEND/$fanout_item; fanout_agree [.balance]; }
+--- request eval
+[ 'GET /bare', 'GET /nothing', 'GET /wrapped' ]
+--- error_code eval
+[ 502, 502, 200 ]

@@ -44,7 +44,7 @@ is_deeply servers, [ map { $ENV{"TEST_NGINX_FLEET_$_"} } 1, 2, 1, 2 ];
 
 
 
-=== each kind of failure names its server
+=== for each kind of failure, the log names the server and the report does not
 --- fleet: 1
 --- config
     location /task   { fanout_task a http://fleet/hang timeout=50ms; }
@@ -54,8 +54,8 @@ is_deeply servers, [ map { $ENV{"TEST_NGINX_FLEET_$_"} } 1, 2, 1, 2 ];
 --- backend
 '/hang' => hang, '/busy' => reply(503), '/text' => reply(200, 'text')
 --- scenario
-like fetch_json('/task')->{results}{a}{message},  qr/^$TEST_NGINX_FLEET_1: no response in 50ms/;
-like fetch_json('/whole')->{results}{b}{message}, qr/^$TEST_NGINX_FLEET_1: no response within fanout_timeout/;
+like fetch_json('/task')->{results}{a}{message},  qr/^no response in 50ms/;
+like fetch_json('/whole')->{results}{b}{message}, qr/^no response within fanout_timeout/;
 fetch $_ for '/status', '/format';
 is nginx->log_lines(qr/fanout task "$_" failed: .*$TEST_NGINX_FLEET_1/), 1, $_ for 'a' .. 'd';
 

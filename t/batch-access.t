@@ -3,6 +3,7 @@
 use lib 't/lib';
 use Test::Fanout;
 use Test::Fanout::Formats;
+use Test::Fanout::Tools;
 
 run_blocks;
 
@@ -141,3 +142,56 @@ matches backend->requests, [ { target => '/$secret', headers => { 'x-a' => '$sec
 batch [ item(1, '/', headers => { Authorization => 'own', Cookie => 'own=1' }) ],
     headers => [ 'Authorization: caller', 'Cookie: caller=1' ];
 matches backend->requests, [ { headers => { authorization => 'caller', cookie => 'caller=1' } } ];
+
+
+
+=== fanout_set_header is for BASE alone, and an item cannot set its headers anywhere
+--- config
+    location /batch {
+        fanout_batch http://$TEST_NGINX_BACKEND/api allow=http://127.0.0.2:$TEST_NGINX_BACKEND_PORT/;
+        fanout_set_header X-Api-Key secret;
+        fanout_set_header Host api.example;
+    }
+--- scenario
+my $other = '127.0.0.2:$TEST_NGINX_BACKEND_PORT';
+my @items = map { item($_, $_, headers => { 'X-Api-Key' => 'forged' }) } '/me', "http://$other/";
+matches [ map { $_->{body}{headers} } batch(\@items)->@* ],
+    [ { 'x-api-key' => 'secret', host => 'api.example' }, { 'x-api-key' => undef, host => $other } ];
+
+
+
+=== an item for this same nginx is checked as its caller would be
+--- workers: 2
+--- needs: nginx->built_with('http_v2') && installed('curl')
+--- http_config
+    upstream self { server 127.0.0.1:$TEST_NGINX_SERVER_PORT; }
+    server {
+        listen unix:$TEST_NGINX_SANDBOX/own.sock;
+        location /admin { allow unix:; allow 127.0.0.1; deny all; proxy_pass http://$TEST_NGINX_BACKEND; }
+        location /batch { fanout_batch http://self; }
+    }
+--- config
+    location /address  { fanout_batch http://127.0.0.1:$TEST_NGINX_SERVER_PORT; }
+    location /name     { fanout_batch http://localhost:$TEST_NGINX_SERVER_PORT; }
+    location /upstream { fanout_batch http://self; }
+    location /http2    { fanout_batch http://127.0.0.1:$TEST_NGINX_HTTP2_PORT; fanout_http_version 2; }
+    location /socket   { fanout_batch http://unix:$TEST_NGINX_SANDBOX/own.sock:; }
+    location /admin    { allow 127.0.0.1; deny all; proxy_pass http://$TEST_NGINX_BACKEND; }
+    location /who      { return 200 $remote_addr; }
+--- scenario
+my $post = sub ($path, $item, @options) {
+    my @curl = (qw(curl -q -sS --noproxy *), @options, "http://127.0.0.1:$TEST_NGINX_SERVER_PORT$path");
+    return decode_json(output_of([ @curl, -d => encode_json { requests => [$item] } ]))->{responses}[0];
+};
+my @stranger = qw(--interface 127.0.0.2);
+for my $path (qw(/address /name /upstream /http2 /socket)) {
+    is $post->($path, item(1, '/admin'), @stranger)->{status}, 403, $path;
+    is $post->($path, item(1, '/admin'))->{status}, 200, 'and the connection is not left with the last caller';
+}
+is_deeply [ grep { length $_->{headers}{'fanout-caller'} } backend->requests->@* ], [], 'the proof goes no further';
+is $post->('/address', item(1, '/who', headers => { 'Fanout-Caller' => 'x 127.0.0.1' }), @stranger)->{body}, '127.0.0.2';
+is $post->('/batch', item(1, '/admin'), '--unix-socket', '$TEST_NGINX_SANDBOX/own.sock')->{status}, 403, 'a caller on a socket is no 127.0.0.1';
+
+matches fetch('/who', headers => ['Fanout-Caller: AAAA 10.0.0.1']), { status => 403 }, 'no client can claim an address';
+nginx->reload;
+is $post->('/address', item(1, '/who'), @stranger)->{body}, '127.0.0.2';

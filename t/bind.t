@@ -28,13 +28,14 @@ __DATA__
     location /off   { fanout_task a http://127.0.0.1:$TEST_NGINX_PORT_1; fanout_bind off; }
     location /port  { fanout_task a http://127.0.0.1:$TEST_NGINX_PORT_1; fanout_bind 127.0.0.3:$TEST_NGINX_PORT_2; }
     location /unix  { fanout_task a http://unix:$TEST_NGINX_SANDBOX/own.sock:/; }
-    location /batch { fanout_batch http://127.0.0.1:$TEST_NGINX_PORT_1; }
+    location /batch { fanout_batch http://$TEST_NGINX_BACKEND; }
 --- scenario
 matches result('/')->{body},     { from => '127.0.0.2' };
 matches result('/off')->{body},  { from => '127.0.0.1' };
 matches result('/port')->{body}, { from => '127.0.0.3', port => $TEST_NGINX_PORT_2 };
 matches result('/unix')->{body}, { from => 'unix:' };
-matches batch([ item(1, '/') ]), [ { body => { from => '127.0.0.2' } } ];
+batch [ item(1, '/') ];
+matches backend->requests, [ { client => '127.0.0.2' } ];
 
 
 
@@ -48,7 +49,8 @@ is $seen[3]{connection}, $seen[0]{connection};
 
 is result('/?from=nowhere')->{body}{from}, '127.0.0.1', 'as with proxy_bind, what is no address binds nothing';
 is nginx->log_lines(qr/\[error\].*invalid local address/), 1;
-matches result('/?from=192.0.2.1'), { error => 'connect', message => qr/bind\(192\.0\.2\.1:0\) failed/ };
+matches result('/?from=192.0.2.1'), { error => 'connect', message => qr/^bind\(\) failed \(\d+: / };
+is nginx->log_lines(qr/bind\(192\.0\.2\.1:0\) failed/), 1;
 
 
 

@@ -75,12 +75,12 @@ is fetch_json('/next')->{succeeded}, 3;
 --- config
     fanout_stragglers cancel;
     location /majority { fanout_map a,b,hang http://$TEST_NGINX_BACKEND/$fanout_item; fanout_require majority; }
-    location /too-many { fanout_map hang     http://$TEST_NGINX_BACKEND/$fanout_item; fanout_require 2; }
+    location /too-many { fanout_map $arg_do  http://$TEST_NGINX_BACKEND/$fanout_item; fanout_require 2; }
 --- scenario
 my $response = fetch('/majority');
 is $response->{status}, 502;
 is_deeply outcomes($response->{body}), { a => 500, b => 500, hang => 'cancelled' };
-is fetch('/too-many')->{status}, 502;
+is fetch('/too-many?do=hang')->{status}, 502;
 
 
 

@@ -243,3 +243,23 @@ my $master = nginx->master;
 nginx->signal('TERM');
 nginx->wait_for_exit($master);
 matches [ nginx->log_lines(qr/ lost/) ], [qr/\[error\].* worker stopped, 6 detached fanout tasks lost/];
+
+
+
+=== fanout_answer_timeout ends the client's wait, and the tasks go on
+--- backend
+'/late' => [ gate, reply(200) ], '/gone' => reply(404)
+--- config
+    fanout_answer_timeout 100ms;
+    fanout_require 2;
+    fanout_stragglers detach;
+    location /json { fanout_map a,gone,late http://$TEST_NGINX_BACKEND/$fanout_item; }
+    location /raw  { fanout_map a,gone,late http://$TEST_NGINX_BACKEND/$fanout_item; fanout_format raw; }
+    location /wait { fanout_map a,gone,late http://$TEST_NGINX_BACKEND/$fanout_item; fanout_stragglers wait; }
+--- scenario
+my $waits = start '/wait';
+matches fetch($_), { status => 504, body => qr/"late":\{"ok":false,"error":"pending"/ }, $_ for '/json', '/raw';
+ok !$waits->answered, 'it is only for tasks that can go on';
+backend->release;
+is $waits->response->{status}, 200;
+nginx->wait_for_log(qr/detached fanout finished: 2 succeeded, 1 failed/, 2);

@@ -226,3 +226,104 @@ matches fetch('/'),           { status => 200, body => 'shadow' };
 --- scenario
 is fetch($_)->{headers}{'cache-control'}, 'max-age=5', $_ for '/all?do=gone', '/one?do=cut,good';
 is fetch($_)->{headers}{'cache-control'}, 'no-store',  $_ for '/all?do=cut,good', '/one?do=cut,gone';
+
+
+
+=== an unmet requirement is never a success: a failed task's own response passes, or else it is a 502
+--- fleet: 3
+--- backend
+'/stored' => sub ($request) { $request->{server} eq $ENV{TEST_NGINX_FLEET_1} ? reply(200, 'stored') : reply(507, 'full') },
+'/cut'    => sub ($request) { $request->{server} eq $ENV{TEST_NGINX_FLEET_1} ? reply(200, 'stored') : hangup },
+'/hang'   => sub ($request) { $request->{server} eq $ENV{TEST_NGINX_FLEET_1} ? reply(200, 'stored') : hang }
+--- config
+    fanout_format raw;
+    fanout_require majority;
+    location /wait     { fanout_each http://fleet/$arg_do; fanout_timeout 1s; }
+    location /cancel   { fanout_each http://fleet/$arg_do; fanout_stragglers cancel; fanout_concurrency 1; }
+    location /detach   { fanout_each http://fleet/$arg_do; fanout_stragglers detach; fanout_concurrency 1; }
+    location /streamed { fanout_each http://fleet/$arg_do; fanout_buffering off; }
+--- scenario
+for (qw(wait cancel detach streamed)) {
+    matches fetch("PUT /$_?do=stored", body => 'x'), { status => 507, body => 'full', headers => { 'cache-control' => 'no-store' } }, $_;
+    matches fetch("PUT /$_?do=cut", body => 'x'), { status => 502, body => qr/"succeeded":1,/ }, $_;
+}
+is fetch('PUT /wait?do=hang', body => 'x')->{status}, 504;
+
+
+
+=== one denial in two keeps a client out of auth_request
+--- needs: nginx->built_with('http_auth_request')
+--- backend
+'/no' => reply(403), '/cut' => hangup
+--- config
+    location = /auth { internal; fanout_map yes,$http_x_second http://$TEST_NGINX_BACKEND/$fanout_item; fanout_format raw; }
+    location /       { auth_request /auth; proxy_pass http://$TEST_NGINX_BACKEND; }
+--- scenario
+my %status = (also => 200, no => 403, cut => 500);
+is fetch('/page', headers => ["X-Second: $_"])->{status}, $status{$_}, $_ for sort keys %status;
+is backend->requests('/page')->@*, 1;
+
+
+
+=== a 200 that is no success is a 502 with its body
+--- backend
+'/gone' => reply(404, 'gone'),
+'*'     => reply_json('{"error":"quota"}', 200, 'ETag: "1"', 'Cache-Control: max-age=60')
+--- config
+    fanout_format raw;
+    fanout_success_if '.error == null';
+    fanout_concurrency 1;
+    location /all   { fanout_map $arg_do http://$TEST_NGINX_BACKEND/$fanout_item; }
+    location /race  { fanout_map $arg_do http://$TEST_NGINX_BACKEND/$fanout_item; fanout_require 1; fanout_stragglers cancel; }
+    location /none  { fanout_map $arg_do http://$TEST_NGINX_BACKEND/$fanout_item; fanout_require 0; }
+    location /other { fanout_map $arg_do http://$TEST_NGINX_BACKEND/$fanout_item; fanout_success 201; }
+    location /pass  { fanout_map $arg_do http://$TEST_NGINX_BACKEND/$fanout_item; fanout_pass_status 200; fanout_format json; }
+    location /page  { fanout_map $arg_do http://$TEST_NGINX_BACKEND/$fanout_item; fanout_intercept_errors on; error_page 502 /sorry; }
+    location /sorry { return 200 sorry; }
+--- scenario
+my $headers = { 'content-type' => 'application/json', 'cache-control' => 'no-store', etag => undef };
+for my $path (qw(all race none other pass)) {
+    matches fetch("/$path?do=$_"), { status => 502, body => '{"error":"quota"}', headers => $headers }, "$path $_" for 'a', 'a,b';
+}
+matches fetch("/race?do=$_"), { status => 404, body => 'gone' }, "a status that tells comes first: $_" for 'gone,a', 'a,gone';
+matches fetch('/page?do=a'), { status => 502, body => 'sorry' };
+
+
+
+=== a 304 wins a race if the request has a condition, and only then
+--- fleet: 2
+--- backend
+'*' => raw(qq(HTTP/1.1 304 Not Modified\r\nETag: "v1"\r\nCache-Control: max-age=60\r\n\r\n))
+--- config
+    location / {
+        fanout_each http://fleet;
+        fanout_require 1;
+        fanout_stragglers cancel;
+        fanout_format raw;
+        add_header X-Succeeded $fanout_succeeded always;
+    }
+--- scenario
+for ('If-None-Match: "v1"', 'If-Modified-Since: Mon, 01 Jan 2001 00:00:00 GMT') {
+    matches fetch('/', headers => [$_]), { status => 304, headers => { 'cache-control' => 'max-age=60', 'x-succeeded' => 1 } }, $_;
+}
+is nginx->log_lines(qr/failed: status 304/), 0;
+matches fetch('/'), { headers => { 'cache-control' => 'no-store', 'x-succeeded' => 0 } };
+
+
+
+=== a task whose body is read, or is not the answer, gets no condition and no range of the client's
+--- config
+    location / {
+        fanout_task first  http://$TEST_NGINX_BACKEND/first  forward;
+        fanout_task judged http://$TEST_NGINX_BACKEND/judged forward after=first success_if=.method;
+        fanout_task plain  http://$TEST_NGINX_BACKEND/plain  forward after=first;
+        fanout_concurrency 1;
+        fanout_format raw;
+    }
+--- request
+GET /
+--- more_headers
+If-None-Match: "v1"
+Range: bytes=0-1
+--- received
+({ headers => { 'if-none-match' => undef, range => undef } }) x 2, { headers => { 'if-none-match' => '"v1"', range => 'bytes=0-1' } }

@@ -162,3 +162,72 @@ map { { headers => { host => $_ } } } 'fleet', 'localhost:$TEST_NGINX_BACKEND_PO
 my $client = http2_client;
 is $client->response($client->request('/', headers => [ 'Cookie: a=1', 'Cookie: b=2' ]))->{status}, 200;
 matches backend->requests, [ { head => qr{^GET / HTTP/1\.1}, headers => { cookie => 'a=1; b=2' } } ];
+
+
+
+=== a repeated purge keeps the client's Host, unless the operator sets one
+--- fleet: 1
+--- config
+    location /each    { fanout_each http://fleet; }
+    location /forward { fanout_task a http://fleet forward; }
+    location /same    { fanout_each http://fleet/page method=PURGE; }
+    location /other   { fanout_task a http://fleet forward method=DELETE; }
+    location /set     { fanout_each http://fleet; fanout_set_header Host own.example; }
+    location /empty   { fanout_each http://fleet; fanout_set_header Host ""; }
+--- scenario
+my $host = sub ($request) { fetch $request, headers => ['Host: Shop.example:81']; backend->requests->[-1]{headers}{host} };
+is $host->($_), 'Shop.example:81', $_ for 'PURGE /same', map { ("$_ /each", "$_ /forward") } qw(PURGE BAN REFRESH SOFTPURGE PURGEKEYS);
+is $host->($_), 'fleet', $_ for 'GET /each', 'DELETE /each', 'BANG /each', 'POST /same', 'PURGE /other', 'PURGE /empty';
+is $host->('PURGE /set'), 'own.example';
+
+if (nginx->built_with('http_v2')) {
+    my $client = http2_client;
+    $client->response($client->request('PURGE /each'));
+    is backend->requests->[-1]{headers}{host}, 'localhost', 'over HTTP/2 it is the authority';
+}
+
+
+
+=== a body of the task's own has none of the headers that describe the client's
+--- config
+    location /own  { fanout_task a http://$TEST_NGINX_BACKEND forward 'body={"new":1}'; }
+    location /same { fanout_task a http://$TEST_NGINX_BACKEND forward body=$request_body; }
+--- scenario
+my @names = qw(content-md5 content-digest repr-digest digest content-range content-language content-disposition x-amz-content-sha256);
+fetch "PUT $_", headers => [ 'X-Kept: 1', map {"$_: old"} @names ], body => 'old' for '/own', '/same';
+matches backend->requests, [
+    { body => '{"new":1}', headers => { 'x-kept' => 1, map { $_ => undef } @names } },
+    { body => 'old',       headers => { 'x-kept' => 1, map { $_ => 'old' } @names } },
+];
+
+
+
+=== HEAD is sent as GET where the body is read or joined
+--- backend
+'/scrape' => reply(200, "a 1\n"), '*' => reply_json({ id => 7, tags => ['a'] })
+--- config
+    location /jq      { fanout_each http://$TEST_NGINX_BACKEND/; fanout_format jq '[.[].tags[]]'; }
+    location /judged  { fanout_each http://$TEST_NGINX_BACKEND/; fanout_success_if .id; fanout_format raw; }
+    location /agree   { fanout_each http://$TEST_NGINX_BACKEND/; fanout_agree .id; }
+    location /merge   { fanout_each http://$TEST_NGINX_BACKEND/; fanout_format merge; }
+    location /bodies  { fanout_task a http://$TEST_NGINX_BACKEND/ method=$request_method; fanout_format bodies; }
+    location /scrape  { fanout_each http://$TEST_NGINX_BACKEND; fanout_format prometheus; }
+    location /chain   {
+        fanout_task a http://$TEST_NGINX_BACKEND/ forward;
+        fanout_set  $id a /id;
+        fanout_task b http://$TEST_NGINX_BACKEND/$id after=a;
+        fanout_format raw;
+    }
+    location /raw     { fanout_each http://$TEST_NGINX_BACKEND/; fanout_format raw; }
+    location /written { fanout_task a http://$TEST_NGINX_BACKEND/ method=HEAD; fanout_format bodies; }
+--- scenario
+my $client = client;
+for (qw(/jq /judged /merge /bodies /scrape /chain)) {
+    my $length = length $client->request($_)->response->{body};
+    matches $client->request("HEAD $_")->response, { status => 200, headers => { 'content-length' => $length } }, $_;
+}
+is $client->request('HEAD /agree')->response->{status}, 200;
+is_deeply [ grep { $_->{method} ne 'GET' } backend->requests->@* ], [];
+
+$client->request("HEAD $_")->response for '/raw', '/written';
+matches [ backend->requests->@[ -2, -1 ] ], [ ({ method => 'HEAD' }) x 2 ], 'and nowhere else';

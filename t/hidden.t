@@ -63,3 +63,60 @@ GET /
 !X-Secret
 --- response_body eval
 ''
+
+
+
+=== the tasks of a list from a hidden task are keyed by position, except for programs and in bodies
+--- backend
+'/list'    => reply_json({ keys => [ 'secret-a', 'secret-b' ], host => 'secret!', objects => [ undef, { id => 1 } ] }),
+'/secret-b' => reply(500),
+'*'        => reply_json({})
+--- config eval
+CORE::join '', map { <<"END" } qw(json ndjson html merge bodies), 'jq "[(.items | keys), $results.later.message]"';
+    location /@{[ s/ .*//r ]} {
+        fanout_task list http://\$TEST_NGINX_BACKEND/list hidden;
+        fanout_set  \$keys list /keys;
+        fanout_set  \$host list /host;
+        fanout_set  \$objects list /objects;
+        fanout_map  \$keys http://\$TEST_NGINX_BACKEND/\$fanout_item name=items after=list;
+        fanout_map  \$objects http://\$TEST_NGINX_BACKEND/ name=objects after=list;
+        fanout_task later http://\$TEST_NGINX_BACKEND/ after=items;
+        fanout_task dots  http://\$TEST_NGINX_BACKEND/\$host/.. after=list;
+        fanout_task verb  http://\$TEST_NGINX_BACKEND/ method=(\$host) after=list;
+        fanout_each http://\$host/ name=hosts after=list;
+        fanout_require @{[ /^(bodies|jq)/ ? 1 : 'all' ]};
+        fanout_format $_;
+        add_header X-Failed \$fanout_failed_tasks always;
+        add_header Server-Timing \$fanout_server_timing always;
+    }
+END
+--- scenario
+for (qw(json ndjson html merge)) {
+    my $response = fetch "/$_";
+    unlike join(' ', $response->{body}, $response->{headers}->%*), qr/secret/, $_;
+}
+my $response = fetch '/json';
+is_deeply report_keys($response->{body}), [qw(list items/0 items/1 objects/1 later dots verb hosts)];
+is $response->{headers}{'x-failed'}, 'items/1,later,dots,verb,hosts';
+ok nginx->log_lines(qr{task "items/secret-b" failed}), 'the log has the key';
+
+matches fetch_json('/bodies'), { 'items/secret-a' => {} };
+is_deeply fetch_json('/jq'), [ [ 'secret-a', 'secret-b' ], '"items" did not succeed' ];
+
+
+
+=== so are those of a list that was made from such a value
+--- backend
+'/list' => reply_json(['secret']), '*' => reply_json({})
+--- config
+    location / {
+        fanout_task list http://$TEST_NGINX_BACKEND/list hidden;
+        fanout_set  $again first 'keys | map(. + "!")';
+        fanout_set  $keys list "";
+        fanout_map  $keys  http://$TEST_NGINX_BACKEND/ name=first after=list;
+        fanout_map  $again http://$TEST_NGINX_BACKEND/ name=second after=first;
+    }
+--- request
+GET /
+--- json
+results => exactly { map { $_ => { ok => true } } qw(list first/0 second/0) }

@@ -27,7 +27,7 @@ for my $form (qw(length chunked close gzip)) {
     matches result("/$form/1024"), { ok => true, body => 'x' x 1024 }, "$form, at the limit";
     matches result("/$form/1025"), { error => 'too_large', message => qr/fanout_max_body/, body => undef }, "$form, over it";
 }
-is result('/drop')->{error}, 'too_large', 'also when bodies are dropped';
+matches result('/drop'), { ok => true, body_error => 'too_large' }, 'a body that is dropped is not read past it';
 
 
 

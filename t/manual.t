@@ -180,17 +180,7 @@ is_deeply [ grep { !/ always;/ } @lines ], [];
 
 
 
-=== expires replaces the no-store of a 200 with a failed task
---- config
-    location /plain   { fanout_task a http://$TEST_NGINX_REFUSED/ optional; }
-    location /expires { fanout_task a http://$TEST_NGINX_REFUSED/ optional; expires 1h; }
---- scenario
-matches fetch('/plain'),   { status => 200, headers => { 'cache-control' => 'no-store' } };
-matches fetch('/expires'), { status => 200, headers => { 'cache-control' => 'max-age=3600' } };
-
-
-
-=== proxy_cache, proxy_set_header and proxy_read_timeout do nothing in a fan-out's location
+=== proxy_cache, proxy_set_header and proxy_read_timeout do nothing to a fan-out that inherits them
 --- http_config
     proxy_cache_path $TEST_NGINX_SANDBOX/cache keys_zone=cache:1m;
 --- backend

@@ -192,7 +192,7 @@ nginx->wait_for_exit(nginx->reload(sub { s{(?=location /old)}{location = /metric
 my $client = client;
 $client->request($_)->response for @paths;
 my $metrics = metrics();
-my @counts  = map { $metrics->{$_} } grep {/^fanout_requests_total/} keys %$metrics;
+my @counts  = map { $metrics->{$_} } grep {/^fanout_requests_total.*"200"/} keys %$metrics;
 is_deeply [ sort { $a <=> $b } @counts ], [ (1) x $#counts, $metrics->{'fanout_requests_total{location="(other)",status="200"}'} ];
 is List::Util::sum(@counts), 520;
 cmp_ok scalar @counts, '>=', 512;
@@ -219,7 +219,7 @@ nginx->wait_for_exit(nginx->reload(sub { s{(?=fanout_task user)}{fanout_task new
 fetch '/page';
 
 my $metrics = metrics();
-is_deeply { map { /^fanout_task_results_total\{(.*)\}/ ? ($1 => $metrics->{$_}) : () } keys %$metrics }, {
+is_deeply { map { $metrics->{$_} && /^fanout_task_results_total\{(.*)\}/ ? ($1 => $metrics->{$_}) : () } keys %$metrics }, {
     'location="/page",outcome="ok",task="new"'       => 1,
     'location="/page",outcome="connect",task="user"' => 2,
     'location="/page",outcome="ok",task="p\"ods"'    => 4,
@@ -268,3 +268,31 @@ like $gauges->(), qr/^5 5 2 3\d{5} 0$/;
 backend->release;
 $stays->response;
 ok wait_until 'all are zero', sub { $gauges->() eq '0 0 0 0 0' };
+
+
+
+=== the counters that alerts use are there at 0 before the first request
+--- config
+    location = /metrics { fanout_metrics; }
+    location /page { fanout_task user http://$TEST_NGINX_REFUSED/; }
+--- scenario
+my @series = (
+    (map {qq(fanout_requests_total{location="/page",status="$_"})} 200, 502, 503, 504),
+    (map {qq(fanout_tasks_total{location="/page",outcome="$_"})} qw(ok connect overloaded)),
+    (map {qq(fanout_task_results_total{location="/page",outcome="$_",task="user"})} qw(ok status connect timeout)),
+    (map {qq(fanout_failed_attempts_total{location="/page",outcome="$_"})} qw(status connect timeout)),
+);
+matches metrics(), { map { $_ => 0 } @series };
+fetch '/page';
+matches metrics(), { map { $_ => /502|connect/ ? 1 : 0 } @series };
+
+
+
+=== the metrics are only read
+--- config
+    location = /metrics { fanout_metrics; }
+--- request
+DELETE /metrics
+--- error_code: 405
+--- response_headers
+Allow: GET, HEAD

@@ -59,7 +59,7 @@ matches fetch("/jobs/$_"), { status => 404, body => qr/"code":"not_found"/ }, "n
         fanout_set_header X-From $arg_from;
         fanout_require 0;
         fanout_stragglers persist;
-        fanout_retries 5 backoff=1ms non_idempotent;
+        fanout_retries 5 backoff=1ms;
     }
     location ~ ^/jobs/(\w+)$ { fanout_job $1; }
 --- scenario
@@ -92,19 +92,6 @@ is scalar(uniq map { (split)[1] } keys %keys), 4;
 
 finished_job(post_job '/own', headers => ['idempotency-KEY: mine']);
 matches backend->requests('/own'), [ ({ headers => { 'idempotency-key' => 'mine' } }) x 4 ];
-
-
-
-=== without non_idempotent, a POST that a server has answered is not sent again
---- spool
---- backend
-'*' => reply(503)
---- config
-    location / { fanout_task t http://$TEST_NGINX_BACKEND/ method=POST; fanout_require 0; fanout_stragglers persist; fanout_retries 5; }
-    location ~ ^/jobs/(\w+)$ { fanout_job $1; }
---- scenario
-matches finished_job(post_job '/'), { results => { t => { status => 503, attempts => undef } } };
-is backend->stats->{requests}, 1;
 
 
 
@@ -164,7 +151,7 @@ matches job_when($_, sub { $_->{results}{t}{message} =~ /retry/ }),
     { done => false, unfinished => 1, results => { t => { error => 'pending', message => qr/^waits for a retry after connect: .*refused/i } } } for @ids;
 wait_until 'all are counted', sub { pending_tasks == 50 };
 like fetch('/metrics')->{body}, qr/^fanout_detached 0$/m;
-unlike fetch('/metrics')->{body}, qr/^fanout_tasks_total/m, 'none has ended';
+unlike fetch('/metrics')->{body}, qr/^fanout_tasks_total.* [1-9]/m, 'none has ended';
 is fetch('/detach')->{status}, 202;
 
 nginx->wait_for_exit(nginx->reload);
@@ -318,7 +305,7 @@ matches finished_job($id), { succeeded => 1 };
 '*'       => in_turn(reply(503), reply(200))
 --- config
     fanout_stragglers persist;
-    location /broken { fanout_task t http://$TEST_NGINX_BACKEND; fanout_breaker 1 time=1500ms; }
+    location /broken { fanout_task t http://$TEST_NGINX_BACKEND; fanout_breaker 1 time=1500ms; fanout_retries 0; }
     location /budget { fanout_map $arg_ids http://$TEST_NGINX_REFUSED/$fanout_item; fanout_retries 1 backoff=1ms budget=0%; }
     location ~ ^/jobs/(\w+)$ { fanout_job $1; }
 --- scenario
@@ -353,7 +340,7 @@ matches finished_job(post_job '/'), { results => { t => { error => 'timeout', se
     fanout_require 0;
     fanout_stragglers persist;
     location /each  { fanout_task t http://$TEST_NGINX_BACKEND/; fanout_each http://$arg_name:$TEST_NGINX_BACKEND_PORT/ name=pods; }
-    location /maybe { fanout_task t http://$TEST_NGINX_BACKEND/$arg_path; fanout_each http://lost.test/ name=pods optional; }
+    location /maybe { fanout_task t http://$TEST_NGINX_BACKEND/$arg_path optional; fanout_each http://lost.test/ name=pods optional; }
     location ~ ^/jobs/(\w+)$ { fanout_job $1; }
 --- scenario
 matches fetch('/each?name=lost.test'), { status => 503, headers => { 'fanout-job' => undef }, body => qr/"overloaded".*cannot be stored/ };
@@ -422,7 +409,7 @@ matches backend->requests, [ ({ headers => { 'x-seen' => 'a.test HTTP/2.0 127.0.
 --- backend
 '*' => in_turn(map { [ head(200, 'content-type: application/grpc'), trailers("grpc-status: $_") ] } 14, 0)
 --- config
-    location / { fanout_task t grpc://$TEST_NGINX_BACKEND/a.B/C body=hi; fanout_require 0; fanout_stragglers persist; fanout_retries 1 non_idempotent; }
+    location / { fanout_task t grpc://$TEST_NGINX_BACKEND/a.B/C body=hi; fanout_require 0; fanout_stragglers persist; fanout_retries 1; }
     location ~ ^/jobs/(\w+)$ { fanout_job $1; }
 --- scenario
 matches finished_job(post_job '/'), { results => { t => { grpc_status => 0, attempts => 2 } } };
@@ -445,7 +432,7 @@ matches backend->requests, [ ({ body => "\0\0\0\0\2hi", headers => { te => 'trai
     location /raw    { fanout_task t http://$TEST_NGINX_BACKEND/ok; fanout_format raw; }
     location /stream { fanout_task t http://$TEST_NGINX_BACKEND/ok; fanout_format raw; fanout_buffering off; }
     location /hidden { fanout_task t http://$TEST_NGINX_BACKEND/ok hidden; }
-    location /page   { fanout_task t http://$TEST_NGINX_BACKEND/bad; fanout_intercept_errors on; error_page 502 /sorry; }
+    location /page   { fanout_task t http://$TEST_NGINX_BACKEND/bad; fanout_retries 0; fanout_intercept_errors on; error_page 502 /sorry; }
     location /sorry  { return 200 sorry; }
     location ~ ^/jobs/(\w+)$ { fanout_job $1; }
 --- scenario
@@ -482,3 +469,15 @@ matches [ map { decode_json $_ } split /\n/, read_file "$TEST_NGINX_SANDBOX/stor
     [ map { +{ %common, attempt => $_, ok => $_ == 3 ? true : false } } 1 .. 3 ];
 my $metrics = samples(fetch('/metrics')->{body});
 is_deeply [ @$metrics{ 'fanout_task_results_total{location="/",outcome="ok",task="own"}', 'fanout_retries_total{location="/"}', 'fanout_requests_total{location="/",status="202"}' } ], [ 2, 2, 2 ];
+
+
+
+=== a job's report is only read
+--- spool
+--- config
+    location / { fanout_task t http://$TEST_NGINX_BACKEND/; fanout_require 0; fanout_stragglers persist; }
+    location ~ ^/jobs/(\w+)$ { fanout_job $1; }
+--- scenario
+my $id = post_job '/';
+matches fetch("$_ /jobs/$id"), { status => 405, headers => { allow => 'GET, HEAD' }, body => qr/method_not_allowed/ }, $_ for qw(DELETE POST PUT);
+is fetch("$_ /jobs/$id")->{status}, 200, $_ for qw(GET HEAD);

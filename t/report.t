@@ -149,7 +149,7 @@ matches backend->requests('/case'), [ { headers => { 'accept-encoding' => undef 
 --- scenario
 matches result('/'), { ok => true, status => 200, body => undef, body_base64 => undef } for 1, 2;
 is backend->stats->{connections}, 1, 'so the connection is reused';
-is result('/cut')->{error}, 'protocol', 'and a cut-off body is noticed';
+matches result('/cut'), { ok => true, status => 200, body_error => 'protocol' }, 'and a cut-off body is noticed';
 
 
 

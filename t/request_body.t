@@ -143,3 +143,49 @@ my $before = nginx->memory('VmHWM');
 my $client = start 'POST /', body => 'x' x 10_000_000;
 backend->wait_for(in_flight => 40);
 cmp_ok nginx->memory('VmHWM') - $before, '<', 25_000, 'KiB, where 40 copies would take 400,000';
+
+
+
+=== $request_body is the whole body, wherever nginx has put it
+--- config
+    location /whole   { fanout_task a http://$TEST_NGINX_BACKEND method=POST body=$request_body; }
+    location /file    { fanout_task a http://$TEST_NGINX_BACKEND method=POST body=$request_body; client_body_in_file_only clean; }
+    location /string  { fanout_task a http://$TEST_NGINX_BACKEND method=POST 'body=["$request_body"]'; }
+    location /program { fanout_task a http://$TEST_NGINX_BACKEND; fanout_format jq '$request_body | length'; }
+    location /small   { fanout_task a http://$TEST_NGINX_BACKEND method=POST body=$request_body; fanout_max_buffered 10k; }
+    location /coded   {
+        fanout_task a http://$TEST_NGINX_BACKEND method=POST body=$request_body "header=Content-Encoding: $http_content_encoding";
+    }
+--- backend
+'*' => reply(204)
+--- scenario
+my $sent = sub ($path, @options) { is fetch("POST $path", @options)->{status}, 200, $path; backend->requests->[-1]{body} };
+for my $size (20, 20_000, 900_000) {
+    my $text = substr qq(<a b="c">\n) x $size, 0, $size;
+    ok $sent->($_, body => $text) eq $text, "$size bytes" for '/whole', '/file';
+    is fetch('POST /program', body => $text)->{body}, "$size\n";
+}
+my $text = qq(say "hi"\n) x 3000;
+is_deeply decode_json($sent->('/string', body => $text)), [$text];
+is $sent->('/whole', body => "\xff\0"), "\xff\0";
+is $sent->('/whole', body => ''), '';
+
+my @coded = (headers => ['Content-Encoding: gzip'], body => gzipped($text));
+ok $sent->('/whole', @coded) eq $text, 'it is decoded, since the task has no Content-Encoding';
+ok $sent->('/coded', @coded) eq $coded[-1], 'unless it has one';
+
+my $before = backend->stats->{requests};
+matches fetch('POST /small', body => $text), { status => 413, body => qr/fanout_max_buffered/ };
+is backend->stats->{requests}, $before;
+
+
+
+=== and from an HTTP/2 client
+--- needs: nginx->built_with('http_v2')
+--- config
+    client_body_buffer_size 1k;
+    location / { fanout_task a http://$TEST_NGINX_BACKEND method=POST body=$request_body; }
+--- scenario
+my $client = http2_client;
+is $client->response($client->request('POST /', body => 'x' x 15_000))->{status}, 200;
+is length backend->requests->[0]{body}, 15_000;

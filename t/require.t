@@ -100,3 +100,43 @@ is fetch('/lenient')->{status}, 200;
     location /left-out { fanout_task t http://$TEST_NGINX_BACKEND/ if=$arg_do; fanout_require majority; }
 --- scenario
 matches fetch($_), { status => 200, body => qr/"results":\s*\{\}/ }, $_ for qw(/two /race /left-out);
+
+
+
+=== but a write or an auth_request that needs successes has none
+--- needs: nginx->built_with('http_auth_request')
+--- config
+    fanout_require 1;
+    location /write  { fanout_map $arg_to http://$TEST_NGINX_BACKEND/ forward; }
+    location = /auth { fanout_map $http_x_groups http://$TEST_NGINX_BACKEND/$fanout_item; }
+    location /page   { auth_request /auth; proxy_pass http://$TEST_NGINX_BACKEND; }
+--- request eval
+[ 'PUT /write', 'PUT /write?to=a', 'GET /page' ]
+--- error_code eval
+[ 502, 200, 500 ]
+
+
+
+=== a number that the tasks can never reach fails at nginx -t
+--- fleet: 2
+--- http_config
+    upstream zoned { zone zoned 64k; server $TEST_NGINX_BACKEND; }
+--- config
+    # HERE
+--- scenario
+my $task = 'fanout_task a http://fleet/';
+my %most = (
+    "$task;"                                         => 1,
+    "$task; fanout_task b http://fleet/ optional;"   => 1,
+    "$task; fanout_each http://fleet/ name=all;"     => 3,
+    'fanout_each http://$TEST_NGINX_BACKEND/;'       => 1,
+    'fanout_map a,b,a http://fleet/$fanout_item;'    => 2,
+);
+for my $tasks (sort keys %most) {
+    my ($most, $more) = ($most{$tasks}, $most{$tasks} + 1);
+    ok +(nginx->test_config_with("location / { $tasks fanout_require $most; }"))[0], $tasks;
+    like +(nginx->test_config_with("fanout_require $more; location / { $tasks }"))[1],
+        qr/\[emerg\].*"fanout_require $more" cannot be met by $most /, $tasks;
+}
+ok +(nginx->test_config_with("location / { $_ fanout_require 9; }"))[0], $_
+    for 'fanout_map $arg_ids http://fleet/;', 'fanout_each http://zoned/;', 'fanout_batch http://fleet/;';

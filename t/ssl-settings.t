@@ -111,7 +111,8 @@ is result('/?as=ann&name=c.test')->{error}, 'tls', 'an unverified session does n
     location / { fanout_task a https://127.0.0.1:$TEST_NGINX_PORT_1/; }
 --- scenario
 my $box = sandbox;
-like result('/?as=copy')->{message}, qr/cannot load certificate .*copy\.crt/;
+is result('/?as=copy')->{message}, 'cannot load certificate';
+ok nginx->log_lines(qr/failed: tls: .*cannot load certificate .*copy\.crt/);
 
 write_file "$box/copy.$_", read_file "$box/chain.$_" for qw(crt key);
 is seen('/?as=copy')->{client}, 'CN=chain';

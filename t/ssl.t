@@ -201,5 +201,6 @@ matches [ nginx->test_config_with($_) ], [ sub { !$_ }, qr/\[emerg\].*$error{$_}
     }
 --- scenario
 is result("/?as=$_")->{body}{client}, "CN=$_" for qw(client b client);
-matches result('/?as=absent'), { error => 'tls', message => qr/absent\.crt/ };
+matches result('/?as=absent'), { error => 'tls', message => 'cannot load certificate' };
+ok nginx->log_lines(qr/failed: tls: .*absent\.crt/);
 is result('/?as=b')->{body}{client}, 'CN=b', 'a file that is missing spoils no later task';

@@ -180,3 +180,53 @@ is_deeply $keys->('/items', '{"v":[false,true]}'), [ 'find', 'each/true' ];
 --- scenario
 is_deeply report_keys(fetch('/list/a+b,c')->{body}),         [ 'a+b', 'c' ];
 is_deeply report_keys(fetch('/list/a+b,%2541,c%20d')->{body}), [ 'a+b', '%41', 'c d' ];
+
+
+
+=== an argument is decoded once where it becomes data, and stays as it is in a header
+--- config
+    location /json    { fanout_task a http://$TEST_NGINX_BACKEND/ method=POST 'body={"q":"$arg_q"}' "header=X-Q: $arg_q"; }
+    location /bare    { fanout_task a http://$TEST_NGINX_BACKEND/ method=POST 'body=[$arg_q]'; }
+    location /copy    { set $q $arg_q; fanout_task a http://$TEST_NGINX_BACKEND/ method=POST 'body={"q":"$q"}'; }
+    location /rewrite { set $q $arg_q; rewrite ^ /x? break; fanout_task a http://$TEST_NGINX_BACKEND/ method=POST 'body={"q":"$q"}'; }
+    location /args    { fanout_task a http://$TEST_NGINX_BACKEND/ method=POST 'body={"q":"$args"}'; }
+    location /path    { fanout_task a http://$TEST_NGINX_BACKEND/users/$arg_q; }
+    location /program { fanout_task a http://$TEST_NGINX_BACKEND/; fanout_format jq '[$arg_q, $args]'; }
+--- scenario
+my $query = 'q=caf%C3%A9+au+%22lait%22%2B%2541';
+is sent("$_?$query")->{body}, qq({"q":"caf\xc3\xa9 au \\"lait\\"+%41"}), $_ for qw(/json /copy /rewrite);
+is sent("/json?$query")->{headers}{'x-q'}, $query =~ s/q=//r;
+is sent("/args?$query")->{body}, qq({"q":"$query"}), 'the whole query is no argument';
+is sent('/bare?q=1%2C2')->{body}, '[1,2]';
+is sent('/bare?q=1%5D%2C%5B2')->{body}, '["1],[2"]';
+is sent('/path?q=a+b%2Bc')->{target}, '/users/a%20b%2Bc';
+is_deeply fetch_json("/program?$query"), [ qq(caf\x{e9} au "lait"+%41), $query ];
+is fetch_json('/json?q=%FF')->{results}{a}{error}, 'invalid';
+
+
+
+=== a decoded argument cannot change the shape of a body that is not JSON
+--- config
+    location / { fanout_task a http://$TEST_NGINX_BACKEND/ method=POST body=($arg_q) "header=Content-Type: $http_type"; }
+--- scenario
+my %body = (
+    'text/plain'                      => qq{(<a "b">\n)},
+    'application/soap+xml'            => qq{(&#60;a &#34;b&#34;&#62;\n)},
+    'application/x-ndjson'            => q{(<a \"b\">\n)},
+    'multipart/form-data; boundary=b' => undef,
+);
+is sent('/?q=%3Ca+%22b%22%3E%0A', headers => ["Type: $_"])->{body}, $body{$_}, $_ for sort keys %body;
+
+
+
+=== half a surrogate pair is one U+FFFD, by a pointer, a program or a batch
+--- config
+    location /pointer { fanout_set $n $request_body /note;  fanout_task a http://$TEST_NGINX_BACKEND/ method=POST 'body={"note":"$n"}'; }
+    location /program { fanout_set $n $request_body .note;  fanout_task a http://$TEST_NGINX_BACKEND/ method=POST 'body={"note":"$n"}'; }
+    location /object  { fanout_set $n $request_body '{note}'; fanout_task a http://$TEST_NGINX_BACKEND/ method=POST body=$n; }
+    location /batch   { fanout_batch http://$TEST_NGINX_BACKEND; }
+--- scenario
+my ($cut, $mended) = ('"cut \ud83d\ud83d\ude00 \ude00"', "cut \xef\xbf\xbd\xf0\x9f\x98\x80 \xef\xbf\xbd");
+is sent("POST $_", body => qq({"note": $cut}))->{body}, qq({"note":"$mended"}), $_ for qw(/pointer /program /object);
+my $item = qq({"id": "1", "method": "POST", "url": "/", "headers": {"Content-Type": "text/plain"}, "body": $cut});
+is sent('POST /batch', body => qq({"requests": [$item]}))->{body}, $mended;

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use futures_util::future::LocalBoxFuture;
 
@@ -45,17 +45,22 @@ pub(super) fn new<'a, W: Work>(
         let mut attempt = pin!(work.attempt(task, group, &input, &deadline));
         let (deadline, mut timer) = (&deadline, None);
 
-        let result =
-            poll_fn(move |cx| match catch_unwind(AssertUnwindSafe(|| attempt.as_mut().poll(cx))) {
-                Ok(Poll::Pending) => {
-                    deadline.poll_passed::<W::Clock>(&mut timer, cx).map(|()| None)
+        let result = poll_fn(move |cx| {
+            loop {
+                match catch_unwind(AssertUnwindSafe(|| attempt.as_mut().poll(cx))) {
+                    Ok(Poll::Pending) => ready!(deadline.poll_passed::<W::Clock>(&mut timer, cx)),
+                    Ok(result) => return result.map(Some),
+                    Err(_) => {
+                        let failure = Failure::new(Cause::Internal, "the task panicked");
+                        return Poll::Ready(Some(Err(failure)));
+                    }
                 }
-                Ok(result) => result.map(Some),
-                Err(_) => {
-                    Poll::Ready(Some(Err(Failure::new(Cause::Internal, "the task panicked"))))
+                if !work.attempts().stop_reading(task) {
+                    return Poll::Ready(None);
                 }
-            })
-            .await;
+            }
+        })
+        .await;
 
         drop(runner);
         let time_out = || {

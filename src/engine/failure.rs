@@ -3,13 +3,18 @@
 use crate::memory::Full;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{}: {message}", cause.name())]
+#[error("{}: {}", cause.name(), self.detail())]
 pub struct Failure {
     pub cause: Cause,
-    pub message: String,
+    /// Any client may read it, so it names no host or address, and quotes no value.
+    pub message: Box<str>,
+    /// The same for the logs, if they can say more.
+    detail: Option<Box<str>>,
     pub replay: Replay,
     /// Why it is not to count against the server.
     pub excuse: Option<Excuse>,
+    /// The error code with which the server reset an HTTP/2 stream.
+    pub reset: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +28,24 @@ pub enum Excuse {
 impl Failure {
     /// A failure that another attempt would not mend.
     pub fn new(cause: Cause, message: impl ToString) -> Self {
-        Self { cause, message: message.to_string(), replay: Replay::Never, excuse: None }
+        let message = message.to_string().into();
+        Self { cause, message, detail: None, replay: Replay::Never, excuse: None, reset: None }
+    }
+
+    /// For an `error` whose text may name a host or quote a value. If it does, clients get the
+    /// `public` text in its place.
+    pub fn redacted(cause: Cause, error: impl ToString, public: Option<impl ToString>) -> Self {
+        match public {
+            Some(public) => {
+                Self { detail: Some(error.to_string().into()), ..Self::new(cause, public) }
+            }
+            None => Self::new(cause, error),
+        }
+    }
+
+    /// The message for the logs.
+    pub fn detail(&self) -> &str {
+        self.detail.as_ref().unwrap_or(&self.message)
     }
 
     pub(super) fn handed_over() -> Self {
@@ -40,14 +62,14 @@ impl Failure {
         Self { replay, ..self }
     }
 
-    /// Names the server, if there was one and the fault may be its.
+    /// Names the server in the logs, if there was one and the fault may be its.
     pub fn at(self, server: Option<&str>) -> Self {
         let Some(server) =
             server.filter(|_| !matches!(self.cause, Cause::Internal | Cause::Overloaded))
         else {
             return self;
         };
-        Self { message: format!("{server}: {}", self.message), ..self }
+        Self { detail: Some(format!("{server}: {}", self.detail()).into()), ..self }
     }
 }
 

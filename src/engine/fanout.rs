@@ -47,7 +47,9 @@ pub struct Fanout<'a, W: Work> {
     queue: Queue<'a, W>,
     scheduler: Scheduler<'a, W>,
     epoch: Instant,
+    /// It runs until the answer's timeout if that comes first, and then until the fan-out's.
     deadline: <W::Clock as Clock>::Sleep,
+    times_answer: bool,
     starved: bool,
     expired: bool,
     draining: bool,
@@ -74,6 +76,7 @@ impl<'a, W: Work> Fanout<'a, W> {
         log: &'a Log,
     ) -> Self {
         let epoch = W::Clock::now();
+        let answer_timeout = policy.answer_timeout.filter(|&time| time < policy.limit());
         Self {
             work,
             log,
@@ -81,7 +84,8 @@ impl<'a, W: Work> Fanout<'a, W> {
             queue: Queue::new(work, plan, log),
             scheduler: Scheduler::new(work, policy, epoch, shared),
             epoch,
-            deadline: W::Clock::sleep_until(epoch + policy.limit()),
+            deadline: W::Clock::sleep_until(epoch + answer_timeout.unwrap_or(policy.limit())),
+            times_answer: answer_timeout.is_some(),
             starved: false,
             expired: false,
             draining: false,
@@ -203,7 +207,10 @@ impl<'a, W: Work> Fanout<'a, W> {
                 return Poll::Ready(Event::Finished);
             }
             if self.deadline.poll_unpin(cx).is_ready() {
-                self.expire();
+                match std::mem::take(&mut self.times_answer) {
+                    true => self.expire_answer(),
+                    false => self.expire(cx),
+                }
                 continue;
             }
             if let Some((group, found)) = next(&mut self.queue.lookups, cx) {
@@ -241,8 +248,7 @@ impl<'a, W: Work> Fanout<'a, W> {
         {
             return;
         }
-        // An empty list is a success, whatever number was asked of it.
-        let empty = finished && self.ledger().iter().next().is_none();
+        let empty = finished && self.ledger().iter().next().is_none() && self.work.may_be_empty();
         let Some(met) = empty.then_some(true).or_else(|| self.met()) else { return };
         let Some(met) = (if self.work.reviews() { self.review(met) } else { Some(met) }) else {
             return;
@@ -255,6 +261,13 @@ impl<'a, W: Work> Fanout<'a, W> {
             false if self.expired => Verdict::Expired,
             false => Verdict::Unmet,
         };
+        self.set_verdict(verdict);
+        if stragglers == Stragglers::Cancel {
+            self.cancel(why_cancelled(met));
+        }
+    }
+
+    fn set_verdict(&mut self, verdict: Verdict) {
         self.verdict = Some(verdict);
         self.standard = self.queue.votes.leader;
         self.queue.ended.extend(self.held.drain(..));
@@ -264,10 +277,6 @@ impl<'a, W: Work> Fanout<'a, W> {
             self.log,
             "verdict {verdict:?}: {succeeded} succeeded, {failed} failed, {open} open"
         );
-
-        if stragglers == Stragglers::Cancel {
-            self.cancel(why_cancelled(met));
-        }
     }
 
     fn drain_if_settled(&mut self) {
@@ -356,7 +365,10 @@ impl<'a, W: Work> Fanout<'a, W> {
             is_stored && result.as_ref().is_err_and(|it| it.is_refusal(attempts.sent(task)));
         let pause = match is_refused {
             true => Some(POSTPONED),
-            false => retries.pause(earlier as usize + pauses.len(), &result, idempotent),
+            false => {
+                let left = self.policy.limit().saturating_sub(now);
+                retries.pause(earlier as usize + pauses.len(), &result, left, idempotent)
+            }
         };
         let resume = pause.map(|it| now.saturating_add(it)).filter(|&it| it < self.policy.limit());
         let pauses_here = resume.is_some()
@@ -387,7 +399,19 @@ impl<'a, W: Work> Fanout<'a, W> {
         self.queue.end(task, outcome, now);
     }
 
-    fn expire(&mut self) {
+    /// The client has waited long enough. The tasks go on.
+    fn expire_answer(&mut self) {
+        self.deadline = W::Clock::sleep_until(self.epoch + self.policy.limit());
+        if self.verdict.is_none() {
+            self.set_verdict(Verdict::Expired);
+        }
+    }
+
+    fn expire(&mut self, cx: &mut Context) {
+        for (task, reply) in self.scheduler.stop_reading(cx) {
+            self.end(task, Outcome::Replied(reply), self.elapsed());
+        }
+
         // A fan-out that drains had its verdict in time.
         self.expired = !self.draining;
         let (limit, attempts, now) = (self.policy.timeout, self.work.attempts(), W::Clock::now());

@@ -1,5 +1,6 @@
 //! The record of a fan-out: one entry for each task.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut, Range};
 use std::rc::Rc;
@@ -20,6 +21,10 @@ pub struct Record {
     pub alias: Option<Rc<str>>,
     pub optional: bool,
     pub hidden: bool,
+    pub is_named: bool,
+    pub key_privacy: KeyPrivacy,
+    /// Its place in its group, from 0.
+    pub position: u32,
     /// When the first attempt began, if it did.
     pub started: Option<Duration>,
     /// When the outcome came; for a pending task, the time of the answer.
@@ -35,7 +40,42 @@ pub struct Record {
     pub timings: Box<[Timing]>,
 }
 
+/// Where a task's position stands in for its key. Programs, the logs, and the formats that are made
+/// of bodies always have the key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum KeyPrivacy {
+    #[default]
+    Nowhere,
+    /// The key is an address, and a report would reach a client that expects a page.
+    InReports,
+    /// The key comes from a hidden body.
+    InReportsAndVariables,
+}
+
 impl Record {
+    pub fn report_key(&self) -> Cow<'_, str> {
+        match (self.key_privacy, self.group_name()) {
+            (KeyPrivacy::Nowhere, _) => Cow::from(&*self.key),
+            (_, None) => self.position.to_string().into(),
+            // It stands for its whole group.
+            (_, Some(name)) if name == &*self.key => name.into(),
+            (_, Some(name)) => format!("{name}/{}", self.position).into(),
+        }
+    }
+
+    /// Its key in the `$fanout_*` variables.
+    pub fn variable_key(&self) -> Rc<str> {
+        match self.key_privacy {
+            KeyPrivacy::InReportsAndVariables => self.report_key().into(),
+            _ => self.key.clone(),
+        }
+    }
+
+    /// The name that the configuration gives it or its group.
+    pub(super) fn group_name(&self) -> Option<&str> {
+        self.key.split('/').next().filter(|_| self.is_named)
+    }
+
     pub fn label(&self) -> &str {
         label(&self.key)
     }

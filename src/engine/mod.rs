@@ -27,7 +27,7 @@ pub use deadline::{Deadline, exceeded};
 pub use failure::{Cause, Excuse, Failure, Replay};
 pub use fanout::{Event, Fanout};
 pub use graph::{find_cycle, find_unordered};
-pub use ledger::{Ledger, Record, Role, TaskId, Totals, label};
+pub use ledger::{KeyPrivacy, Ledger, Record, Role, TaskId, Totals, label};
 pub use outcome::{Arrival, Outcome, Reply, Vote};
 pub use policy::{Concurrency, Policy, Require, Stragglers, Verdict};
 pub use retry::{Retries, RetryBudget, Trigger};

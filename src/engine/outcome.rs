@@ -116,6 +116,9 @@ pub struct Reply {
     pub media: Media,
     pub body: Body,
     pub arrival: Arrival,
+    /// Why the body was not read to its end. Nothing needed it, so the status has decided.
+    pub body_error: Option<Cause>,
+    pub sets_cookie: bool,
     /// Of a gRPC call that has ended.
     pub grpc: Option<Box<grpc::Status>>,
     /// Where the body's value lies if it is well-formed JSON, once somebody has looked.
@@ -123,12 +126,26 @@ pub struct Reply {
     /// For a head that is large.
     pub charge: Option<Rc<Charge>>,
     pub retry_after: Option<Duration>,
+    /// Whether the server has asked for no retry, as gRPC's can.
+    pub forbids_retry: bool,
+    /// Whether it is a 409 to a key that the module added: an earlier attempt may still be running.
+    pub is_key_in_use: bool,
 }
 
 impl Reply {
     /// The status that says how it went, which for gRPC is not the one in the head.
     pub fn meaning(&self) -> StatusCode {
         self.grpc.as_ref().map_or(self.head.status, |status| status.as_http())
+    }
+
+    /// Whether it has failed, but has a status that a client would take for a success.
+    pub fn belies_failure(&self) -> bool {
+        !self.ok && self.meaning().is_success()
+    }
+
+    /// Whether its body is at hand, or can be had, to be passed on.
+    pub fn can_be_passed(&self) -> bool {
+        self.arrival != Arrival::Dropped && self.body_error.is_none()
     }
 
     /// Whether it is of a gRPC call, and has a status other than 0.

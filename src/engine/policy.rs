@@ -51,6 +51,8 @@ pub struct Policy {
     pub timeout: Duration,
     /// How long the client will wait, if it says.
     pub client_timeout: Option<Duration>,
+    /// When the answer is due at the latest, if tasks can go on after it.
+    pub answer_timeout: Option<Duration>,
     pub require: Require,
     pub stragglers: Stragglers,
     pub stagger: Duration,
@@ -69,7 +71,7 @@ pub enum Verdict {
     /// Met without a single task, and tasks go on after the answer.
     Accepted,
     Unmet,
-    /// Unmet when the fan-out's time ran out.
+    /// Unmet when the time of the fan-out, or of its answer, ran out.
     Expired,
 }
 

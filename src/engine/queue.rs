@@ -255,8 +255,10 @@ impl<'a, W: Work> Queue<'a, W> {
 
         self.total = self.total + tasks.len() - self.ledger.group(index).len();
         self.recount(index, state, tasks.len());
-        let Rules { ref alias, optional, hidden, .. } = *self.groups[index].rules;
-        let records = tasks.into_iter().map(|(key, input)| {
+        let Rules { ref alias, optional, hidden, is_named, key_privacy, .. } =
+            *self.groups[index].rules;
+        let records = tasks.into_iter().zip(0..).map(|((key, input), position)| {
+            let position = input.as_ref().and_then(|it| self.work.index(it)).unwrap_or(position);
             self.inputs.push(input);
             Record {
                 key,
@@ -264,6 +266,9 @@ impl<'a, W: Work> Queue<'a, W> {
                 alias: alias.clone(),
                 optional,
                 hidden,
+                is_named,
+                key_privacy,
+                position,
                 ..Record::default()
             }
         });
@@ -314,7 +319,10 @@ impl<'a, W: Work> Queue<'a, W> {
                     }
                     News::Failed(task) => {
                         group.blocked_by = Some(task);
-                        let message = format!("\"{}\" did not succeed", self.ledger[task].label());
+                        // The rest of a key may be an address, or come from a hidden body.
+                        let name =
+                            self.ledger[task].group_name().unwrap_or(self.ledger[task].label());
+                        let message = format!("\"{name}\" did not succeed");
                         self.fail_group(index, now, |_, _| {
                             Some(Failure::new(Cause::Dependency, &*message))
                         });

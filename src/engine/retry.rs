@@ -11,6 +11,9 @@ use super::outcome::Reply;
 /// Without `max=`, the backoff stops doubling at this many times its base.
 const MAX_GROWTH: u32 = 64;
 
+/// Without `max=`, the backoff of a stored task stops doubling here.
+const STORED_MAX: Duration = Duration::from_secs(30);
+
 /// With none, attempts that fail at once would never let the worker do anything else.
 const MIN_BACKOFF: Duration = Duration::from_millis(1);
 
@@ -27,6 +30,8 @@ pub struct Retries {
     /// In place of the failures that another attempt usually mends.
     pub on: Option<Rc<[Trigger]>>,
     pub budget: Option<Rc<RetryBudget>>,
+    /// Stored tasks must be delivered, so more is retried, whatever the method.
+    pub is_stored: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,16 +45,19 @@ pub enum Trigger {
 impl Default for Retries {
     fn default() -> Self {
         let backoff = Duration::from_millis(50);
-        Self { count: 0, backoff, max: None, non_idempotent: false, on: None, budget: None }
+        let (count, max, non_idempotent, on, budget, is_stored) = Default::default();
+        Self { count, backoff, max, non_idempotent, on, budget, is_stored }
     }
 }
 
 impl Retries {
-    /// The pause before the next attempt, after `retried` retries ended in `result`.
+    /// The pause before the next attempt, after `retried` retries ended in `result`. The fan-out has
+    /// so much time `left`.
     pub fn pause(
         &self,
         retried: usize,
         result: &Result<Box<Reply>, Failure>,
+        left: Duration,
         idempotent: impl FnOnce() -> bool,
     ) -> Option<Duration> {
         let (is_sent, asked) = match result {
@@ -59,22 +67,30 @@ impl Retries {
                 (failure.replay != Replay::Any && failure.cause != Cause::Unavailable, None)
             }
         };
-        if is_sent && !self.non_idempotent && !idempotent() {
+        if is_sent && !(self.non_idempotent || self.is_stored || idempotent()) {
             return None;
         }
 
         // From the full backoff to half as much again, so that tasks which failed together part.
-        let doublings = if self.max.is_some() { u32::MAX } else { MAX_GROWTH }.ilog2();
+        let longest = self.max.or(self.is_stored.then(|| STORED_MAX.max(self.backoff)));
+        let doublings = if longest.is_some() { u32::MAX } else { MAX_GROWTH }.ilog2();
         let backoff =
             self.backoff.max(MIN_BACKOFF).saturating_mul(1 << retried.min(doublings as usize));
         let jitter = (backoff / 2).mul_f32(fastrand::f32());
-        let pause = backoff.saturating_add(jitter).max(asked.unwrap_or_default());
-        Some(pause.min(self.max.unwrap_or(pause)))
+        let own = backoff.saturating_add(jitter).min(longest.unwrap_or(Duration::MAX));
+
+        // To wait past its deadline would be to give a stored task up while there is time to try it.
+        let asked = asked.map(|time| if self.is_stored && time >= left { left / 2 } else { time });
+        Some(own.max(asked.unwrap_or_default()).min(self.max.unwrap_or(Duration::MAX)))
     }
 
     fn covers(&self, result: &Result<Box<Reply>, Failure>) -> bool {
         match (result, &self.on) {
-            (Ok(reply), _) if reply.ok => false,
+            (Ok(reply), _) if reply.ok || reply.forbids_retry => false,
+            (Ok(reply), None) if self.is_stored => {
+                reply.is_key_in_use
+                    || matches!(reply.meaning().as_u16(), 408 | 425 | 429 | 500..=599)
+            }
             (Ok(reply), None) => matches!(reply.meaning().as_u16(), 429 | 502..=504),
             (Ok(reply), Some(on)) => on.iter().any(|trigger| match trigger {
                 Trigger::Status(all) => all.contains(&reply.meaning().as_u16()),
@@ -145,5 +161,50 @@ impl Recent {
         self.seconds.rotate_right(passed);
         self.seconds[..passed].fill(Second::default());
         &mut self.seconds
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::proto::Head;
+
+    const DAY: Duration = Duration::from_secs(24 * 3600);
+
+    fn stored() -> Retries {
+        Retries { count: usize::MAX, is_stored: true, ..Retries::default() }
+    }
+
+    /// The pause of a POST that has got a 500.
+    fn pause(retries: &Retries, retried: usize, retry_after: Option<Duration>) -> Duration {
+        let head = Head { status: http::StatusCode::INTERNAL_SERVER_ERROR, ..Head::default() };
+        let reply = Reply { head, retry_after, ..Reply::default() };
+        retries.pause(retried, &Ok(reply.into()), DAY, || false).unwrap()
+    }
+
+    #[test]
+    fn the_pause_of_a_stored_task_doubles_from_50_ms_to_30_s() {
+        for retried in 0..10 {
+            let least = Duration::from_millis(50 << retried);
+            let most = (least * 3 / 2).min(STORED_MAX) + Duration::from_micros(1);
+            assert!((least..=most).contains(&pause(&stored(), retried, None)), "{retried}");
+        }
+        for retried in [10, 31, 32, 100_000] {
+            assert_eq!(pause(&stored(), retried, None), Duration::from_secs(30));
+        }
+    }
+
+    #[test]
+    fn a_longer_backoff_is_not_cut_by_the_default_limit() {
+        let hour = Duration::from_secs(3600);
+        assert_eq!(pause(&Retries { backoff: hour, ..stored() }, 5, None), hour);
+    }
+
+    #[test]
+    fn a_stored_task_obeys_retry_after_as_far_as_max_and_its_deadline_allow() {
+        let (second, hour) = (Duration::from_secs(1), Duration::from_secs(3600));
+        assert_eq!(pause(&stored(), 0, Some(hour)), hour);
+        assert_eq!(pause(&stored(), 0, Some(2 * DAY)), DAY / 2);
+        assert_eq!(pause(&Retries { max: Some(second), ..stored() }, 0, Some(hour)), second);
     }
 }

@@ -11,6 +11,7 @@ use futures_util::{FutureExt, StreamExt};
 use super::attempt::{self, Attempt};
 use super::clock::Clock;
 use super::ledger::TaskId;
+use super::outcome::Reply;
 use super::policy::Policy;
 use super::queue::Queue;
 use super::runners::{Runners, SharedRunners};
@@ -105,6 +106,17 @@ impl<'a, W: Work> Scheduler<'a, W> {
         if (std::mem::take(&mut self.burst) == BURST) | std::mem::take(&mut self.sliced) {
             cx.waker().wake_by_ref();
         }
+    }
+
+    /// Drops every attempt. Returns the replies of those that waited only for a body which nothing needs.
+    pub fn stop_reading(&mut self, cx: &mut Context) -> Vec<(TaskId, Box<Reply>)> {
+        let attempts = std::mem::take(&mut self.running).into_iter();
+        let reading = attempts.filter(|attempt| self.work.attempts().stop_reading(attempt.task));
+        let end = |mut attempt: Attempt| match attempt.poll_unpin(cx) {
+            Poll::Ready((task, Ok(reply))) => Some((task, reply)),
+            _ => None,
+        };
+        reading.filter_map(end).collect()
     }
 
     /// Drops every attempt and pause.

@@ -8,7 +8,7 @@ use futures_util::future::LocalBoxFuture;
 use super::clock::Clock;
 use super::deadline::Deadline;
 use super::failure::Failure;
-use super::ledger::{Ledger, Record, Role, TaskId};
+use super::ledger::{KeyPrivacy, Ledger, Record, Role, TaskId};
 use super::outcome::Reply;
 use super::retry::Retries;
 use super::shares::Holder;
@@ -41,6 +41,16 @@ pub trait Work {
 
     fn idempotent(&self, group: usize, input: &Self::Input) -> bool;
 
+    /// A task's index in the array that it comes from, if its key is that.
+    fn index(&self, _input: &Self::Input) -> Option<u32> {
+        None
+    }
+
+    /// Whether a fan-out with no tasks at all meets any requirement, as the read of an empty list does.
+    fn may_be_empty(&self) -> bool {
+        true
+    }
+
     /// Whether a success stands only once `review` has let it, just before the verdict.
     fn reviews(&self) -> bool {
         false
@@ -66,6 +76,12 @@ pub trait Attempts {
     /// Whether any has written to a server.
     fn sent(&self, task: TaskId) -> bool;
 
+    /// Tells the latest that its time is up. True if it has a head and waits only for the body, so
+    /// that it may end well if it is polled once more.
+    fn stop_reading(&self, _task: TaskId) -> bool {
+        false
+    }
+
     /// Hears that the latest is dropped because `limit` has passed.
     fn time_out(&self, task: TaskId, now: Instant, limit: Duration);
 }
@@ -82,6 +98,9 @@ pub struct Rules {
     pub abstains: bool,
     /// Whether their bodies and headers are kept out of the answer.
     pub hidden: bool,
+    /// Whether their keys are a name, or begin with one and a `/`.
+    pub is_named: bool,
+    pub key_privacy: KeyPrivacy,
     /// Whether the tasks only lead to others, so that their successes alone make no answer.
     pub step: bool,
     /// The limit on one attempt.

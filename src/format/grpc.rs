@@ -1,11 +1,12 @@
 //! What a gRPC client gets from `raw` in place of a report.
 
 use futures_util::FutureExt;
+use http::StatusCode;
 
 use super::answer::{Format, Needs, Results, Sliced};
 use super::output::Output;
 use super::raw::Raw;
-use crate::engine::{Ledger, Role, TaskId};
+use crate::engine::{Cause, Failure, Ledger, Outcome, Record, Replay, Role, TaskId};
 use crate::proto::Head;
 use crate::proto::grpc::{self, Status};
 
@@ -25,6 +26,40 @@ impl Grpc {
         Self(Status::new(grpc::UNAVAILABLE, "too few servers succeeded"))
     }
 
+    /// Why the requirement is unmet, going by those of the `tasks` that have no status of a server's.
+    /// None if they were not sent or lost their connections. Only that is UNAVAILABLE, after which
+    /// clients make the call again.
+    pub fn unmet<'a>(
+        status: StatusCode,
+        mut tasks: impl Iterator<Item = &'a Record> + Clone,
+    ) -> Option<Self> {
+        if status == StatusCode::GATEWAY_TIMEOUT {
+            return Some(Self(Status::new(
+                grpc::DEADLINE_EXCEEDED,
+                "too few servers succeeded in time",
+            )));
+        }
+        // A task that another's failure has blocked says nothing new.
+        let is_blocked = |task: &Record| matches!(&task.outcome, Outcome::Failed(it) if it.cause == Cause::Dependency);
+        let has_cause = tasks.clone().any(|task| task.outcome.failed() && !is_blocked(task));
+
+        let status = |task: &Record| match &task.outcome {
+            Outcome::Failed(failure)
+                if task.outcome.failed() && !(has_cause && is_blocked(task)) =>
+            {
+                Some(Status::new(code(failure, task.sent), &*failure.message))
+            }
+            Outcome::Replied(reply) if reply.rejected => {
+                Some(Status::new(grpc::INTERNAL, "the response was rejected"))
+            }
+            Outcome::Replied(reply) if reply.agrees == Some(false) => {
+                Some(Status::new(grpc::INTERNAL, "the servers disagree"))
+            }
+            _ => None,
+        };
+        tasks.find_map(|task| status(task).filter(|it| it.code != grpc::UNAVAILABLE)).map(Self)
+    }
+
     /// The response of a `task` that has a status, or that alone if the rest is not for the client.
     pub fn failure(ledger: &Ledger, task: TaskId) -> Box<dyn Format> {
         let status = ledger[task].outcome.reply().and_then(|reply| reply.grpc.as_deref());
@@ -37,6 +72,22 @@ impl Grpc {
         } else {
             Box::new(Self(status.clone()))
         }
+    }
+}
+
+/// `sent` is whether a server may have had the call.
+fn code(failure: &Failure, sent: bool) -> u32 {
+    match (failure.cause, failure.reset) {
+        (_, Some(error_code)) => grpc::code_of_reset(error_code),
+        (Cause::Invalid | Cause::Forbidden, _) => grpc::INVALID_ARGUMENT,
+        (Cause::Dependency, _) => grpc::FAILED_PRECONDITION,
+        (Cause::TooLarge, _) => grpc::RESOURCE_EXHAUSTED,
+        (Cause::Overloaded, _) if sent => grpc::RESOURCE_EXHAUSTED,
+        (Cause::Timeout, _) if sent => grpc::DEADLINE_EXCEEDED,
+        (Cause::Internal, _) => grpc::INTERNAL,
+        // The response was malformed. The other errors of this kind are lost connections.
+        (Cause::Protocol, _) if failure.replay == Replay::Never => grpc::INTERNAL,
+        _ => grpc::UNAVAILABLE,
     }
 }
 

@@ -11,7 +11,7 @@ use http::StatusCode;
 use super::answer::{Format, Needs, Results, Sliced};
 use super::output::Output;
 use super::waterfall::{self, Axis, Lane, Links, Stretch};
-use crate::engine::{Ledger, Outcome, Record, Totals};
+use crate::engine::{Cause, Ledger, Outcome, Record, Totals};
 use crate::proto::Head;
 
 /// More rows than this do not fit on one screen, so all of them come first as one picture.
@@ -42,7 +42,10 @@ async fn write_page(Results { ledger, status }: Results<'_>, out: &mut Output) {
     let slowest = started.max_by_key(|(_, record)| record.time());
     // The key of a task of `fanout_each` says it already.
     let servers = ledger.iter().any(|task| {
-        task.timings.iter().flat_map(|it| &it.server).any(|server| !task.key.ends_with(&**server))
+        task.timings
+            .iter()
+            .flat_map(|it| &it.server)
+            .any(|server| !task.report_key().ends_with(&**server))
     });
 
     let top = Top {
@@ -54,7 +57,8 @@ async fn write_page(Results { ledger, status }: Results<'_>, out: &mut Output) {
         elapsed: time(elapsed),
         peak: waterfall::peak(ledger),
         retries: ledger.iter().map(|record| record.attempts().saturating_sub(1)).sum(),
-        slowest: slowest.map(|(_, record)| (&*record.key, longest_phase(record, ledger, &links))),
+        slowest: slowest
+            .map(|(_, record)| (record.report_key(), longest_phase(record, ledger, &links))),
         ticks: (0..axis.steps).map(|step| axis.label(step)).collect(),
     };
     write(out, top).await;
@@ -73,7 +77,7 @@ async fn write_page(Results { ledger, status }: Results<'_>, out: &mut Output) {
     }
     for (index, task) in ledger.iter().enumerate() {
         let row = Row {
-            key: &task.key,
+            key: &task.report_key(),
             is_slowest: slowest.is_some_and(|(slowest, _)| slowest == index),
             class: class(&task.outcome),
             after: after(task, ledger),
@@ -104,7 +108,7 @@ struct Top<'a> {
     elapsed: String,
     peak: isize,
     retries: usize,
-    slowest: Option<(&'a str, String)>,
+    slowest: Option<(Cow<'a, str>, String)>,
     ticks: Vec<String>,
 }
 
@@ -195,7 +199,9 @@ fn class(outcome: &Outcome) -> &'static str {
 fn message(task: &Record) -> Cow<'_, str> {
     match &task.outcome {
         Outcome::Pending => "".into(),
-        Outcome::Failed(failure) => failure.message.as_str().into(),
+        // The page names servers, but does not quote values, which may be hidden.
+        Outcome::Failed(failure) if failure.cause == Cause::Invalid => Cow::from(&*failure.message),
+        Outcome::Failed(failure) => failure.detail().into(),
         Outcome::Replied(reply) => match (reply.agrees, &reply.grpc) {
             _ if reply.rejected => "rejected".into(),
             (Some(false), _) => "disagrees".into(),

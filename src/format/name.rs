@@ -38,6 +38,11 @@ impl Name {
         Self::ALL.iter().find(|(_, name)| *name == self).map_or("", |(text, _)| text)
     }
 
+    /// Whether the answer is made of the bodies of the successes, and of nothing else.
+    pub fn joins_bodies(self) -> bool {
+        matches!(self, Self::Bodies | Self::Merge | Self::Prometheus)
+    }
+
     pub fn format(self, detail: Detail) -> Box<dyn Format> {
         match self {
             Self::Json => Box::new(Report(detail)),

@@ -22,7 +22,7 @@ impl Format for Ndjson {
 
     fn render_task<'a>(&'a self, task: &'a Record, out: &'a mut Output) -> Sliced<'a> {
         async move {
-            out.field(r#"{"name":"#, &*task.key);
+            out.field(r#"{"name":"#, &*task.report_key());
             out.put(",");
             report::write_result(out, task, &self.0).await;
             out.put("\n");

@@ -1,11 +1,15 @@
 //! The `raw` format: one server's response, as it came.
 
 use futures_util::FutureExt;
+use http::StatusCode;
 
 use super::answer::{self, Format, Needs, Results, Sliced};
 use super::output::Output;
-use crate::engine::{Arrival, Ledger, Reply, TaskId};
+use crate::engine::{Ledger, Reply, TaskId};
 use crate::proto::{Head, Header};
+
+/// Headers that are not true of a response once its status has become an error.
+const OF_SUCCESS: &[&str] = &["accept-ranges", "content-range", "etag", "expires", "last-modified"];
 
 #[derive(Default)]
 pub struct Raw {
@@ -32,8 +36,14 @@ impl Format for Raw {
         let Some((task, reply)) = self.chosen(results) else { return Head::default() };
         let hidden = results.ledger[task].hidden;
         let mut head = Head { relayed: true, ..reply.head.clone() };
-        if !self.is_for_grpc && reply.is_failed_call() {
+        if reply.belies_failure() {
+            head.status =
+                if results.status.is_success() { StatusCode::BAD_GATEWAY } else { results.status };
+            head.headers.retain(|header| !header.is_any(OF_SUCCESS));
+        } else if !self.is_for_grpc && reply.is_failed_call() {
             head.status = reply.meaning();
+        }
+        if head.status != reply.head.status {
             head.reason = head.status.canonical_reason().unwrap_or_default().as_bytes().into();
         }
         // A status in the head must end the stream, which nginx does only for a known length.
@@ -49,7 +59,7 @@ impl Format for Raw {
 
         // A server's word on caching holds, unless its response only stands in for a better one.
         let is_only = !hidden && candidates(results.ledger).all(|it| it == task);
-        if !(is_only || reply.ok && results.status.is_success()) {
+        if !(is_only || reply.ok) || reply.belies_failure() {
             head.headers.retain(|header| !header.is("cache-control"));
             head.headers.push(answer::forbid_storing());
         }
@@ -68,23 +78,27 @@ impl Format for Raw {
 }
 
 impl Raw {
-    /// The first success, or else the last response. Successes that had to agree and did not are
-    /// no answer.
+    /// The first success if the requirement is met. Otherwise the last failure, and of those
+    /// rather one whose status says that it is a failure.
     fn chosen<'a>(&self, Results { ledger, status }: Results<'a>) -> Option<(TaskId, &'a Reply)> {
         let with_reply = |task: TaskId| Some((task, ledger[task].outcome.reply()?));
         if let Some(task) = self.failure {
             return with_reply(task);
         }
+        // The client has waited too long, and needs the report to see what goes on without it.
+        if status == StatusCode::GATEWAY_TIMEOUT && ledger.totals().unfinished > 0 {
+            return None;
+        }
 
         let replies = candidates(ledger).filter_map(with_reply);
-        let replies = replies.filter(|(_, reply)| reply.arrival != Arrival::Dropped);
+        let replies = replies.filter(|(_, reply)| reply.can_be_passed());
         let ended = |&(task, _): &(TaskId, &Reply)| ledger[task].ended;
         let mut successes = replies.clone().filter(|(_, reply)| reply.ok).peekable();
-        if successes.peek().is_none() {
-            return replies.max_by_key(ended);
+        if status.is_success() && successes.peek().is_some() {
+            return successes.filter(|(_, reply)| reply.agrees != Some(false)).min_by_key(ended);
         }
-        let stands = |reply: &Reply| reply.agrees.is_none_or(|it| it && status.is_success());
-        successes.filter(|(_, reply)| stands(reply)).min_by_key(ended)
+        let failures = replies.filter(|(_, reply)| !reply.ok);
+        failures.max_by_key(|failure| (!failure.1.belies_failure(), ended(failure)))
     }
 }
 

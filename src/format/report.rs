@@ -61,7 +61,7 @@ async fn write_report(out: &mut Output, start: &str, ledger: &Ledger, detail: &D
     }
     out.put(r#""results":{"#);
     for (index, task) in ledger.iter().enumerate() {
-        out.field(if index == 0 { "" } else { "," }, &*task.key);
+        out.field(if index == 0 { "" } else { "," }, &*task.report_key());
         out.put(":{");
         write_result(out, task, detail).await;
     }
@@ -123,11 +123,12 @@ fn write_outcome(out: &mut Output, task: &Record) {
             if reply.rejected {
                 out.put(r#","rejected":true"#);
             }
+            reply.body_error.inspect(|cause| out.field(r#","body_error":"#, cause.name()));
             reply.agrees.inspect(|agrees| out.field(r#","agrees":"#, agrees));
         }
         Outcome::Failed(failure) => {
             out.field(r#","error":"#, failure.cause.name());
-            out.field(r#","message":"#, &failure.message);
+            out.field(r#","message":"#, &*failure.message);
             if matches!(failure.cause, Cause::Cancelled | Cause::Timeout) {
                 out.field(r#","sent":"#, task.sent);
             }

@@ -7,7 +7,6 @@ use http::StatusCode;
 use serde_json::json;
 
 use super::location::Location;
-use super::pass;
 use super::settings::Settings;
 use super::sink::{BodyWriter, FANOUT_JOB, Sink};
 use super::surroundings::Surroundings;
@@ -15,7 +14,8 @@ use super::transfer::Transfer;
 use super::winner;
 use super::worker::Runtime;
 use super::workload::Workload;
-use crate::engine::{Attempts, Record, Reply};
+use super::{caching, pass};
+use crate::engine::{Attempts, Record, Reply, Role, TaskId};
 use crate::format::{Detail, Format, Grpc, Jq, Name, Overloaded, Raw, Rendering, Report, Results};
 use crate::log::Level;
 use crate::memory::{self, Full};
@@ -68,7 +68,7 @@ pub async fn answer<R: Runtime>(
         Some(Err(program::Error::Failed(_))) => {
             send(&error("program", "the answer's program failed"), StatusCode::BAD_GATEWAY).await
         }
-        Some(Err(late @ program::Error::Late(_))) => {
+        Some(Err(late @ program::Error::Late(..))) => {
             recorder.failure(Level::Error, format_args!("fanout cannot make its answer: {late}"));
             send(&error("timeout", &late.to_string()), StatusCode::GATEWAY_TIMEOUT).await
         }
@@ -114,11 +114,10 @@ fn instead<R: Runtime, S>(
     if !is_call || results.status.is_success() && has_winner() {
         return None;
     }
-    Some(match pass::grpc_failure(ledger) {
-        _ if results.status == StatusCode::ACCEPTED => Box::new(Grpc::accepted()),
+    Some(match results.status {
+        StatusCode::ACCEPTED => Box::new(Grpc::accepted()),
         _ if around.is_overdue() => Box::new(Grpc::overdue()),
-        Some(task) => Grpc::failure(ledger, task),
-        None => Box::new(Grpc::unavailable()),
+        _ => pass::grpc_failure(results),
     })
 }
 
@@ -127,6 +126,18 @@ fn head(format: &dyn Format, settings: &Settings, results: Results) -> Head {
     if !settings.pass_headers.is_empty() {
         pass::headers(&settings.pass_headers, results.ledger, format.relays(results), &mut head);
     }
+
+    // A server's own response is made from no other, except for the steps that have led to it.
+    let (ledger, reply) = (results.ledger, |task: TaskId| results.ledger[task].outcome.reply());
+    let must_outlast_expires = match head.relayed {
+        true => caching::restrict(&mut head, ledger.with_role(Role::Step).filter_map(reply)),
+        false => {
+            caching::restrict(&mut head, ledger.ids().filter_map(reply));
+            settings.expires && caching::is_restricted(&head)
+        }
+    };
+    head.keeps_cache_control = settings.expires && must_outlast_expires;
+
     if let Some(job) = &results.ledger.job {
         head.headers.retain(|header| !header.is(FANOUT_JOB));
         head.headers.extend(Header::new(FANOUT_JOB.as_bytes(), job.as_bytes()));
@@ -147,7 +158,11 @@ async fn send(
     recorder: &Recorder<'_>,
 ) -> Result<(), String> {
     let head = head(format, settings, results);
-    if settings.intercept_errors && !head.relayed && head.status.is_server_error() {
+    let is_own_status = || {
+        let relayed = format.relays(results).and_then(|task| results.ledger[task].outcome.reply());
+        relayed.is_none_or(Reply::belies_failure)
+    };
+    if settings.intercept_errors && head.status.is_server_error() && is_own_status() {
         recorder.answered(head.status);
         sink.fail(&head);
         return Ok(());

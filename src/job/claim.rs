@@ -84,7 +84,13 @@ impl<'a> Claim<'a> {
         held.due = due;
 
         let is_refusal = matches!(outcome, Outcome::Failed(it) if it.is_refusal(sent));
-        let message = format!("waits for a retry after {outcome}");
+        let message = match outcome {
+            Outcome::Failed(Failure { cause, message, .. }) => {
+                format!("{}: {message}", cause.name())
+            }
+            _ => outcome.to_string(),
+        };
+        let message = format!("waits for a retry after {message}");
         let shown = Record {
             outcome: Outcome::Failed(Failure::new(Cause::HandedOver, message)),
             ended: pause.start,

@@ -101,7 +101,8 @@ impl<'a, R: Runtime> Examiner<'a, R> {
         }
         if let Some(call) = group.agree.as_ref().filter(|_| reply.ok) {
             let digest = values.try_run(call, subject).await.map_err(failure)?;
-            reply.vote = Some(digest.map_or(Vote::Void, |Digest(digest)| Vote::For(digest)));
+            let digest = digest.and_then(|Digest(digest)| digest);
+            reply.vote = Some(digest.map_or(Vote::Void, Vote::For));
         }
         Ok(())
     }
@@ -191,7 +192,7 @@ async fn read_request<R: Runtime>(
     }
     let subject = Subject { input: Input::Document(Document::new(text.clone())), ..<_>::default() };
     values.take(&list.from_request, &text, &subject).await.map_err(|error| match error {
-        Error::Late(_) => Refusal::Late(error),
+        Error::Late(..) => Refusal::Late(error),
         _ => Refusal::Overloaded(error.into()),
     })
 }

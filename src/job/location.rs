@@ -23,10 +23,20 @@ pub struct Location {
     /// The headers to keep of each response; none for its whole head.
     pub kept_headers: Option<Vec<String>>,
     pub bind: Option<LocalAddress>,
+    pub body_variable: Option<BodyVariable>,
     pub resolver: Option<Box<dyn Resolver>>,
     pub persist: Option<Box<Persist>>,
     /// Its jobs in this worker that may outlive their sinks.
     pub detached: Cell<usize>,
+}
+
+/// `$request_body`, in a location that uses it. nginx has no value for it if the body is in a file.
+#[derive(Clone, Copy)]
+pub struct BodyVariable {
+    /// What `Slot::Variable` counts.
+    pub index: usize,
+    /// False if the location sets a `Content-Encoding`, and so passes on the coded bytes.
+    pub is_decoded: bool,
 }
 
 /// What only a location with `fanout_stragglers persist` has.

@@ -10,15 +10,16 @@ use futures_util::future::join_all;
 
 use super::call::Argument;
 use super::claim::Claim;
-use super::idempotency;
 use super::location::{Group, Persist};
+use super::preflight;
 use super::refusal::Refusal;
 use super::stored::{Context, Head};
 use super::tasks::{Input, Tasks};
 use super::worker::Runtime;
 use crate::engine::{Cause, Clock, Expansion, Failure, Outcome, Plan, Record};
+use crate::log::Level;
 use crate::memory::{self, Buffer};
-use crate::request::{Payload, Prepared, Slot};
+use crate::request::{Payload, Prepared, Slot, idempotency};
 use crate::spool::{self, NewJob, NewRequest, NewTask};
 use crate::{format, json, program, slices};
 
@@ -48,13 +49,9 @@ pub async fn store<'a, R: Runtime>(
             *expansion = lookup.await;
         }
     });
-    let late = || {
-        not_stored(format!(
-            "its tasks are not known within fanout_timeout ({:?})",
-            settings.timeout
-        ))
-    };
-    R::Clock::within(settings.timeout, pin!(join_all(lookups))).await.ok_or_else(late)?;
+    let (limit, directive) = settings.client_limit();
+    let late = || not_stored(format!("its tasks are not known within {directive} ({limit:?})"));
+    R::Clock::within(limit, pin!(join_all(lookups))).await.ok_or_else(late)?;
 
     let key = idempotency::first_key().map_err(not_stored)?;
     let value =
@@ -182,9 +179,13 @@ impl<R: Runtime> Writer<'_, '_, R> {
 
     /// A failure that may pass refuses the job, whose answer would promise what nobody will do.
     fn add_failure(&mut self, group: &Group, key: &str, failure: Failure) -> Result<(), Refusal> {
+        preflight::refuse_if_unmade(self.tasks.session, group, &failure)?;
         let may_pass = matches!(failure.cause, Cause::Resolve | Cause::Overloaded | Cause::Timeout);
         if may_pass && !group.rules.optional {
-            return Err(not_stored(failure.message));
+            let (name, message) = (group.label(), &failure.message);
+            let recorder = self.tasks.session.recorder;
+            recorder.failure(Level::Error, format_args!("fanout task {name:?} failed: {failure}"));
+            return Err(not_stored(message));
         }
         let record = Record { outcome: Outcome::Failed(failure), ..Record::default() };
         self.job

@@ -28,6 +28,10 @@ pub enum Refusal {
     TooManyItems(usize),
     #[error("a batch must be a POST")]
     NoPost,
+    #[error("only GET and HEAD are allowed here")]
+    NoGet,
+    #[error("{0} cannot be made: {1}")]
+    Unmade(String, Box<str>),
     #[error("the {what} exceeds {directive} ({limit})")]
     Large { what: &'static str, directive: &'static str, limit: usize },
     #[error("cannot decode Content-Encoding {}", quote(.0))]
@@ -81,6 +85,7 @@ impl Refusal {
         let mut head = format::head(status, format::JSON, true);
         head.headers.extend(match self {
             Self::NoPost => Some(Header::fixed("Allow", "POST")),
+            Self::NoGet => Some(Header::fixed("Allow", "GET, HEAD")),
             Self::Coding(_) => Some(Header::fixed("Accept-Encoding", "gzip, deflate")),
             _ => None,
         });
@@ -97,12 +102,13 @@ impl Refusal {
             | Self::Method
             | Self::Depth
             | Self::NotJson
+            | Self::Unmade(..)
             | Self::Decoding(..)
             | Self::Batch(_) => (StatusCode::BAD_REQUEST, "invalid"),
             Self::Loop(_) => (StatusCode::LOOP_DETECTED, "loop"),
             Self::TooManyItems(_) => (StatusCode::BAD_REQUEST, "too_large"),
             Self::NoJob => (StatusCode::NOT_FOUND, "not_found"),
-            Self::NoPost => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
+            Self::NoPost | Self::NoGet => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
             Self::Coding(_) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "invalid"),
             Self::Large { .. } => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Self::TooManyDetached | Self::Overloaded(_) => {

@@ -12,7 +12,6 @@ use super::answer::{CLIENT_CLOSED, answer};
 use super::batch::Items;
 use super::claim::Claim;
 use super::location::{Location, Persist, Source};
-use super::persist;
 use super::refusal::Refusal;
 use super::reporter::Reporter;
 use super::session::Session;
@@ -23,7 +22,10 @@ use super::surroundings::Surroundings;
 use super::tasks::Tasks;
 use super::worker::{Detached, Runtime, Shutdown, Worker};
 use super::workload::Workload;
-use crate::engine::{Attempts, Clock, Event, Fanout, Outcome, Plan, Stragglers, TaskId, Verdict};
+use super::{persist, preflight, upload};
+use crate::engine::{
+    Attempts, Clock, Event, Fanout, Outcome, Plan, Policy, Stragglers, TaskId, Verdict,
+};
 use crate::format::Results;
 use crate::log::Level;
 use crate::request::Snapshot;
@@ -36,13 +38,24 @@ const RECORD: usize = 1024;
 pub async fn run<R: Runtime>(
     worker: &Worker<'_, R>,
     location: &Location,
-    snapshot: Snapshot,
+    mut snapshot: Snapshot,
     sink: &impl Sink,
     recorder: &Recorder<'_>,
 ) {
+    let refuse = |refusal: Refusal| {
+        recorder.answered(refusal.status());
+        refusal.send(sink, &recorder.log, location.settings.intercept_errors);
+    };
     let client_deadline = snapshot.timeout.map(|timeout| R::Clock::now() + timeout);
     let is_grpc = snapshot.wants_grpc;
     let around = &Surroundings { worker, location, sink, recorder, is_grpc, client_deadline };
+    if let Some(variable) = location.body_variable {
+        if let Err(refusal) =
+            Box::pin(upload::fill_variable(&mut snapshot, variable, location)).await
+        {
+            return refuse(refusal);
+        }
+    }
     let session = Session::new(worker, location, snapshot, client_deadline, recorder);
 
     let ran = match &location.source {
@@ -50,6 +63,9 @@ pub async fn run<R: Runtime>(
             Ok(tasks) => match &location.persist {
                 // Boxed, so that other jobs do not carry the space.
                 Some(persist) => Box::pin(store_and_run(&tasks, persist, around)).await,
+                None if location.settings.accepts_at_once() => {
+                    Box::pin(check_and_run(&tasks, around)).await
+                }
                 None => Job::run(&tasks, around, None).await,
             },
             Err(refusal) => Err(refusal),
@@ -59,10 +75,7 @@ pub async fn run<R: Runtime>(
             Err(refusal) => Err(refusal),
         },
     };
-    if let Err(refusal) = ran {
-        recorder.answered(refusal.status());
-        refusal.send(sink, &recorder.log, location.settings.intercept_errors);
-    }
+    ran.unwrap_or_else(refuse);
 }
 
 async fn store_and_run<R: Runtime>(
@@ -72,14 +85,23 @@ async fn store_and_run<R: Runtime>(
 ) -> Result<(), Refusal> {
     let mut plan = tasks.plan()?;
     let (id, claim) = persist::store(tasks, persist, &mut plan).await?;
-    Job::run(tasks, around, Some(Box::new(Stored { plan, id, claim }))).await
+    Job::run(tasks, around, Some(Box::new(Planned { plan, stored: Some((id, claim)) }))).await
 }
 
-/// A job that is in the spool.
-struct Stored<'a, I> {
+async fn check_and_run<R: Runtime>(
+    tasks: &Tasks<'_, R>,
+    around: &Surroundings<'_, R, impl Sink>,
+) -> Result<(), Refusal> {
+    let mut plan = tasks.plan()?;
+    preflight::check(tasks, &mut plan).await?;
+    Job::run(tasks, around, Some(Box::new(Planned { plan, stored: None }))).await
+}
+
+/// A job whose tasks have been worked out ahead of it.
+struct Planned<'a, I> {
     plan: Plan<'a, I>,
-    id: String,
-    claim: Claim<'a>,
+    /// Its id and its tasks, if it is in the spool.
+    stored: Option<(String, Claim<'a>)>,
 }
 
 struct Job<'a, W: Workload, R: Runtime, S: Sink> {
@@ -103,9 +125,9 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
     async fn run(
         workload: &'a W,
         around: &'a Surroundings<'a, R, S>,
-        stored: Option<Box<Stored<'a, W::Input>>>,
+        planned: Option<Box<Planned<'a, W::Input>>>,
     ) -> Result<(), Refusal> {
-        let mut job = Self::new(workload, around, stored)?;
+        let mut job = Self::new(workload, around, planned)?;
         let mut conduct = pin!(job.conduct());
         poll_fn(|cx| {
             let conducted = conduct.as_mut().poll(cx);
@@ -159,7 +181,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
     fn new(
         workload: &'a W,
         around: &'a Surroundings<'a, R, S>,
-        stored: Option<Box<Stored<'a, W::Input>>>,
+        planned: Option<Box<Planned<'a, W::Input>>>,
     ) -> Result<Self, Refusal> {
         let Surroundings { worker, location, sink, recorder, client_deadline, .. } = *around;
         let Location { settings, format, .. } = location;
@@ -169,12 +191,14 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
             .then(|| worker.detach(location).ok_or(Refusal::TooManyDetached))
             .transpose()?;
         let left = client_deadline.map(|end| end.saturating_duration_since(R::Clock::now()));
-        let (plan, id, claim) = match stored.map(|it| *it) {
-            Some(Stored { plan, id, claim }) => (plan, Some(id.into()), Some(claim.into())),
-            None => (workload.plan()?, None, None),
+        let (plan, stored) = match planned.map(|it| *it) {
+            Some(Planned { plan, stored }) => (plan, stored),
+            None => (workload.plan()?, None),
         };
-        let mut fanout =
-            Fanout::new(workload, plan, settings.policy(left), &worker.runners, &recorder.log);
+        let (id, claim) = stored.map(|(id, claim)| (id.into(), claim.into())).unzip();
+        let answer_timeout = S::IS_CLIENT.then(|| settings.client_limit().0);
+        let policy = Policy { answer_timeout, ..settings.policy(left) };
+        let mut fanout = Fanout::new(workload, plan, policy, &worker.runners, &recorder.log);
         fanout.set_job(id);
         workload.tries().stopwatch.as_ref().inspect(|it| it.count_from(fanout.epoch()));
 

@@ -7,20 +7,21 @@ use std::time::Instant;
 use bytes::Bytes;
 use http::StatusCode;
 
-use super::idempotency;
-use super::location::Location;
+use super::location::{Location, Source};
 use super::refusal::Refusal;
 use super::upload;
 use super::worker::{Runtime, Worker};
 use crate::engine::{Budget, Clock, Deadline, Failure, Outcome, Phase, Reply, TaskId};
-use crate::format::Needs;
+use crate::format::{Name, Needs};
 use crate::log::Log;
 use crate::proto::Head;
-use crate::request::{Origin, Payload, Prepared, Scope, Snapshot};
+use crate::request::batch::caller;
+use crate::request::{Origin, Payload, Prepared, Scope, Snapshot, idempotency};
 use crate::slices::{self, SLICE};
 use crate::telemetry::Recorder;
 use crate::upstream::{
-    Candidates, KeepBody, KeepHead, Member, Options, Search, SharedOptions, Stopwatch, Tap, Tries,
+    Candidates, KeepBody, KeepHead, Member, NeededBodies, Options, Search, SharedOptions,
+    Stopwatch, Tap, Tries,
 };
 
 /// What an attempt's body is for.
@@ -44,6 +45,7 @@ pub struct Session<'a, R: Runtime> {
     pub recorder: &'a Recorder<'a>,
     /// The `Idempotency-Key` of the first task, if they are stored.
     pub first_key: Cell<Option<u128>>,
+    is_answered: Cell<bool>,
     shared: SharedOptions<'a>,
 }
 
@@ -60,7 +62,15 @@ impl<'a, R: Runtime> Session<'a, R> {
         let stopwatch = (shows_timings || recorder.wants_attempts())
             .then(|| Box::new(Stopwatch::new(R::Clock::now, shows_timings)));
         let scope = Scope { variables: &snapshot.variables, ..Scope::default() };
+        // A stored task that the server has taken must not fail, or go again, for a report's sake.
+        let is_stored = location.persist.is_some();
+        let shows_failures = matches!(settings.format, Name::Json | Name::Ndjson | Name::Raw);
+        let needed = NeededBodies {
+            of_successes: needs.body && !(is_stored && settings.format == Name::Json),
+            of_failures: needs.body && shows_failures && !is_stored,
+        };
         let shared = SharedOptions {
+            needed: needed.into(),
             bind: location.bind.as_ref().and_then(|bind| bind.evaluate(&scope, log)),
             connect_timeout: settings.connect_timeout,
             client_deadline,
@@ -73,7 +83,14 @@ impl<'a, R: Runtime> Session<'a, R> {
             tries: Tries::new(settings.breaker, log, R::Clock::now(), stopwatch),
             log,
         };
-        Self { worker, location, snapshot, needs, recorder, first_key: None.into(), shared }
+        let (first_key, is_answered) = Default::default();
+        Self { worker, location, snapshot, needs, recorder, first_key, is_answered, shared }
+    }
+
+    /// Hears that no more bodies will be shown.
+    pub fn answered(&self) {
+        self.is_answered.set(true);
+        self.shared.needed.take();
     }
 
     pub fn tries(&self) -> &Tries<'a> {
@@ -98,9 +115,10 @@ impl<'a, R: Runtime> Session<'a, R> {
         usage: Use,
         deadline: &Deadline,
     ) -> impl Future<Output = Result<Box<Reply>, Failure>> {
+        let is_read = matches!(usage, Use::Read);
         let body = match self.needs {
-            _ if matches!(usage, Use::Read) => KeepBody::Decoded,
-            _ if matches!(usage, Use::Dropped) => KeepBody::No,
+            _ if is_read => KeepBody::Decoded,
+            _ if matches!(usage, Use::Dropped) || self.is_answered.get() => KeepBody::No,
             Needs { body: false, .. } => KeepBody::No,
             Needs { verbatim: true, .. } if request.accepts_encoding => KeepBody::Verbatim,
             Needs { verbatim: true, .. } => KeepBody::Relayed,
@@ -114,8 +132,7 @@ impl<'a, R: Runtime> Session<'a, R> {
         async move {
             let _in_flight = self.worker.gauges.map(|gauges| gauges.in_flight.enter());
             let is_plain = self.recorder.watch.is_none() && self.first_key.get().is_none();
-            let amended = if is_plain { None } else { self.amend(task, request) };
-            let request = amended.as_deref().unwrap_or(request);
+            let mut amended = if is_plain { None } else { self.amend(task, request) };
             let servers = match server {
                 Some(server) => Candidates::Only(server),
                 None => match self.search(&request.origin, false) {
@@ -133,10 +150,26 @@ impl<'a, R: Runtime> Session<'a, R> {
                 Box::pin(list.build_ring()).await;
             }
 
-            let options =
-                Options { task, request, servers, deadline, body, tap, shared: &self.shared };
+            if self.is_batch_to_self(&servers) {
+                let request = amended.as_deref().unwrap_or(request);
+                amended = Some(caller::vouch(request, &self.snapshot.remote_address).into());
+            }
+
+            let options = Options {
+                task,
+                request: amended.as_deref().unwrap_or(request),
+                servers,
+                deadline,
+                body,
+                is_read,
+                tap,
+                shared: &self.shared,
+            };
             let response = self.worker.client.send(&options).await?;
-            let reply = response.decode(&options).await?;
+            let mut reply = response.decode(&options).await?;
+            reply.is_key_in_use = reply.head.status == StatusCode::CONFLICT
+                && self.first_key.get().is_some()
+                && !idempotency::has_key(request);
             // For the last read, after which the exchange could not pause.
             pace(reply.body.len().min(SLICE / 2) as u64).await;
 
@@ -146,6 +179,12 @@ impl<'a, R: Runtime> Session<'a, R> {
             }
             Ok(reply)
         }
+    }
+
+    fn is_batch_to_self(&self, servers: &Candidates) -> bool {
+        let network = self.worker.client.network();
+        matches!(self.location.source, Source::Batch(_))
+            && matches!(servers, Candidates::Any(list) if list.has_own_server(network))
     }
 
     /// Ends the attempt of a success that has counted at its head. If nobody has read it to its

@@ -53,6 +53,7 @@ macro_rules! settings {
 settings! {
     concurrency: Concurrency = Concurrency::Count(128),
     timeout: Duration = Duration::from_secs(60),
+    answer_timeout: Duration = Duration::from_secs(60),
     task_timeout: Option<Duration> = None,
     connect_timeout: Duration = Duration::from_secs(5),
     read_timeout: Duration = Duration::from_secs(60),
@@ -65,6 +66,8 @@ settings! {
     stragglers: Stragglers = Stragglers::Wait,
     stagger: Duration = Duration::ZERO,
     retries: Retries = Retries::default(),
+    // The number of `fanout_retries`, if it has one. It is inherited with the rest of that.
+    retry_count: Option<usize> = None,
     breaker: Option<Breaker> = None,
     ignore_client_abort: IgnoreAbort = IgnoreAbort::Writes,
     headers: Vec<(String, String)> = Vec::new(),
@@ -74,6 +77,8 @@ settings! {
     pass_status: Statuses = Statuses::default(),
     pass_headers: Vec<String> = Vec::new(),
     intercept_errors: bool = false,
+    // Whether nginx's `expires` is on.
+    expires: bool = false,
     report_body: bool = true,
     report_headers: Vec<String> = Vec::new(),
     report_timing: bool = false,
@@ -102,7 +107,28 @@ settings! {
 impl Settings {
     pub fn policy(&self, client_timeout: Option<Duration>) -> Policy {
         let Self { concurrency, timeout, require, stragglers, stagger, .. } = *self;
-        Policy { concurrency, timeout, client_timeout, require, stragglers, stagger }
+        Policy {
+            concurrency,
+            timeout,
+            client_timeout,
+            answer_timeout: None,
+            require,
+            stragglers,
+            stagger,
+        }
+    }
+
+    /// Whether the client gets its answer before any task has been sent.
+    pub fn accepts_at_once(&self) -> bool {
+        self.require == Require::Count(0) && self.stragglers.detaches()
+    }
+
+    /// The longest that a client waits for the tasks, and the directive that says so.
+    pub fn client_limit(&self) -> (Duration, &'static str) {
+        match self.stragglers.detaches() && self.answer_timeout < self.timeout {
+            true => (self.answer_timeout, "fanout_answer_timeout"),
+            false => (self.timeout, "fanout_timeout"),
+        }
     }
 
     /// Whether tasks go on when the client leaves. `writes` says if any of them changes something.

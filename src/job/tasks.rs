@@ -22,6 +22,7 @@ use crate::engine::{
 };
 use crate::memory::{self, Charge};
 use crate::program;
+use crate::proto::Protocol;
 use crate::request::list::{self, Item, Keyed};
 use crate::request::{
     Error, Label, Origin, Prepared, Scope, SharedBody, Slot, Template, is_idempotent, is_safe,
@@ -266,10 +267,16 @@ impl<R: Runtime> Work for Tasks<'_, R> {
         };
 
         self.examiner.begin(task, group);
-        if group.streams {
+        // The status of a gRPC call comes after its body, and is all that `auth_request` wants.
+        let needs_end = self.session.snapshot.is_check && request.protocol == Protocol::Grpc;
+        if group.streams && !needs_end {
             return Box::pin(self.stream(task, group, input, request, deadline)).await;
         }
-        let usage = if group.reads_body { Use::Read } else { Use::Shown };
+        let usage = match group.reads_body {
+            true => Use::Read,
+            false if group.rules.hidden && self.list.shape.is_none() => Use::Dropped,
+            false => Use::Shown,
+        };
         let mut reply = self.session.send(task, &request, server, usage, deadline).await?;
 
         if reply.ok && (group.reads_body || group.calls().next().is_some()) {
@@ -303,6 +310,15 @@ impl<R: Runtime> Work for Tasks<'_, R> {
         let method =
             self.groups[group].pattern.method(&self.scope(input.item()), &self.session.snapshot);
         method.is_ok_and(|method| is_idempotent(&method))
+    }
+
+    fn index(&self, input: &Input) -> Option<u32> {
+        Some(input.item()?.number?.get() - 1)
+    }
+
+    /// A write that went nowhere has no quorum, and a check that asked nobody allows nothing.
+    fn may_be_empty(&self) -> bool {
+        !(self.writes() || self.session.snapshot.is_check)
     }
 
     fn reviews(&self) -> bool {
@@ -361,6 +377,7 @@ impl<'a, R: Runtime> Workload for Tasks<'a, R> {
     }
 
     fn answered(&self) {
+        self.session.answered();
         self.examiner.answered();
         self.relays.iter().for_each(|relays| relays.answered());
     }

@@ -115,6 +115,7 @@ fn post(streams: bool, batches: &[&[&str]]) -> (Vec<Answer>, Vec<String>) {
         format: Box::new(Batch { streams, bodies: true, dialect: Dialect::Mixed }),
         kept_headers: None,
         bind: None,
+        body_variable: None,
         resolver: None,
         persist: None,
         detached: Cell::new(0),

@@ -2,12 +2,27 @@
 
 use bytes::Bytes;
 
+use super::location::{BodyVariable, Location};
 use super::refusal::Refusal;
 use crate::engine::Cause;
 use crate::memory::Buffer;
-use crate::request::{Payload, Snapshot};
+use crate::request::{Part, Payload, Snapshot, Variable};
 use crate::slices::{self, SLICE};
 use crate::upstream::{Coding, Collector};
+
+/// Gives `$request_body` the whole body, wherever nginx has put it.
+pub async fn fill_variable(
+    snapshot: &mut Snapshot,
+    BodyVariable { index, is_decoded }: BodyVariable,
+    location: &Location,
+) -> Result<(), Refusal> {
+    let (body, limit) = (snapshot.body.clone(), location.settings.max_buffered);
+    let without_coding = Snapshot::default();
+    let bytes =
+        read(body, if is_decoded { snapshot } else { &without_coding }, limit, "request's body");
+    snapshot.variables[index] = Variable::body(bytes.await?);
+    Ok(())
+}
 
 /// Whole and decoded. A refusal calls it `what`.
 pub async fn read(
@@ -25,6 +40,9 @@ pub async fn read(
         return Err(Refusal::Large { what, directive, limit });
     }
 
+    if let ([Part::Memory(bytes)], None) = (body.parts(), coding) {
+        return Ok(bytes.clone());
+    }
     let mut bytes = Buffer::default();
     bytes.reset(body.len() as usize, 0).await?;
     for (part, at) in bytes.chunks_mut(SLICE).zip((0..).step_by(SLICE)) {

@@ -49,6 +49,7 @@ impl<'a, R: Runtime> Values<'a, R> {
             variables: &self.session.snapshot.variables,
             sets: &self.sets,
             item: item.map(Item::value).unwrap_or_default(),
+            item_number: item.and_then(|item| item.number),
             fields: item.and_then(|item| item.fields.as_deref()).map_or(&[], Vec::as_slice),
         }
     }
@@ -144,7 +145,7 @@ impl<'a, R: Runtime> Values<'a, R> {
         let (scope, copy) = (self.scope(item), |bytes: &[u8]| memory::adopt(bytes.into()));
         match (slot, scope.picked(slot)) {
             (Slot::Variable(index), _) if scope.variables[index].is_found => {
-                Input::String(copy(&scope.variables[index].bytes))
+                Input::String(copy(&scope.variables[index].value().data()))
             }
             (Slot::Item, _) => match item.and_then(Item::json) {
                 Some(json) => Input::Document(Document::new(copy(json))),
@@ -171,9 +172,10 @@ pub async fn run<R: Runtime, T: Output>(
     let Session { worker, location, .. } = session;
     let (limit, threads) = (location.settings.max_buffered, worker.client.network());
     // For one that runs before the tasks, or after them.
-    let timeout = location.settings.timeout;
+    let (timeout, directive) = location.settings.client_limit();
     let run = pin!(call.program.run(input, variables, limit, threads));
-    let output = R::Clock::within(timeout, run).await.unwrap_or(Err(Error::Late(timeout)));
+    let output =
+        R::Clock::within(timeout, run).await.unwrap_or(Err(Error::Late(timeout, directive)));
 
     if let Err(Error::Failed(cause)) = &output {
         if throttle::admits(session.log(), Level::Error) {
@@ -188,5 +190,8 @@ pub async fn run<R: Runtime, T: Output>(
 
 /// For the errors that `Values::try_run` leaves.
 pub fn failure(error: Error) -> Failure {
-    Failure::new(if let Error::Late(_) = error { Cause::Timeout } else { Cause::Overloaded }, error)
+    Failure::new(
+        if let Error::Late(..) = error { Cause::Timeout } else { Cause::Overloaded },
+        error,
+    )
 }

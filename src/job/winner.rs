@@ -12,7 +12,7 @@ use super::surroundings::Surroundings;
 use super::worker::Runtime;
 use crate::engine::{Cause, Clock, Failure, Record};
 use crate::log::Level;
-use crate::proto::Head;
+use crate::proto::{Head, grpc};
 
 pub async fn send<R: Runtime>(
     around: &Surroundings<'_, R, impl Sink>,
@@ -51,7 +51,15 @@ pub async fn send<R: Runtime>(
             let (key, failure) = (task.label(), failure.at(server.as_deref()));
             recorder
                 .failure(level, format_args!("fanout answer from task {key:?} broke: {failure}"));
-            writer.abort();
+            // A gRPC client has the meaning of a server's reset only if it is passed on as a status.
+            match failure.reset.filter(|_| around.is_grpc && head.trailers.is_some()) {
+                Some(error_code) => {
+                    let status =
+                        grpc::Status::new(grpc::code_of_reset(error_code), failure.message);
+                    writer.finish(Some(&status.fields()));
+                }
+                None => writer.abort(),
+            }
         }
     }
 }

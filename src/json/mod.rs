@@ -6,6 +6,7 @@ mod walk;
 
 pub use pointer::{Element, Picked, Picks, Pointer};
 pub use text::{
-    Minifier, is_valid, name, unescape, without_bom, write, write_escaped, write_milliseconds,
+    Minifier, decode_string, is_valid, name, unescape, without_bom, write, write_escaped,
+    write_milliseconds,
 };
 pub use walk::{Invalid, Visitor, check_utf8, text_chunks, walk};

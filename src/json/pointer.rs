@@ -146,7 +146,7 @@ impl Picked {
     async fn new(raw: Bytes) -> Result<Option<Self>, Full> {
         Ok(match raw.first() {
             None | Some(b'n') => None,
-            Some(b'"') => unescape(raw).await?.map(|text| Self { text, is_string: true }),
+            Some(b'"') => Some(Self { text: unescape(raw).await?, is_string: true }),
             Some(_) => Some(Self { text: raw, is_string: false }),
         })
     }

@@ -33,25 +33,36 @@ pub fn name(key: &[u8]) -> Result<Cow<'_, [u8]>, &[u8]> {
     }
 }
 
-/// The text of a valid string, unless it has half a surrogate pair.
-pub async fn unescape(string: Bytes) -> Result<Option<Bytes>, Full> {
+/// The text of a valid string, with its quotes. Half a surrogate pair becomes one U+FFFD, as in jq.
+/// For small strings: it does not pause.
+pub fn decode_string(quoted: &[u8]) -> Bytes {
+    // Read as bytes, a surrogate is encoded as if it were a character, in three bytes.
+    let text: Bytes = serde_json::from_slice(quoted).expect("the string is valid");
+    let mut text = Vec::from(text);
+    for at in Vec::from_iter(memchr::memchr_iter(0xED, &text)) {
+        if let [_, 0xA0..=0xBF, _, ..] = text[at..] {
+            char::REPLACEMENT_CHARACTER.encode_utf8(&mut text[at..]);
+        }
+    }
+    text.into()
+}
+
+/// As `decode_string`, for a string of any size.
+pub async fn unescape(string: Bytes) -> Result<Bytes, Full> {
     let mut rest = &string[1..string.len() - 1];
     if memchr::memchr(b'\\', rest).is_none() {
         slices::spend(rest.len() / 16).await;
-        return Ok(Some(string.slice_ref(rest)));
+        return Ok(string.slice_ref(rest));
     }
 
     let mut text = Buffer::default();
     while !rest.is_empty() {
         let part;
         (part, rest) = rest.split_at(end_of_step(rest));
-        let Ok(decoded) = serde_json::from_slice::<String>(&[b"\"", part, b"\""].concat()) else {
-            return Ok(None);
-        };
-        text.extend(decoded.as_bytes())?;
+        text.extend(&decode_string(&[b"\"", part, b"\""].concat()))?;
         slices::spend(4 * part.len()).await;
     }
-    Ok(Some(text.freeze()))
+    Ok(text.freeze())
 }
 
 /// The first place after a step that is within no character, escape or surrogate pair.
@@ -68,6 +79,8 @@ fn end_of_step(text: &[u8]) -> usize {
                 _,
                 b'\\',
                 b'u',
+                b'd' | b'D',
+                b'c'..=b'f' | b'C'..=b'F',
                 ..,
             ] => 12,
             [b'\\', b'u', ..] => 6,
@@ -124,11 +137,13 @@ mod tests {
 
     #[test]
     fn a_string_is_whole_wherever_its_steps_end() {
-        let pieces = ["a", "é", "😀", r"\\", r"\n", r"\u00e9", r"\ud83d\ude00", r"\ud83d", "u"];
+        let pieces =
+            ["a", "é", "😀", "한", r"\\", r"\n", r"\u00e9", r"\ud83d\ude00", r"\ud83d", "u"];
         for_seeds(300, |rng| {
             let string = format!(r#""{}{}""#, "x".repeat(STEP - 9), splice(rng, &pieces, 9));
-            let expected = serde_json::from_str::<String>(&string).ok().map(Bytes::from);
-            assert_eq!(count_polls(unescape(string.into())).0, Ok(expected));
+            let whole = string.replace(r"\ud83d\ude00", "😀").replace(r"\ud83d", "\u{FFFD}");
+            let expected = serde_json::from_str::<String>(&whole).unwrap();
+            assert_eq!(count_polls(unescape(string.into())).0, Ok(expected.into()));
         });
     }
 }

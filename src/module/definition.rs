@@ -5,13 +5,15 @@ use std::ffi::{c_char, c_void};
 use nginx_sys::{
     NGX_HTTP_MODULE, ngx_conf_t, ngx_cycle_t, ngx_http_module_t, ngx_int_t, ngx_module_t,
 };
+use ngx::core::NGX_CONF_OK;
 use ngx::http::{HttpModuleLocationConf, HttpModuleMainConf};
 
 use super::config::{Error, LocationConf, MainConf};
 use super::lookup::Module;
-use super::{directives, handler, variables, worker};
+use super::{caller, directives, handler, variables, worker};
 use crate::nginx::conf::Conf;
-use crate::nginx::{guard, status};
+use crate::nginx::{commands, guard, status};
+use crate::request::batch;
 
 static CONTEXT: ngx_http_module_t = ngx_http_module_t {
     preconfiguration: Some(preconfiguration),
@@ -40,15 +42,37 @@ static mut ngx_http_fanout_module: ngx_module_t = ngx_module_t {
 
 unsafe extern "C" fn preconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
     // SAFETY: nginx passes the configuration that it is reading.
-    status(guard(|| variables::add(&unsafe { Conf::new(cf) }).is_ok()))
+    let conf = unsafe { Conf::new(cf) };
+    let start = || {
+        variables::add(&conf)?;
+        commands::overhear(&conf, LocationConf::overhears, overhear)
+    };
+    status(guard(|| start().is_ok()))
+}
+
+/// # Safety
+/// `cf` must be the configuration that nginx is reading, inside the `http` block.
+unsafe fn overhear(cf: *mut ngx_conf_t) {
+    // SAFETY: the caller's promise.
+    let (conf, location) = unsafe { (Conf::new(cf), Module::location_conf_mut(&*cf)) };
+    if let Some(location) = location {
+        location.overhear(&conf);
+    }
 }
 
 unsafe extern "C" fn postconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
     // SAFETY: nginx passes the configuration that it has merged.
     let (conf, main) = unsafe { (Conf::new(cf), Module::main_conf_mut(&*cf)) };
-    let note =
-        |main: &mut MainConf| main.ranks_tasks = conf.uses_variable(variables::SERVER_TIMING);
-    status(guard(|| main.map(note).is_some()))
+    let finish = || {
+        let main = main.ok_or(Error::NoHttp)?;
+        main.ranks_tasks = conf.uses_variable(variables::SERVER_TIMING);
+        if main.has_batch {
+            batch::caller::make_key();
+            conf.add_first_handler(caller::handler)?;
+        }
+        main.check_proxy_settings()
+    };
+    status(Some(conf.report(finish) == NGX_CONF_OK))
 }
 
 unsafe extern "C" fn create<T: Default + 'static>(cf: *mut ngx_conf_t) -> *mut c_void {

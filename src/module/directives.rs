@@ -78,6 +78,7 @@ const DIRECTIVES: &[Directive] = &[
     }),
     setting!(c"fanout_concurrency", concurrency, concurrency),
     setting!(c"fanout_timeout", timeout, timeout),
+    setting!(c"fanout_answer_timeout", answer_timeout, timeout),
     setting!(c"fanout_task_timeout", task_timeout, |text| timeout(text).map(Some)),
     setting!(c"fanout_connect_timeout", connect_timeout, timeout),
     setting!(c"fanout_read_timeout", read_timeout, timeout),
@@ -276,8 +277,11 @@ fn unless_off<'a>(args: &'a [&'a str]) -> &'a [&'a str] {
 }
 
 fn retries(line: &mut Line) -> Result<(), Error> {
-    let mut retries = Retries { count: count(line.args[0])?, ..Retries::default() };
-    for text in &line.args[1..] {
+    let has_count = !line.args[0].contains('=') && line.args[0] != "non_idempotent";
+    line.location.overrides.retry_count = Some(has_count.then(|| count(line.args[0])).transpose()?);
+
+    let mut retries = Retries::default();
+    for text in &line.args[usize::from(has_count)..] {
         match parameter(text) {
             ("backoff", Some(value)) => retries.backoff = time(value)?,
             ("max", Some(value)) => once(&mut retries.max, timeout(value)?, text)?,

@@ -91,6 +91,9 @@ fn prepare(request: &Request, content: &'static Content) -> Result<Rest, Refusal
             let key = compute.key(request)?;
             Ok(Box::new(|responder, log| compute.run(key, responder, log).boxed_local()))
         }
+        Content::Job { .. } | Content::Metrics if !matches!(request.method(), b"GET" | b"HEAD") => {
+            Err(Refusal::NoGet)
+        }
         Content::Job { id, variables, intercepts_errors } => {
             let variables = &snapshot::evaluate(request, variables);
             let id = id

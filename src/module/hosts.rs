@@ -19,6 +19,10 @@ impl upstream::Upstream for Upstream {
     fn version(&self) -> usize {
         self.version()
     }
+
+    fn is_fixed(&self) -> bool {
+        !self.has_zone()
+    }
 }
 
 impl upstream::Resolver for Resolver {

@@ -1,5 +1,6 @@
 //! The module as nginx sees it: directives, handlers and the worker's lifecycle.
 
+mod caller;
 mod compute;
 mod config;
 mod definition;

@@ -12,7 +12,7 @@ use crate::job::{Runtime, Shutdown};
 use crate::nginx::peer::Peer;
 use crate::nginx::process::{self, Stage};
 use crate::nginx::timer::Sleep;
-use crate::nginx::{Error, capacity, driver};
+use crate::nginx::{Error, capacity, driver, local};
 use crate::program::{self, Threads};
 use crate::proto::{Address, Transport};
 use crate::upstream::{Capacity, Idle, Network, Socket};
@@ -96,14 +96,36 @@ impl Network for Nginx {
         Capacity { free, total }
     }
 
+    fn is_own(&self, address: &Address) -> bool {
+        local::listens_at(address)
+    }
+
     fn count_connection(&self, reused: bool) {
         self.conf.metrics().inspect(|metrics| metrics.count_connection(reused));
     }
 }
 
 fn failure(cause: Cause, error: Error) -> Failure {
-    let excuse = matches!(error, Error::Local(_)).then_some(Excuse::Local);
-    Failure { excuse, ..Failure::new(cause, error) }
+    let mut failure = Failure::redacted(cause, &error, without_names(cause, &error));
+    failure.excuse = matches!(error, Error::Local(_)).then_some(Excuse::Local);
+    failure
+}
+
+/// What a client may read of an error of connecting, if the error names an address, a host or a file.
+fn without_names(cause: Cause, error: &Error) -> Option<String> {
+    Some(match (cause, error) {
+        (_, Error::Local(error)) => without_names(cause, error)?,
+        (_, Error::Untrusted { reason, .. }) => format!("certificate not accepted: {reason}"),
+        (_, Error::TlsName(_)) => "cannot use the TLS name".into(),
+        // As in `connect() to 10.0.0.9:80 failed (101: Network is unreachable)`.
+        (Cause::Connect, Error::Logged(text)) => {
+            let (call, (_, reason)) = (text.split('(').next()?, text.rsplit_once(" failed ")?);
+            format!("{call}() failed {reason}")
+        }
+        // As in `cannot load certificate "/etc/certs/shop.example.crt": ...`.
+        (_, Error::Logged(text)) => text.split_once('"')?.0.trim_end_matches([' ', '(']).into(),
+        _ => return None,
+    })
 }
 
 impl Socket for Peer {

@@ -11,7 +11,7 @@ use crate::nginx::conf::Variable;
 use crate::nginx::request::{BodyPart, Request};
 use crate::proto::{Header, Headers, grpc};
 use crate::request::headers::{self, FANOUT_DEPTH};
-use crate::request::{self, Part, Snapshot, Sources};
+use crate::request::{self, Part, Snapshot, Sources, Spelling, is_purge};
 
 pub fn take(
     request: &Request,
@@ -22,6 +22,7 @@ pub fn take(
         depth: depth(request, location.settings.max_depth)?,
         variables: evaluate(request, variables),
         uri: request.uri(),
+        is_check: !request.is_main() && request.wants_only_head(),
         ..Snapshot::default()
     };
 
@@ -34,20 +35,22 @@ pub fn take(
             snapshot.timeout = grpc_timeout(request)?.filter(|_| !detaches);
         }
         if !list.groups.iter().any(|group| group.pattern.forward) {
-            if !list.from_request.is_empty() {
+            if !list.from_request.is_empty() || location.body_variable.is_some() {
                 take_body(request, &mut snapshot)?;
+            }
+            if is_purge(request.method()) {
+                take_method_and_host(request, &mut snapshot)?;
             }
             return Ok(snapshot);
         }
     }
 
-    snapshot.method = Method::from_bytes(request.method()).map_err(|_| Refusal::Method)?;
+    take_method_and_host(request, &mut snapshot)?;
     snapshot.headers = all_headers(request)?;
     take_body(request, &mut snapshot)?;
 
     if let Source::Batch(_) = location.source {
         snapshot.headers.retain(headers::is_credential);
-        snapshot.host = header(request, "host").unwrap_or_else(|| request.authority()).into();
         snapshot.remote_address = request.remote_address().into();
     } else {
         let verbatim = location.format.needs().verbatim;
@@ -71,7 +74,9 @@ pub fn evaluate(request: &Request, variables: &[Variable]) -> Vec<request::Varia
             if matches!(variable, Variable::Capture(_)) == captures {
                 *value = match (variable, request.evaluate(variable)) {
                     (_, None) => continue,
-                    (Variable::Header(_), Some(text)) => request::Variable::header(text),
+                    (Variable::Header(_), Some(text)) => {
+                        request::Variable::new(text, Spelling::Header)
+                    }
                     (_, Some(text)) => sources.variable(text),
                 };
             }
@@ -89,6 +94,12 @@ fn grpc_timeout(request: &Request) -> Result<Option<Duration>, Refusal> {
     let Some(text) = header(request, grpc::TIMEOUT) else { return Ok(None) };
     let timeout = grpc::parse_timeout(text).ok_or_else(|| Refusal::Header(grpc::TIMEOUT.into()))?;
     Ok(Some(timeout.saturating_sub(request.age())))
+}
+
+fn take_method_and_host(request: &Request, snapshot: &mut Snapshot) -> Result<(), Refusal> {
+    snapshot.method = Method::from_bytes(request.method()).map_err(|_| Refusal::Method)?;
+    snapshot.host = header(request, "host").unwrap_or_else(|| request.authority()).into();
+    Ok(())
 }
 
 fn all_headers(request: &Request) -> Result<Headers, Refusal> {

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nginx_sys::{
-    NGX_HTTP_VAR_NOCACHEABLE, ngx_add_path, ngx_conf_full_name, ngx_conf_t, ngx_hash_key_t,
-    ngx_http_add_variable, ngx_http_core_loc_conf_t, ngx_http_get_variable_index,
-    ngx_http_get_variable_pt, ngx_http_request_t, ngx_http_variable_t, ngx_int_t, ngx_parse_offset,
-    ngx_parse_size, ngx_parse_time, ngx_path_t, ngx_str_t,
+    NGX_HTTP_VAR_NOCACHEABLE, ngx_add_path, ngx_array_push, ngx_conf_full_name, ngx_conf_t,
+    ngx_hash_key_t, ngx_http_add_variable, ngx_http_core_loc_conf_t, ngx_http_get_variable_index,
+    ngx_http_get_variable_pt, ngx_http_phases_NGX_HTTP_POST_READ_PHASE, ngx_http_request_t,
+    ngx_http_variable_t, ngx_int_t, ngx_parse_offset, ngx_parse_size, ngx_parse_time, ngx_path_t,
+    ngx_str_t,
 };
 use ngx::core::{NGX_CONF_ERROR, NGX_CONF_OK};
 use ngx::http::{HttpModuleLocationConf, HttpModuleMainConf, NgxHttpCoreModule};
@@ -78,6 +79,14 @@ impl Conf {
         let words: &[ngx_str_t] = unsafe { (*(*self.0).args).as_slice() };
         let invalid = |word: &ngx_str_t| Error::NotUtf8(word.as_bytes().into());
         words.iter().map(|word| word.to_str().map_err(|_| invalid(word))).collect()
+    }
+
+    /// The name of the directive being read, and its first argument if it has one, whatever their bytes.
+    pub fn name_and_first_word(&self) -> (String, String) {
+        // SAFETY: while a directive is read, `args` holds its words.
+        let words: &[ngx_str_t] = unsafe { (*(*self.0).args).as_slice() };
+        let word = |index: usize| words.get(index).map(ngx_str_t::to_string).unwrap_or_default();
+        (word(0), word(1))
     }
 
     pub fn position(&self) -> Position {
@@ -172,6 +181,19 @@ impl Conf {
         let variable = variable.ok_or(NoMemory)?;
         variable.get_handler = get;
         variable.data = data;
+        Ok(())
+    }
+
+    /// Has nginx call `handler` for each request, as soon as its head has been read. It runs before
+    /// the handlers that were added earlier, such as that of the realip module.
+    pub fn add_first_handler(&self, handler: Handler) -> Result<(), NoMemory> {
+        // SAFETY: once all is merged, the core module has an array of handlers for each phase.
+        unsafe {
+            let core = NgxHttpCoreModule::main_conf_mut(&*self.0).expect("inside the http block");
+            let phase = &mut core.phases[ngx_http_phases_NGX_HTTP_POST_READ_PHASE as usize];
+            let place = ngx_array_push(&mut phase.handlers).cast::<Option<Handler>>();
+            *place.as_mut().ok_or(NoMemory)? = Some(handler);
+        }
         Ok(())
     }
 

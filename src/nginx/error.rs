@@ -27,8 +27,8 @@ pub enum Error {
     Variable(String),
     #[error("the request's body was not read whole, or is gone")]
     LostBody,
-    #[error(transparent)]
-    Resolver(#[from] ngx::async_::resolver::Error),
+    #[error("{0}")]
+    Lookup(String),
 
     #[error("cannot use directory \"{0}\"")]
     Directory(String),

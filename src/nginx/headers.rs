@@ -39,17 +39,23 @@ pub unsafe fn set_head(
             shim::ngx_shim_expect_trailers(r);
             add_trailers(r, trailers)?;
         }
-        if head.relayed {
-            relay(r, head)
-        } else {
-            head.headers.iter().try_for_each(|it| add(r, it))
+        // `expires` finds a header only by the link that `add` and `relay` make to it.
+        let is_kept = |header: &Header| head.keeps_cache_control && header.is("cache-control");
+        for header in head.headers.iter().take_while(|_| head.keeps_cache_control).filter(is_kept) {
+            push(&raw mut (*out).headers, element(MemoryPool::new((*r).pool), header)?)?;
         }
+        let mut others = head.headers.iter().filter(|header| !is_kept(header));
+        if head.relayed { relay(r, head, others) } else { others.try_for_each(|it| add(r, it)) }
     }
 }
 
 /// Hands a server's head to nginx's own code for those of `proxy_pass`, so that filters,
 /// `auth_request` and the `$upstream_http_` variables cannot tell the two apart.
-unsafe fn relay(r: *mut ngx_http_request_t, head: &Head) -> Result<(), NoMemory> {
+unsafe fn relay<'a>(
+    r: *mut ngx_http_request_t,
+    head: &Head,
+    headers: impl Iterator<Item = Header<'a>>,
+) -> Result<(), NoMemory> {
     // SAFETY: the caller's promise.
     unsafe {
         let pool = MemoryPool::new((*r).pool);
@@ -57,7 +63,7 @@ unsafe fn relay(r: *mut ngx_http_request_t, head: &Head) -> Result<(), NoMemory>
         (*r).headers_out.status_line = pool.string(&line)?;
 
         check(shim::ngx_shim_upstream_create(r), || NoMemory)?;
-        for header in head.headers.iter() {
+        for header in headers {
             let passes = !is_hidden(header) && !header.is("content-length");
             let status = shim::ngx_shim_upstream_header(r, &element(pool, header)?, passes.into());
             check(status, || NoMemory)?;

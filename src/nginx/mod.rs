@@ -6,8 +6,10 @@ pub mod allocator;
 pub mod bell;
 pub mod body;
 pub mod capacity;
+pub mod commands;
 pub mod conf;
 pub mod driver;
+pub mod local;
 pub mod log;
 pub mod log_file;
 pub mod peer;
@@ -22,6 +24,7 @@ pub mod timer;
 pub mod tls;
 pub mod upstream;
 
+mod client;
 mod error;
 mod event;
 mod ffi;

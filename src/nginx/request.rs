@@ -49,7 +49,7 @@ impl Request {
         unsafe { &*self.0 }
     }
 
-    fn pool(&self) -> MemoryPool {
+    pub(super) fn pool(&self) -> MemoryPool {
         // SAFETY: the pool lives as long as the request.
         unsafe { MemoryPool::new(self.raw().pool) }
     }
@@ -93,14 +93,35 @@ impl Request {
     }
 
     pub fn headers(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        // SAFETY: the headers live as long as the request.
+        self.header_list()
+            .map(|header| unsafe { ((*header).key.as_bytes(), (*header).value.as_bytes()) })
+    }
+
+    /// Returns the value of a header, and leaves it empty, so that no proxy passes it on.
+    pub fn take_header(&self, name: &str) -> Option<Vec<u8>> {
+        // SAFETY: the headers live as long as the request, and nothing else is reading them.
+        unsafe {
+            let is_it = |&header: &*mut ngx_table_elt_t| {
+                (*header).key.as_bytes().eq_ignore_ascii_case(name.as_bytes())
+                    && (*header).value.len > 0
+            };
+            let value = &mut (*self.header_list().find(is_it)?).value;
+            let taken = value.as_bytes().to_vec();
+            value.len = 0;
+            Some(taken)
+        }
+    }
+
+    fn header_list(&self) -> impl Iterator<Item = *mut ngx_table_elt_t> {
         // SAFETY: the parts of the list hold `nelts` headers each, and live as long as the request.
         unsafe {
             std::iter::successors(Some(&self.raw().headers_in.headers.part), |part| {
                 part.next.as_ref()
             })
-            .filter(|part| part.nelts > 0)
-            .flat_map(|part| std::slice::from_raw_parts(part.elts.cast(), part.nelts))
-            .map(|header: &ngx_table_elt_t| (header.key.as_bytes(), header.value.as_bytes()))
+            .flat_map(|part| {
+                (0..part.nelts).map(|index| part.elts.cast::<ngx_table_elt_t>().add(index))
+            })
         }
     }
 
@@ -122,6 +143,11 @@ impl Request {
 
     pub fn is_main(&self) -> bool {
         self.raw().main == self.as_ptr()
+    }
+
+    pub fn wants_only_head(&self) -> bool {
+        // SAFETY: the request is alive.
+        unsafe { shim::ngx_shim_header_only(self.0) != 0 }
     }
 
     /// The time since its first byte, as `$request_time` has it.

@@ -45,7 +45,12 @@ impl Resolver {
         let name = pool.string(name.as_bytes())?;
 
         let resolver = ngx::async_::resolver::Resolver::from_resolver(self.resolver, self.timeout);
-        let found = resolver.resolve_name(&name, &results).await?;
+        let found = resolver.resolve_name(&name, &results).await.map_err(|error| match error {
+            ngx::async_::resolver::Error::Resolver(reason, _name) => {
+                Error::Lookup(reason.to_string())
+            }
+            other => Error::Lookup(other.to_string()),
+        })?;
 
         // SAFETY: the resolver returns whole addresses.
         let addresses = found.iter().filter_map(|found| unsafe { sockaddr::read(found.sockaddr) });

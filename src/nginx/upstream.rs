@@ -65,6 +65,11 @@ impl Upstream {
         }
     }
 
+    pub fn has_zone(&self) -> bool {
+        // SAFETY: the upstream is alive.
+        unsafe { is_shared(self.0) }
+    }
+
     /// The `server` lines. Unlike the peers, they have the same form under every balancer.
     fn written(&self) -> Vec<Entry> {
         // SAFETY: a block has the array, and each server `naddrs` addresses, in the configuration.

@@ -19,8 +19,8 @@ pub enum Error {
     /// No fault of the program.
     #[error("{0}")]
     Overloaded(String),
-    #[error("a program did not end within fanout_timeout ({0:?})")]
-    Late(Duration),
+    #[error("a program did not end within {1} ({0:?})")]
+    Late(Duration, &'static str),
 }
 
 impl Error {

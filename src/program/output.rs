@@ -42,9 +42,10 @@ pub enum Text {
 pub struct Truth(pub bool);
 
 /// The same for equal values, whatever the order of their keys and the spelling of their numbers.
-/// Its keys are secret, so nobody can aim at a collision.
+/// Its keys are secret, so nobody can aim at a collision. `null` has none, because it is what a
+/// program gives for a body that lacks the value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Digest(pub [u64; 2]);
+pub struct Digest(pub Option<[u64; 2]>);
 
 impl Output for Json {
     fn new(value: &Val, limit: usize) -> Result<Self, Unwritable> {
@@ -78,7 +79,7 @@ impl Output for Digest {
     fn new(value: &Val, limit: usize) -> Result<Self, Unwritable> {
         static HASHERS: LazyLock<[RandomState; 2]> = LazyLock::new(Default::default);
         let text = Writer::run(value, limit, true)?;
-        Ok(Self(HASHERS.each_ref().map(|hasher| hasher.hash_one(&text))))
+        Ok(Self((text != b"null").then(|| HASHERS.each_ref().map(|hasher| hasher.hash_one(&text)))))
     }
 }
 

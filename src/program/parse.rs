@@ -113,8 +113,7 @@ impl Builder<'_> {
     fn string(&self, quoted: Range<usize>) -> Val {
         let inside = quoted.start + 1..quoted.end - 1;
         Val::utf8_str(match self.has_escapes && self.text[inside.clone()].contains(&b'\\') {
-            // As bytes, since half a surrogate pair is JSON too.
-            true => serde_json::from_slice(&self.text[quoted]).expect("it was measured"),
+            true => json::decode_string(&self.text[quoted]),
             false => self.text.slice(inside),
         })
     }

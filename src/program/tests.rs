@@ -72,7 +72,7 @@ fn nothing_but_json_comes_out() {
     {
         assert!(jq(program, "").is_err(), "{program}");
     }
-    assert_eq!(jq(".", r#"["a\ud800"]"#).unwrap(), r#"["a���"]"#);
+    assert_eq!(jq(".", r#"["a\ud800"]"#).unwrap(), r#"["a�"]"#);
 }
 
 #[test]

@@ -5,17 +5,27 @@ use std::time::Duration;
 use http::StatusCode;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 
-use super::event::Fields;
+use super::event::{Fields, ParsedHead};
 use super::head::Head;
 use super::headers::{Header, Headers};
 use super::media::essence;
 
 pub const CONTENT_TYPE: &str = "application/grpc";
 pub const TIMEOUT: &str = "grpc-timeout";
+pub const PUSHBACK: &str = "grpc-retry-pushback-ms";
+
+/// The fields that say how a call has ended.
+pub const OF_STATUS: &[&str] = &["grpc-status", "grpc-message", "grpc-status-details-bin"];
 
 pub const OK: u32 = 0;
+pub const CANCELLED: u32 = 1;
 pub const UNKNOWN: u32 = 2;
+pub const INVALID_ARGUMENT: u32 = 3;
 pub const DEADLINE_EXCEEDED: u32 = 4;
+pub const PERMISSION_DENIED: u32 = 7;
+pub const RESOURCE_EXHAUSTED: u32 = 8;
+pub const FAILED_PRECONDITION: u32 = 9;
+pub const INTERNAL: u32 = 13;
 pub const UNAVAILABLE: u32 = 14;
 
 /// For each code, the status that says the same in HTTP.
@@ -59,14 +69,14 @@ impl Status {
     }
 
     /// The one that a head has or stands for. None if it is for the trailers to say.
-    pub fn of_head(status: StatusCode, fields: Fields) -> Option<Self> {
+    pub fn of_head(&ParsedHead { status, fields, length, .. }: &ParsedHead) -> Option<Self> {
         let is_grpc = fields.get("content-type").is_some_and(|it| is_content_type(it.value()));
-        Self::stated(fields).or_else(|| {
+        Self::stated(fields).filter(|_| length == Some(0)).or_else(|| {
             let code = match status.as_u16() {
                 200 if is_grpc => return None,
-                400 => 13,
+                400 => INTERNAL,
                 401 => 16,
-                403 => 7,
+                403 => PERMISSION_DENIED,
                 404 => 12,
                 429 | 502..=504 => UNAVAILABLE,
                 _ => UNKNOWN,
@@ -80,16 +90,19 @@ impl Status {
         status.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
     }
 
-    /// The head of a response that says this. A success has a message, and so trailers.
-    pub fn head(&self) -> Head {
+    pub fn fields(&self) -> Headers {
         let code = self.code.to_string();
         let message = utf8_percent_encode(&self.message, ESCAPED).to_string();
         let mut status = Headers::from_iter(Header::new(b"grpc-status", code.as_bytes()));
         if !message.is_empty() {
             status.extend(Header::new(b"grpc-message", message.as_bytes()));
         }
+        status
+    }
 
-        let mut head = Head::default();
+    /// The head of a response that says this. A success has a message, and so trailers.
+    pub fn head(&self) -> Head {
+        let (mut head, status) = (Head::default(), self.fields());
         head.headers.push(Header::fixed("Content-Type", CONTENT_TYPE));
         match self.code {
             OK => head.trailers = Some(status),
@@ -109,6 +122,22 @@ pub fn is_content_type(value: &[u8]) -> bool {
 pub fn prefix(size: u32) -> [u8; 5] {
     let [a, b, c, d] = size.to_be_bytes();
     [0, a, b, c, d]
+}
+
+/// The status for a stream that its server has reset, from the table in gRPC's HTTP/2 specification.
+pub fn code_of_reset(error_code: u8) -> u32 {
+    match h2::Reason::from(u32::from(error_code)) {
+        h2::Reason::REFUSED_STREAM => UNAVAILABLE,
+        h2::Reason::CANCEL => CANCELLED,
+        h2::Reason::ENHANCE_YOUR_CALM => RESOURCE_EXHAUSTED,
+        h2::Reason::INADEQUATE_SECURITY => PERMISSION_DENIED,
+        _ => INTERNAL,
+    }
+}
+
+/// The pause that a server asks for. None if it is negative or no number, which asks for no retry.
+pub fn parse_pushback(text: &str) -> Option<Duration> {
+    Some(Duration::from_millis(text.parse::<i32>().ok()?.try_into().ok()?))
 }
 
 pub fn parse_timeout(text: &[u8]) -> Option<Duration> {

@@ -9,6 +9,8 @@ pub struct Head {
     pub status: StatusCode,
     /// Whether it is a server's own, to be passed on as a proxy would.
     pub relayed: bool,
+    /// Whether its `Cache-Control` must outlast nginx's `expires`, which would replace it.
+    pub keeps_cache_control: bool,
     pub reason: Box<[u8]>,
     pub headers: Headers,
     /// If any are to follow the body. They may not be known yet.

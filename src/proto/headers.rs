@@ -104,6 +104,10 @@ impl<'a> Header<'a> {
 pub struct Headers(Vec<u8>);
 
 impl Headers {
+    /// The names of those that identify one body, and so are not true of any other.
+    pub const VALIDATORS: &[&str] =
+        &["content-digest", "content-md5", "digest", "etag", "last-modified", "repr-digest"];
+
     /// All but the hop-by-hop headers and those that `Connection` names.
     pub fn end_to_end<'a>(
         headers: impl Iterator<Item = Header<'a>> + Clone,

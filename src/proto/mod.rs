@@ -12,9 +12,7 @@ mod statuses;
 mod transport;
 
 pub use address::{Address, UNIX};
-#[cfg(any(test, fuzzing))]
-pub use event::Fields;
-pub use event::{Event, ParsedHead};
+pub use event::{Event, Fields, ParsedHead};
 pub use head::Head;
 pub use headers::{Header, Headers};
 pub use media::{Media, essence, is_form};

@@ -57,8 +57,8 @@ fn place(Value { bytes, spelling }: Value, allowed: &[Prefix]) -> Result<Url, Er
         return Err(Error::LongUri);
     }
     // An argument is the URL encoded once more.
-    let url =
-        if spelling == Spelling::Query { percent_decode(bytes).into() } else { Cow::from(bytes) };
+    let is_encoded = matches!(spelling, Spelling::Query | Spelling::Argument);
+    let url = if is_encoded { percent_decode(bytes).into() } else { Cow::from(bytes) };
 
     let placed = std::str::from_utf8(&url).or(Err(UrlError::Outside));
     match placed.and_then(|url| prefix::place(allowed, url)) {

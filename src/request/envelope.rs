@@ -37,11 +37,15 @@ impl Envelope {
         self.headers.iter().any(|(own, _)| own.replace('_', "-").eq_ignore_ascii_case(name))
     }
 
-    pub fn apply(&self, headers: &mut Headers, scope: &Scope) -> Result<(), Error> {
+    /// Removes the headers that it sets.
+    pub fn remove(&self, headers: &mut Headers) {
         if !self.headers.is_empty() {
             headers.retain(|header| !self.headers.iter().any(|(own, _)| header.is(own)));
         }
+    }
 
+    pub fn apply(&self, headers: &mut Headers, scope: &Scope) -> Result<(), Error> {
+        self.remove(headers);
         for (name, template) in &self.headers {
             let value = template.render_header(scope)?;
             if !value.is_empty() {

@@ -32,6 +32,8 @@ pub enum Error {
     HeaderValue(String),
     #[error("a value in the JSON body is not UTF-8")]
     BodyValue,
+    #[error("an argument in a multipart body has a line break")]
+    BodyBreak,
     #[error("a gRPC message must be under 4 GiB")]
     LongMessage,
     #[error("empty TLS name")]
@@ -67,7 +69,15 @@ impl From<Error> for Failure {
             Error::Memory(_) => Cause::Overloaded,
             _ => Cause::Invalid,
         };
-        Self::new(cause, error)
+        // A value may be from a hidden body.
+        let public = match error {
+            Error::Host(_) => Some("invalid host"),
+            Error::ChangesHost(_) => Some("a value would change the host"),
+            Error::DotSegment(_) => Some("dot segment in the path"),
+            Error::Method(_) => Some("invalid method"),
+            _ => None,
+        };
+        Self::redacted(cause, error, public)
     }
 }
 

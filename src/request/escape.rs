@@ -55,7 +55,14 @@ pub fn in_uri(uri: &mut Vec<u8>, value: Value, around: Around) {
         // In the path. An argument that is the whole URI may bring a query of its own.
         (None, Spelling::Decoded) => encode(uri, bytes, IN_PATH),
         (None, Spelling::Query) if !uri.is_empty() => keeping_escapes(uri, bytes, PATH),
-        (None, Spelling::Text | Spelling::Header | Spelling::Query) => {
+        (None, Spelling::Argument) if !uri.is_empty() => {
+            // A query can spell a space as `+`, which in a path is a plus.
+            for (index, part) in bytes.split(|&byte| byte == b'+').enumerate() {
+                uri.extend_from_slice(if index == 0 { b"" } else { b"%20" });
+                keeping_escapes(uri, part, PATH);
+            }
+        }
+        (None, Spelling::Text | Spelling::Header | Spelling::Query | Spelling::Argument) => {
             keeping_escapes(uri, bytes, UNFIT)
         }
         (None, Spelling::Uri | Spelling::Path) => verbatim(uri, bytes, b""),
@@ -87,7 +94,7 @@ fn in_field(out: &mut Vec<u8>, Value { bytes, spelling }: Value) {
         // A URI in a field is text like any other: its escapes must outlast the server's decoding.
         Spelling::Decoded | Spelling::Uri => encode(out, bytes, IN_FIELD),
         Spelling::Path => verbatim(out, bytes, b"&+;="),
-        Spelling::Query => verbatim(out, bytes, b"&"),
+        Spelling::Query | Spelling::Argument => verbatim(out, bytes, b"&"),
         _ => encode(out, bytes, RESERVED),
     }
 }

@@ -14,18 +14,28 @@ fn is_personal(header: Header) -> bool {
     header.is_any(RESERVED) || header.is_any(&["host", "expect", "accept-encoding"])
 }
 
-/// What `forward` repeats. Ranges and a read's conditions are about the answer that the client
-/// gets, so they go along only if that is a server's own response, `verbatim`.
+/// What `forward` repeats. See `is_about_answer` for `verbatim`.
 pub fn forwarded(headers: &Headers, method: &Method, verbatim: bool) -> Headers {
+    Headers::end_to_end(headers.iter())
+        .filter(|&header| !is_personal(header) && (verbatim || !is_about_answer(header, method)))
+        .collect()
+}
+
+/// Ranges and a read's conditions are about the answer that the client gets. So they go only to a
+/// task whose response can be that answer as it is.
+pub(super) fn is_about_answer(header: Header, method: &Method) -> bool {
     let conditions = ["if-match", "if-none-match", "if-modified-since", "if-unmodified-since"];
     let reads = matches!(*method, Method::GET | Method::HEAD);
-    let is_about_answer = |header: Header| {
-        header.is_any(&["range", "if-range"]) || reads && header.is_any(&conditions)
-    };
+    header.is_any(&["range", "if-range"]) || reads && header.is_any(&conditions)
+}
 
-    Headers::end_to_end(headers.iter())
-        .filter(|&header| !is_personal(header) && (verbatim || !is_about_answer(header)))
-        .collect()
+/// Whether a header of a request says something of its body, and so is not true of another body.
+pub(super) fn is_about_body(header: Header) -> bool {
+    let begins = |prefix: &&str| {
+        header.name().get(..prefix.len()).is_some_and(|it| it.eq_ignore_ascii_case(prefix.as_ref()))
+    };
+    ["content-", "x-amz-content-", "x-amz-checksum-"].iter().any(begins)
+        || header.is_any(&["digest", "repr-digest", "x-goog-hash", "grpc-encoding"])
 }
 
 pub fn is_credential(header: Header) -> bool {

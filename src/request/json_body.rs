@@ -20,6 +20,7 @@ pub fn render(template: &Template, scope: &Scope) -> Result<Vec<u8>, Error> {
     let mut position = Position::default();
 
     template.render_with(scope, |out, value, Around { after: rest, .. }| {
+        let value = Value { bytes: &value.data(), ..value };
         let text = std::str::from_utf8(value.bytes).map_err(|_| Error::BodyValue)?;
         position.advance(&out[position.read..]);
 

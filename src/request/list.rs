@@ -1,21 +1,24 @@
 //! The items of `fanout_map`.
 
 use std::cell::OnceCell;
+use std::num::NonZeroU32;
 use std::rc::Rc;
 
 use foldhash::HashSet;
-use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use super::error::Error;
 use super::escape;
 use super::template::{Piece, Scope, Slot, Template};
-use super::value::{Spelling, Value};
+use super::value::{Spelling, Value, decode_field};
 use crate::json::{Element, Picked};
 
 #[derive(Clone, Debug)]
 pub struct Item {
     bytes: Rc<[u8]>,
     spelling: Spelling,
+    /// Its place in an array of objects, from 1. Only the items of such an array can be equal.
+    pub number: Option<NonZeroU32>,
     /// See `Scope::fields`. Behind a thin pointer, since every queued task holds an item.
     pub fields: Option<Rc<Vec<OnceCell<Picked>>>>,
 }
@@ -25,7 +28,7 @@ pub type Keyed = (Rc<str>, Item);
 
 impl Item {
     fn new(Value { bytes, spelling }: Value) -> Self {
-        Self { bytes: bytes.into(), spelling, fields: None }
+        Self { bytes: bytes.into(), spelling, number: None, fields: None }
     }
 
     /// Its text, if it is JSON other than a string.
@@ -48,9 +51,11 @@ pub fn items(list: &Template, scope: &Scope, most: usize) -> Result<Vec<Keyed>, 
     }
 
     // All is made a form's value first, so that each part is decoded exactly once.
-    let mut text = list.render_with(scope, |out, Value { bytes, spelling }, _| {
+    let text = list.render_with(scope, |out, Value { bytes, spelling }, _| {
         match spelling {
-            Spelling::Text | Spelling::Header | Spelling::Query => out.extend_from_slice(bytes),
+            Spelling::Text | Spelling::Header | Spelling::Query | Spelling::Argument => {
+                out.extend_from_slice(bytes)
+            }
             Spelling::Uri | Spelling::Path => escape::encode(out, bytes, PLUS),
             _ => escape::encode(out, bytes, FORM),
         }
@@ -58,8 +63,7 @@ pub fn items(list: &Template, scope: &Scope, most: usize) -> Result<Vec<Keyed>, 
     })?;
 
     // Browsers send a space as "+", and a comma as "%2C": decode first, then split.
-    text.iter_mut().filter(|byte| **byte == b'+').for_each(|byte| *byte = b' ');
-    let text: Vec<u8> = percent_decode(&text).collect();
+    let text = decode_field(&text);
     let items = text.split(|&byte| byte == b',').map(<[u8]>::trim_ascii);
     distinct(items.map(|bytes| Value { bytes, spelling: Spelling::Item }), most)
 }
@@ -77,9 +81,14 @@ fn of_array(elements: &[Element], most: usize) -> Result<Vec<Keyed>, Error> {
         return distinct(values, most);
     };
 
-    let keys = indices.into_iter().map(|index| index.to_string().into());
+    let keyed = |(index, value): (usize, _)| {
+        (
+            index.to_string().into(),
+            Item { number: NonZeroU32::new(index as u32 + 1), ..Item::new(value) },
+        )
+    };
     (elements.len() <= most)
-        .then(|| keys.zip(values.map(Item::new)).collect())
+        .then(|| indices.into_iter().zip(values).map(keyed).collect())
         .ok_or(Error::TooManyItems)
 }
 

@@ -1,12 +1,14 @@
 //! From what a directive or a batch item says to the bytes that are sent.
 
 pub mod batch;
+mod body;
 mod destination;
 mod envelope;
 mod error;
 mod escape;
 mod grpc;
 pub mod headers;
+pub mod idempotency;
 mod json_body;
 mod label;
 pub mod list;
@@ -22,18 +24,19 @@ mod template;
 mod tests;
 mod value;
 
+pub use body::SharedBody;
 pub use destination::Destination;
 pub use envelope::{Envelope, TlsTemplate};
 pub use error::{Error, quote};
 pub use label::Label;
 pub use origin::{Host, Origin, Scheme};
-pub use pattern::{Pattern, SharedBody};
+pub use pattern::{Adjustments, Pattern};
 pub use payload::{Part, Payload};
 pub use prefix::{Prefix, PrefixError};
-pub use prepared::{Draft, Prepared, is_idempotent, is_safe};
+pub use prepared::{Draft, Prepared, is_idempotent, is_purge, is_safe};
 pub use snapshot::Snapshot;
 pub use target::{Target, without_query};
 pub use template::{Piece, Scope, Set, Slot, Template};
-pub use value::{Sources, Variable};
 #[cfg(any(test, fuzzing))]
-pub use value::{Spelling, Value};
+pub use value::Value;
+pub use value::{Sources, Spelling, Variable};

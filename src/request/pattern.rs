@@ -1,22 +1,19 @@
 //! The requests that a task directive describes.
 
-use std::cell::OnceCell;
-
 use http::Method;
 
+use super::body::{SharedBody, Syntax};
 use super::destination::Destination;
 use super::envelope::Envelope;
 use super::error::Error;
 use super::label::Label;
 use super::origin::Scheme;
-use super::payload::Payload;
-use super::prepared::{Draft, Prepared};
+use super::prepared::{Draft, Prepared, is_purge};
 use super::snapshot::Snapshot;
 use super::target::{self, Url};
 use super::template::{Scope, Slot, Template};
-use super::{escape, json_body};
-use crate::memory::{self, Buffer};
-use crate::proto::{Header, Headers, Media, grpc, is_form};
+use super::{escape, headers, idempotency};
+use crate::proto::{Header, Headers, grpc};
 
 #[derive(Debug)]
 pub struct Pattern {
@@ -26,17 +23,21 @@ pub struct Pattern {
     pub hash: Option<Template>,
     pub forward: bool,
     pub envelope: Envelope,
+    pub adjustments: Adjustments,
 }
 
-/// Holds a `body=` that is the same for every item of a list, in each syntax.
-#[derive(Default)]
-pub struct SharedBody([OnceCell<Result<Payload, Error>>; 3]);
-
-#[derive(Clone, Copy)]
-enum Syntax {
-    Json,
-    Form,
-    Other,
+/// How the client's request is changed for these tasks, because of what else their location does.
+#[derive(Debug, Default)]
+pub struct Adjustments {
+    /// The body of the response is read or joined, so a HEAD that comes from the client is a GET.
+    pub needs_body: bool,
+    /// The client's ranges and conditions are left out, although the format is `raw`.
+    pub drops_conditions: bool,
+    /// Other tasks take the client's `Idempotency-Key` to the same host. These derive keys of their
+    /// own from it, with this name.
+    pub key_name: Option<String>,
+    /// The number of `$request_body` among the variables, if that is the whole `body=`.
+    pub clients_body: Option<usize>,
 }
 
 impl Pattern {
@@ -51,6 +52,7 @@ impl Pattern {
         let (scope, snapshot, body) = Default::default();
         let fixed = !self.forward
             && self.slots().next().is_none()
+            && !is_purge(self.method(&scope, &snapshot).ok()?.as_str().as_bytes())
             && !self.target.render(&scope).ok()?.uri.is_empty();
         fixed.then(|| self.prepare(&scope, &snapshot, &body).ok())?
     }
@@ -59,12 +61,18 @@ impl Pattern {
         if self.is_grpc(scope) {
             return Ok(Method::POST);
         }
-        let Some(method) = &self.method else {
-            return Ok(if self.forward { snapshot.method.clone() } else { Method::GET });
+        let method = match &self.method {
+            None if self.forward => snapshot.method.clone(),
+            None => Method::GET,
+            Some(template) => {
+                let name = template.render(scope)?;
+                let method = Method::from_bytes(&name).ok().filter(|it| it != Method::CONNECT);
+                method.ok_or_else(|| Error::Method(name.into()))?
+            }
         };
-        let name = method.render(scope)?;
-        let method = Method::from_bytes(&name).ok().filter(|method| method != Method::CONNECT);
-        method.ok_or_else(|| Error::Method(name.into()))
+        let is_written = || self.method.as_ref().and_then(Template::literal).is_some();
+        let must_get = self.adjustments.needs_body && method == Method::HEAD && !is_written();
+        Ok(if must_get { Method::GET } else { method })
     }
 
     /// What its request would show in a log, without the cost of making its body.
@@ -102,12 +110,10 @@ impl Pattern {
     ) -> Result<Prepared, Error> {
         let Url { origin, uri } = self.url(scope, snapshot)?;
 
-        let (mut headers, mut body) = match self.forward {
-            true => (snapshot.headers.clone(), snapshot.body.clone()),
-            false => Default::default(),
-        };
+        let method = self.method(scope, snapshot)?;
+
+        let mut headers = self.clients_headers(&method, snapshot)?;
         if self.body.is_some() {
-            headers.retain(|header| !header.is_any(&["content-type", "content-encoding"]));
             headers.push(Header::fixed("Content-Type", "application/json"));
         }
         let is_grpc = origin.scheme.is_grpc();
@@ -116,12 +122,18 @@ impl Pattern {
             headers.retain(|header| !header.is(grpc::TIMEOUT));
         }
         self.envelope.apply(&mut headers, scope)?;
-
-        if let Some(template) = &self.body {
-            body = shared.render(template, scope, Syntax::of(&headers))?;
+        if let Some(name) = &self.adjustments.key_name {
+            idempotency::derive_key(&mut headers, name, scope);
         }
 
-        let (method, path) = (self.method(scope, snapshot)?, target::path_and_query(uri)?);
+        let body = match (self.adjustments.clients_body, &self.body) {
+            (Some(variable), _) => scope.variables[variable].bytes.clone().into(),
+            (None, Some(template)) => shared.render(template, scope, Syntax::of(&headers))?,
+            (None, None) if self.forward => snapshot.body.clone(),
+            (None, None) => Default::default(),
+        };
+
+        let path = target::path_and_query(uri)?;
         let mut draft = Draft { method, origin, path, headers, body };
         if is_grpc {
             let repeats_call = self.forward && snapshot.is_grpc && self.body.is_none();
@@ -134,38 +146,27 @@ impl Pattern {
         request.hash = key.filter(|key| !key.is_empty()).map(|key| crc32fast::hash(&key));
         Ok(request)
     }
-}
 
-impl Syntax {
-    fn of(headers: &Headers) -> Self {
-        let mut types = headers.iter().filter(|it| it.is("content-type")).map(Header::value);
-        if types.clone().any(|it| Media::of(it) == Media::Json) {
-            Self::Json
-        } else if types.any(is_form) {
-            Self::Form
-        } else {
-            Self::Other
+    /// The client's headers that a request with this `method` repeats.
+    fn clients_headers(&self, method: &Method, snapshot: &Snapshot) -> Result<Headers, Error> {
+        let mut all = if self.forward { snapshot.headers.clone() } else { Headers::default() };
+        if self.adjustments.drops_conditions {
+            all.retain(|header| !headers::is_about_answer(header, &snapshot.method));
         }
-    }
-}
-
-impl SharedBody {
-    fn render(&self, template: &Template, scope: &Scope, syntax: Syntax) -> Result<Payload, Error> {
-        let render = || {
-            // It is counted once it is made, which is too late for one that cannot fit.
-            let values = template.slots().filter_map(|slot| scope.value(slot).ok());
-            memory::hold(values.map(|value| value.bytes.len()).sum())?;
-
-            let text = match syntax {
-                Syntax::Json => json_body::render(template, scope)?,
-                Syntax::Form => escape::form(template, scope)?,
-                Syntax::Other => template.render(scope)?.into(),
-            };
-            Ok(Buffer::try_from(text)?.freeze().into())
-        };
-        match template.slots().any(Slot::is_of_item) {
-            true => render(),
-            false => self.0[syntax as usize].get_or_init(render).clone(),
+        if self.adjustments.clients_body.is_some() && snapshot.codings.size() == 0 {
+            all.retain(|header| !header.is("content-type"));
+        } else if self.body.is_some() {
+            all.retain(|header| !headers::is_about_body(header));
         }
+
+        // A URL from data names the page's host itself.
+        let repeats_purge = is_purge(method.as_str().as_bytes())
+            && (self.forward || method == snapshot.method)
+            && matches!(self.target, Destination::Written(_));
+        if repeats_purge && !snapshot.host.is_empty() {
+            let host = Header::new(b"Host", &snapshot.host);
+            all.push(host.map_err(|_| Error::HeaderValue("Host".into()))?);
+        }
+        Ok(all)
     }
 }

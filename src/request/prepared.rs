@@ -82,6 +82,11 @@ impl Prepared {
         h1::split_head(&self.head)
     }
 
+    /// Whether it asks for a 304 if the page has not changed.
+    pub fn is_conditional(&self) -> bool {
+        self.head().1.any(|header| header.is_any(&["if-none-match", "if-modified-since"]))
+    }
+
     pub fn label(&self) -> Label {
         Label::new(self.method.clone(), self.origin.clone(), self.head().0)
     }
@@ -138,4 +143,9 @@ pub fn is_idempotent(method: &Method) -> bool {
 /// Whether a request only reads, so that nothing is lost if it is cancelled.
 pub fn is_safe(method: &Method) -> bool {
     matches!(*method, Method::GET | Method::HEAD | Method::OPTIONS)
+}
+
+/// Whether a method tells a cache to drop or renew a page, which the cache knows by its `Host`.
+pub fn is_purge(method: &[u8]) -> bool {
+    matches!(method, b"BAN" | b"REFRESH") || method.windows(5).any(|part| part == b"PURGE")
 }

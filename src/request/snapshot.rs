@@ -17,6 +17,8 @@ pub struct Snapshot {
     pub uri: Vec<u8>,
     /// How many fan-outs the request has passed through.
     pub depth: usize,
+    /// Whether it is a subrequest of which only the status is read, as that of `auth_request` is.
+    pub is_check: bool,
 
     // These three are only for a job with gRPC targets.
     /// Whether the request is a gRPC call itself.

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::num::NonZeroU32;
 
 use super::error::Error;
 use super::value::{Spelling, Value, Variable};
@@ -41,6 +42,8 @@ pub struct Scope<'a> {
     pub variables: &'a [Variable],
     pub sets: &'a [Set<'a>],
     pub item: Value<'a>,
+    /// See `Item::number`.
+    pub item_number: Option<NonZeroU32>,
     /// In the places that they have among `sets`.
     pub fields: &'a [OnceCell<Picked>],
 }
@@ -48,10 +51,7 @@ pub struct Scope<'a> {
 impl<'a> Scope<'a> {
     pub fn value(&self, slot: Slot) -> Result<Value<'a>, Error> {
         Ok(match slot {
-            Slot::Variable(index) => {
-                let Variable { bytes, spelling, .. } = &self.variables[index];
-                Value { bytes, spelling: *spelling }
-            }
+            Slot::Variable(index) => self.variables[index].value(),
             Slot::Item => self.item,
             Slot::Set(index) | Slot::Field(index) => {
                 let unset = || Error::Unset(self.sets[index].name.into());

@@ -162,7 +162,9 @@ impl<'a> Exporter<'a> {
         let (request, mut retried) = (self.request(body.clone()), 0);
         let result = loop {
             let result = self.post(&request, client, hosts).await;
-            let Some(pause) = retries.pause(retried, &result, || true) else { break result };
+            let Some(pause) = retries.pause(retried, &result, Duration::MAX, || true) else {
+                break result;
+            };
             N::Clock::sleep_until(N::Clock::now() + pause).await;
             retried += 1;
         };
@@ -214,6 +216,7 @@ impl<'a> Exporter<'a> {
             budget: Budget::new(MAX_RESPONSE),
             coded_budget: Budget::new(MAX_RESPONSE),
             head: KeepHead::Named(&[]),
+            needed: Cell::default(),
             success: &Statuses(vec![200..=299]),
             passed: &Statuses::default(),
             tries: Tries::new(None, &self.log, N::Clock::now(), None),
@@ -222,8 +225,9 @@ impl<'a> Exporter<'a> {
         let post = pin!(async {
             let search = hosts.search(&request.origin, self.collector.resolver.as_deref(), false);
             let (servers, deadline) = (Candidates::Any(search.end().await?), &Deadline::default());
-            let (body, tap) = (KeepBody::Decoded, None);
-            let options = Options { task: 0, request, servers, deadline, body, tap, shared };
+            let (body, is_read, tap) = (KeepBody::Decoded, true, None);
+            let options =
+                Options { task: 0, request, servers, deadline, body, is_read, tap, shared };
             client.send(&options).await?.decode(&options).await
         });
 

@@ -41,11 +41,12 @@ pub fn write(line: &mut Text, common: &[u8], attempt: &Attempt, outcome: &Outcom
     line.flag(r#","ok":"#, outcome.succeeded());
     if let Outcome::Failed(failure) = outcome {
         line.string(r#","error":"#, failure.cause.name());
-        line.string(r#","message":"#, &failure.message);
+        line.string(r#","message":"#, failure.detail());
     } else if let Some(reply) = outcome.reply() {
         line.number(r#","status":"#, reply.head.status.as_u16());
         reply.grpc.as_ref().map(|status| line.number(r#","grpc_status":"#, status.code));
         reply.rejected.then(|| line.put(r#","rejected":true"#));
+        reply.body_error.map(|cause| line.string(r#","body_error":"#, cause.name()));
     }
     line.number(r#","bytes":"#, attempt.bytes).flag(r#","detached":"#, detached);
 

@@ -18,6 +18,8 @@ use crate::format::escape_label;
 const LOCATIONS: usize = 512;
 const NAMES: usize = 2048;
 const OVERFLOW: &str = "(other)";
+/// The module's own statuses that alerts look for, which are shown before they have been seen.
+const USUAL_STATUSES: [u16; 6] = [200, 500, 502, 503, 504, 508];
 /// NGX_MAX_PROCESSES.
 const WORKERS: usize = 1024;
 
@@ -120,28 +122,31 @@ impl Metrics {
 
         let name = family(out, "fanout_requests_total", "counter", "Fan-outs answered.")?;
         for (location, counters) in &locations {
-            for (status, count) in seen(STATUSES, &counters.requests) {
+            for (status, count) in
+                shown(STATUSES, &counters.requests, |it| USUAL_STATUSES.contains(it))
+            {
                 writeln!(out, "{name}{{{location},status=\"{status}\"}} {count}")?;
             }
         }
 
         let name = family(out, "fanout_tasks_total", "counter", "Tasks ended.")?;
         for (location, counters) in &locations {
-            for (outcome, count) in seen(OUTCOMES, &counters.tasks) {
+            for (outcome, count) in shown(OUTCOMES, &counters.tasks, |_| true) {
                 writeln!(out, "{name}{{{location},outcome=\"{outcome}\"}} {count}")?;
             }
         }
 
         let help = "Tasks ended, by the name that the configuration gives them.";
         let name = family(out, "fanout_task_results_total", "counter", help)?;
-        let others =
-            locations.iter().map(|(location, it)| (location, OVERFLOW.into(), &it.other_tasks));
+        let is_full = self.names.used().len() == NAMES;
+        let others = locations.iter().filter(|_| is_full);
+        let others = others.map(|(location, it)| (location, OVERFLOW.into(), &it.other_tasks));
         let named = self.names.used().iter().filter_map(|it| {
             Some((&locations.get(it.location.load(Relaxed))?.0, it.label.get(), &it.results))
         });
         for (location, task, results) in named.chain(others) {
             let task = escape_label(&task);
-            for (outcome, count) in seen(OUTCOMES, results) {
+            for (outcome, count) in shown(OUTCOMES, results, |_| true) {
                 writeln!(
                     out,
                     "{name}{{{location},task=\"{task}\",outcome=\"{outcome}\"}} {count}"
@@ -152,7 +157,8 @@ impl Metrics {
         let help = "Attempts that failed on one server.";
         let name = family(out, "fanout_failed_attempts_total", "counter", help)?;
         for (location, counters) in &locations {
-            for (outcome, count) in seen(OUTCOMES, &counters.failed_attempts) {
+            let is_failure = |outcome: &&str| !["ok", "cancelled"].contains(outcome);
+            for (outcome, count) in shown(OUTCOMES, &counters.failed_attempts, is_failure) {
                 writeln!(out, "{name}{{{location},outcome=\"{outcome}\"}} {count}")?;
             }
         }
@@ -215,10 +221,13 @@ fn family<'a>(
     writeln!(out, "# HELP {name} {help}\n# TYPE {name} {kind}").map(|()| name)
 }
 
-/// The labels whose counters are above zero.
-fn seen<L>(
+/// The labels whose counters are above zero, and those that are shown from the start. Prometheus's
+/// `rate()` would miss the first count of a series that begins at 1.
+fn shown<L>(
     labels: impl IntoIterator<Item = L>,
     counts: &[AtomicU64],
+    from_start: impl Fn(&L) -> bool,
 ) -> impl Iterator<Item = (L, u64)> {
-    labels.into_iter().zip(counts.iter().map(|count| count.load(Relaxed))).filter(|(_, n)| *n > 0)
+    let all = labels.into_iter().zip(counts.iter().map(|count| count.load(Relaxed)));
+    all.filter(move |(label, count)| *count > 0 || from_start(label))
 }

@@ -182,7 +182,7 @@ fn write_outcome(text: &mut Text, outcome: &Outcome) {
     outcome.unfinished().then(|| attribute!(text, "fanout.cancelled": flag));
 
     let error = outcome.failed().then(|| match outcome {
-        Outcome::Failed(failure) => (outcome.word(), &*failure.message),
+        Outcome::Failed(failure) => (outcome.word(), failure.detail()),
         Outcome::Replied(reply) if reply.rejected => ("rejected", ""),
         Outcome::Replied(reply) if reply.is_failed_call() => ("grpc_status", ""),
         _ => (outcome.word(), ""),

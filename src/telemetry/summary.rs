@@ -51,7 +51,7 @@ impl Summary {
         if record.outcome.succeeded() {
             self.succeeded.set(self.succeeded.get() + 1);
         } else if record.outcome.failed() {
-            self.failed.borrow_mut().insert((record.group, task), record.key.clone());
+            self.failed.borrow_mut().insert((record.group, task), record.variable_key());
         }
     }
 
@@ -68,13 +68,14 @@ impl Summary {
         let Some(slowest) = &self.slowest else { return };
 
         let started = ledger.iter().filter(|task| task.started.is_some());
-        let mut tasks = Vec::from_iter(started.map(|task| (Reverse(task.time()), &task.key)));
+        let mut tasks = Vec::from_iter(started.map(|task| (Reverse(task.time()), task)));
         if tasks.len() > SLOWEST {
             tasks.select_nth_unstable_by_key(SLOWEST, |(time, _)| *time);
         }
         tasks.truncate(SLOWEST);
-        tasks.sort_unstable();
-        slowest.replace(tasks.into_iter().map(|(time, key)| (time, key.clone())).collect());
+        slowest
+            .replace(tasks.into_iter().map(|(time, task)| (time, task.variable_key())).collect());
+        slowest.borrow_mut().sort_unstable();
     }
 
     /// A metric's name is a token, so a key that is none goes into its description.

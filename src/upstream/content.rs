@@ -37,24 +37,28 @@ struct Inflater {
 }
 
 impl Content {
-    pub fn new(head: &ParsedHead, options: &Options) -> Result<Self, Failure> {
+    pub fn new(head: &ParsedHead, options: &Options) -> Self {
         // A range is one of the coded bytes, and cannot be decoded alone.
         let whole = head.status != StatusCode::PARTIAL_CONTENT;
         let keep = options.keeps(head.status);
         let coding = match (Coding::of(head.fields.iter()), keep) {
             (Ok(coding), KeepBody::Decoded) => coding,
             (Ok(Some(Coding::Gzip)), KeepBody::Relayed) if whole => Some(Coding::Gzip),
-            (Err(name), KeepBody::Decoded) => return Ok(Self::Unknown(name)),
+            (Err(name), KeepBody::Decoded) => return Self::Unknown(name),
             _ => None,
         };
 
-        let mut out = if coding.is_some() {
+        let out = if coding.is_some() {
             Collector::coded(options)
         } else {
             Collector::new(options, keep)
         };
-        out.expect(head.length.unwrap_or(0))?;
-        Ok(Self::Known(out, coding))
+        Self::Known(out, coding)
+    }
+
+    /// Fails at once if a body of this length could not be taken.
+    pub fn expect(&mut self, length: u64) -> Result<(), Failure> {
+        if let Self::Known(collector, _) = self { collector.expect(length) } else { Ok(()) }
     }
 
     pub fn coding(&self) -> Option<Coding> {

@@ -31,6 +31,8 @@ pub enum Error {
     Coding(Box<str>),
     #[error("body exceeds fanout_max_body ({0} bytes)")]
     LargeBody(usize),
+    #[error("the body did not end in time")]
+    LateBody,
 }
 
 impl From<Error> for Failure {
@@ -40,6 +42,7 @@ impl From<Error> for Failure {
 
         let (cause, replay) = match error {
             Error::Unavailable => (Cause::Unavailable, Replay::Never),
+            Error::LateBody => (Cause::Timeout, Replay::Idempotent),
             Error::ConnectTimeout(_) | Error::NoStream(_) => (Cause::Timeout, Replay::Any),
             Error::NoHttp2 | Error::Stream(Refused | GoingAway) => (Cause::Protocol, Replay::Any),
             Error::Stream(Reset(_) | Lost(_)) => (Cause::Protocol, Replay::Idempotent),
@@ -57,7 +60,11 @@ impl From<Error> for Failure {
                 (Cause::Protocol, Replay::Never)
             }
         };
-        Self::new(cause, error).replay(replay)
+        let mut failure = Self::new(cause, &error).replay(replay);
+        if let Error::Stream(Reset(code)) = error {
+            failure.reset = Some(u32::from(code).try_into().unwrap_or(u8::MAX));
+        }
+        failure
     }
 }
 
@@ -82,13 +89,23 @@ pub enum HostError {
     AllDown(Rc<str>),
     #[error("no address for \"{0}\"")]
     NoAddress(Rc<str>),
-    #[error(transparent)]
-    Lookup(io::Error),
+    #[error("cannot resolve \"{0}\": {1}")]
+    Lookup(Rc<str>, io::Error),
 }
 
 impl From<HostError> for Failure {
     fn from(error: HostError) -> Self {
         let lasts = matches!(error, HostError::NoResolver(_));
-        Self::new(Cause::Resolve, error).replay(if lasts { Replay::Never } else { Replay::Any })
+        let public = match &error {
+            HostError::NoResolver(_) => "no resolver to resolve the host".into(),
+            HostError::AllDown(_) => "the host has no live server".into(),
+            HostError::Lookup(_, reason) => format!("cannot resolve the host: {reason}"),
+            _ => "the host has no address".into(),
+        };
+        Self::redacted(Cause::Resolve, error, Some(public)).replay(if lasts {
+            Replay::Never
+        } else {
+            Replay::Any
+        })
     }
 }

@@ -44,7 +44,7 @@ impl<'a> Exchange<'a> {
         socket: &mut impl Socket,
         buffer: &mut [u8],
     ) -> Poll<Result<Response, Failure>> {
-        match self.poll_write(cx, socket, &mut buffer[..WRITE]) {
+        let polled = match self.poll_write(cx, socket, &mut buffer[..WRITE]) {
             // A server that refuses a body or a certificate may have said so before it closed.
             Poll::Ready(Err(error)) => {
                 Poll::Ready(match self.poll_read(cx, socket, buffer, false) {
@@ -54,7 +54,19 @@ impl<'a> Exchange<'a> {
                 })
             }
             _ => self.poll_read(cx, socket, buffer, true),
-        }
+        };
+
+        let (reader, is_sent) = (&mut self.reader, self.unsent == 0);
+        Poll::Ready(match polled {
+            Poll::Ready(Ok(response)) => Ok(response),
+            Poll::Ready(Err(failure)) => {
+                Reader::without_body(reader, failure, is_sent, self.options)
+            }
+            Poll::Pending => match Reader::if_late(reader, is_sent, self.options) {
+                Some(response) => Ok(response),
+                None => return Poll::Pending,
+            },
+        })
     }
 
     /// Whether the connection is fit for another request.

@@ -5,7 +5,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
 use std::rc::Rc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
@@ -27,9 +27,13 @@ pub trait Upstream {
 
     /// Changes when the entries are worth reading again.
     fn version(&self) -> usize;
+
+    /// Whether the entries never change.
+    fn is_fixed(&self) -> bool;
 }
 
 pub trait Resolver {
+    /// Its errors do not repeat the name.
     fn resolve(&self, name: Rc<str>) -> LocalBoxFuture<'static, io::Result<Vec<IpAddr>>>;
 }
 
@@ -103,6 +107,13 @@ impl Hosts {
         }
     }
 
+    /// The servers of a host, with those that are down, if only a reload can change their number.
+    pub fn fixed_size(&self, origin: &Origin) -> Option<usize> {
+        let Host::Name(name) = &origin.host else { return Some(1) };
+        let upstream = self.known.get(name)?.upstream.as_ref().filter(|it| it.is_fixed())?;
+        Some(HashSet::from_iter(upstream.entries().into_iter().map(|entry| entry.address)).len())
+    }
+
     /// A number that goes up with each call for the same host.
     pub fn turn(&self, origin: &Origin) -> usize {
         let Host::Name(name) = &origin.host else { return 0 };
@@ -144,7 +155,7 @@ impl Hosts {
             let lookup = resolver.resolve(name.clone()).map(move |found| match found {
                 Ok(ips) if ips.is_empty() => Err(HostError::NoAddress(name)),
                 Ok(ips) => Ok(of_name(&ips)),
-                Err(error) => Err(HostError::Lookup(error)),
+                Err(error) => Err(HostError::Lookup(name, error)),
             });
             Search::Lookup(lookup.boxed_local())
         } else {

@@ -7,6 +7,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::line::Line;
 use super::member::{Entry, Member, State};
+use super::network::Network;
 use super::ring::Ring;
 use super::rotation::Rotation;
 use super::server::Registry;
@@ -19,6 +20,7 @@ pub struct ServerList {
     /// Whether the backups are machines of their own, and not other addresses of the primary ones.
     has_own_backups: bool,
     distinct: OnceCell<[Vec<Rc<Member>>; 2]>,
+    has_own_server: OnceCell<bool>,
     pub(super) line: Rc<Line>,
 }
 
@@ -54,8 +56,8 @@ impl ServerList {
                 .filter(|it| (it.entry.backup, it.entry.state) == (backup, State::Up));
             Rotation::new(up.cloned().collect())
         });
-        let (ring, distinct) = Default::default();
-        Rc::new(Self { members, tiers, ring, has_own_backups, distinct, line })
+        let (ring, distinct, has_own_server) = Default::default();
+        Rc::new(Self { members, tiers, ring, has_own_backups, distinct, has_own_server, line })
     }
 
     /// Whether it has no server for a single task, or for `each` to be called.
@@ -75,6 +77,11 @@ impl ServerList {
                     .collect()
             })
         })
+    }
+
+    /// Whether any of its servers is this nginx itself.
+    pub fn has_own_server(&self, network: &impl Network) -> bool {
+        *self.has_own_server.get_or_init(|| self.up().any(|it| network.is_own(&it.server.address)))
     }
 
     /// Makes it ready for hashes.

@@ -35,7 +35,7 @@ pub use hosts::{Found, Hosts, Resolver, Search, Upstream};
 pub use list::Candidates;
 pub use member::{Breaker, Entry, Member, State};
 pub use network::{Capacity, Idle, Network, Socket};
-pub use options::{KeepBody, KeepHead, Options, SharedOptions};
+pub use options::{KeepBody, KeepHead, NeededBodies, Options, SharedOptions};
 pub use pool::Keepalive;
 pub use stopwatch::{Attempt, Stopwatch};
 pub use tap::Tap;

@@ -29,6 +29,11 @@ pub trait Network: 'static {
     fn capacity(&self) -> Capacity;
 
     /// Hears of each request that gets a connection.
+    /// Whether this nginx itself listens at the address.
+    fn is_own(&self, _address: &Address) -> bool {
+        false
+    }
+
     fn count_connection(&self, reused: bool);
 }
 

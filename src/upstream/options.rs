@@ -1,5 +1,6 @@
 //! What a job tells the client.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -8,9 +9,9 @@ use http::StatusCode;
 use super::list::Candidates;
 use super::tap::Tap;
 use super::tries::Tries;
-use crate::engine::{Budget, Deadline, Phase, TaskId};
+use crate::engine::{Budget, Deadline, Phase, Reply, TaskId};
 use crate::log::Log;
-use crate::proto::{Bind, Statuses, Transport};
+use crate::proto::{Bind, Protocol, Statuses, Transport};
 use crate::request::Prepared;
 
 /// For one attempt. Every task in flight holds these, so all that is the same for a job is `shared`.
@@ -20,6 +21,8 @@ pub struct Options<'a> {
     pub servers: Candidates<'a>,
     pub deadline: &'a Deadline,
     pub body: KeepBody,
+    /// Whether a program or a pointer reads the body of a success.
+    pub is_read: bool,
     /// Where a success goes as it arrives, if it is streamed.
     pub tap: Option<&'a Tap>,
     pub shared: &'a SharedOptions<'a>,
@@ -36,6 +39,7 @@ pub struct SharedOptions<'a> {
     /// And those that are yet to be decoded.
     pub coded_budget: Rc<Budget>,
     pub head: KeepHead<'a>,
+    pub needed: Cell<NeededBodies>,
     pub success: &'a Statuses,
     /// A response with such a status may be the answer, whatever `Options::body` says.
     pub passed: &'a Statuses,
@@ -43,7 +47,21 @@ pub struct SharedOptions<'a> {
     pub log: &'a Log,
 }
 
+/// The bodies without which the answer would be wrong. None are, once it has been made.
+#[derive(Clone, Copy, Default)]
+pub struct NeededBodies {
+    pub of_successes: bool,
+    pub of_failures: bool,
+}
+
 impl Options<'_> {
+    /// Whether the status alone decides if the body cannot be read. gRPC's comes after the body.
+    pub(super) fn can_lose_body(&self, reply: &Reply) -> bool {
+        let NeededBodies { of_successes, of_failures } = self.shared.needed.get();
+        let is_needed = if reply.ok { self.is_read || of_successes } else { of_failures };
+        self.request.protocol != Protocol::Grpc && (self.body == KeepBody::No || !is_needed)
+    }
+
     pub(super) fn keeps(&self, status: StatusCode) -> KeepBody {
         let is_passed = self.body == KeepBody::No && self.shared.passed.contains(status);
         if is_passed { KeepBody::Decoded } else { self.body }

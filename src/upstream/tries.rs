@@ -36,8 +36,19 @@ struct Cursor {
     reached: u32,
     has_peers: bool,
     sent: bool,
+    body: BodyWait,
     /// The members before that one, each with whether this attempt was there.
     tried: Option<Box<Tried>>,
+}
+
+/// How it stands with the body of a response whose head has come.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum BodyWait {
+    #[default]
+    NotWaiting,
+    Waiting,
+    /// The attempt's time is up.
+    Stopped,
 }
 
 #[derive(Default)]
@@ -190,6 +201,15 @@ impl<'a> Tries<'a> {
         member.is_failed(now) || member.is_barred(self.breaker, now)
     }
 
+    /// Notes that the task waits for the rest of a body. False if its time is up.
+    pub(super) fn may_wait_for_body(&self, task: TaskId) -> bool {
+        let mut cursor = self.cursor(task);
+        if cursor.body == BodyWait::NotWaiting {
+            cursor.body = BodyWait::Waiting;
+        }
+        cursor.body == BodyWait::Waiting
+    }
+
     pub(super) fn set_sent(&self, task: TaskId, sent: bool) {
         self.cursor(task).sent = sent;
     }
@@ -215,7 +235,7 @@ impl<'a> Tries<'a> {
 
 impl Cursor {
     fn leave(&mut self) {
-        self.stage = Stage::Choosing;
+        (self.stage, self.body) = (Stage::Choosing, BodyWait::NotWaiting);
         if let Some(member) = self.member.take().filter(|_| self.has_peers) {
             self.tried.get_or_insert_default().0.insert(Rc::as_ptr(&member), true);
         }
@@ -250,6 +270,10 @@ impl Attempts for Tries<'_> {
 
     fn sent(&self, task: TaskId) -> bool {
         self.cursors.borrow().get(task).is_some_and(|cursor| cursor.sent)
+    }
+
+    fn stop_reading(&self, task: TaskId) -> bool {
+        std::mem::replace(&mut self.cursor(task).body, BodyWait::Stopped) == BodyWait::Waiting
     }
 
     fn time_out(&self, task: TaskId, now: Instant, limit: Duration) {

@@ -219,3 +219,28 @@ my %code = (busy => 14, page => 2, bare => 2, fine => 0);
 matches fetch_json('/')->{results}, { map { $_ => { grpc_status => $code{$_}, ok => $code{$_} ? false : true } } keys %code };
 matches call(kind => 'stream', method => '/raw/X', metadata => { 'x-path' => $_ }), { code => $code{$_}, messages => [] }, $_ for keys %code;
 matches backend->requests->[0], { method => 'POST', body => "\0" x 5, headers => { te => 'trailers', 'content-type' => 'application/grpc' } };
+
+
+
+=== a client with a retry policy does not call again after a reply that is too large, a timeout or a reset
+--- streams: 10
+--- backend
+'/test.Pod/Reset' => reset_stream(2),
+'/test.Pod/Calm'  => [ head(200, 'content-type: application/grpc'), raw(::framed('{}')), gate, reset_stream(11) ],
+'/test.Pod/Lost'  => hangup
+--- config
+    fanout_format raw;
+    location /test.Pod/Large { fanout_task a grpc://$TEST_NGINX_A/test.Pod/Call forward; fanout_max_body 10; }
+    location /test.Pod/Slow  { fanout_task a grpc://$TEST_NGINX_A/test.Pod/Call forward; fanout_timeout 200ms; }
+    location /test.Pod/Calm  { fanout_task a grpc://$TEST_NGINX_BACKEND forward; fanout_buffering off; }
+    location /               { fanout_task a grpc://$TEST_NGINX_BACKEND forward; }
+--- scenario
+my $calls = sub ($name) { scalar grep {m{POST /test\.Pod/$name }} split /\n/, nginx->access_log };
+my %expected = (Large => [ 8, 1 ], Slow => [ 4, 1 ], Reset => [ 13, 1 ], Lost => [ 14, 4 ]);
+for (sort keys %expected) {
+    my $code = call(method => "/test.Pod/$_", retries => 3, send => [ { a => { wait => /Slow/ ? 600 : 0 } } ])->{code};
+    is_deeply [ $code, $calls->($_) ], $expected{$_}, $_;
+}
+
+backend->release;
+is call(method => '/test.Pod/Calm', kind => 'stream')->{code}, 8, 'a streamed winner passes the meaning of its reset on';

@@ -103,6 +103,7 @@ impl<R: Runtime, S: Site> Courier<R, S> {
         recorder.detached.set(true);
         let snapshot = Snapshot { variables, depth: context.depth, ..Snapshot::default() };
         let session = Session::new(worker, location, snapshot, None, &recorder);
+        session.answered();
         session.first_key.set(Some(context.key + claimed.number as u128));
 
         claim.count_from(claimed.created);

@@ -4,9 +4,10 @@ use super::declared::{Alone, Declared, Source, Task};
 use super::error::Error;
 use crate::engine::{Require, Stragglers};
 use crate::format::Name;
-use crate::job::{Group, Overrides, Settings};
-use crate::proto::Protocol;
-use crate::request::Destination;
+use crate::job::{Group, Kind, Overrides, Settings};
+use crate::proto::{Headers, Protocol};
+use crate::request::{Destination, Scope, list};
+use crate::upstream::Hosts;
 
 /// Of what a block sets itself. A batch passes over the same if it only inherits them.
 pub fn own_settings(declared: &Declared, own: &Overrides) -> Result<(), Error> {
@@ -57,6 +58,39 @@ pub fn groups(groups: &[Group], settings: &Settings) -> Result<(), Error> {
     } else {
         Ok(())
     }
+}
+
+/// Of a location whose number of tasks has a limit that is known before any request.
+pub fn requirement(groups: &[Group], settings: &Settings, hosts: &Hosts) -> Result<(), Error> {
+    let Require::Count(needed) = settings.require else { return Ok(()) };
+    let most = |group: &Group| match &group.kind {
+        Kind::Task => Some(1),
+        Kind::Each => hosts.fixed_size(group.pattern.target.fixed_origin()?),
+        Kind::Map(list) => {
+            list.literal()?;
+            Some(list::items(list, &Scope::default(), usize::MAX).ok()?.len())
+        }
+    };
+    match groups.iter().filter(|group| group.rules.counts()).map(most).sum() {
+        Some(most) if most < needed => Err(Error::TooFewTasks(needed, most)),
+        _ => Ok(()),
+    }
+}
+
+/// With one part's `ETag`, a cache would keep the whole answer for as long as that part is unchanged.
+pub fn validators(groups: &[Group], settings: &Settings) -> Result<(), Error> {
+    let is_joined =
+        settings.format != Name::Raw && !matches!(groups, [Group { kind: Kind::Task, .. }]);
+    let passed =
+        settings.pass_headers.iter().find(|name| Headers::VALIDATORS.contains(&name.as_str()));
+    passed.filter(|_| is_joined).map_or(Ok(()), |name| Err(Error::Validator(name.clone())))
+}
+
+/// Of a location that has a `fanout_retries` of its own with no number.
+pub fn retries_without_count(declared: &Declared, overrides: &Overrides) -> Result<(), Error> {
+    let has_count = overrides.stragglers == Some(Stragglers::Persist)
+        || declared.tasks.iter().any(|task| task.retries.is_some());
+    has_count.then_some(()).ok_or(Error::NoRetryCount)
 }
 
 pub fn persist(declared: &Declared) -> Result<(), Error> {

@@ -10,11 +10,12 @@ use super::declared::{self, Alone, Declared};
 use super::error::Error;
 use super::main::MainConf;
 use super::variables::{Reach, Variables};
-use super::{checks, persist, sets, tls, watching};
+use super::{adjustments, checks, persist, privacy, sets, tls, watching};
 use crate::engine::{Require, Retries, RetryBudget, Rules, Stragglers, find_cycle};
 use crate::format::{self, Format, Name};
 use crate::job::{
-    Call, Group, Kind, LocalAddress, Location, Persist, Script, Setters, Settings, Source, TaskList,
+    Call, Group, Kind, LocalAddress, Location, Overrides, Persist, Script, Setters, Settings,
+    Source, TaskList,
 };
 use crate::module::compute::Compute;
 use crate::nginx::conf::{Conf, Position};
@@ -22,9 +23,12 @@ use crate::nginx::thread::ThreadPool;
 use crate::proto::Statuses;
 use crate::request::batch::{Bounds, Gateway};
 use crate::request::{
-    Destination, Envelope, Pattern, Piece, Scheme, Scope, Slot, Snapshot, Target, Template,
-    TlsTemplate, without_query,
+    Adjustments, Destination, Envelope, Pattern, Piece, Scheme, Scope, Slot, Snapshot, Target,
+    Template, TlsTemplate, without_query,
 };
+
+/// The default of `fanout_timeout` for a stored job.
+const STORED_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 /// Without it, a server that hangs would hold a stored task in memory for all of `fanout_timeout`.
 const STORED_TASK_TIMEOUT: Duration = Duration::from_secs(60);
@@ -52,11 +56,11 @@ fn at(position: &Position) -> impl Fn(Error) -> Error {
 
 pub fn content(
     &Block { declared, watching, nesting, period }: &Block,
-    mut settings: Settings,
+    overrides: &Overrides,
     main: &mut MainConf,
     conf: &Conf,
 ) -> Result<Content, Error> {
-    let here = at(&declared.position);
+    let (mut settings, here) = (overrides.settle(), at(&declared.position));
     let is_batch = matches!(declared.alone, Some(Alone::Batch(_)));
     let streams = settings.format == Name::Ndjson;
     // A batch answers for every item, in its own format.
@@ -68,6 +72,11 @@ pub fn content(
     }
 
     let persists = settings.stragglers == Stragglers::Persist;
+    settings.retries.is_stored = persists;
+    settings.retries.count = settings.retry_count.unwrap_or(if persists { usize::MAX } else { 0 });
+    if persists {
+        settings.timeout = overrides.timeout.unwrap_or(STORED_TIMEOUT);
+    }
     if persists && settings.timeout > STORED_TASK_TIMEOUT {
         settings.task_timeout.get_or_insert(STORED_TASK_TIMEOUT);
     }
@@ -99,8 +108,14 @@ pub fn content(
     let conditions = watching.iter().flat_map(|it| &it.logs).filter_map(|(_, it)| it.as_ref());
     let kept = conditions.chain(bind.as_ref().map(|bind| &bind.address));
     let persist = persists.then(|| compiler.persist(nesting, kept)).transpose().map_err(&here)?;
+    let body_variable = adjustments::body_variable(&source, &compiler.variables.names());
     let (has_programs, variables) = (compiler.variables.has_programs, compiler.variables.finish());
-    checks::settings(&settings).map_err(here)?;
+    checks::settings(&settings).map_err(&here)?;
+    checks::validators(source.groups(), &settings).map_err(&here)?;
+    if !is_batch {
+        checks::requirement(source.groups(), &settings, &main.hosts).map_err(here)?;
+    }
+    main.has_batch |= is_batch;
     if has_programs {
         main.threads = ThreadPool::standard(conf)?;
     }
@@ -122,6 +137,7 @@ pub fn content(
         format,
         kept_headers,
         bind,
+        body_variable,
         resolver,
         persist,
         detached: 0.into(),
@@ -252,6 +268,8 @@ impl Compiler<'_> {
                 return Err(Error::ReadsStream(group.label().into()).at(&task.position));
             }
         }
+        privacy::apply(&mut list, self.declared, self.settings);
+        adjustments::apply(&mut list, self.settings, &self.variables.names());
         Ok(Source::Tasks(list))
     }
 
@@ -283,6 +301,7 @@ impl Compiler<'_> {
             forward: task.forward || matches!(kind, Kind::Each) && task.method.is_none(),
             envelope: self.envelope(task, target.may_be(Scheme::is_tls), reach)?,
             target,
+            adjustments: Adjustments::default(),
         };
         if pattern.method.as_ref().is_some_and(|method| method.literal().is_some()) {
             pattern.method(&Scope::default(), &Snapshot::default())?;
@@ -297,6 +316,7 @@ impl Compiler<'_> {
                 .collect::<Result<_, _>>()?,
             optional: task.optional,
             hidden: task.hidden,
+            is_named: task.name.is_some(),
             timeout: task.timeout.or(task_timeout),
             retries: Retries { count: task.retries.unwrap_or(retries.count), ..retries.clone() },
             ..Rules::default()

@@ -31,6 +31,10 @@ pub struct Fanout {
 
 impl Content {
     pub fn intercepts_errors(&self) -> bool {
-        matches!(self, Self::Fanout(fanout) if fanout.location.settings.intercept_errors)
+        match self {
+            Self::Fanout(fanout) => fanout.location.settings.intercept_errors,
+            Self::Job { intercepts_errors, .. } => *intercepts_errors,
+            Self::Compute(_) | Self::Metrics => false,
+        }
     }
 }

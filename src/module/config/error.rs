@@ -82,6 +82,14 @@ pub enum Error {
 
     #[error("\"fanout_require 0\" with \"fanout_stragglers {0}\" would send nothing")]
     NothingSent(&'static str),
+    #[error("\"fanout_require {0}\" cannot be met by {1} required task(s)")]
+    TooFewTasks(usize, usize),
+    #[error("\"fanout_retries\" needs a number, except under \"fanout_stragglers persist\"")]
+    NoRetryCount,
+    #[error("\"{0}\" does nothing for a fan-out: {1}")]
+    Ignored(String, String),
+    #[error("\"fanout_pass_header {0}\" would give a joined answer the header of one part")]
+    Validator(String),
     #[error("\"fanout_format {0}\" cannot be used with \"{1}\"")]
     FormatWith(&'static str, &'static str),
     #[error("\"fanout_batch\" cannot be used with \"{0}\"")]

@@ -4,10 +4,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::content::Content;
-use super::declared::Declared;
+use super::declared::{Alone, Declared};
 use super::error::Error;
 use super::main::MainConf;
-use super::{checks, compile, persist, watching};
+use super::{checks, compile, persist, proxy, watching};
 use crate::job::Overrides;
 use crate::nginx::conf::{Block, Conf, Handler, Position};
 
@@ -17,6 +17,7 @@ pub struct LocationConf {
     pub watching: watching::Directives,
     /// Of `fanout_every`, which no block inherits.
     pub period: Option<(Duration, Position)>,
+    proxy: proxy::Directives,
     /// See `persist::nesting`.
     nesting: String,
     declared: Option<Rc<Declared>>,
@@ -24,6 +25,19 @@ pub struct LocationConf {
 }
 
 impl LocationConf {
+    /// Whether a directive of another module matters to this one.
+    pub fn overhears(name: &str) -> bool {
+        name == "expires" || proxy::is_directive(name)
+    }
+
+    /// Notes such a directive, which nginx is about to read.
+    pub fn overhear(&mut self, conf: &Conf) {
+        match conf.name_and_first_word() {
+            (name, value) if name == "expires" => self.overrides.expires = Some(value != "off"),
+            (name, _) => self.proxy.add(&name, conf.position()),
+        }
+    }
+
     /// Takes the location's content for this module, and returns what it has declared so far.
     pub fn claim(&mut self, conf: &Conf, handler: Handler) -> Result<&mut Declared, Error> {
         let mut block = conf.block();
@@ -55,7 +69,9 @@ impl LocationConf {
             checks::own_settings(declared, &self.overrides)
                 .map_err(|it| it.at(&declared.position))?;
         }
+        let counts_no_retries = self.overrides.retry_count == Some(None);
         self.overrides.inherit(&parent.overrides);
+        self.proxy.inherit(&parent.proxy);
         self.watching.inherit(&parent.watching);
         self.add_collector(main, conf)?;
         self.nesting = persist::nesting(&parent.nesting, conf);
@@ -78,10 +94,18 @@ impl LocationConf {
         }
 
         main.in_use = true;
-        let (settings, period) = (self.overrides.settle(), self.period.as_ref().map(|it| it.0));
+        if matches!(declared.alone, None | Some(Alone::Batch(_))) {
+            main.proxy_settings.extend(self.proxy.own());
+        }
+        if counts_no_retries {
+            checks::retries_without_count(declared, &self.overrides)
+                .map_err(|it| it.at(&declared.position))?;
+        }
+
+        let period = self.period.as_ref().map(|it| it.0);
         let block =
             compile::Block { declared, watching: &self.watching, nesting: &self.nesting, period };
-        self.content = Some(compile::content(&block, settings, main, conf)?);
+        self.content = Some(compile::content(&block, &self.overrides, main, conf)?);
         Ok(())
     }
 }

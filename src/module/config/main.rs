@@ -6,8 +6,9 @@ use std::time::Duration;
 use nginx_sys::ngx_module_t;
 
 use super::content::Fanout;
-use super::tls;
+use super::error::Error;
 use super::trace::Collectors;
+use super::{proxy, tls};
 use crate::nginx::NoMemory;
 use crate::nginx::conf::Conf;
 use crate::nginx::shm::{Shareable, Zone};
@@ -43,6 +44,9 @@ pub struct MainConf {
     pub in_use: bool,
     /// The name of each location that fans out, and those of its tasks.
     pub(super) labels: Vec<(String, Vec<Rc<str>>)>,
+    pub has_batch: bool,
+    /// Those that stand in the locations of fan-outs.
+    pub(super) proxy_settings: Vec<Rc<proxy::Setting>>,
     metrics: Option<Zone<Metrics>>,
 }
 
@@ -51,6 +55,11 @@ impl MainConf {
         for (name, upstream) in Upstream::all(conf) {
             self.hosts.add_upstream(&name, Box::new(upstream));
         }
+    }
+
+    /// Once all locations have been merged.
+    pub fn check_proxy_settings(&self) -> Result<(), Error> {
+        self.proxy_settings.iter().try_for_each(|setting| setting.check())
     }
 
     pub fn add_metrics(

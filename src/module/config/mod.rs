@@ -1,5 +1,6 @@
 //! From directives to what each location does.
 
+mod adjustments;
 mod checks;
 mod compile;
 mod content;
@@ -8,6 +9,8 @@ mod error;
 mod location;
 mod main;
 mod persist;
+mod privacy;
+mod proxy;
 mod sets;
 mod tls;
 mod trace;

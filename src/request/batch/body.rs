@@ -48,7 +48,7 @@ pub async fn decode(
         (Media::Other, true, _) | (Media::Text, true, Dialect::Graph) => {
             base64(value).await?.ok_or(no_base64)
         }
-        (Media::Text, true, _) => json::unescape(value.clone()).await?.ok_or(ItemError::BodyText),
+        (Media::Text, true, _) => Ok(json::unescape(value.clone()).await?),
         (Media::Other, false, _) => Err(no_base64),
     }
 }
@@ -90,7 +90,7 @@ async fn minify(value: &[u8]) -> Result<Bytes, Full> {
 
 /// OData asks for base64url; Graph's SDKs send the standard alphabet.
 async fn base64(string: &Bytes) -> Result<Option<Bytes>, Full> {
-    let Some(text) = json::unescape(string.clone()).await? else { return Ok(None) };
+    let text = json::unescape(string.clone()).await?;
     let padding = text.iter().rev().take(STEP).take_while(|&&byte| byte == b'=').count();
     let mut body = Buffer::default();
 

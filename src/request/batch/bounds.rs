@@ -103,7 +103,8 @@ impl Bounds {
 
 pub(super) fn forbidden(url: &str, cause: UrlError) -> Failure {
     let url = quote(without_query(url));
-    Failure::new(Cause::Forbidden, format!("url {url} is forbidden: {cause}"))
+    let public = format!("the url is forbidden: {cause}");
+    Failure::redacted(Cause::Forbidden, format!("url {url} is forbidden: {cause}"), Some(public))
 }
 
 /// The URI of an absolute URL, if a request for it would have this `Host`. Either scheme will do,

@@ -62,8 +62,6 @@ pub enum ItemError {
     TwoTypes,
     #[error("\"body\" is not allowed with method {0}")]
     BodyWith(Method),
-    #[error("\"body\" is not valid Unicode")]
-    BodyText,
     #[error("duplicate id, also in requests[{0}]")]
     DuplicateId(usize),
     #[error(

@@ -57,7 +57,11 @@ impl Gateway {
             let caller = Header::new(name.as_bytes(), &snapshot.remote_address);
             headers.push(caller.map_err(|_| Error::HeaderValue(name.into()))?);
         }
-        self.envelope.apply(&mut headers, &scope)?;
+        // What the operator sets may be a key, which is meant for BASE alone.
+        match at_base {
+            true => self.envelope.apply(&mut headers, &scope)?,
+            false => self.envelope.remove(&mut headers),
+        }
 
         let (method, body) = (item.method.clone(), item.body.clone().into());
         let draft = Draft { method, origin, path: path.into(), headers, body };

@@ -2,6 +2,7 @@
 
 mod body;
 mod bounds;
+pub mod caller;
 mod dialect;
 mod document;
 mod entity;

@@ -60,7 +60,7 @@ impl Values {
         Self([(); 3].map(|()| {
             let text = splice(rng, &pieces, 3);
             let bytes = if rng.u8(..5) == 0 { damage(rng, text) } else { text.into() };
-            Variable { bytes, spelling: pick(rng, &SPELLINGS), is_found: true }
+            Variable::new(&bytes, pick(rng, &SPELLINGS))
         }))
     }
 

@@ -25,6 +25,7 @@ fn forward(target: &str) -> Pattern {
         hash: None,
         forward: true,
         envelope,
+        adjustments: Adjustments::default(),
     }
 }
 
@@ -45,7 +46,7 @@ fn no_variable_adds_a_request_or_a_header() {
         };
 
         let values = Values::random(rng);
-        let [uri, body, _] = Values::random(rng).0.map(|it| it.bytes);
+        let [uri, body, _] = Values::random(rng).0.map(|it| it.bytes.to_vec());
         let snapshot = Snapshot { uri, body: Bytes::from(body).into(), ..Snapshot::default() };
 
         let request = match pattern.prepare(&values.scope(), &snapshot, &SharedBody::default()) {
@@ -95,7 +96,8 @@ fn no_batch_item_speaks_for_the_gateway() {
             (name, pick(rng, &["0", "chunked", "authorization, x-real-ip, x-tenant"]))
         };
         let headers: serde_json::Value = (0..4).map(header).collect();
-        let [url, body, _] = Values::random(rng).0.map(|it| String::from_utf8(it.bytes).ok());
+        let [url, body, _] =
+            Values::random(rng).0.map(|it| String::from_utf8(it.bytes.into()).ok());
         let item =
             json!({"id": "a", "method": "put", "url": url, "headers": headers, "body": body});
 

@@ -8,7 +8,7 @@ use crate::fixtures::*;
 use crate::request::{Scope, Sources, Spelling, Target, Template, Variable, escape, json_body};
 
 /// `text`, as a value of each spelling that tells what it means.
-fn spellings(text: &str) -> [[Variable; 1]; 5] {
+fn spellings(text: &str) -> [[Variable; 1]; 6] {
     let encoded = utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
     [
         (text, Spelling::Decoded),
@@ -16,8 +16,9 @@ fn spellings(text: &str) -> [[Variable; 1]; 5] {
         (text, Spelling::String),
         (&encoded.replace("%2B", "+").replace("%26", "&"), Spelling::Path),
         (&encoded.replace("%3F", "?").replace("%3D", "="), Spelling::Query),
+        (&encoded.replace("%20", "+").replace("%3F", "?"), Spelling::Argument),
     ]
-    .map(|(text, spelling)| [Variable { bytes: text.into(), spelling, is_found: true }])
+    .map(|(text, spelling)| [Variable::new(text.as_bytes(), spelling)])
 }
 
 fn decode(text: &[u8]) -> String {
@@ -32,7 +33,7 @@ fn fields(form: &[u8]) -> Vec<[String; 2]> {
 }
 
 fn json_body(template: &str, text: &str, spelling: Spelling) -> String {
-    let variables = &[Variable { bytes: text.into(), spelling, is_found: true }];
+    let variables = &[Variable::new(text.as_bytes(), spelling)];
     let template = Template::parse(template, lookup).unwrap();
     let body = json_body::render(&template, &Scope { variables, ..Scope::default() });
     String::from_utf8(body.unwrap()).unwrap()
@@ -79,6 +80,16 @@ fn a_value_outside_a_string_is_one_json_value() {
 }
 
 #[test]
+fn an_argument_is_decoded_once_in_json() {
+    for_seeds(1000, |rng| {
+        let text = awkward(rng) + &splice(rng, &["%", "%41", "&", "+", " ", "\""], 4);
+        let encoded = utf8_percent_encode(&text, NON_ALPHANUMERIC).to_string().replace("%20", "+");
+        let body = json_body(r#"{"q":"$a"}"#, &encoded, Spelling::Argument);
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&body).unwrap(), json!({"q": text}));
+    });
+}
+
+#[test]
 fn what_is_written_bare() {
     use Spelling::{Json, String, Text};
 
@@ -108,7 +119,7 @@ fn what_is_written_bare() {
 
 #[test]
 fn a_variable_is_known_by_where_it_lies_and_a_copy_by_its_bytes() {
-    use Spelling::{Decoded, Path, Query, Text, Uri};
+    use Spelling::{Argument, Decoded, Path, Query, Text, Uri};
 
     let (request_uri, uri) = (b"/u/a%2541%3F?v=b%20c".to_vec(), b"/rewritten/x+y".to_vec());
     let sources = Sources { request_uri: &request_uri, uri: &uri, args: &request_uri[13..] };
@@ -116,7 +127,8 @@ fn a_variable_is_known_by_where_it_lies_and_a_copy_by_its_bytes() {
     for (value, spelling) in [
         (&request_uri[..], Uri),
         (&request_uri[2..], Path),
-        (&request_uri[15..], Query),
+        (&request_uri[13..], Query),
+        (&request_uri[15..], Argument),
         (&uri[11..], Decoded),
         (b"a%41?", Decoded),
     ] {

@@ -1,6 +1,7 @@
 //! One request and its response, on a stream of their own.
 
 use std::future::poll_fn;
+use std::ops::ControlFlow;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::Poll;
@@ -61,22 +62,43 @@ pub async fn exchange<S: Socket, C: Clock>(
 
     let mut reader = None;
     let read = async {
-        let emit = &mut |event: Event| Reader::read(&mut reader, event, options);
-        let mut body = h2::decode_head(response, emit)?;
+        let mut body = h2::decode_head(response, &mut emit(&mut reader, options))?;
         while !body.is_end_stream() {
-            let frame = poll_fn(|cx| match options.room() {
-                0 => Poll::Pending,
-                _ => Pin::new(&mut body).poll_frame(cx),
+            let frame = poll_fn(|cx| {
+                let frame = match options.room() {
+                    0 => Poll::Pending,
+                    _ => Pin::new(&mut body).poll_frame(cx),
+                };
+                match frame {
+                    Poll::Ready(frame) => Poll::Ready(ControlFlow::Continue(frame)),
+                    Poll::Pending => Reader::if_late(&mut reader, !stream.is_uploading(), options)
+                        .map_or(Poll::Pending, |late| Poll::Ready(ControlFlow::Break(late))),
+                }
             });
-            let Some(frame) = frame.await else { break };
+            let frame = match frame.await {
+                ControlFlow::Continue(Some(frame)) => frame,
+                ControlFlow::Continue(None) => break,
+                ControlFlow::Break(late) => return Ok(late),
+            };
             let frame =
                 frame.map_err(|error| Error::Stream(h2::Error::from(error).after_head()))?;
-            h2::decode_frame(&frame, emit)?;
+            h2::decode_frame(&frame, &mut emit(&mut reader, options))?;
             slices::spend(frame.data_ref().map_or(0, |data| data.len())).await;
         }
-        Ok(())
+        Ok(reader.take().expect("a response has a head").finish(options))
     };
-    Ending::Answered(read.await.map(|()| reader.expect("a response has a head").finish(options)))
+    let read = read.await;
+    let is_sent = !stream.is_uploading();
+    Ending::Answered(
+        read.or_else(|failure| Reader::without_body(&mut reader, failure, is_sent, options)),
+    )
+}
+
+fn emit(
+    reader: &mut Option<Reader>,
+    options: &Options,
+) -> impl FnMut(Event) -> Result<(), Failure> {
+    |event| Reader::read(reader, event, options)
 }
 
 fn head<C: Clock>(options: &Options) -> Result<Request<()>, h2::Error> {
@@ -92,12 +114,18 @@ fn head<C: Clock>(options: &Options) -> Result<Request<()>, h2::Error> {
     Ok(head)
 }
 
+impl<S, F: Future + Unpin> Stream<'_, S, F> {
+    fn is_uploading(&self) -> bool {
+        self.body.as_ref().is_some_and(|body| Rc::weak_count(body) > 0)
+    }
+}
+
 impl<S, F: Future + Unpin> Drop for Stream<'_, S, F> {
     /// hyper cannot be told to end an upload whose response has begun. One that waits for a window
     /// would keep its stream for ever, so the connection is left to end instead.
     fn drop(&mut self) {
-        let is_uploading = self.body.as_ref().is_some_and(|body| Rc::weak_count(body) > 0);
-        if is_uploading && self.response.take().is_none_or(|it| it.now_or_never().is_some()) {
+        if self.is_uploading() && self.response.take().is_none_or(|it| it.now_or_never().is_some())
+        {
             self.connection.is_retired.set(true);
         }
     }

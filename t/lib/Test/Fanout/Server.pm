@@ -8,7 +8,7 @@ use warnings;
 use experimental 'signatures';
 
 use List::Util qw(max min);
-use Socket     qw(IPPROTO_TCP SOL_SOCKET SO_LINGER TCP_NODELAY);
+use Socket     qw(IPPROTO_TCP NI_NUMERICHOST NIx_NOSERV SOL_SOCKET SO_LINGER TCP_NODELAY getnameinfo);
 use Storable   qw(fd_retrieve nstore_fd);
 use Test::Fanout::Dns;
 use Test::Fanout::Steps;
@@ -32,10 +32,11 @@ sub forget ($socket) {
 }
 
 sub accept_all ($listener, $address) {
-    while (accept my $socket, $listener) {
+    while (my $peer = accept my $socket, $listener) {
         $socket->blocking(0);
         setsockopt $socket, IPPROTO_TCP, TCP_NODELAY, 1;
         my $c = { socket => $socket, server => $address, id => ++$stats{connections}, in => '', out => '' };
+        $c->{client} = (getnameinfo $peer, NI_NUMERICHOST, NIx_NOSERV)[1];
         $connections{ fileno $socket } = $c;
         $stats{peak_open} = max $stats{peak_open}, ++$stats{open};
         watch $socket, sub { receive($c) };
@@ -115,7 +116,7 @@ sub next_request ($c) {
 }
 
 sub begin ($c, $request) {
-    @$request{qw(server connection time)} = (@$c{qw(server id)}, time);
+    @$request{qw(server connection client time)} = (@$c{qw(server id)}, ($c->{parent} // $c)->{client}, time);
     $stats{requests} = push @requests, $request;
     $stats{peak}     = max $stats{peak}, ++$stats{in_flight};
     @$c{qw(request steps)} = ($request, [ steps $request ]);

@@ -1,0 +1,131 @@
+//! What caches may do with an answer that is made from several responses: no more than with any one
+//! of them (RFC 9111).
+
+use std::borrow::Cow;
+
+use foldhash::HashSet;
+
+use crate::engine::Reply;
+use crate::proto::{Head, Header, Headers};
+
+const CACHE_CONTROL: &str = "Cache-Control";
+
+/// The directives of `Cache-Control` that an answer has if any of its parts has.
+const RESTRICTIONS: [&str; 3] = ["private", "no-cache", "no-store"];
+const DUTIES: [&str; 3] = ["must-revalidate", "proxy-revalidate", "no-transform"];
+
+/// A longer `Vary` becomes `*`, which no cache can match.
+const MAX_VARY: usize = 1024;
+
+/// Gives an answer the restrictions and the `Vary` of the `parts` that it was made from. Returns
+/// whether any part has restricted it.
+pub fn restrict<'a>(head: &mut Head, parts: impl Iterator<Item = &'a Reply> + Clone) -> bool {
+    let headers = parts.clone().map(|part| &part.head.headers).filter(|it| it.size() > 0);
+    let mut found =
+        RESTRICTIONS.map(|name| headers.clone().any(|it| directive(it, name).is_some()));
+
+    // A shared cache keeps no response that sets a cookie, and it cannot see one that stays behind.
+    found[0] |= parts.clone().any(|part| part.sets_cookie)
+        && head.headers.get("set-cookie").is_none()
+        && directive(&head.headers, "no-store").is_none();
+
+    let is_restricted = found.contains(&true);
+    if is_restricted {
+        let added = RESTRICTIONS.iter().zip(found).filter(|it| it.1).map(|it| it.0.as_bytes());
+        let is_overruled = |element: &[u8]| {
+            let is = |name: &[u8]| split(element).0.eq_ignore_ascii_case(name);
+            added.clone().any(is) || found[0] && (is(b"public") || is(b"s-maxage"))
+        };
+        let own = elements(&head.headers, CACHE_CONTROL).filter(|it| !is_overruled(it));
+        let value = Vec::from_iter(added.clone().chain(own)).join(&b", "[..]);
+        replace(head, CACHE_CONTROL, &value);
+    }
+
+    if headers.clone().any(|it| it.get("vary").is_some()) {
+        let names = headers.flat_map(|it| elements(it, "vary"));
+        let value = union(elements(&head.headers, "vary").chain(names.map(|it| it as &[u8])));
+        replace(head, "Vary", &value);
+    }
+    is_restricted
+}
+
+/// Whether caches may not keep the answer, or not for everybody.
+pub fn is_restricted(head: &Head) -> bool {
+    RESTRICTIONS.iter().any(|name| directive(&head.headers, name).is_some())
+}
+
+/// The `Cache-Control` that allows only what all `parts` do, if there is anything to say. The
+/// restrictions are left to `restrict`.
+pub fn strictest<'a>(parts: impl Iterator<Item = &'a Headers> + Clone) -> Headers {
+    let has = |part: &Headers, name| directive(part, name).is_some();
+    // A lifetime that is no number has passed.
+    let seconds = |part: &Headers, name| {
+        let text = String::from_utf8_lossy(directive(part, name)?);
+        Some(text.trim_matches('"').parse::<u64>().unwrap_or(0))
+    };
+    let least = |name| parts.clone().filter_map(|part| seconds(part, name)).min();
+    let for_shared = |part| seconds(part, "s-maxage").or(seconds(part, "max-age"));
+    let is_in_all =
+        |name| parts.clone().next().is_some() && parts.clone().all(|part| has(part, name));
+
+    let mut all = Vec::<Cow<str>>::new();
+    all.extend(is_in_all("public").then_some("public".into()));
+    all.extend(least("max-age").map(|time| format!("max-age={time}").into()));
+    let shared = least("s-maxage").and(parts.clone().filter_map(for_shared).min());
+    all.extend(shared.map(|time| format!("s-maxage={time}").into()));
+    for name in ["stale-while-revalidate", "stale-if-error"] {
+        all.extend(
+            least(name).filter(|_| is_in_all(name)).map(|time| format!("{name}={time}").into()),
+        );
+    }
+    all.extend(
+        DUTIES.into_iter().filter(|name| parts.clone().any(|it| has(it, name))).map(Cow::from),
+    );
+    all.extend(is_in_all("immutable").then_some("immutable".into()));
+
+    let value = all.join(", ");
+    Header::new(CACHE_CONTROL.as_bytes(), value.as_bytes())
+        .into_iter()
+        .filter(|_| !all.is_empty())
+        .collect()
+}
+
+/// The earliest of these `Expires` headers. One that is no date has passed.
+pub fn earliest<'a>(all: impl Iterator<Item = Header<'a>>) -> Headers {
+    all.min_by_key(|header| httpdate::parse_http_date(&header.text()).ok()).into_iter().collect()
+}
+
+fn union<'a>(names: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    let (mut value, mut seen) = (Vec::new(), HashSet::default());
+    for name in names.filter(|name| seen.insert(name.to_ascii_lowercase())) {
+        if name == b"*" || value.len() + name.len() > MAX_VARY {
+            return b"*".into();
+        }
+        value.extend_from_slice(if value.is_empty() { b"" } else { b", " });
+        value.extend_from_slice(name);
+    }
+    value
+}
+
+/// The argument of a directive of `Cache-Control`, which is empty if it has none.
+fn directive<'a>(headers: &'a Headers, name: &str) -> Option<&'a [u8]> {
+    let mut all = elements(headers, CACHE_CONTROL).map(split);
+    all.find(|(own, _)| own.eq_ignore_ascii_case(name.as_bytes())).map(|(_, argument)| argument)
+}
+
+fn split(directive: &[u8]) -> (&[u8], &[u8]) {
+    let mut parts = directive.splitn(2, |&byte| byte == b'=').map(<[u8]>::trim_ascii);
+    (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+}
+
+fn elements<'a>(headers: &'a Headers, name: &'static str) -> impl Iterator<Item = &'a [u8]> {
+    let lines = headers.iter().filter(move |header| header.is(name));
+    lines.flat_map(Header::elements).filter(|element| !element.is_empty())
+}
+
+/// nginx's own cache reads only one line of each of these headers.
+fn replace(head: &mut Head, name: &str, value: &[u8]) {
+    head.headers.retain(|header| !header.is(name));
+    head.headers
+        .extend(Header::new(name.as_bytes(), value).into_iter().filter(|_| !value.is_empty()));
+}

@@ -1,0 +1,80 @@
+//! Works out how each directive's tasks must change the client's request, from what else their
+//! location does.
+
+use foldhash::HashMap;
+
+use crate::engine::{Require, Stragglers};
+use crate::format::Name;
+use crate::job::{BodyVariable, Group, Kind, Settings, Source, TaskList};
+use crate::request::{Adjustments, Pattern, Piece, Slot, Template, idempotency};
+
+const REQUEST_BODY: &str = "request_body";
+
+/// `variables` has the names of what `Slot::Variable` counts.
+pub fn apply(list: &mut TaskList, settings: &Settings, variables: &[String]) {
+    let derives_key = must_derive_keys(&list.groups, settings, variables);
+
+    for (group, derives_key) in list.groups.iter_mut().zip(derives_key) {
+        let is_joined = match &list.shape {
+            Some(shape) => shape.reads_result() || shape.program.reads.anything(),
+            None => settings.format.joins_bodies(),
+        };
+        let is_raw = settings.format == Name::Raw;
+        let body = group.pattern.body.as_ref();
+
+        group.pattern.adjustments = Adjustments {
+            needs_body: group.reads_body || is_joined,
+            drops_conditions: is_raw && (group.reads_body || group.rules.step),
+            key_name: derives_key.then(|| group.name.as_deref().unwrap_or_default().into()),
+            clients_body: body.and_then(only_variable).filter(|&it| variables[it] == REQUEST_BODY),
+        };
+    }
+}
+
+pub fn body_variable(source: &Source, variables: &[String]) -> Option<BodyVariable> {
+    let index = variables.iter().position(|name| name == REQUEST_BODY)?;
+    let sets_coding = |group: &Group| {
+        header(&group.pattern, "content-encoding").is_some_and(|it| it.literal() != Some(""))
+    };
+    Some(BodyVariable { index, is_decoded: !source.groups().iter().any(sets_coding) })
+}
+
+/// For each group, whether its tasks may take the client's `Idempotency-Key` to a host that another
+/// task takes it to. The servers of one `fanout_each` are not such rivals.
+fn must_derive_keys(groups: &[Group], settings: &Settings, variables: &[String]) -> Vec<bool> {
+    // The tasks of a race or a failover are tries at one operation, which must not happen twice.
+    let is_race =
+        (settings.require, settings.stragglers) == (Require::Count(1), Stragglers::Cancel);
+    let has_clients_key = |Group { pattern, .. }: &Group| match header(pattern, idempotency::NAME) {
+        _ if is_race => false,
+        Some(value) => {
+            only_variable(value).is_some_and(|it| variables[it] == "http_idempotency_key")
+        }
+        None => pattern.forward,
+    };
+    // None for a host that comes from a variable, and so may be any.
+    let host =
+        |group: &Group| group.pattern.target.fixed_origin().map(|it| (it.host.clone(), it.port()));
+
+    let mut by_host = HashMap::<_, usize>::default();
+    for group in groups.iter().filter(|group| has_clients_key(group)) {
+        *by_host.entry(host(group)).or_default() += 1;
+    }
+    let has_rival = |host: Option<_>| match host {
+        None => by_host.len() > 1 || by_host[&None] > 1,
+        known => by_host[&known] > 1 || by_host.contains_key(&None),
+    };
+    let derives = |group: &Group| {
+        has_clients_key(group) && (matches!(group.kind, Kind::Map(_)) || has_rival(host(group)))
+    };
+    groups.iter().map(derives).collect()
+}
+
+/// The value that the configuration gives a header.
+fn header<'a>(pattern: &'a Pattern, name: &str) -> Option<&'a Template> {
+    pattern.envelope.headers.iter().find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|it| &it.1)
+}
+
+fn only_variable(template: &Template) -> Option<usize> {
+    if let [Piece::Slot(Slot::Variable(index))] = *template.pieces() { Some(index) } else { None }
+}

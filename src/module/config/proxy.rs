@@ -1,0 +1,119 @@
+//! Finds the `proxy_*` and `grpc_*` directives that would be ignored in a fan-out's own location.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use super::error::Error;
+use crate::nginx::conf::Position;
+
+const PREFIXES: [&str; 2] = ["proxy_", "grpc_"];
+
+/// The twins that differ from those directives only by the prefix `fanout_`.
+const SAME_NAMES: &[&str] = &[
+    "bind",
+    "buffering",
+    "connect_timeout",
+    "http_version",
+    "ignore_client_abort",
+    "intercept_errors",
+    "pass_header",
+    "set_header",
+    "ssl_certificate",
+    "ssl_certificate_key",
+    "ssl_ciphers",
+    "ssl_conf_command",
+    "ssl_crl",
+    "ssl_name",
+    "ssl_password_file",
+    "ssl_protocols",
+    "ssl_session_reuse",
+    "ssl_trusted_certificate",
+    "ssl_verify",
+    "ssl_verify_depth",
+];
+
+/// What one block has of these directives, for each prefix.
+#[derive(Default)]
+pub struct Directives([Family; PREFIXES.len()]);
+
+#[derive(Default)]
+struct Family {
+    first: Option<Rc<Setting>>,
+    /// Whether the block has `proxy_pass`, or `grpc_pass`.
+    passes: bool,
+    /// The first of each block around it.
+    inherited: Vec<Rc<Setting>>,
+}
+
+pub struct Setting {
+    name: String,
+    position: Position,
+    /// Whether a block inside passes requests on, and so inherits it to some purpose.
+    is_used: Cell<bool>,
+}
+
+pub fn is_directive(name: &str) -> bool {
+    split(name).is_some()
+}
+
+impl Directives {
+    pub fn add(&mut self, name: &str, position: Position) {
+        match split(name) {
+            Some((family, "pass")) => self.0[family].passes = true,
+            Some((family, _)) if self.0[family].first.is_none() => {
+                let setting = Setting { name: name.into(), position, is_used: false.into() };
+                self.0[family].first = Some(setting.into());
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn inherit(&mut self, parent: &Self) {
+        for (own, parent) in self.0.iter_mut().zip(&parent.0) {
+            own.inherited = parent.inherited.iter().chain(&parent.first).cloned().collect();
+            if own.passes {
+                own.inherited.iter().for_each(|setting| setting.is_used.set(true));
+            }
+        }
+    }
+
+    /// Those that the block has itself.
+    pub(super) fn own(&self) -> impl Iterator<Item = Rc<Setting>> {
+        self.0.iter().filter_map(|family| family.first.clone())
+    }
+}
+
+impl Setting {
+    /// For one in a fan-out's location, once the blocks inside that have been merged.
+    pub fn check(&self) -> Result<(), Error> {
+        match split(&self.name).filter(|_| !self.is_used.get()) {
+            Some((_, name)) => {
+                Err(Error::Ignored(self.name.clone(), advice(name)).at(&self.position))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// The number of the prefix, and the rest of the name.
+fn split(name: &str) -> Option<(usize, &str)> {
+    PREFIXES
+        .iter()
+        .enumerate()
+        .find_map(|(index, prefix)| Some((index, name.strip_prefix(prefix)?)))
+}
+
+fn advice(name: &str) -> String {
+    match name {
+        _ if SAME_NAMES.contains(&name) => format!("use \"fanout_{name}\""),
+        _ if name.starts_with("next_upstream") => "use \"fanout_retries\"".into(),
+        _ if name.contains("cache") => "put the cache in a server in front of it".into(),
+        "read_timeout" => {
+            "use \"fanout_task_timeout\", or \"fanout_read_timeout\" for a stream".into()
+        }
+        "send_timeout" => "use \"fanout_task_timeout\"".into(),
+        "method" => "use \"method=\"".into(),
+        "set_body" => "use \"body=\"".into(),
+        _ => "remove it".into(),
+    }
+}

@@ -1,0 +1,96 @@
+//! A `body=`, with each value written as the body's `Content-Type` needs it.
+
+use std::cell::OnceCell;
+
+use super::error::Error;
+use super::payload::Payload;
+use super::template::{Scope, Slot, Template};
+use super::value::Spelling;
+use super::{escape, json_body};
+use crate::json;
+use crate::memory::{self, Buffer};
+use crate::proto::{Header, Headers, Media, essence, is_form};
+
+/// Holds a `body=` that is the same for every item of a list, for the first syntax that it is made in.
+#[derive(Default)]
+pub struct SharedBody(OnceCell<(Syntax, Result<Payload, Error>)>);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Syntax {
+    Json,
+    Form,
+    JsonLines,
+    Xml,
+    Multipart,
+    Other,
+}
+
+impl Syntax {
+    pub fn of(headers: &Headers) -> Self {
+        let mut types = headers.iter().filter(|it| it.is("content-type")).map(Header::value);
+        if types.clone().any(|it| Media::of(it) == Media::Json) {
+            return Self::Json;
+        } else if types.clone().any(is_form) {
+            return Self::Form;
+        }
+        match essence(types.next().unwrap_or_default()).to_ascii_lowercase() {
+            name if name.ends_with(b"ndjson") || name.ends_with(b"jsonl") => Self::JsonLines,
+            name if name.ends_with(b"xml") => Self::Xml,
+            name if name.starts_with(b"multipart/") => Self::Multipart,
+            _ => Self::Other,
+        }
+    }
+}
+
+impl SharedBody {
+    pub(super) fn render(
+        &self,
+        template: &Template,
+        scope: &Scope,
+        syntax: Syntax,
+    ) -> Result<Payload, Error> {
+        let render = || render(template, scope, syntax);
+        let is_common = !template.slots().any(Slot::is_of_item);
+        match is_common.then(|| self.0.get_or_init(|| (syntax, render()))) {
+            Some((first, body)) if *first == syntax => body.clone(),
+            _ => render(),
+        }
+    }
+}
+
+fn render(template: &Template, scope: &Scope, syntax: Syntax) -> Result<Payload, Error> {
+    // It is counted once it is made, which is too late for one that cannot fit.
+    let values = template.slots().filter_map(|slot| scope.value(slot).ok());
+    memory::hold(values.map(|value| value.bytes.len()).sum())?;
+
+    let text = match syntax {
+        Syntax::Json => json_body::render(template, scope)?,
+        Syntax::Form => escape::form(template, scope)?,
+        _ => template.render_with(scope, |out, value, _| {
+            match value.spelling {
+                Spelling::Argument => write_argument(out, &value.data(), syntax)?,
+                _ => out.extend_from_slice(value.bytes),
+            }
+            Ok(())
+        })?,
+    };
+    Ok(Buffer::try_from(text)?.freeze().into())
+}
+
+/// Once it is decoded, an argument can hold any byte. None of those may change the body's shape.
+fn write_argument(out: &mut Vec<u8>, argument: &[u8], syntax: Syntax) -> Result<(), Error> {
+    match syntax {
+        Syntax::JsonLines => {
+            json::write_escaped(out, std::str::from_utf8(argument).or(Err(Error::BodyValue))?);
+        }
+        Syntax::Xml => argument.iter().for_each(|&byte| match byte {
+            b'<' | b'>' | b'&' | b'"' | b'\'' => out.extend(format!("&#{byte};").bytes()),
+            _ => out.push(byte),
+        }),
+        Syntax::Multipart if argument.iter().any(|byte| b"\r\n".contains(byte)) => {
+            return Err(Error::BodyBreak);
+        }
+        _ => out.extend_from_slice(argument),
+    }
+    Ok(())
+}
