@@ -67,7 +67,7 @@ spec:
         runAsNonRoot: true
       containers:
         - name: nginx
-          image: ngx-http-fanout:0.2.0
+          image: ngx-http-fanout:0.3.0
           ports:
             - containerPort: 8080
           readinessProbe:
@@ -108,7 +108,7 @@ spec:
         runAsNonRoot: true
       containers:
         - name: nginx
-          image: ngx-http-fanout:0.2.0
+          image: ngx-http-fanout:0.3.0
           ports:
             - containerPort: 8081
           readinessProbe:

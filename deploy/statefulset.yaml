@@ -36,13 +36,11 @@ data:
                 fanout_task replica http://replicas.fanout.svc.cluster.local:8081 forward;
                 fanout_require 0;
                 fanout_stragglers persist;
-                fanout_retries 10000 max=30s non_idempotent;
-                fanout_timeout 24h;
                 add_header Location $job_page always;
             }
 
             location ~ ^/jobs/(\w+)$ {
-                fanout_each http://couriers.fanout.svc.cluster.local:8080/own-jobs/$1 method=GET;
+                fanout_each http://couriers.fanout.svc.cluster.local:8080/own-jobs/$1;
                 fanout_require 1;
                 fanout_stragglers cancel;
                 fanout_format raw;
@@ -82,7 +80,7 @@ spec:
         fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: nginx
-          image: ngx-http-fanout:0.2.0
+          image: ngx-http-fanout:0.3.0
           ports:
             - containerPort: 8080
           readinessProbe:

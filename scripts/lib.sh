@@ -61,10 +61,10 @@ need_compilers() {
 }
 
 # python_env NAME PIP_ARGUMENT...: installs packages in an environment of their own, and prints its
-# folder of programs.
+# folder of programs. If the last argument is a file that has changed, it installs them again.
 python_env() {
     local home=$BUILD/python/$1
-    if [[ ! -f $home/stamp ]]; then
+    if [[ ! -f $home/stamp || ${!#} -nt $home/stamp ]]; then
         need python3 python3-venv
         python3 -m venv --clear "$home"
         quietly "$home/pip.log" "$home/bin/pip" install "${@:2}"

@@ -15,6 +15,8 @@ my @INPUTS = map { decode_json $_ } split /\n/, <<'END';
 {"lines": [{"sku": "a"}, {"sku": "b"}], "items": [{"href": "http://a/1"}], "posts": {"a": 1, "b": null}}
 {"result": 1, "error": null, "balance": 120, "pod": "a", "served_at": 1, "done": true}
 {"error": {"code": -1}}
+{"hits": [{"id": 1, "score": 0.5}]}
+"<h1>Back soon</h1>"
 END
 
 # The variables that those programs use.

@@ -1,4 +1,4 @@
-# Runs each file in nginx-conf/recipes/, and checks its point. t/peers/recipes.t has what needs Varnish.
+# Runs each file in nginx-conf/recipes/, and checks its point. t/peers/recipes.t has what needs outside servers.
 
 use v5.26;
 use warnings;
@@ -43,7 +43,10 @@ my %EDIT = ('srv-records' => sub { s/resolver \K\S+:8083 valid=5s/127.0.0.1:${\ 
 my %CHECK = (
     'purge' => sub {
         my $purged = { body => 'PURGE shop.example/purge/logo.png' };
-        answers 200, servers(8081 => $purged, 8082 => $purged, 8083 => { ok => true, status => 404 });
+        answers 200, servers(8081 => $purged, 8082 => $purged, 8083 => { ok => true, status => 412 });
+
+        $curl =~ s/-X PURGE// or die 'another curl line';
+        answers 200, servers(8081 => $purged, 8082 => $purged, 8083 => { ok => true });
 
         # In a URL, a newer curl would turn the path's escapes into capitals.
         my $file = 'a%40b/%d0%b0?v=%2f';
@@ -141,7 +144,7 @@ my %CHECK = (
         answers 200;
     },
     'grpc-every-pod' => sub {
-        my %pods = map { ("127.0.0.$_:$port{8082}" => { grpc_status => $_ == 13 ? 9 : 0 }) } 11 .. 13;
+        my %pods = map { ("127.0.0.$_:$port{8082}" => { grpc_status => 0, rejected => $_ == 13 ? true : undef }) } 11 .. 13;
         answers 502, { results => exactly \%pods };
 
         my $call = "$port{8081}/cache.Admin/Flush --http2-prior-knowledge -H 'Content-Type: application/grpc' -d ''";
@@ -200,6 +203,8 @@ my %CHECK = (
         $curl =~ s{/products/1}{/products/2};
         is answers(200, { product => { name => 'teapot' }, reviews => undef })->header('X-Cache'), 'MISS', 'a part is not kept' for 1 .. 2;
         $curl =~ s{/products/2}{/products/3};
+        is answers(200, { product => { your_price => 4 }, reviews => ['holds tea'] })->header('X-Cache'), 'MISS', 'nor is a private page' for 1 .. 2;
+        $curl =~ s{/products/3}{/products/4};
         is answers(502)->header('X-Cache'), 'MISS', 'nor is a failure' for 1 .. 2;
     },
     'local-location' => sub {
@@ -231,7 +236,6 @@ is_deeply [ sort { $a cmp $b } uniq read_file('docs/recipes.md') =~ m{recipes/([
 for my $name (@recipes) {
     subtest $name => sub {
         my $config = read_file "nginx-conf/recipes/$name.conf";
-        plan skip_all => 'needs realip'       if $name eq 'batch'       && !nginx->built_with('http_realip');
         plan skip_all => 'needs nginx 1.27.3' if $name eq 'srv-records' && !nginx->at_least('1.27.3');
         plan skip_all => 'needs HTTP/2'       if $config =~ / http2;/   && !nginx->built_with('http_v2');
 
@@ -282,6 +286,49 @@ subtest 'with proxy_pass in its place, the next request waits for the mirror' =>
         $mirror->release;
         is $client->response->{status}, 200;
     }, sub { s/fanout_task copy (\S+) forward/proxy_pass $1/ or die 'another task' };
+};
+
+# Runs a recipe without its stand-ins. One backend with these routes takes the place of all their ports.
+sub with_backend ($name, $routes, $check, $edit = sub { }) {
+    my $backend = Test::Fanout::Backend->start(fleet => 3, names => {}, routes => $routes);
+    run_recipe $name, $check, sub {
+        s/# Stand-in.*/}/s or die 'no stand-ins';
+        s/127\.0\.0\.1:808([123])/$ENV{"TEST_NGINX_FLEET_$1"}/g;
+        $edit->();
+    };
+    return ok $backend->stop, 'the backend lived to the end';
+}
+
+subtest 'json-rpc-race takes what the specification calls a success, and nothing else' => sub {
+    my $mirror = sub ($request) { reply $request->{body} eq '' ? 204 : 200, $request->{body}, 'Content-Type: application/json' };
+    with_backend 'json-rpc-race', { '*' => $mirror }, sub {
+        my $status = sub ($answer) { fetch('POST /rpc', port => $port{8080}, body => $answer)->{status} };
+        is $status->($_), 200, $_ for '{"result":null}', '{"result":1,"error":null}', '[{"result":1},{"result":false}]';
+        is $status->($_), 502, $_ for '{"message":"quota"}', '{"result":null,"error":{}}', '[{"result":1},{"error":{}}]', '[]', '[1]', 'null', '<p>';
+        is $status->(''), 204, 'a notification';
+    };
+};
+
+subtest 'mobile-page gives a default for an extra of any shape' => sub {
+    for my $extra (reply(200, '<p>', 'Content-Type: text/html'), reply_json('7'), reply_json({ error => 1 }), reply(204), reply(503)) {
+        with_backend 'mobile-page', { '/me' => reply_json({ name => 'Ada' }), '*' => $extra }, sub {
+            answers 200, exactly { name => 'Ada', unread => 0, ads => [] };
+        };
+    }
+};
+
+subtest 'webhooks tries again after any answer that may not last' => sub {
+    my %turns;
+    my $subscriber = sub ($request) { reply((500, 408, 522, 409)[ $turns{ $request->{server} }++ ] // 204) };
+    with_backend 'webhooks', { '*' => $subscriber }, sub {
+        matches job_when(answers(202), sub { $_->{done} }), { results => { map { $_ => { status => 204, attempts => 5 } } qw(billing crm) } };
+    }, sub { s/backoff=\K1s/10ms/ or die 'another backoff' };
+};
+
+subtest 'stored-write answers without a quorum, and goes on' => sub {
+    with_backend 'stored-write', { '*' => reply(503) }, sub {
+        matches job_when(answers(504, { unfinished => 3 }), sub {1}), { done => false };
+    }, sub { s/fanout_answer_timeout \K10s/200ms/ or die 'another timeout' };
 };
 
 done_testing;

@@ -1,4 +1,5 @@
-# The manual's purges against real Varnish nodes: the README's, as it stands there, and stored-purge.conf.
+# The manual's configurations against real servers. The README's purge, as it stands there, and
+# stored-purge.conf get Varnish nodes, and grpc-every-pod.conf gets gRPC's own health service.
 
 use v5.26;
 use warnings;
@@ -7,6 +8,7 @@ use experimental 'signatures';
 use lib 't/lib';
 use IPC::Cmd qw(can_run);
 use Test::Fanout::Assert;
+use Test::Fanout::Nginx;
 use Test::Fanout::Recipes;
 use Test::Fanout::Sandbox;
 use Test::Fanout::Tools;
@@ -39,7 +41,8 @@ sub page ($node, $path) { get($port{$node}, '/', '--request-target', $path, -H =
 
 subtest "the README's purge" => sub {
     my ($shown) = read_file('README.md') =~ /^\$ curl \N*\n(.*?)^```/ms;
-    my $timeless = sub ($report) { decode_json $report =~ s/_ms":\K\d+/0/gr };
+    my $timeless = sub ($report) { decode_json $report =~ s/_ms":\K\d+/0/gr =~ s{"body":"\K[^"]*(<title>.*?</title>)[^"]*}{$1}r };
+    is_deeply [ readme =~ /\bfanout_\w+/g ], ['fanout_each'], 'it has one directive';
 
     run_config readme, sub {
         with_varnish 8081, sub ($) {
@@ -61,8 +64,8 @@ subtest "the README's purge" => sub {
     };
 };
 
-subtest 'without its Host, Varnish answers 200 and purges nothing' => sub {
-    run_config readme =~ s/fanout_set_header +Host .*//r, sub {
+subtest 'Varnish would not say so if a purge had another Host, and purged nothing' => sub {
+    run_config readme =~ s/fanout_each .*?;\K/ fanout_set_header Host edges;/r, sub {
         with_varnish 8081, sub ($) {
             my $old = page 8081, '/logo.png';
             answers 502, servers(8081 => { status => 200 }, 8082 => { error => 'connect' });
@@ -103,6 +106,21 @@ subtest 'stored-purge' => sub {
             };
         };
     };
+};
+
+subtest 'grpc-every-pod' => sub {
+    my $python = $ENV{FANOUT_TEST_GRPC};
+    plan skip_all => 'needs FANOUT_TEST_GRPC' if !$python && !missing('grpcio');
+    plan skip_all => 'needs HTTP/2'           if !nginx->built_with('http_v2');
+
+    my %status = (11 => 'SERVING', 12 => 'UNKNOWN', 13 => 'NOT_SERVING');
+    run_recipe 'grpc-every-pod', sub {
+        my %pod = map { $_ => "127.0.0.$_:$port{8082}" } keys %status;
+        while_running [ $python, 't/peers/grpc/health.py', map {"$pod{$_}=$status{$_}"} keys %pod ], "$prefix/health.log", sub {
+            wait_until 'the pods are ready', sub { read_file("$prefix/health.log") =~ /^ready/m };
+            answers 502, { results => exactly { map { $pod{$_} => { grpc_status => 0, ok => $_ == 11 ? true : false } } keys %pod } };
+        };
+    }, sub { s/# Stand-ins.*/}/s or die 'no stand-ins' };
 };
 
 done_testing;
