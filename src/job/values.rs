@@ -190,8 +190,6 @@ pub async fn run<R: Runtime, T: Output>(
 
 /// For the errors that `Values::try_run` leaves.
 pub fn failure(error: Error) -> Failure {
-    Failure::new(
-        if let Error::Late(..) = error { Cause::Timeout } else { Cause::Overloaded },
-        error,
-    )
+    let cause = if let Error::Late(..) = error { Cause::Timeout } else { Cause::Overloaded };
+    Failure::new(cause, error)
 }

@@ -102,10 +102,7 @@ impl From<HostError> for Failure {
             HostError::Lookup(_, reason) => format!("cannot resolve the host: {reason}"),
             _ => "the host has no address".into(),
         };
-        Self::redacted(Cause::Resolve, error, Some(public)).replay(if lasts {
-            Replay::Never
-        } else {
-            Replay::Any
-        })
+        let replay = if lasts { Replay::Never } else { Replay::Any };
+        Self::redacted(Cause::Resolve, error, Some(public)).replay(replay)
     }
 }

@@ -28,12 +28,12 @@ pub trait Network: 'static {
 
     fn capacity(&self) -> Capacity;
 
-    /// Hears of each request that gets a connection.
     /// Whether this nginx itself listens at the address.
     fn is_own(&self, _address: &Address) -> bool {
         false
     }
 
+    /// Hears of each request that gets a connection.
     fn count_connection(&self, reused: bool);
 }
 
