@@ -54,12 +54,14 @@ pub enum KeyPrivacy {
 
 impl Record {
     pub fn report_key(&self) -> Cow<'_, str> {
-        match (self.key_privacy, self.group_name()) {
-            (KeyPrivacy::Nowhere, _) => Cow::from(&*self.key),
-            (_, None) => self.position.to_string().into(),
+        if self.key_privacy == KeyPrivacy::Nowhere {
+            return Cow::from(&*self.key);
+        }
+        match self.group_name() {
+            None => self.position.to_string().into(),
             // It stands for its whole group.
-            (_, Some(name)) if name == &*self.key => name.into(),
-            (_, Some(name)) => format!("{name}/{}", self.position).into(),
+            Some(name) if name == &*self.key => name.into(),
+            Some(name) => format!("{name}/{}", self.position).into(),
         }
     }
 
