@@ -11,13 +11,13 @@ use crate::json;
 use crate::request::batch::{self, Bounds, Dialect, Entities, Entity, Gateway};
 use crate::request::{Destination, Prefix};
 use crate::request::{
-    Envelope, Error, Pattern, Prepared, Scope, Snapshot, Spelling, Target, Template, TlsTemplate,
+    Envelope, Error, Pattern, Request, Scope, Snapshot, Spelling, Target, Template, TlsTemplate,
     Value, Variable, list,
 };
 
-pub type Check = fn(&[u8]) -> bool;
+pub type FuzzCheck = fn(&[u8]) -> bool;
 
-pub const CHECKS: [(&str, Check); 5] = [
+pub const CHECKS: [(&str, FuzzCheck); 5] = [
     ("codec", codec),
     ("targets", targets),
     ("batches", batches),
@@ -149,9 +149,9 @@ fn bodies(input: &[u8]) -> bool {
             .split(|&byte| byte == SEPARATOR)
             .filter_map(|it| checked(&*format, it))
             .enumerate();
-        let task = |(key, body)| record(&format!("{key}"), reply(200, "application/json", body));
+        let task = |(key, body)| record(&format!("{key}"), response(200, "application/json", body));
 
-        let answer = render(&*format, &ledger(bodies.map(task)));
+        let answer = render(&*format, &results(bodies.map(task)));
         let streams = format.early_head().is_some();
         assert!(if streams { answer.lines().all(is_json) } else { is_json(&answer) }, "{answer}");
     }
@@ -159,7 +159,7 @@ fn bodies(input: &[u8]) -> bool {
 }
 
 /// The decoded path, once it is seen to have no segment that leads elsewhere.
-fn checked_path(request: &Prepared) -> String {
+fn checked_path(request: &Request) -> String {
     let sent = sent_bytes(request, 64);
     let target = String::from_utf8_lossy(sent.split(|&byte| byte == b' ').nth(1).unwrap());
     let path = percent_decode_str(target.split('?').next().unwrap()).decode_utf8_lossy();

@@ -16,7 +16,7 @@ thread_local! {
 
 #[derive(Default)]
 struct Throttle {
-    second: Seldom<1>,
+    second: RateLimited<1>,
     lines: usize,
     /// How many failures had no line, and the log of the first.
     left_out: Option<(usize, Log)>,
@@ -59,9 +59,9 @@ pub fn sum_up() {
 
 /// For a warning that every request would repeat.
 #[derive(Debug, Default)]
-pub struct Seldom<const SECONDS: u64 = 10>(Cell<Option<Instant>>);
+pub struct RateLimited<const SECONDS: u64 = 10>(Cell<Option<Instant>>);
 
-impl<const SECONDS: u64> Seldom<SECONDS> {
+impl<const SECONDS: u64> RateLimited<SECONDS> {
     pub fn is_due(&self) -> bool {
         let due = self.0.get().is_none_or(|last| last.elapsed() >= Duration::from_secs(SECONDS));
         if due {

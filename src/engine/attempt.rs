@@ -10,19 +10,19 @@ use futures_util::future::LocalBoxFuture;
 use super::clock::Clock;
 use super::deadline::{self, Deadline};
 use super::failure::{Cause, Failure};
-use super::ledger::TaskId;
-use super::outcome::Reply;
+use super::outcome::Response;
 use super::queue::Queue;
+use super::results::TaskId;
 use super::shares::Permit;
 use super::work::{Attempts, Work};
 
 pub(super) struct Attempt<'a> {
     pub task: TaskId,
-    result: LocalBoxFuture<'a, Result<Box<Reply>, Failure>>,
+    result: LocalBoxFuture<'a, Result<Box<Response>, Failure>>,
 }
 
 impl Future for Attempt<'_> {
-    type Output = (TaskId, Result<Box<Reply>, Failure>);
+    type Output = (TaskId, Result<Box<Response>, Failure>);
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
         self.result.as_mut().poll(cx).map(|result| (self.task, result))
@@ -36,7 +36,7 @@ pub(super) fn new<'a, W: Work>(
     task: TaskId,
     runner: Option<Permit<'a>>,
 ) -> Attempt<'a> {
-    let (rules, group) = (queue.rules(task), queue.ledger[task].group);
+    let (rules, group) = (queue.rules(task), queue.results[task].group);
     let input = queue.input(task).expect("a known task has its input").clone();
 
     // One future with no wrappers around it: each would copy the whole of it once more.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 
 use super::clock::Clock;
-use super::failure::{Cause, Failure, Replay};
+use super::failure::{Cause, Failure, RetrySafety};
 
 /// When the attempt's time is up; none if it has no limit, or while its clock is stopped.
 #[derive(Clone, Debug, Default)]
@@ -50,6 +50,6 @@ impl Deadline {
 
 /// The failure of an attempt whose time is up.
 pub fn exceeded(limit: Duration, sent: bool) -> Failure {
-    let replay = if sent { Replay::Idempotent } else { Replay::Any };
-    Failure::new(Cause::Timeout, format!("no response in {limit:?}")).replay(replay)
+    let retry_safety = if sent { RetrySafety::Idempotent } else { RetrySafety::Any };
+    Failure::new(Cause::Timeout, format!("no response in {limit:?}")).retry_safety(retry_safety)
 }

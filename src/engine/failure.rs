@@ -1,4 +1,4 @@
-//! Why a task has no reply. Each layer's errors end here, as a cause and a message.
+//! Why a task has no response. Each layer's errors end here, as a cause and a message.
 
 use crate::memory::Full;
 
@@ -10,15 +10,15 @@ pub struct Failure {
     pub message: Box<str>,
     /// The same for the logs, if they can say more.
     detail: Option<Box<str>>,
-    pub replay: Replay,
+    pub retry_safety: RetrySafety,
     /// Why it is not to count against the server.
-    pub excuse: Option<Excuse>,
+    pub error_source: Option<ErrorSource>,
     /// The error code with which the server reset an HTTP/2 stream.
     pub reset: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Excuse {
+pub enum ErrorSource {
     /// This machine could not begin to connect.
     Local,
     /// It has been counted already.
@@ -29,7 +29,14 @@ impl Failure {
     /// A failure that another attempt would not mend.
     pub fn new(cause: Cause, message: impl ToString) -> Self {
         let message = message.to_string().into();
-        Self { cause, message, detail: None, replay: Replay::Never, excuse: None, reset: None }
+        Self {
+            cause,
+            message,
+            detail: None,
+            retry_safety: RetrySafety::Never,
+            error_source: None,
+            reset: None,
+        }
     }
 
     /// For an `error` whose text may name a host or quote a value. If it does, clients get the
@@ -54,12 +61,13 @@ impl Failure {
 
     /// Whether the worker has turned the task away, and no server.
     pub fn is_refusal(&self, sent: bool) -> bool {
-        let is_short = self.cause == Cause::Overloaded || self.excuse == Some(Excuse::Local);
+        let is_short =
+            self.cause == Cause::Overloaded || self.error_source == Some(ErrorSource::Local);
         self.cause == Cause::Unavailable || is_short && !sent
     }
 
-    pub fn replay(self, replay: Replay) -> Self {
-        Self { replay, ..self }
+    pub fn retry_safety(self, retry_safety: RetrySafety) -> Self {
+        Self { retry_safety, ..self }
     }
 
     /// Names the server in the logs, if there was one and the fault may be its.
@@ -81,7 +89,7 @@ impl From<Full> for Failure {
 
 /// Which requests may be tried again after a failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Replay {
+pub enum RetrySafety {
     Never,
     /// The server may have acted on the request.
     Idempotent,

@@ -10,14 +10,14 @@ use futures_util::FutureExt;
 use super::body::Body;
 use super::clock::Clock;
 use super::failure::{Cause, Failure};
-use super::ledger::{Ledger, Record, Role, TaskId};
-use super::outcome::{Outcome, Reply};
+use super::outcome::{Outcome, Response};
 use super::policy::{Policy, Require, Stragglers, Tally, Verdict};
 use super::queue::Queue;
+use super::results::{Record, Results, Role, TaskId};
 use super::runners::SharedRunners;
 use super::scheduler::{Scheduler, next};
 use super::timing::Timing;
-use super::votes::Bloc;
+use super::votes::VoteGroup;
 use super::work::{Attempts, Plan, Work};
 use crate::log::{Log, debug};
 
@@ -34,7 +34,7 @@ pub enum Event {
     Disagreed(TaskId, TaskId),
     /// A task had to wait because the worker has no spare runner. At most once.
     Starved,
-    /// The answer is due, and the ledger holds what it should say. Once.
+    /// The answer is due, and the results holds what it should say. Once.
     Decided(Verdict),
     /// Every task has ended. Last, and repeated if the fan-out is polled again.
     Finished,
@@ -58,7 +58,7 @@ pub struct Fanout<'a, W: Work> {
     /// Successes whose end is not announced until they have been reviewed and compared.
     held: Vec<TaskId>,
     /// What the others are compared with: the leader at the verdict, or if there was none, at the end.
-    standard: Option<Bloc>,
+    standard: Option<VoteGroup>,
     uncompared: VecDeque<TaskId>,
     /// The successes and the open tasks at the last review, which is repeated only if they change.
     reviewed: Option<(usize, usize)>,
@@ -99,8 +99,8 @@ impl<'a, W: Work> Fanout<'a, W> {
         }
     }
 
-    pub fn ledger(&self) -> &Ledger {
-        &self.queue.ledger
+    pub fn results(&self) -> &Results {
+        &self.queue.results
     }
 
     /// The tasks that have no outcome yet.
@@ -113,46 +113,46 @@ impl<'a, W: Work> Fanout<'a, W> {
         self.queue.open.saturating_sub(self.scheduler.running())
     }
 
-    /// What the times in the ledger count from.
+    /// What the times in the results count from.
     pub fn epoch(&self) -> Instant {
         self.epoch
     }
 
     pub fn set_timings(&mut self, task: TaskId, timings: Box<[Timing]>) {
-        self.queue.ledger[task].timings = timings;
+        self.queue.results[task].timings = timings;
     }
 
     pub fn set_job(&mut self, id: Option<Rc<str>>) {
-        self.queue.ledger.job = id;
+        self.queue.results.job = id;
     }
 
     /// Before the first poll.
     pub fn set_earlier_attempts(&mut self, task: TaskId, attempts: u32) {
-        self.queue.ledger[task].earlier = attempts;
+        self.queue.results[task].earlier = attempts;
     }
 
-    /// Takes a task's body out of the ledger. It counts against its budget until it is dropped.
+    /// Takes a task's body out of the results. It counts against its budget until it is dropped.
     pub fn take_body(&mut self, task: TaskId) -> Body {
-        match &mut self.queue.ledger[task].outcome {
-            Outcome::Replied(reply) => std::mem::take(&mut reply.body),
+        match &mut self.queue.results[task].outcome {
+            Outcome::Responded(response) => std::mem::take(&mut response.body),
             _ => Body::default(),
         }
     }
 
     /// A task's record, with the body that `take_body` takes.
     pub fn take_record(&mut self, task: TaskId) -> Record {
-        let (body, mut record) = (self.take_body(task), self.queue.ledger[task].clone());
-        if let Outcome::Replied(reply) = &mut record.outcome {
-            reply.body = body;
+        let (body, mut record) = (self.take_body(task), self.queue.results[task].clone());
+        if let Outcome::Responded(response) = &mut record.outcome {
+            response.body = body;
         }
         record
     }
 
-    /// The ledger as it stands, with every body.
-    pub fn take_ledger(&mut self) -> Ledger {
-        let ledger = self.queue.ledger.clone();
-        (0..ledger.len()).for_each(|task| drop(self.take_body(task)));
-        ledger
+    /// The results as it stands, with every body.
+    pub fn take_results(&mut self) -> Results {
+        let results = self.queue.results.clone();
+        (0..results.len()).for_each(|task| drop(self.take_body(task)));
+        results
     }
 
     /// None for a result that stands for tasks which never became known.
@@ -176,7 +176,7 @@ impl<'a, W: Work> Fanout<'a, W> {
         self.hands_over = true;
         self.queue
             .hand_over(self.elapsed(), |task, record| record.is_pausing() || !keep(task, record));
-        self.scheduler.remove(|task| self.queue.ledger[task].outcome.is_handed_over());
+        self.scheduler.remove(|task| self.queue.results[task].outcome.is_handed_over());
     }
 
     pub fn poll_event(&mut self, cx: &mut Context) -> Poll<Event> {
@@ -184,8 +184,9 @@ impl<'a, W: Work> Fanout<'a, W> {
             self.decide();
 
             if let Some(task) = self.queue.ended.pop_front() {
-                let is_provisional = |reply: &Reply| self.work.reviews() || reply.vote.is_some();
-                let success = self.ledger()[task].outcome.success();
+                let is_provisional =
+                    |response: &Response| self.work.reviews() || response.vote.is_some();
+                let success = self.results()[task].outcome.success();
                 if self.verdict.is_none() && success.is_some_and(is_provisional) {
                     self.held.push(task);
                     continue;
@@ -199,7 +200,7 @@ impl<'a, W: Work> Fanout<'a, W> {
             if let Some(verdict) = self.verdict.filter(|_| !self.announced) {
                 self.announced = true;
                 let now = self.elapsed();
-                self.queue.ledger.stamp_pending(now);
+                self.queue.results.stamp_pending(now);
                 return Poll::Ready(Event::Decided(verdict));
             }
             if self.queue.is_finished() {
@@ -248,7 +249,7 @@ impl<'a, W: Work> Fanout<'a, W> {
         {
             return;
         }
-        let empty = finished && self.ledger().iter().next().is_none() && self.work.may_be_empty();
+        let empty = finished && self.results().iter().next().is_none() && self.work.may_be_empty();
         let Some(met) = empty.then_some(true).or_else(|| self.met()) else { return };
         let Some(met) = (if self.work.reviews() { self.review(met) } else { Some(met) }) else {
             return;
@@ -290,15 +291,15 @@ impl<'a, W: Work> Fanout<'a, W> {
 
     /// Whether the requirement is met, once that is settled. Steps alone do not meet it.
     fn met(&self) -> Option<bool> {
-        let (tally, ledger) = (&self.queue.tally, self.ledger());
+        let (tally, results) = (&self.queue.tally, self.results());
         let met = tally.met(self.policy.require)?;
         let only_steps = tally.steps > 0 && tally.steps == tally.succeeded;
 
         if !(met && only_steps && tally.needed(self.policy.require) > 0) {
             Some(met)
-        } else if ledger.answering_role() == Role::Required {
+        } else if results.answering_role() == Role::Required {
             (tally.open == 0).then_some(false)
-        } else if ledger.with_role(Role::Optional).any(|task| ledger[task].outcome.succeeded()) {
+        } else if results.with_role(Role::Optional).any(|task| results[task].outcome.succeeded()) {
             Some(true)
         } else {
             self.queue.is_finished().then_some(false)
@@ -327,7 +328,7 @@ impl<'a, W: Work> Fanout<'a, W> {
 
     /// The successes that a review would reject, and whether enough would be left.
     fn rejects(&self) -> (Vec<(TaskId, Failure)>, bool) {
-        let rejected = self.work.review(self.ledger());
+        let rejected = self.work.review(self.results());
         let is_enough = rejected.is_empty()
             || self.queue.without(&rejected).0.met(self.policy.require) == Some(true);
         (rejected, is_enough)
@@ -335,9 +336,10 @@ impl<'a, W: Work> Fanout<'a, W> {
 
     /// Notes whether a task agrees, if it has a vote.
     fn mark(&mut self, task: TaskId) {
-        if let Outcome::Replied(reply) = &mut self.queue.ledger[task].outcome {
-            reply.agrees = reply.vote.map(|own| self.standard.is_some_and(|it| it.vote == own));
-            self.uncompared.extend((reply.agrees == Some(false)).then_some(task));
+        if let Outcome::Responded(response) = &mut self.queue.results[task].outcome {
+            response.agrees =
+                response.vote.map(|own| self.standard.is_some_and(|it| it.vote == own));
+            self.uncompared.extend((response.agrees == Some(false)).then_some(task));
         }
     }
 
@@ -345,17 +347,17 @@ impl<'a, W: Work> Fanout<'a, W> {
         self.uncompared.front()?;
         self.standard =
             self.standard.or(self.queue.votes.leader.filter(|_| self.queue.is_finished()));
-        let Bloc { vote, first: (_, speaker), .. } = self.standard?;
+        let VoteGroup { vote, first: (_, speaker), .. } = self.standard?;
 
         let task = std::iter::from_fn(|| self.uncompared.pop_front())
-            .find(|&task| self.queue.ledger[task].vote() != Some(vote))?;
+            .find(|&task| self.queue.results[task].vote() != Some(vote))?;
         Some(Event::Disagreed(task, speaker))
     }
 
     /// Ends a task with the result of its last attempt, or has it try again.
-    fn conclude(&mut self, task: TaskId, result: Result<Box<Reply>, Failure>) -> Option<Event> {
+    fn conclude(&mut self, task: TaskId, result: Result<Box<Response>, Failure>) -> Option<Event> {
         let (now, retries) = (self.elapsed(), &self.queue.rules(task).retries);
-        let Record { group, earlier, ref pauses, .. } = self.queue.ledger[task];
+        let Record { group, earlier, ref pauses, .. } = self.queue.results[task];
         let idempotent =
             || self.input(task).is_some_and(|input| self.work.idempotent(group, input));
 
@@ -376,7 +378,7 @@ impl<'a, W: Work> Fanout<'a, W> {
             && retries.budget.as_ref().is_none_or(|budget| budget.spend(self.epoch + now));
 
         let outcome = match result {
-            Ok(reply) => Outcome::Replied(reply),
+            Ok(response) => Outcome::Responded(response),
             Err(failure) => Outcome::Failed(failure.at(attempts.server(task).as_deref())),
         };
         let Some(resume) = resume.filter(|_| pauses_here || is_stored) else {
@@ -384,7 +386,7 @@ impl<'a, W: Work> Fanout<'a, W> {
             return None;
         };
 
-        let record = &mut self.queue.ledger[task];
+        let record = &mut self.queue.results[task];
         debug!(self.log, "task {:?} retries in {:?} after {outcome}", record.label(), resume - now);
         record.pauses.push(now..Duration::MAX);
         match pauses_here {
@@ -395,7 +397,7 @@ impl<'a, W: Work> Fanout<'a, W> {
     }
 
     fn end(&mut self, task: TaskId, outcome: Outcome, now: Duration) {
-        self.scheduler.hasten();
+        self.scheduler.skip_stagger();
         self.queue.end(task, outcome, now);
     }
 
@@ -408,8 +410,8 @@ impl<'a, W: Work> Fanout<'a, W> {
     }
 
     fn expire(&mut self, cx: &mut Context) {
-        for (task, reply) in self.scheduler.stop_reading(cx) {
-            self.end(task, Outcome::Replied(reply), self.elapsed());
+        for (task, response) in self.scheduler.stop_reading(cx) {
+            self.end(task, Outcome::Responded(response), self.elapsed());
         }
 
         // A fan-out that drains had its verdict in time.

@@ -1,4 +1,4 @@
-//! How a task ends: with a server's reply, or with a failure.
+//! How a task ends: with a server's response, or with a failure.
 
 use std::cell::OnceCell;
 use std::fmt;
@@ -20,13 +20,13 @@ pub enum Outcome {
     #[default]
     Pending,
     /// Boxed, so that a task which has none yet is small.
-    Replied(Box<Reply>),
+    Responded(Box<Response>),
     Failed(Failure),
 }
 
 impl Outcome {
     pub fn succeeded(&self) -> bool {
-        matches!(self, Self::Replied(reply) if reply.ok)
+        matches!(self, Self::Responded(response) if response.ok)
     }
 
     /// Neither a success nor a failure: pending, handed over or cancelled.
@@ -47,21 +47,21 @@ impl Outcome {
     pub fn word(&self) -> &str {
         match self {
             Self::Pending => "pending",
-            Self::Replied(reply) => reply.head.status.as_str(),
+            Self::Responded(response) => response.head.status.as_str(),
             Self::Failed(failure) => failure.cause.name(),
         }
     }
 
-    pub fn reply(&self) -> Option<&Reply> {
+    pub fn response(&self) -> Option<&Response> {
         match self {
-            Self::Replied(reply) => Some(reply),
+            Self::Responded(response) => Some(response),
             _ => None,
         }
     }
 
-    /// The reply, if it is a success.
-    pub fn success(&self) -> Option<&Reply> {
-        self.reply().filter(|reply| reply.ok)
+    /// The response, if it is a success.
+    pub fn success(&self) -> Option<&Response> {
+        self.response().filter(|response| response.ok)
     }
 }
 
@@ -69,11 +69,11 @@ impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Pending => f.write_str("pending"),
-            Self::Replied(reply) => {
-                let how = if reply.rejected { "rejected: " } else { "" };
-                match &reply.grpc {
+            Self::Responded(response) => {
+                let how = if response.rejected { "rejected: " } else { "" };
+                match &response.grpc {
                     Some(status) => write!(f, "{how}grpc-status {}", status.code),
-                    None => write!(f, "{how}status {}", reply.head.status.as_u16()),
+                    None => write!(f, "{how}status {}", response.head.status.as_u16()),
                 }
             }
             Self::Failed(failure) => failure.fmt(f),
@@ -89,7 +89,7 @@ pub enum Vote {
     Void,
 }
 
-/// Where the body of a reply is.
+/// Where the body of a response is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Arrival {
     /// It has been read.
@@ -97,13 +97,13 @@ pub enum Arrival {
     Whole,
     /// Its server has yet to send it, and waits for the verdict.
     Held,
-    /// It goes nowhere, so the reply cannot be passed on.
+    /// It goes nowhere, so the response cannot be passed on.
     Dropped,
 }
 
 /// A complete response, or the head of one that is streamed.
 #[derive(Clone, Debug, Default)]
-pub struct Reply {
+pub struct Response {
     /// With only what the answer or a program may need.
     pub head: Head,
     /// Whether it counts as a success.
@@ -132,14 +132,14 @@ pub struct Reply {
     pub is_key_in_use: bool,
 }
 
-impl Reply {
+impl Response {
     /// The status that says how it went, which for gRPC is not the one in the head.
     pub fn meaning(&self) -> StatusCode {
         self.grpc.as_ref().map_or(self.head.status, |status| status.as_http())
     }
 
     /// Whether it has failed, but has a status that a client would take for a success.
-    pub fn belies_failure(&self) -> bool {
+    pub fn looks_like_success(&self) -> bool {
         !self.ok && self.meaning().is_success()
     }
 

@@ -9,9 +9,9 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 
 use super::failure::{Cause, Failure};
-use super::ledger::{Ledger, Record, TaskId};
 use super::outcome::Outcome;
 use super::policy::Tally;
+use super::results::{Record, Results, TaskId};
 use super::votes::Votes;
 use super::work::{Attempts, Expansion, Plan, Rules, Work};
 use crate::log::{Log, debug};
@@ -20,7 +20,7 @@ type Lookup<'a, I> = LocalBoxFuture<'a, (usize, Expansion<'a, I>)>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum State {
-    /// Its tasks are in the ledger.
+    /// Its tasks are in the results.
     #[default]
     Known,
     Later,
@@ -48,7 +48,7 @@ struct Progress<'a> {
 }
 
 /// What a group's dependents learn of it.
-enum News {
+enum GroupEvent {
     Succeeded,
     Failed(TaskId),
     LeftOut,
@@ -57,20 +57,20 @@ enum News {
 pub(super) struct Queue<'a, W: Work> {
     work: &'a W,
     log: &'a Log,
-    pub ledger: Ledger,
+    pub results: Results,
     pub tally: Tally,
     pub votes: Votes,
     pub lookups: FuturesUnordered<Lookup<'a, W::Input>>,
     /// Tasks whose outcome the engine has yet to announce.
     pub ended: VecDeque<TaskId>,
-    /// For each record of the ledger; none for one that stands for unknown tasks.
+    /// For each record of the results; none for one that stands for unknown tasks.
     inputs: Vec<Option<W::Input>>,
     groups: Vec<Progress<'a>>,
     /// Groups with tasks that may start.
     ready: BTreeSet<usize>,
     /// Whether some of those may have been handed over.
     has_gaps: bool,
-    news: VecDeque<(usize, News)>,
+    news: VecDeque<(usize, GroupEvent)>,
     /// Tasks without an outcome.
     pub open: usize,
     /// All tasks. A group whose tasks are not known yet counts as one.
@@ -88,7 +88,9 @@ impl<'a, W: Work> Queue<'a, W> {
         let mut queue = Self {
             work,
             log,
-            ledger: Ledger::new(plan.iter().map(|(rules, _)| (rules.role(), rules.after.clone()))),
+            results: Results::new(
+                plan.iter().map(|(rules, _)| (rules.role(), rules.after.clone())),
+            ),
             tally: Tally::default(),
             votes: Votes::default(),
             lookups: FuturesUnordered::new(),
@@ -122,7 +124,7 @@ impl<'a, W: Work> Queue<'a, W> {
     }
 
     pub fn rules(&self, task: TaskId) -> &'a Rules {
-        self.groups[self.ledger[task].group].rules
+        self.groups[self.results[task].group].rules
     }
 
     pub fn input(&self, task: TaskId) -> Option<&W::Input> {
@@ -135,7 +137,7 @@ impl<'a, W: Work> Queue<'a, W> {
     }
 
     fn head(&self, index: usize) -> TaskId {
-        let (tasks, group) = (self.ledger.group(index), &self.groups[index]);
+        let (tasks, group) = (self.results.group(index), &self.groups[index]);
 
         let rotating = tasks.len() - group.reserves;
         let offset = match group.taken {
@@ -147,17 +149,17 @@ impl<'a, W: Work> Queue<'a, W> {
 
     /// Takes such a task out of the queue.
     pub fn start(&mut self, task: TaskId, now: Duration) {
-        self.ledger[task].started = Some(now);
-        debug!(self.log, "task {:?} started", self.ledger[task].label());
-        let index = self.ledger[task].group;
+        self.results[task].started = Some(now);
+        debug!(self.log, "task {:?} started", self.results[task].label());
+        let index = self.results[task].group;
         self.groups[index].taken += 1;
         self.pass_ended(index);
     }
 
     /// Moves a group's head on to a task that has not been handed over.
     fn pass_ended(&mut self, index: usize) {
-        while self.groups[index].taken < self.ledger.group(index).len() {
-            if !self.has_gaps || !self.ledger[self.head(index)].outcome.is_handed_over() {
+        while self.groups[index].taken < self.results.group(index).len() {
+            if !self.has_gaps || !self.results[self.head(index)].outcome.is_handed_over() {
                 return;
             }
             self.groups[index].taken += 1;
@@ -189,7 +191,7 @@ impl<'a, W: Work> Queue<'a, W> {
         (self.tally, self.votes) = self.without(&rejected);
         for (task, failure) in rejected {
             let server = self.work.attempts().server(task);
-            self.ledger[task].outcome = Outcome::Failed(failure.at(server.as_deref()));
+            self.results[task].outcome = Outcome::Failed(failure.at(server.as_deref()));
         }
     }
 
@@ -197,10 +199,10 @@ impl<'a, W: Work> Queue<'a, W> {
     pub fn without(&self, rejected: &[(TaskId, Failure)]) -> (Tally, Votes) {
         let rejected = BTreeSet::from_iter(rejected.iter().map(|&(task, _)| task));
         let (mut tally, mut votes) = (self.tally, Votes::default());
-        for task in self.ledger.ids() {
+        for task in self.results.ids() {
             match rejected.contains(&task) {
                 true => tally.reject(self.rules(task)),
-                false => votes.add(task, &self.ledger[task]),
+                false => votes.add(task, &self.results[task]),
             }
         }
         (Tally { dissent: votes.dissent(), ..tally }, votes)
@@ -239,7 +241,7 @@ impl<'a, W: Work> Queue<'a, W> {
                 (State::Known, tasks.into_iter().map(|(key, input)| (key, Some(input))).collect())
             }
             Expansion::LeftOut => {
-                self.ledger.left_out.insert(index);
+                self.results.left_out.insert(index);
                 (State::LeftOut, Vec::new())
             }
             Expansion::Failed(key, cause) => {
@@ -253,7 +255,7 @@ impl<'a, W: Work> Queue<'a, W> {
             }
         };
 
-        self.total = self.total + tasks.len() - self.ledger.group(index).len();
+        self.total = self.total + tasks.len() - self.results.group(index).len();
         self.recount(index, state, tasks.len());
         let Rules { ref alias, optional, hidden, is_named, key_privacy, .. } =
             *self.groups[index].rules;
@@ -272,11 +274,11 @@ impl<'a, W: Work> Queue<'a, W> {
                 ..Record::default()
             }
         });
-        self.ledger.enter(index, records);
+        self.results.enter(index, records);
 
         match failure {
             Some(failure) => self.fail_group(index, now, |_, _| Some(failure.clone())),
-            None if state == State::LeftOut => self.news.push_back((index, News::LeftOut)),
+            None if state == State::LeftOut => self.news.push_back((index, GroupEvent::LeftOut)),
             None => self.release(index, now),
         }
     }
@@ -289,15 +291,15 @@ impl<'a, W: Work> Queue<'a, W> {
         }
 
         match group.state {
-            State::Known if group.open == 0 => self.news.push_back((index, News::Succeeded)),
+            State::Known if group.open == 0 => self.news.push_back((index, GroupEvent::Succeeded)),
             State::Known => {
                 self.ready.insert(index);
-                self.ledger.set_queued(index, now);
-                for task in self.ledger.group(index).take_while(|_| self.log.debugs) {
-                    debug!(self.log, "task {:?} queued", self.ledger[task].label());
+                self.results.set_queued(index, now);
+                for task in self.results.group(index).take_while(|_| self.log.debugs) {
+                    debug!(self.log, "task {:?} queued", self.results[task].label());
                 }
             }
-            State::Later => self.enter(index, self.work.expand(index, &self.ledger), now),
+            State::Later => self.enter(index, self.work.expand(index, &self.results), now),
             State::Lookup | State::LeftOut => {}
         }
     }
@@ -313,24 +315,24 @@ impl<'a, W: Work> Queue<'a, W> {
                 }
 
                 match news {
-                    News::Succeeded => {
+                    GroupEvent::Succeeded => {
                         group.blockers -= 1;
                         self.release(index, now);
                     }
-                    News::Failed(task) => {
+                    GroupEvent::Failed(task) => {
                         group.blocked_by = Some(task);
                         // The rest of a key may be an address, or come from a hidden body.
                         let name =
-                            self.ledger[task].group_name().unwrap_or(self.ledger[task].label());
+                            self.results[task].group_name().unwrap_or(self.results[task].label());
                         let message = format!("\"{name}\" did not succeed");
                         self.fail_group(index, now, |_, _| {
                             Some(Failure::new(Cause::Dependency, &*message))
                         });
                         // A group with no tasks has no failure of its own to pass on.
-                        self.news.push_back((index, News::Failed(task)));
+                        self.news.push_back((index, GroupEvent::Failed(task)));
                     }
-                    News::LeftOut if group.failure.is_some() => {}
-                    News::LeftOut => self.enter(index, Expansion::LeftOut, now),
+                    GroupEvent::LeftOut if group.failure.is_some() => {}
+                    GroupEvent::LeftOut => self.enter(index, Expansion::LeftOut, now),
                 }
             }
         }
@@ -342,8 +344,9 @@ impl<'a, W: Work> Queue<'a, W> {
         now: Duration,
         mut failure: impl FnMut(TaskId, &Record) -> Option<Failure>,
     ) {
-        for task in self.ledger.group(index) {
-            let open = Some(&self.ledger[task]).filter(|it| matches!(it.outcome, Outcome::Pending));
+        for task in self.results.group(index) {
+            let open =
+                Some(&self.results[task]).filter(|it| matches!(it.outcome, Outcome::Pending));
             if let Some(failure) = open.and_then(|record| failure(task, record)) {
                 self.record(task, Outcome::Failed(failure), now);
             }
@@ -352,8 +355,8 @@ impl<'a, W: Work> Queue<'a, W> {
 
     fn record(&mut self, task: TaskId, outcome: Outcome, now: Duration) {
         let succeeded = outcome.succeeded();
-        let record = &mut self.ledger[task];
-        record.sent = outcome.reply().is_none() && self.work.attempts().sent(task);
+        let record = &mut self.results[task];
+        record.sent = outcome.response().is_none() && self.work.attempts().sent(task);
         record.outcome = outcome;
         record.ended = now;
         debug!(self.log, "task {:?} ended: {}", record.label(), record.outcome);
@@ -372,9 +375,9 @@ impl<'a, W: Work> Queue<'a, W> {
 
         if group.failure.is_none() && !succeeded {
             group.failure = Some(task);
-            self.news.push_back((index, News::Failed(task)));
+            self.news.push_back((index, GroupEvent::Failed(task)));
         } else if group.failure.is_none() && group.open == 0 {
-            self.news.push_back((index, News::Succeeded));
+            self.news.push_back((index, GroupEvent::Succeeded));
         }
     }
 

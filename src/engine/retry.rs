@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::failure::{Cause, Failure, Replay};
-use super::outcome::Reply;
+use super::failure::{Cause, Failure, RetrySafety};
+use super::outcome::Response;
 
 /// Without `max=`, the backoff stops doubling at this many times its base.
 const MAX_GROWTH: u32 = 64;
@@ -56,16 +56,17 @@ impl Retries {
     pub fn pause(
         &self,
         retried: usize,
-        result: &Result<Box<Reply>, Failure>,
+        result: &Result<Box<Response>, Failure>,
         left: Duration,
         idempotent: impl FnOnce() -> bool,
     ) -> Option<Duration> {
         let (is_sent, asked) = match result {
             _ if retried >= self.count || !self.covers(result) => return None,
-            Ok(reply) => (true, reply.retry_after),
-            Err(failure) => {
-                (failure.replay != Replay::Any && failure.cause != Cause::Unavailable, None)
-            }
+            Ok(response) => (true, response.retry_after),
+            Err(failure) => (
+                failure.retry_safety != RetrySafety::Any && failure.cause != Cause::Unavailable,
+                None,
+            ),
         };
         if is_sent && !(self.non_idempotent || self.is_stored || idempotent()) {
             return None;
@@ -84,20 +85,20 @@ impl Retries {
         Some(own.max(asked.unwrap_or_default()).min(self.max.unwrap_or(Duration::MAX)))
     }
 
-    fn covers(&self, result: &Result<Box<Reply>, Failure>) -> bool {
+    fn covers(&self, result: &Result<Box<Response>, Failure>) -> bool {
         match (result, &self.on) {
-            (Ok(reply), _) if reply.ok || reply.forbids_retry => false,
-            (Ok(reply), None) if self.is_stored => {
-                reply.is_key_in_use
-                    || matches!(reply.meaning().as_u16(), 408 | 425 | 429 | 500..=599)
+            (Ok(response), _) if response.ok || response.forbids_retry => false,
+            (Ok(response), None) if self.is_stored => {
+                response.is_key_in_use
+                    || matches!(response.meaning().as_u16(), 408 | 425 | 429 | 500..=599)
             }
-            (Ok(reply), None) => matches!(reply.meaning().as_u16(), 429 | 502..=504),
-            (Ok(reply), Some(on)) => on.iter().any(|trigger| match trigger {
-                Trigger::Status(all) => all.contains(&reply.meaning().as_u16()),
-                Trigger::Rejected => reply.rejected,
+            (Ok(response), None) => matches!(response.meaning().as_u16(), 429 | 502..=504),
+            (Ok(response), Some(on)) => on.iter().any(|trigger| match trigger {
+                Trigger::Status(all) => all.contains(&response.meaning().as_u16()),
+                Trigger::Rejected => response.rejected,
                 Trigger::Error(_) => false,
             }),
-            (Err(failure), None) => failure.replay != Replay::Never,
+            (Err(failure), None) => failure.retry_safety != RetrySafety::Never,
             (Err(failure), Some(on)) => on.contains(&Trigger::Error(failure.cause)),
         }
     }
@@ -178,8 +179,8 @@ mod tests {
     /// The pause of a POST that has got a 500.
     fn pause(retries: &Retries, retried: usize, retry_after: Option<Duration>) -> Duration {
         let head = Head { status: http::StatusCode::INTERNAL_SERVER_ERROR, ..Head::default() };
-        let reply = Reply { head, retry_after, ..Reply::default() };
-        retries.pause(retried, &Ok(reply.into()), DAY, || false).unwrap()
+        let response = Response { head, retry_after, ..Response::default() };
+        retries.pause(retried, &Ok(response.into()), DAY, || false).unwrap()
     }
 
     #[test]

@@ -2,8 +2,8 @@
 
 use std::task::{Context, Poll, ready};
 
-use super::ledger::TaskId;
-use super::shares::{Holder, Permit, Quota, Shares, Ticket};
+use super::results::TaskId;
+use super::shares::{Permit, Quota, ShareKey, Shares, Waiter};
 
 /// The runners that the fan-outs of one worker share, beyond the one that each has of its own.
 pub struct SharedRunners {
@@ -27,7 +27,7 @@ pub(super) struct Runners<'a> {
     shared: &'a SharedRunners,
     /// The task that has the fan-out's own runner.
     own: Option<TaskId>,
-    ticket: Option<Ticket<'a>>,
+    ticket: Option<Waiter<'a>>,
 }
 
 impl<'a> Runners<'a> {
@@ -40,19 +40,21 @@ impl<'a> Runners<'a> {
         &mut self,
         cx: &Context,
         task: TaskId,
-        holder: impl FnOnce() -> Holder,
+        share_key: impl FnOnce() -> ShareKey,
     ) -> Poll<Option<Permit<'a>>> {
         if self.own.is_none() {
             self.own = Some(task);
             return Poll::Ready(None);
         }
 
-        let (SharedRunners { shares, quota }, holder) = (self.shared, holder());
-        self.ticket.take_if(|ticket| ticket.holder != holder);
-        let permit = match shares.try_acquire(holder, *quota) {
+        let (SharedRunners { shares, quota }, share_key) = (self.shared, share_key());
+        self.ticket.take_if(|ticket| ticket.share_key != share_key);
+        let permit = match shares.try_acquire(share_key, *quota) {
             Some(permit) => permit,
             None => ready!(
-                self.ticket.get_or_insert_with(|| shares.line_up(holder)).poll_acquire(cx, *quota)
+                self.ticket
+                    .get_or_insert_with(|| shares.line_up(share_key))
+                    .poll_acquire(cx, *quota)
             ),
         };
         self.ticket = None;
@@ -60,8 +62,8 @@ impl<'a> Runners<'a> {
     }
 
     /// A shared runner, if one can be had without waiting.
-    pub fn try_borrow(&self, holder: Holder) -> Option<Permit<'a>> {
-        self.shared.shares.try_acquire(holder, self.shared.quota)
+    pub fn try_borrow(&self, share_key: ShareKey) -> Option<Permit<'a>> {
+        self.shared.shares.try_acquire(share_key, self.shared.quota)
     }
 
     /// Hears that an attempt of `task` has ended.

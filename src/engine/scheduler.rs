@@ -10,10 +10,10 @@ use futures_util::{FutureExt, StreamExt};
 
 use super::attempt::{self, Attempt};
 use super::clock::Clock;
-use super::ledger::TaskId;
-use super::outcome::Reply;
+use super::outcome::Response;
 use super::policy::Policy;
 use super::queue::Queue;
+use super::results::TaskId;
 use super::runners::{Runners, SharedRunners};
 use super::shares::Permit;
 use super::work::{Attempts, Work};
@@ -58,20 +58,20 @@ impl<'a, W: Work> Scheduler<'a, W> {
             let Some((task, runner)) = ready!(self.poll_next(cx, queue)) else { break };
             let now = W::Clock::now();
 
-            let queued = if let Some(pause) = queue.ledger[task].pauses.last_mut() {
+            let queued = if let Some(pause) = queue.results[task].pauses.last_mut() {
                 pause.end = now - self.epoch;
                 self.due.pop_front().map(|(_, resume)| resume)
             } else {
                 queue.start(task, now - self.epoch);
                 let budget = queue.rules(task).retries.budget.as_ref();
                 budget
-                    .filter(|_| queue.ledger[task].earlier == 0)
+                    .filter(|_| queue.results[task].earlier == 0)
                     .inspect(|it| it.count_first(now));
                 let stagger = Some(self.policy.stagger).filter(|it| !it.is_zero());
                 self.stagger = stagger.map(|stagger| W::Clock::sleep_until(now + stagger));
-                queue.ledger.queued(queue.ledger[task].group)
+                queue.results.queued(queue.results[task].group)
             };
-            self.work.attempts().start(task, &queue.ledger[task], queued);
+            self.work.attempts().start(task, &queue.results[task], queued);
             self.running.push(attempt::new(self.work, queue, task, runner));
             self.burst += 1;
         }
@@ -92,7 +92,7 @@ impl<'a, W: Work> Scheduler<'a, W> {
     }
 
     /// Lets the next task start at once, since one has ended.
-    pub fn hasten(&mut self) {
+    pub fn skip_stagger(&mut self) {
         self.stagger = None;
     }
 
@@ -108,12 +108,12 @@ impl<'a, W: Work> Scheduler<'a, W> {
         }
     }
 
-    /// Drops every attempt. Returns the replies of those that waited only for a body which nothing needs.
-    pub fn stop_reading(&mut self, cx: &mut Context) -> Vec<(TaskId, Box<Reply>)> {
+    /// Drops every attempt. Returns the responses of those that waited only for a body which nothing needs.
+    pub fn stop_reading(&mut self, cx: &mut Context) -> Vec<(TaskId, Box<Response>)> {
         let attempts = std::mem::take(&mut self.running).into_iter();
         let reading = attempts.filter(|attempt| self.work.attempts().stop_reading(attempt.task));
         let end = |mut attempt: Attempt| match attempt.poll_unpin(cx) {
-            Poll::Ready((task, Ok(reply))) => Some((task, reply)),
+            Poll::Ready((task, Ok(response))) => Some((task, response)),
             _ => None,
         };
         reading.filter_map(end).collect()
@@ -159,16 +159,16 @@ impl<'a, W: Work> Scheduler<'a, W> {
         let new = has_place.then(|| queue.heads()).into_iter().flatten();
         let mut tasks = self.due.front().map(|&(task, _)| task).into_iter().chain(new);
         let Some(first) = tasks.next() else { return Poll::Ready(None) };
-        let holder = |task: TaskId| {
+        let share_key = |task: TaskId| {
             let input = queue.input(task).expect("a known task has its input");
-            self.work.holder(queue.ledger[task].group, input)
+            self.work.share_key(queue.results[task].group, input)
         };
 
-        if let Poll::Ready(runner) = self.runners.poll_acquire(cx, first, || holder(first)) {
+        if let Poll::Ready(runner) = self.runners.poll_acquire(cx, first, || share_key(first)) {
             return Poll::Ready(Some((first, runner)));
         }
         // A task whose host has its share of the runners does not hold up the next groups.
-        let pass = |task| Some((task, Some(self.runners.try_borrow(holder(task))?)));
+        let pass = |task| Some((task, Some(self.runners.try_borrow(share_key(task))?)));
         tasks
             .take(PASSING)
             .find_map(pass)

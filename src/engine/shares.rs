@@ -13,7 +13,7 @@ use foldhash::HashMap;
 
 /// Whose share a task counts against.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Holder {
+pub struct ShareKey {
     /// A hash of the host.
     pub host: u32,
     /// The fan-outs that the task's request has passed through. Their tasks may be this worker's own
@@ -44,9 +44,9 @@ pub struct Shares(RefCell<State>);
 struct State {
     usage: Usage,
     /// Of those that hold or wait.
-    accounts: HashMap<Holder, Account>,
-    /// The first ticket of each holder that waits.
-    line: BTreeSet<(Rank, u64, Holder)>,
+    accounts: HashMap<ShareKey, Account>,
+    /// The first ticket of each share_key that waits.
+    line: BTreeSet<(Rank, u64, ShareKey)>,
     last_ticket: u64,
 }
 
@@ -61,7 +61,7 @@ struct Account {
 /// Goes back when dropped.
 pub struct Permit<'a> {
     shares: &'a Shares,
-    // Not a `Holder`, whose padding would make every task in flight larger.
+    // Not a `ShareKey`, whose padding would make every task in flight larger.
     host: u32,
     depth: u8,
     reserved: bool,
@@ -70,14 +70,14 @@ pub struct Permit<'a> {
 /// A permit for what outlives the task that acquired it.
 pub struct OwnedPermit {
     shares: Rc<Shares>,
-    holder: Holder,
+    share_key: ShareKey,
     reserved: bool,
 }
 
 /// A place in the line, which is left when dropped.
-pub struct Ticket<'a> {
+pub struct Waiter<'a> {
     shares: &'a Shares,
-    pub holder: Holder,
+    pub share_key: ShareKey,
     number: u64,
 }
 
@@ -87,43 +87,43 @@ impl Shares {
     }
 
     /// Passes only those who wait and hold more.
-    pub fn try_acquire(&self, holder: Holder, quota: Quota) -> Option<Permit<'_>> {
+    pub fn try_acquire(&self, share_key: ShareKey, quota: Quota) -> Option<Permit<'_>> {
         let first = self.0.borrow().line.first().map(|&(rank, ..)| rank);
-        self.acquire(holder, quota, |rank| first.is_none_or(|first| rank < first))
+        self.acquire(share_key, quota, |rank| first.is_none_or(|first| rank < first))
     }
 
-    pub fn line_up(&self, holder: Holder) -> Ticket<'_> {
+    pub fn line_up(&self, share_key: ShareKey) -> Waiter<'_> {
         let state = &mut *self.0.borrow_mut();
         state.last_ticket += 1;
         let number = state.last_ticket;
-        state.update(holder, |account, _| account.tickets.insert(number, Waker::noop().clone()));
-        Ticket { shares: self, holder, number }
+        state.update(share_key, |account, _| account.tickets.insert(number, Waker::noop().clone()));
+        Waiter { shares: self, share_key, number }
     }
 
     fn acquire(
         &self,
-        holder: Holder,
+        share_key: ShareKey,
         quota: Quota,
         has_turn: impl Fn(Rank) -> bool,
     ) -> Option<Permit<'_>> {
-        let reserved = self.0.borrow_mut().update(holder, |account, usage| {
+        let reserved = self.0.borrow_mut().update(share_key, |account, usage| {
             let reserved = usage.total >= quota.common;
             let fits = !reserved
                 || account.held < 2 * quota.reserve.saturating_sub(usage.reserved)
                 || account.held == 0 && usage.reserved < quota.stretch;
 
-            (fits && has_turn((account.held, Reverse(holder.depth)))).then(|| {
+            (fits && has_turn((account.held, Reverse(share_key.depth)))).then(|| {
                 account.held += 1;
                 usage.total += 1;
                 usage.reserved += usize::from(reserved);
                 reserved
             })
         })?;
-        Some(Permit { shares: self, host: holder.host, depth: holder.depth, reserved })
+        Some(Permit { shares: self, host: share_key.host, depth: share_key.depth, reserved })
     }
 
-    fn release(&self, holder: Holder, reserved: bool) {
-        self.0.borrow_mut().update(holder, |account, usage| {
+    fn release(&self, share_key: ShareKey, reserved: bool) {
+        self.0.borrow_mut().update(share_key, |account, usage| {
             account.held -= 1;
             usage.total -= 1;
             usage.reserved -= usize::from(reserved);
@@ -135,19 +135,19 @@ impl State {
     /// The one place where an account changes. The first in line hears of any change.
     fn update<T>(
         &mut self,
-        holder: Holder,
+        share_key: ShareKey,
         change: impl FnOnce(&mut Account, &mut Usage) -> T,
     ) -> T {
         let place = |it: &Account| {
-            Some(((it.held, Reverse(holder.depth)), *it.tickets.keys().next()?, holder))
+            Some(((it.held, Reverse(share_key.depth)), *it.tickets.keys().next()?, share_key))
         };
-        let account = self.accounts.entry(holder).or_default();
+        let account = self.accounts.entry(share_key).or_default();
         let (before, usage) = (place(account), self.usage);
         let output = change(account, &mut self.usage);
 
         let after = place(account);
         if account.held == 0 && after.is_none() {
-            self.accounts.remove(&holder);
+            self.accounts.remove(&share_key);
         }
         if before != after {
             before.inspect(|before| _ = self.line.remove(before));
@@ -162,27 +162,27 @@ impl State {
     }
 }
 
-impl<'a> Ticket<'a> {
+impl<'a> Waiter<'a> {
     pub fn is_first(&self) -> bool {
         self.shares.0.borrow().line.first().is_some_and(|&(_, number, _)| number == self.number)
     }
 
     pub fn poll_acquire(&self, cx: &Context, quota: Quota) -> Poll<Permit<'a>> {
         if let Some(permit) =
-            self.is_first().then(|| self.shares.acquire(self.holder, quota, |_| true)).flatten()
+            self.is_first().then(|| self.shares.acquire(self.share_key, quota, |_| true)).flatten()
         {
             return Poll::Ready(permit);
         }
         let register =
             |it: &mut Account, _: &mut _| it.tickets.insert(self.number, cx.waker().clone());
-        self.shares.0.borrow_mut().update(self.holder, register);
+        self.shares.0.borrow_mut().update(self.share_key, register);
         Poll::Pending
     }
 }
 
-impl Drop for Ticket<'_> {
+impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        self.shares.0.borrow_mut().update(self.holder, |it, _| it.tickets.remove(&self.number));
+        self.shares.0.borrow_mut().update(self.share_key, |it, _| it.tickets.remove(&self.number));
     }
 }
 
@@ -190,24 +190,24 @@ impl Permit<'_> {
     /// `shares` must be those that it is from.
     pub fn into_owned(self, shares: &Rc<Shares>) -> OwnedPermit {
         assert!(std::ptr::eq(self.shares, &**shares));
-        let (holder, reserved) = (self.holder(), self.reserved);
+        let (share_key, reserved) = (self.share_key(), self.reserved);
         std::mem::forget(self);
-        OwnedPermit { shares: shares.clone(), holder, reserved }
+        OwnedPermit { shares: shares.clone(), share_key, reserved }
     }
 
-    fn holder(&self) -> Holder {
-        Holder { host: self.host, depth: self.depth }
+    fn share_key(&self) -> ShareKey {
+        ShareKey { host: self.host, depth: self.depth }
     }
 }
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        self.shares.release(self.holder(), self.reserved);
+        self.shares.release(self.share_key(), self.reserved);
     }
 }
 
 impl Drop for OwnedPermit {
     fn drop(&mut self) {
-        self.shares.release(self.holder, self.reserved);
+        self.shares.release(self.share_key, self.reserved);
     }
 }

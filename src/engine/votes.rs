@@ -4,20 +4,20 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
-use super::ledger::{Record, TaskId};
 use super::outcome::Vote;
+use super::results::{Record, TaskId};
 
 #[derive(Default)]
 pub(super) struct Votes {
-    blocs: HashMap<Vote, Bloc>,
+    groups: HashMap<Vote, VoteGroup>,
     count: usize,
     /// The largest, and of equals the one with the earliest declared task.
-    pub leader: Option<Bloc>,
+    pub leader: Option<VoteGroup>,
 }
 
 /// The tasks that have one value.
 #[derive(Clone, Copy)]
-pub(super) struct Bloc {
+pub(super) struct VoteGroup {
     pub vote: Vote,
     size: usize,
     /// The group and the id of the earliest declared.
@@ -34,11 +34,11 @@ impl Votes {
         }
 
         let own = (record.group, task);
-        let bloc = self.blocs.entry(vote).or_insert(Bloc { vote, size: 0, first: own });
-        (bloc.size, bloc.first) = (bloc.size + 1, bloc.first.min(own));
+        let group = self.groups.entry(vote).or_insert(VoteGroup { vote, size: 0, first: own });
+        (group.size, group.first) = (group.size + 1, group.first.min(own));
 
-        let rank = |bloc: &Bloc| (bloc.size, Reverse(bloc.first));
-        self.leader = self.leader.into_iter().chain([*bloc]).max_by_key(rank);
+        let rank = |group: &VoteGroup| (group.size, Reverse(group.first));
+        self.leader = self.leader.into_iter().chain([*group]).max_by_key(rank);
     }
 
     /// The votes that are not the leader's.

@@ -8,10 +8,10 @@ use futures_util::future::LocalBoxFuture;
 use super::clock::Clock;
 use super::deadline::Deadline;
 use super::failure::Failure;
-use super::ledger::{KeyPrivacy, Ledger, Record, Role, TaskId};
-use super::outcome::Reply;
+use super::outcome::Response;
+use super::results::{KeyPrivacy, Record, Results, Role, TaskId};
 use super::retry::Retries;
-use super::shares::Holder;
+use super::shares::ShareKey;
 
 /// The groups of a fan-out, in declared order. Their dependencies have no cycle.
 pub type Plan<'a, I> = Vec<(&'a Rules, Expansion<'a, I>)>;
@@ -24,7 +24,7 @@ pub trait Work {
     type Input: Clone;
 
     /// The tasks of a group that was [`Expansion::Later`], now that its dependencies succeeded.
-    fn expand(&self, group: usize, ledger: &Ledger) -> Expansion<'_, Self::Input>;
+    fn expand(&self, group: usize, results: &Results) -> Expansion<'_, Self::Input>;
 
     /// Sends a task once.
     fn attempt(
@@ -33,11 +33,11 @@ pub trait Work {
         group: usize,
         input: &Self::Input,
         deadline: &Deadline,
-    ) -> impl Future<Output = Result<Box<Reply>, Failure>>;
+    ) -> impl Future<Output = Result<Box<Response>, Failure>>;
 
     fn attempts(&self) -> &impl Attempts;
 
-    fn holder(&self, group: usize, input: &Self::Input) -> Holder;
+    fn share_key(&self, group: usize, input: &Self::Input) -> ShareKey;
 
     fn idempotent(&self, group: usize, input: &Self::Input) -> bool;
 
@@ -57,7 +57,7 @@ pub trait Work {
     }
 
     /// The successes that are none after all, in the light of the others.
-    fn review(&self, _ledger: &Ledger) -> Vec<(TaskId, Failure)> {
+    fn review(&self, _ledger: &Results) -> Vec<(TaskId, Failure)> {
         Vec::new()
     }
 }

@@ -8,7 +8,7 @@ use http::StatusCode;
 
 use super::error::Error;
 use super::output::Output;
-use crate::engine::{Ledger, Record, TaskId, Verdict};
+use crate::engine::{Record, Results, TaskId, Verdict};
 use crate::proto::{Head, Header, Headers};
 
 pub const JSON: &str = "application/json";
@@ -30,7 +30,7 @@ pub trait Format {
     }
 
     /// With `Needs::alike`, the successes whose bodies do not go with the others.
-    fn misfits(&self, _ledger: &Ledger) -> Vec<(TaskId, Error)> {
+    fn conflicts(&self, _ledger: &Results) -> Vec<(TaskId, Error)> {
         Vec::new()
     }
 
@@ -44,21 +44,21 @@ pub trait Format {
     }
 
     /// If not, the answer is a report without bodies.
-    fn can_show(&self, _results: Results) -> bool {
+    fn can_show(&self, _results: Decision) -> bool {
         true
     }
 
     /// The task whose response is the answer, if one is.
-    fn relays(&self, _results: Results) -> Option<TaskId> {
+    fn relays(&self, _results: Decision) -> Option<TaskId> {
         None
     }
 
-    fn head(&self, results: Results) -> Head {
-        results.head(JSON)
+    fn head(&self, decision: Decision) -> Head {
+        decision.head(JSON)
     }
 
     /// The body; for a format that streams, its end.
-    fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a>;
+    fn render<'a>(&'a self, decision: Decision<'a>, out: &'a mut Output) -> Sliced<'a>;
 
     /// For a format that streams, the head that goes out before any task has ended.
     fn early_head(&self) -> Option<Head> {
@@ -89,15 +89,15 @@ pub struct Needs {
 
 /// A fan-out whose answer is due.
 #[derive(Clone, Copy)]
-pub struct Results<'a> {
-    pub ledger: &'a Ledger,
+pub struct Decision<'a> {
+    pub results: &'a Results,
     pub status: StatusCode,
 }
 
-impl Results<'_> {
+impl Decision<'_> {
     /// Whether a cache may keep the answer.
     fn is_complete(self) -> bool {
-        self.status.is_success() && !self.ledger.iter().any(|task| task.outcome.failed())
+        self.status.is_success() && !self.results.iter().any(|task| task.outcome.failed())
     }
 
     pub(super) fn head(self, content_type: &'static str) -> Head {

@@ -7,11 +7,11 @@ use futures_util::FutureExt;
 use http::StatusCode;
 use indexmap::IndexMap;
 
-use super::answer::{Format, Needs, Results, Sliced};
+use super::answer::{Decision, Format, Needs, Sliced};
 use super::ndjson;
 use super::output::Output;
 use super::report::by_name;
-use crate::engine::{Cause, Outcome, Record, Reply, Verdict};
+use crate::engine::{Cause, Outcome, Record, Response, Verdict};
 use crate::json;
 use crate::proto::{Head, Media};
 use crate::request::batch::Dialect;
@@ -47,14 +47,14 @@ impl Format for Batch {
         .boxed_local()
     }
 
-    fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
+    fn render<'a>(&'a self, decision: Decision<'a>, out: &'a mut Output) -> Sliced<'a> {
         async move {
             if self.streams {
-                return ndjson::write_last_line(out, results);
+                return ndjson::write_last_line(out, decision);
             }
 
             out.put(r#"{"responses":["#);
-            for (index, task) in results.ledger.iter().enumerate() {
+            for (index, task) in decision.results.iter().enumerate() {
                 out.put(if index == 0 { "" } else { "," });
                 write_response(out, task, self.dialect).await;
             }
@@ -71,7 +71,7 @@ async fn write_response(out: &mut Output, task: &Record, dialect: Dialect) {
         out.field(r#","atomicityGroup":"#, &**group);
     }
     match &task.outcome {
-        Outcome::Replied(reply) => write_reply(out, reply, dialect).await,
+        Outcome::Responded(response) => write_response_fields(out, response, dialect).await,
         Outcome::Failed(failure) => write_error(out, failure.cause, &failure.message),
         Outcome::Pending => write_error(out, Cause::Internal, "the request has not ended"),
     }
@@ -97,17 +97,17 @@ fn write_error(out: &mut Output, cause: Cause, message: &str) {
     out.put("}}");
 }
 
-async fn write_reply(out: &mut Output, reply: &Reply, dialect: Dialect) {
-    let body = &*reply.body;
-    let value = reply.json().await;
-    let may_be_text = reply.media != Media::Other && value.is_none();
+async fn write_response_fields(out: &mut Output, response: &Response, dialect: Dialect) {
+    let body = &*response.body;
+    let value = response.json().await;
+    let may_be_text = response.media != Media::Other && value.is_none();
     let text = (may_be_text && json::check_utf8(body).await.is_ok()).then_some(body);
 
     // A client decodes the body by its type, so one that belies its type is given a true one.
-    let mut headers = by_name(reply.head.headers.iter());
+    let mut headers = by_name(response.head.headers.iter());
     // The embedded body has another length.
     headers.shift_remove("content-length");
-    let true_type = match (reply.media, value, text) {
+    let true_type = match (response.media, value, text) {
         _ if body.is_empty() => None,
         (Media::Json, Some(_), _) | (Media::Text, _, Some(_)) => None,
         (Media::Text, ..) if dialect == Dialect::Graph => None,
@@ -119,13 +119,13 @@ async fn write_reply(out: &mut Output, reply: &Reply, dialect: Dialect) {
         headers.insert(CONTENT_TYPE.into(), vec![true_type.into()]);
     }
 
-    out.field(r#","status":"#, reply.head.status.as_u16());
+    out.field(r#","status":"#, response.head.status.as_u16());
     write_headers(out, &headers, dialect);
 
     if !body.is_empty() {
         out.put(r#","body":"#);
         match (value, text) {
-            (Some(value), _) => out.embed(value, &reply.body).await,
+            (Some(value), _) => out.embed(value, &response.body).await,
             _ if dialect == Dialect::Graph => out.base64(&STANDARD, body).await,
             (None, Some(text)) => out.string(text).await,
             (None, None) => out.base64(&URL_SAFE, body).await,

@@ -3,7 +3,7 @@
 
 use futures_util::FutureExt;
 
-use super::answer::{Format, Needs, Results, Sliced};
+use super::answer::{Decision, Format, Needs, Sliced};
 use super::output::Output;
 use super::report;
 
@@ -14,18 +14,18 @@ impl Format for Bodies {
         Needs { body: true, json: true, ..Needs::default() }
     }
 
-    fn can_show(&self, results: Results) -> bool {
-        results.status.is_success()
+    fn can_show(&self, decision: Decision) -> bool {
+        decision.status.is_success()
     }
 
-    fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
+    fn render<'a>(&'a self, decision: Decision<'a>, out: &'a mut Output) -> Sliced<'a> {
         async move {
-            out.text.reserve(report::estimate(results.ledger));
+            out.text.reserve(report::estimate(decision.results));
             out.put("{");
-            for (index, task) in results.ledger.iter().filter(|it| !it.hidden).enumerate() {
+            for (index, task) in decision.results.iter().filter(|it| !it.hidden).enumerate() {
                 out.field(if index == 0 { "" } else { "," }, &*task.key);
-                match task.outcome.success().filter(|reply| !reply.body.is_empty()) {
-                    Some(reply) => report::write_body(out, reply, [":", ":"]).await,
+                match task.outcome.success().filter(|response| !response.body.is_empty()) {
+                    Some(response) => report::write_body(out, response, [":", ":"]).await,
                     None => out.put(":null"),
                 }
                 out.pace(0).await;

@@ -3,10 +3,10 @@
 use futures_util::FutureExt;
 use http::StatusCode;
 
-use super::answer::{Format, Needs, Results, Sliced};
+use super::answer::{Decision, Format, Needs, Sliced};
 use super::output::Output;
 use super::raw::Raw;
-use crate::engine::{Cause, Failure, Ledger, Outcome, Record, Replay, Role, TaskId};
+use crate::engine::{Cause, Failure, Outcome, Record, Results, RetrySafety, Role, TaskId};
 use crate::proto::Head;
 use crate::proto::grpc::{self, Status};
 
@@ -49,10 +49,10 @@ impl Grpc {
             {
                 Some(Status::new(code(failure, task.sent), &*failure.message))
             }
-            Outcome::Replied(reply) if reply.rejected => {
+            Outcome::Responded(response) if response.rejected => {
                 Some(Status::new(grpc::INTERNAL, "the response was rejected"))
             }
-            Outcome::Replied(reply) if reply.agrees == Some(false) => {
+            Outcome::Responded(response) if response.agrees == Some(false) => {
                 Some(Status::new(grpc::INTERNAL, "the servers disagree"))
             }
             _ => None,
@@ -61,13 +61,13 @@ impl Grpc {
     }
 
     /// The response of a `task` that has a status, or that alone if the rest is not for the client.
-    pub fn failure(ledger: &Ledger, task: TaskId) -> Box<dyn Format> {
-        let status = ledger[task].outcome.reply().and_then(|reply| reply.grpc.as_deref());
+    pub fn failure(results: &Results, task: TaskId) -> Box<dyn Format> {
+        let status = results[task].outcome.response().and_then(|response| response.grpc.as_deref());
         let status = status.expect("the task has a status");
 
-        if ledger[task].hidden {
+        if results[task].hidden {
             Box::new(Self(Status::new(status.code, "")))
-        } else if status.is_stated && ledger.with_role(Role::Step).all(|step| step != task) {
+        } else if status.is_stated && results.with_role(Role::Step).all(|step| step != task) {
             Box::new(Raw { failure: Some(task), is_for_grpc: true })
         } else {
             Box::new(Self(status.clone()))
@@ -86,7 +86,7 @@ fn code(failure: &Failure, sent: bool) -> u32 {
         (Cause::Timeout, _) if sent => grpc::DEADLINE_EXCEEDED,
         (Cause::Internal, _) => grpc::INTERNAL,
         // The response was malformed. The other errors of this kind are lost connections.
-        (Cause::Protocol, _) if failure.replay == Replay::Never => grpc::INTERNAL,
+        (Cause::Protocol, _) if failure.retry_safety == RetrySafety::Never => grpc::INTERNAL,
         _ => grpc::UNAVAILABLE,
     }
 }
@@ -96,11 +96,11 @@ impl Format for Grpc {
         Needs::default()
     }
 
-    fn head(&self, _: Results) -> Head {
+    fn head(&self, _: Decision) -> Head {
         self.0.head()
     }
 
-    fn render<'a>(&'a self, _: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
+    fn render<'a>(&'a self, _: Decision<'a>, out: &'a mut Output) -> Sliced<'a> {
         if self.0.code == grpc::OK {
             out.text.extend(grpc::prefix(0));
         }

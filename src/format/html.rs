@@ -8,10 +8,10 @@ use askama::Template;
 use futures_util::FutureExt;
 use http::StatusCode;
 
-use super::answer::{Format, Needs, Results, Sliced};
+use super::answer::{Decision, Format, Needs, Sliced};
 use super::output::Output;
-use super::waterfall::{self, Axis, Lane, Links, Stretch};
-use crate::engine::{Cause, Ledger, Outcome, Record, Totals};
+use super::waterfall::{self, Axis, Links, Stretch, Track};
+use crate::engine::{Cause, Outcome, Record, Results, Totals};
 use crate::proto::Head;
 
 /// More rows than this do not fit on one screen, so all of them come first as one picture.
@@ -24,24 +24,24 @@ impl Format for Html {
         Needs { timings: true, ..Needs::default() }
     }
 
-    fn head(&self, results: Results) -> Head {
-        results.head("text/html; charset=utf-8")
+    fn head(&self, decision: Decision) -> Head {
+        decision.head("text/html; charset=utf-8")
     }
 
-    fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
-        write_page(results, out).boxed_local()
+    fn render<'a>(&'a self, decision: Decision<'a>, out: &'a mut Output) -> Sliced<'a> {
+        write_page(decision, out).boxed_local()
     }
 }
 
-async fn write_page(Results { ledger, status }: Results<'_>, out: &mut Output) {
-    let elapsed = ledger.iter().map(|record| record.ended).max().unwrap_or_default();
-    let (axis, tasks) = (Axis::covering(elapsed), ledger.iter().count());
-    let (many, mut links) = (tasks > MANY, Links::new(ledger));
+async fn write_page(Decision { results, status }: Decision<'_>, out: &mut Output) {
+    let elapsed = results.iter().map(|record| record.ended).max().unwrap_or_default();
+    let (axis, tasks) = (Axis::covering(elapsed), results.iter().count());
+    let (many, mut links) = (tasks > MANY, Links::new(results));
 
-    let started = ledger.iter().enumerate().filter(|(_, record)| record.started.is_some());
+    let started = results.iter().enumerate().filter(|(_, record)| record.started.is_some());
     let slowest = started.max_by_key(|(_, record)| record.time());
     // The key of a task of `fanout_each` says it already.
-    let servers = ledger.iter().any(|task| {
+    let servers = results.iter().any(|task| {
         task.timings
             .iter()
             .flat_map(|it| &it.server)
@@ -53,34 +53,34 @@ async fn write_page(Results { ledger, status }: Results<'_>, out: &mut Output) {
         tasks,
         many,
         servers,
-        totals: ledger.totals(),
+        totals: results.totals(),
         elapsed: time(elapsed),
-        peak: waterfall::peak(ledger),
-        retries: ledger.iter().map(|record| record.attempts().saturating_sub(1)).sum(),
+        peak: waterfall::peak(results),
+        retries: results.iter().map(|record| record.attempts().saturating_sub(1)).sum(),
         slowest: slowest
-            .map(|(_, record)| (record.report_key(), longest_phase(record, ledger, &links))),
+            .map(|(_, record)| (record.report_key(), longest_phase(record, results, &links))),
         ticks: (0..axis.steps).map(|step| axis.label(step)).collect(),
     };
     write(out, top).await;
 
     let lines = |task, links: &Links| {
-        let lanes = waterfall::lanes(task, ledger, links);
+        let lanes = waterfall::lanes(task, results, links);
         let last = lanes.len() - 1;
         let line = |(index, lane)| Line::new(lane, (index == last).then_some(task), &axis);
         Vec::from_iter(lanes.into_iter().enumerate().map(line))
     };
     if many {
-        for (y, task) in ledger.iter().enumerate() {
+        for (y, task) in results.iter().enumerate() {
             write(out, Overview { y, lines: lines(task, &links) }).await;
         }
         write(out, Middle).await;
     }
-    for (index, task) in ledger.iter().enumerate() {
+    for (index, task) in results.iter().enumerate() {
         let row = Row {
             key: &task.report_key(),
             is_slowest: slowest.is_some_and(|(slowest, _)| slowest == index),
             class: class(&task.outcome),
-            after: after(task, ledger),
+            after: after(task, results),
             message: message(task),
             servers,
             lines: lines(task, &links),
@@ -162,7 +162,7 @@ struct Bar {
 
 impl<'a> Line<'a> {
     /// With the `task` if this is its last.
-    fn new(Lane { timing, stretches }: Lane<'a>, task: Option<&'a Record>, axis: &Axis) -> Self {
+    fn new(Track { timing, stretches }: Track<'a>, task: Option<&'a Record>, axis: &Axis) -> Self {
         let (class, result, failure) = match (task, timing.and_then(|it| it.failure.as_deref())) {
             (Some(task), _) => (class(&task.outcome), task.outcome.word(), ""),
             (None, Some([word, failure])) => ("retried", &**word, &**failure),
@@ -202,10 +202,10 @@ fn message(task: &Record) -> Cow<'_, str> {
         // The page names servers, but does not quote values, which may be hidden.
         Outcome::Failed(failure) if failure.cause == Cause::Invalid => Cow::from(&*failure.message),
         Outcome::Failed(failure) => failure.detail().into(),
-        Outcome::Replied(reply) => match (reply.agrees, &reply.grpc) {
-            _ if reply.rejected => "rejected".into(),
+        Outcome::Responded(response) => match (response.agrees, &response.grpc) {
+            _ if response.rejected => "rejected".into(),
             (Some(false), _) => "disagrees".into(),
-            (_, Some(status)) if !reply.ok => {
+            (_, Some(status)) if !response.ok => {
                 let text = if task.hidden { "" } else { &status.message };
                 format!("grpc-status {} {text}", status.code).into()
             }
@@ -215,15 +215,15 @@ fn message(task: &Record) -> Cow<'_, str> {
 }
 
 /// The names in its `after=`, on the first row of its group.
-fn after(task: &Record, ledger: &Ledger) -> String {
-    let first = |group| ledger.group(group).next().map(|first| &ledger[first]);
+fn after(task: &Record, results: &Results) -> String {
+    let first = |group| results.group(group).next().map(|first| &results[first]);
     let is_first = first(task.group).is_some_and(|first| std::ptr::eq(first, task));
-    let sources = ledger.after(task.group).iter().take_while(|_| is_first);
+    let sources = results.after(task.group).iter().take_while(|_| is_first);
     Vec::from_iter(sources.filter_map(|&group| first(group)?.key.split('/').next())).join(", ")
 }
 
-fn longest_phase(task: &Record, ledger: &Ledger, links: &Links) -> String {
-    let longest = waterfall::longest(task, &waterfall::lanes(task, ledger, links));
+fn longest_phase(task: &Record, results: &Results, links: &Links) -> String {
+    let longest = waterfall::longest(task, &waterfall::lanes(task, results, links));
     longest.map(|(class, total)| format!("{}, {}", name(class), time(total))).unwrap_or_default()
 }
 

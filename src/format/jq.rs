@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use futures_util::FutureExt;
 
-use super::answer::{Format, Needs, Results, Sliced};
+use super::answer::{Decision, Format, Needs, Sliced};
 use super::output::Output;
 
 /// With that value, once the job has run the program.
@@ -15,11 +15,11 @@ impl Format for Jq {
         Needs { body: true, ..Needs::default() }
     }
 
-    fn can_show(&self, results: Results) -> bool {
-        results.status.is_success()
+    fn can_show(&self, decision: Decision) -> bool {
+        decision.status.is_success()
     }
 
-    fn render<'a>(&'a self, _: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
+    fn render<'a>(&'a self, _: Decision<'a>, out: &'a mut Output) -> Sliced<'a> {
         out.share(self.0.clone());
         out.put("\n");
         async {}.boxed_local()

@@ -5,11 +5,11 @@
 
 use futures_util::FutureExt;
 
-use super::answer::{Check, Format, Needs, Results, Sliced};
+use super::answer::{Check, Decision, Format, Needs, Sliced};
 use super::error::Error;
 use super::merger::Merger;
 use super::output::Output;
-use crate::engine::{Ledger, Role, TaskId};
+use crate::engine::{Results, Role, TaskId};
 use crate::json::{self, Visitor};
 
 /// How deeply a body may nest. This also bounds the merger's recursion.
@@ -40,23 +40,23 @@ impl Format for Merge {
     }
 
     /// The first body that adds anything says what the answer is. Optional tasks come last.
-    fn misfits(&self, ledger: &Ledger) -> Vec<(TaskId, Error)> {
-        let tasks = ledger.with_role(Role::Required).chain(ledger.with_role(Role::Optional));
+    fn conflicts(&self, results: &Results) -> Vec<(TaskId, Error)> {
+        let tasks = results.with_role(Role::Required).chain(results.with_role(Role::Optional));
         let mut kinds =
-            tasks.filter_map(|task| Some((task, Kind::of(&ledger[task].shown()?.body)?)));
+            tasks.filter_map(|task| Some((task, Kind::of(&results[task].shown()?.body)?)));
 
         let Some((_, first)) = kinds.next() else { return Vec::new() };
         let error = |kind: Kind| Error::Kind { kind: kind.name(), first: first.name() };
         kinds.filter(|(_, kind)| *kind != first).map(|(task, kind)| (task, error(kind))).collect()
     }
 
-    fn can_show(&self, results: Results) -> bool {
-        results.status.is_success()
+    fn can_show(&self, decision: Decision) -> bool {
+        decision.status.is_success()
     }
 
-    fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
+    fn render<'a>(&'a self, decision: Decision<'a>, out: &'a mut Output) -> Sliced<'a> {
         async move {
-            let all = results.ledger.iter().filter_map(|task| Some(&*task.shown()?.body));
+            let all = decision.results.iter().filter_map(|task| Some(&*task.shown()?.body));
             let mut bodies = all.clone().filter(|body| Kind::of(body).is_some()).peekable();
 
             if bodies.peek().is_none() {

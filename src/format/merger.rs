@@ -12,13 +12,13 @@ use crate::slices;
 /// What looking at a member is worth in bytes.
 const STEP: usize = 32;
 
-/// In `Member::next`: an earlier member has the same key.
+/// In `MergedMember::next`: an earlier member has the same key.
 const REPEATS: u32 = 1 << 31;
 
 /// A whole body, or a member of an object. They are numbered in the order of the text, so those
 /// within an object follow it. 16 bytes, for text of as little as five.
 #[derive(Clone, Copy, Default)]
-struct Member {
+struct MergedMember {
     key: u32,
     value: u32,
     /// For an object, the first member that is not within it. Otherwise where the value ends, which
@@ -31,7 +31,7 @@ struct Member {
 pub struct Merger<'a> {
     /// Each with the number of its member.
     bodies: Vec<(u32, &'a [u8])>,
-    members: Buffer<Member>,
+    members: Buffer<MergedMember>,
     /// The last member with each key, of the objects that are being merged.
     table: Table,
 }
@@ -142,26 +142,26 @@ impl<'a> Merger<'a> {
         Some(self.members[member as usize].next & !REPEATS).filter(|&next| next > 0)
     }
 
-    fn locate(&self, member: u32) -> (&'a [u8], Member) {
+    fn locate(&self, member: u32) -> (&'a [u8], MergedMember) {
         let after = self.bodies.partition_point(|&(first, _)| first <= member);
         (self.bodies[after - 1].1, self.members[member as usize])
     }
 
     fn bracket(&self, member: u32) -> Option<u8> {
-        let (body, Member { value, .. }) = self.locate(member);
+        let (body, MergedMember { value, .. }) = self.locate(member);
         Some(body[value as usize]).filter(|byte| matches!(byte, b'[' | b'{'))
     }
 
     /// With its quotes.
     fn key(&self, member: u32) -> &'a [u8] {
-        let (body, Member { key, value, .. }) = self.locate(member);
+        let (body, MergedMember { key, value, .. }) = self.locate(member);
         let text = &body[key as usize..value as usize];
         &text[..memchr::memrchr(b'"', text).map_or(0, |quote| quote + 1)]
     }
 
     /// Of a member that is no object.
     fn value(&self, member: u32) -> &'a [u8] {
-        let (body, Member { value, end, .. }) = self.locate(member);
+        let (body, MergedMember { value, end, .. }) = self.locate(member);
         &body[value as usize..end as usize]
     }
 }
@@ -194,7 +194,7 @@ impl Within {
 
 struct Indexer<'a> {
     body: &'a [u8],
-    members: &'a mut Buffer<Member>,
+    members: &'a mut Buffer<MergedMember>,
     /// The members whose values are open, each with whether anything has begun in it.
     open: Vec<(usize, bool)>,
     key: usize,
@@ -214,7 +214,8 @@ impl Visitor for Indexer<'_> {
             self.body[self.members[*outer].value as usize] == b'['
         });
         if !in_array && self.result.is_ok() {
-            let member = Member { key: self.key as u32, value: at as u32, ..Member::default() };
+            let member =
+                MergedMember { key: self.key as u32, value: at as u32, ..MergedMember::default() };
             self.result = self.members.push(member);
         }
 

@@ -23,7 +23,7 @@ mod table;
 mod tests;
 mod waterfall;
 
-pub use answer::{Format, JSON, Needs, PROMETHEUS, Results, head};
+pub use answer::{Decision, Format, JSON, Needs, PROMETHEUS, head};
 pub use batch::Batch;
 pub use grpc::Grpc;
 pub use jq::Jq;

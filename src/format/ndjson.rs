@@ -3,7 +3,7 @@
 use futures_util::FutureExt;
 use http::StatusCode;
 
-use super::answer::{self, Format, NDJSON, Needs, Results, Sliced};
+use super::answer::{self, Decision, Format, NDJSON, Needs, Sliced};
 use super::output::Output;
 use super::report::{self, Detail};
 use crate::engine::Record;
@@ -30,8 +30,8 @@ impl Format for Ndjson {
         .boxed_local()
     }
 
-    fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
-        async move { write_last_line(out, results) }.boxed_local()
+    fn render<'a>(&'a self, decision: Decision<'a>, out: &'a mut Output) -> Sliced<'a> {
+        async move { write_last_line(out, decision) }.boxed_local()
     }
 }
 
@@ -40,7 +40,7 @@ pub fn head() -> Head {
     answer::head(StatusCode::OK, NDJSON, true)
 }
 
-pub fn write_last_line(out: &mut Output, results: Results) {
-    out.field(r#"{"done":true,"status":"#, results.status.as_u16());
-    report::write_totals(out, results.ledger.totals());
+pub fn write_last_line(out: &mut Output, decision: Decision) {
+    out.field(r#"{"done":true,"status":"#, decision.status.as_u16());
+    report::write_totals(out, decision.results.totals());
 }

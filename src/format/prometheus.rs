@@ -2,12 +2,12 @@
 
 use futures_util::FutureExt;
 
-use super::answer::{Check, Format, Needs, PROMETHEUS, Results, Sliced};
+use super::answer::{Check, Decision, Format, Needs, PROMETHEUS, Sliced};
 use super::error::Error;
 use super::exposition::{Exposition, Line, Sample};
 use super::families::{Families, UP, cost};
 use super::output::Output;
-use crate::engine::Ledger;
+use crate::engine::Results;
 use crate::proto::Head;
 use crate::slices;
 
@@ -34,16 +34,16 @@ impl Format for Prometheus {
         Some(check.boxed_local())
     }
 
-    fn can_show(&self, results: Results) -> bool {
-        results.status.is_success()
+    fn can_show(&self, decision: Decision) -> bool {
+        decision.status.is_success()
     }
 
-    fn head(&self, results: Results) -> Head {
-        results.head(PROMETHEUS)
+    fn head(&self, decision: Decision) -> Head {
+        decision.head(PROMETHEUS)
     }
 
-    fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
-        join(results.ledger, out).boxed_local()
+    fn render<'a>(&'a self, decision: Decision<'a>, out: &'a mut Output) -> Sliced<'a> {
+        join(decision.results, out).boxed_local()
     }
 }
 
@@ -52,10 +52,10 @@ pub fn escape_label(value: &str) -> String {
 }
 
 /// Joins the successful bodies, which must have passed `check`, by family in first-seen order.
-async fn join(ledger: &Ledger, out: &mut Output) {
-    let (tasks, scrapes): (Vec<_>, Vec<_>) = (ledger.iter())
+async fn join(results: &Results, out: &mut Output) {
+    let (tasks, scrapes): (Vec<_>, Vec<_>) = (results.iter())
         .filter_map(|task| Some((&task.key, task.shown()?)))
-        .map(|(key, reply)| (escape_label(key), Exposition::new(&reply.body)))
+        .map(|(key, response)| (escape_label(key), Exposition::new(&response.body)))
         .unzip();
     let families = match Families::new(&scrapes).await {
         Ok(families) => families,
@@ -99,7 +99,7 @@ async fn join(ledger: &Ledger, out: &mut Output) {
     }
 
     // A gateway further down has this family too, and its samples came just now.
-    for record in ledger.iter() {
+    for record in results.iter() {
         let value = if record.outcome.succeeded() { "1" } else { "0" };
         let sample = Sample { name: UP.into(), labels: Vec::new(), value, timestamp_ms: None };
         write_sample(out, &sample, &escape_label(&record.key)).await;

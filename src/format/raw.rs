@@ -3,9 +3,9 @@
 use futures_util::FutureExt;
 use http::StatusCode;
 
-use super::answer::{self, Format, Needs, Results, Sliced};
+use super::answer::{self, Decision, Format, Needs, Sliced};
 use super::output::Output;
-use crate::engine::{Ledger, Reply, TaskId};
+use crate::engine::{Response, Results, TaskId};
 use crate::proto::{Head, Header};
 
 /// Headers that are not true of a response once its status has become an error.
@@ -24,30 +24,33 @@ impl Format for Raw {
         Needs { body: true, whole_head: true, verbatim: true, ..Needs::default() }
     }
 
-    fn can_show(&self, results: Results) -> bool {
-        self.chosen(results).is_some()
+    fn can_show(&self, decision: Decision) -> bool {
+        self.chosen(decision).is_some()
     }
 
-    fn relays(&self, results: Results) -> Option<TaskId> {
-        self.chosen(results).map(|(task, _)| task)
+    fn relays(&self, decision: Decision) -> Option<TaskId> {
+        self.chosen(decision).map(|(task, _)| task)
     }
 
-    fn head(&self, results: Results) -> Head {
-        let Some((task, reply)) = self.chosen(results) else { return Head::default() };
-        let hidden = results.ledger[task].hidden;
-        let mut head = Head { relayed: true, ..reply.head.clone() };
-        if reply.belies_failure() {
-            head.status =
-                if results.status.is_success() { StatusCode::BAD_GATEWAY } else { results.status };
+    fn head(&self, decision: Decision) -> Head {
+        let Some((task, response)) = self.chosen(decision) else { return Head::default() };
+        let hidden = decision.results[task].hidden;
+        let mut head = Head { relayed: true, ..response.head.clone() };
+        if response.looks_like_success() {
+            head.status = if decision.status.is_success() {
+                StatusCode::BAD_GATEWAY
+            } else {
+                decision.status
+            };
             head.headers.retain(|header| !header.is_any(OF_SUCCESS));
-        } else if !self.is_for_grpc && reply.is_failed_call() {
-            head.status = reply.meaning();
+        } else if !self.is_for_grpc && response.is_failed_call() {
+            head.status = response.meaning();
         }
-        if head.status != reply.head.status {
+        if head.status != response.head.status {
             head.reason = head.status.canonical_reason().unwrap_or_default().as_bytes().into();
         }
         // A status in the head must end the stream, which nginx does only for a known length.
-        if reply.grpc.is_some() && head.trailers.is_none() && reply.body.is_empty() {
+        if response.grpc.is_some() && head.trailers.is_none() && response.body.is_empty() {
             head.headers.retain(|header| !header.is("content-length"));
             head.headers.push(Header::fixed("Content-Length", "0"));
         }
@@ -58,18 +61,18 @@ impl Format for Raw {
         }
 
         // A server's word on caching holds, unless its response only stands in for a better one.
-        let is_only = !hidden && candidates(results.ledger).all(|it| it == task);
-        if !(is_only || reply.ok) || reply.belies_failure() {
+        let is_only = !hidden && candidates(decision.results).all(|it| it == task);
+        if !(is_only || response.ok) || response.looks_like_success() {
             head.headers.retain(|header| !header.is("cache-control"));
             head.headers.push(answer::forbid_storing());
         }
         head
     }
 
-    fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
+    fn render<'a>(&'a self, decision: Decision<'a>, out: &'a mut Output) -> Sliced<'a> {
         async move {
-            let shown = self.chosen(results).filter(|&(task, _)| !results.ledger[task].hidden);
-            if let Some((_, Reply { body, .. })) = shown {
+            let shown = self.chosen(decision).filter(|&(task, _)| !decision.results[task].hidden);
+            if let Some((_, Response { body, .. })) = shown {
                 out.share(body.share(body));
             }
         }
@@ -80,28 +83,33 @@ impl Format for Raw {
 impl Raw {
     /// The first success if the requirement is met. Otherwise the last failure, and of those
     /// rather one whose status says that it is a failure.
-    fn chosen<'a>(&self, Results { ledger, status }: Results<'a>) -> Option<(TaskId, &'a Reply)> {
-        let with_reply = |task: TaskId| Some((task, ledger[task].outcome.reply()?));
+    fn chosen<'a>(
+        &self,
+        Decision { results, status }: Decision<'a>,
+    ) -> Option<(TaskId, &'a Response)> {
+        let with_response = |task: TaskId| Some((task, results[task].outcome.response()?));
         if let Some(task) = self.failure {
-            return with_reply(task);
+            return with_response(task);
         }
         // The client has waited too long, and needs the report to see what goes on without it.
-        if status == StatusCode::GATEWAY_TIMEOUT && ledger.totals().unfinished > 0 {
+        if status == StatusCode::GATEWAY_TIMEOUT && results.totals().unfinished > 0 {
             return None;
         }
 
-        let replies = candidates(ledger).filter_map(with_reply);
-        let replies = replies.filter(|(_, reply)| reply.can_be_passed());
-        let ended = |&(task, _): &(TaskId, &Reply)| ledger[task].ended;
-        let mut successes = replies.clone().filter(|(_, reply)| reply.ok).peekable();
+        let responses = candidates(results).filter_map(with_response);
+        let responses = responses.filter(|(_, response)| response.can_be_passed());
+        let ended = |&(task, _): &(TaskId, &Response)| results[task].ended;
+        let mut successes = responses.clone().filter(|(_, response)| response.ok).peekable();
         if status.is_success() && successes.peek().is_some() {
-            return successes.filter(|(_, reply)| reply.agrees != Some(false)).min_by_key(ended);
+            return successes
+                .filter(|(_, response)| response.agrees != Some(false))
+                .min_by_key(ended);
         }
-        let failures = replies.filter(|(_, reply)| !reply.ok);
-        failures.max_by_key(|failure| (!failure.1.belies_failure(), ended(failure)))
+        let failures = responses.filter(|(_, response)| !response.ok);
+        failures.max_by_key(|failure| (!failure.1.looks_like_success(), ended(failure)))
     }
 }
 
-fn candidates(ledger: &Ledger) -> impl Iterator<Item = TaskId> + Clone {
-    ledger.with_role(ledger.answering_role())
+fn candidates(results: &Results) -> impl Iterator<Item = TaskId> + Clone {
+    results.with_role(results.answering_role())
 }

@@ -7,9 +7,9 @@ use base64::engine::general_purpose::STANDARD;
 use futures_util::FutureExt;
 use indexmap::IndexMap;
 
-use super::answer::{Format, Needs, Results, Sliced};
+use super::answer::{Decision, Format, Needs, Sliced};
 use super::output::{LARGE, Output};
-use crate::engine::{Cause, Ledger, Outcome, Record, Reply, Timing, Totals};
+use crate::engine::{Cause, Outcome, Record, Response, Results, Timing, Totals};
 use crate::json;
 use crate::proto::{Header, Media};
 use crate::slices::SLICE;
@@ -22,7 +22,7 @@ pub struct Report(pub Detail);
 /// A report without bodies, in place of an answer that there was no memory to make.
 pub struct Overloaded(pub String);
 
-/// What a result shows of its reply, besides the status.
+/// What a result shows of its response, besides the status.
 #[derive(Clone, Debug, Default)]
 pub struct Detail {
     pub body: bool,
@@ -35,8 +35,8 @@ impl Format for Report {
         Needs { body: self.0.body, json: true, ..Needs::default() }
     }
 
-    fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
-        write_report(out, "{", results.ledger, &self.0).boxed_local()
+    fn render<'a>(&'a self, decision: Decision<'a>, out: &'a mut Output) -> Sliced<'a> {
+        write_report(out, "{", decision.results, &self.0).boxed_local()
     }
 }
 
@@ -45,35 +45,36 @@ impl Format for Overloaded {
         Needs::default()
     }
 
-    fn render<'a>(&'a self, results: Results<'a>, out: &'a mut Output) -> Sliced<'a> {
+    fn render<'a>(&'a self, decision: Decision<'a>, out: &'a mut Output) -> Sliced<'a> {
         out.field(r#"{"error":{"code":"overloaded","message":"#, &self.0);
-        async move { write_report(out, "},", results.ledger, &Detail::default()).await }
+        async move { write_report(out, "},", decision.results, &Detail::default()).await }
             .boxed_local()
     }
 }
 
-async fn write_report(out: &mut Output, start: &str, ledger: &Ledger, detail: &Detail) {
-    out.text.reserve(estimate(ledger));
+async fn write_report(out: &mut Output, start: &str, results: &Results, detail: &Detail) {
+    out.text.reserve(estimate(results));
     out.put(start);
-    if let Some(job) = &ledger.job {
+    if let Some(job) = &results.job {
         out.field(r#""job":"#, &**job);
         out.put(",");
     }
     out.put(r#""results":{"#);
-    for (index, task) in ledger.iter().enumerate() {
+    for (index, task) in results.iter().enumerate() {
         out.field(if index == 0 { "" } else { "," }, &*task.report_key());
         out.put(":{");
         write_result(out, task, detail).await;
     }
     out.put("}");
-    write_totals(out, ledger.totals());
+    write_totals(out, results.totals());
 }
 
 /// About the bytes that a report copies, up to a slice.
-pub fn estimate(ledger: &Ledger) -> usize {
-    let copied = |reply: &&Reply| reply.media != Media::Json || reply.body.len() < LARGE;
-    let size = |task: &Record| task.outcome.reply().filter(copied).map_or(0, |it| it.body.len());
-    let sum: usize = ledger.iter().map(|task| OVERHEAD + task.key.len() + size(task)).sum();
+pub fn estimate(results: &Results) -> usize {
+    let copied =
+        |response: &&Response| response.media != Media::Json || response.body.len() < LARGE;
+    let size = |task: &Record| task.outcome.response().filter(copied).map_or(0, |it| it.body.len());
+    let sum: usize = results.iter().map(|task| OVERHEAD + task.key.len() + size(task)).sum();
     SLICE.min(sum + OVERHEAD)
 }
 
@@ -88,10 +89,10 @@ pub fn write_totals(out: &mut Output, totals: Totals) {
 /// The members of a result, and the brace that closes it.
 pub async fn write_result(out: &mut Output, task: &Record, detail: &Detail) {
     write_outcome(out, task);
-    if let Some(reply) = task.outcome.reply().filter(|_| !task.hidden) {
-        write_headers(out, reply, Some(&detail.headers));
-        if detail.body && !reply.body.is_empty() {
-            write_body(out, reply, [r#","body":"#, r#","body_base64":"#]).await;
+    if let Some(response) = task.outcome.response().filter(|_| !task.hidden) {
+        write_headers(out, response, Some(&detail.headers));
+        if detail.body && !response.body.is_empty() {
+            write_body(out, response, [r#","body":"#, r#","body_base64":"#]).await;
         }
     }
     out.put("}");
@@ -103,7 +104,7 @@ pub fn result(task: &Record, names: Option<&[String]>) -> Vec<u8> {
     let mut out = Output::default();
     out.put("{");
     write_outcome(&mut out, task);
-    task.outcome.reply().inspect(|reply| write_headers(&mut out, reply, names));
+    task.outcome.response().inspect(|response| write_headers(&mut out, response, names));
     out.put("}");
     out.text
 }
@@ -112,19 +113,19 @@ fn write_outcome(out: &mut Output, task: &Record) {
     out.field(r#""ok":"#, task.outcome.succeeded());
 
     match &task.outcome {
-        Outcome::Replied(reply) => {
-            out.field(r#","status":"#, reply.head.status.as_u16());
-            if let Some(status) = &reply.grpc {
+        Outcome::Responded(response) => {
+            out.field(r#","status":"#, response.head.status.as_u16());
+            if let Some(status) = &response.grpc {
                 out.field(r#","grpc_status":"#, status.code);
                 if !status.message.is_empty() && !task.hidden {
                     out.field(r#","grpc_message":"#, &status.message);
                 }
             }
-            if reply.rejected {
+            if response.rejected {
                 out.put(r#","rejected":true"#);
             }
-            reply.body_error.inspect(|cause| out.field(r#","body_error":"#, cause.name()));
-            reply.agrees.inspect(|agrees| out.field(r#","agrees":"#, agrees));
+            response.body_error.inspect(|cause| out.field(r#","body_error":"#, cause.name()));
+            response.agrees.inspect(|agrees| out.field(r#","agrees":"#, agrees));
         }
         Outcome::Failed(failure) => {
             out.field(r#","error":"#, failure.cause.name());
@@ -156,8 +157,8 @@ fn write_timing(out: &mut Output, timing: &Timing, time: Duration) {
     }
 }
 
-fn write_headers(out: &mut Output, reply: &Reply, names: Option<&[String]>) {
-    let all = || reply.head.headers.iter();
+fn write_headers(out: &mut Output, response: &Response, names: Option<&[String]>) {
+    let all = || response.head.headers.iter();
     let headers = match names {
         Some([]) => return,
         Some(names) => by_name(names.iter().flat_map(|name| all().filter(|it| it.is(name)))),
@@ -178,15 +179,15 @@ pub fn by_name<'a>(
 }
 
 /// Writes a body as JSON, a string or base64, behind the prefix for text or the one for base64.
-pub async fn write_body(out: &mut Output, reply: &Reply, [text, binary]: [&str; 2]) {
-    if let Some(value) = reply.json().await {
+pub async fn write_body(out: &mut Output, response: &Response, [text, binary]: [&str; 2]) {
+    if let Some(value) = response.json().await {
         out.put(text);
-        out.embed(value, &reply.body).await;
-    } else if json::check_utf8(&reply.body).await.is_ok() {
+        out.embed(value, &response.body).await;
+    } else if json::check_utf8(&response.body).await.is_ok() {
         out.put(text);
-        out.string(&reply.body).await;
+        out.string(&response.body).await;
     } else {
         out.put(binary);
-        out.base64(&STANDARD, &reply.body).await;
+        out.base64(&STANDARD, &response.body).await;
     }
 }

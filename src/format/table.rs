@@ -16,7 +16,7 @@ pub struct Table {
 }
 
 /// Where a key is, or would be.
-pub struct Slot(usize);
+pub struct Bucket(usize);
 
 impl Table {
     /// Makes sure that a first `reset`, and all that follow, cannot fail for up to `count` keys.
@@ -30,16 +30,16 @@ impl Table {
     }
 
     /// The number of `key`, if it has one. `is` tells whether a number is the key's.
-    pub fn find(&self, key: impl Hash, is: impl Fn(u32) -> bool) -> (Slot, Option<u32>) {
+    pub fn find(&self, key: impl Hash, is: impl Fn(u32) -> bool) -> (Bucket, Option<u32>) {
         let Some(start) = (self.hasher.hash_one(key) as usize).checked_rem(self.slots.len()) else {
-            return (Slot(0), None);
+            return (Bucket(0), None);
         };
         let number = |at: usize| self.slots[at].checked_sub(1);
         let at = (start..self.slots.len()).chain(0..start).find(|&at| number(at).is_none_or(&is));
-        at.map(|at| (Slot(at), number(at))).expect("a slot is empty")
+        at.map(|at| (Bucket(at), number(at))).expect("a slot is empty")
     }
 
-    pub fn set(&mut self, slot: Slot, number: u32) {
+    pub fn set(&mut self, slot: Bucket, number: u32) {
         self.slots[slot.0] = number + 1;
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::engine::{Ledger, Record, Timing};
+use crate::engine::{Record, Results, Timing};
 
 /// The links that are drawn through one row.
 const LINKS: usize = 16;
@@ -13,7 +13,7 @@ const LINKS: usize = 16;
 pub type Stretch = (&'static str, Range<Duration>);
 
 /// One attempt, with the wait before it.
-pub struct Lane<'a> {
+pub struct Track<'a> {
     /// None for attempts that are not kept, and for a task that has yet to start.
     pub timing: Option<&'a Timing>,
     pub stretches: Vec<Stretch>,
@@ -62,9 +62,9 @@ impl Axis {
 }
 
 impl Links {
-    pub fn new(ledger: &Ledger) -> Self {
+    pub fn new(results: &Results) -> Self {
         let (mut ends, mut rows) = (BTreeMap::new(), BTreeMap::new());
-        for (row, task) in ledger.iter().enumerate() {
+        for (row, task) in results.iter().enumerate() {
             let end = ends.entry(task.group).or_insert((task.ended, row));
             *end = (task.ended, row).max(*end);
             rows.entry(task.group).or_insert(row..row).end = row + 1;
@@ -72,7 +72,7 @@ impl Links {
 
         let mut links = BTreeMap::new();
         for (&group, own) in &rows {
-            for source in ledger.after(group) {
+            for source in results.after(group) {
                 let Some(&(at, row)) = ends.get(source) else { continue };
                 let link =
                     links.entry(source).or_insert(Link { at, source: row, rows: row..row + 1 });
@@ -106,9 +106,9 @@ impl Links {
 }
 
 /// What `task` did, from the moment that the first of its dependencies ended.
-pub fn lanes<'a>(task: &'a Record, ledger: &Ledger, links: &Links) -> Vec<Lane<'a>> {
-    let queued = ledger.queued(task.group);
-    let first_end = ledger.after(task.group).iter().filter_map(|&it| links.end(it)).min();
+pub fn lanes<'a>(task: &'a Record, results: &Results, links: &Links) -> Vec<Track<'a>> {
+    let queued = results.queued(task.group);
+    let first_end = results.after(task.group).iter().filter_map(|&it| links.end(it)).min();
     let mut before = Vec::from_iter(
         first_end.map(|(at, _)| ("after", at..queued.unwrap_or(task.ended).max(at))),
     );
@@ -120,7 +120,7 @@ pub fn lanes<'a>(task: &'a Record, ledger: &Ledger, links: &Links) -> Vec<Lane<'
         let kept = task.timings.first().and_then(span).map(|span| span.start);
         before.extend(queued.map(|since| ("queue", since..task.span().start)));
         before.extend(kept.map(|kept| ("earlier", task.span().start..kept)));
-        lanes.push(Lane { timing: None, stretches: std::mem::take(&mut before) });
+        lanes.push(Track { timing: None, stretches: std::mem::take(&mut before) });
     }
 
     for timing in &task.timings {
@@ -128,18 +128,18 @@ pub fn lanes<'a>(task: &'a Record, ledger: &Ledger, links: &Links) -> Vec<Lane<'
         stretches.extend(at.zip(span(timing)).map(|(at, span)| ("paused", at..span.start)));
         stretches.extend(timing.stretches.iter().map(|(phase, span)| (phase.name(), span.clone())));
         at = span(timing).map(|span| span.end);
-        lanes.push(Lane { timing: Some(timing), stretches });
+        lanes.push(Track { timing: Some(timing), stretches });
     }
 
     // The fan-out has ended while it waited to try again.
     if let Some(at) = at.filter(|_| task.started.is_some() && !task.was_attempting()) {
-        lanes.push(Lane { timing: None, stretches: vec![("paused", at..task.ended)] });
+        lanes.push(Track { timing: None, stretches: vec![("paused", at..task.ended)] });
     }
     lanes
 }
 
 /// What took most of the time from its first attempt on, and how much that was.
-pub fn longest(task: &Record, lanes: &[Lane]) -> Option<(&'static str, Duration)> {
+pub fn longest(task: &Record, lanes: &[Track]) -> Option<(&'static str, Duration)> {
     let mut totals = BTreeMap::<_, Duration>::new();
     for (name, span) in lanes.iter().flat_map(|lane| &lane.stretches) {
         *totals.entry(*name).or_default() += span.end.saturating_sub(span.start.max(task.started?));
@@ -148,8 +148,8 @@ pub fn longest(task: &Record, lanes: &[Lane]) -> Option<(&'static str, Duration)
 }
 
 /// The most tasks that ran at once.
-pub fn peak(ledger: &Ledger) -> isize {
-    let spans = ledger.iter().filter(|record| record.started.is_some()).map(Record::span);
+pub fn peak(results: &Results) -> isize {
+    let spans = results.iter().filter(|record| record.started.is_some()).map(Record::span);
     let mut changes: Vec<_> = spans.flat_map(|span| [(span.start, 1), (span.end, -1)]).collect();
 
     // At one instant ends sort before starts, so a runner that moves on counts once.

@@ -15,8 +15,8 @@ use super::winner;
 use super::worker::Runtime;
 use super::workload::Workload;
 use super::{caching, pass};
-use crate::engine::{Attempts, Record, Reply, Role, TaskId};
-use crate::format::{Detail, Format, Grpc, Jq, Name, Overloaded, Raw, Rendering, Report, Results};
+use crate::engine::{Attempts, Record, Response, Role, TaskId};
+use crate::format::{Decision, Detail, Format, Grpc, Jq, Name, Overloaded, Raw, Rendering, Report};
 use crate::log::Level;
 use crate::memory::{self, Full};
 use crate::program;
@@ -37,34 +37,34 @@ const AT_ONCE: usize = 8 * 1024 * 1024;
 pub async fn answer<R: Runtime>(
     workload: &impl Workload,
     around: &Surroundings<'_, R, impl Sink>,
-    results: Results<'_>,
+    decision: Decision<'_>,
 ) {
     let Surroundings { location, sink, recorder, .. } = *around;
     let Location { settings, format, .. } = location;
-    recorder.settled(results.ledger);
+    recorder.settled(decision.results);
 
-    let instead = instead(around, results);
-    let shows = instead.is_none() && format.can_show(results);
+    let instead = instead(around, decision);
+    let shows = instead.is_none() && format.can_show(decision);
     let shaped = match shows {
-        true => sink.while_open(workload.shape(results.ledger)).await,
+        true => sink.while_open(workload.shape(decision.results)).await,
         false => Some(None),
     };
-    let winner = (shows && !settings.buffering).then(|| format.relays(results)).flatten();
+    let winner = (shows && !settings.buffering).then(|| format.relays(decision)).flatten();
     let winner = winner.and_then(|task| Some((task, workload.take_relay(task)?)));
     workload.answered();
     let Some(shaped) = shaped else { return recorder.answered(CLIENT_CLOSED) };
 
     if let Some((task, relay)) = winner {
-        let (head, server) = (head(&**format, settings, results), workload.tries().server(task));
+        let (head, server) = (head(&**format, settings, decision), workload.tries().server(task));
         // Boxed, so that other jobs do not carry the space.
-        return Box::pin(winner::send(around, &head, relay, &results.ledger[task], server)).await;
+        return Box::pin(winner::send(around, &head, relay, &decision.results[task], server)).await;
     }
 
     let send = async |format: &dyn Format, status| {
-        send(format, location, Results { status, ..results }, sink, recorder).await
+        send(format, location, Decision { status, ..decision }, sink, recorder).await
     };
     let sent = match shaped {
-        Some(Ok(value)) => send(&Jq(value), results.status).await,
+        Some(Ok(value)) => send(&Jq(value), decision.status).await,
         Some(Err(program::Error::Failed(_))) => {
             send(&error("program", "the answer's program failed"), StatusCode::BAD_GATEWAY).await
         }
@@ -74,7 +74,7 @@ pub async fn answer<R: Runtime>(
         }
         Some(Err(program::Error::Overloaded(why))) => Err(why),
         None if shows || instead.is_some() => {
-            send(instead.as_deref().unwrap_or(&**format), results.status).await
+            send(instead.as_deref().unwrap_or(&**format), decision.status).await
         }
         None => {
             let detail =
@@ -82,8 +82,8 @@ pub async fn answer<R: Runtime>(
             // `raw` has none that may answer, since only hidden tasks are in the set that counts.
             let disagrees = |task: &Record| task.shown().is_some_and(|it| it.agrees == Some(false));
             let is_outvoted =
-                results.status == StatusCode::OK && results.ledger.iter().any(disagrees);
-            let status = if is_outvoted { StatusCode::BAD_GATEWAY } else { results.status };
+                decision.status == StatusCode::OK && decision.results.iter().any(disagrees);
+            let status = if is_outvoted { StatusCode::BAD_GATEWAY } else { decision.status };
             send(&Report(Detail { body: false, ..detail }), status).await
         }
     };
@@ -99,46 +99,48 @@ pub async fn answer<R: Runtime>(
 /// The format of an answer that is not the location's own to make.
 fn instead<R: Runtime, S>(
     around: &Surroundings<R, S>,
-    results: Results,
+    decision: Decision,
 ) -> Option<Box<dyn Format>> {
-    let (Location { settings, format, .. }, ledger) = (around.location, results.ledger);
-    let passed = pass::failure(settings, ledger);
+    let (Location { settings, format, .. }, results) = (around.location, decision.results);
+    let passed = pass::failure(settings, results);
     let is_call = around.is_grpc && settings.format == Name::Raw;
     if let Some(task) = passed {
-        let failed_call = ledger[task].outcome.reply().is_some_and(Reply::is_failed_call);
+        let failed_call = results[task].outcome.response().is_some_and(Response::is_failed_call);
         let raw = || Box::new(Raw { failure: passed, is_for_grpc: false });
-        return Some(if is_call && failed_call { Grpc::failure(ledger, task) } else { raw() });
+        return Some(if is_call && failed_call { Grpc::failure(results, task) } else { raw() });
     }
 
-    let has_winner = || format.relays(results).is_some_and(|task| ledger[task].outcome.succeeded());
-    if !is_call || results.status.is_success() && has_winner() {
+    let has_winner =
+        || format.relays(decision).is_some_and(|task| results[task].outcome.succeeded());
+    if !is_call || decision.status.is_success() && has_winner() {
         return None;
     }
-    Some(match results.status {
+    Some(match decision.status {
         StatusCode::ACCEPTED => Box::new(Grpc::accepted()),
         _ if around.is_overdue() => Box::new(Grpc::overdue()),
-        _ => pass::grpc_failure(results),
+        _ => pass::grpc_failure(decision),
     })
 }
 
-fn head(format: &dyn Format, settings: &Settings, results: Results) -> Head {
-    let mut head = format.head(results);
+fn head(format: &dyn Format, settings: &Settings, decision: Decision) -> Head {
+    let mut head = format.head(decision);
     if !settings.pass_headers.is_empty() {
-        pass::headers(&settings.pass_headers, results.ledger, format.relays(results), &mut head);
+        pass::headers(&settings.pass_headers, decision.results, format.relays(decision), &mut head);
     }
 
     // A server's own response is made from no other, except for the steps that have led to it.
-    let (ledger, reply) = (results.ledger, |task: TaskId| results.ledger[task].outcome.reply());
+    let (results, response) =
+        (decision.results, |task: TaskId| decision.results[task].outcome.response());
     let must_outlast_expires = match head.relayed {
-        true => caching::restrict(&mut head, ledger.with_role(Role::Step).filter_map(reply)),
+        true => caching::restrict(&mut head, results.with_role(Role::Step).filter_map(response)),
         false => {
-            caching::restrict(&mut head, ledger.ids().filter_map(reply));
+            caching::restrict(&mut head, results.ids().filter_map(response));
             settings.expires && caching::is_restricted(&head)
         }
     };
     head.keeps_cache_control = settings.expires && must_outlast_expires;
 
-    if let Some(job) = &results.ledger.job {
+    if let Some(job) = &decision.results.job {
         head.headers.retain(|header| !header.is(FANOUT_JOB));
         head.headers.extend(Header::new(FANOUT_JOB.as_bytes(), job.as_bytes()));
     }
@@ -153,14 +155,15 @@ fn error(code: &str, message: &str) -> Jq {
 async fn send(
     format: &dyn Format,
     Location { settings, .. }: &Location,
-    results: Results<'_>,
+    decision: Decision<'_>,
     sink: &impl Sink,
     recorder: &Recorder<'_>,
 ) -> Result<(), String> {
-    let head = head(format, settings, results);
+    let head = head(format, settings, decision);
     let is_own_status = || {
-        let relayed = format.relays(results).and_then(|task| results.ledger[task].outcome.reply());
-        relayed.is_none_or(Reply::belies_failure)
+        let relayed =
+            format.relays(decision).and_then(|task| decision.results[task].outcome.response());
+        relayed.is_none_or(Response::looks_like_success)
     };
     if settings.intercept_errors && head.status.is_server_error() && is_own_status() {
         recorder.answered(head.status);
@@ -168,7 +171,7 @@ async fn send(
         return Ok(());
     }
 
-    let mut rendering = Rendering::new(async |out| format.render(results, out).await);
+    let mut rendering = Rendering::new(async |out| format.render(decision, out).await);
 
     let is_whole = sink.while_open(poll_fn(|cx| match rendering.poll(cx) {
         Poll::Pending if is_enough(rendering.copied()) => Poll::Ready(Ok(false)),

@@ -9,18 +9,18 @@ use super::session::{self, Session, Use};
 use super::worker::Runtime;
 use super::workload::Workload;
 use crate::engine::{
-    Attempts, Deadline, Expansion, Failure, Holder, Ledger, Plan, Reply, Rules, TaskId, Work,
+    Attempts, Deadline, Expansion, Failure, Plan, Response, Results, Rules, ShareKey, TaskId, Work,
 };
 use crate::memory::{self, Charge};
-use crate::request::batch::{self, Entities, Entity, Gateway, Item};
-use crate::request::{Label, Prepared, is_idempotent, is_safe, without_query};
+use crate::request::batch::{self, BatchItem, Entities, Entity, Gateway};
+use crate::request::{Label, Request, is_idempotent, is_safe, without_query};
 use crate::upstream::Tries;
 
 /// Each item is a group of one task.
 pub struct Items<'a, R: Runtime> {
     session: Session<'a, R>,
     gateway: &'a Gateway,
-    items: Vec<(Item, Rules)>,
+    items: Vec<(BatchItem, Rules)>,
     entities: RefCell<Entities>,
     _charge: Charge,
 }
@@ -34,13 +34,13 @@ impl<'a, R: Runtime> Items<'a, R> {
         }
         let text = session.read(body, "batch").await?;
 
-        let with_rules = |mut item: Item| {
+        let with_rules = |mut item: BatchItem| {
             let (after, timeout) = (std::mem::take(&mut item.after), settings.task_timeout);
             let (alias, retries) = (item.group.clone(), settings.retries.clone());
             (item, Rules { after, alias, timeout, retries, ..Rules::default() })
         };
         let items = batch::parse(text, settings.max_tasks, gateway.bounds.dialect).await?;
-        let _charge = memory::hold(items.iter().map(Item::size).sum())?;
+        let _charge = memory::hold(items.iter().map(BatchItem::size).sum())?;
         let referred = items.iter().flat_map(|item| [item.location_of, item.etag_of]).flatten();
         let entities = RefCell::new(referred.map(|item| (item, Entity::default())).collect());
         let items = items.into_iter().map(with_rules).collect();
@@ -51,7 +51,7 @@ impl<'a, R: Runtime> Items<'a, R> {
         vec![(self.items[item].0.id.clone(), ())].into()
     }
 
-    fn request(&self, item: usize) -> Result<Box<Prepared>, Failure> {
+    fn request(&self, item: usize) -> Result<Box<Request>, Failure> {
         let (item, entities) = (&self.items[item].0, self.entities.borrow());
         self.gateway.prepare(item, &self.session.snapshot, &entities).map(Box::new)
     }
@@ -61,7 +61,7 @@ impl<R: Runtime> Work for Items<'_, R> {
     type Clock = R::Clock;
     type Input = ();
 
-    fn expand(&self, item: usize, _: &Ledger) -> Expansion<'_, ()> {
+    fn expand(&self, item: usize, _: &Results) -> Expansion<'_, ()> {
         self.task(item)
     }
 
@@ -71,21 +71,24 @@ impl<R: Runtime> Work for Items<'_, R> {
         item: usize,
         (): &(),
         deadline: &Deadline,
-    ) -> Result<Box<Reply>, Failure> {
+    ) -> Result<Box<Response>, Failure> {
         let request = session::paced(self.request(item)).await?;
-        let reply = self.session.send(task, &request, None, Use::Shown, deadline).await?;
+        let response = self.session.send(task, &request, None, Use::Shown, deadline).await?;
         if let Some(entity) = self.entities.borrow_mut().get_mut(&item) {
-            *entity = Entity::new(&request, &reply.head.headers);
+            *entity = Entity::new(&request, &response.head.headers);
         }
-        Ok(reply)
+        Ok(response)
     }
 
     fn attempts(&self) -> &impl Attempts {
         self.session.tries()
     }
 
-    fn holder(&self, item: usize, (): &()) -> Holder {
-        self.gateway.bounds.origin_of(&self.items[item].0.url).holder(self.session.snapshot.depth)
+    fn share_key(&self, item: usize, (): &()) -> ShareKey {
+        self.gateway
+            .bounds
+            .origin_of(&self.items[item].0.url)
+            .share_key(self.session.snapshot.depth)
     }
 
     fn idempotent(&self, item: usize, (): &()) -> bool {
@@ -108,7 +111,7 @@ impl<R: Runtime> Workload for Items<'_, R> {
     }
 
     fn describe(&self, item: usize, _: Option<&()>) -> Result<Label, String> {
-        let Item { method, url, .. } = &self.items[item].0;
+        let BatchItem { method, url, .. } = &self.items[item].0;
         let label = self.request(item).map(|request| request.label());
         label.map_err(|_| format!("{method} {}", without_query(url)))
     }

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use foldhash::HashMap;
 
 use super::location::Group;
-use crate::engine::{Ledger, Record, Reply, TaskId};
+use crate::engine::{Record, Response, Results, TaskId};
 use crate::program::{Document, Input};
 use crate::proto::Media;
 use crate::{format, memory, slices};
@@ -31,30 +31,32 @@ impl Bodies {
     }
 
     /// The bodies of a named group under their own keys, if all of its tasks have succeeded.
-    pub fn of_group(&self, ledger: &Ledger, index: usize, group: &Group) -> Option<Input> {
-        let is_whole = ledger.group(index).all(|task| ledger[task].outcome.succeeded());
+    pub fn of_group(&self, results: &Results, index: usize, group: &Group) -> Option<Input> {
+        let is_whole = results.group(index).all(|task| results[task].outcome.succeeded());
         let member = |task| {
             let body = self.0.borrow().get(&task).cloned().map(Input::Document);
-            (own_key(&ledger[task], group).unwrap_or_default().into(), body.unwrap_or_default())
+            (own_key(&results[task], group).unwrap_or_default().into(), body.unwrap_or_default())
         };
-        (is_whole && !ledger.left_out.contains(&index))
-            .then(|| Input::Object(ledger.group(index).map(member).collect()))
+        (is_whole && !results.left_out.contains(&index))
+            .then(|| Input::Object(results.group(index).map(member).collect()))
     }
 
     /// The input of `fanout_format jq`.
-    pub async fn all(&self, ledger: &Ledger, groups: &[Group]) -> Input {
-        let body = |task| ledger[task].outcome.success().and_then(|reply| self.shown(task, reply));
-        by_group(ledger, groups, |task| body(task).map(Input::Document).unwrap_or_default()).await
+    pub async fn all(&self, results: &Results, groups: &[Group]) -> Input {
+        let body =
+            |task| results[task].outcome.success().and_then(|response| self.shown(task, response));
+        by_group(results, groups, |task| body(task).map(Input::Document).unwrap_or_default()).await
     }
 
     /// `$results`, with the headers of those `names`.
-    pub async fn results(&self, ledger: &Ledger, groups: &[Group], names: &[String]) -> Input {
-        let body = |task| ledger[task].outcome.reply().and_then(|reply| self.shown(task, reply));
-        by_group(ledger, groups, |task| result(&ledger[task], Some(names), body(task))).await
+    pub async fn results(&self, results: &Results, groups: &[Group], names: &[String]) -> Input {
+        let body =
+            |task| results[task].outcome.response().and_then(|response| self.shown(task, response));
+        by_group(results, groups, |task| result(&results[task], Some(names), body(task))).await
     }
 
     /// As in a report, it is JSON only if it says so.
-    fn shown(&self, task: TaskId, Reply { body, media, .. }: &Reply) -> Option<Document> {
+    fn shown(&self, task: TaskId, Response { body, media, .. }: &Response) -> Option<Document> {
         (!body.is_empty()).then(|| match media {
             Media::Json => self
                 .0
@@ -75,14 +77,14 @@ pub fn result(task: &Record, names: Option<&[String]>, body: Option<Document>) -
 }
 
 /// A value for each task under its key, and those of a named group in an object of their own.
-async fn by_group(ledger: &Ledger, groups: &[Group], value: impl Fn(TaskId) -> Input) -> Input {
+async fn by_group(results: &Results, groups: &[Group], value: impl Fn(TaskId) -> Input) -> Input {
     let mut all = Vec::new();
-    for (index, group) in groups.iter().enumerate().filter(|it| !ledger.left_out.contains(&it.0)) {
+    for (index, group) in groups.iter().enumerate().filter(|it| !results.left_out.contains(&it.0)) {
         let (mut own, before) = (Vec::new(), all.len());
-        for task in ledger.group(index) {
-            match own_key(&ledger[task], group) {
+        for task in results.group(index) {
+            match own_key(&results[task], group) {
                 Some(key) => own.push((key.into(), value(task))),
-                None => all.push((ledger[task].key.to_string(), value(task))),
+                None => all.push((results[task].key.to_string(), value(task))),
             }
             slices::spend(RESULT).await;
         }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use foldhash::HashSet;
 
-use crate::engine::Reply;
+use crate::engine::Response;
 use crate::proto::{Head, Header, Headers};
 
 const CACHE_CONTROL: &str = "Cache-Control";
@@ -19,7 +19,7 @@ const MAX_VARY: usize = 1024;
 
 /// Gives an answer the restrictions and the `Vary` of the `parts` that it was made from. Returns
 /// whether any part has restricted it.
-pub fn restrict<'a>(head: &mut Head, parts: impl Iterator<Item = &'a Reply> + Clone) -> bool {
+pub fn restrict<'a>(head: &mut Head, parts: impl Iterator<Item = &'a Response> + Clone) -> bool {
     let headers = parts.clone().map(|part| &part.head.headers).filter(|it| it.size() > 0);
     let mut found =
         RESTRICTIONS.map(|name| headers.clone().any(|it| directive(it, name).is_some()));

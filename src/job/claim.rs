@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::seats::{Seat, Seats};
 use crate::engine::{Cause, Failure, Outcome, Record, TaskId};
 use crate::format;
-use crate::spool::{self, Claimed, Progress, Spool, State, Tried};
+use crate::spool::{self, Claimed, Progress, Spool, TaskState, Tried};
 
 pub struct Claim<'a> {
     spool: &'a Spool,
@@ -94,10 +94,11 @@ impl<'a> Claim<'a> {
         let shown = Record {
             outcome: Outcome::Failed(Failure::new(Cause::HandedOver, message)),
             ended: pause.start,
-            sent: sent || outcome.reply().is_some(),
+            sent: sent || outcome.response().is_some(),
             ..record.clone()
         };
-        let state = if record.outcome.is_handed_over() { State::Due(due) } else { State::Held };
+        let state =
+            if record.outcome.is_handed_over() { TaskState::Due(due) } else { TaskState::Held };
         let attempts = shown.attempts() - usize::from(is_refusal);
         self.save(task, state, shown.sent, Some(self.tried(shown, attempts)));
     }
@@ -107,14 +108,19 @@ impl<'a> Claim<'a> {
             true => self.give_back(task, record.sent),
             false => {
                 let tried = self.tried(record.clone(), record.attempts());
-                self.save(task, State::Ended(record.outcome.succeeded()), record.sent, Some(tried));
+                self.save(
+                    task,
+                    TaskState::Ended(record.outcome.succeeded()),
+                    record.sent,
+                    Some(tried),
+                );
             }
         }
     }
 
     pub fn give_back(&mut self, task: TaskId, sent: bool) {
         if let Some(held) = &self.tasks[task] {
-            self.save(task, State::Due(held.due.max(spool::now())), sent, None);
+            self.save(task, TaskState::Due(held.due.max(spool::now())), sent, None);
         }
     }
 
@@ -131,9 +137,9 @@ impl<'a> Claim<'a> {
         Tried { attempts, started: record.started.map(|it| it.as_millis() as u64), result }
     }
 
-    fn save(&mut self, task: TaskId, state: State, sent: bool, tried: Option<Tried>) {
+    fn save(&mut self, task: TaskId, state: TaskState, sent: bool, tried: Option<Tried>) {
         let Some(Held { lane, .. }) = self.tasks[task] else { return };
-        self.tasks[task].take_if(|_| state != State::Held);
+        self.tasks[task].take_if(|_| state != TaskState::Held);
         let (job, number) = (self.job, self.earlier.number + task);
         self.spool.save(Progress { job, number, lane, state, sent, tried });
     }

@@ -15,7 +15,7 @@ use super::refusal::Refusal;
 use super::session::Session;
 use super::values::{Subject, Values, failure};
 use super::worker::Runtime;
-use crate::engine::{Clock, Failure, Ledger, Outcome, Record, Reply, TaskId, Vote};
+use crate::engine::{Clock, Failure, Outcome, Record, Response, Results, TaskId, Vote};
 use crate::memory::Buffer;
 use crate::program::{Digest, Document, Error, Input, Json, Truth};
 use crate::request::list::Item;
@@ -75,9 +75,9 @@ impl<'a, R: Runtime> Examiner<'a, R> {
         task: TaskId,
         group: &Group,
         item: Option<&Item>,
-        reply: &mut Reply,
+        response: &mut Response,
     ) -> Result<(), Failure> {
-        let (values, text) = (&self.values, reply.body.share(&reply.body));
+        let (values, text) = (&self.values, response.body.share(&response.body));
         let document = Document::new(text.clone());
         if !text.is_empty()
             && group.reads_body
@@ -86,32 +86,32 @@ impl<'a, R: Runtime> Examiner<'a, R> {
             self.bodies.keep(task, document.clone());
         }
 
-        let result = self.result(task, reply, (!text.is_empty()).then(|| document.clone()));
+        let result = self.result(task, response, (!text.is_empty()).then(|| document.clone()));
         let subject =
             Subject { input: Input::Document(document), result, item, label: Some(group.label()) };
 
         if let Some(call) = &group.success_if {
             let truth = values.try_run(call, subject.clone()).await.map_err(failure)?;
-            reply.rejected = !matches!(truth, Some(Truth(true)));
-            reply.ok = !reply.rejected;
+            response.rejected = !matches!(truth, Some(Truth(true)));
+            response.ok = !response.rejected;
         }
-        if reply.ok {
-            check(self.session, group, reply).await?;
+        if response.ok {
+            check(self.session, group, response).await?;
             values.take(&group.from_task, &text, &subject).await.map_err(failure)?;
         }
-        if let Some(call) = group.agree.as_ref().filter(|_| reply.ok) {
+        if let Some(call) = group.agree.as_ref().filter(|_| response.ok) {
             let digest = values.try_run(call, subject).await.map_err(failure)?;
             let digest = digest.and_then(|Digest(digest)| digest);
-            reply.vote = Some(digest.map_or(Vote::Void, Vote::For));
+            response.vote = Some(digest.map_or(Vote::Void, Vote::For));
         }
         Ok(())
     }
 
     /// Those of `groups` whose values can be taken now, and have not been.
-    pub fn sources(&self, groups: &[usize], ledger: &Ledger) -> Sources {
-        let bodies = |index| self.bodies.of_group(ledger, index, &self.list.groups[index]);
+    pub fn sources(&self, groups: &[usize], results: &Results) -> Sources {
+        let bodies = |index| self.bodies.of_group(results, index, &self.list.groups[index]);
         let due = groups.iter().filter(|index| !self.taken[index].initialized());
-        due.filter_map(|&index| Some((index, ledger.group(index), bodies(index)?))).collect()
+        due.filter_map(|&index| Some((index, results.group(index), bodies(index)?))).collect()
     }
 
     pub async fn take_values(&self, sources: Sources) -> Result<(), Error> {
@@ -127,15 +127,15 @@ impl<'a, R: Runtime> Examiner<'a, R> {
         Ok(())
     }
 
-    pub async fn shape(&self, call: &Call, ledger: &Ledger) -> Result<Bytes, Error> {
+    pub async fn shape(&self, call: &Call, results: &Results) -> Result<Bytes, Error> {
         let TaskList { groups, shape_awaits, .. } = self.list;
-        self.take_values(self.sources(shape_awaits, ledger)).await?;
+        self.take_values(self.sources(shape_awaits, results)).await?;
 
         let mut subject =
-            Subject { input: self.bodies.all(ledger, groups).await, ..<_>::default() };
+            Subject { input: self.bodies.all(results, groups).await, ..<_>::default() };
         if call.reads_result() {
             let names = &self.session.location.settings.report_headers;
-            subject.result = self.bodies.results(ledger, groups, names).await;
+            subject.result = self.bodies.results(results, groups, names).await;
         }
         let Json(text) = self.values.run(call, subject).await?;
         Ok(Buffer::try_from(text)?.freeze())
@@ -151,7 +151,7 @@ impl<'a, R: Runtime> Examiner<'a, R> {
     }
 
     /// `$result`, if a program reads it.
-    fn result(&self, task: TaskId, reply: &Reply, body: Option<Document>) -> Input {
+    fn result(&self, task: TaskId, response: &Response, body: Option<Document>) -> Input {
         let Some(&(start, attempts)) = self.attempts.borrow().get(&task) else {
             return Input::Null;
         };
@@ -162,7 +162,7 @@ impl<'a, R: Runtime> Examiner<'a, R> {
             started: Some(start),
             ended: R::Clock::now() - self.epoch,
             pauses: vec![start..start; attempts - 1],
-            outcome: Outcome::Replied(reply.clone().into()),
+            outcome: Outcome::Responded(response.clone().into()),
             ..Record::default()
         };
         bodies::result(&record, None, body)
@@ -173,11 +173,12 @@ impl<'a, R: Runtime> Examiner<'a, R> {
 pub async fn check<R: Runtime>(
     session: &Session<'_, R>,
     group: &Group,
-    reply: &mut Reply,
+    response: &mut Response,
 ) -> Result<(), Failure> {
-    let check = (!group.rules.hidden).then(|| session.location.format.check(&reply.body)).flatten();
+    let check =
+        (!group.rules.hidden).then(|| session.location.format.check(&response.body)).flatten();
     let kept = OptionFuture::from(check).await.transpose()?;
-    kept.into_iter().for_each(|part| reply.body.narrow(part));
+    kept.into_iter().for_each(|part| response.body.narrow(part));
     Ok(())
 }
 

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use super::bind::LocalAddress;
 use super::call::{Call, Setters};
 use super::settings::Settings;
-use super::stored::Place;
+use super::stored::LocationId;
 use crate::engine::Rules;
 use crate::format::Format;
 use crate::request::batch::Gateway;
-use crate::request::{Pattern, Prepared, Scheme, Template};
+use crate::request::{Pattern, Request, Scheme, Template};
 use crate::upstream::Resolver;
 
 /// A location that fans out.
@@ -41,7 +41,7 @@ pub struct BodyVariable {
 
 /// What only a location with `fanout_stragglers persist` has.
 pub struct Persist {
-    pub place: Place,
+    pub place: LocationId,
     pub stored_place: Arc<str>,
     /// The names of what `Slot::Variable` counts, and those of them that are stored with a job.
     pub variables: Vec<String>,
@@ -86,7 +86,7 @@ pub struct Group {
     pub kind: Kind,
     pub pattern: Pattern,
     /// The request, if nothing in a snapshot can change it but its depth.
-    pub constant: Option<Rc<Prepared>>,
+    pub constant: Option<Rc<Request>>,
     pub condition: Option<Template>,
     pub rules: Rules,
     pub success_if: Option<Call>,

@@ -47,6 +47,6 @@ pub use refusal::Refusal;
 pub use run::run;
 pub use settings::{IgnoreAbort, Overrides, Script, Settings};
 pub use sink::{BodyWriter, FANOUT_JOB, Sink};
-pub use site::Site;
+pub use site::LocationHandle;
 pub use status::show;
 pub use worker::{Runtime, Shutdown, Worker};

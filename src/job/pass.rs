@@ -2,50 +2,55 @@
 
 use super::caching;
 use super::settings::Settings;
-use crate::engine::{Ledger, Reply, Role, TaskId};
-use crate::format::{Format, Grpc, Results};
+use crate::engine::{Response, Results, Role, TaskId};
+use crate::format::{Decision, Format, Grpc};
 use crate::proto::{Head, Headers, grpc};
 
 /// The task whose failure is the answer.
-pub fn failure(settings: &Settings, ledger: &Ledger) -> Option<TaskId> {
+pub fn failure(settings: &Settings, results: &Results) -> Option<TaskId> {
     if settings.pass_status.is_empty() {
         return None;
     }
-    first_failure(ledger, false, |reply| settings.pass_status.contains(reply.meaning()))
+    first_failure(results, false, |response| settings.pass_status.contains(response.meaning()))
 }
 
 /// What a gRPC client gets when no success can answer it.
-pub fn grpc_failure(Results { ledger, status }: Results) -> Box<dyn Format> {
-    let optional = ledger.answering_role() == Role::Optional;
-    let with_status = first_failure(ledger, optional, Reply::is_failed_call);
+pub fn grpc_failure(Decision { results, status }: Decision) -> Box<dyn Format> {
+    let optional = results.answering_role() == Role::Optional;
+    let with_status = first_failure(results, optional, Response::is_failed_call);
     let is_unavailable = |task: TaskId| {
-        ledger[task]
+        results[task]
             .outcome
-            .reply()
+            .response()
             .and_then(|it| it.grpc.as_ref())
             .is_some_and(|it| it.code == grpc::UNAVAILABLE)
     };
-    let own = Grpc::unmet(status, ledger.iter().filter(|task| optional || !task.optional));
+    let own = Grpc::unmet(status, results.iter().filter(|task| optional || !task.optional));
 
     match (with_status, own) {
         (Some(task), Some(own)) if is_unavailable(task) => Box::new(own),
-        (Some(task), _) => Grpc::failure(ledger, task),
+        (Some(task), _) => Grpc::failure(results, task),
         (None, own) => Box::new(own.unwrap_or_else(Grpc::unavailable)),
     }
 }
 
 /// In declared order, and with the `optional` tasks or without.
-fn first_failure(ledger: &Ledger, optional: bool, fits: impl Fn(&Reply) -> bool) -> Option<TaskId> {
-    ledger.ids().find(|&task| {
-        let reply = ledger[task].outcome.reply().filter(|_| optional || !ledger[task].optional);
-        reply.is_some_and(|reply| !reply.ok && reply.can_be_passed() && fits(reply))
+fn first_failure(
+    results: &Results,
+    optional: bool,
+    fits: impl Fn(&Response) -> bool,
+) -> Option<TaskId> {
+    results.ids().find(|&task| {
+        let response =
+            results[task].outcome.response().filter(|_| optional || !results[task].optional);
+        response.is_some_and(|response| !response.ok && response.can_be_passed() && fits(response))
     })
 }
 
 /// Adds the headers of those `names` to the head of an answer, which may be that of a `relayed` task.
-pub fn headers(names: &[String], ledger: &Ledger, relayed: Option<TaskId>, head: &mut Head) {
-    let others = ledger.ids().filter(|&task| Some(task) != relayed);
-    let parts = others.filter_map(|task| Some(&ledger[task].shown()?.head.headers));
+pub fn headers(names: &[String], results: &Results, relayed: Option<TaskId>, head: &mut Head) {
+    let others = results.ids().filter(|&task| Some(task) != relayed);
+    let parts = others.filter_map(|task| Some(&results[task].shown()?.head.headers));
 
     for name in names {
         let mut sources = (parts.clone().filter(|headers| headers.get(name).is_some()))

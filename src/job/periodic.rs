@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::refusal::Refusal;
 use super::run::run;
 use super::sink::{BodyWriter, FANOUT_JOB, Sink};
-use super::site::Site;
+use super::site::LocationHandle;
 use super::worker::{Runtime, Worker};
 use super::{status, stored};
 use crate::engine::Clock;
@@ -23,7 +23,11 @@ struct Nobody {
 }
 
 /// Runs the site's fan-out now and at each `period` from now, until the worker exits.
-pub async fn repeat<R: Runtime>(worker: &Worker<'_, R>, site: &impl Site, period: Duration) {
+pub async fn repeat<R: Runtime>(
+    worker: &Worker<'_, R>,
+    site: &impl LocationHandle,
+    period: Duration,
+) {
     let (start, sink) = (R::Clock::now(), Nobody::default());
 
     while !worker.is_exiting() {

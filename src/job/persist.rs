@@ -19,7 +19,7 @@ use super::worker::Runtime;
 use crate::engine::{Cause, Clock, Expansion, Failure, Outcome, Plan, Record};
 use crate::log::Level;
 use crate::memory::{self, Buffer};
-use crate::request::{Payload, Prepared, Slot, idempotency};
+use crate::request::{Payload, Request, Slot, idempotency};
 use crate::spool::{self, NewJob, NewRequest, NewTask};
 use crate::{format, json, program, slices};
 
@@ -30,7 +30,7 @@ struct Writer<'a, 'b, R: Runtime> {
     tasks: &'b Tasks<'a, R>,
     job: NewJob,
     /// The last request, which the other tasks of `fanout_each` have too, with its number.
-    last: Option<(Rc<Prepared>, usize)>,
+    last: Option<(Rc<Request>, usize)>,
     /// The arguments that are the same for all tasks.
     common: HashMap<String, program::Input>,
 }
@@ -114,9 +114,9 @@ impl<R: Runtime> Writer<'_, '_, R> {
         group: &Group,
         key: &str,
         input: &Input,
-        request: Rc<Prepared>,
+        request: Rc<Request>,
     ) -> Result<usize, Refusal> {
-        let server = input.server().map(|member| member.server.name().to_string());
+        let server = input.server().map(|peer| peer.server.name().to_string());
         let host = server.is_none().then(|| (&request.origin.host, request.origin.port()));
         // It only groups tasks, so another release may well hash in another way.
         let lane =
@@ -141,7 +141,7 @@ impl<R: Runtime> Writer<'_, '_, R> {
         &mut self,
         group: &Group,
         input: &Input,
-        request: &Prepared,
+        request: &Request,
     ) -> Result<usize, Refusal> {
         let limit = self.tasks.session.location.settings.max_buffered;
         if request.body.len() > limit as u64 {

@@ -11,19 +11,19 @@ use futures_util::future::LocalBoxFuture;
 use super::session::{Session, Use};
 use super::sink::BodyWriter;
 use super::worker::Runtime;
-use crate::engine::{Cause, Clock, Deadline, Failure, Reply, TaskId};
-use crate::request::Prepared;
+use crate::engine::{Cause, Clock, Deadline, Failure, Response, TaskId};
+use crate::request::Request;
 use crate::slices;
-use crate::upstream::{Member, Tap};
+use crate::upstream::{Peer, Tap};
 
 /// With its trailers.
-pub type End = Result<Box<Reply>, Failure>;
+pub type End = Result<Box<Response>, Failure>;
 
 type OnEnd<'a> = Box<dyn FnOnce(Option<&End>) + 'a>;
 
 /// Dropping it closes the connection, or resets the stream.
 pub struct Relay<'a> {
-    pub request: Rc<Prepared>,
+    pub request: Rc<Request>,
     tap: Rc<Tap>,
     /// The rest of the attempt.
     rest: LocalBoxFuture<'a, End>,
@@ -36,10 +36,10 @@ impl<'a> Relay<'a> {
     pub async fn send<R: Runtime>(
         session: &'a Session<'a, R>,
         task: TaskId,
-        request: Rc<Prepared>,
-        server: Option<Rc<Member>>,
+        request: Rc<Request>,
+        server: Option<Rc<Peer>>,
         deadline: &Deadline,
-    ) -> Result<(Box<Reply>, Option<Self>), Failure> {
+    ) -> Result<(Box<Response>, Option<Self>), Failure> {
         // The rest outlives the attempt, and so its deadline.
         let (tap, own) = (Rc::<Tap>::default(), Rc::new(deadline.clone()));
         let shared = (request.clone(), tap.clone(), own.clone());
@@ -58,7 +58,11 @@ impl<'a> Relay<'a> {
             }
         });
         let Some(head) = head.await else {
-            return relay.end.take().expect("the attempt has ended").map(|reply| (reply, None));
+            return relay
+                .end
+                .take()
+                .expect("the attempt has ended")
+                .map(|response| (response, None));
         };
         session.tries().succeed(task, R::Clock::now);
         deadline.stop();

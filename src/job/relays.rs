@@ -88,7 +88,7 @@ impl<'a, C: Clock + 'a> Relays<'a, C> {
             let Some(end) = C::within(left, drain).await.flatten() else { return };
 
             // It has counted as a success, so this is all that anybody hears of it.
-            let outcome = end.map_or_else(Outcome::Failed, Outcome::Replied);
+            let outcome = end.map_or_else(Outcome::Failed, Outcome::Responded);
             if outcome.failed() && throttle::admits(log, Level::Warn) {
                 let what = "fanout task failed after its head";
                 log.write(Level::Warn, format_args!("{what}: {outcome}, target: {request}"));

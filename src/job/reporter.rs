@@ -21,13 +21,13 @@ impl<W: Workload> Reporter<'_, W> {
     }
 
     pub fn retrying(&self, fanout: &Fanout<W>, task: TaskId, outcome: &Outcome) {
-        let pause = fanout.ledger()[task].pauses.last().expect("a retry comes after a pause");
+        let pause = fanout.results()[task].pauses.last().expect("a retry comes after a pause");
         self.end_attempt(fanout, task, pause.start, outcome);
         self.recorder.retrying(&self.failed(fanout, task, outcome));
     }
 
     pub fn ended(&self, fanout: &mut Fanout<W>, task: TaskId) {
-        let record = &fanout.ledger()[task];
+        let record = &fanout.results()[task];
         // One that is handed over has not ended, though its attempt may have.
         if !record.outcome.is_handed_over() {
             self.recorder.task_ended(task, record, || self.failed(fanout, task, &record.outcome));
@@ -42,19 +42,19 @@ impl<W: Workload> Reporter<'_, W> {
 
     /// For an answer that shows tasks which go on.
     pub fn pending(&self, fanout: &mut Fanout<W>) {
-        let ledger = fanout.ledger();
-        let running = ledger.ids().filter(|&task| ledger[task].started.is_some());
-        let running = running.filter(|&task| matches!(ledger[task].outcome, Outcome::Pending));
+        let results = fanout.results();
+        let running = results.ids().filter(|&task| results[task].started.is_some());
+        let running = running.filter(|&task| matches!(results[task].outcome, Outcome::Pending));
         Vec::from_iter(running).into_iter().for_each(|task| self.keep_timings(fanout, task));
     }
 
     #[cold]
     fn end_last_attempt(&self, fanout: &mut Fanout<W>, task: TaskId) {
-        let (ledger, stopwatch) = (fanout.ledger(), self.workload.tries().stopwatch.as_ref());
-        let record = &ledger[task];
+        let (results, stopwatch) = (fanout.results(), self.workload.tries().stopwatch.as_ref());
+        let record = &results[task];
 
         let made_none = stopwatch.filter(|_| record.started.is_none());
-        made_none.inspect(|stopwatch| stopwatch.start(task, record, ledger.queued(record.group)));
+        made_none.inspect(|stopwatch| stopwatch.start(task, record, results.queued(record.group)));
         // One whose body is streamed ends with that.
         let streams = record.outcome.success().is_some_and(|it| it.arrival != Arrival::Whole);
         if made_none.is_some() || record.was_attempting() && !streams {
@@ -65,7 +65,7 @@ impl<W: Workload> Reporter<'_, W> {
 
     fn keep_timings(&self, fanout: &mut Fanout<W>, task: TaskId) {
         if let Some(stopwatch) = &self.workload.tries().stopwatch {
-            fanout.set_timings(task, stopwatch.timings(task, fanout.ledger()[task].ended));
+            fanout.set_timings(task, stopwatch.timings(task, fanout.results()[task].ended));
         }
     }
 
@@ -76,14 +76,14 @@ impl<W: Workload> Reporter<'_, W> {
         // Its request was never made.
         let unmade = attempt.as_mut().filter(|it| it.request.is_none());
         if let Some(attempt) = unmade.filter(|_| self.recorder.wants_attempts()) {
-            let group = fanout.ledger()[task].group;
+            let group = fanout.results()[task].group;
             attempt.request = self.workload.describe(group, fanout.input(task)).ok().map(Rc::new);
         }
         self.recorder.attempt_ended(attempt.as_deref(), outcome);
     }
 
     fn failed<'b>(&self, fanout: &'b Fanout<W>, task: TaskId, outcome: &'b Outcome) -> Failed<'b> {
-        let record = &fanout.ledger()[task];
+        let record = &fanout.results()[task];
         let target = self.workload.describe(record.group, fanout.input(task));
         let target = target.map_or_else(|written| written, |label| label.to_string());
         Failed { key: record.label(), outcome, server: self.workload.tries().server(task), target }

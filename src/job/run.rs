@@ -26,7 +26,7 @@ use super::{persist, preflight, upload};
 use crate::engine::{
     Attempts, Clock, Event, Fanout, Outcome, Plan, Policy, Stragglers, TaskId, Verdict,
 };
-use crate::format::Results;
+use crate::format::Decision;
 use crate::log::Level;
 use crate::request::Snapshot;
 use crate::slices;
@@ -156,10 +156,11 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
             self.settled = true;
             around.recorder.detached.set(true);
             self.reporter().pending(&mut self.fanout);
-            let ledger = self.fanout.take_ledger();
+            let results = self.fanout.take_results();
             self.hand_over();
-            let answer =
-                async move { answer(workload, around, Results { ledger: &ledger, status }).await };
+            let answer = async move {
+                answer(workload, around, Decision { results: &results, status }).await
+            };
             join(answer, async { linger(workload, around.worker, self.finish().await).await })
                 .await;
         } else {
@@ -167,8 +168,8 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
             let permit = self.finish().await;
             // All that can end from here on is a body that is dropped, or the answer's own.
             around.recorder.detached.set(true);
-            let results = Results { ledger: self.fanout.ledger(), status };
-            join(answer(workload, around, results), linger(workload, around.worker, permit)).await;
+            let decision = Decision { results: self.fanout.results(), status };
+            join(answer(workload, around, decision), linger(workload, around.worker, permit)).await;
             // A head is not the end of a task that is waited for.
             linger(workload, around.worker, around.worker.detach(around.location)).await;
         }
@@ -228,7 +229,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
     async fn finish(&mut self) -> Option<Detached<'a>> {
         self.advance().await;
         let Surroundings { recorder, location, .. } = self.around;
-        let totals = recorder.detached.get().then(|| self.fanout.ledger().totals());
+        let totals = recorder.detached.get().then(|| self.fanout.results().totals());
         // What a stored job leaves unfinished goes on from the spool.
         if let Some(totals) = totals.filter(|it| self.claim.is_none() || it.unfinished == 0) {
             recorder.detached_work_ended(totals, &location.name);
@@ -243,9 +244,9 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
                 Event::Retrying(task, outcome, resume) => self.retry(task, &outcome, resume),
                 Event::Ended(task) => self.record(task),
                 Event::Disagreed(task, with) => {
-                    let (Surroundings { recorder, location, .. }, ledger) =
-                        (self.around, self.fanout.ledger());
-                    recorder.disagreed(&ledger[task], &ledger[with], &location.name);
+                    let (Surroundings { recorder, location, .. }, results) =
+                        (self.around, self.fanout.results());
+                    recorder.disagreed(&results[task], &results[with], &location.name);
                 }
                 Event::Starved => self.warn_of_runners(),
                 Event::Decided(verdict) => return Some(verdict),
@@ -260,7 +261,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
 
     fn poll_event(&mut self, cx: &mut Context) -> Poll<Event> {
         loop {
-            self.heed_shutdown();
+            self.on_shutdown();
             if !self.settled && self.around.sink.poll_closed(cx).is_ready() {
                 self.lose_client();
             }
@@ -283,7 +284,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
         }
     }
 
-    fn heed_shutdown(&mut self) {
+    fn on_shutdown(&mut self) {
         let shutdown = self.around.worker.client.network().shutdown();
         if std::mem::replace(&mut self.shutdown, shutdown) == shutdown {
             return;
@@ -293,13 +294,13 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
             if self.settled || !S::IS_CLIENT {
                 self.hand_over();
             }
-            let open = self.fanout.ledger().totals().unfinished;
+            let open = self.fanout.results().totals().unfinished;
             self.log(Level::Warn, format_args!("worker is exiting, finishing {open} fanout tasks"));
         } else if self.claim.is_some() {
             self.fanout.hand_over(|_, _| false);
         } else {
             let (open, reason) =
-                (self.fanout.ledger().totals().unfinished, "worker_shutdown_timeout expired");
+                (self.fanout.results().totals().unfinished, "worker_shutdown_timeout expired");
             self.log(Level::Error, format_args!("{reason}, cancelling {open} fanout tasks"));
             self.fanout.cancel(reason);
         }
@@ -346,7 +347,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
         let Some(claim) = &mut self.claim else { return };
         claim.retrying(
             task,
-            &self.fanout.ledger()[task],
+            &self.fanout.results()[task],
             outcome,
             resume,
             self.workload.tries().sent(task),
@@ -360,7 +361,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
 
     fn settle(&mut self, status: StatusCode) {
         self.settled = true;
-        self.around.recorder.settled(self.fanout.ledger());
+        self.around.recorder.settled(self.fanout.results());
         self.around.recorder.answered(status);
     }
 
@@ -377,7 +378,7 @@ impl<'a, W: Workload, R: Runtime, S: Sink> Job<'a, W, R, S> {
     fn record(&mut self, task: TaskId) {
         self.reporter().ended(&mut self.fanout, task);
         if let Some(claim) = &mut self.claim {
-            claim.ended(task, &self.fanout.ledger()[task]);
+            claim.ended(task, &self.fanout.results()[task]);
         }
         if self.settled {
             self.fanout.take_body(task);

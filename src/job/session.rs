@@ -11,17 +11,17 @@ use super::location::{Location, Source};
 use super::refusal::Refusal;
 use super::upload;
 use super::worker::{Runtime, Worker};
-use crate::engine::{Budget, Clock, Deadline, Failure, Outcome, Phase, Reply, TaskId};
+use crate::engine::{Budget, Clock, Deadline, Failure, Outcome, Phase, Response, TaskId};
 use crate::format::{Name, Needs};
 use crate::log::Log;
 use crate::proto::Head;
 use crate::request::batch::caller;
-use crate::request::{Origin, Payload, Prepared, Scope, Snapshot, idempotency};
+use crate::request::{Origin, Payload, Request, Scope, Snapshot, idempotency};
 use crate::slices::{self, SLICE};
 use crate::telemetry::Recorder;
 use crate::upstream::{
-    Candidates, KeepBody, KeepHead, Member, NeededBodies, Options, Search, SharedOptions,
-    Stopwatch, Tap, Tries,
+    Candidates, KeepBody, KeepHead, NeededBodies, Options, Peer, Search, SharedOptions, Stopwatch,
+    Tap, Tries,
 };
 
 /// What an attempt's body is for.
@@ -110,11 +110,11 @@ impl<'a, R: Runtime> Session<'a, R> {
     pub fn send(
         &self,
         task: TaskId,
-        request: &Prepared,
-        server: Option<&Rc<Member>>,
+        request: &Request,
+        server: Option<&Rc<Peer>>,
         usage: Use,
         deadline: &Deadline,
-    ) -> impl Future<Output = Result<Box<Reply>, Failure>> {
+    ) -> impl Future<Output = Result<Box<Response>, Failure>> {
         let is_read = matches!(usage, Use::Read);
         let body = match self.needs {
             _ if is_read => KeepBody::Decoded,
@@ -166,18 +166,18 @@ impl<'a, R: Runtime> Session<'a, R> {
                 shared: &self.shared,
             };
             let response = self.worker.client.send(&options).await?;
-            let mut reply = response.decode(&options).await?;
-            reply.is_key_in_use = reply.head.status == StatusCode::CONFLICT
+            let mut response = response.decode(&options).await?;
+            response.is_key_in_use = response.head.status == StatusCode::CONFLICT
                 && self.first_key.get().is_some()
                 && !idempotency::has_key(request);
             // For the last read, after which the exchange could not pause.
-            pace(reply.body.len().min(SLICE / 2) as u64).await;
+            pace(response.body.len().min(SLICE / 2) as u64).await;
 
             // Now, while the body is in the processor's cache, rather than all at once for the answer.
             if self.needs.json {
-                reply.json().await;
+                response.json().await;
             }
-            Ok(reply)
+            Ok(response)
         }
     }
 
@@ -193,12 +193,12 @@ impl<'a, R: Runtime> Session<'a, R> {
         &self,
         task: TaskId,
         status: StatusCode,
-        end: Option<&Result<Box<Reply>, Failure>>,
+        end: Option<&Result<Box<Response>, Failure>>,
     ) {
         let head =
-            || Reply { head: Head { status, ..Head::default() }, ok: true, ..<_>::default() };
+            || Response { head: Head { status, ..Head::default() }, ok: true, ..<_>::default() };
         let end = end.cloned().unwrap_or_else(|| Ok(head().into()));
-        let outcome = end.map_or_else(Outcome::Failed, Outcome::Replied);
+        let outcome = end.map_or_else(Outcome::Failed, Outcome::Responded);
 
         let stopwatch = self.tries().stopwatch.as_ref();
         let attempt = stopwatch.and_then(|it| it.stop(task, it.now(), &outcome));
@@ -207,7 +207,7 @@ impl<'a, R: Runtime> Session<'a, R> {
 
     /// Notes an attempt's request. Returns the one to send in its place, if it gets a key or a trace.
     #[cold]
-    fn amend(&self, task: TaskId, request: &Prepared) -> Option<Box<Prepared>> {
+    fn amend(&self, task: TaskId, request: &Request) -> Option<Box<Request>> {
         let keyed = self
             .first_key
             .get()
@@ -225,7 +225,7 @@ impl<'a, R: Runtime> Session<'a, R> {
 }
 
 /// Counts the making of a request as work. One that could not be made may have been of any size.
-pub async fn paced<T: AsRef<Prepared>, E>(request: Result<T, E>) -> Result<T, E> {
+pub async fn paced<T: AsRef<Request>, E>(request: Result<T, E>) -> Result<T, E> {
     pace(request.as_ref().map_or(u64::MAX, |request| request.as_ref().size())).await;
     request
 }

@@ -5,7 +5,7 @@ use super::stored::Context;
 use crate::request::Variable;
 use crate::telemetry::Recorder;
 
-pub trait Site {
+pub trait LocationHandle {
     fn location(&self) -> &Location;
 
     /// The variables and the recorder of a job that has only this `context`.

@@ -7,7 +7,7 @@ use super::sink::Sink;
 use super::worker::{Runtime, Worker};
 use crate::format;
 use crate::memory::Buffer;
-use crate::spool::{JobId, Report};
+use crate::spool::{JobId, JobReport};
 
 pub async fn show<R: Runtime>(
     worker: &Worker<'_, R>,
@@ -19,7 +19,10 @@ pub async fn show<R: Runtime>(
     Ok(())
 }
 
-pub(super) async fn find<R: Runtime>(worker: &Worker<'_, R>, id: &[u8]) -> Result<Report, Refusal> {
+pub(super) async fn find<R: Runtime>(
+    worker: &Worker<'_, R>,
+    id: &[u8],
+) -> Result<JobReport, Refusal> {
     let id = JobId::parse(id).ok_or(Refusal::NoJob)?;
     let report = worker.spool().call(move |store, now| store.report(id, now)).await;
     report.map_err(|error| Refusal::Overloaded(error.into()))?.ok_or(Refusal::NoJob)

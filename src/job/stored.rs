@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::proto::{Header, Protocol, Tls};
 use crate::request::headers::RESERVED;
-use crate::request::{Draft, Origin, Payload, Prepared, Scheme};
+use crate::request::{Draft, Origin, Payload, Request, Scheme};
 
 /// Tells a location from the others, in any later configuration.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Place {
+pub struct LocationId {
     /// Its server's first name.
     pub server: String,
     pub name: String,
@@ -57,7 +57,7 @@ pub struct Head {
 #[derive(Serialize, Deserialize)]
 struct Latin1(String);
 
-impl Place {
+impl LocationId {
     /// Which of `places` it is now. Where only one has its names, it may have moved.
     pub fn find<'a>(
         stored: &str,
@@ -74,7 +74,7 @@ impl Head {
     pub fn new(
         directive: &str,
         hidden: bool,
-        request: &Prepared,
+        request: &Request,
         arguments: Vec<(String, bool)>,
     ) -> Self {
         let (uri, headers) = request.head();
@@ -99,7 +99,7 @@ impl Head {
     }
 
     /// None if it is no request. `context` is that of `Tls`.
-    pub fn request(&self, body: Payload, depth: usize, context: usize) -> Option<Prepared> {
+    pub fn request(&self, body: Payload, depth: usize, context: usize) -> Option<Request> {
         let (scheme, authority) = self.origin.split_once("://")?;
         let origin = Rc::new(Origin::parse(Scheme::parse(scheme)?, authority.as_bytes()).ok()?);
         let fields = Vec::from_iter(self.headers.iter().map(|it| it.each_ref().map(Latin1::bytes)));
@@ -118,7 +118,7 @@ impl Head {
 
         let (method, path) = (Method::from_bytes(self.method.as_bytes()).ok()?, self.uri.bytes());
         let mut request =
-            Prepared::new(Draft { method, origin, path, headers, body }, tls, protocol, depth);
+            Request::new(Draft { method, origin, path, headers, body }, tls, protocol, depth);
         request.hash = self.hash;
         Some(request)
     }
@@ -167,7 +167,7 @@ mod tests {
                 path: [b"/a%2F?", &value[..]].concat(),
                 body: bytes::Bytes::from(vec![0; rng.usize(..3)]).into(),
             };
-            let mut request = Prepared::new(draft, tls.filter(|_| scheme == "https"), protocol, 2);
+            let mut request = Request::new(draft, tls.filter(|_| scheme == "https"), protocol, 2);
             request.hash = rng.bool().then(|| rng.u32(..));
 
             let text = serde_json::to_string(&Head::new("a", false, &request, Vec::new())).unwrap();
@@ -179,14 +179,15 @@ mod tests {
 
     #[test]
     fn a_location_that_has_moved_is_found_unless_that_is_a_guess() {
-        let place = |server: &str, name: &str, within: &str| Place {
+        let place = |server: &str, name: &str, within: &str| LocationId {
             server: server.into(),
             name: name.into(),
             within: within.into(),
         };
         let stored = serde_json::to_string(&place("a", "/x", ":80")).unwrap();
-        let find =
-            |places: &[Place]| Place::find(&stored, places.iter()).map(|it| it.within.clone());
+        let find = |places: &[LocationId]| {
+            LocationId::find(&stored, places.iter()).map(|it| it.within.clone())
+        };
 
         assert_eq!(find(&[place("a", "/x", ":81"), place("a", "/x", ":80")]).unwrap(), ":80");
         assert_eq!(find(&[place("b", "/x", ":80"), place("a", "/x", ":81")]).unwrap(), ":81");

@@ -9,7 +9,7 @@ use http::StatusCode;
 use super::sink::BodyWriter;
 use super::transfer::Transfer;
 use crate::engine::{Fanout, Record, TaskId, Work};
-use crate::format::{Format, Rendering, Results};
+use crate::format::{Decision, Format, Rendering};
 
 /// Parts are written together up to about this size.
 const TOGETHER: usize = 16 * 1024;
@@ -63,8 +63,8 @@ impl<'a, B: BodyWriter> Streaming<'a, B> {
     pub async fn finish<W: Work>(mut self, fanout: &mut Fanout<'_, W>, status: StatusCode) {
         poll_fn(|cx| self.poll_send(cx, fanout)).await;
 
-        let (format, results) = (self.format, Results { ledger: fanout.ledger(), status });
-        let mut end = Transfer::new(Rendering::new(async |out| format.render(results, out).await));
+        let (format, decision) = (self.format, Decision { results: fanout.results(), status });
+        let mut end = Transfer::new(Rendering::new(async |out| format.render(decision, out).await));
         poll_fn(|cx| end.poll(cx, &mut self.writer)).await;
         self.writer.finish(None);
     }
@@ -73,8 +73,9 @@ impl<'a, B: BodyWriter> Streaming<'a, B> {
         let (mut tasks, mut size) = (Vec::new(), 0);
         while let Some(task) = (size < TOGETHER).then(|| self.backlog.pop_front()).flatten() {
             let task = fanout.take_record(task);
-            let reply = task.outcome.reply().map_or(0, |it| it.head.headers.size() + it.body.len());
-            size += OVERHEAD + task.key.len() + reply;
+            let response =
+                task.outcome.response().map_or(0, |it| it.head.headers.size() + it.body.len());
+            size += OVERHEAD + task.key.len() + response;
             tasks.push(task);
         }
         tasks

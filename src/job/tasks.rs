@@ -17,17 +17,17 @@ use super::values;
 use super::worker::Runtime;
 use super::workload::Workload;
 use crate::engine::{
-    Arrival, Attempts, Body, Deadline, Expansion, Failure, Holder, Ledger, Plan, Reply, TaskId,
-    Work,
+    Arrival, Attempts, Body, Deadline, Expansion, Failure, Plan, Response, Results, ShareKey,
+    TaskId, Work,
 };
 use crate::memory::{self, Charge};
 use crate::program;
 use crate::proto::Protocol;
 use crate::request::list::{self, Item, Keyed};
 use crate::request::{
-    Error, Label, Origin, Prepared, Scope, SharedBody, Slot, Template, is_idempotent, is_safe,
+    Error, Label, Origin, Request, Scope, SharedBody, Slot, Template, is_idempotent, is_safe,
 };
-use crate::upstream::{Found, Member, Search, Tries};
+use crate::upstream::{Found, Peer, Search, Tries};
 
 pub struct Tasks<'a, R: Runtime> {
     pub session: &'a Session<'a, R>,
@@ -47,19 +47,19 @@ pub struct Tasks<'a, R: Runtime> {
 /// What the tasks of a group have in common, once one of them has needed it.
 #[derive(Default)]
 struct Shared {
-    request: OnceCell<Result<Rc<Prepared>, Error>>,
+    request: OnceCell<Result<Rc<Request>, Error>>,
     body: SharedBody,
 }
 
 #[derive(Clone)]
 pub enum Input {
-    Server(Rc<Member>),
+    Server(Rc<Peer>),
     Item(Item),
     Alone,
 }
 
 impl Input {
-    pub fn server(&self) -> Option<&Rc<Member>> {
+    pub fn server(&self) -> Option<&Rc<Peer>> {
         if let Self::Server(server) = self { Some(server) } else { None }
     }
 
@@ -166,7 +166,7 @@ impl<'a, R: Runtime> Tasks<'a, R> {
         let expand = move |found: Found| match found {
             Ok(servers) => {
                 let [primary, backup] = servers.distinct();
-                let task = |it: &Rc<Member>| {
+                let task = |it: &Rc<Peer>| {
                     (key(group, it.server.name().clone()), Input::Server(it.clone()))
                 };
                 let tasks = primary.iter().chain(backup).map(task).collect();
@@ -192,35 +192,36 @@ impl<'a, R: Runtime> Tasks<'a, R> {
         task: TaskId,
         group: &Group,
         input: &Input,
-        request: Rc<Prepared>,
+        request: Rc<Request>,
         deadline: &Deadline,
-    ) -> Result<Box<Reply>, Failure> {
+    ) -> Result<Box<Response>, Failure> {
         let server = input.server().cloned();
-        let (mut reply, relay) = Relay::send(self.session, task, request, server, deadline).await?;
-        if reply.ok && group.calls().next().is_some() {
-            self.examiner.examine(task, group, input.item(), &mut reply).await?;
+        let (mut response, relay) =
+            Relay::send(self.session, task, request, server, deadline).await?;
+        if response.ok && group.calls().next().is_some() {
+            self.examiner.examine(task, group, input.item(), &mut response).await?;
         }
 
         if let Some((mut relay, relays)) = relay.zip(self.relays.as_ref()) {
-            reply.arrival = Arrival::Dropped;
-            if reply.ok {
-                let (session, status) = (self.session, reply.head.status);
+            response.arrival = Arrival::Dropped;
+            if response.ok {
+                let (session, status) = (self.session, response.head.status);
                 relay.on_end(move |end| session.stream_ended(task, status, end));
-                reply.arrival = relays.add(task, (group.rules.optional, reply.vote), relay);
+                response.arrival = relays.add(task, (group.rules.optional, response.vote), relay);
             }
         }
-        Ok(reply)
+        Ok(response)
     }
 
     /// Once it has been examined.
-    fn needs_body(&self, group: &Group, reply: &Reply) -> bool {
+    fn needs_body(&self, group: &Group, response: &Response) -> bool {
         let passed = &self.session.location.settings.pass_status;
-        let is_passed = || !reply.ok && passed.contains(reply.meaning());
+        let is_passed = || !response.ok && passed.contains(response.meaning());
         let is_shown = || !group.rules.hidden && (self.session.needs.body || is_passed());
         is_shown() || self.list.shape.is_some() || !group.from_group.is_empty()
     }
 
-    pub fn request(&self, index: usize, input: &Input) -> Result<Rc<Prepared>, Error> {
+    pub fn request(&self, index: usize, input: &Input) -> Result<Rc<Request>, Error> {
         let (Group { pattern, constant, .. }, shared) = (&self.groups[index], &self.shared[index]);
         let snapshot = &self.session.snapshot;
         let prepare =
@@ -238,9 +239,9 @@ impl<R: Runtime> Work for Tasks<'_, R> {
     type Clock = R::Clock;
     type Input = Input;
 
-    fn expand(&self, index: usize, ledger: &Ledger) -> Expansion<'_, Input> {
+    fn expand(&self, index: usize, results: &Results) -> Expansion<'_, Input> {
         let group = &self.groups[index];
-        let sources = self.examiner.sources(&group.awaits, ledger);
+        let sources = self.examiner.sources(&group.awaits, results);
         if sources.is_empty() {
             return self.ready_tasks(index);
         }
@@ -258,7 +259,7 @@ impl<R: Runtime> Work for Tasks<'_, R> {
         index: usize,
         input: &Input,
         deadline: &Deadline,
-    ) -> Result<Box<Reply>, Failure> {
+    ) -> Result<Box<Response>, Failure> {
         let group = &self.groups[index];
         let server = input.server();
         let request = match server {
@@ -277,31 +278,31 @@ impl<R: Runtime> Work for Tasks<'_, R> {
             false if group.rules.hidden && self.list.shape.is_none() => Use::Dropped,
             false => Use::Shown,
         };
-        let mut reply = self.session.send(task, &request, server, usage, deadline).await?;
+        let mut response = self.session.send(task, &request, server, usage, deadline).await?;
 
-        if reply.ok && (group.reads_body || group.calls().next().is_some()) {
+        if response.ok && (group.reads_body || group.calls().next().is_some()) {
             // Boxed, so that other tasks do not carry the space.
-            Box::pin(self.examiner.examine(task, group, input.item(), &mut reply)).await?;
-        } else if reply.ok {
-            examiner::check(self.session, group, &mut reply).await?;
+            Box::pin(self.examiner.examine(task, group, input.item(), &mut response)).await?;
+        } else if response.ok {
+            examiner::check(self.session, group, &mut response).await?;
         }
-        if !self.needs_body(group, &reply) {
-            reply.body = Body::default();
+        if !self.needs_body(group, &response) {
+            response.body = Body::default();
         }
-        Ok(reply)
+        Ok(response)
     }
 
     fn attempts(&self) -> &impl Attempts {
         self.session.tries()
     }
 
-    fn holder(&self, group: usize, input: &Input) -> Holder {
+    fn share_key(&self, group: usize, input: &Input) -> ShareKey {
         let (target, depth) = (&self.groups[group].pattern.target, self.session.snapshot.depth);
         match target.fixed_origin() {
-            Some(origin) => origin.holder(depth),
+            Some(origin) => origin.share_key(depth),
             None => target
                 .render(&self.scope(input.item()))
-                .map(|url| url.origin.holder(depth))
+                .map(|url| url.origin.share_key(depth))
                 .unwrap_or_default(),
         }
     }
@@ -325,9 +326,9 @@ impl<R: Runtime> Work for Tasks<'_, R> {
         self.session.needs.alike
     }
 
-    fn review(&self, ledger: &Ledger) -> Vec<(TaskId, Failure)> {
-        let misfits = self.session.location.format.misfits(ledger);
-        misfits.into_iter().map(|(task, error)| (task, error.into())).collect()
+    fn review(&self, results: &Results) -> Vec<(TaskId, Failure)> {
+        let conflicts = self.session.location.format.conflicts(results);
+        conflicts.into_iter().map(|(task, error)| (task, error.into())).collect()
     }
 }
 
@@ -362,8 +363,8 @@ impl<'a, R: Runtime> Workload for Tasks<'a, R> {
         })
     }
 
-    async fn shape(&self, ledger: &Ledger) -> Option<Result<Bytes, program::Error>> {
-        Some(Box::pin(self.examiner.shape(self.list.shape.as_ref()?, ledger)).await)
+    async fn shape(&self, results: &Results) -> Option<Result<Bytes, program::Error>> {
+        Some(Box::pin(self.examiner.shape(self.list.shape.as_ref()?, results)).await)
     }
 
     fn take_relay(&self, task: TaskId) -> Option<Relay<'_>> {

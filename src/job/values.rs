@@ -14,7 +14,7 @@ use crate::engine::{Cause, Clock, Failure};
 use crate::json::{self, Picked};
 use crate::log::Level;
 use crate::memory::{self, Buffer};
-use crate::program::{Document, Error, Input, Output, Text};
+use crate::program::{Document, Error, Input, ProgramOutput, Text};
 use crate::request::list::Item;
 use crate::request::{Scope, Set, Slot};
 use crate::throttle;
@@ -59,7 +59,11 @@ impl<'a, R: Runtime> Values<'a, R> {
         matches!(slot, Slot::Set(set) | Slot::Field(set) if self.declared[set].is_late)
     }
 
-    pub async fn run<T: Output>(&self, call: &Call, subject: Subject<'_>) -> Result<T, Error> {
+    pub async fn run<T: ProgramOutput>(
+        &self,
+        call: &Call,
+        subject: Subject<'_>,
+    ) -> Result<T, Error> {
         let Subject { input, mut result, item, label } = subject;
         let variables = call.arguments.iter().map(|argument| match *argument {
             Argument::Slot(slot) => self.input(slot, item),
@@ -69,7 +73,7 @@ impl<'a, R: Runtime> Values<'a, R> {
     }
 
     /// As `run`, with none for such an error.
-    pub async fn try_run<T: Output>(
+    pub async fn try_run<T: ProgramOutput>(
         &self,
         call: &Call,
         subject: Subject<'_>,
@@ -162,7 +166,7 @@ impl<'a, R: Runtime> Values<'a, R> {
 }
 
 /// An error of the program's own is logged, for the task or the group that has the `label`.
-pub async fn run<R: Runtime, T: Output>(
+pub async fn run<R: Runtime, T: ProgramOutput>(
     session: &Session<'_, R>,
     call: &Call,
     input: Input,

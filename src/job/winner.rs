@@ -45,7 +45,7 @@ pub async fn send<R: Runtime>(
 
     match ended {
         None => {}
-        Some(Ok(reply)) => writer.finish(reply.head.trailers.as_ref()),
+        Some(Ok(response)) => writer.finish(response.head.trailers.as_ref()),
         Some(Err(failure)) => {
             let level = if around.is_overdue() { Level::Info } else { Level::Error };
             let (key, failure) = (task.label(), failure.at(server.as_deref()));

@@ -11,7 +11,7 @@ use crate::engine::SharedRunners;
 use crate::program::Threads;
 use crate::spool::Spool;
 use crate::telemetry::{Entered, Gauges};
-use crate::throttle::Seldom;
+use crate::throttle::RateLimited;
 use crate::upstream::{Client, Hosts, Network};
 
 /// The event loop that jobs run on.
@@ -37,7 +37,7 @@ pub struct Worker<'a, R: Runtime> {
     pub lost: Cell<usize>,
     detached: Cell<usize>,
     max_detached: usize,
-    pub(super) runner_warning: Seldom,
+    pub(super) runner_warning: RateLimited,
     pub spool: Option<Spool>,
     pub(super) seats: Seats,
 }

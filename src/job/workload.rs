@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::refusal::Refusal;
 use super::relay::Relay;
-use crate::engine::{Ledger, Plan, TaskId, Work};
+use crate::engine::{Plan, Results, TaskId, Work};
 use crate::program;
 use crate::request::Label;
 use crate::upstream::Tries;
@@ -23,7 +23,7 @@ pub trait Workload: Work {
     fn describe(&self, group: usize, input: Option<&Self::Input>) -> Result<Label, String>;
 
     /// The answer, if the format is a program.
-    async fn shape(&self, _ledger: &Ledger) -> Option<Result<Bytes, program::Error>> {
+    async fn shape(&self, _ledger: &Results) -> Option<Result<Bytes, program::Error>> {
         None
     }
 

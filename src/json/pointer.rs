@@ -70,7 +70,7 @@ impl Picks {
     pub async fn find(&self, body: &Bytes) -> Result<Vec<(usize, Picked)>, Full> {
         let found = vec![0..0; self.children.len()];
         let mut search =
-            Search { picks: self, body, found, path: Vec::new(), key: 0..0, astray: 0 };
+            PointerSearch { picks: self, body, found, path: Vec::new(), key: 0..0, astray: 0 };
         if walk(body, &mut search).await.is_err() {
             return Ok(Vec::new());
         }
@@ -93,7 +93,7 @@ impl Picks {
     }
 }
 
-struct Search<'a> {
+struct PointerSearch<'a> {
     picks: &'a Picks,
     body: &'a [u8],
     /// The value of each node.
@@ -105,7 +105,7 @@ struct Search<'a> {
     astray: usize,
 }
 
-impl Search<'_> {
+impl PointerSearch<'_> {
     /// The node of the value that begins now.
     fn next(&mut self) -> Option<usize> {
         let Some((node, count)) = self.path.last_mut() else { return Some(0) };
@@ -118,7 +118,7 @@ impl Search<'_> {
     }
 }
 
-impl Visitor for Search<'_> {
+impl Visitor for PointerSearch<'_> {
     fn key(&mut self, key: Range<usize>) {
         self.key = key;
     }

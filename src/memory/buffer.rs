@@ -21,7 +21,7 @@ const REUSED: RangeInclusive<usize> = 16 * 1024..=1024 * 1024;
 const KEPT: usize = 8 * 1024 * 1024;
 
 thread_local! {
-    static FREE_LIST: RefCell<FreeList> = RefCell::default();
+    static FREE_LIST: RefCell<SpareBuffers> = RefCell::default();
 }
 
 #[derive(Debug, Default)]
@@ -173,13 +173,13 @@ impl Drop for Frozen {
 
 /// Its buffers still count as held.
 #[derive(Default)]
-struct FreeList {
+struct SpareBuffers {
     /// The oldest is first.
     buffers: VecDeque<Buffer<u8>>,
     capacity: usize,
 }
 
-impl FreeList {
+impl SpareBuffers {
     fn take(&mut self, size: usize) -> Option<Buffer<u8>> {
         let fits =
             |buffer: &Buffer<u8>| (size..=size + size / 8).contains(&buffer.items.capacity());

@@ -4,20 +4,20 @@ use http::StatusCode;
 use nginx_sys::{NGX_DECLINED, ngx_http_request_t, ngx_int_t};
 
 use crate::nginx::guard;
-use crate::nginx::request::Request;
+use crate::nginx::request::ClientRequest;
 use crate::request::batch::caller;
 
 /// Runs for every request, if any location has `fanout_batch`.
 pub unsafe extern "C" fn handler(r: *mut ngx_http_request_t) -> ngx_int_t {
     // SAFETY: nginx passes a live request.
-    let request = unsafe { Request::new(r) };
+    let request = unsafe { ClientRequest::new(r) };
     match guard(|| restore_address(&request)).unwrap_or(Err(StatusCode::INTERNAL_SERVER_ERROR)) {
         Ok(()) => NGX_DECLINED as ngx_int_t,
         Err(status) => status.as_u16() as ngx_int_t,
     }
 }
 
-fn restore_address(request: &Request) -> Result<(), StatusCode> {
+fn restore_address(request: &ClientRequest) -> Result<(), StatusCode> {
     let proof = request.take_header(caller::HEADER).filter(|_| request.is_from_this_machine());
     let Some(proof) = proof else { return Ok(()) };
 

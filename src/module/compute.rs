@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::snapshot;
 use crate::job::{Refusal, Sink};
 use crate::log::{Level, Log};
-use crate::nginx::conf::Variable;
-use crate::nginx::request::Request;
+use crate::nginx::conf::VariableId;
+use crate::nginx::request::ClientRequest;
 use crate::nginx::thread::ThreadPool;
 use crate::nginx::timer::Sleep;
 use crate::request::{Scope, Template};
@@ -19,7 +19,7 @@ use crate::{format, json};
 
 pub struct Compute {
     pub key: Template,
-    pub variables: Vec<Variable>,
+    pub variables: Vec<VariableId>,
     pub rounds: usize,
     pub iterations: usize,
     pub pause: Option<Duration>,
@@ -27,21 +27,21 @@ pub struct Compute {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Sample<'a> {
+struct Dummy<'a> {
     id: usize,
     name: &'a str,
     active: bool,
 }
 
 #[derive(Serialize)]
-struct Timing<'a> {
+struct ComputeReport<'a> {
     key: &'a str,
     rounds: usize,
     time_ms: u128,
 }
 
 impl Compute {
-    pub fn key(&self, request: &Request) -> Result<String, Refusal> {
+    pub fn key(&self, request: &ClientRequest) -> Result<String, Refusal> {
         let variables = &snapshot::evaluate(request, &self.variables);
         let key = self.key.render(&Scope { variables, ..Scope::default() });
         Ok(String::from_utf8_lossy(&key.map_err(Refusal::internal)?).into_owned())
@@ -57,7 +57,7 @@ impl Compute {
             Some(Ok(())) => {
                 let (rounds, time_ms) = (self.rounds, started.elapsed().as_millis());
                 let mut body = Vec::new();
-                json::write(&mut body, &Timing { key: &key, rounds, time_ms });
+                json::write(&mut body, &ComputeReport { key: &key, rounds, time_ms });
                 body.push(b'\n');
                 sink.send(&format::head(StatusCode::OK, format::JSON, false), vec![body.into()]);
             }
@@ -91,7 +91,7 @@ fn round(iterations: usize, wanted: &Weak<()>) {
     let mut text = Vec::new();
     for id in (0..iterations).take_while(|_| wanted.strong_count() > 0) {
         text.clear();
-        json::write(&mut text, &black_box(Sample { id, name: "fanout", active: true }));
-        black_box(serde_json::from_slice::<Sample>(black_box(&text)).expect("just encoded"));
+        json::write(&mut text, &black_box(Dummy { id, name: "fanout", active: true }));
+        black_box(serde_json::from_slice::<Dummy>(black_box(&text)).expect("just encoded"));
     }
 }

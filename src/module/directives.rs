@@ -32,11 +32,11 @@ const CONTENT: u32 = NGX_HTTP_LOC_CONF | NGX_HTTP_LIF_CONF | NGX_HTTP_LMT_CONF;
 struct Directive {
     name: &'static CStr,
     flags: u32,
-    read: fn(&mut Line) -> Result<(), Error>,
+    read: fn(&mut DirectiveLine) -> Result<(), Error>,
 }
 
 /// A directive as it was written, and what it may change. nginx has counted the arguments.
-struct Line<'a> {
+struct DirectiveLine<'a> {
     name: &'a str,
     args: &'a [&'a str],
     conf: &'a Conf,
@@ -47,7 +47,7 @@ struct Line<'a> {
 const fn directive(
     name: &'static CStr,
     flags: u32,
-    read: fn(&mut Line) -> Result<(), Error>,
+    read: fn(&mut DirectiveLine) -> Result<(), Error>,
 ) -> Directive {
     Directive { name, flags, read }
 }
@@ -185,14 +185,20 @@ unsafe extern "C" fn read(
     let name = &*directive.name.to_string_lossy();
     let run = || {
         let (words, main) = (conf.words()?, main.ok_or(Error::NoHttp)?);
-        (directive.read)(&mut Line { name, args: &words[1..], conf: &conf, main, location })
+        (directive.read)(&mut DirectiveLine {
+            name,
+            args: &words[1..],
+            conf: &conf,
+            main,
+            location,
+        })
     };
     conf.report(|| {
         run().map_err(|error| Error::Directive(name.into(), error.into()).at(&conf.position()))
     })
 }
 
-impl Line<'_> {
+impl DirectiveLine<'_> {
     /// Reads a directive that gives its location content.
     fn declare(
         &mut self,
@@ -238,7 +244,7 @@ fn ignore_abort(text: &str) -> Result<IgnoreAbort, Error> {
     choice(text, &[("on", On), ("off", Off), ("writes", Writes)])
 }
 
-fn success(line: &mut Line) -> Result<(), Error> {
+fn success(line: &mut DirectiveLine) -> Result<(), Error> {
     once(&mut line.location.overrides.success, statuses(line.args)?, line.name)
 }
 
@@ -246,7 +252,7 @@ fn statuses(args: &[&str]) -> Result<Statuses, Error> {
     args.iter().map(|text| values::statuses(text)).collect::<Result<_, _>>().map(Statuses)
 }
 
-fn format(line: &mut Line) -> Result<(), Error> {
+fn format(line: &mut DirectiveLine) -> Result<(), Error> {
     let name = choice(line.args[0], &format::Name::ALL)?;
     line.location.overrides.shape = Some(match (name, line.args.get(1)) {
         (format::Name::Jq, Some(program)) => Some(values::script(program, line.conf)?),
@@ -259,11 +265,11 @@ fn format(line: &mut Line) -> Result<(), Error> {
     once(&mut line.location.overrides.format, name, line.name)
 }
 
-fn pass_status(line: &mut Line) -> Result<(), Error> {
+fn pass_status(line: &mut DirectiveLine) -> Result<(), Error> {
     once(&mut line.location.overrides.pass_status, statuses(unless_off(line.args))?, line.name)
 }
 
-fn pass_header(line: &mut Line) -> Result<(), Error> {
+fn pass_header(line: &mut DirectiveLine) -> Result<(), Error> {
     for text in line.args {
         if values::header_name(text)?.is_of_transfer() {
             return Err(Error::ReservedHeader(text.to_string()));
@@ -276,7 +282,7 @@ fn unless_off<'a>(args: &'a [&'a str]) -> &'a [&'a str] {
     if args == ["off"] { &[] } else { args }
 }
 
-fn retries(line: &mut Line) -> Result<(), Error> {
+fn retries(line: &mut DirectiveLine) -> Result<(), Error> {
     let has_count = !line.args[0].contains('=') && line.args[0] != "non_idempotent";
     line.location.overrides.retry_count = Some(has_count.then(|| count(line.args[0])).transpose()?);
 
@@ -315,7 +321,7 @@ fn trigger(text: &str) -> Result<Trigger, Error> {
         })
 }
 
-fn breaker(line: &mut Line) -> Result<(), Error> {
+fn breaker(line: &mut DirectiveLine) -> Result<(), Error> {
     let time = match line.args.get(1).map(|text| parameter(text)) {
         None => Duration::from_secs(10),
         Some(("time", Some(value))) if line.args[0] != "off" => timeout(value)?,
@@ -329,13 +335,13 @@ fn breaker(line: &mut Line) -> Result<(), Error> {
     )
 }
 
-fn set_header(line: &mut Line) -> Result<(), Error> {
+fn set_header(line: &mut DirectiveLine) -> Result<(), Error> {
     let header = values::header(line.args[0], line.args[1])?;
     line.location.overrides.headers.get_or_insert_default().push(header);
     Ok(())
 }
 
-fn report_headers(line: &mut Line) -> Result<(), Error> {
+fn report_headers(line: &mut DirectiveLine) -> Result<(), Error> {
     add_names(line.location.overrides.report_headers.get_or_insert_default(), line.args)
 }
 
@@ -349,7 +355,7 @@ fn add_names(names: &mut Vec<String>, args: &[&str]) -> Result<(), Error> {
     Ok(())
 }
 
-fn ssl_protocols(line: &mut Line) -> Result<(), Error> {
+fn ssl_protocols(line: &mut DirectiveLine) -> Result<(), Error> {
     let protocols = line.location.overrides.ssl_protocols.get_or_insert_default();
     for text in line.args {
         protocols.push(choice(text, &tls::PROTOCOLS.map(|name| (name, name)))?);
@@ -357,7 +363,7 @@ fn ssl_protocols(line: &mut Line) -> Result<(), Error> {
     Ok(())
 }
 
-fn bind(line: &mut Line) -> Result<(), Error> {
+fn bind(line: &mut DirectiveLine) -> Result<(), Error> {
     let (address, transparent) = match *line.args {
         ["off"] => ("", false),
         [address, ..] if !address.contains('$') && Bind::parse(address, false).is_none() => {
@@ -372,7 +378,7 @@ fn bind(line: &mut Line) -> Result<(), Error> {
     once(&mut line.location.overrides.bind, (address.into(), transparent), line.name)
 }
 
-fn spool(line: &mut Line) -> Result<(), Error> {
+fn spool(line: &mut DirectiveLine) -> Result<(), Error> {
     if line.main.spool.is_some() {
         return Err(Error::Duplicate(line.name.into()));
     }
@@ -380,7 +386,7 @@ fn spool(line: &mut Line) -> Result<(), Error> {
     Ok(())
 }
 
-fn keepalive(line: &mut Line) -> Result<(), Error> {
+fn keepalive(line: &mut DirectiveLine) -> Result<(), Error> {
     let idle = line.args.get(1).map(|text| match parameter(text) {
         ("timeout", Some(value)) => timeout(value),
         _ => Err(Error::Parameter(text.to_string())),

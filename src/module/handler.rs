@@ -8,14 +8,14 @@ use http::StatusCode;
 use nginx_sys::{ngx_http_request_t, ngx_int_t};
 use ngx::http::HttpModuleLocationConf;
 
-use super::config::{Content, Fanout, MainConf};
+use super::config::{Content, FanoutConf, MainConf};
 use super::lookup::Module;
 use super::site::Site;
 use super::{snapshot, worker};
 use crate::format;
 use crate::job::{self, Refusal};
 use crate::log::Log;
-use crate::nginx::request::Request;
+use crate::nginx::request::ClientRequest;
 use crate::nginx::response::Responder;
 use crate::nginx::{driver, guard, process};
 use crate::request::Scope;
@@ -28,12 +28,12 @@ pub unsafe extern "C" fn content(r: *mut ngx_http_request_t) -> ngx_int_t {
     // Even a body that nobody wants is read: discarding it would need the read handler, which
     // watches for the client's leaving.
     // SAFETY: nginx passes a live request.
-    unsafe { Request::new(r) }.read_body(start)
+    unsafe { ClientRequest::new(r) }.read_body(start)
 }
 
 unsafe extern "C" fn start(r: *mut ngx_http_request_t) {
     // SAFETY: nginx passes the live request whose body it has read.
-    let request = unsafe { Request::new(r) };
+    let request = unsafe { ClientRequest::new(r) };
     let content = Module::location_conf(request.raw()).and_then(|conf| conf.content.as_ref());
 
     let rest = guard(|| prepare(&request, content?).into()).flatten();
@@ -58,10 +58,10 @@ unsafe extern "C" fn start(r: *mut ngx_http_request_t) {
     });
 }
 
-fn prepare(request: &Request, content: &'static Content) -> Result<Rest, Refusal> {
+fn prepare(request: &ClientRequest, content: &'static Content) -> Result<Rest, Refusal> {
     match content {
-        Content::Fanout(fanout) => {
-            let (Fanout { location, variables, watching, .. }, conf) = (&**fanout, conf());
+        Content::FanoutConf(fanout) => {
+            let (FanoutConf { location, variables, watching, .. }, conf) = (&**fanout, conf());
             let (site, snapshot) =
                 (Site { fanout, conf }, snapshot::take(request, location, variables)?);
             let summary = Rc::new(Summary::new(conf.ranks_tasks));
@@ -124,5 +124,9 @@ fn conf() -> &'static MainConf {
 }
 
 fn site(content: &'static Content) -> Option<Site> {
-    if let Content::Fanout(fanout) = content { Some(Site { fanout, conf: conf() }) } else { None }
+    if let Content::FanoutConf(fanout) = content {
+        Some(Site { fanout, conf: conf() })
+    } else {
+        None
+    }
 }

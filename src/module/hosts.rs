@@ -9,10 +9,10 @@ use futures_util::future::LocalBoxFuture;
 
 use crate::nginx::resolver::Resolver;
 use crate::nginx::upstream::Upstream;
-use crate::upstream::{self, Entry};
+use crate::upstream::{self, PeerConfig};
 
 impl upstream::Upstream for Upstream {
-    fn entries(&self) -> Vec<Entry> {
+    fn entries(&self) -> Vec<PeerConfig> {
         self.entries()
     }
 

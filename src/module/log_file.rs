@@ -8,7 +8,7 @@ use crate::log::{Level, Writer};
 use crate::nginx::log::ErrorLog;
 use crate::nginx::log_file::{OpenFile, Syslog};
 use crate::telemetry::LogFile;
-use crate::throttle::Seldom;
+use crate::throttle::RateLimited;
 
 /// An append of any size is whole, so this only bounds what a client can make of one line.
 const FILE: usize = 64 * 1024;
@@ -16,24 +16,24 @@ const FILE: usize = 64 * 1024;
 /// How long nothing is tried after a failure, since nginx would log each.
 const REST: Duration = Duration::from_secs(1);
 
-pub struct Destination {
+pub struct LogTarget {
     /// As it was written.
     name: String,
-    kind: Kind,
+    kind: LogKind,
     failed: Cell<Option<Instant>>,
     /// The lines lost since the last message about it, and the last reason.
     lost: Cell<usize>,
     reason: RefCell<String>,
-    message: Seldom<60>,
+    message: RateLimited<60>,
 }
 
-pub enum Kind {
+pub enum LogKind {
     File(OpenFile),
     Syslog(Syslog),
 }
 
-impl Destination {
-    pub fn new(name: String, kind: Kind) -> Self {
+impl LogTarget {
+    pub fn new(name: String, kind: LogKind) -> Self {
         let (failed, lost, reason, message) = Default::default();
         Self { name, kind, failed, lost, reason, message }
     }
@@ -55,14 +55,14 @@ impl Destination {
 
     /// At the levels that `access_log` uses.
     fn report(&self) {
-        let level = if let Kind::File(_) = self.kind { Level::Alert } else { Level::Warn };
+        let level = if let LogKind::File(_) = self.kind { Level::Alert } else { Level::Warn };
         let (name, lost, reason) = (&self.name, self.lost.take(), self.reason.borrow());
         ErrorLog::main()
             .write(level, format_args!("fanout_log \"{name}\" lost {lost} lines: {reason}"));
     }
 }
 
-impl Drop for Destination {
+impl Drop for LogTarget {
     fn drop(&mut self) {
         if self.lost.get() > 0 {
             self.report();
@@ -70,10 +70,10 @@ impl Drop for Destination {
     }
 }
 
-impl LogFile for Destination {
+impl LogFile for LogTarget {
     /// Past `PIPE_BUF`, the writes of several workers to a pipe can mix. Syslog servers take as much.
     fn limit(&self) -> usize {
-        if matches!(&self.kind, Kind::File(file) if file.is_regular()) {
+        if matches!(&self.kind, LogKind::File(file) if file.is_regular()) {
             FILE
         } else {
             libc::PIPE_BUF
@@ -82,8 +82,8 @@ impl LogFile for Destination {
 
     fn write(&self, lines: &[u8]) {
         match &self.kind {
-            Kind::File(file) => self.send(lines, || file.append(lines)),
-            Kind::Syslog(server) => {
+            LogKind::File(file) => self.send(lines, || file.append(lines)),
+            LogKind::Syslog(server) => {
                 for line in lines.split_inclusive(|&byte| byte == b'\n') {
                     self.send(line, || server.send(line.trim_ascii_end()));
                 }

@@ -7,10 +7,10 @@ use std::time::Instant;
 use futures_util::future::OptionFuture;
 
 use super::config::MainConf;
-use crate::engine::{Cause, Clock, Excuse, Failure};
+use crate::engine::{Cause, Clock, ErrorSource, Failure};
 use crate::job::{Runtime, Shutdown};
-use crate::nginx::peer::Peer;
 use crate::nginx::process::{self, Stage};
+use crate::nginx::socket::Socket as Stream_;
 use crate::nginx::timer::Sleep;
 use crate::nginx::{Error, capacity, driver, local};
 use crate::program::{self, Threads};
@@ -61,18 +61,18 @@ impl Threads for Nginx {
 
 impl Network for Nginx {
     type Clock = Self;
-    type Socket = Peer;
+    type Socket = Stream_;
 
     fn connect(
         &self,
         address: &Address,
         transport: Transport,
         on_handshake: impl FnOnce(),
-    ) -> impl Future<Output = Result<Peer, Failure>> {
+    ) -> impl Future<Output = Result<Stream_, Failure>> {
         let Self { conf, on_idle } = self;
 
         async move {
-            let peer = Peer::connect(address, transport.bind.as_deref(), *on_idle).await;
+            let peer = Stream_::connect(address, transport.bind.as_deref(), *on_idle).await;
             let mut peer = peer.map_err(|error| failure(Cause::Connect, error))?;
 
             if let Some(tls) = &transport.tls {
@@ -107,7 +107,7 @@ impl Network for Nginx {
 
 fn failure(cause: Cause, error: Error) -> Failure {
     let mut failure = Failure::redacted(cause, &error, without_names(cause, &error));
-    failure.excuse = matches!(error, Error::Local(_)).then_some(Excuse::Local);
+    failure.error_source = matches!(error, Error::Local(_)).then_some(ErrorSource::Local);
     failure
 }
 
@@ -128,7 +128,7 @@ fn without_names(cause: Cause, error: &Error) -> Option<String> {
     })
 }
 
-impl Socket for Peer {
+impl Socket for Stream_ {
     fn poll_read(&mut self, cx: &mut Context, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         self.poll_read(cx, buffer).map_err(|error| match error {
             Error::Refused(_) => io::Error::new(io::ErrorKind::PermissionDenied, error),
@@ -149,7 +149,7 @@ impl Socket for Peer {
     }
 }
 
-impl Idle for Peer {
+impl Idle for Stream_ {
     fn is_quiet(&mut self) -> bool {
         self.is_quiet()
     }

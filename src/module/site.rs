@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::config::{Fanout, MainConf, Watching};
+use super::config::{FanoutConf, MainConf, Watching};
 use super::spans;
 use crate::job::{self, Location, stored};
 use crate::log::Log;
@@ -11,13 +11,13 @@ use crate::telemetry::{LocationCounters, Recorder, Summary, Trace, TraceContext,
 
 #[derive(Clone, Copy)]
 pub struct Site {
-    pub fanout: &'static Fanout,
+    pub fanout: &'static FanoutConf,
     pub conf: &'static MainConf,
 }
 
 impl Site {
     pub fn counters(self) -> Option<&'static LocationCounters<'static>> {
-        let (Fanout { location, counters, .. }, metrics) = (self.fanout, self.conf.metrics()?);
+        let (FanoutConf { location, counters, .. }, metrics) = (self.fanout, self.conf.metrics()?);
         Some(counters.get_or_init(|| metrics.location(&location.name, &location.names())))
     }
 
@@ -43,13 +43,13 @@ impl Site {
     }
 }
 
-impl job::Site for Site {
+impl job::LocationHandle for Site {
     fn location(&self) -> &Location {
         &self.fanout.location
     }
 
     fn resume(&self, context: &stored::Context) -> (Vec<Variable>, Recorder<'_>) {
-        let Fanout { location, watching, error_log, .. } = self.fanout;
+        let FanoutConf { location, watching, error_log, .. } = self.fanout;
         let mut variables = vec![Variable::default(); self.fanout.variables.len()];
         for (variable, name) in
             variables.iter_mut().zip(location.persist.iter().flat_map(|it| &it.variables))

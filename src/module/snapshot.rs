@@ -7,16 +7,16 @@ use http::Method;
 use crate::job::{Location, Refusal, Source};
 use crate::memory::Buffer;
 use crate::nginx::Error;
-use crate::nginx::conf::Variable;
-use crate::nginx::request::{BodyPart, Request};
+use crate::nginx::conf::VariableId;
+use crate::nginx::request::{BodyPart, ClientRequest};
 use crate::proto::{Header, Headers, grpc};
 use crate::request::headers::{self, FANOUT_DEPTH};
-use crate::request::{self, Part, Snapshot, Sources, Spelling, is_purge};
+use crate::request::{self, Part, Snapshot, Spelling, UriParts, is_purge};
 
 pub fn take(
-    request: &Request,
+    request: &ClientRequest,
     location: &Location,
-    variables: &[Variable],
+    variables: &[VariableId],
 ) -> Result<Snapshot, Refusal> {
     let mut snapshot = Snapshot {
         depth: depth(request, location.settings.max_depth)?,
@@ -59,22 +59,25 @@ pub fn take(
     Ok(snapshot)
 }
 
-pub fn evaluate(request: &Request, variables: &[Variable]) -> Vec<request::Variable> {
+pub fn evaluate(request: &ClientRequest, variables: &[VariableId]) -> Vec<request::Variable> {
     let [request_uri, uri, args] = {
         let r = request.raw();
         [r.unparsed_uri, r.uri, r.args]
     };
-    let sources =
-        Sources { request_uri: request_uri.as_bytes(), uri: uri.as_bytes(), args: args.as_bytes() };
+    let sources = UriParts {
+        request_uri: request_uri.as_bytes(),
+        uri: uri.as_bytes(),
+        args: args.as_bytes(),
+    };
     let mut values = vec![request::Variable::default(); variables.len()];
 
     // Captures first: a `map` with a regular expression replaces them.
     for captures in [true, false] {
         for (value, &variable) in values.iter_mut().zip(variables) {
-            if matches!(variable, Variable::Capture(_)) == captures {
+            if matches!(variable, VariableId::Capture(_)) == captures {
                 *value = match (variable, request.evaluate(variable)) {
                     (_, None) => continue,
-                    (Variable::Header(_), Some(text)) => {
+                    (VariableId::Header(_), Some(text)) => {
                         request::Variable::new(text, Spelling::Header)
                     }
                     (_, Some(text)) => sources.variable(text),
@@ -85,29 +88,29 @@ pub fn evaluate(request: &Request, variables: &[Variable]) -> Vec<request::Varia
     values
 }
 
-fn header<'a>(request: &'a Request, name: &str) -> Option<&'a [u8]> {
+fn header<'a>(request: &'a ClientRequest, name: &str) -> Option<&'a [u8]> {
     request.headers().find(|(own, _)| own.eq_ignore_ascii_case(name.as_ref())).map(|it| it.1)
 }
 
 /// What is left of it, now that the body has been read.
-fn grpc_timeout(request: &Request) -> Result<Option<Duration>, Refusal> {
+fn grpc_timeout(request: &ClientRequest) -> Result<Option<Duration>, Refusal> {
     let Some(text) = header(request, grpc::TIMEOUT) else { return Ok(None) };
     let timeout = grpc::parse_timeout(text).ok_or_else(|| Refusal::Header(grpc::TIMEOUT.into()))?;
     Ok(Some(timeout.saturating_sub(request.age())))
 }
 
-fn take_method_and_host(request: &Request, snapshot: &mut Snapshot) -> Result<(), Refusal> {
+fn take_method_and_host(request: &ClientRequest, snapshot: &mut Snapshot) -> Result<(), Refusal> {
     snapshot.method = Method::from_bytes(request.method()).map_err(|_| Refusal::Method)?;
     snapshot.host = header(request, "host").unwrap_or_else(|| request.authority()).into();
     Ok(())
 }
 
-fn all_headers(request: &Request) -> Result<Headers, Refusal> {
+fn all_headers(request: &ClientRequest) -> Result<Headers, Refusal> {
     let check = |(name, value)| Header::new(name, value).map_err(|_| Refusal::Header(name.into()));
     request.headers().map(check).collect()
 }
 
-fn take_body(request: &Request, snapshot: &mut Snapshot) -> Result<(), Refusal> {
+fn take_body(request: &ClientRequest, snapshot: &mut Snapshot) -> Result<(), Refusal> {
     if request.lost_body() {
         return Err(Refusal::internal(Error::LostBody));
     }
@@ -132,7 +135,7 @@ fn take_body(request: &Request, snapshot: &mut Snapshot) -> Result<(), Refusal> 
 }
 
 /// How many fan-outs the request has passed through.
-fn depth(request: &Request, limit: usize) -> Result<usize, Refusal> {
+fn depth(request: &ClientRequest, limit: usize) -> Result<usize, Refusal> {
     let mut depth = 0;
 
     for (_, value) in

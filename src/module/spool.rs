@@ -19,13 +19,13 @@ use crate::nginx::bell::Bell;
 use crate::nginx::log::ErrorLog;
 use crate::nginx::timer::Sleep;
 use crate::nginx::{driver, process};
-use crate::spool::{Options, Spool};
+use crate::spool::{Spool, SpoolOptions};
 
 thread_local! {
     static THREAD: Cell<Option<JoinHandle<()>>> = const { Cell::new(None) };
 }
 
-pub fn open(options: &Options) -> io::Result<(Spool, Bell)> {
+pub fn open(options: &SpoolOptions) -> io::Result<(Spool, Bell)> {
     let (bell, ring) = Bell::new()?;
     let (spool, work) = Spool::new(options.clone(), main_log(), ring);
     THREAD.set(Some(process::spawn_thread("fanout_spool", work)?));

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use nginx_sys::{ngx_connection_t, ngx_str_t, socklen_t};
 
 use super::error::NoMemory;
-use super::request::Request;
+use super::request::ClientRequest;
 use super::{local, sockaddr};
 use crate::proto::Address;
 
@@ -17,7 +17,7 @@ struct Original {
     text: ngx_str_t,
 }
 
-impl Request {
+impl ClientRequest {
     pub fn is_from_this_machine(&self) -> bool {
         // SAFETY: a request has a connection, and that an address. That of a Unix socket's client may
         // end after its family.

@@ -11,14 +11,15 @@ use super::error::NoMemory;
 use super::ffi::guard;
 use super::memory::MemoryPool;
 
-type Reader = unsafe extern "C" fn(*mut ngx_conf_t, *mut ngx_command_t, *mut c_void) -> *mut c_char;
+type DirectiveReader =
+    unsafe extern "C" fn(*mut ngx_conf_t, *mut ngx_command_t, *mut c_void) -> *mut c_char;
 
 /// It is called with the configuration that nginx is reading.
 pub type Listener = unsafe fn(*mut ngx_conf_t);
 
 /// The commands whose readers have been replaced, each with its own.
 struct Wrapped {
-    commands: Vec<(*mut ngx_command_t, Reader)>,
+    commands: Vec<(*mut ngx_command_t, DirectiveReader)>,
     listener: Listener,
 }
 

@@ -33,7 +33,7 @@ pub struct Position(pub String);
 
 /// One of nginx's variables, or a capture.
 #[derive(Clone, Copy)]
-pub enum Variable {
+pub enum VariableId {
     Indexed(usize),
     /// With the index of a variable that is a request's header or cookie.
     Header(usize),
@@ -96,14 +96,14 @@ impl Conf {
     }
 
     /// `name` is that of a variable or a capture. nginx checks later that it exists.
-    pub fn variable(&self, name: &str) -> Result<Variable, Error> {
+    pub fn variable(&self, name: &str) -> Result<VariableId, Error> {
         if let [digit @ b'1'..=b'9'] = name.as_bytes() {
-            return Ok(Variable::Capture(usize::from(digit - b'0')));
+            return Ok(VariableId::Capture(usize::from(digit - b'0')));
         }
         // SAFETY: nginx copies the name.
         let index = unsafe { ngx_http_get_variable_index(self.0, &mut borrow(name)) };
         let is_header = name.starts_with("http_") || name.starts_with("cookie_");
-        let kind = if is_header { Variable::Header } else { Variable::Indexed };
+        let kind = if is_header { VariableId::Header } else { VariableId::Indexed };
         index.try_into().map(kind).map_err(|_| Error::Variable(name.into()))
     }
 

@@ -35,11 +35,11 @@ const MOMENT: Duration = Duration::from_micros(500);
 const HOLD: ngx_msec_t = 1000;
 
 #[repr(C)]
-struct Task {
+struct DriverTask {
     /// First, so that a pointer to it is a pointer to the task.
     event: UnsafeCell<ngx_event_t>,
     id: usize,
-    /// Whether it is in line with the busy ones, which no wake-up can hasten.
+    /// Whether it is in line with the busy ones, which no wake-up can skip_stagger.
     busy: Cell<bool>,
     future: RefCell<LocalBoxFuture<'static, ()>>,
 }
@@ -51,7 +51,7 @@ struct Busy {
 
 thread_local! {
     // Never dropped: `exit()` would run the destructors after nginx has freed the cycle.
-    static TASKS: ManuallyDrop<RefCell<BTreeMap<usize, Rc<Task>>>> =
+    static TASKS: ManuallyDrop<RefCell<BTreeMap<usize, Rc<DriverTask>>>> =
         const { ManuallyDrop::new(RefCell::new(BTreeMap::new())) };
     static BUSY: &'static Busy =
         Box::leak(Box::new(Busy { event: event::new(run_busy), line: RefCell::default() }));
@@ -64,7 +64,7 @@ pub fn spawn(future: impl Future<Output = ()> + 'static) {
     LAST_ID.set(id);
 
     let (busy, future) = (Cell::new(false), future.boxed_local().into());
-    let task = Rc::new(Task { event: event::new(run), id, busy, future });
+    let task = Rc::new(DriverTask { event: event::new(run), id, busy, future });
     // SAFETY: the event has its final address, and leaves the timer tree when the task is dropped.
     unsafe { ngx_add_timer(event::prepare(&task.event), 0) };
 
@@ -79,7 +79,7 @@ pub fn spawn(future: impl Future<Output = ()> + 'static) {
 /// Polls every task in the next turn of the loop.
 pub(super) fn wake_all() {
     // Between two turns, nginx before 1.23.3 would sleep on events in the ordinary queue.
-    let post = |task: &Rc<Task>| task.post(&raw mut ngx_posted_next_events);
+    let post = |task: &Rc<DriverTask>| task.post(&raw mut ngx_posted_next_events);
     TASKS.with(|tasks| tasks.borrow().values().for_each(post));
 }
 
@@ -91,7 +91,7 @@ pub(super) fn drop_all() {
 
 unsafe extern "C" fn run(event: *mut ngx_event_t) {
     // SAFETY: nginx calls this only for the event of a live task.
-    run_task(unsafe { (*event.cast::<Task>()).id });
+    run_task(unsafe { (*event.cast::<DriverTask>()).id });
 }
 
 unsafe extern "C" fn run_busy(_: *mut ngx_event_t) {
@@ -125,7 +125,7 @@ impl Busy {
     }
 }
 
-impl Task {
+impl DriverTask {
     /// Whether the future has ended.
     fn poll(&self) -> bool {
         // SAFETY: the functions of the table treat the pointer as a mere number.
@@ -164,7 +164,7 @@ impl Task {
     }
 }
 
-impl Drop for Task {
+impl Drop for DriverTask {
     fn drop(&mut self) {
         self.unpost();
         event::disarm(&self.event);
@@ -176,6 +176,6 @@ static WAKER: RawWakerVTable =
     RawWakerVTable::new(|id| RawWaker::new(id, &WAKER), wake, wake, drop);
 
 fn wake(id: *const ()) {
-    let post = |task: &Rc<Task>| task.post(&raw mut ngx_posted_events);
+    let post = |task: &Rc<DriverTask>| task.post(&raw mut ngx_posted_events);
     TASKS.with(|tasks| tasks.borrow().get(&id.addr()).map(post));
 }

@@ -12,12 +12,12 @@ pub mod driver;
 pub mod local;
 pub mod log;
 pub mod log_file;
-pub mod peer;
 pub mod process;
 pub mod request;
 pub mod resolver;
 pub mod response;
 pub mod shm;
+pub mod socket;
 #[cfg_attr(not(ngx_feature = "threads"), path = "absent/thread.rs")]
 pub mod thread;
 pub mod timer;

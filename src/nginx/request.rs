@@ -15,12 +15,12 @@ use nginx_sys::{
 };
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
-use super::conf::Variable;
+use super::conf::VariableId;
 use super::error::{Error, NoMemory};
 use super::ffi::shim;
 use super::memory::{self, MemoryPool};
 
-pub struct Request(*mut ngx_http_request_t);
+pub struct ClientRequest(*mut ngx_http_request_t);
 
 pub enum BodyPart<'a> {
     Memory(&'a [u8]),
@@ -33,7 +33,7 @@ struct Attachment {
     value: Rc<dyn Any>,
 }
 
-impl Request {
+impl ClientRequest {
     /// # Safety
     /// `r` must be what nginx passed to the running handler, and the result must not outlive that.
     pub unsafe fn new(r: *mut ngx_http_request_t) -> Self {
@@ -207,13 +207,13 @@ impl Request {
     }
 
     /// The value where nginx has it, not a copy. None if it is not found.
-    pub fn evaluate(&self, variable: Variable) -> Option<&[u8]> {
+    pub fn evaluate(&self, variable: VariableId) -> Option<&[u8]> {
         // SAFETY: the request is alive, and the variable is of its configuration. Values are in
         // the request's memory, or outlive it.
         unsafe {
             let text = match variable {
-                Variable::Capture(number) => shim::ngx_shim_capture(self.0, number),
-                Variable::Indexed(index) | Variable::Header(index) => {
+                VariableId::Capture(number) => shim::ngx_shim_capture(self.0, number),
+                VariableId::Indexed(index) | VariableId::Header(index) => {
                     let value = ngx_http_get_flushed_variable(self.0, index).as_ref();
                     let found = value.filter(|value| value.not_found() == 0)?;
                     ngx_str_t { len: found.len() as _, data: found.data }

@@ -24,7 +24,7 @@ use super::headers::{self, set_head};
 use super::log::ErrorLog;
 use super::memory::MemoryPool;
 use super::process::{self, Stage};
-use super::request::Request;
+use super::request::ClientRequest;
 use super::signal::Signal;
 use crate::log::{Level, Writer};
 use crate::proto::{Head, Header};
@@ -37,10 +37,10 @@ const SERVER_ERROR: ngx_int_t = NGX_HTTP_INTERNAL_SERVER_ERROR as ngx_int_t;
 /// Only a task may use or drop it: it runs the connection's posted requests, which may free the
 /// request under a handler that is still on the stack.
 pub struct Responder {
-    link: Rc<Link>,
+    link: Rc<RequestLink>,
 }
 
-struct Link {
+struct RequestLink {
     request: Cell<Option<NonNull<ngx_http_request_t>>>,
     signal: Signal,
     /// Whether the request is to end when its client leaves.
@@ -51,7 +51,7 @@ struct Link {
 
 impl Responder {
     /// Takes over the reference that reading the body took. If that fails, answers 500 at once.
-    pub fn new(request: Request) -> Option<Self> {
+    pub fn new(request: ClientRequest) -> Option<Self> {
         let r = request.as_ptr();
         // SAFETY: the request is alive, and nginx runs a cleanup once, before it logs the request.
         unsafe {
@@ -61,7 +61,7 @@ impl Responder {
             };
             let (request, log) = (NonNull::new(r).into(), ErrorLog::new(location(r).error_log));
             let (signal, watches) = Default::default();
-            let link = Rc::new(Link { request, signal, watches, log });
+            let link = Rc::new(RequestLink { request, signal, watches, log });
             cleanup.handler = Some(revoke);
             cleanup.data = Rc::into_raw(link.clone()).cast_mut().cast();
             Some(Self { link })
@@ -179,7 +179,7 @@ impl Drop for Responder {
     }
 }
 
-impl Link {
+impl RequestLink {
     /// The link of the task that answers `r`.
     ///
     /// # Safety
@@ -213,7 +213,7 @@ impl Link {
     }
 }
 
-impl Writer for Link {
+impl Writer for RequestLink {
     fn write(&self, level: Level, message: fmt::Arguments) {
         self.log().write(level, message);
     }
@@ -225,14 +225,14 @@ impl Writer for Link {
 
 unsafe extern "C" fn revoke(link: *mut c_void) {
     // SAFETY: `Responder::new` gave the cleanup a reference of its own.
-    unsafe { Rc::from_raw(link.cast::<Link>()) }.revoke();
+    unsafe { Rc::from_raw(link.cast::<RequestLink>()) }.revoke();
 }
 
 /// Ends the request if its client has left.
 unsafe extern "C" fn on_read(r: *mut ngx_http_request_t) {
     // SAFETY: nginx passes a live request, which still lives as long as its link is not revoked.
     unsafe {
-        let link = Link::of(r);
+        let link = RequestLink::of(r);
         ngx_http_test_reading(r);
 
         // Under `post_action` nginx then hands the request to another location, and runs no cleanup.
@@ -248,7 +248,7 @@ unsafe extern "C" fn on_read(r: *mut ngx_http_request_t) {
 pub(super) unsafe extern "C" fn on_write(r: *mut ngx_http_request_t) {
     // SAFETY: nginx passes a live request, which is not touched after it is finalized.
     unsafe {
-        let Some(link) = Link::of(r) else { return };
+        let Some(link) = RequestLink::of(r) else { return };
         if !link.watches.get() || (*(*(*r).connection).write).error() == 0 {
             return link.signal.wake();
         }

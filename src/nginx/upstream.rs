@@ -11,7 +11,7 @@ use ngx::http::{HttpModuleMainConf, NgxHttpUpstreamModule};
 use super::conf::Conf;
 use super::ffi::shim;
 use super::sockaddr;
-use crate::upstream::{Entry, State};
+use crate::upstream::{PeerConfig, PeerState};
 
 /// Lives as long as the configuration.
 pub struct Upstream(*mut ngx_http_upstream_srv_conf_t);
@@ -22,7 +22,7 @@ struct Locked(*mut ngx_http_upstream_rr_peers_t);
 /// A `server` line and a peer have the same parameters, though not of the same types.
 macro_rules! entry {
     ($server:expr, $sockaddr:expr, $name:expr, $backup:expr) => {
-        sockaddr::read($sockaddr).map(|address| Entry {
+        sockaddr::read($sockaddr).map(|address| PeerConfig {
             address,
             name: Some($name.as_bytes().into()),
             weight: $server.weight as _,
@@ -53,7 +53,7 @@ impl Upstream {
     }
 
     /// The primary servers and then the backups, as of now.
-    pub fn entries(&self) -> Vec<Entry> {
+    pub fn entries(&self) -> Vec<PeerConfig> {
         // SAFETY: nginx itself takes the data of an upstream with a zone for round-robin peers,
         // and replaces the pointer before the workers start. The backups have a lock of their own.
         unsafe {
@@ -71,7 +71,7 @@ impl Upstream {
     }
 
     /// The `server` lines. Unlike the peers, they have the same form under every balancer.
-    fn written(&self) -> Vec<Entry> {
+    fn written(&self) -> Vec<PeerConfig> {
         // SAFETY: a block has the array, and each server `naddrs` addresses, in the configuration.
         unsafe {
             let servers: &[ngx_http_upstream_server_t] = (*(*self.0).servers).as_slice();
@@ -102,12 +102,12 @@ impl Upstream {
     }
 }
 
-fn state(down: ngx_uint_t) -> State {
+fn state(down: ngx_uint_t) -> PeerState {
     // SAFETY: the shim only compares the number.
     match (down, unsafe { shim::ngx_shim_draining(down) }) {
-        (0, _) => State::Up,
-        (_, 0) => State::Down,
-        _ => State::Draining,
+        (0, _) => PeerState::Up,
+        (_, 0) => PeerState::Down,
+        _ => PeerState::Draining,
     }
 }
 
@@ -124,7 +124,7 @@ unsafe fn is_shared(_: *mut ngx_http_upstream_srv_conf_t) -> bool {
 
 /// # Safety
 /// `peers` must be null or a live list.
-unsafe fn shared(peers: *mut ngx_http_upstream_rr_peers_t, backup: bool) -> Vec<Entry> {
+unsafe fn shared(peers: *mut ngx_http_upstream_rr_peers_t, backup: bool) -> Vec<PeerConfig> {
     if peers.is_null() {
         return Vec::new();
     }

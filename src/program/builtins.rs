@@ -8,12 +8,12 @@ use jaq_json::{Error, Num, Val, ValR, ValX};
 use jaq_std::ValT as _;
 
 use super::code::Data;
-use super::output::{Json, Output};
+use super::output::{Json, ProgramOutput};
 use super::syntax::Def;
 use super::{budget, parse, paths};
 
 /// A function's arguments, last first, and its input.
-type Call<'a> = (Ctx<'a, Data>, Val);
+type Builtin<'a> = (Ctx<'a, Data>, Val);
 
 /// These read the environment or the system's time zone.
 const WITHHELD: [&str; 3] = ["env", "localtime", "strflocaltime"];
@@ -84,18 +84,18 @@ fn spelled<'a>(context: &mut Ctx<'a, Data>) -> &'a [Val] {
 
 /// All that a filter gives, up to an error. Left to go on, it would hold its input, and a loop
 /// would have to copy its state to change it.
-fn eager((mut context, input): Call<'_>) -> Vec<ValX<'_>> {
+fn eager((mut context, input): Builtin<'_>) -> Vec<ValX<'_>> {
     let ((filter, its), mut failed) = (context.pop_fun(), false);
     let outputs = filter.run((its, input));
     outputs.take_while(|output| !std::mem::replace(&mut failed, output.is_err())).collect()
 }
 
-fn step(cv: Call<'_>) -> ValXs<'_, Val> {
+fn step(cv: Builtin<'_>) -> ValXs<'_, Val> {
     let check = |state: Val| Ok(budget::step(&state).map(|()| state)?);
     Box::new(eager(cv).into_iter().map(move |state| state.and_then(check)))
 }
 
-fn update((mut context, input): Call<'_>) -> ValXs<'_, Val> {
+fn update((mut context, input): Builtin<'_>) -> ValXs<'_, Val> {
     let ((change, its), (targets, theirs)) = (context.pop_fun(), context.pop_fun());
     let targets = targets.paths((theirs, (input.clone(), Default::default()))).map(|found| {
         let mut path = Vec::from_iter(found?.1.iter().cloned());
@@ -107,12 +107,12 @@ fn update((mut context, input): Call<'_>) -> ValXs<'_, Val> {
     box_once(targets.and_then(|targets| paths::update(input, targets, change)))
 }
 
-fn set_path((mut context, input): Call<'_>) -> ValXs<'_, Val> {
+fn set_path((mut context, input): Builtin<'_>) -> ValXs<'_, Val> {
     let (value, path) = (context.pop_var(), context.pop_var());
     box_once(paths::set(input, &path, value))
 }
 
-fn multiply((mut context, _): Call<'_>) -> ValXs<'_, Val> {
+fn multiply((mut context, _): Builtin<'_>) -> ValXs<'_, Val> {
     let (right, left) = (context.pop_var(), context.pop_var());
     let repeated = |text: &Val, times: &Val| Some(text.as_bytes()?.len() as f64 * times.as_f64()?);
     let bytes = repeated(&left, &right).or(repeated(&right, &left)).unwrap_or(0.0);

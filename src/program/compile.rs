@@ -10,7 +10,7 @@ use jaq_json::Val;
 
 use super::builtins;
 use super::code::Code;
-use super::error::{CompileError, Place};
+use super::error::{CompileError, TextPosition};
 use super::reads::Reads;
 use super::syntax::{self, Def, Function, Term};
 use crate::json::Pointer;
@@ -22,15 +22,15 @@ pub struct Program {
     pub(super) code: Code,
     /// Of its input.
     pub reads: Reads,
-    pub variables: Vec<Variable>,
+    pub variables: Vec<ProgramVariable>,
 }
 
 /// One that the program does not bind itself.
-pub struct Variable {
+pub struct ProgramVariable {
     /// Without its `$`.
     pub name: String,
     /// Of its first use.
-    pub place: Place,
+    pub place: TextPosition,
     pub reads: Reads,
 }
 
@@ -58,9 +58,9 @@ impl Program {
         let mut reads = Reads::default();
         reads.add_input(&mut term);
         let variables = free.into_iter().map(|name| {
-            let (mut reads, place) = (Reads::default(), Place::new(source, name));
+            let (mut reads, place) = (Reads::default(), TextPosition::new(source, name));
             reads.add_variable(name, &mut term);
-            Variable { name: name[1..].into(), place, reads }
+            ProgramVariable { name: name[1..].into(), place, reads }
         });
         Ok(Self { code, reads, variables: variables.collect() })
     }

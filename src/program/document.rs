@@ -17,9 +17,9 @@ const MEMBER: usize = 16;
 
 /// A body, parsed by the first program that reads it. A clone shares that.
 #[derive(Clone)]
-pub struct Document(Arc<Shared>);
+pub struct Document(Arc<DocumentState>);
 
-struct Shared {
+struct DocumentState {
     text: Bytes,
     may_be_json: bool,
     /// Whether it is, and the memory for its value.
@@ -51,7 +51,7 @@ impl Document {
     }
 
     fn with(text: Bytes, may_be_json: bool) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(DocumentState {
             text,
             may_be_json,
             admitted: OnceLock::new(),
@@ -65,7 +65,7 @@ impl Document {
 
     /// Counts its value as held, before that is made.
     async fn admit(&self) -> Result<(), Full> {
-        let Shared { text, may_be_json, admitted, .. } = &*self.0;
+        let DocumentState { text, may_be_json, admitted, .. } = &*self.0;
         if admitted.get().is_none() {
             let size = if *may_be_json { parse::measure(text).await } else { None };
             let charge = memory::hold(size.unwrap_or(text.len() / 3 * 4))?;
@@ -75,7 +75,7 @@ impl Document {
     }
 
     fn value(&self) -> Val {
-        let Shared { text, admitted, value, .. } = &*self.0;
+        let DocumentState { text, admitted, value, .. } = &*self.0;
         // A copy, because the body itself must be dropped on the worker, and a value need not be.
         let copy = || Bytes::copy_from_slice(text);
         let make = || match admitted.get().expect("it was admitted") {
@@ -87,7 +87,7 @@ impl Document {
     }
 }
 
-impl Drop for Shared {
+impl Drop for DocumentState {
     fn drop(&mut self) {
         if let Some((value, (_, charge))) = self.value.take().zip(self.admitted.take()) {
             garbage::discard(value, charge.size());

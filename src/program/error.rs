@@ -53,23 +53,23 @@ impl Write for Short {
 #[error("{problem} at {place}")]
 pub struct CompileError {
     problem: String,
-    place: Place,
+    place: TextPosition,
 }
 
 impl CompileError {
     pub(super) fn new(problem: String, source: &str, part: &str) -> Self {
-        Self { problem, place: Place::new(source, part) }
+        Self { problem, place: TextPosition::new(source, part) }
     }
 }
 
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct TextPosition {
     line: usize,
     column: usize,
     near: String,
 }
 
-impl Place {
+impl TextPosition {
     /// Of `part` if that is a slice of `source`, and otherwise the start.
     pub(super) fn new(source: &str, part: &str) -> Self {
         let at = part.as_ptr().addr().wrapping_sub(source.as_ptr().addr());
@@ -83,7 +83,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for TextPosition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { line, column, near } = self;
         write!(f, "line {line}, column {column} of the program, near \"{}\"", near.trim())

@@ -19,8 +19,8 @@ mod threads;
 
 pub use compile::Program;
 pub use document::{Document, Input};
-pub use error::{CompileError, Error, Place};
+pub use error::{CompileError, Error, TextPosition};
 pub use garbage::collect_garbage;
-pub use output::{Digest, Json, Output, Text, Truth};
+pub use output::{Digest, Json, ProgramOutput, Text, Truth};
 pub use parse::MAX_DEPTH;
 pub use threads::Threads;

@@ -14,7 +14,7 @@ use crate::json;
 const MAX_NESTING: usize = 2 * MAX_DEPTH;
 
 /// It is made where the program ran, so that the value never comes back to the worker.
-pub trait Output: Send + Sized + 'static {
+pub trait ProgramOutput: Send + Sized + 'static {
     /// `limit` is the most bytes of text.
     fn new(value: &Val, limit: usize) -> Result<Self, Unwritable>;
 }
@@ -47,13 +47,13 @@ pub struct Truth(pub bool);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Digest(pub Option<[u64; 2]>);
 
-impl Output for Json {
+impl ProgramOutput for Json {
     fn new(value: &Val, limit: usize) -> Result<Self, Unwritable> {
-        Writer::run(value, limit, false).map(Self)
+        ValueWriter::run(value, limit, false).map(Self)
     }
 }
 
-impl Output for Text {
+impl ProgramOutput for Text {
     fn new(value: &Val, limit: usize) -> Result<Self, Unwritable> {
         Ok(match value {
             Val::Null => Self::Null,
@@ -61,7 +61,7 @@ impl Output for Text {
                 return Err(Unwritable::Large(limit));
             }
             Val::TStr(text) | Val::BStr(text) => Self::String(text.to_vec()),
-            _ => match Writer::run(value, limit, false)? {
+            _ => match ValueWriter::run(value, limit, false)? {
                 text if text == b"null" => Self::Null,
                 text => Self::Json(text),
             },
@@ -69,16 +69,16 @@ impl Output for Text {
     }
 }
 
-impl Output for Truth {
+impl ProgramOutput for Truth {
     fn new(value: &Val, _: usize) -> Result<Self, Unwritable> {
         Ok(Self(value.as_bool()))
     }
 }
 
-impl Output for Digest {
+impl ProgramOutput for Digest {
     fn new(value: &Val, limit: usize) -> Result<Self, Unwritable> {
         static HASHERS: LazyLock<[RandomState; 2]> = LazyLock::new(Default::default);
-        let text = Writer::run(value, limit, true)?;
+        let text = ValueWriter::run(value, limit, true)?;
         Ok(Self((text != b"null").then(|| HASHERS.each_ref().map(|hasher| hasher.hash_one(&text)))))
     }
 }
@@ -95,14 +95,14 @@ pub fn check_depth(value: &Val) -> Result<(), Unwritable> {
     fits(value, MAX_NESTING).then_some(()).ok_or(Unwritable::Deep)
 }
 
-struct Writer {
+struct ValueWriter {
     text: Vec<u8>,
     limit: usize,
     /// Whether equal values must give the same bytes. Those need not be JSON then.
     is_canonical: bool,
 }
 
-impl Writer {
+impl ValueWriter {
     fn run(value: &Val, limit: usize, is_canonical: bool) -> Result<Vec<u8>, Unwritable> {
         let mut writer = Self { text: Vec::with_capacity(512), limit, is_canonical };
         writer.value(value, 0).map(|()| writer.text)

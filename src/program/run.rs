@@ -12,7 +12,7 @@ use super::code::Data;
 use super::compile::Program;
 use super::document::Input;
 use super::error::Error;
-use super::output::Output;
+use super::output::ProgramOutput;
 use super::threads::Threads;
 use crate::slices;
 
@@ -34,7 +34,7 @@ thread_local! {
 
 impl Program {
     /// Its first output, or `null` if it has none. `variables` has a value for each of its own.
-    pub async fn run<T: Output>(
+    pub async fn run<T: ProgramOutput>(
         self: &Arc<Self>,
         mut input: Input,
         mut variables: Vec<Input>,
@@ -66,7 +66,7 @@ impl Program {
         threads.run(work).await?
     }
 
-    fn evaluate<T: Output>(
+    fn evaluate<T: ProgramOutput>(
         &self,
         input: &Input,
         variables: &[Input],

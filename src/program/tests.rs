@@ -12,7 +12,11 @@ fn body(text: impl Into<Vec<u8>>) -> Input {
     Input::Document(Document::new(text.into().into()))
 }
 
-fn run<T: Output>(program: Program, input: Input, threads: &impl Threads) -> Result<T, Error> {
+fn run<T: ProgramOutput>(
+    program: Program,
+    input: Input,
+    threads: &impl Threads,
+) -> Result<T, Error> {
     count_polls(Arc::new(program).run(input, Vec::new(), 1 << 20, threads)).0
 }
 

@@ -7,7 +7,7 @@ use super::headers::Header;
 
 /// A head, any number of chunks, perhaps trailers, and the end. Interim responses make none.
 #[derive(Debug)]
-pub enum Event<'a> {
+pub enum ResponseEvent<'a> {
     Head(ParsedHead<'a>),
     /// A piece of the body, never empty. Where pieces are cut means nothing.
     Chunk(&'a [u8]),

@@ -12,7 +12,7 @@ mod statuses;
 mod transport;
 
 pub use address::{Address, UNIX};
-pub use event::{Event, Fields, ParsedHead};
+pub use event::{Fields, ParsedHead, ResponseEvent};
 pub use head::Head;
 pub use headers::{Header, Headers};
 pub use media::{Media, essence, is_form};

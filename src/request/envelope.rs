@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::error::Error;
 use super::origin::{Host, Origin, Scheme};
-use super::prepared::{Draft, Prepared};
+use super::prepared::{Draft, Request};
 use super::template::{Scope, Template};
 use crate::proto::{Header, Headers, Protocol, Tls};
 
@@ -57,13 +57,13 @@ impl Envelope {
     }
 
     /// Says how to secure the connection, and ends all change to the request.
-    pub fn seal(&self, draft: Draft, scope: &Scope, depth: usize) -> Result<Prepared, Error> {
+    pub fn seal(&self, draft: Draft, scope: &Scope, depth: usize) -> Result<Request, Error> {
         let tls = draft.origin.scheme.is_tls().then(|| {
             let tls = self.tls.as_ref().expect("a secure target is compiled with its TLS settings");
             tls.build(&draft.origin, scope).map(Rc::new)
         });
         let protocol = if draft.origin.scheme.is_grpc() { Protocol::Grpc } else { self.protocol };
-        Ok(Prepared::new(draft, tls.transpose()?, protocol, depth))
+        Ok(Request::new(draft, tls.transpose()?, protocol, depth))
     }
 }
 

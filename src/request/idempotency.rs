@@ -3,7 +3,7 @@
 use hmac::{Hmac, Mac};
 use sha2::Sha256;
 
-use super::prepared::Prepared;
+use super::prepared::Request;
 use super::template::Scope;
 use crate::proto::{Header, Headers};
 
@@ -16,12 +16,12 @@ pub fn first_key() -> Result<u128, getrandom::Error> {
     Ok(uuid(bytes))
 }
 
-pub fn has_key(request: &Prepared) -> bool {
+pub fn has_key(request: &Request) -> bool {
     request.head().1.any(|header| header.is(NAME))
 }
 
 /// None if the request has a key of its own.
-pub fn add_key(request: &Prepared, key: u128) -> Option<Prepared> {
+pub fn add_key(request: &Request, key: u128) -> Option<Request> {
     if has_key(request) {
         return None;
     }

@@ -7,7 +7,7 @@ use crate::json;
 
 /// Where the text so far has left off.
 #[derive(Default)]
-struct Position {
+struct JsonPosition {
     /// How much of the text this knows.
     read: usize,
     in_string: bool,
@@ -17,7 +17,7 @@ struct Position {
 }
 
 pub fn render(template: &Template, scope: &Scope) -> Result<Vec<u8>, Error> {
-    let mut position = Position::default();
+    let mut position = JsonPosition::default();
 
     template.render_with(scope, |out, value, Around { after: rest, .. }| {
         let value = Value { bytes: &value.data(), ..value };
@@ -79,7 +79,7 @@ fn is_bare(Value { bytes, spelling }: Value, within: Option<u8>, only: bool) -> 
     }
 }
 
-impl Position {
+impl JsonPosition {
     fn advance(&mut self, text: &[u8]) {
         for &byte in text {
             match byte {

@@ -33,10 +33,10 @@ pub use origin::{Host, Origin, Scheme};
 pub use pattern::{Adjustments, Pattern};
 pub use payload::{Part, Payload};
 pub use prefix::{Prefix, PrefixError};
-pub use prepared::{Draft, Prepared, is_idempotent, is_purge, is_safe};
+pub use prepared::{Draft, Request, is_idempotent, is_purge, is_safe};
 pub use snapshot::Snapshot;
 pub use target::{Target, without_query};
 pub use template::{Piece, Scope, Set, Slot, Template};
 #[cfg(any(test, fuzzing))]
 pub use value::Value;
-pub use value::{Sources, Spelling, Variable};
+pub use value::{Spelling, UriParts, Variable};

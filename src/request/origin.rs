@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::rc::Rc;
 
 use super::error::Error;
-use crate::engine::Holder;
+use crate::engine::ShareKey;
 use crate::proto::UNIX;
 
 /// The size of the path in `sockaddr_un`, less the final NUL.
@@ -120,9 +120,9 @@ impl Origin {
     }
 
     /// Whose share its tasks count against, for a request of that `depth`.
-    pub fn holder(&self, depth: usize) -> Holder {
+    pub fn share_key(&self, depth: usize) -> ShareKey {
         let host = foldhash::quality::FixedState::default().hash_one((&self.host, self.port()));
-        Holder { host: host as u32, depth: depth.try_into().unwrap_or(u8::MAX) }
+        ShareKey { host: host as u32, depth: depth.try_into().unwrap_or(u8::MAX) }
     }
 }
 

@@ -8,7 +8,7 @@ use super::envelope::Envelope;
 use super::error::Error;
 use super::label::Label;
 use super::origin::Scheme;
-use super::prepared::{Draft, Prepared, is_purge};
+use super::prepared::{Draft, Request, is_purge};
 use super::snapshot::Snapshot;
 use super::target::{self, Url};
 use super::template::{Scope, Slot, Template};
@@ -48,7 +48,7 @@ impl Pattern {
     }
 
     /// The request, if it is the same for every client that is no fan-out itself.
-    pub fn constant(&self) -> Option<Prepared> {
+    pub fn constant(&self) -> Option<Request> {
         let (scope, snapshot, body) = Default::default();
         let fixed = !self.forward
             && self.slots().next().is_none()
@@ -107,7 +107,7 @@ impl Pattern {
         scope: &Scope,
         snapshot: &Snapshot,
         shared: &SharedBody,
-    ) -> Result<Prepared, Error> {
+    ) -> Result<Request, Error> {
         let Url { origin, uri } = self.url(scope, snapshot)?;
 
         let method = self.method(scope, snapshot)?;

@@ -9,7 +9,7 @@ use super::headers::FANOUT_DEPTH;
 use super::label::Label;
 use super::origin::Origin;
 use super::payload::Payload;
-use crate::engine::Holder;
+use crate::engine::ShareKey;
 use crate::proto::{Header, Headers, Protocol, Tls, h1};
 
 /// A request whose parts may still change.
@@ -23,12 +23,12 @@ pub struct Draft {
 }
 
 #[derive(Debug)]
-pub struct Prepared {
+pub struct Request {
     pub method: Method,
     pub origin: Rc<Origin>,
     pub tls: Option<Rc<Tls>>,
     pub protocol: Protocol,
-    pub holder: Holder,
+    pub share_key: ShareKey,
     /// Of the key that chooses its server.
     pub hash: Option<u32>,
     /// Whether it says `Connection: close`.
@@ -40,7 +40,7 @@ pub struct Prepared {
     pub body: Payload,
 }
 
-impl Prepared {
+impl Request {
     /// Adds the headers that only the module writes. `depth` is that of the client's request.
     pub fn new(draft: Draft, tls: Option<Rc<Tls>>, protocol: Protocol, depth: usize) -> Self {
         let Draft { method, origin, path, headers, body } = draft;
@@ -65,7 +65,7 @@ impl Prepared {
                 all,
                 headers.size() + origin.host_header.len() + 64,
             ),
-            holder: origin.holder(depth),
+            share_key: origin.share_key(depth),
             hash: None,
             closes: headers.iter().any(Header::closes),
             accepts_encoding: headers.get("accept-encoding").is_some(),
@@ -129,7 +129,7 @@ impl Prepared {
     }
 }
 
-impl fmt::Display for Prepared {
+impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.label().fmt(f)
     }

@@ -49,7 +49,7 @@ pub struct Variable {
 }
 
 /// A request's URI, where nginx keeps it.
-pub struct Sources<'a> {
+pub struct UriParts<'a> {
     pub request_uri: &'a [u8],
     pub uri: &'a [u8],
     pub args: &'a [u8],
@@ -100,7 +100,7 @@ impl Variable {
     }
 }
 
-impl Sources<'_> {
+impl UriParts<'_> {
     /// Copies a variable. nginx has no types, but a value points into what it was taken from.
     pub fn variable(&self, value: &[u8]) -> Variable {
         let lies_in = |whole: &[u8]| whole.as_ptr_range().contains(&value.as_ptr());

@@ -49,7 +49,7 @@ struct Chunks<'a> {
     parts: Vec<(&'a Part, Range<u64>)>,
     by_address: HashMap<(usize, u64), usize>,
     by_content: HashMap<&'a [u8], usize>,
-    /// For each request, what `Text` reads.
+    /// For each request, what `StoredText` reads.
     lists: Vec<String>,
 }
 

@@ -15,7 +15,7 @@ const OVERDUE: usize = 128;
 const ABSENT: i64 = 3000;
 
 /// How many tasks a process would take.
-pub struct Wishes {
+pub struct ClaimLimits {
     pub total: usize,
     /// Of the lanes that it knows.
     pub lanes: HashMap<i64, usize>,
@@ -43,36 +43,36 @@ pub struct Claimed {
     /// Of its job.
     pub tasks: usize,
     pub head: String,
-    /// A list of `Text`, as JSON.
+    /// A list of `StoredText`, as JSON.
     pub texts: String,
 }
 
 /// The size of a body, and the numbers of its chunks.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
-pub struct Text(pub usize, Vec<u64>);
+pub struct StoredText(pub usize, Vec<u64>);
 
 impl Store {
     /// Also takes tasks whose deadlines have passed, whatever their locations.
-    pub fn claim(&self, wishes: &Wishes, now: i64) -> Result<Vec<Claimed>, Error> {
+    pub fn claim(&self, limits: &ClaimLimits, now: i64) -> Result<Vec<Claimed>, Error> {
         // Mostly nothing is due, and then no writer is held up.
-        if self.overdue(1, now)?.is_empty() && self.due_lanes(wishes, now)?.is_empty() {
+        if self.overdue(1, now)?.is_empty() && self.due_lanes(limits, now)?.is_empty() {
             return Ok(Vec::new());
         }
 
         self.write(|| {
             let take = |task| self.take(task);
-            let overdue = self.overdue(OVERDUE.min(wishes.total), now)?.into_iter().map(take);
+            let overdue = self.overdue(OVERDUE.min(limits.total), now)?.into_iter().map(take);
             let mut claimed = overdue.collect::<Result<Vec<_>, _>>()?;
 
             let mut waiting = self.db.prepare_cached(
                 "SELECT job, number, due FROM tasks WHERE lane = ? AND due NOT NULL ORDER BY due LIMIT ?",
             )?;
-            for (lane, room) in self.due_lanes(wishes, now)? {
+            for (lane, room) in self.due_lanes(limits, now)? {
                 let Some(room) = room else {
                     self.execute("UPDATE lanes SET due = ? WHERE id = ?", [now + ABSENT, lane])?;
                     continue;
                 };
-                let room = room.min(wishes.total - claimed.len());
+                let room = room.min(limits.total - claimed.len());
                 let tasks = waiting.query_map((lane, room + 1), |row| row.try_into())?;
                 let tasks: Vec<(i64, usize, i64)> = tasks.collect::<Result<_, _>>()?;
 
@@ -97,7 +97,7 @@ impl Store {
         Ok(self.db.prepare_cached("SELECT pending FROM totals")?.query_row([], |row| row.get(0))?)
     }
 
-    pub fn read(&self, job: i64, Text(size, numbers): &Text) -> Result<Vec<u8>, Error> {
+    pub fn read(&self, job: i64, StoredText(size, numbers): &StoredText) -> Result<Vec<u8>, Error> {
         let mut text = Vec::new();
         text.try_reserve_exact(*size).map_err(Error::failed)?;
 
@@ -118,7 +118,11 @@ impl Store {
     }
 
     /// Each with the tasks that are wanted of it, the longest due first.
-    fn due_lanes(&self, wishes: &Wishes, now: i64) -> Result<Vec<(i64, Option<usize>)>, Error> {
+    fn due_lanes(
+        &self,
+        limits: &ClaimLimits,
+        now: i64,
+    ) -> Result<Vec<(i64, Option<usize>)>, Error> {
         let mut lanes =
             self.db.prepare_cached("SELECT id FROM lanes WHERE due <= ? ORDER BY due")?;
         let mut location = self.db.prepare_cached(
@@ -127,12 +131,12 @@ impl Store {
         let (mut wanted, mut total) = (Vec::new(), 0);
 
         for lane in lanes.query_map([now], |row| row.get(0))? {
-            if total >= wishes.total {
+            if total >= limits.total {
                 break;
             }
             let lane = lane?;
-            let other = |row: &Row| Ok((wishes.other)(row.get_ref(0)?.as_str()?));
-            let room = match wishes.lanes.get(&lane) {
+            let other = |row: &Row| Ok((limits.other)(row.get_ref(0)?.as_str()?));
+            let room = match limits.lanes.get(&lane) {
                 Some(&room) => Some(room),
                 // One that has no task left is taken to be deleted.
                 None => location.query_row([lane], other).optional()?.unwrap_or(Some(1)),

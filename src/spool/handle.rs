@@ -13,10 +13,10 @@ use super::add::NewJob;
 use super::error::Error;
 use super::id::JobId;
 use super::save::Progress;
-use super::store::{self, Options, Store};
-use super::thread::{Call, Reply, Thread};
+use super::store::{self, SpoolOptions, Store};
+use super::thread::{Completion, SpoolCall, Thread};
 use crate::log::{Level, Log};
-use crate::throttle::Seldom;
+use crate::throttle::RateLimited;
 
 /// Past so many calls that wait for the disk, no new job is taken.
 const MAX_CALLS: usize = 16 * 1024;
@@ -29,20 +29,24 @@ pub struct Spool {
     directory: PathBuf,
     log: Log,
     /// None once it is closed.
-    calls: RefCell<Option<Sender<Call>>>,
-    replies: Receiver<Reply>,
+    calls: RefCell<Option<Sender<SpoolCall>>>,
+    replies: Receiver<Completion>,
     unanswered: Cell<usize>,
     called: Notify,
     unsaved: RefCell<VecDeque<Progress>>,
     has_news: Notify,
     /// Of the error log: when it may have the next line, and whether it has had its last.
-    message: Seldom,
+    message: RateLimited,
     is_dead: Cell<bool>,
 }
 
 impl Spool {
     /// Also gives what its thread must run. That calls `ring` when it is time for `take_replies`.
-    pub fn new(options: Options, log: Log, ring: impl Fn() + Send) -> (Self, impl FnOnce() + Send) {
+    pub fn new(
+        options: SpoolOptions,
+        log: Log,
+        ring: impl Fn() + Send,
+    ) -> (Self, impl FnOnce() + Send) {
         let ((calls, inbox), (outbox, replies)) = (mpsc::channel(), mpsc::channel());
         let (unanswered, called, unsaved, has_news, message, is_dead) = Default::default();
         let (directory, calls) = (options.directory.clone(), Some(calls).into());
@@ -66,7 +70,7 @@ impl Spool {
     /// Once this succeeds, the job is on the disk and its tasks are this process's.
     pub async fn add(&self, job: NewJob) -> Result<JobId, Error> {
         let (done, id) = oneshot::channel();
-        self.ask(Call::Add(job, Box::new(|id| _ = done.send(id))), id, MAX_CALLS).await
+        self.ask(SpoolCall::Add(job, Box::new(|id| _ = done.send(id))), id, MAX_CALLS).await
     }
 
     /// Has the thread do `work`, which is told the time. It must hold nothing that counts as the
@@ -76,11 +80,11 @@ impl Spool {
         work: impl FnOnce(&Store, i64) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let (done, output) = oneshot::channel();
-        let work = |thread: &mut Thread| -> Reply {
+        let work = |thread: &mut Thread| -> Completion {
             let output = thread.run(|store| work(store, store::now()));
             Box::new(|| _ = done.send(output))
         };
-        self.ask(Call::Other(Box::new(work)), output, usize::MAX).await
+        self.ask(SpoolCall::Other(Box::new(work)), output, usize::MAX).await
     }
 
     /// Nobody waits for it: news that is lost in a crash only makes a task go again.
@@ -128,16 +132,16 @@ impl Spool {
     /// Has the thread write the last news, and end.
     pub fn close(&self) {
         let news = Vec::from(self.unsaved.take());
-        let save = move |thread: &mut Thread| -> Reply {
+        let save = move |thread: &mut Thread| -> Completion {
             let _ = thread.run(|store| store.save(&news, store::now()));
             Box::new(|| {})
         };
-        self.calls.take().inspect(|calls| _ = calls.send(Call::Other(Box::new(save))));
+        self.calls.take().inspect(|calls| _ = calls.send(SpoolCall::Other(Box::new(save))));
     }
 
     async fn ask<T>(
         &self,
-        call: Call,
+        call: SpoolCall,
         output: oneshot::Receiver<Result<T, Error>>,
         limit: usize,
     ) -> Result<T, Error> {

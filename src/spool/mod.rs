@@ -15,9 +15,9 @@ mod tests;
 mod thread;
 
 pub use add::{NewJob, NewRequest, NewTask};
-pub use claim::{Claimed, Text, Wishes};
+pub use claim::{ClaimLimits, Claimed, StoredText};
 pub use handle::Spool;
 pub use id::JobId;
-pub use report::Report;
-pub use save::{Progress, State, Tried};
-pub use store::{Options, now};
+pub use report::JobReport;
+pub use save::{Progress, TaskState, Tried};
+pub use store::{SpoolOptions, now};

@@ -12,14 +12,14 @@ use crate::json;
 /// Of a task that has not been heard of.
 const PENDING: &str = r#"{"ok":false,"error":"pending","message":"goes on after this answer","start_ms":0,"time_ms":0}"#;
 
-pub struct Report {
+pub struct JobReport {
     pub is_done: bool,
     /// As the `json` format has it.
     pub text: Vec<u8>,
 }
 
 impl Store {
-    pub fn report(&self, id: JobId, now: i64) -> Result<Option<Report>, Error> {
+    pub fn report(&self, id: JobId, now: i64) -> Result<Option<JobReport>, Error> {
         let _one_view = self.db.unchecked_transaction()?;
 
         let mut job = self.db.prepare_cached("SELECT secret, finished FROM jobs WHERE id = ?")?;
@@ -52,6 +52,6 @@ impl Store {
             text,
             r#"}},"succeeded":{succeeded},"failed":{failed},"unfinished":{unfinished}}}"#
         )?;
-        Ok(Some(Report { is_done, text }))
+        Ok(Some(JobReport { is_done, text }))
     }
 }

@@ -7,13 +7,13 @@ use rusqlite::params;
 use super::error::Error;
 use super::store::Store;
 
-/// News of a task that this process holds.
+/// GroupEvent of a task that this process holds.
 #[derive(Clone)]
 pub struct Progress {
     pub job: i64,
     pub number: usize,
     pub lane: i64,
-    pub state: State,
+    pub state: TaskState,
     /// Whether a server may have had any of it.
     pub sent: bool,
     /// None if that is as it was.
@@ -21,7 +21,7 @@ pub struct Progress {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum TaskState {
     /// This process goes on with it.
     Held,
     /// It waits until then, for any process.
@@ -52,9 +52,9 @@ impl Store {
 
             for Progress { job, number, lane, state, sent, tried } in news {
                 let (owner, due, ok) = match *state {
-                    State::Held => (Some(own), None, None),
-                    State::Due(due) => (None, Some(due), None),
-                    State::Ended(ok) => (None, None, Some(ok)),
+                    TaskState::Held => (Some(own), None, None),
+                    TaskState::Due(due) => (None, Some(due), None),
+                    TaskState::Ended(ok) => (None, None, Some(ok)),
                 };
                 let tried = tried.as_ref();
                 let (attempts, started) = (tried.map(|it| it.attempts), tried.and_then(|it| it.started));

@@ -27,7 +27,7 @@ const LOCK_PAUSE: Duration = Duration::from_micros(500);
 const LOCK_TRIES: i32 = 10_000;
 
 #[derive(Clone, Debug)]
-pub struct Options {
+pub struct SpoolOptions {
     pub directory: PathBuf,
     pub max_size: u64,
     pub keep: Duration,
@@ -36,7 +36,7 @@ pub struct Options {
 pub struct Store {
     pub(super) db: Connection,
     pub(super) owner: Owner,
-    pub(super) options: Options,
+    pub(super) options: SpoolOptions,
     pub(super) reserve: u64,
     directory: File,
 }
@@ -48,7 +48,7 @@ pub fn now() -> i64 {
 
 impl Store {
     /// Writes nothing to a database that is not a whole spool of a known version.
-    pub fn open(options: &Options) -> Result<Self, Error> {
+    pub fn open(options: &SpoolOptions) -> Result<Self, Error> {
         let directory = File::open(&options.directory)?;
         flock(&directory, FlockOperation::LockExclusive)?;
 
@@ -186,6 +186,6 @@ fn pragma(db: &Connection, name: &str) -> Result<i64, Error> {
     Ok(db.pragma_query_value(None, name, |row| row.get(0))?)
 }
 
-fn log_size(options: &Options) -> u64 {
+fn log_size(options: &SpoolOptions) -> u64 {
     fs::metadata(options.directory.join(LOG)).map_or(0, |log| log.len())
 }

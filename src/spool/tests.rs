@@ -16,7 +16,7 @@ const KEEP: i64 = 1000;
 
 fn open(directory: &TempDir) -> Store {
     let (directory, keep) = (directory.path().into(), Duration::from_millis(KEEP as u64));
-    Store::open(&Options { directory, max_size: 1 << 30, keep }).unwrap()
+    Store::open(&SpoolOptions { directory, max_size: 1 << 30, keep }).unwrap()
 }
 
 /// With one request, and a task in each of `lanes`.
@@ -40,12 +40,12 @@ fn add(store: &Store, job: &NewJob) -> JobId {
     store.add(&[job]).unwrap().remove(0).unwrap()
 }
 
-fn progress((job, number): (i64, usize), lane: i64, state: State) -> Progress {
+fn progress((job, number): (i64, usize), lane: i64, state: TaskState) -> Progress {
     Progress { job, number, lane, state, sent: false, tried: None }
 }
 
-fn wishes(total: usize, each: usize) -> Wishes {
-    Wishes { total, lanes: <_>::default(), other: Box::new(move |_| Some(each)) }
+fn limits(total: usize, each: usize) -> ClaimLimits {
+    ClaimLimits { total, lanes: <_>::default(), other: Box::new(move |_| Some(each)) }
 }
 
 fn report(store: &Store, id: JobId, now: i64) -> Option<Value> {
@@ -77,7 +77,7 @@ fn a_report_needs_the_secret_and_lasts_for_keep() {
     assert_eq!(report(&store, JobId { secret: id.secret ^ 1, ..id }, 0), None);
     assert_eq!(store.forget(10 * KEEP), Ok(false));
 
-    store.save(&[progress((id.row, 0), 0, State::Ended(true))], 5).unwrap();
+    store.save(&[progress((id.row, 0), 0, TaskState::Ended(true))], 5).unwrap();
     assert_eq!(store.forget(4 + KEEP), Ok(false));
     assert_eq!(report(&store, id, 4 + KEEP).unwrap()["done"], true);
 
@@ -92,10 +92,10 @@ fn lanes_take_turns_however_long_they_are() {
     let store = open(&directory);
     let lanes = Vec::from_iter([0; 100].into_iter().chain([1, 2]));
     let row = add(&store, &job(b"", lanes.clone())).row;
-    let due = |(number, &lane)| progress((row, number), lane, State::Due(number as i64));
+    let due = |(number, &lane)| progress((row, number), lane, TaskState::Due(number as i64));
     store.save(&Vec::from_iter(lanes.iter().enumerate().map(due)), 0).unwrap();
 
-    let turn = |now| store.claim(&wishes(1, 1), now).unwrap()[0].number;
+    let turn = |now| store.claim(&limits(1, 1), now).unwrap()[0].number;
     assert_eq!([200, 201, 202, 203].map(turn), [0, 100, 101, 1]);
 }
 
@@ -104,8 +104,8 @@ fn a_task_that_nobody_wants_is_taken_at_its_deadline() {
     let directory = TempDir::new().unwrap();
     let store = open(&directory);
     let row = add(&store, &NewJob { deadline: 50, ..job(b"", [0]) }).row;
-    store.save(&[progress((row, 0), 0, State::Due(10))], 0).unwrap();
-    assert_eq!([49, 50, 51].map(|now| store.claim(&wishes(9, 0), now).unwrap().len()), [0, 1, 0]);
+    store.save(&[progress((row, 0), 0, TaskState::Due(10))], 0).unwrap();
+    assert_eq!([49, 50, 51].map(|now| store.claim(&limits(9, 0), now).unwrap().len()), [0, 1, 0]);
 }
 
 #[test]
@@ -113,12 +113,15 @@ fn a_lane_whose_location_has_left_is_looked_at_seldom() {
     let directory = TempDir::new().unwrap();
     let store = open(&directory);
     let row = add(&store, &job(b"", [0])).row;
-    store.save(&[progress((row, 0), 0, State::Due(0))], 0).unwrap();
+    store.save(&[progress((row, 0), 0, TaskState::Due(0))], 0).unwrap();
 
     assert!(
-        store.claim(&Wishes { other: Box::new(|_| None), ..wishes(9, 9) }, 0).unwrap().is_empty()
+        store
+            .claim(&ClaimLimits { other: Box::new(|_| None), ..limits(9, 9) }, 0)
+            .unwrap()
+            .is_empty()
     );
-    assert_eq!([2999, 3000].map(|now| store.claim(&wishes(9, 9), now).unwrap().len()), [0, 1]);
+    assert_eq!([2999, 3000].map(|now| store.claim(&limits(9, 9), now).unwrap().len()), [0, 1]);
 }
 
 #[test]
@@ -168,9 +171,9 @@ impl Model {
         for (&task, (lane, place)) in &mut self.tasks {
             let (due, ok) = (self.now + rng.i64(0..5), rng.bool());
             let (state, next) = match rng.u8(..4) {
-                0 => (State::Due(due), Place::Due(due)),
-                1 => (State::Ended(ok), Place::Ended(ok)),
-                2 => (State::Held, *place),
+                0 => (TaskState::Due(due), Place::Due(due)),
+                1 => (TaskState::Ended(ok), Place::Ended(ok)),
+                2 => (TaskState::Held, *place),
                 _ => continue,
             };
             news.push(progress(task, *lane, state));
@@ -181,23 +184,23 @@ impl Model {
         self.stores[process].save(&news, self.now).unwrap();
     }
 
-    fn claim(&mut self, process: usize, wishes: &Wishes) {
+    fn claim(&mut self, process: usize, limits: &ClaimLimits) {
         let store = &self.stores[process];
-        let claimed = store.claim(wishes, self.now).unwrap();
-        assert!(claimed.len() <= wishes.total);
+        let claimed = store.claim(limits, self.now).unwrap();
+        assert!(claimed.len() <= limits.total);
 
         for task in claimed {
             let (_, place) = self.tasks.get_mut(&(task.job, task.number)).unwrap();
             assert!(matches!(*place, Place::Due(due) if due <= self.now), "{place:?}");
             *place = Place::Held(process);
 
-            let [body]: [Text; 1] = serde_json::from_str(&task.texts).unwrap();
+            let [body]: [StoredText; 1] = serde_json::from_str(&task.texts).unwrap();
             assert!(store.read(task.job, &body).unwrap() == self.jobs[&task.job].1);
         }
     }
 
     fn claim_all(&mut self, process: usize) {
-        self.claim(process, &wishes(100_000, 1000));
+        self.claim(process, &limits(100_000, 1000));
         let is_due = |place: &Place| matches!(*place, Place::Due(due) if due <= self.now);
         assert!(!self.tasks.values().any(|(_, place)| is_due(place)));
     }
@@ -242,7 +245,7 @@ fn each_open_task_is_held_by_one_process_or_comes_due() {
             match rng.u8(..10) {
                 0..2 => model.add(rng, process),
                 2..6 => model.save(rng, process),
-                6..8 => model.claim(process, &wishes(rng.usize(..5), rng.usize(..3))),
+                6..8 => model.claim(process, &limits(rng.usize(..5), rng.usize(..3))),
                 8 => model.claim_all(process),
                 _ => model.restart(rng, process),
             }

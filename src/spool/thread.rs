@@ -6,33 +6,33 @@ use std::sync::mpsc::{Receiver, Sender};
 use super::add::NewJob;
 use super::error::Error;
 use super::id::JobId;
-use super::store::{Options, Store};
-use crate::throttle::Seldom;
+use super::store::{SpoolOptions, Store};
+use crate::throttle::RateLimited;
 
 /// Runs on the worker's thread, and drops there all that came from it.
-pub type Reply = Box<dyn FnOnce() + Send>;
+pub type Completion = Box<dyn FnOnce() + Send>;
 
-pub enum Call {
+pub enum SpoolCall {
     Add(NewJob, Box<dyn FnOnce(Result<JobId, Error>) + Send>),
-    Other(Box<dyn FnOnce(&mut Thread) -> Reply + Send>),
+    Other(Box<dyn FnOnce(&mut Thread) -> Completion + Send>),
 }
 
 pub struct Thread {
-    options: Options,
+    options: SpoolOptions,
     store: Result<Store, Error>,
 }
 
 impl Thread {
     /// Until the worker has no more to ask. `ring` tells it that there are replies.
     pub fn serve(
-        options: Options,
-        calls: &Receiver<Call>,
-        replies: &Sender<Reply>,
+        options: SpoolOptions,
+        calls: &Receiver<SpoolCall>,
+        replies: &Sender<Completion>,
         ring: impl Fn(),
     ) {
         let mut thread = Self { store: Store::open(&options), options };
-        let reply = |reply: Reply| _ = replies.send(reply);
-        let reopening = Seldom::<1>::default();
+        let reply = |reply: Completion| _ = replies.send(reply);
+        let reopening = RateLimited::<1>::default();
 
         while let Ok(first) = calls.recv() {
             if thread.store.as_ref().is_ok_and(|store| store.owner.is_lost()) {
@@ -45,8 +45,8 @@ impl Thread {
             let (mut new, mut others) = (Vec::new(), Vec::new());
             for call in [first].into_iter().chain(calls.try_iter()) {
                 match call {
-                    Call::Add(job, done) => new.push((job, done)),
-                    Call::Other(work) => others.push(work),
+                    SpoolCall::Add(job, done) => new.push((job, done)),
+                    SpoolCall::Other(work) => others.push(work),
                 }
             }
 

@@ -36,11 +36,11 @@ pub type ByOutcome = [AtomicU64; OUTCOMES.len()];
 
 /// Padded with NULs.
 #[repr(C)]
-pub struct Label([AtomicU8; LABEL]);
+pub struct MetricLabel([AtomicU8; LABEL]);
 
 #[repr(C)]
 pub struct Counters {
-    pub label: Label,
+    pub label: MetricLabel,
     pub requests: [AtomicU64; (STATUSES.end - STATUSES.start) as usize],
     pub tasks: ByOutcome,
     /// Of the tasks whose names have found no slot.
@@ -59,7 +59,7 @@ pub struct LocationCounters<'a> {
     pub(super) groups: Vec<&'a ByOutcome>,
 }
 
-impl Label {
+impl MetricLabel {
     /// As much of `text` as one holds.
     pub fn cut(text: &str) -> &str {
         super::text::prefix(text, LABEL)
@@ -111,7 +111,7 @@ fn index(outcome: &Outcome) -> usize {
     let label = match outcome {
         Outcome::Failed(failure) => failure.cause.name(),
         outcome if outcome.succeeded() => "ok",
-        Outcome::Replied(reply) if reply.rejected => "rejected",
+        Outcome::Responded(response) if response.rejected => "rejected",
         _ => "status",
     };
     OUTCOMES.iter().position(|&name| name == label).expect("every cause is listed")

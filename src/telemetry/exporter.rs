@@ -14,14 +14,14 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use super::metrics::Metrics;
-use super::text::Text;
+use super::text::TextWriter;
 use crate::engine::{
-    Attempts, Budget, Clock, Deadline, Failure, Outcome, Reply, Retries, exceeded,
+    Attempts, Budget, Clock, Deadline, Failure, Outcome, Response, Retries, exceeded,
 };
 use crate::log::{Level, Log};
 use crate::proto::{Header, Protocol, Statuses, Tls};
-use crate::request::{Draft, Prefix, Prepared};
-use crate::throttle::Seldom;
+use crate::request::{Draft, Prefix, Request};
+use crate::throttle::RateLimited;
 use crate::upstream::{
     Candidates, Client, Hosts, KeepBody, KeepHead, Network, Options, Resolver, SharedOptions, Tries,
 };
@@ -51,7 +51,7 @@ pub struct Exporter<'a> {
     log: Log,
     /// What stands before the spans of a batch.
     opening: String,
-    batches: RefCell<VecDeque<Batch>>,
+    batches: RefCell<VecDeque<SpanBatch>>,
     /// The memory of the last batch, which saves the next one a fault on every page.
     spare: Cell<Vec<u8>>,
     /// The spans of the batch that is being posted.
@@ -63,10 +63,10 @@ pub struct Exporter<'a> {
     closed: Notify,
     /// The spans dropped since the last warning.
     dropped: Cell<usize>,
-    warning: Seldom,
+    warning: RateLimited,
 }
 
-struct Batch {
+struct SpanBatch {
     /// Each span has a comma behind it.
     text: Vec<u8>,
     spans: usize,
@@ -101,7 +101,7 @@ impl<'a> Exporter<'a> {
     }
 
     /// Queues the span that `write` makes, if there is room.
-    pub(super) fn add(&self, write: impl FnOnce(&mut Text)) {
+    pub(super) fn add(&self, write: impl FnOnce(&mut TextWriter)) {
         let mut batches = self.batches.borrow_mut();
         if batches.back().is_none_or(|batch| batch.text.len() >= BATCH) {
             if batches.len() == BATCHES {
@@ -111,12 +111,12 @@ impl<'a> Exporter<'a> {
             text.clear();
             text.reserve(BATCH + 4 * STRING);
             text.extend_from_slice(self.opening.as_bytes());
-            batches.push_back(Batch { text, spans: 0 });
+            batches.push_back(SpanBatch { text, spans: 0 });
             self.grown.notify_one();
         }
 
         let batch = batches.back_mut().expect("there is one now");
-        write(&mut Text { out: &mut batch.text, limit: STRING });
+        write(&mut TextWriter { out: &mut batch.text, limit: STRING });
         batch.text.push(b',');
         batch.spans += 1;
     }
@@ -151,7 +151,9 @@ impl<'a> Exporter<'a> {
 
     /// Posts the oldest batch, again and again as far as OTLP allows.
     pub async fn post_batch<N: Network>(&self, client: &Client<N>, hosts: &Hosts) {
-        let Some(Batch { mut text, spans }) = self.batches.borrow_mut().pop_front() else { return };
+        let Some(SpanBatch { mut text, spans }) = self.batches.borrow_mut().pop_front() else {
+            return;
+        };
         text.pop();
         text.extend_from_slice(b"]}]}]}");
         self.posting.set(spans);
@@ -172,9 +174,9 @@ impl<'a> Exporter<'a> {
         drop(request);
         self.spare.set(body.into());
         self.posting.set(0);
-        match result.map_or_else(Outcome::Failed, Outcome::Replied) {
-            Outcome::Replied(reply) if reply.ok => {
-                let (rejected, why) = rejected(&reply.body).unwrap_or_default();
+        match result.map_or_else(Outcome::Failed, Outcome::Responded) {
+            Outcome::Responded(response) if response.ok => {
+                let (rejected, why) = rejected(&response.body).unwrap_or_default();
                 let rejected = rejected.min(spans);
                 self.metrics.map(|it| it.spans_sent.fetch_add((spans - rejected) as u64, Relaxed));
                 self.lose(rejected, format_args!("the collector rejected some: {why}"));
@@ -190,7 +192,7 @@ impl<'a> Exporter<'a> {
         self.warn(why);
     }
 
-    fn request(&self, body: Bytes) -> Prepared {
+    fn request(&self, body: Bytes) -> Request {
         let Collector { url, tls, .. } = self.collector;
         let draft = Draft {
             method: Method::POST,
@@ -199,15 +201,15 @@ impl<'a> Exporter<'a> {
             headers: [Header::fixed("Content-Type", "application/json")].into_iter().collect(),
             body: body.into(),
         };
-        Prepared::new(draft, tls.clone(), Protocol::Http1, 0)
+        Request::new(draft, tls.clone(), Protocol::Http1, 0)
     }
 
     async fn post<N: Network>(
         &self,
-        request: &Prepared,
+        request: &Request,
         client: &Client<N>,
         hosts: &Hosts,
-    ) -> Result<Box<Reply>, Failure> {
+    ) -> Result<Box<Response>, Failure> {
         let shared = &SharedOptions {
             bind: None,
             connect_timeout: TIMEOUT / 2,

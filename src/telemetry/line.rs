@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimePrinter;
 
-use super::text::Text;
+use super::text::TextWriter;
 use crate::engine::Outcome;
 use crate::upstream::Attempt;
 
@@ -15,14 +15,20 @@ const TIME: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
 /// The members that all lines of a fan-out have in common.
 pub fn common(request_id: &str, trace_id: Option<u128>, location: &str) -> Vec<u8> {
     let mut out = Vec::with_capacity(128);
-    let mut text = Text { out: &mut out, limit: NAME };
+    let mut text = TextWriter { out: &mut out, limit: NAME };
     text.string(r#","request_id":"#, request_id);
     trace_id.map(|id| text.string(r#","trace_id":"#, &format!("{id:032x}")));
     text.string(r#","location":"#, location);
     out
 }
 
-pub fn write(line: &mut Text, common: &[u8], attempt: &Attempt, outcome: &Outcome, detached: bool) {
+pub fn write(
+    line: &mut TextWriter,
+    common: &[u8],
+    attempt: &Attempt,
+    outcome: &Outcome,
+    detached: bool,
+) {
     let (timing, time) = (&attempt.timing, attempt.epoch + attempt.period.end);
     let time = Timestamp::try_from(time).unwrap_or_default();
     TIME.print_timestamp(&time, &mut *line.put(r#"{"time":""#).out).expect("it goes to memory");
@@ -42,11 +48,11 @@ pub fn write(line: &mut Text, common: &[u8], attempt: &Attempt, outcome: &Outcom
     if let Outcome::Failed(failure) = outcome {
         line.string(r#","error":"#, failure.cause.name());
         line.string(r#","message":"#, failure.detail());
-    } else if let Some(reply) = outcome.reply() {
-        line.number(r#","status":"#, reply.head.status.as_u16());
-        reply.grpc.as_ref().map(|status| line.number(r#","grpc_status":"#, status.code));
-        reply.rejected.then(|| line.put(r#","rejected":true"#));
-        reply.body_error.map(|cause| line.string(r#","body_error":"#, cause.name()));
+    } else if let Some(response) = outcome.response() {
+        line.number(r#","status":"#, response.head.status.as_u16());
+        response.grpc.as_ref().map(|status| line.number(r#","grpc_status":"#, status.code));
+        response.rejected.then(|| line.put(r#","rejected":true"#));
+        response.body_error.map(|cause| line.string(r#","body_error":"#, cause.name()));
     }
     line.number(r#","bytes":"#, attempt.bytes).flag(r#","detached":"#, detached);
 

@@ -8,12 +8,12 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use foldhash::HashMap;
 
 use super::counters::{
-    BUCKETS_MS, ByOutcome, Counters, Label, LocationCounters, OUTCOMES, STATUSES,
+    BUCKETS_MS, ByOutcome, Counters, LocationCounters, MetricLabel, OUTCOMES, STATUSES,
 };
 use super::gauges::Gauges;
 use crate::format::escape_label;
 
-/// The locations, and the names of tasks, with a label of their own. Slots are never reused, since
+/// The locations, and the names of tasks, with a label of their own. SlotTable are never reused, since
 /// workers of an earlier configuration may still write to theirs.
 const LOCATIONS: usize = 512;
 const NAMES: usize = 2048;
@@ -31,25 +31,25 @@ pub struct Metrics {
     reused: AtomicU64,
     pub(super) spans_sent: AtomicU64,
     pub(super) spans_dropped: AtomicU64,
-    locations: Slots<Counters, LOCATIONS>,
-    names: Slots<Name, NAMES>,
+    locations: SlotTable<Counters, LOCATIONS>,
+    names: SlotTable<TaskName, NAMES>,
 }
 
 /// The tasks of one name in one location.
 #[repr(C)]
-struct Name {
+struct TaskName {
     location: AtomicUsize,
-    label: Label,
+    label: MetricLabel,
     results: ByOutcome,
 }
 
 #[repr(C)]
-struct Slots<T, const N: usize> {
+struct SlotTable<T, const N: usize> {
     used: AtomicUsize,
     slots: [T; N],
 }
 
-impl<T, const N: usize> Slots<T, N> {
+impl<T, const N: usize> SlotTable<T, N> {
     fn used(&self) -> &[T] {
         &self.slots[..self.used.load(Acquire)]
     }
@@ -66,7 +66,7 @@ impl Metrics {
     /// The counters of a location whose directives have these `names`, made if need be. Only the
     /// master process may make them.
     pub fn location(&self, label: &str, names: &[Rc<str>]) -> LocationCounters<'_> {
-        let index = self.find(Label::cut(label));
+        let index = self.find(MetricLabel::cut(label));
         let own = &self.locations.slots[index];
 
         let known = self.names.used().iter().filter(|it| it.location.load(Relaxed) == index);
@@ -80,7 +80,10 @@ impl Metrics {
                 added.map_or(&own.other_tasks, |it| &it.results)
             })
         };
-        LocationCounters { own, groups: names.iter().map(|it| find(Label::cut(it))).collect() }
+        LocationCounters {
+            own,
+            groups: names.iter().map(|it| find(MetricLabel::cut(it))).collect(),
+        }
     }
 
     fn find(&self, label: &str) -> usize {

@@ -10,7 +10,7 @@ use super::counters::LocationCounters;
 use super::span::Trace;
 use super::summary::Summary;
 use super::watch::Watch;
-use crate::engine::{Ledger, Outcome, Record, TaskId, Totals};
+use crate::engine::{Outcome, Record, Results, TaskId, Totals};
 use crate::log::{Level, Log};
 use crate::throttle;
 use crate::upstream::Attempt;
@@ -37,7 +37,7 @@ impl fmt::Display for Failed<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "task \"{}\" failed: {}", self.key.escape_debug(), self.outcome)?;
         // The message of a failure has the server in it.
-        if let (Some(server), Outcome::Replied(_)) = (&self.server, self.outcome) {
+        if let (Some(server), Outcome::Responded(_)) = (&self.server, self.outcome) {
             write!(f, " from {server}")?;
         }
         write!(f, ", target: {}", self.target)
@@ -116,8 +116,8 @@ impl<'a> Recorder<'a> {
     }
 
     /// The answer is due, or the client has left without it.
-    pub fn settled(&self, ledger: &Ledger) {
-        self.summary.settle(ledger);
+    pub fn settled(&self, results: &Results) {
+        self.summary.settle(results);
         self.flush();
     }
 

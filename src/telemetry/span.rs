@@ -5,11 +5,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use http::StatusCode;
 
 use super::exporter::Exporter;
-use super::text::Text;
+use super::text::TextWriter;
 use super::trace_context::{TraceContext, hex, span_id};
 use crate::engine::{Outcome, Totals};
 use crate::proto::UNIX;
-use crate::request::{Host, Label, Prepared};
+use crate::request::{Host, Label, Request};
 use crate::upstream::Attempt;
 
 const INTERNAL: u8 = 1;
@@ -54,7 +54,7 @@ impl<'a> Trace<'a> {
     }
 
     /// `request` with a `traceparent` of its own, and the id in that.
-    pub fn inject(&self, request: &Prepared) -> (Prepared, u64) {
+    pub fn inject(&self, request: &Request) -> (Request, u64) {
         let id = span_id();
         (self.context.inject(request, id), id)
     }
@@ -129,7 +129,7 @@ impl<'a> Trace<'a> {
 
 fn begin(context: &TraceContext, parent: Option<u64>, flags: u32) -> Vec<u8> {
     let mut out = format!(r#"{{"traceId":"{:032x}""#, context.trace_id).into_bytes();
-    let mut text = Text { out: &mut out, limit: usize::MAX };
+    let mut text = TextWriter { out: &mut out, limit: usize::MAX };
     text.number(r#","flags":"#, u32::from(context.flags) | KNOWS_PARENT | flags);
     parent.map(|id| text.string(r#","parentSpanId":"#, &format!("{id:016x}")));
     if !context.state.is_empty() {
@@ -139,14 +139,14 @@ fn begin(context: &TraceContext, parent: Option<u64>, flags: u32) -> Vec<u8> {
 }
 
 /// Up to the first attribute.
-fn identify(text: &mut Text, id: u64, start: SystemTime, end: SystemTime) {
+fn identify(text: &mut TextWriter, id: u64, start: SystemTime, end: SystemTime) {
     let nanos = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
     text.put(r#","spanId":""#).put(hex(id));
     text.number(r#"","startTimeUnixNano":""#, nanos(start) as u64);
     text.number(r#"","endTimeUnixNano":""#, nanos(end) as u64).put(r#"","attributes":["#);
 }
 
-fn write_request(text: &mut Text, Label { method, origin, path }: &Label, is_known: bool) {
+fn write_request(text: &mut TextWriter, Label { method, origin, path }: &Label, is_known: bool) {
     if is_known {
         attribute!(text, "http.request.method": string method.as_str());
     } else {
@@ -164,7 +164,7 @@ fn write_request(text: &mut Text, Label { method, origin, path }: &Label, is_kno
 }
 
 /// `server` is an address as text, which has been made once for all attempts.
-fn write_peer(text: &mut Text, server: &str) {
+fn write_peer(text: &mut TextWriter, server: &str) {
     if let Some(path) = server.strip_prefix(UNIX) {
         attribute!(text, "network.peer.address": string path);
     } else if let Some((ip, port)) = server.rsplit_once(':') {
@@ -174,24 +174,24 @@ fn write_peer(text: &mut Text, server: &str) {
 }
 
 /// Whether it is an error is for `fanout_success` to say. One that was cancelled is none.
-fn write_outcome(text: &mut Text, outcome: &Outcome) {
-    let reply = outcome.reply();
-    if let Some(status) = reply.and_then(|reply| reply.grpc.as_ref()) {
+fn write_outcome(text: &mut TextWriter, outcome: &Outcome) {
+    let response = outcome.response();
+    if let Some(status) = response.and_then(|response| response.grpc.as_ref()) {
         attribute!(text, "fanout.grpc_status": int status.code);
     }
     outcome.unfinished().then(|| attribute!(text, "fanout.cancelled": flag));
 
     let error = outcome.failed().then(|| match outcome {
         Outcome::Failed(failure) => (outcome.word(), failure.detail()),
-        Outcome::Replied(reply) if reply.rejected => ("rejected", ""),
-        Outcome::Replied(reply) if reply.is_failed_call() => ("grpc_status", ""),
+        Outcome::Responded(response) if response.rejected => ("rejected", ""),
+        Outcome::Responded(response) if response.is_failed_call() => ("grpc_status", ""),
         _ => (outcome.word(), ""),
     });
     end(text, error);
 }
 
 /// After the last attribute. An error has a type, and perhaps a message.
-fn end(text: &mut Text, error: Option<(&str, &str)>) {
+fn end(text: &mut TextWriter, error: Option<(&str, &str)>) {
     error.map(|(kind, _)| attribute!(text, "error.type": string kind));
     text.out.pop();
     text.put("]");

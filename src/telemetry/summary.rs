@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::text;
-use crate::engine::{self, Ledger, Record, TaskId};
+use crate::engine::{self, Record, Results, TaskId};
 
 /// `$fanout_failed_tasks` is cut here, to fit in the header buffer of a proxy in front.
 const MAX_NAMES: usize = 2048;
@@ -63,11 +63,11 @@ impl Summary {
         self.failed.borrow().len()
     }
 
-    pub(super) fn settle(&self, ledger: &Ledger) {
+    pub(super) fn settle(&self, results: &Results) {
         self.time.set(Some(self.started.elapsed()));
         let Some(slowest) = &self.slowest else { return };
 
-        let started = ledger.iter().filter(|task| task.started.is_some());
+        let started = results.iter().filter(|task| task.started.is_some());
         let mut tasks = Vec::from_iter(started.map(|task| (Reverse(task.time()), task)));
         if tasks.len() > SLOWEST {
             tasks.select_nth_unstable_by_key(SLOWEST, |(time, _)| *time);

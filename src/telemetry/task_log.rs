@@ -2,7 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 
-use super::text::Text;
+use super::text::TextWriter;
 use crate::engine::Outcome;
 
 pub trait LogFile {
@@ -32,7 +32,7 @@ impl TaskLog {
     }
 
     /// Adds a line, with its strings cut as far as it takes to fit in one write.
-    pub(super) fn add(&self, write: impl Fn(&mut Text)) {
+    pub(super) fn add(&self, write: impl Fn(&mut TextWriter)) {
         let (most, out) =
             (*self.limit.get_or_init(|| self.file.limit()), &mut *self.lines.borrow_mut());
         let start = out.len();
@@ -40,7 +40,7 @@ impl TaskLog {
         for limit in std::iter::successors(Some(most), |limit| Some(limit / 2).filter(|&it| it > 0))
         {
             out.truncate(start);
-            write(&mut Text { out, limit });
+            write(&mut TextWriter { out, limit });
             if out.len() - start <= most {
                 break;
             }

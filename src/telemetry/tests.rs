@@ -120,10 +120,10 @@ fn server_timing_is_the_slowest_as_tokens_for_any_keys() {
         let task = |&time| Record {
             started: Some(Duration::ZERO),
             ended: Duration::from_millis(time),
-            ..record(&awkward(rng).repeat(9), reply(200, "", ""))
+            ..record(&awkward(rng).repeat(9), response(200, "", ""))
         };
         let summary = Summary::new(true);
-        summary.settle(&ledger(times.iter().map(task)));
+        summary.settle(&results(times.iter().map(task)));
         let text = summary.server_timing();
 
         times.sort_by(|a, b| b.cmp(a));

@@ -5,13 +5,13 @@ use std::time::Duration;
 use crate::json;
 
 /// Each method appends `prefix` as it is, and then its value.
-pub struct Text<'a> {
+pub struct TextWriter<'a> {
     pub out: &'a mut Vec<u8>,
     /// A longer string is cut.
     pub limit: usize,
 }
 
-impl Text<'_> {
+impl TextWriter<'_> {
     #[inline]
     pub fn put(&mut self, text: impl AsRef<[u8]>) -> &mut Self {
         self.out.extend_from_slice(text.as_ref());

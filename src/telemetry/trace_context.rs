@@ -1,7 +1,7 @@
 //! The `traceparent` and `tracestate` headers of W3C Trace Context.
 
 use crate::proto::Header;
-use crate::request::Prepared;
+use crate::request::Request;
 
 const TRACEPARENT: &str = "traceparent";
 const TRACESTATE: &str = "tracestate";
@@ -63,7 +63,7 @@ impl TraceContext {
     }
 
     /// `request`, as that of the span `id`.
-    pub fn inject(&self, request: &Prepared, id: u64) -> Prepared {
+    pub fn inject(&self, request: &Request, id: u64) -> Request {
         let (high, low) = (hex((self.trace_id >> 64) as u64), hex(self.trace_id as u64));
         let flags = [b'-', b'0', b'0' + self.flags];
         let parent = [&b"00-"[..], &high, &low, b"-", &hex(id), &flags].concat();

@@ -4,15 +4,15 @@ use std::rc::Rc;
 
 use super::connections::Connections;
 use super::error::Error;
-use super::list::Candidates;
-use super::member::{Health, Lease};
 use super::multiplexer::Multiplexer;
 use super::network::Network;
 use super::options::Options;
+use super::peer::{Health, PeerGuard};
+use super::peers::Candidates;
 use super::pool::Keepalive;
-use super::reader::Response;
+use super::reader::CodedResponse;
 use super::tries::Stage;
-use crate::engine::{Cause, Clock, Failure, Replay};
+use crate::engine::{Cause, Clock, Failure, RetrySafety};
 use crate::log::debug;
 use crate::proto::Protocol;
 use crate::slices;
@@ -39,14 +39,17 @@ impl<N: Network> Client<N> {
     ///
     /// Every task in flight holds this future, in which an `async fn` would have its arguments twice.
     #[expect(clippy::manual_async_fn)]
-    pub fn send(&self, options: &Options<'_>) -> impl Future<Output = Result<Response, Failure>> {
+    pub fn send(
+        &self,
+        options: &Options<'_>,
+    ) -> impl Future<Output = Result<CodedResponse, Failure>> {
         async move {
             loop {
                 let failure = {
-                    let mut member = self.choose(options).await?;
+                    let mut peer = self.choose(options).await?;
                     let sent = match options.request.protocol {
-                        Protocol::Http1 => self.connections.send(&mut member, options).await,
-                        _ => Box::pin(self.multiplexer.send(&mut member, options)).await,
+                        Protocol::Http1 => self.connections.send(&mut peer, options).await,
+                        _ => Box::pin(self.multiplexer.send(&mut peer, options)).await,
                     };
                     match sent {
                         Ok(response) => return Ok(Self::accept(response, options)),
@@ -80,13 +83,13 @@ impl<N: Network> Client<N> {
     }
 
     /// The next server, behind all who have waited for one of that host.
-    async fn choose(&self, options: &Options<'_>) -> Result<Lease, Error> {
+    async fn choose(&self, options: &Options<'_>) -> Result<PeerGuard, Error> {
         let Options { task, request, ref servers, deadline, shared, .. } = *options;
         let choose = move || shared.tries.choose(task, servers, request.hash, N::Clock::now);
         let list = if let Candidates::Any(list) = servers { Some(list) } else { None };
 
-        let member = match list.is_none_or(|list| list.line.is_empty()).then(choose).flatten() {
-            Some(member) => member?,
+        let peer = match list.is_none_or(|list| list.line.is_empty()).then(choose).flatten() {
+            Some(peer) => peer?,
             None => {
                 debug!(shared.log, "the servers of {request} are at max_conns, waiting");
                 shared.tries.hold(task, Stage::AtMaxConns);
@@ -100,13 +103,12 @@ impl<N: Network> Client<N> {
                 .await?
             }
         };
-        debug!(shared.log, "server {} chosen for {request}", member.server.name());
-        Ok(member)
+        debug!(shared.log, "server {} chosen for {request}", peer.server.name());
+        Ok(peer)
     }
 
-    fn accept(response: Response, options: &Options) -> Response {
-        let reply = &response.reply;
-        let is_erring = !reply.ok && reply.meaning().is_server_error();
+    fn accept(response: CodedResponse, options: &Options) -> CodedResponse {
+        let is_erring = !response.response.ok && response.response.meaning().is_server_error();
         Self::report(Some(if is_erring { Health::Erring } else { Health::Good }), options);
         options.deadline.stop();
         response
@@ -117,10 +119,13 @@ impl<N: Network> Client<N> {
         let Options { task, ref servers, shared, .. } = *options;
         let is_servers =
             matches!(failure.cause, Cause::Connect | Cause::Tls | Cause::Timeout | Cause::Protocol);
-        Self::report((is_servers && failure.excuse.is_none()).then_some(Health::Failed), options);
+        Self::report(
+            (is_servers && failure.error_source.is_none()).then_some(Health::Failed),
+            options,
+        );
 
-        match failure.replay {
-            Replay::Any => shared.tries.fail_over(task, failure, servers, N::Clock::now),
+        match failure.retry_safety {
+            RetrySafety::Any => shared.tries.fail_over(task, failure, servers, N::Clock::now),
             _ => Err(failure),
         }
     }

@@ -10,16 +10,16 @@ use super::error::Error;
 use super::exchange::{BUFFER, Exchange};
 use super::h2::Connection;
 use super::limit::{Limit, Slots};
-use super::member::Lease;
 use super::network::{Idle, Network, Socket, WorkerBuffer};
 use super::options::Options;
+use super::peer::PeerGuard;
 use super::pool::{Keepalive, Pool};
-use super::reader::Response;
+use super::reader::CodedResponse;
 use super::server::Server;
 use super::tries::Stage;
-use crate::engine::{Clock, Failure, OwnedPermit, Permit, Phase, Replay};
+use crate::engine::{Clock, Failure, OwnedPermit, Permit, Phase, RetrySafety};
 use crate::log::{Level, debug};
-use crate::throttle::Seldom;
+use crate::throttle::RateLimited;
 
 pub struct Connections<N: Network> {
     pub network: N,
@@ -28,7 +28,7 @@ pub struct Connections<N: Network> {
     /// The slots that are promised to HTTP/2 connections whose drivers have yet to start.
     pub promised: Cell<usize>,
     limit: Limit,
-    warning: Seldom,
+    warning: RateLimited,
 }
 
 pub enum Parked<S> {
@@ -47,30 +47,29 @@ impl<N: Network> Connections<N> {
     #[expect(clippy::manual_async_fn)]
     pub fn send(
         &self,
-        member: &mut Lease,
+        peer: &mut PeerGuard,
         options: &Options<'_>,
-    ) -> impl Future<Output = Result<Response, Failure>> {
+    ) -> impl Future<Output = Result<CodedResponse, Failure>> {
         async move {
             let _permit = 'permit: {
                 if let Some(permit) = self.permit(options) {
                     break 'permit permit;
                 }
                 // Boxed, so that tasks which need not wait do not carry the space.
-                Box::pin(self.wait(self.acquire(options), member, options)).await?
+                Box::pin(self.wait(self.acquire(options), peer, options)).await?
             };
             let mut may_reuse = true;
 
             loop {
                 options.shared.tries.reach(options.task, N::Clock::now());
                 let (socket, reused) = 'open: {
-                    if let Some(Parked::Http1(idle)) =
-                        self.reuse(&member.server, may_reuse, options)
+                    if let Some(Parked::Http1(idle)) = self.reuse(&peer.server, may_reuse, options)
                     {
                         break 'open (idle, true);
                     }
-                    (self.connect(&member.server, options).await?, false)
+                    (self.connect(&peer.server, options).await?, false)
                 };
-                match self.exchange(&member.server, socket, reused, options).await {
+                match self.exchange(&peer.server, socket, reused, options).await {
                     Some(result) => return result,
                     None => may_reuse = false,
                 }
@@ -85,7 +84,7 @@ impl<N: Network> Connections<N> {
         socket: N::Socket,
         reused: bool,
         options: &Options<'_>,
-    ) -> impl Future<Output = Option<Result<Response, Failure>>> {
+    ) -> impl Future<Output = Option<Result<CodedResponse, Failure>>> {
         self.count(server, reused, options);
         let (mut exchange, mut socket) = (Exchange::new(options), Some(socket));
 
@@ -108,22 +107,22 @@ impl<N: Network> Connections<N> {
 
     /// The right to have one more connection in use, if it can be had at once.
     pub fn permit(&self, options: &Options) -> Option<Permit<'_>> {
-        self.limit.try_acquire(options.request.holder, self.slots())
+        self.limit.try_acquire(options.request.share_key, self.slots())
     }
 
     pub async fn acquire(&self, options: &Options<'_>) -> Permit<'_> {
-        self.limit.acquire::<N::Clock>(options.request.holder, || self.slots()).await
+        self.limit.acquire::<N::Clock>(options.request.share_key, || self.slots()).await
     }
 
     pub fn own(&self, permit: Permit) -> OwnedPermit {
         self.limit.own(permit)
     }
 
-    /// Waits for what the worker has none of. Chooses again if `member` has been left out meanwhile.
+    /// Waits for what the worker has none of. Chooses again if `peer` has been left out meanwhile.
     pub async fn wait<T>(
         &self,
         wait: impl Future<Output = T>,
-        member: &mut Lease,
+        peer: &mut PeerGuard,
         options: &Options<'_>,
     ) -> Result<T, Error> {
         let Options { task, request, ref servers, deadline, shared, .. } = *options;
@@ -137,12 +136,12 @@ impl<N: Network> Connections<N> {
         }
 
         shared.tries.hold(task, Stage::NoConnection);
-        let before = member.failures();
+        let before = peer.failures();
         let found = deadline.suspend::<N::Clock, _>(wait).await;
 
-        if member.failures() != before && shared.tries.shuns(member, N::Clock::now) {
+        if peer.failures() != before && shared.tries.avoids(peer, N::Clock::now) {
             if let Some(other) = shared.tries.choose(task, servers, request.hash, N::Clock::now) {
-                *member = other?;
+                *peer = other?;
             }
         }
         Ok(found)
@@ -190,7 +189,7 @@ impl<N: Network> Connections<N> {
         let secures = || options.time(Phase::Tls);
         let connect = pin!(self.network.connect(&server.address, options.transport(), secures));
         match N::Clock::within(options.shared.connect_timeout, connect).await {
-            Some(connected) => connected.map_err(|failure| failure.replay(Replay::Any)),
+            Some(connected) => connected.map_err(|failure| failure.retry_safety(RetrySafety::Any)),
             None => Err(Error::ConnectTimeout(options.shared.connect_timeout).into()),
         }
     }

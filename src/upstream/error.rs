@@ -4,7 +4,7 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::engine::{Cause, Failure, Replay};
+use crate::engine::{Cause, Failure, RetrySafety};
 use crate::proto::{h1, h2};
 
 #[derive(Debug, thiserror::Error)]
@@ -40,27 +40,31 @@ impl From<Error> for Failure {
         use h1::Error::{Chunk, Incomplete, TooLarge};
         use h2::Error::{GoingAway, Lost, Malformed, Refused, Reset, Unfit, Upload};
 
-        let (cause, replay) = match error {
-            Error::Unavailable => (Cause::Unavailable, Replay::Never),
-            Error::LateBody => (Cause::Timeout, Replay::Idempotent),
-            Error::ConnectTimeout(_) | Error::NoStream(_) => (Cause::Timeout, Replay::Any),
-            Error::NoHttp2 | Error::Stream(Refused | GoingAway) => (Cause::Protocol, Replay::Any),
-            Error::Stream(Reset(_) | Lost(_)) => (Cause::Protocol, Replay::Idempotent),
-            Error::Stream(Malformed(_)) => (Cause::Protocol, Replay::Never),
-            Error::Stream(Unfit(_)) => (Cause::Invalid, Replay::Never),
+        let (cause, retry_safety) = match error {
+            Error::Unavailable => (Cause::Unavailable, RetrySafety::Never),
+            Error::LateBody => (Cause::Timeout, RetrySafety::Idempotent),
+            Error::ConnectTimeout(_) | Error::NoStream(_) => (Cause::Timeout, RetrySafety::Any),
+            Error::NoHttp2 | Error::Stream(Refused | GoingAway) => {
+                (Cause::Protocol, RetrySafety::Any)
+            }
+            Error::Stream(Reset(_) | Lost(_)) => (Cause::Protocol, RetrySafety::Idempotent),
+            Error::Stream(Malformed(_)) => (Cause::Protocol, RetrySafety::Never),
+            Error::Stream(Unfit(_)) => (Cause::Invalid, RetrySafety::Never),
             Error::Socket(ref error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                (Cause::Tls, Replay::Any)
+                (Cause::Tls, RetrySafety::Any)
             }
             Error::Socket(_) | Error::Response(Chunk | Incomplete) => {
-                (Cause::Protocol, Replay::Idempotent)
+                (Cause::Protocol, RetrySafety::Idempotent)
             }
-            Error::Payload(_) | Error::Stream(Upload) => (Cause::Internal, Replay::Never),
-            Error::Response(TooLarge) | Error::LargeBody(_) => (Cause::TooLarge, Replay::Never),
+            Error::Payload(_) | Error::Stream(Upload) => (Cause::Internal, RetrySafety::Never),
+            Error::Response(TooLarge) | Error::LargeBody(_) => {
+                (Cause::TooLarge, RetrySafety::Never)
+            }
             Error::Response(_) | Error::Decoding(_) | Error::Coding(_) => {
-                (Cause::Protocol, Replay::Never)
+                (Cause::Protocol, RetrySafety::Never)
             }
         };
-        let mut failure = Self::new(cause, &error).replay(replay);
+        let mut failure = Self::new(cause, &error).retry_safety(retry_safety);
         if let Error::Stream(Reset(code)) = error {
             failure.reset = Some(u32::from(code).try_into().unwrap_or(u8::MAX));
         }
@@ -102,7 +106,7 @@ impl From<HostError> for Failure {
             HostError::Lookup(_, reason) => format!("cannot resolve the host: {reason}"),
             _ => "the host has no address".into(),
         };
-        let replay = if lasts { Replay::Never } else { Replay::Any };
-        Self::redacted(Cause::Resolve, error, Some(public)).replay(replay)
+        let retry_safety = if lasts { RetrySafety::Never } else { RetrySafety::Any };
+        Self::redacted(Cause::Resolve, error, Some(public)).retry_safety(retry_safety)
     }
 }

@@ -7,9 +7,9 @@ use std::task::{Context, Poll, ready};
 use super::error::Error;
 use super::network::Socket;
 use super::options::Options;
-use super::reader::{Reader, Response};
-use crate::engine::{Cause, Failure, Phase, Replay};
-use crate::proto::{Event, h1};
+use super::reader::{CodedResponse, Reader};
+use crate::engine::{Cause, Failure, Phase, RetrySafety};
+use crate::proto::{ResponseEvent, h1};
 use crate::request::is_idempotent;
 use crate::slices;
 
@@ -43,12 +43,12 @@ impl<'a> Exchange<'a> {
         cx: &mut Context,
         socket: &mut impl Socket,
         buffer: &mut [u8],
-    ) -> Poll<Result<Response, Failure>> {
+    ) -> Poll<Result<CodedResponse, Failure>> {
         let polled = match self.poll_write(cx, socket, &mut buffer[..WRITE]) {
             // A server that refuses a body or a certificate may have said so before it closed.
             Poll::Ready(Err(error)) => {
                 Poll::Ready(match self.poll_read(cx, socket, buffer, false) {
-                    Poll::Ready(Ok(reply)) if self.written => Ok(reply),
+                    Poll::Ready(Ok(response)) if self.written => Ok(response),
                     Poll::Ready(Err(failure)) if failure.cause == Cause::Tls => Err(failure),
                     _ => Err(error.into()),
                 })
@@ -77,12 +77,16 @@ impl<'a> Exchange<'a> {
     /// The failure in the light of what was sent, and whether the request should go again on a new
     /// connection: a server may close an idle one at the very moment that it is `reused`.
     pub fn judge(&self, failure: Failure, reused: bool) -> (Failure, bool) {
-        match failure.replay {
-            Replay::Idempotent if !self.written => (failure.replay(Replay::Any), reused),
-            Replay::Idempotent if !self.answered => {
+        match failure.retry_safety {
+            RetrySafety::Idempotent if !self.written => {
+                (failure.retry_safety(RetrySafety::Any), reused)
+            }
+            RetrySafety::Idempotent if !self.answered => {
                 (failure, reused && is_idempotent(&self.options.request.method))
             }
-            Replay::Any if self.answered => (failure.replay(Replay::Idempotent), false),
+            RetrySafety::Any if self.answered => {
+                (failure.retry_safety(RetrySafety::Idempotent), false)
+            }
             _ => (failure, false),
         }
     }
@@ -121,14 +125,15 @@ impl<'a> Exchange<'a> {
         socket: &mut impl Socket,
         buffer: &mut [u8],
         may_pause: bool,
-    ) -> Poll<Result<Response, Failure>> {
+    ) -> Poll<Result<CodedResponse, Failure>> {
         while !self.decoder.is_done() {
             let room = self.options.room().min(buffer.len());
             if room == 0 {
                 return Poll::Pending;
             }
             let size = ready!(socket.poll_read(cx, &mut buffer[..room])).map_err(Error::Socket)?;
-            let emit = &mut |event: Event| Reader::read(&mut self.reader, event, self.options);
+            let emit =
+                &mut |event: ResponseEvent| Reader::read(&mut self.reader, event, self.options);
             if size > 0 && !std::mem::replace(&mut self.answered, true) {
                 self.options.time(Phase::Body);
             }

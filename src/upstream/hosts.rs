@@ -10,8 +10,8 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
 use super::error::HostError;
-use super::list::ServerList;
-use super::member::{Entry, Member};
+use super::peer::{Peer, PeerConfig};
+use super::peers::Peers;
 use super::server::Registry;
 use crate::proto::Address;
 use crate::request::{Host, Origin};
@@ -23,7 +23,7 @@ const RECENT: usize = 2048;
 
 /// An `upstream` block.
 pub trait Upstream {
-    fn entries(&self) -> Vec<Entry>;
+    fn entries(&self) -> Vec<PeerConfig>;
 
     /// Changes when the entries are worth reading again.
     fn version(&self) -> usize;
@@ -47,19 +47,19 @@ pub struct Hosts {
     registry: Rc<Registry>,
 }
 
-type Lists = HashMap<(Host, u16), Rc<ServerList>>;
+type Lists = HashMap<(Host, u16), Rc<Peers>>;
 
 #[derive(Default)]
 struct Known {
     upstream: Option<Box<dyn Upstream>>,
     /// The upstream's servers, with their version.
-    servers: RefCell<Option<(usize, Rc<ServerList>)>>,
+    servers: RefCell<Option<(usize, Rc<Peers>)>>,
     /// Found at start-up, for a location with no resolver.
     ips: Vec<IpAddr>,
     turn: Cell<usize>,
 }
 
-pub type Found = Result<Rc<ServerList>, HostError>;
+pub type Found = Result<Rc<Peers>, HostError>;
 
 pub enum Search<'a> {
     Done(Found),
@@ -165,7 +165,7 @@ impl Hosts {
     }
 
     /// The server at an address, whichever host it was found under.
-    pub fn server(&self, address: Address) -> Rc<Member> {
+    pub fn server(&self, address: Address) -> Rc<Peer> {
         let key = match &address {
             Address::Inet(address) => (Host::Ip(address.ip()), address.port()),
             Address::Unix(path) => (Host::Unix(path.clone()), 0),
@@ -173,27 +173,26 @@ impl Hosts {
         self.only(&key, address).distinct()[0][0].clone()
     }
 
-    fn upstream(&self, known: &Known) -> Option<Rc<ServerList>> {
+    fn upstream(&self, known: &Known) -> Option<Rc<Peers>> {
         let upstream = known.upstream.as_ref()?;
         let (version, mut servers) = (upstream.version(), known.servers.borrow_mut());
 
         if servers.as_ref().is_none_or(|(read, _)| *read != version) {
             let before = servers.as_ref().map(|(_, list)| list);
-            *servers =
-                Some((version, ServerList::of(upstream.entries(), true, before, &self.registry)));
+            *servers = Some((version, Peers::of(upstream.entries(), true, before, &self.registry)));
         }
         servers.as_ref().map(|(_, servers)| servers.clone())
     }
 
     /// The list of a host that is an address.
-    fn only(&self, key: &(Host, u16), address: Address) -> Rc<ServerList> {
+    fn only(&self, key: &(Host, u16), address: Address) -> Rc<Peers> {
         let known = self.recent.borrow()[0].get(key).cloned();
-        known.unwrap_or_else(|| self.list(key.clone(), vec![Entry::new(address, false)]))
+        known.unwrap_or_else(|| self.list(key.clone(), vec![PeerConfig::new(address, false)]))
     }
 
-    fn list(&self, key: (Host, u16), entries: Vec<Entry>) -> Rc<ServerList> {
+    fn list(&self, key: (Host, u16), entries: Vec<PeerConfig>) -> Rc<Peers> {
         let [new, old] = &mut *self.recent.borrow_mut();
-        let list = ServerList::of(entries, false, new.get(&key).or(old.get(&key)), &self.registry);
+        let list = Peers::of(entries, false, new.get(&key).or(old.get(&key)), &self.registry);
         new.insert(key, list.clone());
         if new.len() == RECENT {
             *old = std::mem::take(new);
@@ -204,12 +203,12 @@ impl Hosts {
 
 /// Where a name has both kinds of address, the IPv6 ones are most likely the same machines again, so
 /// they only stand in for IPv4 addresses that do not answer.
-fn entries(ips: &[IpAddr], port: u16) -> Vec<Entry> {
+fn entries(ips: &[IpAddr], port: u16) -> Vec<PeerConfig> {
     let mut ips = ips.to_vec();
     ips.sort_unstable();
     let has_v4 = ips.first().is_some_and(IpAddr::is_ipv4);
     ips.into_iter()
-        .map(|ip| Entry::new(Address::Inet((ip, port).into()), has_v4 && ip.is_ipv6()))
+        .map(|ip| PeerConfig::new(Address::Inet((ip, port).into()), has_v4 && ip.is_ipv6()))
         .collect()
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use super::network::Capacity;
-use crate::engine::{Clock, Holder, OwnedPermit, Permit, Quota, Shares};
+use crate::engine::{Clock, OwnedPermit, Permit, Quota, ShareKey, Shares};
 
 /// Nothing tells a module that a client's connection has closed, so the first in line looks again
 /// this often.
@@ -44,14 +44,18 @@ impl Slots {
 }
 
 impl Limit {
-    pub fn try_acquire(&self, holder: Holder, slots: Slots) -> Option<Permit<'_>> {
-        self.0.try_acquire(holder, self.quota(holder, slots))
+    pub fn try_acquire(&self, share_key: ShareKey, slots: Slots) -> Option<Permit<'_>> {
+        self.0.try_acquire(share_key, self.quota(share_key, slots))
     }
 
-    pub async fn acquire<C: Clock>(&self, holder: Holder, slots: impl Fn() -> Slots) -> Permit<'_> {
-        let (ticket, mut recheck) = (self.0.line_up(holder), None);
+    pub async fn acquire<C: Clock>(
+        &self,
+        share_key: ShareKey,
+        slots: impl Fn() -> Slots,
+    ) -> Permit<'_> {
+        let (ticket, mut recheck) = (self.0.line_up(share_key), None);
         poll_fn(|cx: &mut Context| {
-            let permit = ticket.poll_acquire(cx, self.quota(holder, slots()));
+            let permit = ticket.poll_acquire(cx, self.quota(share_key, slots()));
             let new = || C::sleep_until(C::now() + RECHECK);
             while permit.is_pending()
                 && ticket.is_first()
@@ -77,7 +81,7 @@ impl Limit {
 
     /// Leaves a free slot for each connection in use, which is what its other end takes if the server
     /// is this nginx. The margin gives way in a worker full of clients, which must still be served.
-    fn quota(&self, holder: Holder, slots: Slots) -> Quota {
+    fn quota(&self, share_key: ShareKey, slots: Slots) -> Quota {
         let (usage, unused) = (self.0.usage(), slots.capacity.free + slots.idle);
         let (all, spare) = (unused + usage.total, unused + usage.reserved);
         // Once clients have taken the slots that were left for those ends, few more are worth leaving.
@@ -89,7 +93,7 @@ impl Limit {
             common: (all.saturating_sub(slots.margin()) / 2).max(all.div_ceil(3)),
             reserve: reserve.min(part),
             // A task's own tasks must find a connection when nobody else does.
-            stretch: match holder.depth {
+            stretch: match share_key.depth {
                 0 => (2 * reserve).min(part),
                 _ => (2 * reserve + reserve / 4 + 1).min(spare * 7 / 8),
             },

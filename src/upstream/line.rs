@@ -19,7 +19,7 @@ pub struct Line {
     waiting: Cell<usize>,
 }
 
-struct Waiter<'a>(&'a Line);
+struct QueueEntry<'a>(&'a Line);
 
 impl Line {
     pub fn is_empty(&self) -> bool {
@@ -37,7 +37,7 @@ impl Line {
         loop {
             if first.is_none() {
                 self.waiting.set(self.waiting.get() + 1);
-                first = Some((Waiter(self), self.first.lock().await));
+                first = Some((QueueEntry(self), self.first.lock().await));
             }
             if let Some(claimed) = claim() {
                 return claimed;
@@ -53,7 +53,7 @@ impl Line {
     }
 }
 
-impl Drop for Waiter<'_> {
+impl Drop for QueueEntry<'_> {
     fn drop(&mut self) {
         self.0.waiting.set(self.0.waiting.get() - 1);
     }

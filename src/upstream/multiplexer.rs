@@ -9,11 +9,13 @@ use super::connections::{Connections, Parked};
 use super::error::Error;
 use super::group::{Group, Groups};
 use super::h2::{self, Connection, Ending, Opened};
-use super::member::Lease;
 use super::network::Network;
 use super::options::Options;
-use super::reader::Response;
-use crate::engine::{Attempts, Clock, Excuse, Failure, OwnedPermit, Permit, Phase, Replay};
+use super::peer::PeerGuard;
+use super::reader::CodedResponse;
+use crate::engine::{
+    Attempts, Clock, ErrorSource, Failure, OwnedPermit, Permit, Phase, RetrySafety,
+};
 use crate::log::debug;
 use crate::proto::h2::Error::{GoingAway, Lost, Refused};
 use crate::request::is_idempotent;
@@ -48,21 +50,20 @@ impl<N: Network> Multiplexer<N> {
 
     pub async fn send(
         &self,
-        member: &mut Lease,
+        peer: &mut PeerGuard,
         options: &Options<'_>,
-    ) -> Result<Response, Failure> {
+    ) -> Result<CodedResponse, Failure> {
         let Options { task, request, shared, .. } = *options;
         let (mut may_reuse, mut refusals) = (true, 0);
-        let mut group = self.groups.of(&member.server, options.transport());
+        let mut group = self.groups.of(&peer.server, options.transport());
 
         loop {
-            let seat = match self.find(&mut group, member, may_reuse, options).await? {
+            let seat = match self.find(&mut group, peer, may_reuse, options).await? {
                 Way::Stream(seat) => seat,
                 Way::Http1(socket, reused, _permit) => {
                     may_reuse = false;
                     // Boxed, so that streams do not carry the space.
-                    let exchange =
-                        self.connections.exchange(&member.server, socket, reused, options);
+                    let exchange = self.connections.exchange(&peer.server, socket, reused, options);
                     match Box::pin(exchange).await {
                         Some(result) => return result,
                         None => continue,
@@ -72,7 +73,7 @@ impl<N: Network> Multiplexer<N> {
 
             let (connection, was_sent) = (&*seat.connection, shared.tries.sent(task));
             let is_first = !connection.is_used.replace(true);
-            self.connections.count(&member.server, !is_first, options);
+            self.connections.count(&peer.server, !is_first, options);
             shared.tries.set_sent(task, true);
 
             let error = match h2::exchange::<_, N::Clock>(connection, options).await {
@@ -82,9 +83,9 @@ impl<N: Network> Multiplexer<N> {
             match error {
                 Refused | GoingAway => {
                     shared.tries.set_sent(task, was_sent);
-                    connection.is_barren.set(connection.is_barren.get() || is_first);
+                    connection.served_nothing.set(connection.served_nothing.get() || is_first);
                     // A server that serves a few on each connection gets through them all in the end.
-                    refusals += usize::from(error == Refused || connection.is_barren.get());
+                    refusals += usize::from(error == Refused || connection.served_nothing.get());
                     if error == GoingAway || refusals > 1 {
                         connection.is_retired.set(true);
                     }
@@ -105,7 +106,7 @@ impl<N: Network> Multiplexer<N> {
     async fn find(
         &self,
         group: &mut Rc<Group<N::Socket>>,
-        member: &mut Lease,
+        peer: &mut PeerGuard,
         may_reuse: bool,
         options: &Options<'_>,
     ) -> Result<Way<'_, N>, Failure> {
@@ -116,10 +117,10 @@ impl<N: Network> Multiplexer<N> {
             let found = match found.or_else(|| self.connections.permit(options).map(Either::Right))
             {
                 Some(found) => found,
-                None => Box::pin(self.wait(group, member, options)).await?,
+                None => Box::pin(self.wait(group, peer, options)).await?,
             };
-            if !Rc::ptr_eq(&group.server, &member.server) {
-                *group = self.groups.of(&member.server, options.transport());
+            if !Rc::ptr_eq(&group.server, &peer.server) {
+                *group = self.groups.of(&peer.server, options.transport());
                 continue;
             }
 
@@ -157,12 +158,12 @@ impl<N: Network> Multiplexer<N> {
     async fn wait(
         &self,
         group: &Group<N::Socket>,
-        member: &mut Lease,
+        peer: &mut PeerGuard,
         options: &Options<'_>,
     ) -> Result<Either<Rc<Connection<N::Socket>>, Permit<'_>>, Error> {
         let room = pin!(group.wait(options.shared.connect_timeout, N::Clock::now));
         let permit = pin!(self.connections.acquire(options));
-        Ok(match self.connections.wait(select(room, permit), member, options).await? {
+        Ok(match self.connections.wait(select(room, permit), peer, options).await? {
             Either::Left((connection, _)) => Either::Left(connection),
             Either::Right((permit, _)) => Either::Right(permit),
         })
@@ -206,7 +207,7 @@ impl<'a, N: Network> Seat<'a, N> {
     fn blame(&self, mut failure: Failure) -> Failure {
         let has_failed = !(self.connection.is_open() && self.connection.is_connected());
         if has_failed && self.connection.is_blamed.replace(true) {
-            failure.excuse = Some(Excuse::Counted);
+            failure.error_source = Some(ErrorSource::Counted);
         }
         failure
     }
@@ -220,7 +221,7 @@ impl<'a, N: Network> Seat<'a, N> {
                 .await
             {
                 Some(opened) => {
-                    opened.map_err(|failure| self.blame(failure.replay(Replay::Any)))?
+                    opened.map_err(|failure| self.blame(failure.retry_safety(RetrySafety::Any)))?
                 }
                 None if connection.is_connected() => {
                     return Err(self.blame(Error::NoStream(timeout).into()));

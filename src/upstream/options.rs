@@ -6,18 +6,18 @@ use std::time::{Duration, Instant};
 
 use http::StatusCode;
 
-use super::list::Candidates;
+use super::peers::Candidates;
 use super::tap::Tap;
 use super::tries::Tries;
-use crate::engine::{Budget, Deadline, Phase, Reply, TaskId};
+use crate::engine::{Budget, Deadline, Phase, Response, TaskId};
 use crate::log::Log;
 use crate::proto::{Bind, Protocol, Statuses, Transport};
-use crate::request::Prepared;
+use crate::request::Request;
 
 /// For one attempt. Every task in flight holds these, so all that is the same for a job is `shared`.
 pub struct Options<'a> {
     pub task: TaskId,
-    pub request: &'a Prepared,
+    pub request: &'a Request,
     pub servers: Candidates<'a>,
     pub deadline: &'a Deadline,
     pub body: KeepBody,
@@ -56,9 +56,9 @@ pub struct NeededBodies {
 
 impl Options<'_> {
     /// Whether the status alone decides if the body cannot be read. gRPC's comes after the body.
-    pub(super) fn can_lose_body(&self, reply: &Reply) -> bool {
+    pub(super) fn can_lose_body(&self, response: &Response) -> bool {
         let NeededBodies { of_successes, of_failures } = self.shared.needed.get();
-        let is_needed = if reply.ok { self.is_read || of_successes } else { of_failures };
+        let is_needed = if response.ok { self.is_read || of_successes } else { of_failures };
         self.request.protocol != Protocol::Grpc && (self.body == KeepBody::No || !is_needed)
     }
 
@@ -78,12 +78,12 @@ impl Options<'_> {
     }
 
     pub(super) fn transport(&self) -> Transport {
-        let Prepared { ref tls, protocol, .. } = *self.request;
+        let Request { ref tls, protocol, .. } = *self.request;
         Transport { tls: tls.clone(), bind: self.shared.bind.clone(), protocol }
     }
 }
 
-/// What a reply keeps of a head, besides the status.
+/// What a response keeps of a head, besides the status.
 #[derive(Clone, Copy, Debug)]
 pub enum KeepHead<'a> {
     Named(&'a [String]),

@@ -1,4 +1,4 @@
-//! Makes a reply of a response's events.
+//! Makes a response of a response's events.
 
 use std::time::{Duration, SystemTime};
 
@@ -8,9 +8,9 @@ use super::collector::Collector;
 use super::content::{Coding, Content};
 use super::error::Error;
 use super::options::{KeepBody, KeepHead, Options};
-use crate::engine::{Failure, Reply};
+use crate::engine::{Failure, Response};
 use crate::memory::{self, Full};
-use crate::proto::{Event, Fields, Header, Headers, Media, ParsedHead, Protocol, grpc};
+use crate::proto::{Fields, Header, Headers, Media, ParsedHead, Protocol, ResponseEvent, grpc};
 
 /// Headers that describe the coded bytes, and are not true of the decoded ones.
 const OF_CODED_BYTES: &[&str] = &[
@@ -30,51 +30,55 @@ const OF_CACHING: &[&str] = &["cache-control", "vary"];
 const SMALL_HEAD: usize = 1024;
 
 /// A whole response, whose body is still as it came.
-pub struct Response {
-    pub reply: Box<Reply>,
+pub struct CodedResponse {
+    pub response: Box<Response>,
     coding: Option<Coding>,
 }
 
 /// A response whose head has come.
 pub struct Reader {
     /// Without its body.
-    reply: Box<Reply>,
+    response: Box<Response>,
     /// None if that goes to the tap.
     content: Option<Content>,
 }
 
 impl Reader {
     /// Takes in the next event. The head makes the reader.
-    pub fn read(reader: &mut Option<Self>, event: Event, options: &Options) -> Result<(), Failure> {
+    pub fn read(
+        reader: &mut Option<Self>,
+        event: ResponseEvent,
+        options: &Options,
+    ) -> Result<(), Failure> {
         options.shared.tries.note(options.task, |attempt| match &event {
-            Event::Head(head) => attempt.head = Some((head.version, head.status)),
-            Event::Chunk(bytes) => attempt.bytes += bytes.len() as u64,
+            ResponseEvent::Head(head) => attempt.head = Some((head.version, head.status)),
+            ResponseEvent::Chunk(bytes) => attempt.bytes += bytes.len() as u64,
             _ => {}
         });
 
         match (event, &mut *reader) {
-            (Event::Head(head), _) => {
+            (ResponseEvent::Head(head), _) => {
                 if let Some(content) = &mut reader.insert(Self::new(&head, options)?).content {
                     content.expect(head.length.unwrap_or(0))?;
                 }
             }
-            (Event::Chunk(bytes), Some(Self { content: Some(content), .. })) => {
+            (ResponseEvent::Chunk(bytes), Some(Self { content: Some(content), .. })) => {
                 content.push(bytes)?
             }
-            (Event::Chunk(bytes), _) => {
+            (ResponseEvent::Chunk(bytes), _) => {
                 options.tap.inspect(|tap| tap.bytes().extend_from_slice(bytes));
             }
-            (Event::Trailers(fields), Some(Self { reply, .. }))
-                if reply.head.trailers.is_some()
-                    || reply.grpc.as_ref().is_some_and(|it| it.is_stated) =>
+            (ResponseEvent::Trailers(fields), Some(Self { response, .. }))
+                if response.head.trailers.is_some()
+                    || response.grpc.as_ref().is_some_and(|it| it.is_stated) =>
             {
-                expect_trailers(reply);
-                reply.grpc = grpc::Status::stated(fields).map(Box::new);
-                read_pushback(reply, fields);
+                expect_trailers(response);
+                response.grpc = grpc::Status::stated(fields).map(Box::new);
+                read_pushback(response, fields);
                 if let KeepHead::Whole = options.shared.head {
-                    reply.head.trailers = Some(Headers::end_to_end(fields.iter()).collect());
+                    response.head.trailers = Some(Headers::end_to_end(fields.iter()).collect());
                 }
-                charge(reply)?;
+                charge(response)?;
             }
             _ => {}
         }
@@ -88,13 +92,13 @@ impl Reader {
         failure: Failure,
         is_sent: bool,
         options: &Options,
-    ) -> Result<Response, Failure> {
-        let decides = |Self { reply, content }: &mut Self| {
-            content.is_some() && (is_sent || !reply.ok) && options.can_lose_body(reply)
+    ) -> Result<CodedResponse, Failure> {
+        let decides = |Self { response, content }: &mut Self| {
+            content.is_some() && (is_sent || !response.ok) && options.can_lose_body(response)
         };
-        let Some(Self { mut reply, .. }) = reader.take_if(decides) else { return Err(failure) };
-        reply.body_error = Some(failure.cause);
-        Ok(Response { reply, coding: None })
+        let Some(Self { mut response, .. }) = reader.take_if(decides) else { return Err(failure) };
+        response.body_error = Some(failure.cause);
+        Ok(CodedResponse { response, coding: None })
     }
 
     /// For an exchange that must wait. The same, once the attempt's time is up.
@@ -102,125 +106,127 @@ impl Reader {
         reader: &mut Option<Self>,
         is_sent: bool,
         options: &Options,
-    ) -> Option<Response> {
+    ) -> Option<CodedResponse> {
         if reader.is_none() || options.shared.tries.may_wait_for_body(options.task) {
             return None;
         }
         Self::without_body(reader, Error::LateBody.into(), is_sent, options).ok()
     }
 
-    pub fn finish(self, options: &Options) -> Response {
-        let Self { mut reply, content } = self;
+    pub fn finish(self, options: &Options) -> CodedResponse {
+        let Self { mut response, content } = self;
         if options.request.protocol == Protocol::Grpc {
             let missing = || grpc::Status::new(grpc::UNKNOWN, "the response has no grpc-status");
-            reply.ok = reply.grpc.get_or_insert_with(|| missing().into()).code == grpc::OK;
+            response.ok = response.grpc.get_or_insert_with(|| missing().into()).code == grpc::OK;
         }
         let coding = content.as_ref().and_then(Content::coding);
-        reply.body = content.map(Content::finish).unwrap_or_default();
-        Response { reply, coding }
+        response.body = content.map(Content::finish).unwrap_or_default();
+        CodedResponse { response, coding }
     }
 
     fn new(head: &ParsedHead, options: &Options) -> Result<Self, Failure> {
         #[cfg(any(test, feature = "planted-panic"))]
         assert!(!head.fields.iter().any(|header| header.is("x-panic")), "a planted panic");
 
-        let mut reply = Box::<Reply>::default();
-        keep_head(&mut reply, head, options.shared.head);
+        let mut response = Box::<Response>::default();
+        keep_head(&mut response, head, options.shared.head);
 
         if options.request.protocol == Protocol::Grpc {
-            reply.grpc = grpc::Status::of_head(head).map(Box::new);
-            match reply.grpc {
-                Some(_) => read_pushback(&mut reply, head.fields),
-                None => expect_trailers(&mut reply),
+            response.grpc = grpc::Status::of_head(head).map(Box::new);
+            match response.grpc {
+                Some(_) => read_pushback(&mut response, head.fields),
+                None => expect_trailers(&mut response),
             }
-            reply.ok = reply.grpc.as_ref().is_none_or(|status| status.code == grpc::OK);
+            response.ok = response.grpc.as_ref().is_none_or(|status| status.code == grpc::OK);
         } else {
-            reply.ok = options.shared.success.contains(head.status)
+            response.ok = options.shared.success.contains(head.status)
                 || head.status == StatusCode::NOT_MODIFIED && options.request.is_conditional();
         }
 
-        let tap = options.tap.filter(|_| reply.ok && head.length != Some(0));
+        let tap = options.tap.filter(|_| response.ok && head.length != Some(0));
         let content = tap.is_none().then(|| Content::new(head, options));
         if content.as_ref().and_then(Content::coding).is_some() {
-            reply.head.headers = for_decoded(&reply.head.headers);
+            response.head.headers = for_decoded(&response.head.headers);
         }
-        charge(&mut reply)?;
-        tap.inspect(|tap| tap.open(reply.clone(), head.length));
-        Ok(Self { reply, content })
+        charge(&mut response)?;
+        tap.inspect(|tap| tap.open(response.clone(), head.length));
+        Ok(Self { response, content })
     }
 }
 
-fn keep_head(reply: &mut Reply, head: &ParsedHead, keep: KeepHead) {
-    reply.head.status = head.status;
+fn keep_head(response: &mut Response, head: &ParsedHead, keep: KeepHead) {
+    response.head.status = head.status;
 
     let headers = head.fields.iter();
     for header in headers.clone() {
         if header.is("content-type") {
-            reply.media = Media::of(header.value());
+            response.media = Media::of(header.value());
         } else if header.is("retry-after") {
-            reply.retry_after = parse_retry_after(&header.text());
+            response.retry_after = parse_retry_after(&header.text());
         } else if header.is("set-cookie") {
-            reply.sets_cookie = true;
+            response.sets_cookie = true;
         }
         if let KeepHead::Named(names) = keep {
             if header.is_any(OF_CACHING) || names.iter().any(|name| header.is(name)) {
-                reply.head.headers.push(header);
+                response.head.headers.push(header);
             }
         }
     }
 
     if let KeepHead::Whole = keep {
-        reply.head.reason = head.reason();
-        reply.head.headers.extend(Headers::end_to_end(headers));
+        response.head.reason = head.reason();
+        response.head.headers.extend(Headers::end_to_end(headers));
     }
 }
 
 /// The status of a call is in its trailers, and any that its head had does not count.
-fn expect_trailers(reply: &mut Reply) {
-    reply.head.headers.retain(|header| !header.is_any(grpc::OF_STATUS));
-    reply.head.trailers = Some(Headers::default());
+fn expect_trailers(response: &mut Response) {
+    response.head.headers.retain(|header| !header.is_any(grpc::OF_STATUS));
+    response.head.trailers = Some(Headers::default());
 }
 
 /// `fields` are those that have ended a call.
-fn read_pushback(reply: &mut Reply, fields: Fields) {
+fn read_pushback(response: &mut Response, fields: Fields) {
     if let Some(header) = fields.get(grpc::PUSHBACK) {
-        reply.retry_after = grpc::parse_pushback(&header.text());
-        reply.forbids_retry = reply.retry_after.is_none();
+        response.retry_after = grpc::parse_pushback(&header.text());
+        response.forbids_retry = response.retry_after.is_none();
     }
 }
 
-/// Counts all that a reply holds besides its body, unless that is little.
-fn charge(reply: &mut Reply) -> Result<(), Full> {
-    let size = reply.head.headers.size()
-        + reply.head.trailers.as_ref().map_or(0, Headers::size)
-        + reply.grpc.as_ref().map_or(0, |status| status.message.len());
+/// Counts all that a response holds besides its body, unless that is little.
+fn charge(response: &mut Response) -> Result<(), Full> {
+    let size = response.head.headers.size()
+        + response.head.trailers.as_ref().map_or(0, Headers::size)
+        + response.grpc.as_ref().map_or(0, |status| status.message.len());
     if size > SMALL_HEAD {
-        reply.charge = Some(memory::hold(size)?.into());
+        response.charge = Some(memory::hold(size)?.into());
     }
     Ok(())
 }
 
-impl Response {
-    pub async fn decode(self, options: &Options<'_>) -> Result<Box<Reply>, Failure> {
-        let Self { mut reply, coding } = self;
+impl CodedResponse {
+    pub async fn decode(self, options: &Options<'_>) -> Result<Box<Response>, Failure> {
+        let Self { mut response, coding } = self;
         // The answer to HEAD has the header and no body.
-        let Some(coding) = coding.filter(|_| !reply.body.is_empty()) else { return Ok(reply) };
+        let Some(coding) = coding.filter(|_| !response.body.is_empty()) else {
+            return Ok(response);
+        };
         // Boxed, so that other tasks do not carry the space.
         let decode =
-            Box::pin(coding.decode(&reply.body, Collector::new(options, KeepBody::Decoded)));
+            Box::pin(coding.decode(&response.body, Collector::new(options, KeepBody::Decoded)));
         match decode.await {
-            Ok(body) => reply.body = body,
-            Err(failure) if options.can_lose_body(&reply) => {
-                (reply.body, reply.body_error) = (<_>::default(), Some(failure.cause));
+            Ok(body) => response.body = body,
+            Err(failure) if options.can_lose_body(&response) => {
+                (response.body, response.body_error) = (<_>::default(), Some(failure.cause));
             }
             Err(failure) => return Err(failure),
         }
 
-        if matches!(options.shared.head, KeepHead::Whole) && !reply.body.is_empty() {
-            let length = reply.body.len().to_string();
-            reply.head.headers.extend(Header::new(b"Content-Length", length.as_bytes()));
+        if matches!(options.shared.head, KeepHead::Whole) && !response.body.is_empty() {
+            let length = response.body.len().to_string();
+            response.head.headers.extend(Header::new(b"Content-Length", length.as_bytes()));
         }
-        Ok(reply)
+        Ok(response)
     }
 }
 

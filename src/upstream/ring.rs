@@ -7,8 +7,8 @@ use std::rc::Rc;
 
 use indexmap::IndexMap;
 
-use super::member::{Member, State};
-use super::rotation::Rotation;
+use super::peer::{Peer, PeerState};
+use super::round_robin::RoundRobin;
 use crate::proto::UNIX;
 use crate::slices;
 
@@ -19,30 +19,30 @@ const POINTS: usize = 160;
 const TRIES: usize = 21;
 
 pub struct Ring {
-    /// The members that are up, for each name.
-    names: Vec<Rotation>,
+    /// The peers that are up, for each name.
+    names: Vec<RoundRobin>,
     /// Hashes and their names, in order. They are parted by the first byte, so that each sort is short.
     arcs: Vec<Vec<(u32, u32)>>,
 }
 
 impl Ring {
     /// Members that are down keep their points.
-    pub async fn new(members: impl Iterator<Item = &Rc<Member>>) -> Self {
+    pub async fn new(peers: impl Iterator<Item = &Rc<Peer>>) -> Self {
         let mut by_name = IndexMap::<&[u8], Vec<_>>::new();
-        for member in members {
-            let name = member.entry.name.as_deref().unwrap_or(member.server.name().as_bytes());
-            by_name.entry(name).or_default().push(member.clone());
+        for peer in peers {
+            let name = peer.config.name.as_deref().unwrap_or(peer.server.name().as_bytes());
+            by_name.entry(name).or_default().push(peer.clone());
         }
 
         let (mut names, mut arcs) = (Vec::new(), vec![Vec::new(); 256]);
-        for (number, (name, mut members)) in (0..).zip(by_name) {
-            let weight = members.iter().map(|member| member.entry.weight).max().unwrap_or(0);
+        for (number, (name, mut peers)) in (0..).zip(by_name) {
+            let weight = peers.iter().map(|peer| peer.config.weight).max().unwrap_or(0);
             for hash in points(name).take(weight * POINTS) {
                 arcs[hash as usize >> 24].push((hash, number));
                 slices::spend(64).await;
             }
-            members.retain(|member| member.entry.state == State::Up);
-            names.push(Rotation::new(members));
+            peers.retain(|peer| peer.config.state == PeerState::Up);
+            names.push(RoundRobin::new(peers));
         }
 
         for arc in &mut arcs {
@@ -53,8 +53,8 @@ impl Ring {
         Self { names, arcs }
     }
 
-    /// The first member from `hash` on that `fits`.
-    pub fn find(&self, hash: u32, fits: impl Fn(&Member) -> bool) -> Option<&Rc<Member>> {
+    /// The first peer from `hash` on that `fits`.
+    pub fn find(&self, hash: u32, fits: impl Fn(&Peer) -> bool) -> Option<&Rc<Peer>> {
         let (before, from) = self.arcs.split_at(hash as usize >> 24);
         let (passed, rest) = from[0].split_at(from[0].partition_point(|&(point, _)| point < hash));
         let points = rest.iter().chain(from[1..].iter().chain(before).flatten()).chain(passed);

@@ -21,7 +21,7 @@ const OPEN: Duration = Duration::MAX;
 
 pub struct Stopwatch {
     clock: fn() -> Instant,
-    /// That of the ledger, by both clocks.
+    /// That of the results, by both clocks.
     epoch: Cell<(Instant, SystemTime)>,
     /// Whether the answer shows timings.
     keeps: bool,

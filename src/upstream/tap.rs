@@ -2,20 +2,20 @@
 
 use std::cell::{Cell, RefCell, RefMut};
 
-use crate::engine::Reply;
+use crate::engine::Response;
 
 /// A server is not read while so much waits.
 const CAPACITY: usize = 64 * 1024;
 
 #[derive(Default)]
 pub struct Tap {
-    head: Cell<Option<Box<Reply>>>,
+    head: Cell<Option<Box<Response>>>,
     length: Cell<Option<u64>>,
     bytes: RefCell<Vec<u8>>,
 }
 
 impl Tap {
-    pub fn take_head(&self) -> Option<Box<Reply>> {
+    pub fn take_head(&self) -> Option<Box<Response>> {
         self.head.take()
     }
 
@@ -29,7 +29,7 @@ impl Tap {
         self.bytes.borrow_mut()
     }
 
-    pub(super) fn open(&self, head: Box<Reply>, length: Option<u64>) {
+    pub(super) fn open(&self, head: Box<Response>, length: Option<u64>) {
         self.head.set(Some(head));
         self.length.set(length);
     }

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use super::error::Error;
-use super::list::{Candidates, ServerList};
-use super::member::{Breaker, Health, Lease, Member};
+use super::peer::{Breaker, Health, Peer, PeerGuard};
+use super::peers::{Candidates, Peers};
 use super::stopwatch::{Attempt, Stopwatch};
 use crate::engine::{Attempts, Failure, Outcome, Phase, Record, TaskId};
 use crate::log::Log;
@@ -30,14 +30,14 @@ pub type Failover = (TaskId, Outcome, Option<Box<Attempt>>);
 /// Small, since each task that has started has one.
 #[derive(Default)]
 struct Cursor {
-    member: Option<Rc<Member>>,
+    peer: Option<Rc<Peer>>,
     stage: Stage,
-    /// When it reached the member, in milliseconds from the epoch, which wrap.
+    /// When it reached the peer, in milliseconds from the epoch, which wrap.
     reached: u32,
     has_peers: bool,
     sent: bool,
     body: BodyWait,
-    /// The members before that one, each with whether this attempt was there.
+    /// The peers before that one, each with whether this attempt was there.
     tried: Option<Box<Tried>>,
 }
 
@@ -52,7 +52,7 @@ enum BodyWait {
 }
 
 #[derive(Default)]
-struct Tried(HashMap<*const Member, bool>);
+struct Tried(HashMap<*const Peer, bool>);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Stage {
@@ -111,40 +111,40 @@ impl<'a> Tries<'a> {
         servers: &Candidates,
         hash: Option<u32>,
         now: fn() -> Instant,
-    ) -> Option<Result<Lease, Error>> {
+    ) -> Option<Result<PeerGuard, Error>> {
         let mut cursor = self.cursor(task);
-        let member = match servers {
-            Candidates::Only(member) => Some(*member).filter(|it| !it.is_barred(self.breaker, now)),
+        let peer = match servers {
+            Candidates::Only(peer) => Some(*peer).filter(|it| !it.is_barred(self.breaker, now)),
             Candidates::Any(list) => self.choose_among(list, &mut cursor, hash, now)?,
         };
-        cursor.member = member.cloned();
-        Some(member.map(|member| member.lease(self.breaker, now)).ok_or(Error::Unavailable))
+        cursor.peer = peer.cloned();
+        Some(peer.map(|peer| peer.lease(self.breaker, now)).ok_or(Error::Unavailable))
     }
 
     fn choose_among<'l>(
         &self,
-        list: &'l ServerList,
+        list: &'l Peers,
         cursor: &mut Cursor,
         hash: Option<u32>,
         now: fn() -> Instant,
-    ) -> Option<Option<&'l Rc<Member>>> {
+    ) -> Option<Option<&'l Rc<Peer>>> {
         cursor.has_peers = list.up().nth(1).is_some();
 
         // Those that are marked as failed come last. Within each kind, an earlier attempt's servers
         // come after the untried ones, and then begin a new round.
         for (failed, again) in [(false, false), (false, true), (true, false), (true, true)] {
-            let fits = |member: &Member| {
-                cursor.has_tried(member).is_none_or(|in_this| again && !in_this)
-                    && member.is_failed(now) == failed
-                    && !member.is_barred(self.breaker, now)
+            let fits = |peer: &Peer| {
+                cursor.has_tried(peer).is_none_or(|in_this| again && !in_this)
+                    && peer.is_failed(now) == failed
+                    && !peer.is_barred(self.breaker, now)
             };
-            if let Some(member) = list.next(hash, |member| fits(member) && !member.is_full()) {
+            if let Some(peer) = list.next(hash, |peer| fits(peer) && !peer.is_full()) {
                 if let Some(tried) = cursor.tried.as_mut().filter(|_| again) {
                     tried.0.retain(|_, in_this| *in_this);
                 }
-                return Some(Some(member));
+                return Some(Some(peer));
             }
-            if again && list.up().any(|member| fits(member)) {
+            if again && list.up().any(|peer| fits(peer)) {
                 return None;
             }
         }
@@ -160,17 +160,17 @@ impl<'a> Tries<'a> {
         now: fn() -> Instant,
     ) -> Result<(), Failure> {
         let mut cursor = self.cursor(task);
-        let is_left = |member: &Rc<Member>| {
-            cursor.member.as_ref().is_none_or(|own| !Rc::ptr_eq(own, member))
-                && cursor.has_tried(member) != Some(true)
-                && !member.is_barred(self.breaker, now)
+        let is_left = |peer: &Rc<Peer>| {
+            cursor.peer.as_ref().is_none_or(|own| !Rc::ptr_eq(own, peer))
+                && cursor.has_tried(peer) != Some(true)
+                && !peer.is_barred(self.breaker, now)
         };
         if !matches!(servers, Candidates::Any(list) if list.up().any(is_left)) {
             return Err(failure);
         }
 
         let outcome =
-            Outcome::Failed(failure.at(cursor.member.as_ref().map(|it| &**it.server.name())));
+            Outcome::Failed(failure.at(cursor.peer.as_ref().map(|it| &**it.server.name())));
         let attempt = self.stopwatch.as_ref().and_then(|it| it.fail_over(task, &outcome));
         self.failovers.borrow_mut().push_back((task, outcome, attempt));
         cursor.leave();
@@ -188,7 +188,7 @@ impl<'a> Tries<'a> {
         let mut cursor = self.cursor(task);
         (cursor.stage, cursor.reached) = (Stage::Reached, self.milliseconds(now));
         self.note(task, |attempt| {
-            attempt.timing.server = cursor.member.as_ref().map(|it| it.server.name().clone());
+            attempt.timing.server = cursor.peer.as_ref().map(|it| it.server.name().clone());
         });
     }
 
@@ -196,9 +196,9 @@ impl<'a> Tries<'a> {
         (now - self.epoch).as_millis() as u32
     }
 
-    /// Whether the task would not choose `member` if it had another.
-    pub(super) fn shuns(&self, member: &Member, now: fn() -> Instant) -> bool {
-        member.is_failed(now) || member.is_barred(self.breaker, now)
+    /// Whether the task would not choose `peer` if it had another.
+    pub(super) fn avoids(&self, peer: &Peer, now: fn() -> Instant) -> bool {
+        peer.is_failed(now) || peer.is_barred(self.breaker, now)
     }
 
     /// Notes that the task waits for the rest of a body. False if its time is up.
@@ -214,12 +214,12 @@ impl<'a> Tries<'a> {
         self.cursor(task).sent = sent;
     }
 
-    /// Tells the member what the attempt has shown, if it has come so far. Once for each.
+    /// Tells the peer what the attempt has shown, if it has come so far. Once for each.
     pub(super) fn report(&self, task: TaskId, health: Option<Health>, now: impl Fn() -> Instant) {
         let cursor = &mut *self.cursor(task);
-        if let (Stage::Reached, Some(member)) = (cursor.stage, &cursor.member) {
+        if let (Stage::Reached, Some(peer)) = (cursor.stage, &cursor.peer) {
             cursor.stage = Stage::Reported;
-            health.inspect(|&it| member.report(it, self.breaker, cursor.has_peers, now, self.log));
+            health.inspect(|&it| peer.report(it, self.breaker, cursor.has_peers, now, self.log));
         }
     }
 
@@ -236,14 +236,14 @@ impl<'a> Tries<'a> {
 impl Cursor {
     fn leave(&mut self) {
         (self.stage, self.body) = (Stage::Choosing, BodyWait::NotWaiting);
-        if let Some(member) = self.member.take().filter(|_| self.has_peers) {
-            self.tried.get_or_insert_default().0.insert(Rc::as_ptr(&member), true);
+        if let Some(peer) = self.peer.take().filter(|_| self.has_peers) {
+            self.tried.get_or_insert_default().0.insert(Rc::as_ptr(&peer), true);
         }
     }
 
     /// If it has, whether that was in this attempt.
-    fn has_tried(&self, member: &Member) -> Option<bool> {
-        self.tried.as_ref()?.0.get(&std::ptr::from_ref(member)).copied()
+    fn has_tried(&self, peer: &Peer) -> Option<bool> {
+        self.tried.as_ref()?.0.get(&std::ptr::from_ref(peer)).copied()
     }
 }
 
@@ -257,7 +257,7 @@ impl Attempts for Tries<'_> {
         let cursors = self.cursors.borrow();
         let cursor =
             cursors.get(task).filter(|it| matches!(it.stage, Stage::Reached | Stage::Reported))?;
-        Some(cursor.member.as_ref()?.server.name().clone())
+        Some(cursor.peer.as_ref()?.server.name().clone())
     }
 
     fn lacks(&self, task: TaskId) -> Option<&'static str> {

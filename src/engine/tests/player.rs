@@ -78,7 +78,7 @@ pub struct Attempt {
     pub in_flight: usize,
 }
 
-/// The ledger at one moment.
+/// The results at one moment.
 #[derive(Debug, Default)]
 pub struct View {
     pub at: Duration,
@@ -142,7 +142,7 @@ impl<'a> Player<'a> {
         let plan = groups.iter().enumerate().map(|(index, group)| match group {
             _ if group.left_out => (&group.rules, Expansion::LeftOut),
             _ if group.late => (&group.rules, Expansion::Later(key(Subject::Late))),
-            _ => (&group.rules, self.expand(index, &Ledger::default())),
+            _ => (&group.rules, self.expand(index, &Results::default())),
         });
         let log = crate::fixtures::Lines::log().0;
         let mut fanout = Fanout::new(self, plan.collect(), *policy, shared, &log);
@@ -163,9 +163,9 @@ impl<'a> Player<'a> {
                 }
 
                 let event = fanout.poll_event(cx);
-                // Copying a huge ledger at every rest would take quadratic time.
-                if event.is_pending() && !decided && fanout.ledger().iter().nth(100).is_none() {
-                    trace.undecided.push(self.view(fanout.ledger(), client_left));
+                // Copying a huge results at every rest would take quadratic time.
+                if event.is_pending() && !decided && fanout.results().iter().nth(100).is_none() {
+                    trace.undecided.push(self.view(fanout.results(), client_left));
                 }
                 event
             })
@@ -173,13 +173,13 @@ impl<'a> Player<'a> {
 
             if let Event::Decided(_) = event {
                 decided = true;
-                trace.decided = self.view(fanout.ledger(), client_left);
+                trace.decided = self.view(fanout.results(), client_left);
             }
             trace.events.push((self.now(), event));
         }
 
-        trace.finished = self.view(fanout.ledger(), client_left);
-        trace.tasks = (0..groups.len()).flat_map(|group| fanout.ledger().group(group)).collect();
+        trace.finished = self.view(fanout.results(), client_left);
+        trace.tasks = (0..groups.len()).flat_map(|group| fanout.results().group(group)).collect();
         assert_eq!(self.in_flight(), 0, "a finished fan-out holds no attempt");
         trace.calls = self.calls.take();
         trace
@@ -193,8 +193,8 @@ impl<'a> Player<'a> {
         FakeClock::now() - self.epoch
     }
 
-    fn view(&self, ledger: &Ledger, client_left: bool) -> View {
-        View { at: self.now(), rows: ledger.iter().map(row).collect(), client_left }
+    fn view(&self, results: &Results, client_left: bool) -> View {
+        View { at: self.now(), rows: results.iter().map(row).collect(), client_left }
     }
 
     fn found(&self, index: usize) -> Expansion<'_, usize> {
@@ -211,7 +211,7 @@ impl Work for Player<'_> {
     type Clock = FakeClock;
     type Input = usize;
 
-    fn expand(&self, group: usize, _: &Ledger) -> Expansion<'_, usize> {
+    fn expand(&self, group: usize, _: &Results) -> Expansion<'_, usize> {
         let Some(delay) = self.script.groups[group].lookup else { return self.found(group) };
         let lookup = tokio::time::sleep(delay).map(move |()| self.found(group));
         Expansion::Lookup(key(Subject::Lookup), lookup.boxed_local())
@@ -224,7 +224,7 @@ impl Work for Player<'_> {
         group: usize,
         &task: &usize,
         _: &crate::engine::Deadline,
-    ) -> Result<Box<Reply>, Failure> {
+    ) -> Result<Box<Response>, Failure> {
         struct Open<'a>(&'a Player<'a>, usize, Rc<()>);
 
         impl Drop for Open<'_> {
@@ -245,20 +245,22 @@ impl Work for Player<'_> {
         let (status, retry_after) = match act {
             Act::Answer(status) => (status, None),
             Act::Defer(pause) => (503, Some(pause)),
-            Act::Fail(replay) => return Err(Failure::new(Cause::Protocol, "").replay(replay)),
+            Act::Fail(retry_safety) => {
+                return Err(Failure::new(Cause::Protocol, "").retry_safety(retry_safety));
+            }
             Act::Panic => std::panic::resume_unwind(Box::new(())),
         };
         let status = StatusCode::from_u16(status).unwrap();
         let head = crate::proto::Head { status, ..Default::default() };
-        Ok(Reply { head, ok: status.is_success(), retry_after, ..Reply::default() }.into())
+        Ok(Response { head, ok: status.is_success(), retry_after, ..Response::default() }.into())
     }
 
     fn attempts(&self) -> &impl Attempts {
         self
     }
 
-    fn holder(&self, group: usize, _: &usize) -> Holder {
-        Holder { host: self.script.groups[group].host, depth: 0 }
+    fn share_key(&self, group: usize, _: &usize) -> ShareKey {
+        ShareKey { host: self.script.groups[group].host, depth: 0 }
     }
 
     fn idempotent(&self, group: usize, _: &usize) -> bool {
@@ -300,7 +302,7 @@ fn row(record: &Record) -> Row {
     };
     let end = match &record.outcome {
         Outcome::Pending => End::Pending,
-        Outcome::Replied(reply) => End::Status(reply.head.status.as_u16()),
+        Outcome::Responded(response) => End::Status(response.head.status.as_u16()),
         Outcome::Failed(Failure { cause: Cause::Timeout, message, .. })
             if message.contains("fanout_timeout") =>
         {

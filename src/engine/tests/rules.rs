@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::ms;
 use super::player::{Attempt, End, Row, Subject, Trace, View};
 use super::script::{Act, Group, Script};
-use crate::engine::{Cause, Event, Replay, Require, Stragglers, Verdict};
+use crate::engine::{Cause, Event, Require, RetrySafety, Stragglers, Verdict};
 
 const SUCCESS: End = End::Status(200);
 const CANCELLED: End = End::Failed(Cause::Cancelled);
@@ -310,7 +310,7 @@ impl Run<'_> {
         let (delay, act) = group.tasks[call.task][call.retried];
 
         if let Some(limit) = group.rules.timeout.filter(|&limit| limit < delay) {
-            let act = Act::Fail(Replay::Idempotent);
+            let act = Act::Fail(RetrySafety::Idempotent);
             return (call.span.start + limit, End::Failed(Cause::Timeout), act);
         }
         let end = match act {
@@ -330,9 +330,11 @@ impl Run<'_> {
 
         let asked = match self.due(call).2 {
             _ if call.retried == retries.count => return None,
-            Act::Fail(Replay::Any) => Duration::ZERO,
+            Act::Fail(RetrySafety::Any) => Duration::ZERO,
             _ if !repeatable => return None,
-            Act::Fail(Replay::Idempotent) | Act::Answer(429 | 502 | 503 | 504) => Duration::ZERO,
+            Act::Fail(RetrySafety::Idempotent) | Act::Answer(429 | 502 | 503 | 504) => {
+                Duration::ZERO
+            }
             Act::Defer(pause) => pause,
             _ => return None,
         };

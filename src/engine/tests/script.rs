@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::ms;
-use crate::engine::{Concurrency, Policy, Replay, Require, Retries, Rules, Stragglers};
+use crate::engine::{Concurrency, Policy, Require, Retries, RetrySafety, Rules, Stragglers};
 use crate::fixtures::pick;
 
 #[derive(Debug)]
@@ -42,7 +42,7 @@ pub enum Act {
     Answer(u16),
     /// A 503 with `Retry-After`.
     Defer(Duration),
-    Fail(Replay),
+    Fail(RetrySafety),
     Panic,
 }
 
@@ -141,7 +141,9 @@ fn attempt(rng: &mut Rng, trouble: f64) -> (Duration, Act) {
         0 => return (ms(1_000_000), Act::Answer(200)),
         1 => Act::Panic,
         2 => Act::Defer(ms(pick(rng, &[15, 5000]))),
-        3..=5 => Act::Fail(pick(rng, &[Replay::Never, Replay::Idempotent, Replay::Any])),
+        3..=5 => {
+            Act::Fail(pick(rng, &[RetrySafety::Never, RetrySafety::Idempotent, RetrySafety::Any]))
+        }
         _ => Act::Answer(pick(rng, &[404, 429, 500, 501, 502, 503, 504, 505])),
     };
     (ms(rng.u64(..20)), act)

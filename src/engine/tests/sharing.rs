@@ -11,17 +11,19 @@ use super::player::play;
 use super::script::{Act, Group, Script};
 use super::{FakeClock, block_on, check, ms};
 use crate::engine::shares::Usage;
-use crate::engine::{Clock, Concurrency, Holder, Permit, Quota, Replay, RetryBudget, Shares};
+use crate::engine::{
+    Clock, Concurrency, Permit, Quota, RetryBudget, RetrySafety, ShareKey, Shares,
+};
 use crate::fixtures::{for_seeds, pick};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
 async fn acquire(shares: &Shares, host: u32, quota: Quota) -> Permit<'_> {
-    let holder = Holder { host, depth: 0 };
-    if let Some(permit) = shares.try_acquire(holder, quota) {
+    let share_key = ShareKey { host, depth: 0 };
+    if let Some(permit) = shares.try_acquire(share_key, quota) {
         return permit;
     }
-    let ticket = shares.line_up(holder);
+    let ticket = shares.line_up(share_key);
     poll_fn(|cx| ticket.poll_acquire(cx, quota)).await
 }
 
@@ -143,7 +145,7 @@ fn a_budget_allows_its_share_and_ten_a_second() {
 
 #[test]
 fn a_task_that_the_budget_refuses_ends_with_its_result() {
-    let failing = vec![(ms(1), Act::Fail(Replay::Any)); 4];
+    let failing = vec![(ms(1), Act::Fail(RetrySafety::Any)); 4];
     let mut group = Group { tasks: vec![failing; 200], ..Group::default() };
     (group.rules.retries.count, group.rules.retries.budget) = (3, Some(RetryBudget::new(10)));
 

@@ -1,19 +1,19 @@
 use serde_json::{Value, json};
 
 use super::render;
-use crate::engine::{Cause, Outcome, Reply};
+use crate::engine::{Cause, Outcome, Response};
 use crate::fixtures::*;
 use crate::format::Batch;
 use crate::proto::Head;
 use crate::request::batch::{self, Dialect};
 
-fn response(outcome: Outcome) -> Value {
+fn item_answer(outcome: Outcome) -> Value {
     response_in(Dialect::Mixed, outcome)
 }
 
 fn response_in(dialect: Dialect, outcome: Outcome) -> Value {
     let text =
-        render(&Batch { streams: true, bodies: true, dialect }, &ledger([record("a", outcome)]));
+        render(&Batch { streams: true, bodies: true, dialect }, &results([record("a", outcome)]));
     let lines: Vec<_> = text.split_terminator(['\r', '\n']).collect();
     assert_eq!(lines.len(), 2);
     serde_json::from_str(lines[0]).unwrap()
@@ -22,9 +22,9 @@ fn response_in(dialect: Dialect, outcome: Outcome) -> Value {
 #[test]
 fn responses_come_in_request_order() {
     let body = "{\"z\":1.10,\r\n\"a\":123456789012345678901}";
-    let ledger = ledger([
-        record("b\"", reply(200, "application/json", body)),
-        record("a", reply(204, "", "")),
+    let results = results([
+        record("b\"", response(200, "application/json", body)),
+        record("a", response(204, "", "")),
     ]);
     let expected = concat!(
         r#"{"responses":[{"id":"b\"","status":200,"headers":{"Content-Type":"application/json"},"#,
@@ -32,7 +32,7 @@ fn responses_come_in_request_order() {
         "\n"
     );
     assert_eq!(
-        render(&Batch { streams: false, bodies: true, dialect: Dialect::Mixed }, &ledger),
+        render(&Batch { streams: false, bodies: true, dialect: Dialect::Mixed }, &results),
         expected
     );
 }
@@ -49,7 +49,7 @@ fn a_body_is_encoded_as_its_type_says() {
     ] {
         let headers = json!({"content-type": told_type});
         let expected = json!({"id": "a", "status": 404, "headers": headers, "body": told});
-        assert_eq!(response(reply(404, sent_type, sent)), expected);
+        assert_eq!(item_answer(response(404, sent_type, sent)), expected);
     }
 }
 
@@ -57,10 +57,10 @@ fn a_body_is_encoded_as_its_type_says() {
 fn repeated_headers_are_joined_but_cookies_are_not() {
     let lines = [("Vary", "a"), ("Set-Cookie", "a, b"), ("vary", "b"), ("SET-COOKIE", "c")];
     let headers = headers(lines.into_iter().chain([("Content-Length", "0")]));
-    let reply = Reply { head: Head { headers, ..Head::default() }, ..Reply::default() };
+    let response = Response { head: Head { headers, ..Head::default() }, ..Response::default() };
 
     let expected = json!({"vary": "a, b", "set-cookie": ["a, b", "c"]});
-    assert_eq!(response(Outcome::Replied(reply.into()))["headers"], expected);
+    assert_eq!(item_answer(Outcome::Responded(response.into()))["headers"], expected);
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn a_failure_has_a_status_and_an_error_body() {
             "headers": {"Content-Type": "application/json"},
             "body": {"error": {"code": cause.name(), "message": "\"why\""}},
         });
-        assert_eq!(response(failure(cause, "\"why\"")), expected);
+        assert_eq!(item_answer(failure(cause, "\"why\"")), expected);
     }
 }
 
@@ -91,7 +91,7 @@ fn any_response_body_can_be_read_back() {
         let sent = damage(rng, format!("<{sent}>"));
         let sent_type = pick(rng, &["", "text/plain", "image/png"]);
         let dialect = if rng.bool() { Dialect::Mixed } else { Dialect::Graph };
-        let told = response_in(dialect, reply(200, sent_type, &sent));
+        let told = response_in(dialect, response(200, sent_type, &sent));
 
         // Requests and responses encode their bodies by one rule.
         let (headers, body) = (&told["headers"], &told["body"]);

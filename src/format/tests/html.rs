@@ -2,7 +2,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::render;
-use crate::engine::{Cause, Ledger, Outcome, Phase, Record, Role, Timing};
+use crate::engine::{Cause, Outcome, Phase, Record, Results, Role, Timing};
 use crate::fixtures::*;
 use crate::format::html::Html;
 use crate::format::waterfall::{Axis, Links, lanes, peak};
@@ -24,12 +24,12 @@ fn ran(key: &str, span: Range<u64>, outcome: Outcome) -> Record {
 
 /// The stretches of each lane of the only task.
 fn drawn(task: Record) -> Vec<Vec<(&'static str, Range<Duration>)>> {
-    let ledger = ledger([task]);
-    lanes(&ledger[0], &ledger, &Links::new(&ledger)).into_iter().map(|it| it.stretches).collect()
+    let results = results([task]);
+    lanes(&results[0], &results, &Links::new(&results)).into_iter().map(|it| it.stretches).collect()
 }
 
 fn page(records: impl IntoIterator<Item = Record>) -> String {
-    render(&Html, &ledger(records))
+    render(&Html, &results(records))
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn a_row_shows_queueing_attempts_and_pauses() {
     first.failure = Some(["timeout".into(), "timeout: in full".into()].into());
     let second = timing(2, "two:80", &[(Phase::FirstByte, 50..90), (Phase::Body, 90..100)]);
     let (pauses, timings) = (vec![ms(30)..ms(50)], [first, second].into());
-    let page = page([Record { pauses, timings, ..ran("a", 10..100, reply(200, "", "")) }]);
+    let page = page([Record { pauses, timings, ..ran("a", 10..100, response(200, "", "")) }]);
 
     for part in [
         r#""queue" style="left:0%;width:10%""#,
@@ -65,31 +65,31 @@ fn a_pause_ends_with_its_task() {
 #[test]
 fn attempts_that_are_not_kept_are_one_bar() {
     let timings = [timing(30, "a", &[(Phase::Connect, 80..90)])].into();
-    let task = Record { timings, ..ran("a", 10..90, reply(200, "", "")) };
+    let task = Record { timings, ..ran("a", 10..90, response(200, "", "")) };
     assert_eq!(drawn(task), [[("earlier", ms(10)..ms(80))], [("connect", ms(80)..ms(90))]]);
 }
 
 #[test]
 fn a_link_leads_from_the_last_of_a_group_to_all_that_wait_for_it() {
     let after = [vec![2], vec![], vec![], vec![1, 2]];
-    let mut ledger = Ledger::new(after.into_iter().map(|after| (Role::Required, after)));
+    let mut results = Results::new(after.into_iter().map(|after| (Role::Required, after)));
     for (group, ends) in [&[90][..], &[20, 10], &[30], &[90, 90]].into_iter().enumerate() {
         let task = |&end| Record { group, ..ran(&format!("g{group}/x"), 0..end, Outcome::Pending) };
-        ledger.enter(group, ends.iter().map(task));
+        results.enter(group, ends.iter().map(task));
     }
 
-    let mut links = Links::new(&ledger);
+    let mut links = Links::new(&results);
     let rows = Vec::from_iter((0..6).map(|row| Vec::from_iter(links.through(row))));
     let (down, through, up) = ("down", "through", "up");
     assert_eq!(rows[..2], [vec![(down, ms(30))], vec![(through, ms(30)), ("from", ms(20))]]);
     assert!(rows[2..5].iter().all(|row| *row == [(through, ms(30)), (through, ms(20))]));
     assert_eq!(rows[5], [(up, ms(30)), (up, ms(20))]);
-    assert_eq!(render(&Html, &ledger).matches("<em>after g1, g2</em>").count(), 1);
+    assert_eq!(render(&Html, &results).matches("<em>after g1, g2</em>").count(), 1);
 }
 
 #[test]
 fn the_slowest_is_the_longest_running_not_the_last() {
-    let ok = || reply(200, "", "");
+    let ok = || response(200, "", "");
     let never_ran = Record { ended: ms(99), ..record("c", failure(Cause::Dependency, "")) };
     let page = page([ran("a", 0..50, ok()), ran("b", 50..90, ok()), never_ran]);
 
@@ -100,9 +100,9 @@ fn the_slowest_is_the_longest_running_not_the_last() {
 #[test]
 fn a_runner_that_moves_on_counts_once() {
     let tasks = [0..10, 0..20, 10..30, 20..30].map(|span| ran("a", span, Outcome::Pending));
-    assert_eq!(peak(&ledger(tasks)), 2);
-    assert_eq!(peak(&ledger([ran("a", 0..0, Outcome::Pending)])), 1);
-    assert_eq!(peak(&ledger([])), 0);
+    assert_eq!(peak(&results(tasks)), 2);
+    assert_eq!(peak(&results([ran("a", 0..0, Outcome::Pending)])), 1);
+    assert_eq!(peak(&results([])), 0);
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn text_never_becomes_markup() {
 
 #[test]
 fn many_tasks_get_an_overview() {
-    let tasks = |count| page((0..count).map(|at| ran("a", at..at + 9, reply(200, "", ""))));
+    let tasks = |count| page((0..count).map(|at| ran("a", at..at + 9, response(200, "", ""))));
     assert!(!tasks(3).contains("<svg"));
     assert_eq!(tasks(1000).matches(r#"<rect class="first_byte""#).count(), 1000);
 }

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{judge, render};
-use crate::engine::{Cause, Ledger};
+use crate::engine::{Cause, Results};
 use crate::fixtures::*;
 use crate::format::Format;
 use crate::format::error::Error;
@@ -13,11 +13,11 @@ fn check(body: &[u8]) -> Result<(), Error> {
 }
 
 fn merged(bodies: &[impl AsRef<[u8]>]) -> String {
-    assert!(Merge.misfits(&kept(bodies)).is_empty());
+    assert!(Merge.conflicts(&kept(bodies)).is_empty());
     render(&Merge, &kept(bodies)).trim_end().into()
 }
 
-fn kept(bodies: &[impl AsRef<[u8]>]) -> Ledger {
+fn kept(bodies: &[impl AsRef<[u8]>]) -> Results {
     successes(&Vec::from_iter(bodies.iter().map(|body| checked(&Merge, body.as_ref()).unwrap())))
 }
 
@@ -45,11 +45,11 @@ fn an_empty_body_adds_nothing() {
 
 #[test]
 fn a_body_of_another_kind_does_not_fit() {
-    let misfits = |bodies: &[&str]| -> Vec<usize> {
-        Merge.misfits(&kept(bodies)).into_iter().map(|(task, _)| task).collect()
+    let conflicts = |bodies: &[&str]| -> Vec<usize> {
+        Merge.conflicts(&kept(bodies)).into_iter().map(|(task, _)| task).collect()
     };
-    assert_eq!(misfits(&["[]", r#"{"a":1}"#, "[1]", r#"{"b":2}"#, "1"]), [2, 4]);
-    assert_eq!(misfits(&["1", "1", "2", "null"]), [2]);
+    assert_eq!(conflicts(&["[]", r#"{"a":1}"#, "[1]", r#"{"b":2}"#, "1"]), [2, 4]);
+    assert_eq!(conflicts(&["1", "1", "2", "null"]), [2]);
 }
 
 #[test]
@@ -73,12 +73,12 @@ fn layout_and_byte_order_marks_are_dropped() {
 
 #[test]
 fn only_successes_with_a_body_count() {
-    let ledger = ledger([
-        record("empty", reply(204, "", "")),
-        record("broken", reply(500, "application/json", r#"{"error":1}"#)),
+    let results = results([
+        record("empty", response(204, "", "")),
+        record("broken", response(500, "application/json", r#"{"error":1}"#)),
         record("late", failure(Cause::Timeout, "")),
     ]);
-    assert_eq!(render(&Merge, &ledger), "{}\n");
+    assert_eq!(render(&Merge, &results), "{}\n");
     assert_eq!(merged(&["[1]", ""]), "[1]");
 }
 

@@ -6,7 +6,7 @@ mod report;
 
 use super::error::Error;
 use super::{Batch, Format, Name};
-use crate::fixtures::{answer, count_polls, everything, ledger, record, render, reply};
+use crate::fixtures::{answer, count_polls, everything, record, render, response, results};
 use crate::request::batch::Dialect;
 use crate::slices::SLICE;
 
@@ -16,14 +16,14 @@ fn judge(format: &dyn Format, body: &[u8]) -> Result<(), Error> {
 
 #[test]
 fn a_large_answer_is_written_in_slices() {
-    let one = |media, body: Vec<u8>| ledger([record("a", reply(200, media, body))]);
+    let one = |media, body: Vec<u8>| results([record("a", response(200, media, body))]);
     let text = one("text/plain", "é\n😀".repeat(SLICE).into());
     let binary = one("", vec![0xff; 8 * SLICE]);
     let array = one("application/json", format!("[{}1]", "123456,\n".repeat(SLICE)).into());
     let members: String = (0..SLICE / 2).map(|key| format!(r#""{key:09}":{{}},"#)).collect();
     let object = one("", format!(r#"{{{members}"":1}}"#).into());
     let scrape = one("", "metric 1\n".repeat(SLICE / 2).into());
-    let many = ledger((0..20_000).map(|key| record(&format!("{key:099}"), reply(204, "", ""))));
+    let many = results((0..20_000).map(|key| record(&format!("{key:099}"), response(204, "", ""))));
 
     let (batch, named) = (
         |streams| Box::new(Batch { streams, bodies: true, dialect: Dialect::Mixed }) as _,
@@ -38,8 +38,8 @@ fn a_large_answer_is_written_in_slices() {
         (named(Name::Prometheus), vec![&scrape]),
         (named(Name::Html), vec![&many]),
     ]) {
-        for ledger in ledgers {
-            let (out, polls) = answer(&*format, ledger);
+        for results in ledgers {
+            let (out, polls) = answer(&*format, results);
             let size = out.concat().len();
             assert!(size > 6 * SLICE && size / polls < 2 * SLICE, "{size} bytes in {polls} polls");
         }

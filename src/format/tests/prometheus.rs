@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use fastrand::Rng;
 
 use super::{judge, render};
-use crate::engine::{Cause, Ledger};
+use crate::engine::{Cause, Results};
 use crate::fixtures::*;
 use crate::format::error::Error;
 use crate::format::exposition::{Exposition, Line};
@@ -15,8 +15,8 @@ fn check(body: &[u8]) -> Result<(), Error> {
     judge(&Prometheus, body)
 }
 
-fn text(ledger: &Ledger) -> String {
-    render(&Prometheus, ledger)
+fn text(results: &Results) -> String {
+    render(&Prometheus, results)
 }
 
 /// All that comes before the `fanout_up` family.
@@ -116,9 +116,9 @@ u{fanout_task="t0"} 2
 
 #[test]
 fn every_task_is_up_or_down() {
-    let ledger = ledger([
-        record("a\"b\\c\nd", reply(200, "", "fanout_up 0\n")),
-        record("broken", reply(500, "", "errors 1\n")),
+    let results = results([
+        record("a\"b\\c\nd", response(200, "", "fanout_up 0\n")),
+        record("broken", response(500, "", "errors 1\n")),
         record("dead", failure(Cause::Connect, "")),
     ]);
     let expected = r#"# HELP fanout_up Whether the task's metrics were gathered.
@@ -127,12 +127,12 @@ fanout_up{fanout_task="a\"b\\c\nd"} 1
 fanout_up{fanout_task="broken"} 0
 fanout_up{fanout_task="dead"} 0
 "#;
-    assert_eq!(text(&ledger), expected);
+    assert_eq!(text(&results), expected);
 }
 
 #[test]
 fn each_level_of_a_tree_keeps_its_label() {
-    let level = |body: String, key| text(&ledger([record(key, reply(200, "", body))]));
+    let level = |body: String, key| text(&results([record(key, response(200, "", body))]));
     let expected = r#"a{exported_exported_fanout_task="pod",exported_fanout_task="rack",fanout_task="zone"} 1
 # HELP fanout_up Whether the task's metrics were gathered.
 # TYPE fanout_up gauge
@@ -206,7 +206,7 @@ fn no_sample_is_lost_and_no_family_is_split() {
         let keys: Vec<_> = (0..3).map(|index| format!("{index}{}", awkward(rng))).collect();
         let bodies: Vec<_> = keys.iter().map(|_| exposition(rng)).collect();
         let tasks = keys.iter().zip(&bodies);
-        let out = text(&ledger(tasks.map(|(key, body)| record(key, reply(200, "", body)))));
+        let out = text(&results(tasks.map(|(key, body)| record(key, response(200, "", body)))));
 
         let labels: Vec<_> = keys.iter().map(|key| escape_label(key)).collect();
         let mut expected = Vec::new();

@@ -6,7 +6,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::{answer, render};
-use crate::engine::{Cause, Ledger, Outcome, Record};
+use crate::engine::{Cause, Outcome, Record, Results};
 use crate::fixtures::*;
 use crate::format::Report;
 use crate::format::bodies::Bodies;
@@ -25,8 +25,8 @@ fn string(value: &RawValue) -> String {
     serde_json::from_str(value.get()).unwrap()
 }
 
-fn random_ledger(rng: &mut Rng) -> Ledger {
-    ledger((0..rng.u8(..5)).map(|index| {
+fn random_results(rng: &mut Rng) -> Results {
+    results((0..rng.u8(..5)).map(|index| {
         let sound = match rng.u8(..40) {
             0 => format!(" {}\n", json!([document(rng, 2), "x".repeat(LARGE)])),
             1 => format!("{:#}", json!(["x".repeat(LARGE)])),
@@ -42,7 +42,7 @@ fn random_ledger(rng: &mut Rng) -> Ledger {
         let outcome = match rng.u8(..8) {
             0 => Outcome::Pending,
             1 => failure(pick(rng, &[Cause::Tls, Cause::Cancelled]), &awkward(rng)),
-            _ => reply(pick(rng, &[200, 200, 500]), media, body),
+            _ => response(pick(rng, &[200, 200, 500]), media, body),
         };
         record(&format!("{index}{}", awkward(rng)), outcome)
     }))
@@ -50,51 +50,51 @@ fn random_ledger(rng: &mut Rng) -> Ledger {
 
 fn assert_shows(result: &Object, record: &Record) {
     assert_eq!(result["ok"].get(), record.outcome.succeeded().to_string());
-    let Some(reply) = record.outcome.reply() else {
+    let Some(response) = record.outcome.response() else {
         return assert!(result.contains_key("error") && result.contains_key("message"));
     };
 
-    let text = std::str::from_utf8(&reply.body).ok();
-    let as_json = serde_json::from_slice::<&RawValue>(&reply.body).ok();
+    let text = std::str::from_utf8(&response.body).ok();
+    let as_json = serde_json::from_slice::<&RawValue>(&response.body).ok();
 
     match (result.get("body"), result.get("body_base64"), as_json) {
-        (None, None, _) => assert!(reply.body.is_empty()),
-        (Some(body), None, Some(value)) if reply.media == Media::Json => {
+        (None, None, _) => assert!(response.body.is_empty()),
+        (Some(body), None, Some(value)) if response.media == Media::Json => {
             assert_eq!(body.get(), value.get().replace(['\r', '\n'], ""));
         }
         (Some(body), None, _) => assert_eq!(Some(&*string(body)), text),
         (None, Some(encoded), _) if text.is_none() => {
-            assert_eq!(STANDARD.decode(string(encoded)).unwrap(), *reply.body);
+            assert_eq!(STANDARD.decode(string(encoded)).unwrap(), *response.body);
         }
-        _ => panic!("{result:?} for {reply:?}"),
+        _ => panic!("{result:?} for {response:?}"),
     }
 }
 
 #[test]
 fn the_report_is_json_and_holds_every_body() {
     for_seeds(3000, |rng| {
-        let ledger = random_ledger(rng);
-        let text = render(&Report(everything()), &ledger);
+        let results = random_results(rng);
+        let text = render(&Report(everything()), &results);
         let report = object(&text);
-        let results = object(report["results"].get());
+        let shown = object(report["results"].get());
 
-        assert!(results.keys().eq(ledger.iter().map(|record| &*record.key)));
-        for (result, record) in results.values().zip(ledger.iter()) {
+        assert!(shown.keys().eq(results.iter().map(|record| &*record.key)));
+        for (result, record) in shown.values().zip(results.iter()) {
             assert_shows(&object(result.get()), record);
         }
 
         let count = |name: &str| report[name].get().parse::<usize>().unwrap();
-        assert_eq!(count("succeeded") + count("failed") + count("unfinished"), results.len());
+        assert_eq!(count("succeeded") + count("failed") + count("unfinished"), shown.len());
     });
 }
 
 #[test]
 fn ndjson_has_one_line_for_each_task() {
     for_seeds(3000, |rng| {
-        let ledger = random_ledger(rng);
-        let text = render(&Ndjson(everything()), &ledger);
+        let results = random_results(rng);
+        let text = render(&Ndjson(everything()), &results);
         let mut lines = text.split_terminator(['\r', '\n']).map(object);
-        for (record, line) in ledger.iter().zip(&mut lines) {
+        for (record, line) in results.iter().zip(&mut lines) {
             assert_eq!(string(line["name"]), *record.key);
             assert_shows(&line, record);
         }
@@ -105,12 +105,12 @@ fn ndjson_has_one_line_for_each_task() {
 #[test]
 fn bodies_is_json_with_null_for_each_failure() {
     for_seeds(3000, |rng| {
-        let ledger = random_ledger(rng);
-        let text = render(&Bodies, &ledger);
+        let results = random_results(rng);
+        let text = render(&Bodies, &results);
         let bodies = object(&text);
 
-        assert!(bodies.keys().eq(ledger.iter().map(|record| &*record.key)));
-        for (body, record) in bodies.values().zip(ledger.iter()) {
+        assert!(bodies.keys().eq(results.iter().map(|record| &*record.key)));
+        for (body, record) in bodies.values().zip(results.iter()) {
             assert!(record.outcome.succeeded() || body.get() == "null");
         }
     });
@@ -119,28 +119,29 @@ fn bodies_is_json_with_null_for_each_failure() {
 #[test]
 fn numbers_and_key_order_are_untouched() {
     let body = r#"{"z":9007199254740993,"y":123456789012345678901,"x":[1.10,[],{}]}"#;
-    let ledger = ledger([record("a", reply(200, "application/json", format!("\u{feff}{body}\n")))]);
+    let results =
+        results([record("a", response(200, "application/json", format!("\u{feff}{body}\n")))]);
 
-    assert_eq!(object(&render(&Bodies, &ledger))["a"].get(), body);
-    assert!(render(&Report(everything()), &ledger).contains(body));
+    assert_eq!(object(&render(&Bodies, &results))["a"].get(), body);
+    assert!(render(&Report(everything()), &results).contains(body));
 }
 
 #[test]
 fn a_large_body_is_not_copied() {
     let body = json!("x".repeat(LARGE)).to_string();
-    let ledger = ledger([record("a", reply(200, "application/json", body))]);
+    let results = results([record("a", response(200, "application/json", body))]);
 
-    let (pieces, reply) =
-        (answer(&Report(everything()), &ledger).0, ledger[0].outcome.reply().unwrap());
-    assert_eq!(pieces[1].as_ptr_range(), reply.body.as_ptr_range());
+    let (pieces, response) =
+        (answer(&Report(everything()), &results).0, results[0].outcome.response().unwrap());
+    assert_eq!(pieces[1].as_ptr_range(), response.body.as_ptr_range());
 }
 
 #[test]
 fn a_body_is_whole_across_the_steps_of_its_encoding() {
     for body in [Vec::from("a😀\n\"é".repeat(30_000)), (0..=255).cycle().take(200_000).collect()]
     {
-        let ledger = ledger([record("a", reply(200, "", body))]);
-        let text = render(&Report(everything()), &ledger);
-        assert_shows(&object(object(object(&text)["results"].get())["a"].get()), &ledger[0]);
+        let results = results([record("a", response(200, "", body))]);
+        let text = render(&Report(everything()), &results);
+        assert_shows(&object(object(object(&text)["results"].get())["a"].get()), &results[0]);
     }
 }

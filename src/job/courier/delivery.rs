@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 
 use super::lane::Lane;
 use super::shared::Shared;
-use super::task::{Bodies, Request, Task};
+use super::task::{Bodies, StoredRequest, Task};
 use crate::engine::{
     self, Attempts, Cause, Clock, Event, Failure, Fanout, Outcome, Policy, Record, Require,
 };
@@ -17,8 +17,8 @@ use crate::job::claim::Claim;
 use crate::job::location::Group;
 use crate::job::reporter::Reporter;
 use crate::job::session::Session;
-use crate::job::site::Site;
-use crate::job::stored::{Context, Place};
+use crate::job::site::LocationHandle;
+use crate::job::stored::{Context, LocationId};
 use crate::job::worker::{Runtime, Shutdown, Worker};
 use crate::job::workload::Workload;
 use crate::log::{Level, Log};
@@ -29,7 +29,7 @@ use crate::throttle;
 /// How long a task waits for its job's `fanout_concurrency` before it lets the rest of its lane pass.
 const PATIENCE: Duration = Duration::from_millis(500);
 
-pub struct Courier<R: Runtime, S> {
+pub struct Dispatcher<R: Runtime, S> {
     pub worker: &'static Worker<'static, R>,
     sites: Vec<S>,
     log: Log,
@@ -38,7 +38,7 @@ pub struct Courier<R: Runtime, S> {
     bodies: Bodies,
 }
 
-impl<R: Runtime, S: Site> Courier<R, S> {
+impl<R: Runtime, S: LocationHandle> Dispatcher<R, S> {
     pub fn new(worker: &'static Worker<'static, R>, sites: Vec<S>, log: Log) -> Self {
         Self { worker, sites, log, places: Shared::default(), bodies: Bodies::default() }
     }
@@ -50,7 +50,7 @@ impl<R: Runtime, S: Site> Courier<R, S> {
 
     /// The task's location, and the `if` blocks in that.
     pub fn sites(&self, task: &Claimed) -> impl Iterator<Item = &S> + Clone + use<'_, R, S> {
-        let found = Place::find(&task.location, self.sites.iter().filter_map(place));
+        let found = LocationId::find(&task.location, self.sites.iter().filter_map(place));
         self.sites.iter().filter(move |site| found.is_some() && place(*site) == found)
     }
 
@@ -74,7 +74,7 @@ impl<R: Runtime, S: Site> Courier<R, S> {
     /// Whether the server could take it, if it came to an attempt.
     pub async fn deliver(&self, claimed: Claimed, lane: &Lane) -> Option<bool> {
         let context = serde_json::from_str::<Context>(&claimed.context).ok();
-        let request = Request::read(&claimed).filter(|_| context.is_some());
+        let request = StoredRequest::read(&claimed).filter(|_| context.is_some());
         let context = context.unwrap_or_default();
         let is_own =
             |group: &Group| request.as_ref().is_some_and(|it| it.head.directive == group.label());
@@ -92,7 +92,7 @@ impl<R: Runtime, S: Site> Courier<R, S> {
         let room = async {
             let place = pin!(OptionFuture::from(places.as_deref().map(Semaphore::acquire)));
             let place = R::Clock::within(PATIENCE, place).await?;
-            Some((place, lane.make_room(request.as_ref().map_or(0, Request::size)).await))
+            Some((place, lane.make_room(request.as_ref().map_or(0, StoredRequest::size)).await))
         };
         let Some(_room) = worker.while_serving(room).await.flatten() else {
             claim.give_back(0, false);
@@ -113,7 +113,7 @@ impl<R: Runtime, S: Site> Courier<R, S> {
     }
 }
 
-fn place(site: &impl Site) -> Option<&Place> {
+fn place(site: &impl LocationHandle) -> Option<&LocationId> {
     site.location().persist.as_ref().map(|persist| &persist.place)
 }
 
@@ -146,12 +146,12 @@ async fn run<R: Runtime>(
         match event.await {
             Event::Retrying(id, outcome, resume) => {
                 reporter.retrying(&fanout, id, &outcome);
-                claim.retrying(id, &fanout.ledger()[id], &outcome, resume, task.tries().sent(id));
+                claim.retrying(id, &fanout.results()[id], &outcome, resume, task.tries().sent(id));
                 return Some(was_taken(&outcome));
             }
             Event::Ended(id) => {
                 reporter.ended(&mut fanout, id);
-                let record = &fanout.ledger()[id];
+                let record = &fanout.results()[id];
                 claim.ended(id, record);
                 return record.started.map(|_| was_taken(&record.outcome));
             }
@@ -163,6 +163,6 @@ async fn run<R: Runtime>(
 /// Whether the server has answered, and has not said that it is in trouble.
 fn was_taken(outcome: &Outcome) -> bool {
     outcome
-        .reply()
-        .is_some_and(|reply| reply.ok || !matches!(reply.meaning().as_u16(), 429 | 500..))
+        .response()
+        .is_some_and(|response| response.ok || !matches!(response.meaning().as_u16(), 429 | 500..))
 }

@@ -8,15 +8,15 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::sync::Notify;
 
-use super::delivery::Courier;
+use super::delivery::Dispatcher;
 use super::lane::Lane;
 use crate::engine::Clock;
-use crate::job::site::Site;
-use crate::job::stored::Place;
+use crate::job::site::LocationHandle;
+use crate::job::stored::LocationId;
 use crate::job::worker::{Runtime, Worker};
 use crate::log::Log;
-use crate::spool::{Claimed, Wishes};
-use crate::throttle::Seldom;
+use crate::spool::{ClaimLimits, Claimed};
+use crate::throttle::RateLimited;
 
 /// How often it looks for tasks when none of its own ends.
 const POLL: Duration = Duration::from_millis(100);
@@ -35,7 +35,7 @@ type Lanes = HashMap<i64, Rc<Lane>>;
 /// Until the worker exits.
 pub async fn deliver<R: Runtime>(
     worker: &'static Worker<'static, R>,
-    sites: Vec<impl Site + 'static>,
+    sites: Vec<impl LocationHandle + 'static>,
     log: Log,
 ) {
     let windows = sites.iter().filter_map(|site| {
@@ -46,15 +46,15 @@ pub async fn deliver<R: Runtime>(
         ))
     });
     let windows = Arc::<[_]>::from_iter(windows);
-    let courier = Rc::new(Courier::new(worker, sites, log));
+    let courier = Rc::new(Dispatcher::new(worker, sites, log));
     let (mut lanes, ended, pruning) =
-        (Lanes::default(), Rc::new(Notify::new()), Seldom::<1>::default());
+        (Lanes::default(), Rc::new(Notify::new()), RateLimited::<1>::default());
 
     while !worker.is_exiting() {
-        let wishes = wishes(&lanes, windows.clone());
+        let limits = limits(&lanes, windows.clone());
         let claim = worker
             .spool()
-            .call(move |store, now| Ok((store.pending()?, store.claim(&wishes, now)?)));
+            .call(move |store, now| Ok((store.pending()?, store.claim(&limits, now)?)));
         if let Ok((pending, tasks)) = claim.await {
             worker.gauges.inspect(|gauges| gauges.spool_pending.set(pending));
             tasks.into_iter().for_each(|task| start(&courier, task, &mut lanes, &ended));
@@ -75,7 +75,7 @@ fn held(lane: &Rc<Lane>) -> usize {
 }
 
 /// `windows` has the first of each location.
-fn wishes(lanes: &Lanes, windows: Arc<[(Place, usize)]>) -> Wishes {
+fn limits(lanes: &Lanes, windows: Arc<[(LocationId, usize)]>) -> ClaimLimits {
     let (total, most) = match lanes.values().map(held).sum::<usize>() {
         all if all < HELD / 2 => (HELD / 2 - all, usize::MAX),
         all => (HELD.saturating_sub(all), 1),
@@ -84,14 +84,14 @@ fn wishes(lanes: &Lanes, windows: Arc<[(Place, usize)]>) -> Wishes {
     let room =
         |(&id, lane): (_, &Rc<Lane>)| (id, lane.window().min(most).saturating_sub(held(lane)));
     let other = move |location: &str| {
-        let place = Place::find(location, windows.iter().map(|(place, _)| place));
+        let place = LocationId::find(location, windows.iter().map(|(place, _)| place));
         windows.iter().find(|(own, _)| Some(own) == place).map(|&(_, window)| window.min(most))
     };
-    Wishes { total, lanes: lanes.iter().map(room).collect(), other: Box::new(other) }
+    ClaimLimits { total, lanes: lanes.iter().map(room).collect(), other: Box::new(other) }
 }
 
-fn start<R: Runtime, S: Site + 'static>(
-    courier: &Rc<Courier<R, S>>,
+fn start<R: Runtime, S: LocationHandle + 'static>(
+    courier: &Rc<Dispatcher<R, S>>,
     task: Claimed,
     lanes: &mut Lanes,
     ended: &Rc<Notify>,

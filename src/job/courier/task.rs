@@ -9,8 +9,8 @@ use tokio::sync::OnceCell;
 
 use super::shared::Shared;
 use crate::engine::{
-    Attempts, Cause, Clock, Deadline, Expansion, Failure, Holder, Ledger, Outcome, Plan, Record,
-    Reply, Rules, TaskId, Work,
+    Attempts, Cause, Clock, Deadline, Expansion, Failure, Outcome, Plan, Record, Response, Results,
+    Rules, ShareKey, TaskId, Work,
 };
 use crate::job::call::{Argument, Call};
 use crate::job::refusal::Refusal;
@@ -22,26 +22,26 @@ use crate::job::{bodies, values};
 use crate::memory;
 use crate::program::{self, Document, Input, Truth};
 use crate::proto::Address;
-use crate::request::{Label, Payload, Prepared, is_idempotent};
-use crate::spool::{Claimed, Text};
+use crate::request::{Label, Payload, Request, is_idempotent};
+use crate::spool::{Claimed, StoredText};
 use crate::upstream::Tries;
 
 /// The texts in memory, by job. Tasks that have the same one share it.
-pub type Bodies = Shared<(i64, Text), OnceCell<Bytes>>;
+pub type Bodies = Shared<(i64, StoredText), OnceCell<Bytes>>;
 
-pub struct Request {
+pub struct StoredRequest {
     pub head: Head,
-    texts: Vec<Text>,
+    texts: Vec<StoredText>,
     server: Option<Address>,
     /// With no body, and not for sending.
-    outline: Prepared,
+    outline: Request,
 }
 
 pub struct Task<'a, R: Runtime> {
     pub session: &'a Session<'a, R>,
     claimed: &'a Claimed,
     /// Or why there will be no attempt.
-    request: Result<Request, Failure>,
+    request: Result<StoredRequest, Failure>,
     /// The place of its directive in the location, or one past the last if that has left.
     group: usize,
     rules: Rules,
@@ -49,11 +49,11 @@ pub struct Task<'a, R: Runtime> {
     bodies: &'a Bodies,
 }
 
-impl Request {
+impl StoredRequest {
     /// None if the rows make no sense.
     pub fn read(task: &Claimed) -> Option<Self> {
         let head: Head = serde_json::from_str(&task.head).ok()?;
-        let texts: Vec<Text> = serde_json::from_str(&task.texts).ok()?;
+        let texts: Vec<StoredText> = serde_json::from_str(&task.texts).ok()?;
         let server = match &task.server {
             Some(server) => Some(Address::parse(server)?),
             None => None,
@@ -72,7 +72,7 @@ impl<'a, R: Runtime> Task<'a, R> {
     pub fn new(
         session: &'a Session<'a, R>,
         claimed: &'a Claimed,
-        request: Option<Request>,
+        request: Option<StoredRequest>,
         group: usize,
         bodies: &'a Bodies,
         left: Duration,
@@ -105,12 +105,12 @@ impl<'a, R: Runtime> Task<'a, R> {
         }
     }
 
-    fn request(&self) -> &Request {
+    fn request(&self) -> &StoredRequest {
         self.request.as_ref().expect("only a task with a request makes an attempt")
     }
 
     /// The first keeps it in memory for the others.
-    async fn load(&self, text: &Text) -> Result<(Rc<OnceCell<Bytes>>, Bytes), Failure> {
+    async fn load(&self, text: &StoredText) -> Result<(Rc<OnceCell<Bytes>>, Bytes), Failure> {
         let job = self.claimed.job;
         let read = async || {
             let (_room, text) = (memory::hold(text.0)?, text.clone());
@@ -132,15 +132,15 @@ impl<'a, R: Runtime> Task<'a, R> {
         call: &Call,
         texts: &[Bytes],
         time: Duration,
-        reply: &mut Reply,
+        response: &mut Response,
     ) -> Result<(), Failure> {
-        let (head, body) = (&self.request().head, reply.body.share(&reply.body));
+        let (head, body) = (&self.request().head, response.body.share(&response.body));
         let document = Document::new(body.clone());
         let record = Record {
             started: Some(Duration::ZERO),
             ended: time,
             earlier: self.claimed.attempts,
-            outcome: Outcome::Replied(reply.clone().into()),
+            outcome: Outcome::Responded(response.clone().into()),
             ..Record::default()
         };
 
@@ -162,12 +162,12 @@ impl<'a, R: Runtime> Task<'a, R> {
             arguments,
             Some(&head.directive),
         );
-        reply.ok = match truth.await {
+        response.ok = match truth.await {
             Ok(Truth(truth)) => truth,
             Err(program::Error::Failed(_)) => false,
             Err(error) => return Err(values::failure(error)),
         };
-        reply.rejected = !reply.ok;
+        response.rejected = !response.ok;
         Ok(())
     }
 }
@@ -176,7 +176,7 @@ impl<R: Runtime> Work for Task<'_, R> {
     type Clock = R::Clock;
     type Input = ();
 
-    fn expand(&self, _: usize, _: &Ledger) -> Expansion<'_, ()> {
+    fn expand(&self, _: usize, _: &Results) -> Expansion<'_, ()> {
         unreachable!("it waits for no other task")
     }
 
@@ -186,8 +186,8 @@ impl<R: Runtime> Work for Task<'_, R> {
         _: usize,
         (): &(),
         deadline: &Deadline,
-    ) -> Result<Box<Reply>, Failure> {
-        let (Request { head, texts, server, .. }, session) = (self.request(), self.session);
+    ) -> Result<Box<Response>, Failure> {
+        let (StoredRequest { head, texts, server, .. }, session) = (self.request(), self.session);
         let tls =
             session.location.source.groups().iter().find_map(|it| it.pattern.envelope.tls.as_ref());
         if head.needs_tls() && tls.is_none() {
@@ -211,20 +211,20 @@ impl<R: Runtime> Work for Task<'_, R> {
             (R::Clock::now(), server.clone().map(|it| session.worker.hosts.server(it)));
         let usage =
             if self.success_if.is_some_and(Call::reads_body) { Use::Read } else { Use::Dropped };
-        let mut reply = session.send(task, &request, server.as_ref(), usage, deadline).await?;
+        let mut response = session.send(task, &request, server.as_ref(), usage, deadline).await?;
 
-        if let Some(call) = self.success_if.filter(|_| reply.ok) {
-            self.judge(call, &texts[1..], R::Clock::now() - start, &mut reply).await?;
+        if let Some(call) = self.success_if.filter(|_| response.ok) {
+            self.judge(call, &texts[1..], R::Clock::now() - start, &mut response).await?;
         }
-        Ok(reply)
+        Ok(response)
     }
 
     fn attempts(&self) -> &impl Attempts {
         self.session.tries()
     }
 
-    fn holder(&self, _: usize, (): &()) -> Holder {
-        self.request().outline.origin.holder(self.session.snapshot.depth)
+    fn share_key(&self, _: usize, (): &()) -> ShareKey {
+        self.request().outline.origin.share_key(self.session.snapshot.depth)
     }
 
     fn idempotent(&self, _: usize, (): &()) -> bool {
@@ -253,6 +253,8 @@ impl<R: Runtime> Workload for Task<'_, R> {
     }
 
     fn describe(&self, _: usize, _: Option<&()>) -> Result<Label, String> {
-        Request::read(self.claimed).map(|it| it.outline.label()).ok_or_else(|| "unknown".into())
+        StoredRequest::read(self.claimed)
+            .map(|it| it.outline.label())
+            .ok_or_else(|| "unknown".into())
     }
 }

@@ -11,7 +11,7 @@ use crate::upstream::Hosts;
 
 /// Of what a block sets itself. A batch passes over the same if it only inherits them.
 pub fn own_settings(declared: &Declared, own: &Overrides) -> Result<(), Error> {
-    let misfits = [
+    let conflicts = [
         (matches!(own.shape, Some(Some(_))), "fanout_format jq"),
         (matches!(own.success_if, Some(Some(_))), "fanout_success_if"),
         (matches!(own.agree, Some(Some(_))), "fanout_agree"),
@@ -20,8 +20,8 @@ pub fn own_settings(declared: &Declared, own: &Overrides) -> Result<(), Error> {
         (own.stragglers == Some(Stragglers::Persist), "fanout_stragglers persist"),
         (own.report_timing == Some(true), "fanout_report_timing on"),
     ];
-    let misfit = first(misfits).filter(|_| matches!(declared.alone, Some(Alone::Batch(_))));
-    misfit.map_or(Ok(()), |other| Err(Error::BatchWith(other)))
+    let conflict = first(conflicts).filter(|_| matches!(declared.alone, Some(Alone::Batch(_))));
+    conflict.map_or(Ok(()), |other| Err(Error::BatchWith(other)))
 }
 
 pub fn settings(settings: &Settings) -> Result<(), Error> {
@@ -37,7 +37,7 @@ pub fn settings(settings: &Settings) -> Result<(), Error> {
 
     let (streams, lists) =
         (format == Name::Ndjson, matches!(format, Name::Json | Name::Ndjson | Name::Html));
-    let misfit = first([
+    let conflict = first([
         (streams && stragglers == Stragglers::Detach, "fanout_stragglers detach"),
         (streams && stragglers == Stragglers::Persist, "fanout_stragglers persist"),
         (streams && !settings.pass_status.is_empty(), "fanout_pass_status"),
@@ -45,7 +45,7 @@ pub fn settings(settings: &Settings) -> Result<(), Error> {
         (!lists && !report_body, "fanout_report_body off"),
         (format != Name::Raw && !settings.buffering, "fanout_buffering off"),
     ]);
-    misfit.map_or(Ok(()), |other| Err(Error::FormatWith(format.as_str(), other)))
+    conflict.map_or(Ok(()), |other| Err(Error::FormatWith(format.as_str(), other)))
 }
 
 pub fn groups(groups: &[Group], settings: &Settings) -> Result<(), Error> {
@@ -126,14 +126,14 @@ pub fn without_client(
 
 /// Of a task whose target may be gRPC.
 pub fn grpc(task: &Task) -> Result<(), Error> {
-    let misfit = match (&task.method, task.http_version) {
+    let conflict = match (&task.method, task.http_version) {
         (Some(method), _) if method != "POST" => format!("method={method}"),
         (_, Some(Protocol::Http1)) => "http_version=1.1".into(),
         _ => return Ok(()),
     };
-    Err(Error::GrpcWith(task.target.clone(), misfit))
+    Err(Error::GrpcWith(task.target.clone(), conflict))
 }
 
-fn first<const N: usize>(misfits: [(bool, &'static str); N]) -> Option<&'static str> {
-    misfits.into_iter().find_map(|(applies, name)| applies.then_some(name))
+fn first<const N: usize>(conflicts: [(bool, &'static str); N]) -> Option<&'static str> {
+    conflicts.into_iter().find_map(|(applies, name)| applies.then_some(name))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::content::{Content, Fanout};
+use super::content::{Content, FanoutConf};
 use super::declared::{self, Alone, Declared};
 use super::error::Error;
 use super::main::MainConf;
@@ -34,7 +34,7 @@ const STORED_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 const STORED_TASK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What a location has besides its settings.
-pub struct Block<'a> {
+pub struct LocationBlock<'a> {
     pub declared: &'a Declared,
     pub watching: &'a watching::Directives,
     pub nesting: &'a str,
@@ -55,7 +55,7 @@ fn at(position: &Position) -> impl Fn(Error) -> Error {
 }
 
 pub fn content(
-    &Block { declared, watching, nesting, period }: &Block,
+    &LocationBlock { declared, watching, nesting, period }: &LocationBlock,
     overrides: &Overrides,
     main: &mut MainConf,
     conf: &Conf,
@@ -145,10 +145,10 @@ pub fn content(
     main.labels.push((location.name.clone(), location.names()));
 
     let (error_log, counters) = (conf.block().error_log(), OnceCell::new());
-    let fanout = Rc::new(Fanout { location, variables, watching, error_log, counters });
+    let fanout = Rc::new(FanoutConf { location, variables, watching, error_log, counters });
     main.persisting.extend(persists.then(|| fanout.clone()));
     main.periodic.extend(period.map(|period| (fanout.clone(), period)));
-    Ok(Content::Fanout(fanout))
+    Ok(Content::FanoutConf(fanout))
 }
 
 /// The headers that anything may need of a response; none for its whole head.

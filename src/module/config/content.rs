@@ -6,22 +6,22 @@ use std::rc::Rc;
 use super::watching::Watching;
 use crate::job::Location;
 use crate::module::compute::Compute;
-use crate::nginx::conf::Variable;
+use crate::nginx::conf::VariableId;
 use crate::nginx::log::ErrorLog;
 use crate::request::Template;
 use crate::telemetry::LocationCounters;
 
 pub enum Content {
-    Fanout(Rc<Fanout>),
+    FanoutConf(Rc<FanoutConf>),
     Compute(Compute),
     Metrics,
-    Job { id: Template, variables: Vec<Variable>, intercepts_errors: bool },
+    Job { id: Template, variables: Vec<VariableId>, intercepts_errors: bool },
 }
 
-pub struct Fanout {
+pub struct FanoutConf {
     pub location: Location,
     /// What `Slot::Variable` counts.
-    pub variables: Vec<Variable>,
+    pub variables: Vec<VariableId>,
     pub watching: Option<Watching>,
     /// For work that has no request.
     pub error_log: ErrorLog,
@@ -32,7 +32,7 @@ pub struct Fanout {
 impl Content {
     pub fn intercepts_errors(&self) -> bool {
         match self {
-            Self::Fanout(fanout) => fanout.location.settings.intercept_errors,
+            Self::FanoutConf(fanout) => fanout.location.settings.intercept_errors,
             Self::Job { intercepts_errors, .. } => *intercepts_errors,
             Self::Compute(_) | Self::Metrics => false,
         }

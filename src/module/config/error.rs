@@ -1,7 +1,7 @@
 //! Why `nginx -t` fails. Each error quotes the value at fault.
 
 use crate::nginx::conf::Position;
-use crate::program::{CompileError, Place};
+use crate::program::{CompileError, TextPosition};
 use crate::request::PrefixError;
 use crate::upstream::HostError;
 use crate::{nginx, request};
@@ -17,7 +17,7 @@ pub enum Error {
     #[error(transparent)]
     NoMemory(#[from] nginx::NoMemory),
     #[error(transparent)]
-    Request(#[from] request::Error),
+    ClientRequest(#[from] request::Error),
     #[error(transparent)]
     Prefix(#[from] PrefixError),
     #[error(transparent)]
@@ -29,7 +29,7 @@ pub enum Error {
     #[error("file \"{0}\": {1}")]
     File(String, Box<Error>),
     #[error("{0} at {1}")]
-    InProgram(Box<Error>, Place),
+    InProgram(Box<Error>, TextPosition),
 
     #[error("no http block")]
     NoHttp,

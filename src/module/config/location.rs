@@ -103,8 +103,12 @@ impl LocationConf {
         }
 
         let period = self.period.as_ref().map(|it| it.0);
-        let block =
-            compile::Block { declared, watching: &self.watching, nesting: &self.nesting, period };
+        let block = compile::LocationBlock {
+            declared,
+            watching: &self.watching,
+            nesting: &self.nesting,
+            period,
+        };
         self.content = Some(compile::content(&block, &self.overrides, main, conf)?);
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nginx_sys::ngx_module_t;
 
-use super::content::Fanout;
+use super::content::FanoutConf;
 use super::error::Error;
 use super::trace::Collectors;
 use super::{proxy, tls};
@@ -32,10 +32,10 @@ pub struct MainConf {
     pub hosts: Hosts,
     pub tls: tls::Contexts,
     pub collectors: Collectors,
-    pub spool: Option<spool::Options>,
+    pub spool: Option<spool::SpoolOptions>,
     /// The locations that store their jobs, and those that run on a timer.
-    pub persisting: Vec<Rc<Fanout>>,
-    pub periodic: Vec<(Rc<Fanout>, Duration)>,
+    pub persisting: Vec<Rc<FanoutConf>>,
+    pub periodic: Vec<(Rc<FanoutConf>, Duration)>,
     /// Present if any location has a program, and nginx has threads.
     pub threads: Option<ThreadPool>,
     /// Whether the configuration names `$fanout_server_timing`.

@@ -18,7 +18,7 @@ pub mod values;
 mod variables;
 mod watching;
 
-pub use content::{Content, Fanout};
+pub use content::{Content, FanoutConf};
 pub use declared::Declared;
 pub use error::Error;
 pub use location::LocationConf;

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::error::Error;
 use super::values::{self, once, parameter};
-use crate::job::stored::Place;
+use crate::job::stored::LocationId;
 use crate::nginx::conf::Conf;
-use crate::spool::Options;
+use crate::spool::SpoolOptions;
 
-pub fn read_spool(args: &[&str], conf: &Conf) -> Result<Options, Error> {
+pub fn read_spool(args: &[&str], conf: &Conf) -> Result<SpoolOptions, Error> {
     let (mut max_size, mut keep) = (None, None);
     for text in &args[1..] {
         match parameter(text) {
@@ -22,7 +22,7 @@ pub fn read_spool(args: &[&str], conf: &Conf) -> Result<Options, Error> {
     if path.is_empty() || path.contains('$') {
         return Err(values::invalid(args[0], "a directory without variables"));
     }
-    Ok(Options {
+    Ok(SpoolOptions {
         directory: conf.add_directory(path)?,
         max_size: max_size.unwrap_or(1 << 30),
         keep: keep.unwrap_or(Duration::from_secs(24 * 3600)),
@@ -37,7 +37,7 @@ pub fn nesting(outer: &str, conf: &Conf) -> String {
     }
 }
 
-pub fn place(nesting: &str, conf: &Conf) -> Place {
+pub fn place(nesting: &str, conf: &Conf) -> LocationId {
     let [server, address] = conf.server();
-    Place { server, name: conf.block().name(), within: address + nesting }
+    LocationId { server, name: conf.block().name(), within: address + nesting }
 }

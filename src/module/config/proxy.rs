@@ -34,10 +34,10 @@ const SAME_NAMES: &[&str] = &[
 
 /// What one block has of these directives, for each prefix.
 #[derive(Default)]
-pub struct Directives([Family; PREFIXES.len()]);
+pub struct Directives([DirectiveFamily; PREFIXES.len()]);
 
 #[derive(Default)]
-struct Family {
+struct DirectiveFamily {
     first: Option<Rc<Setting>>,
     /// Whether the block has `proxy_pass`, or `grpc_pass`.
     passes: bool,

@@ -5,11 +5,11 @@ use indexmap::IndexMap;
 use super::error::Error;
 use crate::job::Settings;
 use crate::nginx::conf::Conf;
-use crate::nginx::tls::{Context, Options, Passwords};
+use crate::nginx::tls::{Passwords, TlsContext, TlsOptions};
 
 #[derive(Default)]
 pub struct Contexts {
-    contexts: IndexMap<Options, Context>,
+    contexts: IndexMap<TlsOptions, TlsContext>,
     passwords: Vec<Passwords>,
 }
 
@@ -25,7 +25,7 @@ pub(super) fn identity(settings: &Settings) -> Result<Option<[&str; 2]>, Error> 
 impl Contexts {
     /// Reads the file now and only once, since it may be a named pipe. Returns its number.
     pub fn read_passwords(&mut self, file: &str, conf: &Conf) -> Result<usize, Error> {
-        self.passwords.push(Context::read_passwords(conf, file)?);
+        self.passwords.push(TlsContext::read_passwords(conf, file)?);
         Ok(self.passwords.len() - 1)
     }
 
@@ -36,7 +36,7 @@ impl Contexts {
         identity: Option<[&str; 2]>,
         conf: &Conf,
     ) -> Result<usize, Error> {
-        let options = Options {
+        let options = TlsOptions {
             verify: settings.ssl_verify,
             verify_depth: settings.ssl_verify_depth,
             trusted: settings.ssl_trusted_certificate.clone(),
@@ -53,11 +53,11 @@ impl Contexts {
         if let Some(index) = self.contexts.get_index_of(&options) {
             return Ok(index);
         }
-        let context = Context::new(conf, &options)?;
+        let context = TlsContext::new(conf, &options)?;
         Ok(self.contexts.insert_full(options, context).0)
     }
 
-    pub fn get(&self, index: usize) -> &Context {
+    pub fn get(&self, index: usize) -> &TlsContext {
         &self.contexts[index]
     }
 }

@@ -5,13 +5,13 @@ use indexmap::IndexMap;
 use super::declared::{Declared, Source};
 use super::error::Error;
 use crate::job::{Argument, Call, Script};
-use crate::nginx::conf::{Conf, Position, Variable};
+use crate::nginx::conf::{Conf, Position, VariableId};
 use crate::request::{Slot, Template};
 
 pub struct Variables<'a> {
     declared: &'a Declared,
     conf: &'a Conf,
-    nginx: IndexMap<String, Variable>,
+    nginx: IndexMap<String, VariableId>,
     pub has_programs: bool,
 }
 
@@ -29,7 +29,7 @@ impl<'a> Variables<'a> {
     }
 
     /// What `Slot::Variable` counts.
-    pub fn finish(self) -> Vec<Variable> {
+    pub fn finish(self) -> Vec<VariableId> {
         self.nginx.into_values().collect()
     }
 

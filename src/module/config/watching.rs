@@ -6,9 +6,9 @@ use super::error::Error;
 use super::trace::Trace;
 use super::values::{self, once, parameter};
 use super::variables::{Reach, Variables};
-use crate::module::log_file::{Destination, Kind};
+use crate::module::log_file::{LogKind, LogTarget};
 use crate::module::variables::VARIABLES;
-use crate::nginx::conf::{Conf, Position, Variable};
+use crate::nginx::conf::{Conf, Position, VariableId};
 use crate::nginx::log_file::{OpenFile, Syslog};
 use crate::request::Template;
 use crate::telemetry::TaskLog;
@@ -28,7 +28,7 @@ struct Log {
 }
 
 pub struct Watching {
-    pub request_id: Variable,
+    pub request_id: VariableId,
     pub logs: Vec<(Rc<TaskLog>, Option<Template>)>,
     /// The number of the collector, and the share of new traces that it gets.
     pub trace: Option<(usize, f64)>,
@@ -55,13 +55,13 @@ impl Directives {
 
         let name = args[0].to_owned();
         let kind = match &*name {
-            syslog if syslog.starts_with("syslog:") => Kind::Syslog(Syslog::new(conf)?),
+            syslog if syslog.starts_with("syslog:") => LogKind::Syslog(Syslog::new(conf)?),
             path if path.is_empty() || path.contains('$') => {
                 return Err(values::invalid(path, "a path without variables"));
             }
-            path => Kind::File(OpenFile::new(conf, path)?),
+            path => LogKind::File(OpenFile::new(conf, path)?),
         };
-        let log = TaskLog::new(Box::new(Destination::new(name, kind)), failed.is_some()).into();
+        let log = TaskLog::new(Box::new(LogTarget::new(name, kind)), failed.is_some()).into();
         logs.push(Some(Log { log, condition, position: conf.position() }.into()));
         Ok(())
     }

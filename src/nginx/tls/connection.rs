@@ -16,13 +16,13 @@ use crate::nginx::error::{Error, NoMemory};
 use crate::nginx::ffi::AGAIN;
 use crate::nginx::log::ConnectionLog;
 use crate::nginx::memory::OwnedMemoryPool;
-use crate::nginx::peer::{self, Layer, Peer};
+use crate::nginx::socket::{self, Layer, Socket};
 
 /// The alerts by which a server refuses a client (RFC 8446, section 6): handshake_failure, the five
 /// for a bad certificate, unknown_ca, access_denied, decrypt_error and certificate_required.
 const REFUSALS: [u8; 10] = [40, 42, 43, 44, 45, 46, 48, 49, 51, 116];
 
-pub struct Connection {
+pub struct TlsConnection {
     /// Dropped before the log that it refers to.
     pool: OnceCell<OwnedMemoryPool>,
     /// Its own, since a handshake fails in one of nginx's handlers, and is asked why only later.
@@ -33,18 +33,18 @@ pub struct Connection {
 
 /// The newest session of the connections that are made in one way to one address.
 #[derive(Default)]
-pub struct SavedSession(Cell<Option<Session>>);
+pub struct SavedSession(Cell<Option<TlsSession>>);
 
-struct Session(NonNull<SSL_SESSION>);
+struct TlsSession(NonNull<SSL_SESSION>);
 
-impl Connection {
-    /// Gives the connection of `peer` the pool and the log that TLS needs.
-    pub fn add(peer: &mut Peer) -> Result<(Rc<Self>, *mut ngx_connection_t), NoMemory> {
+impl TlsConnection {
+    /// Gives the connection of `socket` the pool and the log that TLS needs.
+    pub fn add(socket: &mut Socket) -> Result<(Rc<Self>, *mut ngx_connection_t), NoMemory> {
         let (pool, refusal, session) = Default::default();
         let this = Rc::new(Self { pool, log: ConnectionLog::new(), refusal, session });
-        let (c, log) = (peer.add_layer(this.clone()), this.log.as_ptr());
+        let (c, log) = (socket.add_layer(this.clone()), this.log.as_ptr());
 
-        // SAFETY: the connection is the peer's, which keeps its layer until after it has closed it.
+        // SAFETY: the connection is the socket's, which keeps its layer until after it has closed it.
         unsafe {
             let pool = OwnedMemoryPool::new(log)?;
             (*c).pool = this.pool.get_or_init(|| pool).as_ptr();
@@ -68,7 +68,7 @@ impl Connection {
             // OpenSSL retires a TLS 1.3 session that it has resumed, and the next comes only with
             // the response. Each connection gets a copy, or all that start meanwhile would have none.
             let session = saved.0.take();
-            if let Some(copy) = session.as_ref().and_then(Session::copy) {
+            if let Some(copy) = session.as_ref().and_then(TlsSession::copy) {
                 SSL_set_session(ssl, copy.0.as_ptr());
             }
             saved.0.set(session);
@@ -91,7 +91,7 @@ impl Connection {
     }
 }
 
-impl Layer for Connection {
+impl Layer for TlsConnection {
     fn last_error(&self, fallback: &str) -> Error {
         let Some(alert) = self.refusal.get() else { return self.log.last_error(fallback) };
         self.forget_session();
@@ -124,14 +124,14 @@ impl Layer for Connection {
     }
 }
 
-impl Session {
+impl TlsSession {
     fn copy(&self) -> Option<Self> {
         // SAFETY: our reference keeps the session alive.
         NonNull::new(unsafe { SSL_SESSION_dup(self.0.as_ptr()) }).map(Self)
     }
 }
 
-impl Drop for Session {
+impl Drop for TlsSession {
     fn drop(&mut self) {
         // SAFETY: this reference to the session is ours.
         unsafe { SSL_SESSION_free(self.0.as_ptr()) };
@@ -141,8 +141,8 @@ impl Drop for Session {
 unsafe extern "C" fn on_session(c: *mut ngx_connection_t) {
     // SAFETY: nginx passes a connection on which `begin` has set this, with the new session in it.
     unsafe {
-        if let Some(saved) = Connection::of(c).session.get() {
-            saved.0.set(NonNull::new(ngx_ssl_get_session(c)).map(Session));
+        if let Some(saved) = TlsConnection::of(c).session.get() {
+            saved.0.set(NonNull::new(ngx_ssl_get_session(c)).map(TlsSession));
         }
     }
 }
@@ -155,13 +155,13 @@ unsafe extern "C" fn on_info(ssl: *const SSL, event: c_int, value: c_int) {
         let (event, alert) = (event as u32, value as u8);
 
         if event == SSL_CB_READ_ALERT && REFUSALS.contains(&alert) {
-            Connection::of(c).refusal.set(Some(alert));
+            TlsConnection::of(c).refusal.set(Some(alert));
         } else if event == SSL_CB_CONNECT_LOOP
             && SSL_get_state(ssl) == OSSL_HANDSHAKE_STATE_TLS_ST_CR_FINISHED
             && (*(*c).ssl).handshaked() == 0
         {
             // The server has said all, so the end of the handshake can leave with the request.
-            peer::cork(c);
+            socket::cork(c);
         }
     }
 }

@@ -15,14 +15,14 @@ use nginx_sys::{
 };
 
 use super::cache::Cache;
-use super::connection::{Connection, SavedSession};
-use super::options::{Options, Passwords};
+use super::connection::{SavedSession, TlsConnection};
+use super::options::{Passwords, TlsOptions};
 use super::setup;
 use crate::nginx::conf::Conf;
 use crate::nginx::error::{Error, NoMemory};
 use crate::nginx::ffi::{AGAIN, OK, shim};
 use crate::nginx::memory::MemoryPool;
-use crate::nginx::peer::{self, Layer, Peer};
+use crate::nginx::socket::{self, Layer, Socket};
 use crate::proto::{Address, Protocol, Tls, Transport};
 
 const MAX_SESSIONS: usize = 4096;
@@ -32,7 +32,7 @@ const MAX_IDENTITIES: usize = 1000;
 const IDENTITY_VALID: Duration = Duration::from_secs(60);
 
 /// Lives as long as the configuration.
-pub struct Context {
+pub struct TlsContext {
     ssl: *mut ngx_ssl_t,
     verify: bool,
     passwords: *mut ngx_array_t,
@@ -49,7 +49,7 @@ struct Identity {
     read: Instant,
 }
 
-impl Context {
+impl TlsContext {
     pub fn read_passwords(conf: &Conf, file: &str) -> Result<Passwords, Error> {
         let mut name = conf.pool().string(file.as_bytes())?;
         // SAFETY: the name is in the configuration's pool. nginx logs the cause of a failure.
@@ -57,7 +57,7 @@ impl Context {
         (!list.is_null()).then_some(Passwords(list)).ok_or_else(|| Error::Passwords(file.into()))
     }
 
-    pub fn new(conf: &Conf, options: &Options) -> Result<Self, Error> {
+    pub fn new(conf: &Conf, options: &TlsOptions) -> Result<Self, Error> {
         let kept = options.passwords.filter(|_| options.loads_identities);
         // SAFETY: the list is of the configuration that is being read. For none, nginx gives an
         // empty one, with which OpenSSL does not ask the terminal.
@@ -74,17 +74,17 @@ impl Context {
         })
     }
 
-    /// Secures `peer`, which was connected to `address` with `transport`, whose TLS part is `tls`.
+    /// Secures `socket`, which was connected to `address` with `transport`, whose TLS part is `tls`.
     pub async fn handshake(
         &self,
-        peer: &mut Peer,
+        socket: &mut Socket,
         address: &Address,
         transport: &Transport,
         tls: &Tls,
     ) -> Result<(), Error> {
-        let (connection, c) = Connection::add(peer)?;
+        let (connection, c) = TlsConnection::add(socket)?;
 
-        // SAFETY: the connection lives as long as `peer`, and has `ssl` once that is created.
+        // SAFETY: the connection lives as long as `socket`, and has `ssl` once that is created.
         unsafe {
             if ngx_ssl_create_connection(self.ssl, c, NGX_SSL_CLIENT as _) != OK {
                 return Err(connection.last_error("could not start TLS"));
@@ -115,7 +115,7 @@ impl Context {
 
             if ngx_ssl_handshake(c) == AGAIN {
                 (*(*c).ssl).handler = Some(handshake_ended);
-                peer.until(|| (*(*c).ssl).handler.is_none()).await;
+                socket.until(|| (*(*c).ssl).handler.is_none()).await;
             }
 
             let verdict = SSL_get_verify_result((*(*c).ssl).connection);
@@ -212,9 +212,9 @@ unsafe fn expect_name(ssl: *mut SSL, name: &str) -> Result<(), Error> {
 }
 
 unsafe extern "C" fn handshake_ended(c: *mut ngx_connection_t) {
-    // SAFETY: nginx calls this for the connection of a peer that waits in `handshake`.
+    // SAFETY: nginx calls this for the connection of a socket that waits in `handshake`.
     unsafe {
         (*(*c).ssl).handler = None;
-        peer::resume(c);
+        socket::resume(c);
     }
 }

@@ -10,5 +10,5 @@ mod options;
 #[cfg(ngx_feature = "http_ssl")]
 mod setup;
 
-pub use context::Context;
-pub use options::{Options, PROTOCOLS, Passwords};
+pub use context::TlsContext;
+pub use options::{PROTOCOLS, Passwords, TlsOptions};

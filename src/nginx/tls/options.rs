@@ -5,7 +5,7 @@ use nginx_sys::ngx_array_t;
 pub const PROTOCOLS: [&str; 6] = ["SSLv2", "SSLv3", "TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"];
 
 #[derive(PartialEq, Eq, Hash)]
-pub struct Options {
+pub struct TlsOptions {
     pub verify: bool,
     pub verify_depth: usize,
     /// A file; empty for the system's store.

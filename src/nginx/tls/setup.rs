@@ -11,7 +11,7 @@ use nginx_sys::{
     ngx_ssl_crl, ngx_ssl_preserve_passwords, ngx_ssl_t, ngx_ssl_trusted_certificate,
 };
 
-use super::options::{Options, PROTOCOLS};
+use super::options::{PROTOCOLS, TlsOptions};
 use crate::nginx::conf::Conf;
 use crate::nginx::error::{Error, NoMemory};
 use crate::nginx::ffi::{check, shim};
@@ -26,7 +26,7 @@ const BITS: [u32; PROTOCOLS.len()] = [
 ];
 
 /// A context that lives as long as the configuration.
-pub fn create(conf: &Conf, options: &Options) -> Result<*mut ngx_ssl_t, Error> {
+pub fn create(conf: &Conf, options: &TlsOptions) -> Result<*mut ngx_ssl_t, Error> {
     let (cf, pool) = (conf.as_ptr(), conf.pool());
     let ssl = pool.zeroed::<ngx_ssl_t>(1)?;
     let string = |text: &str| pool.string(text.as_bytes());
@@ -59,7 +59,7 @@ pub fn create(conf: &Conf, options: &Options) -> Result<*mut ngx_ssl_t, Error> {
             check(status, || Error::Certificate(certificate.into(), key.into()))?;
         }
 
-        let Options { verify, verify_depth, trusted, crl, .. } = options;
+        let TlsOptions { verify, verify_depth, trusted, crl, .. } = options;
         let status =
             ngx_ssl_trusted_certificate(cf, ssl, &mut string(trusted)?, *verify_depth as _);
         check(status, || Error::TrustedCertificate(trusted.into()))?;

@@ -6,7 +6,7 @@ use super::error::{Error, MAX_HEAD};
 use super::framing::{self, Framing};
 use super::lines::{self, Lines};
 use super::{fields, status};
-use crate::proto::event::{Event, ParsedHead};
+use crate::proto::event::{ParsedHead, ResponseEvent};
 use crate::proto::headers::Header;
 
 /// With its extensions.
@@ -18,14 +18,14 @@ const PREVIEW: usize = 32;
 
 #[derive(Debug)]
 pub struct Decoder {
-    state: State,
+    state: DecoderState,
     lines: Lines,
     head_only: bool,
     keep_alive: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
+enum DecoderState {
     /// With the bytes that interim responses have left for it.
     Head(usize),
     /// With the bytes still to come, here and in `ChunkData`.
@@ -42,11 +42,16 @@ impl Decoder {
     /// For the response to a request with this method.
     pub fn new(method: &Method) -> Self {
         let head_only = method == Method::HEAD;
-        Self { state: State::Head(MAX_HEAD), lines: Lines::default(), head_only, keep_alive: true }
+        Self {
+            state: DecoderState::Head(MAX_HEAD),
+            lines: Lines::default(),
+            head_only,
+            keep_alive: true,
+        }
     }
 
     pub fn is_done(&self) -> bool {
-        self.state == State::Done
+        self.state == DecoderState::Done
     }
 
     /// Whether the response has ended, and leaves its connection fit for another request.
@@ -58,12 +63,12 @@ impl Decoder {
     pub fn decode<E: From<Error>>(
         &mut self,
         mut input: &[u8],
-        emit: &mut impl FnMut(Event) -> Result<(), E>,
+        emit: &mut impl FnMut(ResponseEvent) -> Result<(), E>,
     ) -> Result<(), E> {
         while !input.is_empty() && !self.is_done() {
             self.state = self.step(&mut input, emit)?;
             if self.is_done() {
-                emit(Event::End)?;
+                emit(ResponseEvent::End)?;
             }
         }
         // Bytes that nobody asked for would pass for the next response.
@@ -74,12 +79,12 @@ impl Decoder {
     /// The server has closed the connection.
     pub fn close<E: From<Error>>(
         &mut self,
-        emit: &mut impl FnMut(Event) -> Result<(), E>,
+        emit: &mut impl FnMut(ResponseEvent) -> Result<(), E>,
     ) -> Result<(), E> {
         self.keep_alive = false;
-        match std::mem::replace(&mut self.state, State::Done) {
-            State::Done => Ok(()),
-            State::UntilClose => emit(Event::End),
+        match std::mem::replace(&mut self.state, DecoderState::Done) {
+            DecoderState::Done => Ok(()),
+            DecoderState::UntilClose => emit(ResponseEvent::End),
             _ => Err(Error::Incomplete.into()),
         }
     }
@@ -88,46 +93,46 @@ impl Decoder {
     fn step<E: From<Error>>(
         &mut self,
         input: &mut &[u8],
-        emit: &mut impl FnMut(Event) -> Result<(), E>,
-    ) -> Result<State, E> {
+        emit: &mut impl FnMut(ResponseEvent) -> Result<(), E>,
+    ) -> Result<DecoderState, E> {
         let mut data = |wanted: u64| {
             let chunk;
             (chunk, *input) = input.split_at(wanted.min(input.len() as u64) as usize);
-            emit(Event::Chunk(chunk)).map(|()| wanted - chunk.len() as u64)
+            emit(ResponseEvent::Chunk(chunk)).map(|()| wanted - chunk.len() as u64)
         };
 
         Ok(match self.state {
-            State::Head(limit) => self.head(input, limit, emit)?,
-            State::Sized(left) => match data(left)? {
-                0 => State::Done,
-                left => State::Sized(left),
+            DecoderState::Head(limit) => self.head(input, limit, emit)?,
+            DecoderState::Sized(left) => match data(left)? {
+                0 => DecoderState::Done,
+                left => DecoderState::Sized(left),
             },
-            State::UntilClose => data(u64::MAX).map(|_| State::UntilClose)?,
-            State::ChunkSize => match self.lines.gather(input, MAX_CHUNK_LINE, |_| true) {
+            DecoderState::UntilClose => data(u64::MAX).map(|_| DecoderState::UntilClose)?,
+            DecoderState::ChunkSize => match self.lines.gather(input, MAX_CHUNK_LINE, |_| true) {
                 Some(line) => match framing::chunk_size(&line)? {
-                    0 => State::Trailers,
-                    size => State::ChunkData(size),
+                    0 => DecoderState::Trailers,
+                    size => DecoderState::ChunkData(size),
                 },
                 None => self.wait(MAX_CHUNK_LINE, Error::Chunk)?,
             },
-            State::ChunkData(left) => match data(left)? {
-                0 => State::ChunkEnd,
-                left => State::ChunkData(left),
+            DecoderState::ChunkData(left) => match data(left)? {
+                0 => DecoderState::ChunkEnd,
+                left => DecoderState::ChunkData(left),
             },
-            State::ChunkEnd => match self.lines.gather(input, 2, |_| true).as_deref() {
-                Some(b"\r\n") => State::ChunkSize,
-                None if self.lines.held() == b"\r" => State::ChunkEnd,
+            DecoderState::ChunkEnd => match self.lines.gather(input, 2, |_| true).as_deref() {
+                Some(b"\r\n") => DecoderState::ChunkSize,
+                None if self.lines.held() == b"\r" => DecoderState::ChunkEnd,
                 _ => return Err(Error::Chunk.into()),
             },
-            State::Trailers => match self.lines.gather(input, MAX_HEAD, lines::is_blank) {
-                Some(text) if lines::is_blank(&text) => State::Done,
+            DecoderState::Trailers => match self.lines.gather(input, MAX_HEAD, lines::is_blank) {
+                Some(text) if lines::is_blank(&text) => DecoderState::Done,
                 Some(text) => {
-                    fields::parse(&text, |fields| emit(Event::Trailers(fields)))??;
-                    State::Done
+                    fields::parse(&text, |fields| emit(ResponseEvent::Trailers(fields)))??;
+                    DecoderState::Done
                 }
                 None => self.wait(MAX_HEAD, Error::TooLarge)?,
             },
-            State::Done => State::Done,
+            DecoderState::Done => DecoderState::Done,
         })
     }
 
@@ -135,8 +140,8 @@ impl Decoder {
         &mut self,
         input: &mut &[u8],
         limit: usize,
-        emit: &mut impl FnMut(Event) -> Result<(), E>,
-    ) -> Result<State, E> {
+        emit: &mut impl FnMut(ResponseEvent) -> Result<(), E>,
+    ) -> Result<DecoderState, E> {
         let Some(text) = self.lines.gather(input, limit, lines::is_blank) else {
             let start = self.lines.held().chunks(PREVIEW).next().unwrap_or_default();
             return match status::parse(start) {
@@ -145,7 +150,7 @@ impl Decoder {
             };
         };
 
-        let next_head = State::Head(limit - text.len());
+        let next_head = DecoderState::Head(limit - text.len());
         if lines::is_blank(&text) {
             return Ok(next_head);
         }
@@ -158,21 +163,21 @@ impl Decoder {
             _ => {
                 let bodiless = matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
                 let (state, length) = match framing::of(fields, !(self.head_only || bodiless))? {
-                    Framing::Length(0) => (State::Done, Some(0)),
-                    Framing::Length(length) => (State::Sized(length), Some(length)),
-                    Framing::Chunked => (State::ChunkSize, None),
-                    Framing::UntilClose => (State::UntilClose, None),
+                    Framing::Length(0) => (DecoderState::Done, Some(0)),
+                    Framing::Length(length) => (DecoderState::Sized(length), Some(length)),
+                    Framing::Chunked => (DecoderState::ChunkSize, None),
+                    Framing::UntilClose => (DecoderState::UntilClose, None),
                 };
                 self.keep_alive = !line.http_1_0 && !fields.iter().any(Header::closes);
                 let version = if line.http_1_0 { "1.0" } else { "1.1" };
-                emit(Event::Head(ParsedHead { version, status, reason, fields, length }))
+                emit(ResponseEvent::Head(ParsedHead { version, status, reason, fields, length }))
                     .map(|()| state)
             }
         })?
     }
 
     /// Stays in this state for more lines, unless they have reached `limit`.
-    fn wait(&self, limit: usize, error: Error) -> Result<State, Error> {
+    fn wait(&self, limit: usize, error: Error) -> Result<DecoderState, Error> {
         if self.lines.held().len() < limit { Ok(self.state) } else { Err(error) }
     }
 }

@@ -14,7 +14,7 @@ pub struct StatusLine<'a> {
 /// Reads the line at the start of `head`, and returns the lines after it too. `Incomplete` if more
 /// bytes could make a status line of it.
 pub fn parse(head: &[u8]) -> Result<(StatusLine<'_>, &[u8]), Error> {
-    let mut cursor = Cursor(head);
+    let mut cursor = Scanner(head);
 
     for expected in b"HTTP/" {
         cursor.byte(|byte| byte == *expected)?;
@@ -41,9 +41,9 @@ pub fn parse(head: &[u8]) -> Result<(StatusLine<'_>, &[u8]), Error> {
     Ok((StatusLine { http_1_0: major == b"1" && minor[0] == b'0', status, reason }, cursor.0))
 }
 
-struct Cursor<'a>(&'a [u8]);
+struct Scanner<'a>(&'a [u8]);
 
-impl<'a> Cursor<'a> {
+impl<'a> Scanner<'a> {
     fn byte(&mut self, fits: impl Fn(u8) -> bool) -> Result<u8, Error> {
         let (&byte, rest) = self.0.split_first().ok_or(Error::Incomplete)?;
         self.0 = rest;

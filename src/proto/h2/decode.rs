@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Response};
 use hyper::body::{Body, Frame};
 
-use crate::proto::event::{Event, Fields, ParsedHead};
+use crate::proto::event::{Fields, ParsedHead, ResponseEvent};
 use crate::proto::h1::{self, MAX_HEAD, MAX_HEADERS};
 
 /// hyper closes the whole connection over a head that is much larger than its limit. So that is well
@@ -14,10 +14,10 @@ pub const MAX_HEADER_LIST: u32 = 8 * MAX_HEAD as u32;
 /// Returns the body, whose frames are for `decode_frame`.
 pub fn decode_head<B: Body, E: From<h1::Error>>(
     response: Response<B>,
-    emit: &mut impl FnMut(Event) -> Result<(), E>,
+    emit: &mut impl FnMut(ResponseEvent) -> Result<(), E>,
 ) -> Result<B, E> {
     let (head, body) = response.into_parts();
-    emit(Event::Head(ParsedHead {
+    emit(ResponseEvent::Head(ParsedHead {
         version: "2",
         status: head.status,
         fields: Fields(&fields(&head.headers)?),
@@ -29,11 +29,11 @@ pub fn decode_head<B: Body, E: From<h1::Error>>(
 
 pub fn decode_frame<E: From<h1::Error>>(
     frame: &Frame<Bytes>,
-    emit: &mut impl FnMut(Event) -> Result<(), E>,
+    emit: &mut impl FnMut(ResponseEvent) -> Result<(), E>,
 ) -> Result<(), E> {
     match (frame.data_ref(), frame.trailers_ref()) {
-        (Some(data), _) if !data.is_empty() => emit(Event::Chunk(data)),
-        (_, Some(trailers)) => emit(Event::Trailers(Fields(&fields(trailers)?))),
+        (Some(data), _) if !data.is_empty() => emit(ResponseEvent::Chunk(data)),
+        (_, Some(trailers)) => emit(ResponseEvent::Trailers(Fields(&fields(trailers)?))),
         _ => Ok(()),
     }
 }

@@ -11,7 +11,7 @@ use hmac::{Hmac, Mac};
 use sha2::Sha256;
 
 use crate::proto::Header;
-use crate::request::prepared::Prepared;
+use crate::request::prepared::Request;
 
 pub const HEADER: &str = "Fanout-Caller";
 
@@ -27,7 +27,7 @@ pub fn make_key() {
 }
 
 /// The same request, with proof that it is from `address`.
-pub fn vouch(request: &Prepared, address: &[u8]) -> Prepared {
+pub fn vouch(request: &Request, address: &[u8]) -> Request {
     let value = sign(address);
     request.with_headers(&[HEADER], Header::new(HEADER.as_bytes(), &value).into_iter())
 }

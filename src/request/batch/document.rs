@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::dialect::Dialect;
 use super::error::{Error, ItemError};
-use super::item::{self, Item};
+use super::item::{self, BatchItem};
 use super::outline::{self, Members};
 use crate::engine::find_cycle;
 use crate::proto::Header;
@@ -17,13 +17,17 @@ use crate::slices;
 const SYSTEM_RESOURCES: [&str; 6] = ["all", "batch", "entity", "id", "metadata", "root"];
 
 /// Reads a batch, or says which item is wrong and why.
-pub async fn parse(text: Bytes, max_items: usize, dialect: Dialect) -> Result<Vec<Item>, Error> {
+pub async fn parse(
+    text: Bytes,
+    max_items: usize,
+    dialect: Dialect,
+) -> Result<Vec<BatchItem>, Error> {
     let requests = outline::read(&text, max_items).await?;
     let mut items = Vec::with_capacity(requests.len());
 
     for (index, members) in requests.iter().enumerate() {
         let id = item::id(members).await.map_err(|cause| Error::Nameless { index, cause })?;
-        let item = Item::new(&id, members, dialect).await;
+        let item = BatchItem::new(&id, members, dialect).await;
         items.push(item.map_err(|cause| blame(index, &id, cause))?);
     }
 
@@ -41,7 +45,7 @@ pub async fn parse(text: Bytes, max_items: usize, dialect: Dialect) -> Result<Ve
 /// The item that each id, and each `atomicityGroup`, stands for.
 type Positions = HashMap<Rc<str>, usize>;
 
-async fn positions(items: &[Item]) -> Result<Positions, Error> {
+async fn positions(items: &[BatchItem]) -> Result<Positions, Error> {
     let mut positions = Positions::default();
     for (index, item) in items.iter().enumerate() {
         if let Some(first) = positions.insert(item.id.clone(), index) {
@@ -63,7 +67,11 @@ async fn positions(items: &[Item]) -> Result<Positions, Error> {
 }
 
 /// Turns the names that an item depends on, and refers to, into positions.
-async fn link(item: &mut Item, members: &Members, positions: &Positions) -> Result<(), ItemError> {
+async fn link(
+    item: &mut BatchItem,
+    members: &Members,
+    positions: &Positions,
+) -> Result<(), ItemError> {
     for id in item::depends_on(members).await? {
         let id = id?;
         item.after.push(*positions.get(&*id).ok_or(ItemError::UnknownId(id))?);

@@ -2,7 +2,7 @@
 
 use super::bounds::{has_scheme, on_host};
 use crate::proto::Headers;
-use crate::request::prepared::Prepared;
+use crate::request::prepared::Request;
 use crate::request::target::without_query;
 
 #[derive(Debug, Default)]
@@ -13,7 +13,7 @@ pub struct Entity {
 }
 
 impl Entity {
-    pub fn new(request: &Prepared, response: &Headers) -> Self {
+    pub fn new(request: &Request, response: &Headers) -> Self {
         let (uri, mut sent) = request.head();
         let host = sent.find(|header| header.is("host")).map_or(&[][..], |header| header.value());
         let (origin, uri) = (request.origin.to_string(), String::from_utf8_lossy(uri));

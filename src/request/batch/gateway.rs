@@ -5,13 +5,13 @@ use foldhash::HashMap;
 use super::bounds::{Bounds, Placed, forbidden};
 use super::document::reference;
 use super::entity::Entity;
-use super::item::Item;
+use super::item::BatchItem;
 use crate::engine::{Cause, Failure};
 use crate::proto::Header;
 use crate::request::envelope::Envelope;
 use crate::request::error::Error;
 use crate::request::headers;
-use crate::request::prepared::{Draft, Prepared};
+use crate::request::prepared::{Draft, Request};
 use crate::request::snapshot::Snapshot;
 use crate::request::template::Scope;
 
@@ -28,10 +28,10 @@ pub struct Gateway {
 impl Gateway {
     pub fn prepare(
         &self,
-        item: &Item,
+        item: &BatchItem,
         snapshot: &Snapshot,
         entities: &Entities,
-    ) -> Result<Prepared, Failure> {
+    ) -> Result<Request, Failure> {
         let Placed { origin, path, at_base } = match item.location_of.zip(reference(&item.url)) {
             Some((other, (_, rest))) => {
                 let url = entities[&other].url(rest).ok_or_else(|| lacks("Location"))?;

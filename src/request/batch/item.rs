@@ -17,7 +17,7 @@ use crate::proto::{Header, Headers};
 use crate::slices;
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Item {
+pub struct BatchItem {
     pub id: Rc<str>,
     pub method: Method,
     /// As the client wrote it; `Bounds` says where it leads.
@@ -34,7 +34,7 @@ pub struct Item {
     pub etag_of: Option<usize>,
 }
 
-impl Item {
+impl BatchItem {
     pub(super) async fn new(
         id: &str,
         members: &Members,
@@ -111,9 +111,9 @@ async fn text(members: &Members, name: &'static str) -> Result<String, ItemError
 }
 
 /// The members of `headers` that are not null, repeated names included.
-struct Fields<'a>(Vec<(String, &'a RawValue)>);
+struct HeaderFields<'a>(Vec<(String, &'a RawValue)>);
 
-impl<'a> Visitor<'a> for Fields<'a> {
+impl<'a> Visitor<'a> for HeaderFields<'a> {
     type Value = Self;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -138,7 +138,7 @@ fn method(name: &str) -> Result<Method, ItemError> {
 }
 
 fn headers(object: &RawValue) -> Result<Headers, ItemError> {
-    let fields = object.deserialize_map(Fields(Vec::new()));
+    let fields = object.deserialize_map(HeaderFields(Vec::new()));
     let fields = fields.map_err(|_| ItemError::Type("headers", "an object"))?;
     let (mut headers, mut count) = (Headers::default(), 0);
 

@@ -19,4 +19,4 @@ pub use document::parse;
 pub use entity::Entity;
 pub use error::Error;
 pub use gateway::{Entities, Gateway};
-pub use item::Item;
+pub use item::BatchItem;

@@ -5,7 +5,7 @@ use super::error::{MAX_DEPTH, MAX_HEADERS, MAX_MEMBER};
 use super::*;
 use crate::fixtures::*;
 
-fn parse(text: &[u8], most: usize) -> Result<Vec<Item>, Error> {
+fn parse(text: &[u8], most: usize) -> Result<Vec<BatchItem>, Error> {
     count_polls(super::parse(text.to_vec().into(), most, Dialect::Mixed)).0
 }
 
@@ -19,15 +19,15 @@ fn batch(items: impl IntoIterator<Item = Value>) -> Value {
     json!({"requests": items.into_iter().enumerate().map(request).collect::<Value>()})
 }
 
-fn items(items: impl IntoIterator<Item = Value>) -> Result<Vec<Item>, Error> {
+fn items(items: impl IntoIterator<Item = Value>) -> Result<Vec<BatchItem>, Error> {
     parse(batch(items).to_string().as_bytes(), 100_000)
 }
 
-fn item(members: Value) -> Item {
+fn item(members: Value) -> BatchItem {
     items([members]).unwrap().remove(0)
 }
 
-fn header_lines(item: &Item) -> Vec<String> {
+fn header_lines(item: &BatchItem) -> Vec<String> {
     item.headers.iter().map(|it| format!("{}: {}", it.name().escape_ascii(), it.text())).collect()
 }
 

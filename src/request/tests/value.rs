@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::lookup;
 use crate::fixtures::*;
-use crate::request::{Scope, Sources, Spelling, Target, Template, Variable, escape, json_body};
+use crate::request::{Scope, Spelling, Target, Template, UriParts, Variable, escape, json_body};
 
 /// `text`, as a value of each spelling that tells what it means.
 fn spellings(text: &str) -> [[Variable; 1]; 6] {
@@ -122,7 +122,7 @@ fn a_variable_is_known_by_where_it_lies_and_a_copy_by_its_bytes() {
     use Spelling::{Argument, Decoded, Path, Query, Text, Uri};
 
     let (request_uri, uri) = (b"/u/a%2541%3F?v=b%20c".to_vec(), b"/rewritten/x+y".to_vec());
-    let sources = Sources { request_uri: &request_uri, uri: &uri, args: &request_uri[13..] };
+    let sources = UriParts { request_uri: &request_uri, uri: &uri, args: &request_uri[13..] };
 
     for (value, spelling) in [
         (&request_uri[..], Uri),

@@ -23,7 +23,7 @@ pub const MAX_STREAMS: usize = 4096;
 /// Dropping it closes it.
 pub struct Connection<S> {
     pub(super) wire: Rc<RefCell<Wire<S>>>,
-    state: RefCell<State<S>>,
+    state: RefCell<ConnectionState<S>>,
     /// Of each step in its opening.
     progress: Notify,
     has_handshake: Cell<bool>,
@@ -36,14 +36,14 @@ pub struct Connection<S> {
     /// Whether it has had a request.
     pub is_used: Cell<bool>,
     /// Whether the server has turned that one away.
-    pub is_barren: Cell<bool>,
+    pub served_nothing: Cell<bool>,
     /// Whether it is to get no more.
     pub is_retired: Cell<bool>,
     /// Whether its end has been counted against the server.
     pub is_blamed: Cell<bool>,
 }
 
-pub(super) enum State<S> {
+pub(super) enum ConnectionState<S> {
     Opening(Instant),
     Open(SendRequest<Upload>),
     /// The server has chosen that. The socket is for the first who asks.
@@ -60,21 +60,21 @@ impl<S: Socket> Connection<S> {
     pub fn new(limit: usize, now: Instant) -> Self {
         Self {
             wire: Rc::new(Wire::new().into()),
-            state: State::Opening(now).into(),
+            state: ConnectionState::Opening(now).into(),
             progress: Notify::new(),
             has_handshake: Cell::new(false),
             limit: limit.into(),
             streams: Cell::new(0),
             permit: Cell::new(None),
             is_used: Cell::new(false),
-            is_barren: Cell::new(false),
+            served_nothing: Cell::new(false),
             is_retired: Cell::new(false),
             is_blamed: Cell::new(false),
         }
     }
 
     pub fn is_open(&self) -> bool {
-        matches!(*self.state.borrow(), State::Open(_))
+        matches!(*self.state.borrow(), ConnectionState::Open(_))
     }
 
     /// Whether it has a socket, though the server may not have allowed a stream yet.
@@ -84,14 +84,14 @@ impl<S: Socket> Connection<S> {
 
     /// Whether it has been silent for so long that it may be dead.
     pub fn is_in_doubt(&self) -> bool {
-        self.wire().pulse.is_in_doubt()
+        self.wire().liveness.is_in_doubt()
     }
 
     /// Whether one more task may join. One that has been opening for over `patience` may be stuck.
     pub fn has_room(&self, patience: Duration, now: impl Fn() -> Instant) -> bool {
         self.streams.get() < self.limit.get()
             && match *self.state.borrow() {
-                State::Opening(since) => now() - since < patience,
+                ConnectionState::Opening(since) => now() - since < patience,
                 _ => self.is_fit(),
             }
     }
@@ -105,11 +105,11 @@ impl<S: Socket> Connection<S> {
     pub async fn opened(&self, on_handshake: impl Fn()) -> Result<Opened<S>, Failure> {
         loop {
             match &mut *self.state.borrow_mut() {
-                State::Opening(_) if self.has_handshake.get() => on_handshake(),
-                State::Opening(_) => {}
-                State::Open(_) => return Ok(Opened::Http2),
-                State::Http1(socket) => return Ok(Opened::Http1(socket.take())),
-                State::Failed(failure) => return Err(failure.clone()),
+                ConnectionState::Opening(_) if self.has_handshake.get() => on_handshake(),
+                ConnectionState::Opening(_) => {}
+                ConnectionState::Open(_) => return Ok(Opened::Http2),
+                ConnectionState::Http1(socket) => return Ok(Opened::Http1(socket.take())),
+                ConnectionState::Failed(failure) => return Err(failure.clone()),
             }
             self.progress.notified().await;
         }
@@ -121,8 +121,10 @@ impl<S: Socket> Connection<S> {
         request: Request<Upload>,
         now: Instant,
     ) -> impl Future<Output = Result<Response<Incoming>, h2::Error>> + use<S> {
-        let State::Open(sender) = &mut *self.state.borrow_mut() else { unreachable!("it is open") };
-        self.wire().pulse.ask(now);
+        let ConnectionState::Open(sender) = &mut *self.state.borrow_mut() else {
+            unreachable!("it is open")
+        };
+        self.wire().liveness.ask(now);
 
         // hyper gives back a request that it has not touched. One that it cancels may just have left.
         let is_harmless = is_idempotent(request.method());
@@ -134,8 +136,8 @@ impl<S: Socket> Connection<S> {
     }
 
     /// Ends the opening, unless it has ended.
-    pub(super) fn settle(&self, new: State<S>) {
-        if let state @ State::Opening(_) = &mut *self.state.borrow_mut() {
+    pub(super) fn settle(&self, new: ConnectionState<S>) {
+        if let state @ ConnectionState::Opening(_) = &mut *self.state.borrow_mut() {
             *state = new;
             self.progress.notify_waiters();
         }
@@ -146,7 +148,7 @@ impl<S: Socket> Connection<S> {
     }
 
     fn is_fit(&self) -> bool {
-        matches!(&*self.state.borrow(), State::Open(sender) if !sender.is_closed())
+        matches!(&*self.state.borrow(), ConnectionState::Open(sender) if !sender.is_closed())
             && !self.is_retired.get()
             && !self.is_in_doubt()
     }

@@ -13,7 +13,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use hyper::client::conn::http2::{self, Builder, SendRequest};
 
-use super::connection::{Connection, MAX_STREAMS, State};
+use super::connection::{Connection, ConnectionState, MAX_STREAMS};
 use super::upload::Upload;
 use super::wire::{Io, Wire};
 use crate::engine::{Clock, Failure};
@@ -33,19 +33,19 @@ const SEND_BUFFER: usize = 32 * 1024;
 /// hyper's limit on streams until the server's SETTINGS have come. No server can state this one.
 const UNHEARD: usize = usize::MAX - 1;
 
-type Task = LocalBoxFuture<'static, ()>;
+type HyperFuture = LocalBoxFuture<'static, ()>;
 
 /// Where hyper leaves its futures.
 #[derive(Clone, Default)]
-struct Executor(Rc<RefCell<Vec<Task>>>);
+struct Executor(Rc<RefCell<Vec<HyperFuture>>>);
 
 struct Driver<S: Socket, C: Clock> {
     /// Reads and writes frames.
-    transport: Option<Task>,
+    transport: Option<HyperFuture>,
     /// Makes streams of requests, until the server takes no more.
     dispatch: Option<http2::Connection<Io<S>, Upload, Executor>>,
     /// One for each stream that waits for its head, and one for each upload.
-    streams: FuturesUnordered<Task>,
+    streams: FuturesUnordered<HyperFuture>,
     executor: Executor,
     /// Until the connection is open.
     sender: Option<SendRequest<Upload>>,
@@ -82,9 +82,9 @@ pub async fn drive<S: Socket, C: Clock>(
         connection.wire().driver.get_or_insert_with(|| cx.waker().clone());
 
         connection.settle(match ready!(run.as_mut().poll(cx)) {
-            Ok(None) => State::Failed(why_unopened(&mut connection.wire()).into()),
-            Ok(socket) => State::Http1(socket),
-            Err(failure) => State::Failed(failure),
+            Ok(None) => ConnectionState::Failed(why_unopened(&mut connection.wire()).into()),
+            Ok(socket) => ConnectionState::Http1(socket),
+            Err(failure) => ConnectionState::Failed(failure),
         });
         let wire = &mut *connection.wire();
         wire.socket = None;
@@ -121,14 +121,14 @@ impl<S: Socket, C: Clock> Driver<S, C> {
     /// Ready once the connection has ended, and each stream has been told.
     fn poll(&mut self, cx: &mut Context, connection: &Connection<S>) -> Poll<()> {
         self.turn(cx, connection);
-        self.follow_pulse(cx, &mut connection.wire());
+        self.check_liveness(cx, &mut connection.wire());
 
         // hyper holds on to the request that takes the last stream until it is written. If a GOAWAY
         // were read in between, nobody could tell whether it had left.
         if connection.streams.get() >= connection.limit.get() {
-            connection.wire().is_deaf = true;
+            connection.wire().reads_paused = true;
             self.turn(cx, connection);
-            connection.wire().is_deaf = false;
+            connection.wire().reads_paused = false;
         }
 
         self.streams.extend(self.executor.0.borrow_mut().drain(..));
@@ -160,21 +160,21 @@ impl<S: Socket, C: Clock> Driver<S, C> {
         if limit > 0 || self.sender.is_none() {
             connection.limit.set(limit.min(MAX_STREAMS));
             if let Some(sender) = self.sender.take() {
-                connection.settle(State::Open(sender));
+                connection.settle(ConnectionState::Open(sender));
             }
         }
     }
 
-    fn follow_pulse(&mut self, cx: &mut Context, wire: &mut Wire<S>) {
+    fn check_liveness(&mut self, cx: &mut Context, wire: &mut Wire<S>) {
         // A timer that is too early is left to run, since most requests make it needless at once.
-        while let Some(due) = wire.pulse.due() {
+        while let Some(due) = wire.liveness.due() {
             self.timer.take_if(|(set, _)| *set > due);
             let (_, timer) = self.timer.get_or_insert_with(|| (due, C::sleep_until(due)));
             if timer.poll_unpin(cx).is_pending() {
                 return;
             }
             self.timer = None;
-            if wire.pulse.advance(C::now()) {
+            if wire.liveness.advance(C::now()) {
                 wire.wants_ping = true;
                 cx.waker().wake_by_ref();
             }

@@ -13,16 +13,16 @@ use hyper::body::Body;
 use super::connection::Connection;
 use super::upload::Upload;
 use crate::engine::{Clock, Failure, Phase};
-use crate::proto::{Event, Protocol, grpc, h2};
+use crate::proto::{Protocol, ResponseEvent, grpc, h2};
 use crate::request::Payload;
 use crate::slices;
 use crate::upstream::error::Error;
 use crate::upstream::network::Socket;
 use crate::upstream::options::Options;
-use crate::upstream::reader::{Reader, Response};
+use crate::upstream::reader::{CodedResponse, Reader};
 
 pub enum Ending {
-    Answered(Result<Response, Failure>),
+    Answered(Result<CodedResponse, Failure>),
     /// No head has come.
     Unanswered(h2::Error),
 }
@@ -57,7 +57,7 @@ pub async fn exchange<S: Socket, C: Clock>(
             return Ending::Unanswered(error);
         }
     };
-    connection.wire().pulse.answer();
+    connection.wire().liveness.answer();
     options.time(Phase::Body);
 
     let mut reader = None;
@@ -97,7 +97,7 @@ pub async fn exchange<S: Socket, C: Clock>(
 fn emit(
     reader: &mut Option<Reader>,
     options: &Options,
-) -> impl FnMut(Event) -> Result<(), Failure> {
+) -> impl FnMut(ResponseEvent) -> Result<(), Failure> {
     |event| Reader::read(reader, event, options)
 }
 

@@ -3,7 +3,7 @@
 mod connection;
 mod driver;
 mod exchange;
-mod pulse;
+mod liveness;
 mod upload;
 mod wire;
 

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker, ready};
 
 use hyper::rt::{Read, ReadBufCursor, Write};
 
-use super::pulse::Pulse;
+use super::liveness::Liveness;
 use crate::slices;
 use crate::upstream::network::{Socket, WorkerBuffer};
 
@@ -23,10 +23,10 @@ pub struct Wire<S> {
     /// The key that the pool has for it, while it is idle.
     pub key: Option<u64>,
     pub driver: Option<Waker>,
-    pub pulse: Pulse,
+    pub liveness: Liveness,
     pub wants_ping: bool,
     /// Whether hyper is only to write, for the moment.
-    pub is_deaf: bool,
+    pub reads_paused: bool,
     /// Why reading has failed.
     pub error: Option<io::Error>,
     unsent: Vec<u8>,
@@ -44,9 +44,9 @@ impl<S> Wire<S> {
             socket: None,
             key: None,
             driver: None,
-            pulse: Pulse::default(),
+            liveness: Liveness::default(),
             wants_ping: false,
-            is_deaf: false,
+            reads_paused: false,
             error: None,
             unsent: Vec::new(),
             is_blocked: false,
@@ -76,7 +76,7 @@ impl<S: Socket> Wire<S> {
                     self.unsent.drain(..size);
                     // A ping may be stuck behind an upload, which the server is seen to take.
                     if std::mem::take(&mut self.is_blocked) {
-                        self.pulse.hear();
+                        self.liveness.hear();
                     }
                 }
                 Poll::Ready(_) => {
@@ -96,14 +96,14 @@ impl<S: Socket> Wire<S> {
 
     fn poll_read(&mut self, cx: &mut Context, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         let Some(socket) = &mut self.socket else { return Poll::Ready(Ok(0)) };
-        if self.is_deaf {
+        if self.reads_paused {
             return Poll::Pending;
         }
         Poll::Ready(match socket.poll_read(cx, buffer) {
             Poll::Pending if self.is_broken => Err(io::ErrorKind::BrokenPipe.into()),
             Poll::Pending => return Poll::Pending,
             Poll::Ready(Ok(size)) => {
-                self.pulse.hear();
+                self.liveness.hear();
                 Ok(size)
             }
             Poll::Ready(Err(error)) => Err(io::Error::other(self.error.insert(error).to_string())),

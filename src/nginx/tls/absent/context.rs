@@ -1,26 +1,26 @@
 //! In place of `tls::context`, for an nginx without SSL: one reference to it would keep the module
 //! from loading.
 
-use super::options::{Options, Passwords};
+use super::options::{Passwords, TlsOptions};
 use crate::nginx::conf::Conf;
 use crate::nginx::error::Error;
-use crate::nginx::peer::Peer;
+use crate::nginx::socket::Socket;
 use crate::proto::{Address, Tls, Transport};
 
-pub enum Context {}
+pub enum TlsContext {}
 
-impl Context {
+impl TlsContext {
     pub fn read_passwords(_: &Conf, _: &str) -> Result<Passwords, Error> {
         Err(Error::NoSsl)
     }
 
-    pub fn new(_: &Conf, _: &Options) -> Result<Self, Error> {
+    pub fn new(_: &Conf, _: &TlsOptions) -> Result<Self, Error> {
         Err(Error::NoSsl)
     }
 
     pub async fn handshake(
         &self,
-        _: &mut Peer,
+        _: &mut Socket,
         _: &Address,
         _: &Transport,
         _: &Tls,

@@ -6,7 +6,7 @@ use std::ops::{Index, IndexMut, Range};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::outcome::{Outcome, Reply, Vote};
+use super::outcome::{Outcome, Response, Vote};
 use super::timing::Timing;
 
 pub type TaskId = usize;
@@ -33,7 +33,7 @@ pub struct Record {
     pub pauses: Vec<Range<Duration>>,
     /// The attempts that a stored task has made before this fan-out.
     pub earlier: u32,
-    /// For a task with no reply, whether a server may have had any of its request.
+    /// For a task with no response, whether a server may have had any of its request.
     pub sent: bool,
     pub outcome: Outcome,
     /// Of its last attempts, if the answer shows them.
@@ -82,8 +82,8 @@ impl Record {
         label(&self.key)
     }
 
-    /// The reply, if it is a success that an answer may show.
-    pub fn shown(&self) -> Option<&Reply> {
+    /// The response, if it is a success that an answer may show.
+    pub fn shown(&self) -> Option<&Response> {
         self.outcome.success().filter(|_| !self.hidden)
     }
 
@@ -156,7 +156,7 @@ struct Group {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Ledger {
+pub struct Results {
     /// In the order they became known. A record that no group covers any more stood in for tasks
     /// that have since replaced it.
     records: Vec<Record>,
@@ -167,7 +167,7 @@ pub struct Ledger {
     pub job: Option<Rc<str>>,
 }
 
-impl Ledger {
+impl Results {
     /// Each group has a role, and the groups that it waits for.
     pub fn new(groups: impl Iterator<Item = (Role, Vec<usize>)>) -> Self {
         let group = |(role, after)| Group { tasks: 0..0, role, after, queued: None };
@@ -237,7 +237,7 @@ impl Ledger {
     }
 }
 
-impl Index<TaskId> for Ledger {
+impl Index<TaskId> for Results {
     type Output = Record;
 
     fn index(&self, task: TaskId) -> &Record {
@@ -245,7 +245,7 @@ impl Index<TaskId> for Ledger {
     }
 }
 
-impl IndexMut<TaskId> for Ledger {
+impl IndexMut<TaskId> for Results {
     fn index_mut(&mut self, task: TaskId) -> &mut Record {
         &mut self.records[task]
     }

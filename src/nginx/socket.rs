@@ -24,7 +24,7 @@ use super::sockaddr;
 use crate::proto::{Address, Bind};
 
 /// Refers to no request, so it can outlive the one that it was opened for.
-pub struct Peer {
+pub struct Socket {
     c: NonNull<ngx_connection_t>,
     /// What `c->data` points at.
     signals: Rc<Signals>,
@@ -54,31 +54,31 @@ struct Signals {
     on_idle: fn(u64),
 }
 
-impl Peer {
-    /// `on_idle` hears of read events while the peer is idle, and may drop it.
+impl Socket {
+    /// `on_idle` hears of read events while the socket is idle, and may drop it.
     pub async fn connect(
         address: &Address,
         bind: Option<&Bind>,
         on_idle: fn(u64),
     ) -> Result<Self, Error> {
-        let peer = Self::start(address, bind, on_idle)?;
-        let c = peer.c.as_ptr();
+        let socket = Self::start(address, bind, on_idle)?;
+        let c = socket.c.as_ptr();
 
         // Until the socket is writable, no error on it means nothing.
-        // SAFETY: the connection lives as long as `peer`.
-        peer.until(|| unsafe { (*(*c).write).ready() != 0 }).await;
+        // SAFETY: the connection lives as long as `socket`.
+        socket.until(|| unsafe { (*(*c).write).ready() != 0 }).await;
 
         // SAFETY: as above; the descriptor is only borrowed, for getsockopt().
-        let socket = std::mem::ManuallyDrop::new(unsafe { TcpStream::from_raw_fd((*c).fd) });
-        if let Some(error) = socket.take_error().unwrap_or_else(Some) {
+        let stream = std::mem::ManuallyDrop::new(unsafe { TcpStream::from_raw_fd((*c).fd) });
+        if let Some(error) = stream.take_error().unwrap_or_else(Some) {
             return Err(error.into());
         }
 
         // SAFETY: as above. nginx knows that a unix socket has no such option.
         if unsafe { ngx_tcp_nodelay(c) } != OK {
-            return Err(peer.last_error("could not set TCP_NODELAY"));
+            return Err(socket.last_error("could not set TCP_NODELAY"));
         }
-        Ok(peer)
+        Ok(socket)
     }
 
     fn start(address: &Address, bind: Option<&Bind>, on_idle: fn(u64)) -> Result<Self, Error> {
@@ -114,14 +114,14 @@ impl Peer {
         })?;
 
         let (read, write, idle) = Default::default();
-        let peer =
+        let socket =
             Self { c, signals: Rc::new(Signals { read, write, idle, on_idle }), layer: None };
         // SAFETY: the connection is ours, and is closed before the signals are freed.
         unsafe {
-            (*c.as_ptr()).data = Rc::as_ptr(&peer.signals).cast_mut().cast();
+            (*c.as_ptr()).data = Rc::as_ptr(&socket.signals).cast_mut().cast();
             resume(c.as_ptr());
         }
-        Ok(peer)
+        Ok(socket)
     }
 
     /// Waits until `done`, which is asked again after each write event.
@@ -188,11 +188,11 @@ impl Peer {
 
     /// Whether it has had a TLS handshake, in which the server did not choose HTTP/2.
     pub fn is_http1(&self) -> bool {
-        // SAFETY: a peer whose handshake has not ended well is handed to nobody.
+        // SAFETY: a socket whose handshake has not ended well is handed to nobody.
         self.layer.as_ref().is_some_and(|layer| !unsafe { layer.is_http2(self.c.as_ptr()) })
     }
 
-    /// With a key, which `on_idle` is told, the peer is idle. nginx may then ask for its slot.
+    /// With a key, which `on_idle` is told, the socket is idle. nginx may then ask for its slot.
     pub fn set_idle(&mut self, key: Option<u64>) {
         // SAFETY: the connection is ours, and leaves nginx's queue before it is closed.
         unsafe { shim::ngx_shim_reusable(self.c.as_ptr(), key.is_some().into()) };
@@ -235,10 +235,10 @@ impl Peer {
     }
 }
 
-/// Holds back what is written, to leave in one packet with the peer's next write.
+/// Holds back what is written, to leave in one packet with the socket's next write.
 ///
 /// # Safety
-/// `c` must be the connection of a live peer.
+/// `c` must be the connection of a live socket.
 #[cfg_attr(not(ngx_feature = "http_ssl"), expect(dead_code))]
 pub(super) unsafe fn cork(c: *mut ngx_connection_t) {
     // SAFETY: the caller's promise. For a unix socket, nginx has disabled the option.
@@ -249,10 +249,10 @@ pub(super) unsafe fn cork(c: *mut ngx_connection_t) {
     }
 }
 
-/// Gives a connection's events to its peer, at the start and after a TLS handshake has had them.
+/// Gives a connection's events to its socket, at the start and after a TLS handshake has had them.
 ///
 /// # Safety
-/// `c` must be the connection of a live peer.
+/// `c` must be the connection of a live socket.
 pub(super) unsafe extern "C" fn resume(c: *mut ngx_connection_t) {
     // SAFETY: the caller's promise.
     unsafe {
@@ -263,7 +263,7 @@ pub(super) unsafe extern "C" fn resume(c: *mut ngx_connection_t) {
 }
 
 unsafe extern "C" fn on_event(event: *mut ngx_event_t) {
-    // SAFETY: the event belongs to the connection of a live peer. Neither is touched after
+    // SAFETY: the event belongs to the connection of a live socket. Neither is touched after
     // `on_idle`, and nginx expects a handler to close its connection.
     unsafe {
         let signals = (*(*event).data.cast::<ngx_connection_t>()).data.cast::<Signals>();
@@ -281,7 +281,7 @@ unsafe extern "C" fn on_event(event: *mut ngx_event_t) {
     }
 }
 
-impl Drop for Peer {
+impl Drop for Socket {
     fn drop(&mut self) {
         self.set_idle(None);
         // SAFETY: the connection is ours, and this is the one place that closes it.

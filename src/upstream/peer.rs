@@ -13,7 +13,7 @@ use crate::throttle;
 
 /// One address of a `server` line.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Entry {
+pub struct PeerConfig {
     pub address: Address,
     /// As it was written, if it was.
     pub name: Option<Box<[u8]>>,
@@ -23,11 +23,11 @@ pub struct Entry {
     pub max_fails: usize,
     pub fail_timeout: Duration,
     pub backup: bool,
-    pub state: State,
+    pub state: PeerState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum State {
+pub enum PeerState {
     Up,
     /// It still serves, but takes no new clients.
     Draining,
@@ -50,9 +50,9 @@ pub enum Health {
     Failed,
 }
 
-pub struct Member {
+pub struct Peer {
     pub server: Rc<Server>,
-    pub entry: Entry,
+    pub config: PeerConfig,
     /// For `max_fails`, and whether the next success clears it.
     fails: Streak,
     on_trial: Cell<bool>,
@@ -68,10 +68,10 @@ pub struct Member {
 #[derive(Default)]
 struct Streak(Cell<Option<(usize, Instant)>>);
 
-/// One attempt on a member, for `max_conns`.
-pub struct Lease(Rc<Member>);
+/// One attempt on a peer, for `max_conns`.
+pub struct PeerGuard(Rc<Peer>);
 
-impl Entry {
+impl PeerConfig {
     /// With nginx's defaults.
     pub fn new(address: Address, backup: bool) -> Self {
         let (weight, max_fails, fail_timeout) = (1, 1, Duration::from_secs(10));
@@ -83,7 +83,7 @@ impl Entry {
             max_fails,
             fail_timeout,
             backup,
-            state: State::Up,
+            state: PeerState::Up,
         }
     }
 }
@@ -113,15 +113,15 @@ impl Streak {
     }
 }
 
-impl Member {
-    pub(super) fn new(server: Rc<Server>, entry: Entry, line: Rc<Line>) -> Self {
+impl Peer {
+    pub(super) fn new(server: Rc<Server>, config: PeerConfig, line: Rc<Line>) -> Self {
         let (fails, on_trial, errors, probe, attempts) = Default::default();
-        Self { server, entry, fails, on_trial, errors, probe, attempts, line }
+        Self { server, config, fails, on_trial, errors, probe, attempts, line }
     }
 
     /// Whether `max_fails` has marked it.
     pub(super) fn is_failed(&self, now: impl Fn() -> Instant) -> bool {
-        self.fails.bars(self.entry.max_fails, self.entry.fail_timeout, now)
+        self.fails.bars(self.config.max_fails, self.config.fail_timeout, now)
     }
 
     pub(super) fn is_barred(&self, breaker: Option<Breaker>, now: impl Fn() -> Instant) -> bool {
@@ -134,12 +134,16 @@ impl Member {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        (1..=self.attempts.get()).contains(&self.entry.max_conns)
+        (1..=self.attempts.get()).contains(&self.config.max_conns)
     }
 
-    pub(super) fn lease(self: &Rc<Self>, breaker: Option<Breaker>, now: fn() -> Instant) -> Lease {
+    pub(super) fn lease(
+        self: &Rc<Self>,
+        breaker: Option<Breaker>,
+        now: fn() -> Instant,
+    ) -> PeerGuard {
         // As in nginx, a success soon after a failure does not undo it.
-        if self.fails.renew(self.entry.fail_timeout, now) || self.is_failed(now) {
+        if self.fails.renew(self.config.fail_timeout, now) || self.is_failed(now) {
             self.on_trial.set(true);
         }
         if let Some(Breaker { errors, time }) = breaker {
@@ -148,7 +152,7 @@ impl Member {
             }
         }
         self.attempts.set(self.attempts.get() + 1);
-        Lease(self.clone())
+        PeerGuard(self.clone())
     }
 
     /// `has_peers` is whether a task could have gone elsewhere.
@@ -174,8 +178,8 @@ impl Member {
         if self.on_trial.take() && health != Health::Failed {
             self.fails.0.set(None);
         }
-        if health == Health::Failed && self.fails.add(now()) == self.entry.max_fails && has_peers {
-            warn("max_fails", self.entry.fail_timeout);
+        if health == Health::Failed && self.fails.add(now()) == self.config.max_fails && has_peers {
+            warn("max_fails", self.config.fail_timeout);
         }
 
         if health == Health::Good {
@@ -186,18 +190,18 @@ impl Member {
     }
 }
 
-impl Deref for Lease {
-    type Target = Rc<Member>;
+impl Deref for PeerGuard {
+    type Target = Rc<Peer>;
 
-    fn deref(&self) -> &Rc<Member> {
+    fn deref(&self) -> &Rc<Peer> {
         &self.0
     }
 }
 
-impl Drop for Lease {
+impl Drop for PeerGuard {
     fn drop(&mut self) {
         self.attempts.set(self.attempts.get() - 1);
-        if self.entry.max_conns > 0 {
+        if self.config.max_conns > 0 {
             self.line.notify();
         }
 

@@ -16,13 +16,13 @@ const PINGS: u8 = 2;
 const SILENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub struct Pulse {
-    state: State,
+pub struct Liveness {
+    state: LivenessState,
     pings: u8,
 }
 
 #[derive(Clone, Copy, Default)]
-enum State {
+enum LivenessState {
     #[default]
     Alive,
     PingAt(Instant),
@@ -30,19 +30,21 @@ enum State {
     InDoubt,
 }
 
-impl Pulse {
+impl Liveness {
     /// Hears of a request.
     pub fn ask(&mut self, now: Instant) {
         match self.state {
-            State::Alive if self.pings < PINGS => self.state = State::PingAt(now + PATIENCE),
-            State::Alive => self.state = State::DoubtAt(now + SILENCE),
+            LivenessState::Alive if self.pings < PINGS => {
+                self.state = LivenessState::PingAt(now + PATIENCE)
+            }
+            LivenessState::Alive => self.state = LivenessState::DoubtAt(now + SILENCE),
             _ => {}
         }
     }
 
     /// Hears of any sign of life.
     pub fn hear(&mut self) {
-        self.state = State::Alive;
+        self.state = LivenessState::Alive;
     }
 
     /// Hears of the head of a response.
@@ -52,22 +54,26 @@ impl Pulse {
 
     /// Whether a new stream had better go elsewhere.
     pub fn is_in_doubt(&self) -> bool {
-        matches!(self.state, State::InDoubt)
+        matches!(self.state, LivenessState::InDoubt)
     }
 
     /// When `advance` has something to do.
     pub fn due(&self) -> Option<Instant> {
-        if let State::PingAt(due) | State::DoubtAt(due) = self.state { Some(due) } else { None }
+        if let LivenessState::PingAt(due) | LivenessState::DoubtAt(due) = self.state {
+            Some(due)
+        } else {
+            None
+        }
     }
 
     /// Returns whether to send a ping.
     pub fn advance(&mut self, now: Instant) -> bool {
         match self.state {
-            State::PingAt(due) if due <= now => {
-                (self.state, self.pings) = (State::DoubtAt(now + PATIENCE), self.pings + 1);
+            LivenessState::PingAt(due) if due <= now => {
+                (self.state, self.pings) = (LivenessState::DoubtAt(now + PATIENCE), self.pings + 1);
                 return true;
             }
-            State::DoubtAt(due) if due <= now => self.state = State::InDoubt,
+            LivenessState::DoubtAt(due) if due <= now => self.state = LivenessState::InDoubt,
             _ => {}
         }
         false
@@ -79,25 +85,25 @@ mod tests {
     use super::*;
 
     /// Sends a request, and waits for doubt. Returns the milliseconds to each step, and if it pinged.
-    fn silence(pulse: &mut Pulse) -> Vec<(u128, bool)> {
+    fn silence(liveness: &mut Liveness) -> Vec<(u128, bool)> {
         let (start, mut steps) = (Instant::now(), Vec::new());
-        pulse.ask(start);
-        while let Some(due) = pulse.due() {
-            assert!(!pulse.advance(due - Duration::from_millis(1)) && !pulse.is_in_doubt());
-            steps.push(((due - start).as_millis(), pulse.advance(due)));
+        liveness.ask(start);
+        while let Some(due) = liveness.due() {
+            assert!(!liveness.advance(due - Duration::from_millis(1)) && !liveness.is_in_doubt());
+            steps.push(((due - start).as_millis(), liveness.advance(due)));
         }
-        assert!(pulse.is_in_doubt());
-        pulse.hear();
+        assert!(liveness.is_in_doubt());
+        liveness.hear();
         steps
     }
 
     #[test]
     fn a_server_gets_two_pings_for_each_response() {
-        let (mut pulse, pinged) = (Pulse::default(), [(200, true), (400, false)]);
-        assert_eq!([silence(&mut pulse), silence(&mut pulse)], [pinged, pinged]);
-        assert_eq!(silence(&mut pulse), [(10_000, false)]);
+        let (mut liveness, pinged) = (Liveness::default(), [(200, true), (400, false)]);
+        assert_eq!([silence(&mut liveness), silence(&mut liveness)], [pinged, pinged]);
+        assert_eq!(silence(&mut liveness), [(10_000, false)]);
 
-        pulse.answer();
-        assert_eq!(silence(&mut pulse), pinged);
+        liveness.answer();
+        assert_eq!(silence(&mut liveness), pinged);
     }
 }
