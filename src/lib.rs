@@ -4,6 +4,8 @@
 #![cfg_attr(any(test, fuzzing), allow(dead_code, unused_imports))]
 #![deny(unsafe_code)]
 
+mod attempt;
+mod delivery;
 mod engine;
 #[cfg(any(test, fuzzing))]
 mod fixtures;
@@ -12,16 +14,22 @@ mod format;
 pub mod fuzz;
 mod job;
 mod json;
+mod limit;
+mod location;
 mod log;
 mod memory;
 mod program;
 mod proto;
 mod request;
+mod response;
+mod runtime;
 mod slices;
+mod source;
 mod spool;
 mod telemetry;
 mod throttle;
 mod upstream;
+mod weak_map;
 
 #[cfg(not(any(test, fuzzing)))]
 #[allow(unsafe_code)]

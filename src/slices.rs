@@ -21,6 +21,14 @@ pub fn spend(bytes: usize) -> impl Future<Output = ()> {
     poll_fn(move |cx| if std::mem::take(&mut due) { pause(cx) } else { Poll::Ready(()) })
 }
 
+/// As `spend`, but small work counts for nothing and never pauses, so that small tasks start and end
+/// in order.
+#[inline]
+pub fn spend_if_large(bytes: usize) -> impl Future<Output = ()> {
+    let mut due = bytes >= SLICE / 16 && completes_slice(bytes.min(SLICE));
+    poll_fn(move |cx| if std::mem::take(&mut due) { pause(cx) } else { Poll::Ready(()) })
+}
+
 /// As `spend`, for a loop that is polled.
 pub fn poll_spend(cx: &Context, bytes: usize) -> Poll<()> {
     if completes_slice(bytes) { pause(cx) } else { Poll::Ready(()) }

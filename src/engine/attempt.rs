@@ -1,74 +1,45 @@
-//! One attempt at a task, within its time and behind a guard against panics.
+//! An attempt in flight. This holds it to its deadline, and turns a panic into a failure.
 
-use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Instant;
 
+use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
-use super::clock::Clock;
-use super::deadline::{self, Deadline};
-use super::failure::{Cause, Failure};
-use super::outcome::Response;
-use super::queue::Queue;
 use super::results::TaskId;
-use super::shares::Permit;
-use super::work::{Attempts, Work};
+use super::work::Work;
+use crate::limit::SharePermit;
+use crate::response::{AttemptResult, Cause, Failure};
+use crate::runtime::Sleep;
 
-pub(super) struct Attempt<'a> {
+pub(super) struct Running<'a, W: Work> {
     pub task: TaskId,
-    result: LocalBoxFuture<'a, Result<Box<Response>, Failure>>,
+    pub future: LocalBoxFuture<'a, AttemptResult>,
+    pub attempt: W::Attempt,
+    pub timer: Option<Box<(Instant, Sleep)>>,
+    /// `None` if it has the fan-out's own runner.
+    pub _runner: Option<SharePermit>,
 }
 
-impl Future for Attempt<'_> {
-    type Output = (TaskId, Result<Box<Response>, Failure>);
+impl<W: Work> Future for Running<'_, W> {
+    /// There is no result if the attempt's time is up.
+    type Output = (TaskId, Option<AttemptResult>);
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
-        self.result.as_mut().poll(cx).map(|result| (self.task, result))
-    }
-}
-
-/// Its time begins at its first poll, and it holds the `runner` to its end.
-pub(super) fn new<'a, W: Work>(
-    work: &'a W,
-    queue: &Queue<'a, W>,
-    task: TaskId,
-    runner: Option<Permit<'a>>,
-) -> Attempt<'a> {
-    let (rules, group) = (queue.rules(task), queue.results[task].group);
-    let input = queue.input(task).expect("a known task has its input").clone();
-
-    // One future with no wrappers around it: each would copy the whole of it once more.
-    let result = Box::pin(async move {
-        let deadline = Deadline::new::<W::Clock>(rules.timeout);
-        let mut attempt = pin!(work.attempt(task, group, &input, &deadline));
-        let (deadline, mut timer) = (&deadline, None);
-
-        let result = poll_fn(move |cx| {
-            loop {
-                match catch_unwind(AssertUnwindSafe(|| attempt.as_mut().poll(cx))) {
-                    Ok(Poll::Pending) => ready!(deadline.poll_passed::<W::Clock>(&mut timer, cx)),
-                    Ok(result) => return result.map(Some),
-                    Err(_) => {
-                        let failure = Failure::new(Cause::Internal, "the task panicked");
-                        return Poll::Ready(Some(Err(failure)));
-                    }
-                }
-                if !work.attempts().stop_reading(task) {
-                    return Poll::Ready(None);
-                }
+    fn poll(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
+        let Self { task, future, attempt, timer, .. } = self.get_mut();
+        loop {
+            let polled = catch_unwind(AssertUnwindSafe(|| future.poll_unpin(cx)));
+            let panicked = |_| Poll::Ready(Err(Failure::new(Cause::Internal, "the task panicked")));
+            if let Poll::Ready(result) = polled.unwrap_or_else(panicked) {
+                return Poll::Ready((*task, Some(result)));
             }
-        })
-        .await;
 
-        drop(runner);
-        let time_out = || {
-            let limit = rules.timeout.unwrap_or_default();
-            work.attempts().time_out(task, W::Clock::now(), limit);
-            Err(deadline::exceeded(limit, work.attempts().sent(task)))
-        };
-        result.unwrap_or_else(time_out)
-    });
-    Attempt { task, result }
+            ready!(W::deadline(attempt).poll_passed(timer, cx));
+            if !W::stop_reading(attempt) {
+                return Poll::Ready((*task, None));
+            }
+        }
+    }
 }

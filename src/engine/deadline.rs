@@ -6,50 +6,38 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 
-use super::clock::Clock;
-use super::failure::{Cause, Failure, RetrySafety};
+use crate::runtime::{self, Sleep};
 
-/// When the attempt's time is up; none if it has no limit, or while its clock is stopped.
-#[derive(Clone, Debug, Default)]
+/// When the attempt's time is up. It is `None` if there is no limit, and while the clock is stopped.
+#[derive(Default)]
 pub struct Deadline(Cell<Option<Instant>>);
 
 impl Deadline {
-    pub(super) fn new<C: Clock>(limit: Option<Duration>) -> Self {
-        Self(limit.map(|limit| C::now() + limit).into())
+    pub fn new(now: Instant, limit: Option<Duration>) -> Self {
+        Self(limit.map(|limit| now + limit).into())
     }
 
-    /// Stops the clock during `wait`, which is the worker's doing and not the server's.
-    pub async fn suspend<C: Clock, T>(&self, wait: impl Future<Output = T>) -> T {
-        let left = self.0.take().map(|end| end.saturating_duration_since(C::now()));
+    /// Stops the clock during `wait`, which the worker causes and the server does not.
+    pub async fn suspend<T>(&self, wait: impl Future<Output = T>) -> T {
+        let left = self.0.take().map(|end| end.saturating_duration_since(runtime::now()));
         let output = wait.await;
-        self.0.set(left.map(|left| C::now() + left));
+        self.0.set(left.map(|left| runtime::now() + left));
         output
     }
 
-    /// Takes over what has been done to a clone.
-    pub fn follow(&self, clone: &Self) {
-        self.0.set(clone.0.get());
-    }
-
-    /// Stops it for good, once the server has done its part.
+    /// Stops the clock for good, once the server has done its part.
     pub fn stop(&self) {
         self.0.set(None);
     }
 
-    /// Ready once the time is up. `timer` is kept between calls.
-    pub(super) fn poll_passed<C: Clock>(
+    /// Is ready once the time is up. The caller keeps `timer` between calls.
+    pub(super) fn poll_passed(
         &self,
-        timer: &mut Option<Box<(Instant, C::Sleep)>>,
+        timer: &mut Option<Box<(Instant, Sleep)>>,
         cx: &mut Context,
     ) -> Poll<()> {
         timer.take_if(|timer| Some(timer.0) != self.0.get());
         let Some(end) = self.0.get() else { return Poll::Pending };
-        timer.get_or_insert_with(|| (end, C::sleep_until(end)).into()).1.poll_unpin(cx)
+        timer.get_or_insert_with(|| (end, runtime::sleep_until(end)).into()).1.poll_unpin(cx)
     }
-}
-
-/// The failure of an attempt whose time is up.
-pub fn exceeded(limit: Duration, sent: bool) -> Failure {
-    let retry_safety = if sent { RetrySafety::Idempotent } else { RetrySafety::Any };
-    Failure::new(Cause::Timeout, format!("no response in {limit:?}")).retry_safety(retry_safety)
 }

@@ -1,63 +1,49 @@
 //! One fan-out: runners take tasks from the queue until the policy or the deadline ends it.
 
 use std::collections::VecDeque;
-use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 
-use super::body::Body;
-use super::clock::Clock;
-use super::failure::{Cause, Failure};
-use super::outcome::{Outcome, Response};
 use super::policy::{Policy, Require, Stragglers, Tally, Verdict};
 use super::queue::Queue;
 use super::results::{Record, Results, Role, TaskId};
 use super::runners::SharedRunners;
-use super::scheduler::{Scheduler, next};
-use super::timing::Timing;
+use super::scheduler::Scheduler;
 use super::votes::VoteGroup;
-use super::work::{Attempts, Plan, Work};
+use super::work::{Disposition, Plan, Task, Work};
 use crate::log::{Log, debug};
+use crate::response::{AttemptResult, Cause, Failure, Outcome, Vote};
+use crate::runtime::{self, Sleep};
 
-/// How long a stored task waits that the worker has turned away. That is not one of its retries.
-const POSTPONED: Duration = Duration::from_secs(1);
-
-#[derive(Debug)]
 pub enum Event {
-    /// An attempt has ended in this, and the task will make another at that time.
+    /// An attempt has ended in this outcome, and the task will make another at that time.
     Retrying(TaskId, Outcome, Duration),
-    /// A task has its outcome. Once for each task.
+    /// A task has its outcome. This comes once for each task.
     Ended(TaskId),
-    /// The value of the first task is not that of the second, which speaks for the most. After `Ended`.
+    /// The value of the first task is not that of the second, which most tasks have.
     Disagreed(TaskId, TaskId),
-    /// A task had to wait because the worker has no spare runner. At most once.
+    /// A task had to wait because the worker has no spare runner. This comes at most once.
     Starved,
-    /// The answer is due, and the results holds what it should say. Once.
+    /// The answer is due, and the results hold what it should say. This comes once.
     Decided(Verdict),
-    /// Every task has ended. Last, and repeated if the fan-out is polled again.
+    /// Every task has ended. This comes last, and again with each further poll.
     Finished,
 }
 
 pub struct Fanout<'a, W: Work> {
-    work: &'a W,
-    log: &'a Log,
-    policy: Policy,
     queue: Queue<'a, W>,
     scheduler: Scheduler<'a, W>,
-    epoch: Instant,
     /// It runs until the answer's timeout if that comes first, and then until the fan-out's.
-    deadline: <W::Clock as Clock>::Sleep,
+    timer: Sleep,
     times_answer: bool,
     starved: bool,
     expired: bool,
     draining: bool,
-    /// Whether a task that would pause is handed over.
-    hands_over: bool,
-    /// Successes whose end is not announced until they have been reviewed and compared.
+    /// The successes whose end is not announced until they have been reviewed and compared.
     held: Vec<TaskId>,
-    /// What the others are compared with: the leader at the verdict, or if there was none, at the end.
+    /// What votes are compared with: the leader at the verdict, or if there was none, at the end.
     standard: Option<VoteGroup>,
     uncompared: VecDeque<TaskId>,
     /// The successes and the open tasks at the last review, which is repeated only if they change.
@@ -67,29 +53,24 @@ pub struct Fanout<'a, W: Work> {
 }
 
 impl<'a, W: Work> Fanout<'a, W> {
-    /// Nothing is sent before the first poll.
+    /// The times in the results count from `epoch`. Nothing is sent before the first poll.
     pub fn new(
         work: &'a W,
         plan: Plan<'a, W::Input>,
         policy: Policy,
-        shared: &'a SharedRunners,
+        epoch: Instant,
+        runners: &'static SharedRunners,
         log: &'a Log,
     ) -> Self {
-        let epoch = W::Clock::now();
-        let answer_timeout = policy.answer_timeout.filter(|&time| time < policy.limit());
+        let answer_timeout = policy.answer_timeout.filter(|&time| time < policy.timeout);
         Self {
-            work,
-            log,
-            policy,
             queue: Queue::new(work, plan, log),
-            scheduler: Scheduler::new(work, policy, epoch, shared),
-            epoch,
-            deadline: W::Clock::sleep_until(epoch + answer_timeout.unwrap_or(policy.limit())),
+            scheduler: Scheduler::new(policy, epoch, runners),
+            timer: runtime::sleep_until(epoch + answer_timeout.unwrap_or(policy.timeout)),
             times_answer: answer_timeout.is_some(),
             starved: false,
             expired: false,
             draining: false,
-            hands_over: false,
             held: Vec::new(),
             standard: None,
             uncompared: VecDeque::new(),
@@ -103,80 +84,46 @@ impl<'a, W: Work> Fanout<'a, W> {
         &self.queue.results
     }
 
-    /// The tasks that have no outcome yet.
+    /// The caller may change what a record shows, but not whether it has succeeded.
+    pub fn results_mut(&mut self) -> &mut Results {
+        &mut self.queue.results
+    }
+
+    pub fn task(&self, task: TaskId) -> &Task<W> {
+        &self.queue.tasks[task]
+    }
+
+    /// Lets go of the last attempt of a task that has ended.
+    pub fn take_attempt(&mut self, task: TaskId) -> Option<W::Attempt> {
+        self.queue.tasks[task].attempt.take()
+    }
+
+    /// Counts the tasks that have no outcome yet.
     pub fn pending(&self) -> usize {
         self.queue.open
     }
 
-    /// Those of them that wait: for their turn, for another task, or to try again.
+    /// Counts the tasks that wait for their turn, for another task, or to try again.
     pub fn waiting(&self) -> usize {
         self.queue.open.saturating_sub(self.scheduler.running())
     }
 
-    /// What the times in the results count from.
-    pub fn epoch(&self) -> Instant {
-        self.epoch
-    }
-
-    pub fn set_timings(&mut self, task: TaskId, timings: Box<[Timing]>) {
-        self.queue.results[task].timings = timings;
-    }
-
-    pub fn set_job(&mut self, id: Option<Rc<str>>) {
-        self.queue.results.job = id;
-    }
-
-    /// Before the first poll.
-    pub fn set_earlier_attempts(&mut self, task: TaskId, attempts: u32) {
-        self.queue.results[task].earlier = attempts;
-    }
-
-    /// Takes a task's body out of the results. It counts against its budget until it is dropped.
-    pub fn take_body(&mut self, task: TaskId) -> Body {
-        match &mut self.queue.results[task].outcome {
-            Outcome::Responded(response) => std::mem::take(&mut response.body),
-            _ => Body::default(),
-        }
-    }
-
-    /// A task's record, with the body that `take_body` takes.
-    pub fn take_record(&mut self, task: TaskId) -> Record {
-        let (body, mut record) = (self.take_body(task), self.queue.results[task].clone());
-        if let Outcome::Responded(response) = &mut record.outcome {
-            response.body = body;
-        }
-        record
-    }
-
-    /// The results as it stands, with every body.
-    pub fn take_results(&mut self) -> Results {
-        let results = self.queue.results.clone();
-        (0..results.len()).for_each(|task| drop(self.take_body(task)));
-        results
-    }
-
-    /// None for a result that stands for tasks which never became known.
-    pub fn input(&self, task: TaskId) -> Option<&W::Input> {
-        self.queue.input(task)
-    }
-
-    /// While paused, tasks in flight go on and no other starts.
+    /// While it is paused, tasks in flight go on and no other starts.
     pub fn pause(&mut self, paused: bool) {
         self.scheduler.paused = paused;
     }
 
-    /// Ends every remaining task as cancelled, closing its connection.
+    /// Ends every remaining task as cancelled, and closes its connection.
     pub fn cancel(&mut self, reason: &str) {
-        self.abandon(|_, _| Failure::new(Cause::Cancelled, reason));
+        self.end_where(|_, _, _| Some(Failure::new(Cause::Cancelled, reason)));
     }
 
-    /// Under `Stragglers::Persist`. Ends as handed over each task that waits for a retry, now or later,
-    /// and each other that it is not told to `keep`.
-    pub fn hand_over(&mut self, mut keep: impl FnMut(TaskId, &Record) -> bool) {
-        self.hands_over = true;
-        self.queue
-            .hand_over(self.elapsed(), |task, record| record.is_pausing() || !keep(task, record));
-        self.scheduler.remove(|task| self.queue.results[task].outcome.is_handed_over());
+    /// Ends each open task for which `failure` returns one, and drops its attempt.
+    pub fn end_where(&mut self, failure: impl FnMut(TaskId, &Record, &Task<W>) -> Option<Failure>) {
+        if !self.queue.is_finished() {
+            self.queue.end_where(self.elapsed(), failure);
+            self.scheduler.retain(|task| self.queue.results[task].outcome.is_pending());
+        }
     }
 
     pub fn poll_event(&mut self, cx: &mut Context) -> Poll<Event> {
@@ -184,14 +131,14 @@ impl<'a, W: Work> Fanout<'a, W> {
             self.decide();
 
             if let Some(task) = self.queue.ended.pop_front() {
-                let is_provisional =
-                    |response: &Response| self.work.reviews() || response.vote.is_some();
                 let success = self.results()[task].outcome.success();
-                if self.verdict.is_none() && success.is_some_and(is_provisional) {
+                let is_provisional =
+                    success.is_some_and(|it| self.scheduler.policy.reviews || it.vote.is_some());
+                if self.verdict.is_none() && is_provisional {
                     self.held.push(task);
                     continue;
                 }
-                self.mark(task);
+                self.mark_agreement(task);
                 return Poll::Ready(Event::Ended(task));
             }
             if let Some(event) = self.next_disagreement() {
@@ -199,22 +146,23 @@ impl<'a, W: Work> Fanout<'a, W> {
             }
             if let Some(verdict) = self.verdict.filter(|_| !self.announced) {
                 self.announced = true;
-                let now = self.elapsed();
-                self.queue.results.stamp_pending(now);
+                if !self.queue.is_finished() {
+                    let now = self.elapsed();
+                    self.queue.results.stamp_pending(now);
+                }
                 return Poll::Ready(Event::Decided(verdict));
             }
             if self.queue.is_finished() {
-                self.scheduler.clear();
                 return Poll::Ready(Event::Finished);
             }
-            if self.deadline.poll_unpin(cx).is_ready() {
+            if self.timer.poll_unpin(cx).is_ready() {
                 match std::mem::take(&mut self.times_answer) {
                     true => self.expire_answer(),
                     false => self.expire(cx),
                 }
                 continue;
             }
-            if let Some((group, found)) = next(&mut self.queue.lookups, cx) {
+            if let Some((group, found)) = self.queue.lookups.next(cx) {
                 self.queue.resolve(group, found, self.elapsed());
                 continue;
             }
@@ -228,41 +176,44 @@ impl<'a, W: Work> Fanout<'a, W> {
                     None => continue,
                 }
             }
-            self.scheduler.rest(cx);
+            self.scheduler.yield_turn(cx);
             return Poll::Pending;
         }
     }
 
     fn elapsed(&self) -> Duration {
-        W::Clock::now() - self.epoch
+        runtime::now() - self.scheduler.epoch
     }
 
+    #[inline]
     fn decide(&mut self) {
-        let Policy { require, stragglers, .. } = self.policy;
+        let waits = self.scheduler.policy.stragglers == Stragglers::Wait;
+        if self.verdict.is_none() && (self.queue.is_finished() || !waits) {
+            self.try_verdict();
+        }
+    }
+
+    fn try_verdict(&mut self) {
+        let Policy { require, stragglers, reviews, .. } = self.scheduler.policy;
         if stragglers == Stragglers::Drain && !self.draining && !self.queue.is_finished() {
             self.drain_if_settled();
         }
-
         let finished = self.queue.is_finished();
-        if self.verdict.is_some()
-            || matches!(stragglers, Stragglers::Wait | Stragglers::Drain) && !finished
-        {
+        if stragglers == Stragglers::Drain && !finished {
             return;
         }
-        let empty = finished && self.results().iter().next().is_none() && self.work.may_be_empty();
-        let Some(met) = empty.then_some(true).or_else(|| self.met()) else { return };
-        let Some(met) = (if self.work.reviews() { self.review(met) } else { Some(met) }) else {
-            return;
-        };
 
-        let detaches = stragglers.detaches() && !finished;
-        let verdict = match met {
+        let is_empty = self.queue.total == 0 && self.queue.work.may_be_empty();
+        let Some(met) = is_empty.then_some(true).or_else(|| self.met()) else { return };
+        let Some(met) = (if reviews { self.review(met) } else { Some(met) }) else { return };
+
+        let detaches = stragglers == Stragglers::Detach && !finished;
+        self.set_verdict(match met {
             true if detaches && self.queue.tally.needed(require) == 0 => Verdict::Accepted,
             true => Verdict::Met,
             false if self.expired => Verdict::Expired,
             false => Verdict::Unmet,
-        };
-        self.set_verdict(verdict);
+        });
         if stragglers == Stragglers::Cancel {
             self.cancel(why_cancelled(met));
         }
@@ -271,31 +222,31 @@ impl<'a, W: Work> Fanout<'a, W> {
     fn set_verdict(&mut self, verdict: Verdict) {
         self.verdict = Some(verdict);
         self.standard = self.queue.votes.leader;
-        self.queue.ended.extend(self.held.drain(..));
+        self.held.drain(..).for_each(|task| self.queue.ended.push_back(task));
 
         let Tally { succeeded, failed, open, .. } = self.queue.tally;
         debug!(
-            self.log,
+            self.queue.log,
             "verdict {verdict:?}: {succeeded} succeeded, {failed} failed, {open} open"
         );
     }
 
     fn drain_if_settled(&mut self) {
-        let holds = |met: &bool| !met || !self.work.reviews() || self.rejects().1;
+        let holds = |met: &bool| !met || !self.scheduler.policy.reviews || self.rejects().1;
         let Some(met) = self.met().filter(holds) else { return };
 
         self.draining = true;
         let failure = || Failure::new(Cause::Cancelled, why_cancelled(met));
-        self.queue.abandon(self.elapsed(), |_, record| record.started.is_none().then(failure));
+        self.end_where(|_, record, _| record.started.is_none().then(failure));
     }
 
     /// Whether the requirement is met, once that is settled. Steps alone do not meet it.
     fn met(&self) -> Option<bool> {
         let (tally, results) = (&self.queue.tally, self.results());
-        let met = tally.met(self.policy.require)?;
+        let met = tally.met(self.scheduler.policy.require)?;
         let only_steps = tally.steps > 0 && tally.steps == tally.succeeded;
 
-        if !(met && only_steps && tally.needed(self.policy.require) > 0) {
+        if !(met && only_steps && tally.needed(self.scheduler.policy.require) > 0) {
             Some(met)
         } else if results.answering_role() == Role::Required {
             (tally.open == 0).then_some(false)
@@ -306,9 +257,10 @@ impl<'a, W: Work> Fanout<'a, W> {
         }
     }
 
-    /// What is left of `met` after the review, unless a task that is still open could change that.
+    /// Returns whether the requirement is still met after the review. It is `None` while a task that
+    /// is still open could change that.
     fn review(&mut self, met: bool) -> Option<bool> {
-        let (require, tally) = (self.policy.require, self.queue.tally);
+        let (require, tally) = (self.scheduler.policy.require, self.queue.tally);
         let state = (tally.succeeded, tally.open);
         if self.reviewed.replace(state) == Some(state) {
             return None;
@@ -328,18 +280,22 @@ impl<'a, W: Work> Fanout<'a, W> {
 
     /// The successes that a review would reject, and whether enough would be left.
     fn rejects(&self) -> (Vec<(TaskId, Failure)>, bool) {
-        let rejected = self.work.review(self.results());
+        let rejected = self.queue.work.review(self.results(), &self.queue.tasks);
         let is_enough = rejected.is_empty()
-            || self.queue.without(&rejected).0.met(self.policy.require) == Some(true);
+            || self.queue.without(&rejected).0.met(self.scheduler.policy.require) == Some(true);
         (rejected, is_enough)
     }
 
-    /// Notes whether a task agrees, if it has a vote.
-    fn mark(&mut self, task: TaskId) {
+    /// Notes whether a task agrees, if it has a vote and there is a standard to compare that with.
+    fn mark_agreement(&mut self, task: TaskId) {
         if let Outcome::Responded(response) = &mut self.queue.results[task].outcome {
-            response.agrees =
-                response.vote.map(|own| self.standard.is_some_and(|it| it.vote == own));
-            self.uncompared.extend((response.agrees == Some(false)).then_some(task));
+            response.agrees = match (response.vote, self.standard) {
+                (Some(Vote::Void), _) => Some(false),
+                (own, standard) => own.zip(standard).map(|(own, standard)| own == standard.vote),
+            };
+            if response.vote.is_some() && response.agrees != Some(true) {
+                self.uncompared.push_back(task);
+            }
         }
     }
 
@@ -354,95 +310,65 @@ impl<'a, W: Work> Fanout<'a, W> {
         Some(Event::Disagreed(task, speaker))
     }
 
-    /// Ends a task with the result of its last attempt, or has it try again.
-    fn conclude(&mut self, task: TaskId, result: Result<Box<Response>, Failure>) -> Option<Event> {
-        let (now, retries) = (self.elapsed(), &self.queue.rules(task).retries);
+    /// Ends a task with the result of its attempt, or has it try again. An attempt whose time is up
+    /// has no result.
+    fn conclude(&mut self, task: TaskId, result: Option<AttemptResult>) -> Option<Event> {
+        let (now, rules, work) = (self.elapsed(), self.queue.rules(task), self.queue.work);
+        let attempt =
+            self.queue.tasks[task].attempt.as_ref().expect("the task has made an attempt");
+        let time_out = || Err(work.time_out(attempt, rules.timeout.unwrap_or_default()));
+        let mut result = result.unwrap_or_else(time_out);
+
         let Record { group, earlier, ref pauses, .. } = self.queue.results[task];
-        let idempotent =
-            || self.input(task).is_some_and(|input| self.work.idempotent(group, input));
+        let (retries, left) = (&rules.retries, self.scheduler.policy.timeout.saturating_sub(now));
+        let is_idempotent = || work.is_idempotent(group, self.queue.input(task));
+        let pause = retries.pause(earlier as usize + pauses.len(), &result, left, is_idempotent);
+        let spend =
+            || retries.budget.as_ref().is_none_or(|it| it.spend(self.scheduler.epoch + now));
 
-        let (attempts, is_stored) =
-            (self.work.attempts(), self.policy.stragglers == Stragglers::Persist);
-        let is_refused =
-            is_stored && result.as_ref().is_err_and(|it| it.is_refusal(attempts.sent(task)));
-        let pause = match is_refused {
-            true => Some(POSTPONED),
-            false => {
-                let left = self.policy.limit().saturating_sub(now);
-                retries.pause(earlier as usize + pauses.len(), &result, left, idempotent)
-            }
-        };
-        let resume = pause.map(|it| now.saturating_add(it)).filter(|&it| it < self.policy.limit());
-        let pauses_here = resume.is_some()
-            && !(is_refused || self.hands_over)
-            && retries.budget.as_ref().is_none_or(|budget| budget.spend(self.epoch + now));
+        let (pause, release) =
+            match work.on_result(attempt, &mut result, pause.filter(|&it| it < left), spend) {
+                Disposition::Retry(pause) if pause < left => (pause, None),
+                Disposition::Release(pause, failure) if pause < left => (pause, Some(failure)),
+                _ => {
+                    self.end(task, result.into(), now);
+                    return None;
+                }
+            };
 
-        let outcome = match result {
-            Ok(response) => Outcome::Responded(response),
-            Err(failure) => Outcome::Failed(failure.at(attempts.server(task).as_deref())),
-        };
-        let Some(resume) = resume.filter(|_| pauses_here || is_stored) else {
-            self.end(task, outcome, now);
-            return None;
-        };
-
-        let record = &mut self.queue.results[task];
-        debug!(self.log, "task {:?} retries in {:?} after {outcome}", record.label(), resume - now);
+        let (record, outcome) = (&mut self.queue.results[task], Outcome::from(result));
+        debug!(self.queue.log, "task {:?} retries in {pause:?} after {outcome}", record.label());
         record.pauses.push(now..Duration::MAX);
-        match pauses_here {
-            true => self.scheduler.retry_at(task, resume),
-            false => self.end(task, Outcome::Failed(Failure::handed_over()), now),
+        match release {
+            None => self.scheduler.retry_at(task, now + pause),
+            Some(failure) => self.end(task, Outcome::Failed(failure), now),
         }
-        Some(Event::Retrying(task, outcome, resume))
+        Some(Event::Retrying(task, outcome, now + pause))
     }
 
+    /// The next task need not wait for its stagger, since one has ended.
     fn end(&mut self, task: TaskId, outcome: Outcome, now: Duration) {
-        self.scheduler.skip_stagger();
+        self.scheduler.stagger = None;
         self.queue.end(task, outcome, now);
     }
 
     /// The client has waited long enough. The tasks go on.
     fn expire_answer(&mut self) {
-        self.deadline = W::Clock::sleep_until(self.epoch + self.policy.limit());
+        self.timer = runtime::sleep_until(self.scheduler.epoch + self.scheduler.policy.timeout);
         if self.verdict.is_none() {
             self.set_verdict(Verdict::Expired);
         }
     }
 
+    #[cold]
     fn expire(&mut self, cx: &mut Context) {
         for (task, response) in self.scheduler.stop_reading(cx) {
-            self.end(task, Outcome::Responded(response), self.elapsed());
+            self.conclude(task, Some(Ok(response)));
         }
-
         // A fan-out that drains had its verdict in time.
         self.expired = !self.draining;
-        let (limit, attempts, now) = (self.policy.timeout, self.work.attempts(), W::Clock::now());
-        let is_clients = self.policy.limit() < limit;
-        let name = match is_clients {
-            true => "the client's timeout".into(),
-            // A task from the spool has only what is left of it.
-            false if self.hands_over => "fanout_timeout".into(),
-            false => format!("fanout_timeout ({limit:?})"),
-        };
-
-        self.abandon(|task, record| {
-            // Only the operator's limit judges servers, or a client could have them all left out.
-            if !is_clients {
-                attempts.time_out(task, now, limit);
-            }
-            let what = if record.started.is_some() {
-                attempts.lacks(task).unwrap_or("no response")
-            } else {
-                "not started"
-            };
-            Failure::new(Cause::Timeout, format!("{what} within {name}"))
-                .at(attempts.server(task).as_deref())
-        });
-    }
-
-    fn abandon(&mut self, failure: impl Fn(TaskId, &Record) -> Failure) {
-        self.scheduler.clear();
-        self.queue.abandon(self.elapsed(), |task, record| Some(failure(task, record)));
+        let work = self.queue.work;
+        self.end_where(|_, _, task| Some(work.expire(task.attempt.as_ref())));
     }
 }
 

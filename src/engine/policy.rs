@@ -18,15 +18,8 @@ pub enum Stragglers {
     Cancel,
     /// Those that have not started are cancelled, and the others are waited for.
     Drain,
+    /// They go on after the answer.
     Detach,
-    /// As `Detach`, and there is a spool to which they can be handed over.
-    Persist,
-}
-
-impl Stragglers {
-    pub fn detaches(self) -> bool {
-        matches!(self, Self::Detach | Self::Persist)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +29,7 @@ pub enum Concurrency {
 }
 
 impl Concurrency {
-    /// The most that may be in flight, of so many `tasks`.
+    /// How many of so many `tasks` may be in flight at once.
     pub fn of(self, tasks: usize) -> usize {
         match self {
             Self::Count(count) => count,
@@ -49,20 +42,13 @@ impl Concurrency {
 pub struct Policy {
     pub concurrency: Concurrency,
     pub timeout: Duration,
-    /// How long the client will wait, if it says.
-    pub client_timeout: Option<Duration>,
     /// When the answer is due at the latest, if tasks can go on after it.
     pub answer_timeout: Option<Duration>,
     pub require: Require,
     pub stragglers: Stragglers,
     pub stagger: Duration,
-}
-
-impl Policy {
-    /// The time that the fan-out has.
-    pub fn limit(&self) -> Duration {
-        self.client_timeout.map_or(self.timeout, |client| client.min(self.timeout))
-    }
+    /// Whether a success stands only once `Work::review` has let it, just before the verdict.
+    pub reviews: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,20 +61,20 @@ pub enum Verdict {
     Expired,
 }
 
-/// The count of the tasks that count.
+/// The numbers of the tasks that count towards the requirement.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Tally {
     pub succeeded: usize,
-    /// The steps among those.
+    /// The successes that are steps.
     pub steps: usize,
-    /// And those that do not agree with the most, and so count as failures.
+    /// The successes that do not agree with most others, and so count as failures.
     pub dissent: usize,
     pub failed: usize,
-    /// Without an outcome. A group whose tasks are not known yet counts as one.
+    /// The tasks without an outcome. A placeholder counts as one.
     pub open: usize,
-    /// The open groups whose tasks are not known yet.
+    /// The placeholders among those.
     pub unknown: usize,
-    /// Those of them that wait for a lookup and for no other task.
+    /// The placeholders that wait for a lookup and for no other task.
     pub resolving: usize,
 }
 

@@ -1,26 +1,22 @@
 //! Which tasks exist, which may start, and which have ended.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use futures_util::stream::FuturesUnordered;
 
-use super::failure::{Cause, Failure};
-use super::outcome::Outcome;
+use super::future_set::FutureSet;
 use super::policy::Tally;
 use super::results::{Record, Results, TaskId};
 use super::votes::Votes;
-use super::work::{Attempts, Expansion, Plan, Rules, Work};
+use super::work::{Expansion, NewTask, Plan, Rest, Rules, Task, Work};
 use crate::log::{Log, debug};
+use crate::response::{Cause, Failure, Outcome};
 
-type Lookup<'a, I> = LocalBoxFuture<'a, (usize, Expansion<'a, I>)>;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum State {
-    /// Its tasks are in the results.
+/// What is known of a group's tasks. See `Rest`.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum GroupState {
     #[default]
     Known,
     Later,
@@ -28,26 +24,27 @@ enum State {
     LeftOut,
 }
 
-/// How far a group has come.
-struct Progress<'a> {
-    rules: &'a Rules,
-    state: State,
+#[derive(Default)]
+struct GroupProgress {
+    state: GroupState,
+    /// The record that stands for the tasks which are not known yet. It is the group's last.
+    placeholder: Option<TaskId>,
     dependents: Vec<usize>,
-    /// Dependencies that have not succeeded yet.
+    /// The dependencies that have not succeeded yet, and whether one has failed.
     blockers: usize,
-    /// A dependency's task that failed.
-    blocked_by: Option<TaskId>,
-    /// Tasks without an outcome.
+    is_blocked: bool,
+    /// The tasks without an outcome.
     open: usize,
-    /// The first of its tasks to fail.
-    failure: Option<TaskId>,
-    /// Tasks handed to runners.
+    has_failure: bool,
+    /// How many tasks have started, or have been passed over because they need no start.
     taken: usize,
+    /// The first `rotating` tasks start in turn from `first`.
     first: usize,
-    reserves: usize,
+    rotating: usize,
 }
 
 /// What a group's dependents learn of it.
+#[derive(Clone, Copy)]
 enum GroupEvent {
     Succeeded,
     Failed(TaskId),
@@ -55,67 +52,54 @@ enum GroupEvent {
 }
 
 pub(super) struct Queue<'a, W: Work> {
-    work: &'a W,
-    log: &'a Log,
+    pub work: &'a W,
+    pub log: &'a Log,
     pub results: Results,
+    /// One for each record of `results`.
+    pub tasks: Vec<Task<W>>,
     pub tally: Tally,
     pub votes: Votes,
-    pub lookups: FuturesUnordered<Lookup<'a, W::Input>>,
-    /// Tasks whose outcome the engine has yet to announce.
+    pub lookups: FutureSet<LocalBoxFuture<'a, (usize, Expansion<'a, W::Input>)>>,
+    /// The tasks whose outcome the engine has yet to announce.
     pub ended: VecDeque<TaskId>,
-    /// For each record of the results; none for one that stands for unknown tasks.
-    inputs: Vec<Option<W::Input>>,
-    groups: Vec<Progress<'a>>,
-    /// Groups with tasks that may start.
-    ready: BTreeSet<usize>,
-    /// Whether some of those may have been handed over.
-    has_gaps: bool,
-    news: VecDeque<(usize, GroupEvent)>,
-    /// Tasks without an outcome.
+    groups: Vec<(&'a Rules, GroupProgress)>,
+    /// The groups that have a task which may start, in declared order.
+    ready: VecDeque<usize>,
+    events: VecDeque<(usize, GroupEvent)>,
+    /// The tasks without an outcome, and all tasks. A placeholder counts as one.
     pub open: usize,
-    /// All tasks. A group whose tasks are not known yet counts as one.
     pub total: usize,
 }
 
 impl<'a, W: Work> Queue<'a, W> {
     pub fn new(work: &'a W, plan: Plan<'a, W::Input>, log: &'a Log) -> Self {
-        let mut groups: Vec<Progress> =
-            plan.iter().map(|(rules, _)| Progress::new(rules)).collect();
+        let progress = |blockers| GroupProgress { blockers, ..GroupProgress::default() };
+        let mut groups = Vec::from_iter(plan.iter().map(|it| (it.0, progress(it.0.after.len()))));
         for (index, (rules, _)) in plan.iter().enumerate() {
-            rules.after.iter().for_each(|&after| groups[after].dependents.push(index));
+            rules.after.iter().for_each(|&after| groups[after].1.dependents.push(index));
         }
 
+        let size = plan.iter().map(|(_, expansion)| expansion.tasks.len()).sum();
+        let roles = plan.iter().map(|(rules, _)| (rules.role(), rules.after.clone()));
+        let (tally, votes, lookups, ended, ready, events, open, total) = Default::default();
+        let (results, tasks) = (Results::new(roles, size), Vec::with_capacity(size));
+        #[rustfmt::skip]
         let mut queue = Self {
-            work,
-            log,
-            results: Results::new(
-                plan.iter().map(|(rules, _)| (rules.role(), rules.after.clone())),
-            ),
-            tally: Tally::default(),
-            votes: Votes::default(),
-            lookups: FuturesUnordered::new(),
-            ended: VecDeque::new(),
-            inputs: Vec::with_capacity(plan.len()),
-            groups,
-            ready: BTreeSet::new(),
-            has_gaps: false,
-            news: VecDeque::new(),
-            open: 0,
-            total: 0,
+            work, log, results, tasks, tally, votes, lookups, ended, groups, ready, events, open, total,
         };
 
         // What is left out goes first, with all that depends on it, so that none of it can fail.
         for (group, (_, expansion)) in plan.iter().enumerate() {
-            if matches!(expansion, Expansion::LeftOut) {
-                queue.enter(group, Expansion::LeftOut, Duration::ZERO);
+            if matches!(expansion.rest, Rest::LeftOut) {
+                queue.expand(group, Rest::LeftOut.into(), Duration::ZERO);
             }
         }
-        queue.spread(Duration::ZERO);
+        queue.propagate(Duration::ZERO);
 
         for (group, (_, expansion)) in plan.into_iter().enumerate() {
-            queue.enter(group, expansion, Duration::ZERO);
+            queue.expand(group, expansion, Duration::ZERO);
         }
-        queue.spread(Duration::ZERO);
+        queue.propagate(Duration::ZERO);
         queue
     }
 
@@ -123,79 +107,67 @@ impl<'a, W: Work> Queue<'a, W> {
         self.open == 0
     }
 
-    pub fn rules(&self, task: TaskId) -> &'a Rules {
-        self.groups[self.results[task].group].rules
+    pub fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
     }
 
-    pub fn input(&self, task: TaskId) -> Option<&W::Input> {
-        self.inputs[task].as_ref()
+    pub fn rules(&self, task: TaskId) -> &'a Rules {
+        self.groups[self.results[task].group].0
+    }
+
+    pub fn input(&self, task: TaskId) -> &W::Input {
+        self.tasks[task].input.as_ref().expect("a task that makes attempts has an input")
     }
 
     /// The next task of each group that has one to start, in declared order.
-    pub fn heads(&self) -> impl Iterator<Item = TaskId> + use<'_, 'a, W> {
-        self.ready.iter().map(|&index| self.head(index))
+    pub fn next_tasks(&self) -> impl Iterator<Item = TaskId> + use<'_, 'a, W> {
+        self.ready.iter().filter_map(|&index| self.next_task(index))
     }
 
-    fn head(&self, index: usize) -> TaskId {
-        let (tasks, group) = (self.results.group(index), &self.groups[index]);
-
-        let rotating = tasks.len() - group.reserves;
-        let offset = match group.taken {
-            taken if taken < rotating => (taken + group.first % rotating) % rotating,
-            taken => taken,
-        };
-        tasks.start + offset
-    }
-
-    /// Takes such a task out of the queue.
+    /// Takes one of `next_tasks` out of the queue.
     pub fn start(&mut self, task: TaskId, now: Duration) {
-        self.results[task].started = Some(now);
         debug!(self.log, "task {:?} started", self.results[task].label());
+        (task..=task + self.followers(task)).for_each(|it| self.results[it].started = Some(now));
         let index = self.results[task].group;
-        self.groups[index].taken += 1;
-        self.pass_ended(index);
+        self.groups[index].1.taken += 1;
+        self.update_ready(index);
     }
 
-    /// Moves a group's head on to a task that has not been handed over.
-    fn pass_ended(&mut self, index: usize) {
-        while self.groups[index].taken < self.results.group(index).len() {
-            if !self.has_gaps || !self.results[self.head(index)].outcome.is_handed_over() {
-                return;
-            }
-            self.groups[index].taken += 1;
-        }
-        self.ready.remove(&index);
-    }
-
-    /// Ends the open tasks that `leave`, whether or not they have started. None may have dependents.
-    pub fn hand_over(&mut self, now: Duration, mut leaves: impl FnMut(TaskId, &Record) -> bool) {
-        for index in 0..self.groups.len() {
-            self.fail_group(index, now, |task, record| {
-                leaves(task, record).then(Failure::handed_over)
-            });
-            self.has_gaps |= self.groups[index].failure.is_some();
-            if self.ready.contains(&index) {
-                self.pass_ended(index);
-            }
-        }
-    }
-
-    /// Records a task's outcome, and all that follows from it.
+    /// Records the outcome of a task's request, and all that follows from it.
     pub fn end(&mut self, task: TaskId, outcome: Outcome, now: Duration) {
-        self.record(task, outcome, now);
-        self.spread(now);
+        match self.followers(task) {
+            0 => self.record(task, outcome, now),
+            more => {
+                let outcomes = self.work.split(self.results[task].group, outcome, 1 + more);
+                assert_eq!(outcomes.len(), 1 + more, "each task gets an outcome");
+                (task..).zip(outcomes).for_each(|(task, outcome)| self.record(task, outcome, now));
+            }
+        }
+        self.propagate(now);
     }
 
-    /// Makes failures of successes. What has started because of them goes on.
+    /// Ends each open task for which `failure` returns one, whether or not it has started.
+    pub fn end_where(
+        &mut self,
+        now: Duration,
+        mut failure: impl FnMut(TaskId, &Record, &Task<W>) -> Option<Failure>,
+    ) {
+        (0..self.groups.len()).for_each(|index| self.fail_group(index, now, &mut failure));
+        if self.groups.iter().all(|(_, group)| group.state != GroupState::Lookup) {
+            self.lookups = FutureSet::default();
+        }
+        self.propagate(now);
+    }
+
+    /// Makes failures of successes. Tasks that have started because of them go on.
     pub fn reject(&mut self, rejected: Vec<(TaskId, Failure)>) {
         (self.tally, self.votes) = self.without(&rejected);
         for (task, failure) in rejected {
-            let server = self.work.attempts().server(task);
-            self.results[task].outcome = Outcome::Failed(failure.at(server.as_deref()));
+            self.results[task].outcome = Outcome::Failed(failure);
         }
     }
 
-    /// How things would stand if these successes were failures.
+    /// Returns how things would stand if these successes were failures.
     pub fn without(&self, rejected: &[(TaskId, Failure)]) -> (Tally, Votes) {
         let rejected = BTreeSet::from_iter(rejected.iter().map(|&(task, _)| task));
         let (mut tally, mut votes) = (self.tally, Votes::default());
@@ -208,132 +180,191 @@ impl<'a, W: Work> Queue<'a, W> {
         (Tally { dissent: votes.dissent(), ..tally }, votes)
     }
 
-    /// Takes in the answer to a lookup, unless its group has ended meanwhile.
+    /// Takes in the answer to a lookup, unless its placeholder has ended meanwhile.
     pub fn resolve(&mut self, group: usize, expansion: Expansion<'a, W::Input>, now: Duration) {
-        if self.groups[group].state == State::Lookup {
-            self.enter(group, expansion, now);
-            self.spread(now);
+        if self.groups[group].1.state == GroupState::Lookup {
+            self.expand(group, expansion, now);
+            self.propagate(now);
         }
     }
 
-    /// Ends each task that has no outcome yet and is given a failure. No other will start.
-    pub fn abandon(&mut self, now: Duration, failure: impl Fn(TaskId, &Record) -> Option<Failure>) {
-        self.lookups.clear();
-        self.ready.clear();
-        for group in 0..self.groups.len() {
-            self.fail_group(group, now, &failure);
-        }
-        self.news.clear();
-    }
-
-    /// Makes `expansion` what is known of a group, in place of what was.
-    fn enter(&mut self, index: usize, expansion: Expansion<'a, W::Input>, now: Duration) {
-        if self.groups[index].state == State::LeftOut {
+    /// Adds the tasks of `expansion` to a group, in place of its placeholder.
+    fn expand(&mut self, index: usize, expansion: Expansion<'a, W::Input>, now: Duration) {
+        let Expansion { mut tasks, first, reserves, rest } = expansion;
+        let (rules, group) = &mut self.groups[index];
+        if group.state == GroupState::LeftOut {
             return;
         }
 
-        let stand_in = |key| vec![(key, None)];
-        let mut failure = None;
-        let (state, tasks): (_, Vec<(Rc<str>, _)>) = match expansion {
-            Expansion::Tasks { tasks, first, reserves } => {
-                self.groups[index].first = first;
-                self.groups[index].reserves = reserves;
-                (State::Known, tasks.into_iter().map(|(key, input)| (key, Some(input))).collect())
-            }
-            Expansion::LeftOut => {
-                self.results.left_out.insert(index);
-                (State::LeftOut, Vec::new())
-            }
-            Expansion::Failed(key, cause) => {
-                failure = Some(cause);
-                (State::Known, stand_in(key))
-            }
-            Expansion::Later(key) => (State::Later, stand_in(key)),
-            Expansion::Lookup(key, lookup) => {
+        let replaced = usize::from(group.placeholder.take().is_some());
+        let known = self.results.group_len(index) - replaced;
+        if known == 0 {
+            (group.first, group.rotating) = (first, tasks.len() - reserves);
+        }
+
+        let (state, placeholder, failure) = match rest {
+            Rest::None => (GroupState::Known, None, None),
+            Rest::LeftOut => (GroupState::LeftOut, None, None),
+            Rest::Failed(key, failure) => (GroupState::Known, Some(key), Some(failure)),
+            Rest::Later(key) => (GroupState::Later, Some(key), None),
+            Rest::Lookup(key, lookup) => {
                 self.lookups.push(lookup.map(move |found| (index, found)).boxed_local());
-                (State::Lookup, stand_in(key))
+                (GroupState::Lookup, Some(key), None)
             }
         };
+        if let Some(key) = placeholder {
+            group.placeholder = Some(self.tasks.len() + tasks.len());
+            tasks.push(NewTask { key, index: None, input: None });
+        }
 
-        self.total = self.total + tasks.len() - self.results.group(index).len();
-        self.recount(index, state, tasks.len());
-        let Rules { ref alias, optional, hidden, is_named, key_privacy, .. } =
-            *self.groups[index].rules;
-        let records = tasks.into_iter().zip(0..).map(|((key, input), position)| {
-            let position = input.as_ref().and_then(|it| self.work.index(it)).unwrap_or(position);
-            self.inputs.push(input);
+        let Rules { ref alias, optional, hidden, is_named, key_privacy, .. } = **rules;
+        let (open, placeholder) = (group.open + tasks.len() - replaced, group.placeholder);
+        self.total = self.total + tasks.len() - replaced;
+        let records = tasks.into_iter().enumerate().map(|(offset, task)| {
+            self.tasks.push(Task { input: task.input, attempt: None });
             Record {
-                key,
+                key: task.key,
                 group: index,
                 alias: alias.clone(),
                 optional,
                 hidden,
                 is_named,
                 key_privacy,
-                position,
-                ..Record::default()
+                position: task.index.unwrap_or((known + offset) as u32),
+                started: None,
+                ended: Duration::ZERO,
+                pauses: Vec::new(),
+                earlier: 0,
+                sent: false,
+                outcome: Outcome::Pending,
+                timings: Box::default(),
             }
         });
-        self.results.enter(index, records);
+        self.results.extend_group(index, known, records);
+        self.set_progress(index, state, open);
 
-        match failure {
-            Some(failure) => self.fail_group(index, now, |_, _| Some(failure.clone())),
-            None if state == State::LeftOut => self.news.push_back((index, GroupEvent::LeftOut)),
-            None => self.release(index, now),
+        if let Some((task, failure)) = placeholder.zip(failure) {
+            self.record(task, Outcome::Failed(failure), now);
         }
+        if state == GroupState::LeftOut {
+            self.results.left_out.insert(index);
+            return self.announce(index, GroupEvent::LeftOut);
+        }
+        self.release(index, now);
     }
 
-    /// Lets a group go on, if nothing holds it any more.
+    /// Lets a group go on, if no dependency holds it any more.
     fn release(&mut self, index: usize, now: Duration) {
-        let group = &self.groups[index];
-        if group.blockers > 0 || group.failure.is_some() {
+        if self.groups[index].1.blockers > 0 {
             return;
         }
-
-        match group.state {
-            State::Known if group.open == 0 => self.news.push_back((index, GroupEvent::Succeeded)),
-            State::Known => {
-                self.ready.insert(index);
-                self.results.set_queued(index, now);
-                for task in self.results.group(index).take_while(|_| self.log.debugs) {
-                    debug!(self.log, "task {:?} queued", self.results[task].label());
-                }
+        if self.update_ready(index) {
+            self.results.set_queued(index, now);
+            for task in self.results.group(index).take_while(|_| self.log.debugs) {
+                debug!(self.log, "task {:?} queued", self.results[task].label());
             }
-            State::Later => self.enter(index, self.work.expand(index, &self.results), now),
-            State::Lookup | State::LeftOut => {}
+        }
+
+        match self.groups[index].1 {
+            GroupProgress { state: GroupState::Known, open: 0, has_failure: false, .. } => {
+                self.announce(index, GroupEvent::Succeeded)
+            }
+            GroupProgress { state: GroupState::Later, .. } => {
+                self.expand(index, self.work.expand(index, &self.results), now)
+            }
+            _ => {}
         }
     }
 
-    /// Tells dependents what became of their dependencies, and theirs in turn.
-    fn spread(&mut self, now: Duration) {
-        while let Some((source, news)) = self.news.pop_front() {
-            // A group has one piece of news in its life.
-            for index in std::mem::take(&mut self.groups[source].dependents) {
-                let group = &mut self.groups[index];
-                if group.blocked_by.is_some() || group.state == State::LeftOut {
-                    continue;
-                }
+    fn next_task(&self, index: usize) -> Option<TaskId> {
+        let GroupProgress { taken, first, rotating, placeholder, .. } = self.groups[index].1;
+        let rotates = first > 0 && taken < rotating;
+        let offset = if rotates { (taken + first % rotating) % rotating } else { taken };
+        self.results.task_at(index, offset).filter(|&task| Some(task) != placeholder)
+    }
 
-                match news {
-                    GroupEvent::Succeeded => {
-                        group.blockers -= 1;
-                        self.release(index, now);
-                    }
-                    GroupEvent::Failed(task) => {
-                        group.blocked_by = Some(task);
-                        // The rest of a key may be an address, or come from a hidden body.
-                        let name =
-                            self.results[task].group_name().unwrap_or(self.results[task].label());
-                        let message = format!("\"{name}\" did not succeed");
-                        self.fail_group(index, now, |_, _| {
-                            Some(Failure::new(Cause::Dependency, &*message))
-                        });
-                        // A group with no tasks has no failure of its own to pass on.
-                        self.news.push_back((index, GroupEvent::Failed(task)));
-                    }
-                    GroupEvent::LeftOut if group.failure.is_some() => {}
-                    GroupEvent::LeftOut => self.enter(index, Expansion::LeftOut, now),
-                }
+    /// Passes over the group's tasks that need no start, and keeps `ready` true to what is left.
+    /// Returns whether the group has a task to start.
+    fn update_ready(&mut self, index: usize) -> bool {
+        let is_ready = loop {
+            let Some(task) = self.next_task(index) else { break false };
+            if self.tasks[task].input.is_some() && self.results[task].outcome.is_pending() {
+                break true;
+            }
+            self.groups[index].1.taken += 1;
+        };
+
+        let place = match (self.ready.front(), self.ready.back()) {
+            (Some(&first), _) if first == index => Ok(0),
+            (_, Some(&last)) if last >= index => self.ready.binary_search(&index),
+            _ => Err(self.ready.len()),
+        };
+        match (place, is_ready) {
+            (Ok(0), false) => _ = self.ready.pop_front(),
+            (Ok(place), false) => _ = self.ready.remove(place),
+            (Err(place), true) if place == self.ready.len() => self.ready.push_back(index),
+            (Err(place), true) => self.ready.insert(place, index),
+            _ => {}
+        }
+        is_ready
+    }
+
+    /// Counts the tasks after this one that its request answers for.
+    fn followers(&self, task: TaskId) -> usize {
+        let group = self.results[task].group;
+        let follows = |&other: &TaskId| {
+            self.tasks[other].input.is_none()
+                && self.results[other].group == group
+                && self.results[other].outcome.is_pending()
+                && self.groups[group].1.placeholder != Some(other)
+                && self.results.has(other)
+        };
+        (task + 1..self.tasks.len()).take_while(follows).count()
+    }
+
+    fn announce(&mut self, index: usize, event: GroupEvent) {
+        if !self.groups[index].1.dependents.is_empty() {
+            self.events.push_back((index, event));
+        }
+    }
+
+    /// Tells dependents what became of their dependencies, and then tells their dependents.
+    #[inline]
+    fn propagate(&mut self, now: Duration) {
+        while let Some((source, event)) = self.events.pop_front() {
+            // Only a group's first event counts.
+            for index in std::mem::take(&mut self.groups[source].1.dependents) {
+                self.tell(index, event, now);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn tell(&mut self, index: usize, event: GroupEvent, now: Duration) {
+        let group = &mut self.groups[index].1;
+        match event {
+            _ if group.is_blocked || group.state == GroupState::LeftOut => {}
+            GroupEvent::Succeeded => {
+                group.blockers -= 1;
+                self.release(index, now);
+            }
+            GroupEvent::Failed(task) => {
+                group.is_blocked = true;
+                // The rest of a key may be an address, or come from a hidden body.
+                let name = self.results[task].group_name().unwrap_or(self.results[task].label());
+                let failure =
+                    Failure::new(Cause::Dependency, format!("\"{name}\" did not succeed"));
+                self.fail_group(index, now, |_, _, _| Some(failure.clone()));
+                // A group with no tasks has no failure of its own to pass on.
+                self.announce(index, event);
+            }
+            GroupEvent::LeftOut if group.has_failure => {}
+            GroupEvent::LeftOut => {
+                self.total -= self.results.group_len(index);
+                group.placeholder = None;
+                self.results.extend_group(index, 0, []);
+                self.set_progress(index, GroupState::Known, 0);
+                self.expand(index, Rest::LeftOut.into(), now);
             }
         }
     }
@@ -342,77 +373,66 @@ impl<'a, W: Work> Queue<'a, W> {
         &mut self,
         index: usize,
         now: Duration,
-        mut failure: impl FnMut(TaskId, &Record) -> Option<Failure>,
+        mut failure: impl FnMut(TaskId, &Record, &Task<W>) -> Option<Failure>,
     ) {
-        for task in self.results.group(index) {
-            let open =
-                Some(&self.results[task]).filter(|it| matches!(it.outcome, Outcome::Pending));
-            if let Some(failure) = open.and_then(|record| failure(task, record)) {
+        for offset in 0..self.results.group_len(index) {
+            let task = self.results.task_at(index, offset).expect("the group has so many");
+            let open = Some(&self.results[task]).filter(|record| record.outcome.is_pending());
+            if let Some(failure) = open.and_then(|record| failure(task, record, &self.tasks[task]))
+            {
                 self.record(task, Outcome::Failed(failure), now);
             }
+        }
+        if self.groups[index].1.blockers == 0 {
+            self.update_ready(index);
         }
     }
 
     fn record(&mut self, task: TaskId, outcome: Outcome, now: Duration) {
         let succeeded = outcome.succeeded();
         let record = &mut self.results[task];
-        record.sent = outcome.response().is_none() && self.work.attempts().sent(task);
-        record.outcome = outcome;
-        record.ended = now;
+        record.sent =
+            outcome.response().is_none() && self.tasks[task].attempt.iter().any(W::was_sent);
+        (record.outcome, record.ended) = (outcome, now);
         debug!(self.log, "task {:?} ended: {}", record.label(), record.outcome);
         self.ended.push_back(task);
-        self.votes.add(task, record);
-        self.tally.dissent = self.votes.dissent();
-
-        let index = record.group;
-        self.recount(index, State::Known, self.groups[index].open - 1);
-
-        let group = &mut self.groups[index];
-        if group.rules.counts() {
-            *if succeeded { &mut self.tally.succeeded } else { &mut self.tally.failed } += 1;
-            self.tally.steps += usize::from(succeeded && group.rules.step);
+        if record.vote().is_some() {
+            self.votes.add(task, record);
+            self.tally.dissent = self.votes.dissent();
         }
 
-        if group.failure.is_none() && !succeeded {
-            group.failure = Some(task);
-            self.news.push_back((index, GroupEvent::Failed(task)));
-        } else if group.failure.is_none() && group.open == 0 {
-            self.news.push_back((index, GroupEvent::Succeeded));
+        let index = record.group;
+        let (rules, group) = &mut self.groups[index];
+        if rules.counts() {
+            *if succeeded { &mut self.tally.succeeded } else { &mut self.tally.failed } += 1;
+            self.tally.steps += usize::from(succeeded && rules.step);
+        }
+        let was_placeholder = group.placeholder.take_if(|it| *it == task).is_some();
+        let state = if was_placeholder { GroupState::Known } else { group.state };
+        let (open, had_failure) = (group.open - 1, group.has_failure);
+        group.has_failure |= !succeeded;
+        self.set_progress(index, state, open);
+
+        match (had_failure, succeeded) {
+            (false, false) => self.announce(index, GroupEvent::Failed(task)),
+            (false, true) if open == 0 => self.announce(index, GroupEvent::Succeeded),
+            _ => {}
         }
     }
 
-    /// The one place where a group's state and its open tasks change, with the sums of them.
-    fn recount(&mut self, index: usize, state: State, open: usize) {
-        let group = &mut self.groups[index];
+    /// The one place that changes a group's state and its open tasks, and the sums of them.
+    #[inline]
+    fn set_progress(&mut self, index: usize, state: GroupState, open: usize) {
+        let ((rules, group), tally) = (&mut self.groups[index], &mut self.tally);
         self.open = self.open + open - group.open;
 
-        if group.rules.counts() {
-            let unknown = |state| usize::from(matches!(state, State::Later | State::Lookup));
-            let resolving = |state| usize::from(state == State::Lookup);
-            let tally = &mut self.tally;
+        if rules.counts() {
+            let unknown = |it| usize::from(matches!(it, GroupState::Later | GroupState::Lookup));
+            let resolving = |it| usize::from(it == GroupState::Lookup);
             tally.open = tally.open + open - group.open;
             tally.unknown = tally.unknown + unknown(state) - unknown(group.state);
             tally.resolving = tally.resolving + resolving(state) - resolving(group.state);
         }
-
-        group.state = state;
-        group.open = open;
-    }
-}
-
-impl<'a> Progress<'a> {
-    fn new(rules: &'a Rules) -> Self {
-        Self {
-            rules,
-            state: State::default(),
-            dependents: Vec::new(),
-            blockers: rules.after.len(),
-            blocked_by: None,
-            open: 0,
-            failure: None,
-            taken: 0,
-            first: 0,
-            reserves: 0,
-        }
+        (group.state, group.open) = (state, open);
     }
 }

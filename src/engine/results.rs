@@ -1,4 +1,4 @@
-//! The record of a fan-out: one entry for each task.
+//! The results of a fan-out: one record for each task.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -6,18 +6,18 @@ use std::ops::{Index, IndexMut, Range};
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::outcome::{Outcome, Response, Vote};
 use super::timing::Timing;
+use crate::response::{Body, Outcome, Response, Vote};
 
 pub type TaskId = usize;
 
 /// One task. Times count from the start of the fan-out.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Record {
     pub key: Rc<str>,
     /// The directive, or batch item, that the task came from.
     pub group: usize,
-    /// As its group's `Rules` say.
+    /// This and the next four are copied from its group's `Rules`.
     pub alias: Option<Rc<str>>,
     pub optional: bool,
     pub hidden: bool,
@@ -27,16 +27,16 @@ pub struct Record {
     pub position: u32,
     /// When the first attempt began, if it did.
     pub started: Option<Duration>,
-    /// When the outcome came; for a pending task, the time of the answer.
+    /// When the outcome came. For a pending task, it is the time of the answer.
     pub ended: Duration,
     /// The pauses between attempts. One that the task never came out of has no end.
     pub pauses: Vec<Range<Duration>>,
-    /// The attempts that a stored task has made before this fan-out.
+    /// The attempts that the task has made before this fan-out.
     pub earlier: u32,
     /// For a task with no response, whether a server may have had any of its request.
     pub sent: bool,
     pub outcome: Outcome,
-    /// Of its last attempts, if the answer shows them.
+    /// The timings of its last attempts, if the answer shows them.
     pub timings: Box<[Timing]>,
 }
 
@@ -59,7 +59,7 @@ impl Record {
         }
         match self.group_name() {
             None => self.position.to_string().into(),
-            // It stands for its whole group.
+            // The record stands for its whole group.
             Some(name) if name == &*self.key => name.into(),
             Some(name) => format!("{name}/{}", self.position).into(),
         }
@@ -87,6 +87,14 @@ impl Record {
         self.outcome.success().filter(|_| !self.hidden)
     }
 
+    /// The body counts against `fanout_max_buffered` until it is dropped.
+    pub fn take_body(&mut self) -> Body {
+        match &mut self.outcome {
+            Outcome::Responded(response) => std::mem::take(&mut response.body),
+            _ => Body::default(),
+        }
+    }
+
     pub fn vote(&self) -> Option<Vote> {
         self.outcome.success()?.vote
     }
@@ -105,7 +113,7 @@ impl Record {
         self.attempts() > self.earlier as usize + self.pauses.len()
     }
 
-    pub(super) fn is_pausing(&self) -> bool {
+    pub fn is_pausing(&self) -> bool {
         self.pauses.last().is_some_and(|pause| pause.end == Duration::MAX)
     }
 
@@ -115,7 +123,7 @@ impl Record {
     }
 }
 
-/// A key for a log. It may be a URL, whose query can hold a secret.
+/// Returns a key as a log may show it. A key may be a URL, whose query can hold a secret.
 pub fn label(key: &str) -> &str {
     let url = key.split_once('?').filter(|(before, _)| before.contains("://"));
     url.map_or(key, |(before, _)| before)
@@ -147,48 +155,88 @@ impl Totals {
     }
 }
 
-#[derive(Clone, Debug)]
-struct Group {
+#[derive(Clone)]
+struct GroupRecord {
+    /// Its first tasks, and those that it has gained since.
     tasks: Range<TaskId>,
+    more: Vec<TaskId>,
     role: Role,
     after: Vec<usize>,
     queued: Option<Duration>,
 }
 
-#[derive(Clone, Debug, Default)]
+impl GroupRecord {
+    fn ids(&self) -> impl Iterator<Item = TaskId> + Clone {
+        self.tasks.clone().chain(self.more.iter().copied())
+    }
+}
+
+#[derive(Clone, Default)]
 pub struct Results {
-    /// In the order they became known. A record that no group covers any more stood in for tasks
-    /// that have since replaced it.
+    /// In the order they became known. A placeholder that tasks have replaced is in no group.
     records: Vec<Record>,
-    groups: Vec<Group>,
+    groups: Vec<GroupRecord>,
     /// The groups that `if=` has left out, which is not the same as having no tasks.
     pub left_out: BTreeSet<usize>,
-    /// The id of a job that is stored.
+    /// The id under which a client can ask for these results later.
     pub job: Option<Rc<str>>,
 }
 
 impl Results {
-    /// Each group has a role, and the groups that it waits for.
-    pub fn new(groups: impl Iterator<Item = (Role, Vec<usize>)>) -> Self {
-        let group = |(role, after)| Group { tasks: 0..0, role, after, queued: None };
-        let groups: Vec<_> = groups.map(group).collect();
-        Self { records: Vec::with_capacity(groups.len()), groups, ..Self::default() }
+    /// Each group has a role, and the groups that it waits for. `tasks` is a guess at their number.
+    pub fn new(groups: impl Iterator<Item = (Role, Vec<usize>)>, tasks: usize) -> Self {
+        let group = |(role, after)| GroupRecord {
+            tasks: 0..0,
+            more: Vec::new(),
+            role,
+            after,
+            queued: None,
+        };
+        let (records, groups) = (Vec::with_capacity(tasks), groups.map(group).collect());
+        Self { records, groups, left_out: BTreeSet::new(), job: None }
     }
 
-    /// Makes `records` the tasks of `group`, in place of any that it had.
-    pub fn enter(&mut self, group: usize, records: impl IntoIterator<Item = Record>) {
-        let first = self.records.len();
+    /// Keeps the first `kept` tasks of `group`, and adds `records` after them.
+    pub fn extend_group(
+        &mut self,
+        group: usize,
+        kept: usize,
+        records: impl IntoIterator<Item = Record>,
+    ) {
+        let (GroupRecord { tasks, more, .. }, first) =
+            (&mut self.groups[group], self.records.len());
         self.records.extend(records);
-        self.groups[group].tasks = first..self.records.len();
+        tasks.end = tasks.end.min(tasks.start + kept);
+        more.truncate(kept - tasks.len());
+        match kept {
+            0 => *tasks = first..self.records.len(),
+            _ => more.extend(first..self.records.len()),
+        }
     }
 
-    /// One more than the highest id.
-    pub(super) fn len(&self) -> usize {
-        self.records.len()
+    pub fn group(&self, group: usize) -> impl Iterator<Item = TaskId> + Clone {
+        self.groups[group].ids()
     }
 
-    pub fn group(&self, group: usize) -> Range<TaskId> {
-        self.groups[group].tasks.clone()
+    pub fn group_len(&self, group: usize) -> usize {
+        self.groups[group].tasks.len() + self.groups[group].more.len()
+    }
+
+    pub(super) fn task_at(&self, group: usize, offset: usize) -> Option<TaskId> {
+        self.groups[group].ids().nth(offset)
+    }
+
+    /// Whether `task` is still one of its group's.
+    pub(super) fn has(&self, task: TaskId) -> bool {
+        let GroupRecord { tasks, more, .. } = &self.groups[self[task].group];
+        tasks.contains(&task) || more.binary_search(&task).is_ok()
+    }
+
+    /// Moves the bodies into a copy of these results.
+    pub fn take_bodies(&mut self) -> Self {
+        let copy = self.clone();
+        self.records.iter_mut().for_each(|record| drop(record.take_body()));
+        copy
     }
 
     /// The groups that `group` waits for.
@@ -207,7 +255,7 @@ impl Results {
 
     /// The tasks that have `role`, in declared order.
     pub fn with_role(&self, role: Role) -> impl Iterator<Item = TaskId> + Clone {
-        self.groups.iter().filter(move |it| it.role == role).flat_map(|it| it.tasks.clone())
+        self.groups.iter().filter(move |it| it.role == role).flat_map(GroupRecord::ids)
     }
 
     /// The tasks that may answer: the required ones, or else the optional ones, and never a step.
@@ -219,17 +267,17 @@ impl Results {
     }
 
     pub fn stamp_pending(&mut self, now: Duration) {
-        let pending = |task: &&mut Record| matches!(task.outcome, Outcome::Pending);
+        let pending = |task: &&mut Record| task.outcome.is_pending();
         self.records.iter_mut().filter(pending).for_each(|task| task.ended = now);
     }
 
     pub fn ids(&self) -> impl Iterator<Item = TaskId> + Clone {
-        self.groups.iter().flat_map(|group| group.tasks.clone())
+        self.groups.iter().flat_map(GroupRecord::ids)
     }
 
     /// Every task, in declared order.
     pub fn iter(&self) -> impl Iterator<Item = &Record> + Clone {
-        self.groups.iter().flat_map(|group| &self.records[group.tasks.clone()])
+        self.ids().map(|task| &self.records[task])
     }
 
     pub fn totals(&self) -> Totals {

@@ -5,102 +5,106 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::failure::{Cause, Failure, RetrySafety};
-use super::outcome::Response;
+use crate::response::{AttemptResult, Cause, RetrySafety};
 
 /// Without `max=`, the backoff stops doubling at this many times its base.
 const MAX_GROWTH: u32 = 64;
 
-/// Without `max=`, the backoff of a stored task stops doubling here.
-const STORED_MAX: Duration = Duration::from_secs(30);
-
-/// With none, attempts that fail at once would never let the worker do anything else.
+/// With no backoff, attempts that fail at once would never let the worker do anything else.
 const MIN_BACKOFF: Duration = Duration::from_millis(1);
 
 /// The seconds that a budget looks back on, and the retries that it allows in each on top of its share.
 const WINDOW: usize = 10;
 const FREE: usize = 10;
 
+/// What another attempt usually mends.
+const USUAL: &[Trigger] =
+    &[Trigger::Transient, Trigger::Status(429..=429), Trigger::Status(502..=504)];
+
 #[derive(Clone, Debug)]
 pub struct Retries {
     pub count: usize,
     pub backoff: Duration,
+    /// The longest pause, whatever a server asks for.
     pub max: Option<Duration>,
+    /// Without `max`, the backoff stops doubling here. A server may still ask for a longer pause.
+    pub max_backoff: Option<Duration>,
+    /// Whether a `Retry-After` that would pass the deadline is cut short. If not, it ends the task.
+    pub shortens_retry_after: bool,
     pub non_idempotent: bool,
-    /// In place of the failures that another attempt usually mends.
+    /// Replaces the usual triggers.
     pub on: Option<Rc<[Trigger]>>,
     pub budget: Option<Rc<RetryBudget>>,
-    /// Stored tasks must be delivered, so more is retried, whatever the method.
-    pub is_stored: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Trigger {
+    /// Any failure that another attempt may mend.
+    Transient,
     Error(Cause),
     Status(RangeInclusive<u16>),
-    /// A good status that is no success all the same.
+    /// `fanout_success_if` has refused a good status.
     Rejected,
+    /// See `Response::is_key_in_use`.
+    KeyInUse,
 }
 
 impl Default for Retries {
     fn default() -> Self {
         let backoff = Duration::from_millis(50);
-        let (count, max, non_idempotent, on, budget, is_stored) = Default::default();
-        Self { count, backoff, max, non_idempotent, on, budget, is_stored }
+        let (count, max, max_backoff, shortens_retry_after, non_idempotent, on, budget) =
+            Default::default();
+        Self { count, backoff, max, max_backoff, shortens_retry_after, non_idempotent, on, budget }
     }
 }
 
 impl Retries {
-    /// The pause before the next attempt, after `retried` retries ended in `result`. The fan-out has
-    /// so much time `left`.
+    /// Returns the pause before the next attempt, after `retried` retries have ended in `result`. The
+    /// fan-out has so much time `left`.
     pub fn pause(
         &self,
         retried: usize,
-        result: &Result<Box<Response>, Failure>,
+        result: &AttemptResult,
         left: Duration,
-        idempotent: impl FnOnce() -> bool,
+        is_idempotent: impl FnOnce() -> bool,
     ) -> Option<Duration> {
         let (is_sent, asked) = match result {
             _ if retried >= self.count || !self.covers(result) => return None,
             Ok(response) => (true, response.retry_after),
-            Err(failure) => (
-                failure.retry_safety != RetrySafety::Any && failure.cause != Cause::Unavailable,
-                None,
-            ),
+            Err(it) => {
+                (it.retry_safety != RetrySafety::Any && it.cause != Cause::Unavailable, None)
+            }
         };
-        if is_sent && !(self.non_idempotent || self.is_stored || idempotent()) {
+        if is_sent && !(self.non_idempotent || is_idempotent()) {
             return None;
         }
 
-        // From the full backoff to half as much again, so that tasks which failed together part.
-        let longest = self.max.or(self.is_stored.then(|| STORED_MAX.max(self.backoff)));
+        // The jitter adds up to half of the backoff, so that tasks which failed together drift apart.
+        let longest = self.max.or(self.max_backoff);
         let doublings = if longest.is_some() { u32::MAX } else { MAX_GROWTH }.ilog2();
         let backoff =
             self.backoff.max(MIN_BACKOFF).saturating_mul(1 << retried.min(doublings as usize));
         let jitter = (backoff / 2).mul_f32(fastrand::f32());
         let own = backoff.saturating_add(jitter).min(longest.unwrap_or(Duration::MAX));
 
-        // To wait past its deadline would be to give a stored task up while there is time to try it.
-        let asked = asked.map(|time| if self.is_stored && time >= left { left / 2 } else { time });
-        Some(own.max(asked.unwrap_or_default()).min(self.max.unwrap_or(Duration::MAX)))
+        let asked = match asked.unwrap_or_default() {
+            time if self.shortens_retry_after && time >= left => left / 2,
+            time => time,
+        };
+        Some(own.max(asked).min(self.max.unwrap_or(Duration::MAX)))
     }
 
-    fn covers(&self, result: &Result<Box<Response>, Failure>) -> bool {
-        match (result, &self.on) {
-            (Ok(response), _) if response.ok || response.forbids_retry => false,
-            (Ok(response), None) if self.is_stored => {
-                response.is_key_in_use
-                    || matches!(response.meaning().as_u16(), 408 | 425 | 429 | 500..=599)
-            }
-            (Ok(response), None) => matches!(response.meaning().as_u16(), 429 | 502..=504),
-            (Ok(response), Some(on)) => on.iter().any(|trigger| match trigger {
-                Trigger::Status(all) => all.contains(&response.meaning().as_u16()),
-                Trigger::Rejected => response.rejected,
-                Trigger::Error(_) => false,
-            }),
-            (Err(failure), None) => failure.retry_safety != RetrySafety::Never,
-            (Err(failure), Some(on)) => on.contains(&Trigger::Error(failure.cause)),
-        }
+    fn covers(&self, result: &AttemptResult) -> bool {
+        let matches = |trigger: &Trigger| match (trigger, result) {
+            (Trigger::Transient, Err(failure)) => failure.retry_safety != RetrySafety::Never,
+            (Trigger::Error(cause), Err(failure)) => failure.cause == *cause,
+            (Trigger::Status(all), Ok(response)) => all.contains(&response.meaning().as_u16()),
+            (Trigger::Rejected, Ok(response)) => response.rejected,
+            (Trigger::KeyInUse, Ok(response)) => response.is_key_in_use,
+            _ => false,
+        };
+        !result.as_ref().is_ok_and(|response| response.ok || response.forbids_retry)
+            && self.on.as_deref().unwrap_or(USUAL).iter().any(matches)
     }
 }
 
@@ -115,7 +119,7 @@ pub struct RetryBudget {
 struct Recent {
     /// When the latest second began.
     since: Option<Instant>,
-    /// The latest is first.
+    /// The latest second is first.
     seconds: [Second; WINDOW],
 }
 
@@ -135,7 +139,7 @@ impl RetryBudget {
         self.recent.borrow_mut().at(now)[0].first += 1;
     }
 
-    /// Whether there may be one more retry, which is then counted.
+    /// Returns whether there may be one more retry, and if so counts it.
     pub(super) fn spend(&self, now: Instant) -> bool {
         let mut recent = self.recent.borrow_mut();
         let seconds = recent.at(now);
@@ -162,50 +166,5 @@ impl Recent {
         self.seconds.rotate_right(passed);
         self.seconds[..passed].fill(Second::default());
         &mut self.seconds
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::proto::Head;
-
-    const DAY: Duration = Duration::from_secs(24 * 3600);
-
-    fn stored() -> Retries {
-        Retries { count: usize::MAX, is_stored: true, ..Retries::default() }
-    }
-
-    /// The pause of a POST that has got a 500.
-    fn pause(retries: &Retries, retried: usize, retry_after: Option<Duration>) -> Duration {
-        let head = Head { status: http::StatusCode::INTERNAL_SERVER_ERROR, ..Head::default() };
-        let response = Response { head, retry_after, ..Response::default() };
-        retries.pause(retried, &Ok(response.into()), DAY, || false).unwrap()
-    }
-
-    #[test]
-    fn the_pause_of_a_stored_task_doubles_from_50_ms_to_30_s() {
-        for retried in 0..10 {
-            let least = Duration::from_millis(50 << retried);
-            let most = (least * 3 / 2).min(STORED_MAX) + Duration::from_micros(1);
-            assert!((least..=most).contains(&pause(&stored(), retried, None)), "{retried}");
-        }
-        for retried in [10, 31, 32, 100_000] {
-            assert_eq!(pause(&stored(), retried, None), Duration::from_secs(30));
-        }
-    }
-
-    #[test]
-    fn a_longer_backoff_is_not_cut_by_the_default_limit() {
-        let hour = Duration::from_secs(3600);
-        assert_eq!(pause(&Retries { backoff: hour, ..stored() }, 5, None), hour);
-    }
-
-    #[test]
-    fn a_stored_task_obeys_retry_after_as_far_as_max_and_its_deadline_allow() {
-        let (second, hour) = (Duration::from_secs(1), Duration::from_secs(3600));
-        assert_eq!(pause(&stored(), 0, Some(hour)), hour);
-        assert_eq!(pause(&stored(), 0, Some(2 * DAY)), DAY / 2);
-        assert_eq!(pause(&Retries { max: Some(second), ..stored() }, 0, Some(hour)), second);
     }
 }

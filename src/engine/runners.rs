@@ -1,13 +1,17 @@
-//! A fan-out's part of the worker's runners.
+//! The right to have an attempt in flight. Each fan-out has one runner of its own, and borrows more
+//! from the worker.
 
 use std::task::{Context, Poll, ready};
 
-use super::results::TaskId;
-use super::shares::{Permit, Quota, ShareKey, Shares, Waiter};
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
 
-/// The runners that the fan-outs of one worker share, beyond the one that each has of its own.
+use super::results::TaskId;
+use crate::limit::{Quota, ShareKey, SharePermit, Shares};
+
+/// `fanout_max_runners`.
 pub struct SharedRunners {
-    shares: Shares,
+    pub(super) shares: Shares,
     quota: Quota,
 }
 
@@ -16,62 +20,47 @@ impl SharedRunners {
         let quota = Quota { common: count - count / 8, reserve: count / 8, stretch: 0 };
         Self { shares: Shares::default(), quota }
     }
-
-    #[cfg(test)]
-    pub fn borrowed(&self) -> usize {
-        self.shares.usage().total
-    }
 }
 
-pub(super) struct Runners<'a> {
-    shared: &'a SharedRunners,
+pub(super) struct Runners {
+    shared: &'static SharedRunners,
     /// The task that has the fan-out's own runner.
-    own: Option<TaskId>,
-    ticket: Option<Waiter<'a>>,
+    pub own: Option<TaskId>,
+    pub waiting: Option<(ShareKey, LocalBoxFuture<'static, SharePermit>)>,
 }
 
-impl<'a> Runners<'a> {
-    pub fn new(shared: &'a SharedRunners) -> Self {
-        Self { shared, own: None, ticket: None }
+impl Runners {
+    pub fn new(shared: &'static SharedRunners) -> Self {
+        Self { shared, own: None, waiting: None }
     }
 
     /// Finds a runner for `task`: the fan-out's own, or a permit for a shared one.
     pub fn poll_acquire(
         &mut self,
-        cx: &Context,
+        cx: &mut Context,
         task: TaskId,
-        share_key: impl FnOnce() -> ShareKey,
-    ) -> Poll<Option<Permit<'a>>> {
+        key: impl FnOnce() -> ShareKey,
+    ) -> Poll<Option<SharePermit>> {
         if self.own.is_none() {
             self.own = Some(task);
             return Poll::Ready(None);
         }
 
-        let (SharedRunners { shares, quota }, share_key) = (self.shared, share_key());
-        self.ticket.take_if(|ticket| ticket.share_key != share_key);
-        let permit = match shares.try_acquire(share_key, *quota) {
+        let (SharedRunners { shares, quota }, key) = (self.shared, key());
+        self.waiting.take_if(|(awaited, _)| *awaited != key);
+        let permit = match shares.try_acquire(key, *quota) {
             Some(permit) => permit,
-            None => ready!(
-                self.ticket
-                    .get_or_insert_with(|| shares.line_up(share_key))
-                    .poll_acquire(cx, *quota)
-            ),
+            None => {
+                let acquire = || (key, shares.acquire(key, || *quota, None).boxed_local());
+                ready!(self.waiting.get_or_insert_with(acquire).1.poll_unpin(cx))
+            }
         };
-        self.ticket = None;
+        self.waiting = None;
         Poll::Ready(Some(permit))
     }
 
-    /// A shared runner, if one can be had without waiting.
-    pub fn try_borrow(&self, share_key: ShareKey) -> Option<Permit<'a>> {
-        self.shared.shares.try_acquire(share_key, self.shared.quota)
-    }
-
-    /// Hears that an attempt of `task` has ended.
-    pub fn release(&mut self, task: TaskId) {
-        self.own.take_if(|own| *own == task);
-    }
-
-    pub fn leave_line(&mut self) {
-        self.ticket = None;
+    /// Returns a shared runner, if one can be had without waiting.
+    pub fn try_borrow(&self, key: ShareKey) -> Option<SharePermit> {
+        self.shared.shares.try_acquire(key, self.shared.quota)
     }
 }

@@ -1,190 +1,189 @@
 //! Starts a fan-out's attempts when they may start, and holds those in flight.
 
 use std::collections::VecDeque;
+use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use futures_util::future::LocalBoxFuture;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::FutureExt;
 
-use super::attempt::{self, Attempt};
-use super::clock::Clock;
-use super::outcome::Response;
+use super::attempt::Running;
+use super::deadline::Deadline;
+use super::future_set::FutureSet;
 use super::policy::Policy;
 use super::queue::Queue;
 use super::results::TaskId;
 use super::runners::{Runners, SharedRunners};
-use super::shares::Permit;
-use super::work::{Attempts, Work};
+use super::work::{Start, Task, Work};
+use crate::limit::SharePermit;
+use crate::response::{AttemptResult, Response};
+use crate::runtime::{self, Sleep};
 use crate::slices;
 
-/// Tasks started before the rest of the worker gets a turn.
+/// The most attempts that start before the rest of the worker gets a turn.
 const BURST: usize = 256;
 
-/// The groups that are asked to pass one which waits for a runner.
-const PASSING: usize = 16;
+/// When a task waits for a runner, so many later groups may try to start ahead of it.
+const OVERTAKERS: usize = 16;
 
 pub(super) struct Scheduler<'a, W: Work> {
-    work: &'a W,
-    policy: Policy,
-    epoch: Instant,
-    runners: Runners<'a>,
-    running: FuturesUnordered<Attempt<'a>>,
-    /// Tasks in the pause before a retry, and those that are past it, with its end. They hold no
-    /// runner.
-    pausing: FuturesUnordered<LocalBoxFuture<'a, (TaskId, Duration)>>,
+    pub policy: Policy,
+    pub epoch: Instant,
+    runners: Runners,
+    running: FutureSet<Running<'a, W>>,
+    /// The tasks that pause before a retry, and those whose pause has ended. They hold no runner.
+    pausing: FutureSet<Pause>,
     due: VecDeque<(TaskId, Duration)>,
-    /// Holds the next task back.
-    stagger: Option<<W::Clock as Clock>::Sleep>,
+    /// Holds the next task back, under `fanout_stagger`.
+    pub stagger: Option<Sleep>,
     pub paused: bool,
-    /// Since the worker last had a turn: the attempts started, and whether one completed a slice.
+    /// The attempts started since the worker last had a turn, and whether one completed a slice.
     burst: usize,
     sliced: bool,
 }
 
+/// A task, and the end of its pause.
+struct Pause(TaskId, Duration, Sleep);
+
+impl Future for Pause {
+    type Output = (TaskId, Duration);
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
+        self.2.poll_unpin(cx).map(|()| (self.0, self.1))
+    }
+}
+
 impl<'a, W: Work> Scheduler<'a, W> {
-    pub fn new(work: &'a W, policy: Policy, epoch: Instant, shared: &'a SharedRunners) -> Self {
+    pub fn new(policy: Policy, epoch: Instant, shared: &'static SharedRunners) -> Self {
         let (running, pausing, due, stagger, paused, burst, sliced) = Default::default();
         let runners = Runners::new(shared);
-        Self { work, policy, epoch, runners, running, pausing, due, stagger, paused, burst, sliced }
+        Self { policy, epoch, runners, running, pausing, due, stagger, paused, burst, sliced }
     }
 
-    /// Starts what may start, retries first. Pending if a task is left waiting for a runner.
+    /// Starts what may start, retries first. It is pending if a task is left waiting for a runner.
+    #[inline]
     pub fn poll_start(&mut self, cx: &mut Context, queue: &mut Queue<'a, W>) -> Poll<()> {
-        self.due.extend(std::iter::from_fn(|| next(&mut self.pausing, cx)));
-
-        while self.burst < BURST {
-            let Some((task, runner)) = ready!(self.poll_next(cx, queue)) else { break };
-            let now = W::Clock::now();
-
-            let queued = if let Some(pause) = queue.results[task].pauses.last_mut() {
-                pause.end = now - self.epoch;
-                self.due.pop_front().map(|(_, resume)| resume)
-            } else {
-                queue.start(task, now - self.epoch);
-                let budget = queue.rules(task).retries.budget.as_ref();
-                budget
-                    .filter(|_| queue.results[task].earlier == 0)
-                    .inspect(|it| it.count_first(now));
-                let stagger = Some(self.policy.stagger).filter(|it| !it.is_zero());
-                self.stagger = stagger.map(|stagger| W::Clock::sleep_until(now + stagger));
-                queue.results.queued(queue.results[task].group)
-            };
-            self.work.attempts().start(task, &queue.results[task], queued);
-            self.running.push(attempt::new(self.work, queue, task, runner));
-            self.burst += 1;
+        while let Some(due) = self.pausing.next(cx) {
+            self.due.push_back(due);
         }
-        self.runners.leave_line();
+
+        // Attempts that start together share one reading of the clock.
+        let mut clock = None;
+        while self.burst < BURST && (queue.has_ready() || !self.due.is_empty()) {
+            let Some((task, runner)) = ready!(self.poll_next(cx, queue)) else { break };
+            let (now, elapsed) = *clock.get_or_insert_with(|| {
+                let now = runtime::now();
+                (now, now - self.epoch)
+            });
+            self.start(queue, task, runner, now, elapsed);
+        }
+        self.runners.waiting = None;
         Poll::Ready(())
     }
 
-    /// The result of an attempt that has ended. The task then ends or pauses.
-    pub fn next_result(&mut self, cx: &mut Context) -> Option<<Attempt<'a> as Future>::Output> {
+    /// Returns an attempt that has ended. It has no result if its time is up.
+    pub fn next_result(&mut self, cx: &mut Context) -> Option<(TaskId, Option<AttemptResult>)> {
         let before = slices::ended();
-        let result = (!self.sliced).then(|| next(&mut self.running, cx))?;
+        let ended = (!self.sliced).then(|| self.running.next(cx))?;
         self.sliced = slices::ended() != before;
-        result.inspect(|(task, _)| self.runners.release(*task))
+        ended.inspect(|(task, _)| _ = self.runners.own.take_if(|own| own == task))
     }
 
     pub fn running(&self) -> usize {
         self.running.len()
     }
 
-    /// Lets the next task start at once, since one has ended.
-    pub fn skip_stagger(&mut self) {
-        self.stagger = None;
-    }
-
     pub fn retry_at(&mut self, task: TaskId, resume: Duration) {
-        let pause = W::Clock::sleep_until(self.epoch + resume);
-        self.pausing.push(pause.map(move |()| (task, resume)).boxed_local());
+        self.pausing.push(Pause(task, resume, runtime::sleep_until(self.epoch + resume)));
     }
 
-    /// Before the worker has its turn. Asks to go on after it if work was put off for that.
-    pub fn rest(&mut self, cx: &Context) {
+    /// Is called before the worker gets its turn. Asks for another poll if work was put off for that.
+    pub fn yield_turn(&mut self, cx: &Context) {
         if (std::mem::take(&mut self.burst) == BURST) | std::mem::take(&mut self.sliced) {
             cx.waker().wake_by_ref();
         }
     }
 
-    /// Drops every attempt. Returns the responses of those that waited only for a body which nothing needs.
+    /// Drops every attempt. Returns the responses of those that waited only for a body which nothing
+    /// needs.
     pub fn stop_reading(&mut self, cx: &mut Context) -> Vec<(TaskId, Box<Response>)> {
-        let attempts = std::mem::take(&mut self.running).into_iter();
-        let reading = attempts.filter(|attempt| self.work.attempts().stop_reading(attempt.task));
-        let end = |mut attempt: Attempt| match attempt.poll_unpin(cx) {
-            Poll::Ready((task, Ok(response))) => Some((task, response)),
+        let reading = self.running.drain().filter(|running| W::stop_reading(&running.attempt));
+        let end = |mut running: Running<W>| match running.poll_unpin(cx) {
+            Poll::Ready((task, Some(Ok(response)))) => Some((task, response)),
             _ => None,
         };
         reading.filter_map(end).collect()
     }
 
-    /// Drops every attempt and pause.
-    pub fn clear(&mut self) {
-        self.running.clear();
-        self.clear_pauses();
+    /// Drops the attempts and the pauses of all tasks but those that are still `open`.
+    pub fn retain(&mut self, open: impl Fn(TaskId) -> bool) {
+        self.running.retain(|running| open(running.task));
+        self.pausing.retain(|pause| open(pause.0));
+        self.due.retain(|&(task, _)| open(task));
+        self.runners.own.take_if(|own| !open(*own));
+        self.runners.waiting = None;
     }
 
-    /// Drops every pause, and the attempts of the tasks that `leave`.
-    pub fn remove(&mut self, leaves: impl Fn(TaskId) -> bool) {
-        if self.running.iter().any(|attempt| leaves(attempt.task)) {
-            for attempt in std::mem::take(&mut self.running) {
-                match leaves(attempt.task) {
-                    true => self.runners.release(attempt.task),
-                    false => self.running.push(attempt),
-                }
+    fn start(
+        &mut self,
+        queue: &mut Queue<'a, W>,
+        task: TaskId,
+        _runner: Option<SharePermit>,
+        now: Instant,
+        elapsed: Duration,
+    ) {
+        let rules = queue.rules(task);
+        let queued = if let Some(pause) = queue.results[task].pauses.last_mut() {
+            pause.end = elapsed;
+            self.due.pop_front().map(|(_, resume)| resume)
+        } else {
+            queue.start(task, elapsed);
+            let budget = rules.retries.budget.as_ref().filter(|_| queue.results[task].earlier == 0);
+            budget.inspect(|budget| budget.count_first(now));
+            if !self.policy.stagger.is_zero() {
+                self.stagger = Some(runtime::sleep_until(now + self.policy.stagger));
             }
-        }
-        self.clear_pauses();
+            queue.results.queued(queue.results[task].group)
+        };
+
+        let Task { input, attempt: latest } = &mut queue.tasks[task];
+        let (attempt, future) = queue.work.start(Start {
+            task,
+            record: &queue.results[task],
+            input: input.as_ref().expect("a task that starts has an input"),
+            previous: latest.take(),
+            deadline: Deadline::new(now, rules.timeout),
+            now,
+            queued,
+        });
+        *latest = Some(attempt.clone());
+        self.running.push(Running { task, future, attempt, timer: None, _runner });
+        self.burst += 1;
     }
 
-    fn clear_pauses(&mut self) {
-        self.pausing.clear();
-        self.due.clear();
-        self.runners.leave_line();
-    }
-
-    /// The next task that may start, with its runner.
+    /// Returns the next task that may start, with its runner.
     fn poll_next(
         &mut self,
         cx: &mut Context,
         queue: &Queue<'a, W>,
-    ) -> Poll<Option<(TaskId, Option<Permit<'a>>)>> {
+    ) -> Poll<Option<(TaskId, Option<SharePermit>)>> {
         self.stagger.take_if(|sleep| sleep.poll_unpin(cx).is_ready());
         let in_flight = self.running.len() + self.pausing.len() + self.due.len();
         let has_place = self.stagger.is_none()
             && !self.paused
             && in_flight < self.policy.concurrency.of(queue.total);
 
-        let new = has_place.then(|| queue.heads()).into_iter().flatten();
-        let mut tasks = self.due.front().map(|&(task, _)| task).into_iter().chain(new);
-        let Some(first) = tasks.next() else { return Poll::Ready(None) };
-        let share_key = |task: TaskId| {
-            let input = queue.input(task).expect("a known task has its input");
-            self.work.share_key(queue.results[task].group, input)
+        let mut new = queue.next_tasks().take_while(|_| has_place);
+        let Some(first) = self.due.front().map(|&(task, _)| task).or_else(|| new.next()) else {
+            return Poll::Ready(None);
         };
-
-        if let Poll::Ready(runner) = self.runners.poll_acquire(cx, first, || share_key(first)) {
+        let key = |task: TaskId| queue.work.share_key(queue.results[task].group, queue.input(task));
+        if let Poll::Ready(runner) = self.runners.poll_acquire(cx, first, || key(first)) {
             return Poll::Ready(Some((first, runner)));
         }
-        // A task whose host has its share of the runners does not hold up the next groups.
-        let pass = |task| Some((task, Some(self.runners.try_borrow(share_key(task))?)));
-        tasks
-            .take(PASSING)
-            .find_map(pass)
-            .map_or(Poll::Pending, |passing| Poll::Ready(Some(passing)))
-    }
-}
 
-/// The output of a future that has ended, if any has.
-pub(super) fn next<F: Future>(
-    set: &mut FuturesUnordered<F>,
-    cx: &mut Context,
-) -> Option<F::Output> {
-    // Even an empty set would register the waker, with atomics, several times for each task.
-    if set.is_empty() {
-        return None;
+        // A task whose host has its full share of the runners does not hold up the next groups.
+        let overtake = |task| Some((task, Some(self.runners.try_borrow(key(task))?)));
+        new.take(OVERTAKERS).find_map(overtake).map_or(Poll::Pending, |it| Poll::Ready(Some(it)))
     }
-    let Poll::Ready(output) = set.poll_next_unpin(cx) else { return None };
-    output
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
-    /// It waits for the worker, or for `max_conns`, and not for a server.
+    /// The attempt waits for the worker, or for `max_conns`, and not for a server.
     Queue,
     Resolve,
     Connect,
@@ -32,36 +32,36 @@ impl Phase {
     }
 }
 
-/// A failover begins a new one, so each has one server. Times count from the start of the fan-out.
+/// A failover begins a new timing, so each timing has one server. Times count from the start of the fan-out.
 #[derive(Clone, Debug, Default)]
 pub struct Timing {
-    /// From 1. A task that made no attempt has one timing, with 0.
+    /// Attempts count from 1. A task that made no attempt has one timing, with 0.
     pub number: usize,
     pub server: Option<Rc<str>>,
-    /// In order. A phase may come more than once.
+    /// The phases in order. A phase may come more than once.
     pub stretches: Vec<(Phase, Range<Duration>)>,
-    /// If it has failed, how in a word, and in full.
+    /// If the attempt has failed: its status or error in a word, and the full text.
     pub failure: Option<Box<[String; 2]>>,
 }
 
 impl Timing {
-    /// The time in `phase`, if it came to that.
+    /// The time in `phase`, if the attempt got that far.
     pub fn of(&self, phase: Phase) -> Option<Duration> {
         self.sum(|it| it == phase)
     }
 
-    /// The phases up to the body that it came to. The rest of `time` is the body's.
+    /// The phases before the body that the attempt reached. The rest of `time` is the body's.
     pub fn phases(&self) -> impl Iterator<Item = (Phase, Duration)> {
         let before_body = Phase::ALL.into_iter().take_while(|&phase| phase != Phase::Body);
         before_body.filter_map(|phase| Some((phase, self.of(phase)?)))
     }
 
-    /// All but the queue.
+    /// The time in all phases but the queue.
     pub fn time(&self) -> Duration {
         self.sum(|phase| phase != Phase::Queue).unwrap_or_default()
     }
 
-    /// Whether its connection was open before it, if it has come to a server.
+    /// Whether the connection was open already. It is `None` if the attempt reached no server.
     pub fn is_reused(&self) -> Option<bool> {
         self.server.as_ref().map(|_| self.of(Phase::Connect).is_none())
     }

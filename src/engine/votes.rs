@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
-use super::outcome::Vote;
 use super::results::{Record, TaskId};
+use crate::response::Vote;
 
 #[derive(Default)]
 pub(super) struct Votes {
     groups: HashMap<Vote, VoteGroup>,
     count: usize,
-    /// The largest, and of equals the one with the earliest declared task.
+    /// The largest group. Of equal ones, it is the one with the earliest declared task.
     pub leader: Option<VoteGroup>,
 }
 
@@ -20,7 +20,7 @@ pub(super) struct Votes {
 pub(super) struct VoteGroup {
     pub vote: Vote,
     size: usize,
-    /// The group and the id of the earliest declared.
+    /// The directive and the id of its earliest declared task.
     pub first: (usize, TaskId),
 }
 

@@ -1,89 +1,106 @@
-//! What the engine asks of the world around it.
+//! What the engine asks of the job that it schedules.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::LocalBoxFuture;
 
-use super::clock::Clock;
 use super::deadline::Deadline;
-use super::failure::Failure;
-use super::outcome::Response;
 use super::results::{KeyPrivacy, Record, Results, Role, TaskId};
 use super::retry::Retries;
-use super::shares::ShareKey;
+use crate::limit::ShareKey;
+use crate::response::{AttemptResult, Failure, Outcome};
 
 /// The groups of a fan-out, in declared order. Their dependencies have no cycle.
 pub type Plan<'a, I> = Vec<(&'a Rules, Expansion<'a, I>)>;
 
-/// Carries out the tasks of one fan-out.
-pub trait Work {
-    type Clock: Clock;
+/// Carries out the tasks of one fan-out. The job implements this, and so do the engine's tests.
+pub trait Work: Sized {
+    /// What tells a task from the others of its group. Every queued task holds one, so it is small.
+    type Input;
 
-    /// What tells a task from the others of its group. Small: every queued task holds one.
-    type Input: Clone;
+    /// A handle to the state of an attempt, which can still be read after its future is dropped.
+    type Attempt: Clone + Unpin;
 
-    /// The tasks of a group that was [`Expansion::Later`], now that its dependencies succeeded.
+    /// Returns the tasks behind a [`Rest::Later`], now that the group's dependencies have succeeded.
     fn expand(&self, group: usize, results: &Results) -> Expansion<'_, Self::Input>;
-
-    /// Sends a task once.
-    fn attempt(
-        &self,
-        task: TaskId,
-        group: usize,
-        input: &Self::Input,
-        deadline: &Deadline,
-    ) -> impl Future<Output = Result<Box<Response>, Failure>>;
-
-    fn attempts(&self) -> &impl Attempts;
 
     fn share_key(&self, group: usize, input: &Self::Input) -> ShareKey;
 
-    fn idempotent(&self, group: usize, input: &Self::Input) -> bool;
+    fn is_idempotent(&self, group: usize, input: &Self::Input) -> bool;
 
-    /// A task's index in the array that it comes from, if its key is that.
-    fn index(&self, _input: &Self::Input) -> Option<u32> {
-        None
+    /// Makes an attempt. Nothing may be sent before its future is polled.
+    fn start(&self, start: Start<Self>) -> (Self::Attempt, LocalBoxFuture<'_, AttemptResult>);
+
+    fn deadline(attempt: &Self::Attempt) -> &Deadline;
+
+    /// Whether this attempt, or an earlier one of its task, may have reached a server.
+    fn was_sent(attempt: &Self::Attempt) -> bool;
+
+    /// Tells an attempt that its time is up. Returns true if it has a head and waits only for the
+    /// body, so that it may still end well if it is polled once more.
+    fn stop_reading(_attempt: &Self::Attempt) -> bool {
+        false
     }
+
+    /// Returns the failure of an attempt that has passed its own `limit`.
+    fn time_out(&self, attempt: &Self::Attempt, limit: Duration) -> Failure;
+
+    /// Returns the failure of a task that is still open when the fan-out's time is up.
+    fn expire(&self, attempt: Option<&Self::Attempt>) -> Failure;
+
+    /// Hears of each attempt's result, and says what becomes of its task. `pause` is the pause before
+    /// a retry, if the rules allow one. `spend_budget` takes that retry from the location's budget.
+    fn on_result(
+        &self,
+        _attempt: &Self::Attempt,
+        _result: &mut AttemptResult,
+        pause: Option<Duration>,
+        spend_budget: impl FnOnce() -> bool,
+    ) -> Disposition {
+        pause.filter(|_| spend_budget()).map_or(Disposition::End, Disposition::Retry)
+    }
+
+    /// Makes `count` outcomes of one, for a request that answers for so many tasks.
+    fn split(&self, group: usize, outcome: Outcome, count: usize) -> Vec<Outcome>;
 
     /// Whether a fan-out with no tasks at all meets any requirement, as the read of an empty list does.
     fn may_be_empty(&self) -> bool {
         true
     }
 
-    /// Whether a success stands only once `review` has let it, just before the verdict.
-    fn reviews(&self) -> bool {
-        false
-    }
-
-    /// The successes that are none after all, in the light of the others.
-    fn review(&self, _ledger: &Results) -> Vec<(TaskId, Failure)> {
+    /// Under `Policy::reviews`, returns the successes that do not fit with the others.
+    fn review(&self, _results: &Results, _tasks: &[Task<Self>]) -> Vec<(TaskId, Failure)> {
         Vec::new()
     }
 }
 
-/// How far the attempts of each task have come, which must be known after they are dropped.
-pub trait Attempts {
-    /// Hears that one starts, which has waited its turn since it was `queued`.
-    fn start(&self, task: TaskId, record: &Record, queued: Option<Duration>);
+/// What the engine keeps of a task besides its `Record`.
+pub struct Task<W: Work> {
+    /// `None` for a task that makes no request of its own, and for a placeholder.
+    pub input: Option<W::Input>,
+    /// Its latest attempt.
+    pub attempt: Option<W::Attempt>,
+}
 
-    /// The server that the latest has come to.
-    fn server(&self, task: TaskId) -> Option<Rc<str>>;
+/// An attempt that is about to start.
+pub struct Start<'a, W: Work> {
+    pub task: TaskId,
+    pub record: &'a Record,
+    pub input: &'a W::Input,
+    pub previous: Option<W::Attempt>,
+    pub deadline: Deadline,
+    pub now: Instant,
+    /// Since when it has waited for its turn.
+    pub queued: Option<Duration>,
+}
 
-    /// What the latest has not found yet, if it waits for the worker rather than for a server.
-    fn lacks(&self, task: TaskId) -> Option<&'static str>;
-
-    /// Whether any has written to a server.
-    fn sent(&self, task: TaskId) -> bool;
-
-    /// Tells the latest that its time is up. True if it has a head and waits only for the body, so
-    /// that it may end well if it is polled once more.
-    fn stop_reading(&self, _task: TaskId) -> bool {
-        false
-    }
-
-    /// Hears that the latest is dropped because `limit` has passed.
-    fn time_out(&self, task: TaskId, now: Instant, limit: Duration);
+/// What becomes of a task after an attempt. A pause that would pass the deadline ends the task.
+pub enum Disposition {
+    End,
+    Retry(Duration),
+    /// The task will be retried after this pause, but elsewhere. Here it ends with the failure.
+    Release(Duration, Failure),
 }
 
 /// What the tasks of one directive, or one batch item, have in common.
@@ -94,11 +111,11 @@ pub struct Rules {
     /// A second name, which the answer repeats: a batch item's `atomicityGroup`.
     pub alias: Option<Rc<str>>,
     pub optional: bool,
-    /// Whether they are required, but count neither for nor against the requirement.
+    /// Whether the tasks must succeed, but count neither for nor against the requirement.
     pub abstains: bool,
     /// Whether their bodies and headers are kept out of the answer.
     pub hidden: bool,
-    /// Whether their keys are a name, or begin with one and a `/`.
+    /// Whether their keys are a name, or begin with a name and a `/`.
     pub is_named: bool,
     pub key_privacy: KeyPrivacy,
     /// Whether the tasks only lead to others, so that their successes alone make no answer.
@@ -122,26 +139,50 @@ impl Rules {
     }
 }
 
-/// The tasks that a group turns out to have. Where they are unknown, one result stands for them
-/// under the given key.
-pub enum Expansion<'a, I> {
-    /// With their keys. They start in turn from `first`, except that the `reserves` at the end
-    /// always start last.
-    Tasks {
-        tasks: Vec<(Rc<str>, I)>,
-        first: usize,
-        reserves: usize,
-    },
+/// The tasks that a group is now known to have, and what else it may have. A group grows for as
+/// long as each expansion has a lookup for its rest.
+pub struct Expansion<'a, I> {
+    pub tasks: Vec<NewTask<I>>,
+    /// The tasks start in turn from `first`, but the `reserves` at the end always start last.
+    pub first: usize,
+    pub reserves: usize,
+    pub rest: Rest<'a, I>,
+}
+
+pub struct NewTask<I> {
+    pub key: Rc<str>,
+    /// Its index in the array that it comes from, if its key is that index.
+    pub index: Option<u32>,
+    /// `None` if the request of the task before it answers for this task too.
+    pub input: Option<I>,
+}
+
+/// While a group's tasks are not all known, a placeholder with the given key stands for the rest.
+pub enum Rest<'a, I> {
+    None,
+    /// An `if=` has left the whole group out.
     LeftOut,
     Failed(Rc<str>, Failure),
-    /// Known once the group's dependencies have succeeded.
+    /// The rest is known once the group's dependencies have succeeded.
     Later(Rc<str>),
-    /// Known after a lookup, or once some values have been worked out.
+    /// The rest is known after a lookup, or once some values have been worked out.
     Lookup(Rc<str>, LocalBoxFuture<'a, Expansion<'a, I>>),
 }
 
-impl<I> From<Vec<(Rc<str>, I)>> for Expansion<'_, I> {
-    fn from(tasks: Vec<(Rc<str>, I)>) -> Self {
-        Self::Tasks { tasks, first: 0, reserves: 0 }
+impl<I> NewTask<I> {
+    pub fn new(key: Rc<str>, input: I) -> Self {
+        Self { key, index: None, input: Some(input) }
+    }
+}
+
+impl<I> From<Vec<NewTask<I>>> for Expansion<'_, I> {
+    fn from(tasks: Vec<NewTask<I>>) -> Self {
+        Self { tasks, first: 0, reserves: 0, rest: Rest::None }
+    }
+}
+
+impl<'a, I> From<Rest<'a, I>> for Expansion<'a, I> {
+    fn from(rest: Rest<'a, I>) -> Self {
+        Self { rest, ..Vec::new().into() }
     }
 }

@@ -24,13 +24,13 @@ pub type Check<'a> = Sliced<'a, Result<Range<usize>, Error>>;
 pub trait Format {
     fn needs(&self) -> Needs;
 
-    /// Judges the body of a success, if the format cannot take every body.
-    fn check<'a>(&self, _body: &'a [u8]) -> Option<Check<'a>> {
-        None
+    /// With `Needs::check`, judges the body of a success.
+    fn check<'a>(&self, body: &'a [u8]) -> Check<'a> {
+        std::future::ready(Ok(0..body.len())).boxed_local()
     }
 
     /// With `Needs::alike`, the successes whose bodies do not go with the others.
-    fn conflicts(&self, _ledger: &Results) -> Vec<(TaskId, Error)> {
+    fn conflicts(&self, _results: &Results) -> Vec<(TaskId, Error)> {
         Vec::new()
     }
 
@@ -81,6 +81,8 @@ pub struct Needs {
     pub whole_head: bool,
     /// The body still compressed, where it can be passed on so.
     pub verbatim: bool,
+    /// To judge each body, because it cannot take them all.
+    pub check: bool,
     /// Bodies that go together.
     pub alike: bool,
     /// The phases of each attempt.

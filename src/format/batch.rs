@@ -11,10 +11,11 @@ use super::answer::{Decision, Format, Needs, Sliced};
 use super::ndjson;
 use super::output::Output;
 use super::report::by_name;
-use crate::engine::{Cause, Outcome, Record, Response, Verdict};
+use crate::engine::{Record, Verdict};
 use crate::json;
 use crate::proto::{Head, Media};
 use crate::request::batch::Dialect;
+use crate::response::{Cause, Outcome, Response};
 
 const CONTENT_TYPE: &str = "content-type";
 
@@ -72,7 +73,7 @@ async fn write_response(out: &mut Output, task: &Record, dialect: Dialect) {
     }
     match &task.outcome {
         Outcome::Responded(response) => write_response_fields(out, response, dialect).await,
-        Outcome::Failed(failure) => write_error(out, failure.cause, &failure.message),
+        Outcome::Failed(failure) => write_error(out, failure.cause, failure.message()),
         Outcome::Pending => write_error(out, Cause::Internal, "the request has not ended"),
     }
     out.put("}");

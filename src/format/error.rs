@@ -1,7 +1,7 @@
 //! Why a format cannot take a body.
 
-use crate::engine::{Cause, Failure};
 use crate::json;
+use crate::response::{Cause, Failure};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -6,9 +6,10 @@ use http::StatusCode;
 use super::answer::{Decision, Format, Needs, Sliced};
 use super::output::Output;
 use super::raw::Raw;
-use crate::engine::{Cause, Failure, Outcome, Record, Results, RetrySafety, Role, TaskId};
+use crate::engine::{Record, Results, Role, TaskId};
 use crate::proto::Head;
 use crate::proto::grpc::{self, Status};
+use crate::response::{Cause, Failure, Outcome, RetrySafety};
 
 pub struct Grpc(Status);
 
@@ -47,7 +48,7 @@ impl Grpc {
             Outcome::Failed(failure)
                 if task.outcome.failed() && !(has_cause && is_blocked(task)) =>
             {
-                Some(Status::new(code(failure, task.sent), &*failure.message))
+                Some(Status::new(code(failure, task.sent), failure.message()))
             }
             Outcome::Responded(response) if response.rejected => {
                 Some(Status::new(grpc::INTERNAL, "the response was rejected"))

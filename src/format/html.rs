@@ -11,8 +11,9 @@ use http::StatusCode;
 use super::answer::{Decision, Format, Needs, Sliced};
 use super::output::Output;
 use super::waterfall::{self, Axis, Links, Stretch, Track};
-use crate::engine::{Cause, Outcome, Record, Results, Totals};
+use crate::engine::{Record, Results, Totals};
 use crate::proto::Head;
+use crate::response::{Cause, Outcome};
 
 /// More rows than this do not fit on one screen, so all of them come first as one picture.
 const MANY: usize = 40;
@@ -200,7 +201,7 @@ fn message(task: &Record) -> Cow<'_, str> {
     match &task.outcome {
         Outcome::Pending => "".into(),
         // The page names servers, but does not quote values, which may be hidden.
-        Outcome::Failed(failure) if failure.cause == Cause::Invalid => Cow::from(&*failure.message),
+        Outcome::Failed(failure) if failure.cause == Cause::Invalid => Cow::from(failure.message()),
         Outcome::Failed(failure) => failure.detail().into(),
         Outcome::Responded(response) => match (response.agrees, &response.grpc) {
             _ if response.rejected => "rejected".into(),

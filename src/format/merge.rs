@@ -19,11 +19,11 @@ pub struct Merge;
 
 impl Format for Merge {
     fn needs(&self) -> Needs {
-        Needs { body: true, alike: true, ..Needs::default() }
+        Needs { body: true, check: true, alike: true, ..Needs::default() }
     }
 
     /// Keeps the value without the space around it, and of an empty container its first bracket.
-    fn check<'a>(&self, body: &'a [u8]) -> Option<Check<'a>> {
+    fn check<'a>(&self, body: &'a [u8]) -> Check<'a> {
         let check = async move {
             let mut depth = Depth { body, now: 0, most: 0, values: 0 };
             match json::walk(body, &mut depth).await {
@@ -36,7 +36,7 @@ impl Format for Merge {
                 Ok(value) => Ok(value),
             }
         };
-        Some(check.boxed_local())
+        check.boxed_local()
     }
 
     /// The first body that adds anything says what the answer is. Optional tasks come last.

@@ -13,9 +13,9 @@ use futures_util::future::LocalBoxFuture;
 use memchr::{memchr2, memchr2_iter};
 use serde::Serialize;
 
-use crate::engine::Body;
 use crate::json::{self, Minifier};
 use crate::memory::{self, Full};
+use crate::response::Body;
 use crate::slices::{self, SLICE};
 
 /// A smaller body is cheaper to copy than to send as a piece of its own.
@@ -140,7 +140,7 @@ impl Output {
     pub(super) async fn embed(&mut self, value: &[u8], body: &Body) {
         for part in value.chunks(SLICE) {
             if part.len() >= LARGE && memchr2(b'\n', b'\r', part).is_none() {
-                self.share(body.share(part));
+                self.share(body.to_bytes().slice_ref(part));
                 // Searching takes about a sixteenth of the time that writing does.
                 self.pace(part.len() / 16).await;
                 continue;

@@ -17,10 +17,10 @@ pub struct Prometheus;
 
 impl Format for Prometheus {
     fn needs(&self) -> Needs {
-        Needs { body: true, ..Needs::default() }
+        Needs { body: true, check: true, ..Needs::default() }
     }
 
-    fn check<'a>(&self, body: &'a [u8]) -> Option<Check<'a>> {
+    fn check<'a>(&self, body: &'a [u8]) -> Check<'a> {
         let check = async {
             let scrape = Exposition::new(body);
             for ((_, text), line) in scrape.lines().zip(1..) {
@@ -31,7 +31,7 @@ impl Format for Prometheus {
             }
             Ok(0..body.len())
         };
-        Some(check.boxed_local())
+        check.boxed_local()
     }
 
     fn can_show(&self, decision: Decision) -> bool {

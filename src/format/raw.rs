@@ -5,8 +5,9 @@ use http::StatusCode;
 
 use super::answer::{self, Decision, Format, Needs, Sliced};
 use super::output::Output;
-use crate::engine::{Response, Results, TaskId};
+use crate::engine::{Results, TaskId};
 use crate::proto::{Head, Header};
+use crate::response::Response;
 
 /// Headers that are not true of a response once its status has become an error.
 const OF_SUCCESS: &[&str] = &["accept-ranges", "content-range", "etag", "expires", "last-modified"];
@@ -73,7 +74,7 @@ impl Format for Raw {
         async move {
             let shown = self.chosen(decision).filter(|&(task, _)| !decision.results[task].hidden);
             if let Some((_, Response { body, .. })) = shown {
-                out.share(body.share(body));
+                out.share(body.to_bytes());
             }
         }
         .boxed_local()

@@ -9,9 +9,10 @@ use indexmap::IndexMap;
 
 use super::answer::{Decision, Format, Needs, Sliced};
 use super::output::{LARGE, Output};
-use crate::engine::{Cause, Outcome, Record, Response, Results, Timing, Totals};
+use crate::engine::{Record, Results, Timing, Totals};
 use crate::json;
 use crate::proto::{Header, Media};
+use crate::response::{Cause, Outcome, Response};
 use crate::slices::SLICE;
 
 /// The size of one result, less its key and body.
@@ -129,7 +130,7 @@ fn write_outcome(out: &mut Output, task: &Record) {
         }
         Outcome::Failed(failure) => {
             out.field(r#","error":"#, failure.cause.name());
-            out.field(r#","message":"#, &*failure.message);
+            out.field(r#","message":"#, failure.message());
             if matches!(failure.cause, Cause::Cancelled | Cause::Timeout) {
                 out.field(r#","sent":"#, task.sent);
             }

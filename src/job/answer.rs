@@ -6,21 +6,19 @@ use std::task::Poll;
 use http::StatusCode;
 use serde_json::json;
 
-use super::location::Location;
-use super::settings::Settings;
 use super::sink::{BodyWriter, FANOUT_JOB, Sink};
-use super::surroundings::Surroundings;
 use super::transfer::Transfer;
-use super::winner;
-use super::worker::Runtime;
-use super::workload::Workload;
-use super::{caching, pass};
-use crate::engine::{Attempts, Record, Response, Role, TaskId};
+use super::work::JobWork;
+use super::{caching, pass, winner};
+use crate::attempt::JobContext;
+use crate::engine::{Record, Role, TaskId};
 use crate::format::{Decision, Detail, Format, Grpc, Jq, Name, Overloaded, Raw, Rendering, Report};
+use crate::location::{Location, Settings};
 use crate::log::Level;
 use crate::memory::{self, Full};
 use crate::program;
 use crate::proto::{Head, Header};
+use crate::response::Response;
 use crate::slices::SLICE;
 use crate::telemetry::Recorder;
 
@@ -34,30 +32,27 @@ pub const CLIENT_CLOSED: StatusCode = match StatusCode::from_u16(499) {
 /// are given in one go.
 const AT_ONCE: usize = 8 * 1024 * 1024;
 
-pub async fn answer<R: Runtime>(
-    workload: &impl Workload,
-    around: &Surroundings<'_, R, impl Sink>,
-    decision: Decision<'_>,
-) {
-    let Surroundings { location, sink, recorder, .. } = *around;
+pub async fn answer(work: &JobWork<'_>, sink: &impl Sink, decision: Decision<'_>) {
+    let JobContext { location, recorder, .. } = &**work.job;
     let Location { settings, format, .. } = location;
     recorder.settled(decision.results);
 
-    let instead = instead(around, decision);
+    let instead = instead(work.job, decision);
     let shows = instead.is_none() && format.can_show(decision);
-    let shaped = match shows {
-        true => sink.while_open(workload.shape(decision.results)).await,
-        false => Some(None),
+    let shaped = match shows.then(|| work.source.shape(decision.results)).flatten() {
+        Some(shape) => sink.while_open(shape).await.map(Some),
+        None => Some(None),
     };
-    let winner = (shows && !settings.buffering).then(|| format.relays(decision)).flatten();
-    let winner = winner.and_then(|task| Some((task, workload.take_relay(task)?)));
-    workload.answered();
+    let winner = work.relays.as_ref().filter(|_| shows);
+    let winner = winner.and_then(|relays| relays.take(format.relays(decision)?));
+    work.on_answer();
     let Some(shaped) = shaped else { return recorder.answered(CLIENT_CLOSED) };
 
-    if let Some((task, relay)) = winner {
-        let (head, server) = (head(&**format, settings, decision), workload.tries().server(task));
+    if let Some(relay) = winner {
+        let (head, task) =
+            (head(&**format, settings, decision), &decision.results[relay.attempt.task]);
         // Boxed, so that other jobs do not carry the space.
-        return Box::pin(winner::send(around, &head, relay, &decision.results[task], server)).await;
+        return Box::pin(winner::send(work.job, sink, &head, relay, task)).await;
     }
 
     let send = async |format: &dyn Format, status| {
@@ -97,13 +92,10 @@ pub async fn answer<R: Runtime>(
 }
 
 /// The format of an answer that is not the location's own to make.
-fn instead<R: Runtime, S>(
-    around: &Surroundings<R, S>,
-    decision: Decision,
-) -> Option<Box<dyn Format>> {
-    let (Location { settings, format, .. }, results) = (around.location, decision.results);
+fn instead(job: &JobContext, decision: Decision) -> Option<Box<dyn Format>> {
+    let (Location { settings, format, .. }, results) = (job.location, decision.results);
     let passed = pass::failure(settings, results);
-    let is_call = around.is_grpc && settings.format == Name::Raw;
+    let is_call = job.snapshot.wants_grpc && settings.format == Name::Raw;
     if let Some(task) = passed {
         let failed_call = results[task].outcome.response().is_some_and(Response::is_failed_call);
         let raw = || Box::new(Raw { failure: passed, is_for_grpc: false });
@@ -117,7 +109,7 @@ fn instead<R: Runtime, S>(
     }
     Some(match decision.status {
         StatusCode::ACCEPTED => Box::new(Grpc::accepted()),
-        _ if around.is_overdue() => Box::new(Grpc::overdue()),
+        _ if job.is_overdue() => Box::new(Grpc::overdue()),
         _ => pass::grpc_failure(decision),
     })
 }

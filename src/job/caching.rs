@@ -5,8 +5,8 @@ use std::borrow::Cow;
 
 use foldhash::HashSet;
 
-use crate::engine::Response;
 use crate::proto::{Head, Header, Headers};
+use crate::response::Response;
 
 const CACHE_CONTROL: &str = "Cache-Control";
 

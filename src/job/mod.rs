@@ -1,52 +1,28 @@
-//! One running fan-out: a snapshot in, a sink out. It needs no request.
+//! One running fan-out, from the snapshot of a request to the answer in a sink.
 
 mod answer;
-mod batch;
-mod bind;
-mod bodies;
 mod caching;
-mod call;
-mod claim;
-mod courier;
-mod examiner;
-mod location;
+mod handle;
+mod parts;
 mod pass;
 mod periodic;
-mod persist;
-mod preflight;
-mod refusal;
+mod progress;
 mod relay;
 mod relays;
 mod reporter;
 mod run;
-mod seats;
-mod session;
-mod settings;
 mod sink;
-mod site;
 mod status;
-pub mod stored;
-mod streaming;
-mod surroundings;
-mod tasks;
 #[cfg(test)]
 mod tests;
 mod transfer;
-mod upload;
-mod values;
 mod winner;
+mod work;
 mod worker;
-mod workload;
 
-pub use bind::LocalAddress;
-pub use call::{Argument, Call, Setters};
-pub use courier::{deliver, keep_up};
-pub use location::{BodyVariable, Group, Kind, Location, Persist, SetVariable, Source, TaskList};
+pub use handle::LocationHandle;
 pub use periodic::repeat;
-pub use refusal::Refusal;
-pub use run::run;
-pub use settings::{IgnoreAbort, Overrides, Script, Settings};
+pub use run::{resume, run};
 pub use sink::{BodyWriter, FANOUT_JOB, Sink};
-pub use site::LocationHandle;
 pub use status::show;
-pub use worker::{Runtime, Shutdown, Worker};
+pub use worker::{Worker, while_serving};

@@ -1,10 +1,11 @@
 //! What `fanout_pass_status`, `fanout_pass_header` and a gRPC client take from the tasks.
 
 use super::caching;
-use super::settings::Settings;
-use crate::engine::{Response, Results, Role, TaskId};
+use crate::engine::{Results, Role, TaskId};
 use crate::format::{Decision, Format, Grpc};
+use crate::location::Settings;
 use crate::proto::{Head, Headers, grpc};
+use crate::response::Response;
 
 /// The task whose failure is the answer.
 pub fn failure(settings: &Settings, results: &Results) -> Option<TaskId> {

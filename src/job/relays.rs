@@ -1,99 +1,91 @@
 //! The streamed responses of one job: those that may yet be its answer, and those that are dropped.
 
-use std::cell::{Cell, RefCell};
-use std::marker::PhantomData;
+use std::cell::RefCell;
 use std::pin::pin;
-use std::task::{Context, Poll, ready};
-use std::time::Instant;
+use std::rc::Rc;
+use std::task::{Context, Poll};
 
 use foldhash::HashMap;
+use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
 
 use super::relay::Relay;
-use super::settings::Settings;
-use crate::engine::{Arrival, Clock, Outcome, Stragglers, TaskId, Vote};
-use crate::log::{Level, Log};
-use crate::throttle;
+use crate::attempt::{Attempt, JobContext};
+use crate::engine::{FutureSet, Stragglers, TaskId};
+use crate::log::Level;
+use crate::response::{Body, Outcome, Response, Vote};
+use crate::runtime;
 
-/// Whether a task is optional, and its vote. Of those that are alike in both, only the first can win.
-pub type Rank = (bool, Option<Vote>);
-
-pub struct Relays<'a, C> {
-    settings: &'a Settings,
-    log: &'a Log,
-    /// Of `fanout_timeout`, which still holds for the bodies that are dropped.
-    deadline: Instant,
-    held: RefCell<HashMap<Rank, (TaskId, Relay<'a>)>>,
-    dropped: RefCell<FuturesUnordered<LocalBoxFuture<'a, ()>>>,
-    is_answered: Cell<bool>,
-    clock: PhantomData<C>,
+pub struct Relays {
+    job: Rc<JobContext>,
+    /// By whether the task is optional, and by its vote. Of the successes that are alike in both, only
+    /// the first can be the answer.
+    held: RefCell<HashMap<(bool, Option<Vote>), Relay>>,
+    dropped: RefCell<FutureSet<LocalBoxFuture<'static, ()>>>,
 }
 
-impl<'a, C: Clock + 'a> Relays<'a, C> {
-    pub fn new(settings: &'a Settings, log: &'a Log) -> Self {
-        let (held, dropped, is_answered, clock) = Default::default();
-        Self {
-            settings,
-            log,
-            deadline: C::now() + settings.timeout,
-            held,
-            dropped,
-            is_answered,
-            clock,
-        }
+impl Relays {
+    pub fn new(job: Rc<JobContext>) -> Self {
+        Self { job, held: RefCell::default(), dropped: RefCell::default() }
     }
 
-    /// Takes over the relay of a success, and says what becomes of its body.
-    pub fn add(&self, task: TaskId, rank: Rank, relay: Relay<'a>) -> Arrival {
-        if self.is_answered.get() || self.held.borrow().contains_key(&rank) {
-            self.drain(relay);
-            return Arrival::Dropped;
+    /// Takes the stream out of a response, and leaves in its place what has become of it.
+    pub fn add(&self, attempt: &Rc<Attempt>, response: &mut Response) {
+        let Body::Stream(stream) = std::mem::replace(&mut response.body, Body::Dropped) else {
+            return;
+        };
+        if !response.ok {
+            return attempt.release();
         }
-        self.held.borrow_mut().insert(rank, (task, relay));
-        Arrival::Held
+
+        let relay = Relay::new(attempt.clone(), response.head.status, stream);
+        let kind = (attempt.is_optional, response.vote);
+        if self.job.is_answered.get() || self.held.borrow().contains_key(&kind) {
+            return self.drain(relay);
+        }
+        self.held.borrow_mut().insert(kind, relay);
+        response.body = Body::Held;
     }
 
-    pub fn take(&self, task: TaskId) -> Option<Relay<'a>> {
+    /// Returns the relay of the task whose response is the answer.
+    pub fn take(&self, task: TaskId) -> Option<Relay> {
         let mut held = self.held.borrow_mut();
-        let rank = *held.iter().find(|(_, (own, _))| *own == task)?.0;
-        held.remove(&rank).map(|(_, relay)| relay)
+        let kind = *held.iter().find(|(_, relay)| relay.attempt.task == task)?.0;
+        held.remove(&kind).inspect(|relay| relay.attempt.note(|log| log.is_answer = true))
     }
 
-    /// Hears that none of those that are left will be the answer.
-    pub fn answered(&self) {
-        self.is_answered.set(true);
-        self.held.take().into_values().for_each(|(_, relay)| self.drain(relay));
-        if self.settings.stragglers == Stragglers::Cancel {
-            self.dropped.borrow_mut().clear();
+    /// None of the responses that are left will be the answer.
+    pub fn on_answer(&self) {
+        self.held.take().into_values().for_each(|relay| self.drain(relay));
+        if self.job.settings().stragglers == Stragglers::Cancel {
+            self.dropped.take();
         }
     }
 
-    /// Reads them all. Ready if no body is being dropped.
+    /// Reads them all. It is ready if no body is being dropped.
     pub fn poll(&self, cx: &mut Context) -> Poll<()> {
-        self.held.borrow_mut().values_mut().for_each(|(_, relay)| relay.read(cx));
+        self.held.borrow_mut().values_mut().for_each(|relay| relay.read(cx));
 
         let mut dropped = self.dropped.borrow_mut();
-        while ready!(dropped.poll_next_unpin(cx)).is_some() {}
-        Poll::Ready(())
+        while dropped.next(cx).is_some() {}
+        if dropped.len() == 0 { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    fn drain(&self, relay: Relay<'a>) {
-        let Self { settings, deadline, log, .. } = *self;
+    /// `fanout_timeout` still holds for a body that is dropped.
+    fn drain(&self, mut relay: Relay) {
+        let job = self.job.clone();
         let drain = async move {
-            let request = relay.request.clone();
-            let drain = pin!(relay.drain::<C>(settings.max_body, settings.read_timeout));
-            let left = deadline.saturating_duration_since(C::now());
-            let Some(end) = C::within(left, drain).await.flatten() else { return };
+            let left = (job.epoch.get() + job.settings().timeout)
+                .saturating_duration_since(runtime::now());
+            let end = runtime::within(left, pin!(relay.drain(job.settings().max_body))).await;
 
-            // It has counted as a success, so this is all that anybody hears of it.
-            let outcome = end.map_or_else(Outcome::Failed, Outcome::Responded);
-            if outcome.failed() && throttle::admits(log, Level::Warn) {
-                let what = "fanout task failed after its head";
-                log.write(Level::Warn, format_args!("{what}: {outcome}, target: {request}"));
+            // The task has counted as a success, so this line is all that tells of its failure.
+            if let Some(outcome) = end.flatten().map(Outcome::from).filter(Outcome::failed) {
+                let (what, target) = ("fanout task failed after its head", relay.stream.target());
+                job.recorder
+                    .failure(Level::Warn, format_args!("{what}: {outcome}, target: {target}"));
             }
         };
-        self.dropped.borrow().push(drain.boxed_local());
+        self.dropped.borrow_mut().push(drain.boxed_local());
     }
 }

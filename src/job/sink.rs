@@ -1,17 +1,21 @@
 //! Where a job's answer goes.
 
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 
+use crate::log::{Level, Log};
 use crate::proto::{Head, Headers};
+use crate::source::Refusal;
+use crate::throttle;
 
 /// The header with the id of a stored job.
 pub const FANOUT_JOB: &str = "Fanout-Job";
 
-/// It may close at any moment, and does once it has its answer. From then on it ignores all.
+/// A sink may close at any moment, and does so once it has its answer. After that it ignores every call.
 pub trait Sink {
     type Writer<'a>: BodyWriter
     where
@@ -22,19 +26,30 @@ pub trait Sink {
 
     fn poll_closed(&self, cx: &Context) -> Poll<()>;
 
-    /// Asks to be closed when the client leaves, which otherwise nobody may notice.
+    /// Makes the sink close when the client leaves. Without this call, that may go unnoticed.
     fn close_on_abort(&self);
 
     fn send(&self, head: &Head, body: Vec<Bytes>);
 
-    /// Leaves the answer to whoever has pages for errors. Of the head, only the status, `Allow` and
+    /// Leaves the answer to nginx's error pages. Of the head, only the status, `Allow` and
     /// `Fanout-Job` count.
     fn fail(&self, head: &Head);
 
     /// Sends a head whose body follows piece by piece.
     fn start(&self, head: &Head, length: Option<usize>) -> Self::Writer<'_>;
 
-    /// The output of `work`, unless the sink closes first.
+    /// Logs a refusal, and answers with it or, to `intercept` it, with one of nginx's error pages.
+    #[cold]
+    fn refuse(&self, refusal: &Refusal, log: &Log, intercept: bool) {
+        let level = if refusal.status().is_server_error() { Level::Error } else { Level::Info };
+        if level == Level::Info || throttle::admits(log, level) {
+            log.write(level, format_args!("fanout refused: {refusal}"));
+        }
+        let (head, body) = refusal.answer();
+        if intercept { self.fail(&head) } else { self.send(&head, vec![body.into()]) }
+    }
+
+    /// Returns the output of `work`, or `None` if the sink closes first.
     fn while_open<T>(&self, work: impl Future<Output = T>) -> impl Future<Output = Option<T>> {
         async {
             let mut work = pin!(work);
@@ -62,4 +77,57 @@ pub trait BodyWriter {
 
     /// Ends the answer so that the client sees that it is not whole.
     fn abort(self);
+}
+
+/// The sink of a job that has no client. It keeps only the id of a stored job.
+#[derive(Default)]
+pub struct NullSink {
+    pub job: RefCell<Vec<u8>>,
+}
+
+impl<'s> Sink for &'s NullSink {
+    type Writer<'a>
+        = Self
+    where
+        's: 'a;
+
+    const IS_CLIENT: bool = false;
+
+    fn poll_closed(&self, _: &Context) -> Poll<()> {
+        Poll::Pending
+    }
+
+    fn close_on_abort(&self) {}
+
+    fn send(&self, head: &Head, _: Vec<Bytes>) {
+        self.start(head, None);
+    }
+
+    fn fail(&self, head: &Head) {
+        self.start(head, None);
+    }
+
+    fn start(&self, head: &Head, _: Option<usize>) -> Self {
+        self.job
+            .replace(head.headers.get(FANOUT_JOB).map(|it| it.value().into()).unwrap_or_default());
+        self
+    }
+}
+
+impl BodyWriter for &NullSink {
+    fn poll_write(&mut self, _: &mut Context, bytes: &[u8]) -> Poll<usize> {
+        Poll::Ready(bytes.len())
+    }
+
+    fn poll_flush(&mut self, _: &mut Context) -> Poll<()> {
+        Poll::Ready(())
+    }
+
+    fn wants_body(&self) -> bool {
+        true
+    }
+
+    fn finish(self, _: Option<&Headers>) {}
+
+    fn abort(self) {}
 }

@@ -9,4 +9,4 @@ pub use text::{
     Minifier, decode_string, is_valid, name, unescape, without_bom, write, write_escaped,
     write_milliseconds,
 };
-pub use walk::{Invalid, Visitor, check_utf8, text_chunks, walk};
+pub use walk::{Invalid, SMALL, Visitor, check_small, check_utf8, text_chunks, walk};

@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 
+use futures_util::FutureExt;
+
 use super::text::without_bom;
 use crate::slices::{self, SLICE};
 
@@ -41,11 +43,33 @@ impl Invalid {
     }
 }
 
-/// Where the one value in `text` lies, less a byte-order mark and the space around it.
+/// The largest text that `check_small` should get.
+pub const SMALL: usize = SLICE / 16;
+
+/// Does what `walk` does, with no pause.
+pub fn check_small(text: &[u8]) -> Option<Range<usize>> {
+    slices::add(text.len());
+    let value = read::<_, false>(text, &mut ()).now_or_never()?.ok()?;
+    (text.is_ascii() || std::str::from_utf8(text).is_ok()).then_some(value)
+}
+
+/// Returns where the one value in `text` lies, less a byte-order mark and the space around it.
 pub async fn walk<V: Visitor>(text: &[u8], visitor: &mut V) -> Result<Range<usize>, Invalid> {
+    let value = read::<V, true>(text, visitor).await?;
+    slices::spend(text.len() * V::COST % SLICE).await;
+    check_utf8(text).await.map_err(|at| Invalid::new(text, at))?;
+    Ok(value)
+}
+
+/// Checks everything but the UTF-8 within strings.
+#[inline(always)]
+async fn read<V: Visitor, const PAUSES: bool>(
+    text: &[u8],
+    visitor: &mut V,
+) -> Result<Range<usize>, Invalid> {
     let mut at = text.len() - without_bom(text).len();
     // The text up to the end of this slice.
-    let mut slice = &text[..text.len().min(SLICE / V::COST)];
+    let mut slice = if PAUSES { &text[..text.len().min(SLICE / V::COST)] } else { text };
     // The bracket that would end the innermost container, and those of the ones around it.
     let (mut closer, mut outer) = (None, Closers::default());
 
@@ -53,7 +77,7 @@ pub async fn walk<V: Visitor>(text: &[u8], visitor: &mut V) -> Result<Range<usiz
     macro_rules! skip {
         ($run:ident) => {
             at = $run(slice, at);
-            while at >= slice.len() && slice.len() < text.len() {
+            while PAUSES && at >= slice.len() && slice.len() < text.len() {
                 slices::spend(SLICE).await;
                 slice = &text[..text.len().min(at + SLICE / V::COST)];
                 at = $run(slice, at);
@@ -153,8 +177,6 @@ pub async fn walk<V: Visitor>(text: &[u8], visitor: &mut V) -> Result<Range<usiz
 
     skip!(space);
     require!(at == text.len());
-    slices::spend(text.len() * V::COST % SLICE).await;
-    check_utf8(text).await.map_err(|at| Invalid::new(text, at))?;
     Ok(start..end)
 }
 
@@ -276,6 +298,7 @@ mod tests {
         for found in [count_polls(walk(bytes, &mut ())), count_polls(walk(bytes, &mut Slow))] {
             assert_eq!(found.0.ok().map(|it| &bytes[it]), expected, "{}", bytes.escape_ascii());
         }
+        assert_eq!(check_small(bytes).map(|it| &bytes[it]), expected);
         valid
     }
 

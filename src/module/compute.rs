@@ -8,13 +8,14 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::snapshot;
-use crate::job::{Refusal, Sink};
+use crate::job::Sink;
 use crate::log::{Level, Log};
 use crate::nginx::conf::VariableId;
 use crate::nginx::request::ClientRequest;
 use crate::nginx::thread::ThreadPool;
 use crate::nginx::timer::Sleep;
 use crate::request::{Scope, Template};
+use crate::source::Refusal;
 use crate::{format, json};
 
 pub struct Compute {
@@ -47,21 +48,18 @@ impl Compute {
         Ok(String::from_utf8_lossy(&key.map_err(Refusal::internal)?).into_owned())
     }
 
-    pub async fn run(&self, key: String, sink: impl Sink, log: Log) {
+    pub async fn run(&self, key: &str, sink: &impl Sink, log: &Log) -> Result<(), Refusal> {
         let started = Instant::now();
         sink.close_on_abort();
 
-        match sink.while_open(self.rounds(&key, &log)).await {
-            None => {}
-            Some(Err(refusal)) => refusal.send(&sink, &log, false),
-            Some(Ok(())) => {
-                let (rounds, time_ms) = (self.rounds, started.elapsed().as_millis());
-                let mut body = Vec::new();
-                json::write(&mut body, &ComputeReport { key: &key, rounds, time_ms });
-                body.push(b'\n');
-                sink.send(&format::head(StatusCode::OK, format::JSON, false), vec![body.into()]);
-            }
+        if let Some(()) = sink.while_open(self.rounds(key, log)).await.transpose()? {
+            let (rounds, time_ms) = (self.rounds, started.elapsed().as_millis());
+            let mut body = Vec::new();
+            json::write(&mut body, &ComputeReport { key, rounds, time_ms });
+            body.push(b'\n');
+            sink.send(&format::head(StatusCode::OK, format::JSON, false), vec![body.into()]);
         }
+        Ok(())
     }
 
     async fn rounds(&self, key: &str, log: &Log) -> Result<(), Refusal> {

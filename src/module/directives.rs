@@ -17,12 +17,13 @@ use super::config::values::{
 use super::config::{Declared, Error, LocationConf, MainConf, read_spool};
 use super::handler;
 use super::lookup::Module;
-use crate::engine::{Cause, Concurrency, Require, Retries, RetryBudget, Stragglers, Trigger};
+use crate::engine::{Concurrency, Require, Retries, RetryBudget, Stragglers, Trigger};
 use crate::format;
-use crate::job::IgnoreAbort;
+use crate::location::IgnoreAbort;
 use crate::nginx::conf::Conf;
 use crate::nginx::tls;
 use crate::proto::{Bind, Statuses};
+use crate::response::Cause;
 use crate::upstream::Breaker;
 
 const HTTP: u32 = NGX_HTTP_MAIN_CONF;
@@ -85,7 +86,7 @@ const DIRECTIVES: &[Directive] = &[
     setting!(c"fanout_http_version", http_version, values::http_version),
     setting!(c"fanout_buffering", buffering, flag),
     setting!(c"fanout_require", require, require),
-    setting!(c"fanout_stragglers", stragglers, stragglers),
+    directive(c"fanout_stragglers", INHERITED | NGX_CONF_TAKE1, stragglers),
     setting!(c"fanout_stagger", stagger, time),
     setting!(c"fanout_ignore_client_abort", ignore_client_abort, ignore_abort),
     directive(c"fanout_format", INHERITED | NGX_CONF_TAKE12, format),
@@ -225,18 +226,18 @@ fn require(text: &str) -> Result<Require, Error> {
         .map_err(|_| values::invalid(text, "all, majority or a number"))
 }
 
-fn stragglers(text: &str) -> Result<Stragglers, Error> {
-    use Stragglers::{Cancel, Detach, Drain, Persist, Wait};
-    choice(
-        text,
-        &[
-            ("wait", Wait),
-            ("cancel", Cancel),
-            ("drain", Drain),
-            ("detach", Detach),
-            ("persist", Persist),
-        ],
-    )
+fn stragglers(line: &mut DirectiveLine) -> Result<(), Error> {
+    use Stragglers::{Cancel, Detach, Drain, Wait};
+    let all = [
+        ("wait", Wait),
+        ("cancel", Cancel),
+        ("drain", Drain),
+        ("detach", Detach),
+        ("persist", Detach),
+    ];
+    let overrides = &mut line.location.overrides;
+    overrides.persists = Some(line.args[0] == "persist");
+    once(&mut overrides.stragglers, choice(line.args[0], &all)?, line.name)
 }
 
 fn ignore_abort(text: &str) -> Result<IgnoreAbort, Error> {

@@ -1,31 +1,38 @@
-//! The content handler: copies what the work needs out of the request, and leaves the rest to a task.
+//! The content handler. It copies what the work needs out of the request, and leaves the rest to a
+//! future that a timer starts.
 
 use std::rc::Rc;
 
-use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
 use http::StatusCode;
 use nginx_sys::{ngx_http_request_t, ngx_int_t};
 use ngx::http::HttpModuleLocationConf;
 
-use super::config::{Content, FanoutConf, MainConf};
+use super::compute::Compute;
+use super::config::{Content, FanoutConf};
+use super::handle::FanoutHandle;
 use super::lookup::Module;
-use super::site::Site;
 use super::{snapshot, worker};
+use crate::attempt::JobContext;
 use crate::format;
-use crate::job::{self, Refusal};
+use crate::job::{self, Sink};
 use crate::log::Log;
 use crate::nginx::request::ClientRequest;
 use crate::nginx::response::Responder;
 use crate::nginx::{driver, guard, process};
 use crate::request::Scope;
+use crate::source::Refusal;
 use crate::telemetry::{Recorder, Summary, TraceContext};
 
-/// What is left to do for a request, which refers to nothing in it.
-type Rest = Box<dyn FnOnce(Responder, Log) -> LocalBoxFuture<'static, ()>>;
+/// What is left to do for a request. It refers to nothing in the request.
+enum Prepared {
+    Fanout(Rc<JobContext>),
+    Compute(&'static Compute, String),
+    Job(Vec<u8>),
+    Metrics,
+}
 
 pub unsafe extern "C" fn content(r: *mut ngx_http_request_t) -> ngx_int_t {
-    // Even a body that nobody wants is read: discarding it would need the read handler, which
+    // Even a body that nothing needs is read. Discarding it would take the read handler, which
     // watches for the client's leaving.
     // SAFETY: nginx passes a live request.
     unsafe { ClientRequest::new(r) }.read_body(start)
@@ -36,97 +43,87 @@ unsafe extern "C" fn start(r: *mut ngx_http_request_t) {
     let request = unsafe { ClientRequest::new(r) };
     let content = Module::location_conf(request.raw()).and_then(|conf| conf.content.as_ref());
 
-    let rest = guard(|| prepare(&request, content?).into()).flatten();
-    let rest = rest.unwrap_or_else(|| Err(Refusal::internal("the request could not be prepared")));
+    // A responder may be dropped only by a future of the driver, so this one is always handed on.
+    let Some(responder) = guard(|| Responder::new(&request)).flatten() else { return };
+    let prepared = guard(|| Some(prepare(&request, content?, &responder))).flatten();
+    let prepared =
+        prepared.unwrap_or_else(|| Err(Refusal::internal("the request could not be prepared")));
 
-    guard(|| {
-        let Some(responder) = Responder::new(request) else { return };
-        driver::spawn(async move {
-            let log = Log::new(responder.log());
-            match rest {
-                Ok(rest) => rest(responder, log).await,
-                Err(refusal) => {
-                    let intercept = content.is_some_and(Content::intercepts_errors);
-                    content
-                        .and_then(site)
-                        .and_then(Site::counters)
-                        .inspect(|it| it.count_request(refusal.status()));
-                    refusal.send(&responder, &log, intercept);
-                }
-            }
-        });
+    guard(|| match prepared {
+        Ok(Prepared::Fanout(job)) => driver::spawn(job::run(worker::current(), job, responder)),
+        other => driver::spawn(answer(other, content, responder)),
     });
 }
 
-fn prepare(request: &ClientRequest, content: &'static Content) -> Result<Rest, Refusal> {
-    match content {
-        Content::FanoutConf(fanout) => {
-            let (FanoutConf { location, variables, watching, .. }, conf) = (&**fanout, conf());
-            let (site, snapshot) =
-                (Site { fanout, conf }, snapshot::take(request, location, variables)?);
-            let summary = Rc::new(Summary::new(conf.ranks_tasks));
-            request.attach(summary.clone()).map_err(Refusal::internal)?;
-            let watch = watching.as_ref().map(|watching| {
-                let id = String::from_utf8_lossy(
-                    request.evaluate(watching.request_id).unwrap_or_default(),
-                );
-                site.watch(
-                    watching,
-                    &snapshot.variables,
-                    id.into(),
-                    TraceContext::read(request.headers()),
-                )
-            });
-
-            Ok(Box::new(move |responder, log| {
-                let (counters, detached) = (site.counters(), false.into());
-                let recorder = Recorder { log, counters, summary, watch, detached };
-                async move {
-                    job::run(worker::current(), location, snapshot, &responder, &recorder).await
-                }
-                .boxed_local()
-            }))
-        }
-        Content::Compute(compute) => {
-            let key = compute.key(request)?;
-            Ok(Box::new(|responder, log| compute.run(key, responder, log).boxed_local()))
-        }
-        Content::Job { .. } | Content::Metrics if !matches!(request.method(), b"GET" | b"HEAD") => {
-            Err(Refusal::NoGet)
-        }
-        Content::Job { id, variables, intercepts_errors } => {
+fn prepare(
+    request: &ClientRequest,
+    content: &'static Content,
+    responder: &Responder,
+) -> Result<Prepared, Refusal> {
+    Ok(match content {
+        Content::Fanout(fanout) => Prepared::Fanout(job_context(request, fanout, responder)?),
+        Content::Compute(compute) => Prepared::Compute(compute, compute.key(request)?),
+        _ if !matches!(request.method(), b"GET" | b"HEAD") => return Err(Refusal::NoGet),
+        Content::Job { id, variables, .. } => {
             let variables = &snapshot::evaluate(request, variables);
-            let id = id
-                .render(&Scope { variables, ..Scope::default() })
-                .unwrap_or_default()
-                .into_owned();
-            Ok(Box::new(move |responder, log| {
-                async move {
-                    if let Err(refusal) = job::show(worker::current(), &id, &responder).await {
-                        refusal.send(&responder, &log, *intercepts_errors);
-                    }
-                }
-                .boxed_local()
-            }))
+            Prepared::Job(
+                id.render(&Scope { variables, ..Scope::default() }).unwrap_or_default().into(),
+            )
         }
-        Content::Metrics => Ok(Box::new(|responder, _| {
+        Content::Metrics => Prepared::Metrics,
+    })
+}
+
+fn job_context(
+    request: &ClientRequest,
+    fanout: &'static FanoutConf,
+    responder: &Responder,
+) -> Result<Rc<JobContext>, Refusal> {
+    let handle = FanoutHandle { fanout, conf: worker::conf() };
+    let snapshot = snapshot::take(request, &fanout.location, &fanout.variables)?;
+    let summary = Rc::new(Summary::new(handle.conf.ranks_tasks));
+    request.attach(summary.clone()).map_err(Refusal::internal)?;
+
+    let watch = fanout.watching.as_ref().map(|watching| {
+        let id = String::from_utf8_lossy(request.evaluate(watching.request_id).unwrap_or_default());
+        handle.watch(
+            watching,
+            &snapshot.variables,
+            id.into(),
+            TraceContext::read(request.headers()),
+        )
+    });
+    let (log, counters, detached) = (Log::new(responder.log()), handle.counters(), false.into());
+    let recorder = Recorder { log, counters, summary, watch, detached };
+    Ok(JobContext::new(&fanout.location, snapshot, recorder).into())
+}
+
+/// Answers every request that does not become a fan-out.
+async fn answer(
+    prepared: Result<Prepared, Refusal>,
+    content: Option<&'static Content>,
+    sink: Responder,
+) {
+    let (log, conf) = (Log::new(sink.log()), worker::conf());
+    let answered = match prepared {
+        Ok(Prepared::Fanout(_)) => unreachable!("a fan-out has a future of its own"),
+        Ok(Prepared::Compute(compute, key)) => compute.run(&key, &sink, &log).await,
+        Ok(Prepared::Job(id)) => job::show(worker::current(), &id, &sink).await,
+        Ok(Prepared::Metrics) => {
             let text =
-                conf().metrics().expect("this location made the zone").render(process::is_alive);
-            responder
-                .answer(&format::head(StatusCode::OK, format::PROMETHEUS, true), vec![text.into()]);
-            std::future::ready(()).boxed_local()
-        })),
-    }
-}
+                conf.metrics().expect("this location made the zone").render(process::is_alive);
+            return sink
+                .send(&format::head(StatusCode::OK, format::PROMETHEUS, true), vec![text.into()]);
+        }
+        Err(refusal) => Err(refusal),
+    };
 
-fn conf() -> &'static MainConf {
-    worker::current().client.network().conf
-}
-
-fn site(content: &'static Content) -> Option<Site> {
-    if let Content::FanoutConf(fanout) = content {
-        Some(Site { fanout, conf: conf() })
-    } else {
-        None
+    if let Err(refusal) = answered {
+        if let Some(Content::Fanout(fanout)) = content {
+            FanoutHandle { fanout, conf }
+                .counters()
+                .inspect(|it| it.count_request(refusal.status()));
+        }
+        sink.refuse(&refusal, &log, content.is_some_and(Content::intercepts_errors));
     }
 }

@@ -9,7 +9,8 @@ use futures_util::future::LocalBoxFuture;
 
 use crate::nginx::resolver::Resolver;
 use crate::nginx::upstream::Upstream;
-use crate::upstream::{self, PeerConfig};
+use crate::proto::PeerConfig;
+use crate::upstream;
 
 impl upstream::Upstream for Upstream {
     fn entries(&self) -> Vec<PeerConfig> {

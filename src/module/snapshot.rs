@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use http::Method;
 
-use crate::job::{Location, Refusal, Source};
+use crate::location::{Location, Tasks};
 use crate::memory::Buffer;
 use crate::nginx::Error;
 use crate::nginx::conf::VariableId;
 use crate::nginx::request::{BodyPart, ClientRequest};
 use crate::proto::{Header, Headers, grpc};
 use crate::request::headers::{self, FANOUT_DEPTH};
-use crate::request::{self, Part, Snapshot, Spelling, UriParts, is_purge};
+use crate::request::{self, Part, Scheme, Snapshot, Spelling, UriParts, is_purge};
+use crate::source::Refusal;
 
 pub fn take(
     request: &ClientRequest,
@@ -26,12 +27,12 @@ pub fn take(
         ..Snapshot::default()
     };
 
-    if let Source::Tasks(list) = &location.source {
-        if list.may_call_grpc() {
+    if let Tasks::Directives(list) = &location.tasks {
+        if list.groups.iter().any(|group| group.pattern.target.may_be(Scheme::is_grpc)) {
             snapshot.is_grpc = header(request, "content-type").is_some_and(grpc::is_content_type);
             snapshot.wants_grpc = snapshot.is_grpc && request.is_main();
             // Tasks that may detach outlast their client, and so its patience.
-            let detaches = location.settings.stragglers.detaches();
+            let detaches = location.settings.detaches();
             snapshot.timeout = grpc_timeout(request)?.filter(|_| !detaches);
         }
         if !list.groups.iter().any(|group| group.pattern.forward) {
@@ -49,11 +50,11 @@ pub fn take(
     snapshot.headers = all_headers(request)?;
     take_body(request, &mut snapshot)?;
 
-    if let Source::Batch(_) = location.source {
+    if let Tasks::Batch(_) = location.tasks {
         snapshot.headers.retain(headers::is_credential);
         snapshot.remote_address = request.remote_address().into();
     } else {
-        let verbatim = location.format.needs().verbatim;
+        let verbatim = location.needs.verbatim;
         snapshot.headers = headers::forwarded(&snapshot.headers, &snapshot.method, verbatim);
     }
     Ok(snapshot)

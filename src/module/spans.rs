@@ -11,15 +11,18 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 
-use super::runtime::Nginx;
-use crate::engine::Clock;
+use super::config::MainConf;
+use crate::attempt::{self, JobContext};
 use crate::job::Worker;
+use crate::location::{Location, Overrides, Tasks};
 use crate::log::Log;
 use crate::nginx::driver;
 use crate::nginx::log::ErrorLog;
 use crate::nginx::process::{self, Stage};
 use crate::nginx::timer::Sleep;
-use crate::telemetry::Exporter;
+use crate::request::Snapshot;
+use crate::runtime;
+use crate::telemetry::{Collector, Exporter, Recorder};
 
 /// How long a batch may take to fill.
 const DELAY: Duration = Duration::from_secs(1);
@@ -38,15 +41,15 @@ pub fn exporter(collector: usize) -> &'static Exporter<'static> {
     &EXPORTERS.get()[collector]
 }
 
-pub fn start(worker: &'static Worker<Nginx>) {
+pub fn start(worker: &'static Worker, conf: &'static MainConf) {
     // The generator's own seed is only the time, and ids must differ among workers and machines.
     fastrand::seed(RandomState::new().hash_one(process::identity()));
 
-    let (conf, log) = (worker.client.network().conf, Log::new(Rc::new(ErrorLog::main())));
+    let log = Log::new(Rc::new(ErrorLog::main()));
     let exporters =
         conf.collectors.values().map(|it| Exporter::new(it, conf.metrics(), log.clone()));
     EXPORTERS.set(Vec::from_iter(exporters).leak());
-    EXPORTERS.get().iter().for_each(|exporter| driver::spawn(send(exporter, worker)));
+    EXPORTERS.get().iter().for_each(|exporter| driver::spawn(send(exporter, worker, log.clone())));
 }
 
 pub fn stop() {
@@ -54,7 +57,12 @@ pub fn stop() {
 }
 
 /// Never ends. It has a timer, which keeps an exiting worker alive, only while there are spans.
-async fn send(exporter: &Exporter<'_>, worker: &Worker<'_, Nginx>) {
+async fn send(exporter: &Exporter<'_>, worker: &'static Worker, log: Log) {
+    let location = &*Box::leak(location(exporter.collector).into());
+    let post = async |request| {
+        let job = JobContext::new(location, Snapshot::default(), Recorder::new(log.clone()));
+        attempt::fetch(&worker.client, job, request).await
+    };
     let is_last = async || {
         reached(Stage::Exiting).await;
         exporter.has_all().await;
@@ -66,8 +74,8 @@ async fn send(exporter: &Exporter<'_>, worker: &Worker<'_, Nginx>) {
         let send_all = pin!(async {
             while !exporter.is_empty() {
                 let (full, last) = (pin!(exporter.has_batches(2)), pin!(is_last()));
-                Nginx::within(DELAY, select(full, last)).await;
-                exporter.post_batch(&worker.client, worker.hosts).await;
+                runtime::within(DELAY, select(full, last)).await;
+                exporter.post_batch(&post).await;
             }
         });
         let late = pin!(is_last().then(|()| Sleep::after(GRACE)));
@@ -76,6 +84,19 @@ async fn send(exporter: &Exporter<'_>, worker: &Worker<'_, Nginx>) {
             exporter.abandon("the worker is exiting");
         }
     }
+}
+
+/// The settings under which a batch is posted.
+fn location(collector: &Collector) -> Location {
+    let overrides = Overrides {
+        timeout: Some(Duration::from_secs(10)),
+        max_body: Some(64 * 1024),
+        ..Overrides::default()
+    };
+    let tasks = Tasks::Directives(<_>::default());
+    let mut location = Location::new(String::new(), overrides.settle(), tasks);
+    location.resolver.clone_from(&collector.resolver);
+    location
 }
 
 fn reached(stage: Stage) -> impl Future<Output = ()> + Unpin {

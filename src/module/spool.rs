@@ -11,9 +11,9 @@ use futures_util::FutureExt;
 use futures_util::future::select;
 
 use super::config::MainConf;
-use super::runtime::Nginx;
-use super::site::Site;
-use crate::job::{self, Worker};
+use super::handle::FanoutHandle;
+use crate::delivery;
+use crate::job::Worker;
 use crate::log::Log;
 use crate::nginx::bell::Bell;
 use crate::nginx::log::ErrorLog;
@@ -32,7 +32,7 @@ pub fn open(options: &SpoolOptions) -> io::Result<(Spool, Bell)> {
     Ok((spool, bell))
 }
 
-pub fn start(worker: &'static Worker<Nginx>, spool: &'static Spool, bell: Bell) {
+pub fn start(worker: &'static Worker, conf: &'static MainConf, spool: &'static Spool, bell: Bell) {
     driver::spawn(spool.keep_saving(|pause| Sleep::after(pause).cancelable()));
     driver::spawn(async move {
         loop {
@@ -45,14 +45,14 @@ pub fn start(worker: &'static Worker<Nginx>, spool: &'static Spool, bell: Bell) 
 
     // The master starts it again under the same number if it dies.
     if process::worker_number() == Some(0) {
-        let conf: &MainConf = worker.client.network().conf;
-        let sites = conf.persisting.iter().map(|fanout| Site { fanout, conf }).collect();
-        driver::spawn(job::deliver(worker, sites, main_log()));
-        driver::spawn(async { job::keep_up(worker, &main_log()).await });
+        let locations =
+            conf.persisting.iter().map(|fanout| FanoutHandle { fanout, conf }).collect();
+        driver::spawn(delivery::deliver(worker, locations, main_log()));
+        driver::spawn(async { delivery::keep_up(worker, &main_log()).await });
     }
 }
 
-/// Once every job has been dropped, and has given its tasks back.
+/// Must be called once every job has been dropped, and has given its tasks back.
 pub fn stop(spool: &Spool) {
     spool.close();
     THREAD.take().map(JoinHandle::join);

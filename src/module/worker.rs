@@ -1,36 +1,35 @@
 //! The start and the end of a worker process.
 
 use std::cell::Cell;
-use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::future::join;
 
 use super::config::MainConf;
-use super::runtime::Nginx;
-use super::site::Site;
+use super::handle::FanoutHandle;
 use super::{spans, spool};
+use crate::attempt::{Client, Keepalive};
 use crate::job::{self, Worker};
 use crate::log::{Level, Writer};
-use crate::memory;
-use crate::nginx::process::{self, Stage};
 use crate::nginx::timer::Sleep;
-use crate::nginx::{allocator, capacity, driver, log};
-use crate::upstream::{Client, Keepalive};
-use crate::{program, throttle};
+use crate::nginx::{allocator, capacity, driver, log, process};
+use crate::runtime::{self, ProgramThreads, RuntimeConf};
+use crate::{memory, program, throttle};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_DETACHED: usize = 1024;
 const MAX_MEMORY: usize = 512 << 20;
 
 thread_local! {
-    static WORKER: Cell<Option<&'static Worker<Nginx>>> = const { Cell::new(None) };
+    static WORKER: Cell<Option<(&'static Worker, &'static MainConf)>> = const { Cell::new(None) };
 }
 
-pub fn current() -> &'static Worker<'static, Nginx> {
-    WORKER.get().expect("a process that serves requests has started the module")
+pub fn current() -> &'static Worker {
+    WORKER.get().expect("a process that serves requests has started the module").0
+}
+
+pub fn conf() -> &'static MainConf {
+    WORKER.get().expect("a process that serves requests has started the module").1
 }
 
 pub fn start(conf: &'static MainConf) -> bool {
@@ -40,11 +39,15 @@ pub fn start(conf: &'static MainConf) -> bool {
         conf.max_memory.unwrap_or(conf.max_buffered.saturating_mul(4).max(MAX_MEMORY)),
     );
 
-    capacity::measure(|| current().client.make_way());
+    capacity::measure(|| current().client.connections.make_way());
     let half = capacity::connections().1 / 2;
     let (connections, timeout) = conf.keepalive.unwrap_or((half, None));
     let keepalive = Keepalive { connections, timeout: timeout.unwrap_or(IDLE_TIMEOUT) };
-    let nginx = Nginx { conf, on_idle: |key| current().client.check_idle(key) };
+    runtime::configure(RuntimeConf {
+        tls_contexts: conf.tls.all().collect(),
+        threads: conf.threads.as_ref(),
+        on_idle_event: |key| current().client.connections.pool.check(key),
+    });
     let (slot, pid) = process::identity();
     let gauges = conf.metrics().map(|metrics| metrics.gauges(slot, pid));
     gauges.inspect(|gauges| memory::set_gauge(&gauges.buffered.0));
@@ -59,32 +62,28 @@ pub fn start(conf: &'static MainConf) -> bool {
         }
     };
 
-    let worker = &*Box::leak(Box::new(Worker::new(
-        Client::new(nginx, keepalive),
-        &conf.hosts,
-        gauges,
-        conf.max_runners.unwrap_or(half),
-        conf.max_detached.unwrap_or(MAX_DETACHED),
-        spool,
-    )));
-    WORKER.set(Some(worker));
-    spans::start(worker);
+    let client = Client::new(&conf.hosts, keepalive, conf.metrics().zip(gauges));
+    let max_detached = conf.max_detached.unwrap_or(MAX_DETACHED);
+    let worker = Worker::new(client, conf.max_runners.unwrap_or(half), max_detached, spool);
+    let worker = &*Box::leak(Box::new(worker));
+    WORKER.set(Some((worker, conf)));
+    spans::start(worker, conf);
     if let Some((own, bell)) = worker.spool.as_ref().zip(bell) {
-        spool::start(worker, own, bell);
+        spool::start(worker, conf, own, bell);
     }
     for (fanout, period) in conf.periodic.iter().filter(|_| process::worker_number() == Some(0)) {
-        driver::spawn(async move { job::repeat(worker, &Site { fanout, conf }, *period).await });
+        driver::spawn(
+            async move { job::repeat(worker, &FanoutHandle { fanout, conf }, *period).await },
+        );
     }
 
     driver::spawn(async {
-        let mut chores = pin!(join(worker.client.reap(), return_memory(conf)));
-        let serving = || process::stage() == Stage::Serving;
-        poll_fn(|cx| if serving() { chores.as_mut().poll(cx).map(drop) } else { Poll::Ready(()) })
-            .await;
-        worker.client.stop_pooling();
+        let pool = &worker.client.connections.pool;
+        job::while_serving(join(pool.reap(), return_memory(conf))).await;
+        pool.shut();
     });
     driver::spawn(memory::release());
-    driver::spawn(program::collect_garbage(worker.client.network()));
+    driver::spawn(program::collect_garbage(&ProgramThreads));
     driver::spawn(async {
         loop {
             throttle::overflowed().await;
@@ -115,8 +114,8 @@ pub fn stop() {
     process::finish();
     throttle::sum_up();
     spans::stop();
-    let Some(worker) = WORKER.get() else { return };
-    worker.client.stop_pooling();
+    let Some((worker, _)) = WORKER.get() else { return };
+    worker.client.connections.pool.shut();
     worker.spool.iter().for_each(spool::stop);
 
     if let lost @ 1.. = worker.lost.get() {

@@ -51,7 +51,7 @@ struct RequestLink {
 
 impl Responder {
     /// Takes over the reference that reading the body took. If that fails, answers 500 at once.
-    pub fn new(request: ClientRequest) -> Option<Self> {
+    pub fn new(request: &ClientRequest) -> Option<Self> {
         let r = request.as_ptr();
         // SAFETY: the request is alive, and nginx runs a cleanup once, before it logs the request.
         unsafe {

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
+use std::io;
 use std::net::TcpStream;
 use std::os::fd::FromRawFd;
 use std::ptr::NonNull;
@@ -135,8 +136,9 @@ impl Socket {
         })
     }
 
-    /// Reads nothing once the server has closed its side.
-    pub fn poll_read(&mut self, cx: &Context, buffer: &mut [u8]) -> Poll<Result<usize, Error>> {
+    /// Reads nothing once the server has closed its side. `PermissionDenied` means that the server
+    /// refuses the handshake after all, as it may under TLS 1.3.
+    pub fn poll_read(&mut self, cx: &Context, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         let read = self.read(buffer);
         if read.is_pending() {
             self.signals.read.register(cx);
@@ -144,7 +146,8 @@ impl Socket {
         read
     }
 
-    pub fn poll_write(&mut self, cx: &Context, bytes: &[u8]) -> Poll<Result<usize, Error>> {
+    /// After `Pending`, the next call must begin with the same bytes.
+    pub fn poll_write(&mut self, cx: &Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let c = self.c.as_ptr();
         // SAFETY: the connection is ours; send() only reads the bytes.
         unsafe {
@@ -161,13 +164,13 @@ impl Socket {
                         // The server's last words may have come since nginx looked.
                         (*(*c).read).set_ready(1);
                         (*(*c).read).available = -1;
-                        return Poll::Ready(Err(self.last_error("send() failed")));
+                        return Poll::Ready(Err(self.io_error("send() failed")));
                     }
                     size => return Poll::Ready(Ok(size as usize)),
                 }
             }
             if ngx_handle_write_event((*c).write, 0) != OK {
-                return Poll::Ready(Err(self.last_error("could not wait to write")));
+                return Poll::Ready(Err(self.io_error("could not wait to write")));
             }
         }
         self.signals.write.register(cx);
@@ -199,7 +202,7 @@ impl Socket {
         self.signals.idle.set(key);
     }
 
-    fn read(&mut self, buffer: &mut [u8]) -> Poll<Result<usize, Error>> {
+    fn read(&mut self, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         let c = self.c.as_ptr();
         // SAFETY: the connection is ours; recv() writes no more than it is allowed.
         unsafe {
@@ -209,15 +212,23 @@ impl Socket {
                 let recv = (*c).recv.expect("a connection has recv");
                 match recv(c, buffer.as_mut_ptr(), buffer.len()) {
                     AGAIN => {}
-                    ..0 => return Poll::Ready(Err(self.last_error("recv() failed"))),
+                    ..0 => return Poll::Ready(Err(self.io_error("recv() failed"))),
                     size => return Poll::Ready(Ok(size as usize)),
                 }
             }
             if ngx_handle_read_event(event, 0) != OK {
-                return Poll::Ready(Err(self.last_error("could not wait to read")));
+                return Poll::Ready(Err(self.io_error("could not wait to read")));
             }
         }
         Poll::Pending
+    }
+
+    #[cold]
+    fn io_error(&self, fallback: &str) -> io::Error {
+        match self.last_error(fallback) {
+            error @ Error::Refused(_) => io::Error::new(io::ErrorKind::PermissionDenied, error),
+            error => io::Error::other(error),
+        }
     }
 
     fn last_error(&self, fallback: &str) -> Error {

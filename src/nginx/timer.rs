@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use nginx_sys::{ngx_add_timer, ngx_event_t, ngx_msec_t};
+use nginx_sys::{ngx_add_timer, ngx_current_msec, ngx_event_t, ngx_msec_t};
 
 use super::event;
 use super::signal::Signal;
@@ -26,6 +26,12 @@ struct Timer {
     /// First, so that a pointer to it is a pointer to the timer.
     event: UnsafeCell<ngx_event_t>,
     signal: Signal,
+}
+
+/// The milliseconds of nginx's own clock, which is read once in each turn of the loop. They may wrap.
+pub fn turn_millis() -> usize {
+    // SAFETY: only this thread sets the clock.
+    unsafe { ngx_current_msec }
 }
 
 impl Sleep {

@@ -11,7 +11,7 @@ use ngx::http::{HttpModuleMainConf, NgxHttpUpstreamModule};
 use super::conf::Conf;
 use super::ffi::shim;
 use super::sockaddr;
-use crate::upstream::{PeerConfig, PeerState};
+use crate::proto::{PeerConfig, PeerState};
 
 /// Lives as long as the configuration.
 pub struct Upstream(*mut ngx_http_upstream_srv_conf_t);

@@ -50,6 +50,10 @@ impl Document {
         Self::with(text, false)
     }
 
+    pub fn bytes(&self) -> &Bytes {
+        &self.0.text
+    }
+
     fn with(text: Bytes, may_be_json: bool) -> Self {
         Self(Arc::new(DocumentState {
             text,

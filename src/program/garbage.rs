@@ -62,12 +62,12 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::*;
-    use crate::fixtures::Spawner;
+    use crate::fixtures::ProgramThreads;
     use crate::memory::{grown, has_shrunk};
 
     #[test]
     fn what_a_thread_frees_after_its_burst_goes_back_to_the_system() {
-        let mut collector = pin!(collect_garbage(&Spawner));
+        let mut collector = pin!(collect_garbage(&ProgramThreads));
         assert!(collector.as_mut().now_or_never().is_none());
 
         discard(Val::Null, ON_WORKER + 1);

@@ -1,11 +1,10 @@
 //! What is made of a program's value. jaq's values go beyond JSON, and none of that gets out.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
-use std::sync::LazyLock;
 
 use jaq_core::ValT;
 use jaq_json::{Num, Val};
+use sha2::{Digest as _, Sha256};
 
 use super::parse::MAX_DEPTH;
 use crate::json;
@@ -42,10 +41,10 @@ pub enum Text {
 pub struct Truth(pub bool);
 
 /// The same for equal values, whatever the order of their keys and the spelling of their numbers.
-/// Its keys are secret, so nobody can aim at a collision. `null` has none, because it is what a
+/// Half of a SHA-256, which is the same in every process. `null` has none, because it is what a
 /// program gives for a body that lacks the value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Digest(pub Option<[u64; 2]>);
+pub struct Digest(pub Option<[u8; 16]>);
 
 impl ProgramOutput for Json {
     fn new(value: &Val, limit: usize) -> Result<Self, Unwritable> {
@@ -77,9 +76,9 @@ impl ProgramOutput for Truth {
 
 impl ProgramOutput for Digest {
     fn new(value: &Val, limit: usize) -> Result<Self, Unwritable> {
-        static HASHERS: LazyLock<[RandomState; 2]> = LazyLock::new(Default::default);
         let text = ValueWriter::run(value, limit, true)?;
-        Ok(Self((text != b"null").then(|| HASHERS.each_ref().map(|hasher| hasher.hash_one(&text)))))
+        let digest = || *Sha256::digest(&text).first_chunk().expect("a digest has 32 bytes");
+        Ok(Self((text != b"null").then(digest)))
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::*;
-use crate::fixtures::{Spawner, count_polls, document, for_seeds, jq};
+use crate::fixtures::{ProgramThreads, count_polls, document, for_seeds, jq};
 use crate::json::Pointer;
 use crate::memory;
 
@@ -183,10 +183,13 @@ fn parsed_input_counts_once_and_only_where_it_is_read() {
         || Input::Object(vec![("large".into(), large.clone()), ("small".into(), small.clone())]);
 
     for _ in 0..10 {
-        assert!(run::<Truth>(compile(".small"), both(), &Spawner).is_ok());
+        assert!(run::<Truth>(compile(".small"), both(), &ProgramThreads).is_ok());
     }
     assert!(!memory::has_room(500_000));
-    assert!(matches!(run::<Truth>(compile(".large"), both(), &Spawner), Err(Error::Overloaded(_))));
+    assert!(matches!(
+        run::<Truth>(compile(".large"), both(), &ProgramThreads),
+        Err(Error::Overloaded(_))
+    ));
     drop(small);
     assert!(memory::has_room(900_000));
 }
@@ -200,7 +203,7 @@ fn only_large_input_goes_to_a_thread() {
             work: impl FnMut() -> T + Send + 'static,
         ) -> impl Future<Output = Result<T, Error>> {
             self.0.set(self.0.get() + 1);
-            Spawner.run(work)
+            ProgramThreads.run(work)
         }
     }
 
@@ -213,7 +216,7 @@ fn only_large_input_goes_to_a_thread() {
 
 #[test]
 fn equal_values_have_one_digest() {
-    let digest = |text: &str| run::<Digest>(compile("."), body(text), &Spawner).unwrap();
+    let digest = |text: &str| run::<Digest>(compile("."), body(text), &ProgramThreads).unwrap();
     assert_eq!(
         digest(r#"{"a": [1, 100, 0], "b": "é"}"#),
         digest(r#"{"b":"\u00e9","a":[1.00,1e2,-0]}"#)
@@ -242,7 +245,7 @@ fn a_pointer_finds_the_same_as_a_program() {
         ["", "/0/1", "/0/01", "/0/0/0", r#"/0/0/a~1"\("#, "/0/-1", "/s/0", "/s/x", "/x/0"]
     {
         let program = Program::following(&Pointer::parse(pointer).unwrap());
-        let Json(found) = run(program, body(text), &Spawner).unwrap();
+        let Json(found) = run(program, body(text), &ProgramThreads).unwrap();
         let expected = value.pointer(pointer).cloned().unwrap_or_default();
         assert_eq!(serde_json::from_slice::<Value>(&found).unwrap(), expected, "{pointer}");
     }

@@ -1,7 +1,7 @@
 //! Why a request cannot be made.
 
-use crate::engine::{Cause, Failure};
 use crate::memory::Full;
+use crate::response::{Cause, Failure};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {

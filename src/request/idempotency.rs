@@ -16,13 +16,13 @@ pub fn first_key() -> Result<u128, getrandom::Error> {
     Ok(uuid(bytes))
 }
 
-pub fn has_key(request: &Request) -> bool {
-    request.head().1.any(|header| header.is(NAME))
+pub fn has_key(request: &Request, key: u128) -> bool {
+    request.head().1.any(|header| header.is(NAME) && header.value() == spell(key).as_bytes())
 }
 
-/// None if the request has a key of its own.
+/// Returns `None` if the request has a key of its own.
 pub fn add_key(request: &Request, key: u128) -> Option<Request> {
-    if has_key(request) {
+    if request.head().1.any(|header| header.is(NAME)) {
         return None;
     }
     let text = spell(key);

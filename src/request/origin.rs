@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::rc::Rc;
 
 use super::error::Error;
-use crate::engine::ShareKey;
+use crate::limit::ShareKey;
 use crate::proto::UNIX;
 
 /// The size of the path in `sockaddr_un`, less the final NUL.

@@ -9,7 +9,7 @@ use super::headers::FANOUT_DEPTH;
 use super::label::Label;
 use super::origin::Origin;
 use super::payload::Payload;
-use crate::engine::ShareKey;
+use crate::limit::ShareKey;
 use crate::proto::{Header, Headers, Protocol, Tls, h1};
 
 /// A request whose parts may still change.

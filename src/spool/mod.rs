@@ -4,6 +4,7 @@ mod add;
 mod claim;
 mod erase;
 mod error;
+mod format;
 mod handle;
 mod id;
 mod owner;
@@ -16,6 +17,7 @@ mod thread;
 
 pub use add::{NewJob, NewRequest, NewTask};
 pub use claim::{ClaimLimits, Claimed, StoredText};
+pub use format::{Agreed, StoredContext, StoredHead};
 pub use handle::Spool;
 pub use id::JobId;
 pub use report::JobReport;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rusqlite::params;
 
 use super::error::Error;
+use super::format::Agreed;
 use super::store::Store;
 
 /// GroupEvent of a task that this process holds.
@@ -37,6 +38,8 @@ pub struct Tried {
     pub started: Option<u64>,
     /// As a report shows it.
     pub result: Vec<u8>,
+    /// What to add to its job's context, unless that has it already.
+    pub agreed: Option<Agreed>,
 }
 
 impl Store {
@@ -61,6 +64,13 @@ impl Store {
                 let result = tried.map(|it| &it.result);
                 let values = params![job, number, own, owner, due, ok, sent, attempts, started, result];
 
+                if let Some(agreed) = tried.and_then(|it| it.agreed.as_ref()) {
+                    self.execute(
+                        "UPDATE jobs SET context = json_insert(context, '$.agreed', json(?))
+                         WHERE id = ? AND json_valid(context)",
+                        (serde_json::to_string(agreed).expect("only text and numbers"), job),
+                    )?;
+                }
                 if update.execute(values)? == 1 && ok.is_some() {
                     *ended.entry(*job).or_insert(0) += 1;
                 } else if let Some(due) = due {

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use crate::engine::{Outcome, Record};
+use crate::engine::Record;
+use crate::response::Outcome;
 
 const LABEL: usize = 256;
 pub const STATUSES: std::ops::Range<u16> = 100..600;

@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::fmt::Display;
-use std::pin::pin;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -15,16 +14,14 @@ use tokio::sync::Notify;
 
 use super::metrics::Metrics;
 use super::text::TextWriter;
-use crate::engine::{
-    Attempts, Budget, Clock, Deadline, Failure, Outcome, Response, Retries, exceeded,
-};
+use crate::engine::Retries;
 use crate::log::{Level, Log};
-use crate::proto::{Header, Protocol, Statuses, Tls};
+use crate::proto::{Header, Protocol, Tls};
 use crate::request::{Draft, Prefix, Request};
+use crate::response::{AttemptResult, Outcome};
+use crate::runtime;
 use crate::throttle::RateLimited;
-use crate::upstream::{
-    Candidates, Client, Hosts, KeepBody, KeepHead, Network, Options, Resolver, SharedOptions, Tries,
-};
+use crate::upstream::Resolver;
 
 /// A batch is full at this size, and the queue with so many.
 const BATCH: usize = 256 * 1024;
@@ -32,21 +29,18 @@ const BATCHES: usize = 32;
 /// Of a string in a span.
 const STRING: usize = 2048;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_RESPONSE: usize = 64 * 1024;
-
 /// Where spans go, and in whose name.
 pub struct Collector {
     pub url: Prefix,
     pub tls: Option<Rc<Tls>>,
-    pub resolver: Option<Box<dyn Resolver>>,
+    pub resolver: Option<Rc<dyn Resolver>>,
     pub service: String,
     /// Any other is `_OTHER`.
     pub methods: Vec<String>,
 }
 
 pub struct Exporter<'a> {
-    collector: &'a Collector,
+    pub collector: &'a Collector,
     metrics: Option<&'a Metrics>,
     log: Log,
     /// What stands before the spans of a batch.
@@ -150,7 +144,7 @@ impl<'a> Exporter<'a> {
     }
 
     /// Posts the oldest batch, again and again as far as OTLP allows.
-    pub async fn post_batch<N: Network>(&self, client: &Client<N>, hosts: &Hosts) {
+    pub async fn post_batch(&self, send: impl AsyncFn(Rc<Request>) -> AttemptResult) {
         let Some(SpanBatch { mut text, spans }) = self.batches.borrow_mut().pop_front() else {
             return;
         };
@@ -161,20 +155,20 @@ impl<'a> Exporter<'a> {
         let (backoff, max) = (Duration::from_millis(250), Some(Duration::from_secs(60)));
         let retries = Retries { count: 4, backoff, max, ..Retries::default() };
         let body = Bytes::from(text);
-        let (request, mut retried) = (self.request(body.clone()), 0);
+        let (request, mut retried) = (Rc::new(self.request(body.clone())), 0);
         let result = loop {
-            let result = self.post(&request, client, hosts).await;
+            let result = send(request.clone()).await;
             let Some(pause) = retries.pause(retried, &result, Duration::MAX, || true) else {
                 break result;
             };
-            N::Clock::sleep_until(N::Clock::now() + pause).await;
+            runtime::sleep_until(runtime::now() + pause).await;
             retried += 1;
         };
 
         drop(request);
         self.spare.set(body.into());
         self.posting.set(0);
-        match result.map_or_else(Outcome::Failed, Outcome::Responded) {
+        match Outcome::from(result) {
             Outcome::Responded(response) if response.ok => {
                 let (rejected, why) = rejected(&response.body).unwrap_or_default();
                 let rejected = rejected.min(spans);
@@ -202,42 +196,6 @@ impl<'a> Exporter<'a> {
             body: body.into(),
         };
         Request::new(draft, tls.clone(), Protocol::Http1, 0)
-    }
-
-    async fn post<N: Network>(
-        &self,
-        request: &Request,
-        client: &Client<N>,
-        hosts: &Hosts,
-    ) -> Result<Box<Response>, Failure> {
-        let shared = &SharedOptions {
-            bind: None,
-            connect_timeout: TIMEOUT / 2,
-            client_deadline: None,
-            max_body: MAX_RESPONSE,
-            budget: Budget::new(MAX_RESPONSE),
-            coded_budget: Budget::new(MAX_RESPONSE),
-            head: KeepHead::Named(&[]),
-            needed: Cell::default(),
-            success: &Statuses(vec![200..=299]),
-            passed: &Statuses::default(),
-            tries: Tries::new(None, &self.log, N::Clock::now(), None),
-            log: &self.log,
-        };
-        let post = pin!(async {
-            let search = hosts.search(&request.origin, self.collector.resolver.as_deref(), false);
-            let (servers, deadline) = (Candidates::Any(search.end().await?), &Deadline::default());
-            let (body, is_read, tap) = (KeepBody::Decoded, true, None);
-            let options =
-                Options { task: 0, request, servers, deadline, body, is_read, tap, shared };
-            client.send(&options).await?.decode(&options).await
-        });
-
-        let result = N::Clock::within(TIMEOUT, post).await.unwrap_or_else(|| {
-            shared.tries.time_out(0, N::Clock::now(), TIMEOUT);
-            Err(exceeded(TIMEOUT, true))
-        });
-        result.map_err(|failure| failure.at(shared.tries.server(0).as_deref()))
     }
 
     fn lose(&self, spans: usize, why: impl Display) {

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimePrinter;
 
 use super::text::TextWriter;
-use crate::engine::Outcome;
-use crate::upstream::Attempt;
+use super::timeline::AttemptLog;
+use crate::response::Outcome;
 
 /// Of a location's name.
 const NAME: usize = 256;
@@ -25,7 +25,7 @@ pub fn common(request_id: &str, trace_id: Option<u128>, location: &str) -> Vec<u
 pub fn write(
     line: &mut TextWriter,
     common: &[u8],
-    attempt: &Attempt,
+    attempt: &AttemptLog,
     outcome: &Outcome,
     detached: bool,
 ) {

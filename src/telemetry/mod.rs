@@ -12,6 +12,7 @@ mod task_log;
 #[cfg(test)]
 mod tests;
 mod text;
+mod timeline;
 mod trace_context;
 mod watch;
 
@@ -23,5 +24,6 @@ pub use recorder::{Failed, Recorder};
 pub use span::Trace;
 pub use summary::Summary;
 pub use task_log::{LogFile, TaskLog};
+pub use timeline::{AttemptLog, Stopwatch, Timeline};
 pub use trace_context::TraceContext;
 pub use watch::Watch;

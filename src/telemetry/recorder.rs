@@ -9,11 +9,12 @@ use http::StatusCode;
 use super::counters::LocationCounters;
 use super::span::Trace;
 use super::summary::Summary;
+use super::timeline::AttemptLog;
 use super::watch::Watch;
-use crate::engine::{Outcome, Record, Results, TaskId, Totals};
+use crate::engine::{self, Record, Results, TaskId, Totals};
 use crate::log::{Level, Log};
+use crate::response::Outcome;
 use crate::throttle;
-use crate::upstream::Attempt;
 
 pub struct Recorder<'a> {
     pub log: Log,
@@ -45,6 +46,12 @@ impl fmt::Display for Failed<'_> {
 }
 
 impl<'a> Recorder<'a> {
+    /// Makes one that writes only to the error log.
+    pub fn new(log: Log) -> Self {
+        let summary = Summary::new(false).into();
+        Self { log, counters: None, summary, watch: None, detached: Cell::new(false) }
+    }
+
     pub fn trace(&self) -> Option<&Trace<'a>> {
         self.watch.as_ref()?.trace.as_ref()
     }
@@ -62,7 +69,7 @@ impl<'a> Recorder<'a> {
 
     /// Hears of each attempt that has failed, and where they are timed, of all and of a task that
     /// made none.
-    pub fn attempt_ended(&self, attempt: Option<&Attempt>, outcome: &Outcome) {
+    pub fn attempt_ended(&self, attempt: Option<&AttemptLog>, outcome: &Outcome) {
         if outcome.failed() && attempt.is_none_or(|attempt| attempt.timing.number > 0) {
             self.counters.inspect(|counters| counters.count_failed_attempt(outcome));
         }
@@ -98,9 +105,9 @@ impl<'a> Recorder<'a> {
         self.watch.as_ref().inspect(|watch| watch.flush());
     }
 
-    pub fn disagreed(&self, task: &Record, with: &Record, location: &str) {
+    pub fn disagreed(&self, task: &str, with: &str, location: &str) {
         self.counters.inspect(|counters| counters.count_disagreement());
-        let [task, with] = [task, with].map(|it| it.label().escape_debug());
+        let [task, with] = [task, with].map(|key| engine::label(key).escape_debug());
         self.failure(
             Level::Warn,
             format_args!(

@@ -6,11 +6,12 @@ use http::StatusCode;
 
 use super::exporter::Exporter;
 use super::text::TextWriter;
+use super::timeline::AttemptLog;
 use super::trace_context::{TraceContext, hex, span_id};
-use crate::engine::{Outcome, Totals};
+use crate::engine::Totals;
 use crate::proto::UNIX;
 use crate::request::{Host, Label, Request};
-use crate::upstream::Attempt;
+use crate::response::Outcome;
 
 const INTERNAL: u8 = 1;
 const CLIENT: u8 = 3;
@@ -59,8 +60,8 @@ impl<'a> Trace<'a> {
         (self.context.inject(request, id), id)
     }
 
-    pub(super) fn add_attempt(&self, attempt: &Attempt, outcome: &Outcome, detached: bool) {
-        let Attempt { timing, epoch, period, .. } = attempt;
+    pub(super) fn add_attempt(&self, attempt: &AttemptLog, outcome: &Outcome, detached: bool) {
+        let AttemptLog { timing, epoch, period, .. } = attempt;
         let request = attempt.request.as_deref();
         let method = request.map(|it| it.method.as_str()).filter(|it| self.exporter.knows(it));
 

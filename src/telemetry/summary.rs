@@ -10,6 +10,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::text;
 use crate::engine::{self, Record, Results, TaskId};
+use crate::runtime;
 
 /// `$fanout_failed_tasks` is cut here, to fit in the header buffer of a proxy in front.
 const MAX_NAMES: usize = 2048;
@@ -34,14 +35,14 @@ pub struct Summary {
     failed: RefCell<BTreeMap<(usize, TaskId), Rc<str>>>,
     /// None unless `$fanout_server_timing` is in use.
     slowest: Option<RefCell<Vec<Ranked>>>,
-    started: Instant,
+    pub started: Instant,
     time: Cell<Option<Duration>>,
 }
 
 impl Summary {
     pub fn new(ranks: bool) -> Self {
         let ((succeeded, failed, time), slowest) = (Default::default(), ranks.then(<_>::default));
-        Self { succeeded, failed, slowest, started: Instant::now(), time }
+        Self { succeeded, failed, slowest, started: runtime::now(), time }
     }
 
     pub(super) fn count(&self, task: TaskId, record: &Record) {

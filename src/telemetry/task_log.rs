@@ -3,7 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 
 use super::text::TextWriter;
-use crate::engine::Outcome;
+use crate::response::Outcome;
 
 pub trait LogFile {
     /// The most that one write can hold and still arrive in one piece.

@@ -1,13 +1,13 @@
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::Value;
 
 use super::*;
-use crate::engine::{Cause, Record};
+use crate::engine::Record;
 use crate::fixtures::*;
-use crate::upstream::Stopwatch;
+use crate::response::Cause;
 
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 const SPAN: &str = "00f067aa0ba902b7";
@@ -88,14 +88,14 @@ fn each_write_is_whole_lines_of_json_within_the_limit() {
         let (pipe, location) = (Pipe::default(), awkward(rng).repeat(rng.usize(..200)));
         let log = TaskLog::new(Box::new(pipe.clone()), false);
         let watch = Watch::new(&location, awkward(rng), vec![&log], None, Some(1));
-        let stopwatch = Stopwatch::new(Instant::now, false);
+        let stopwatch = Stopwatch::new(false);
 
         let keys =
             Vec::from_iter((0..20).map(|_| awkward(rng).repeat(pick(rng, &[1, 1, 9, 2000]))));
-        for (task, key) in keys.iter().enumerate() {
+        for key in &keys {
             let record = record(key, failure(Cause::Invalid, key));
-            stopwatch.start(task, &record, None);
-            let attempt = stopwatch.stop(task, Duration::ZERO, &record.outcome).unwrap();
+            let timeline = stopwatch.start(None, &record, None);
+            let attempt = timeline.borrow_mut().stop(Duration::ZERO, &record.outcome).unwrap();
             watch.add(&attempt, &record.outcome, false);
         }
         drop(watch);

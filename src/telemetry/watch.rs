@@ -7,9 +7,10 @@ use http::StatusCode;
 use super::line;
 use super::span::Trace;
 use super::task_log::TaskLog;
+use super::timeline::AttemptLog;
 use super::trace_context::span_id;
-use crate::engine::{Outcome, Totals};
-use crate::upstream::Attempt;
+use crate::engine::Totals;
+use crate::response::Outcome;
 
 /// Dropping it ends the fan-out's span.
 pub struct Watch<'a> {
@@ -51,7 +52,7 @@ impl<'a> Watch<'a> {
         !self.logs.is_empty() || self.sampled().is_some()
     }
 
-    pub(super) fn add(&self, attempt: &Attempt, outcome: &Outcome, detached: bool) {
+    pub(super) fn add(&self, attempt: &AttemptLog, outcome: &Outcome, detached: bool) {
         for log in self.logs.iter().filter(|log| log.takes(outcome)) {
             log.add(|text| line::write(text, &self.common, attempt, outcome, detached));
         }

@@ -10,11 +10,12 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
 use super::error::HostError;
-use super::peer::{Peer, PeerConfig};
+use super::peer::Peer;
 use super::peers::Peers;
-use super::server::Registry;
-use crate::proto::Address;
+use super::server::Server;
+use crate::proto::{Address, PeerConfig};
 use crate::request::{Host, Origin};
+use crate::weak_map::WeakMap;
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
@@ -44,7 +45,7 @@ pub struct Hosts {
     /// The lists of the other hosts: those that were used lately, and those that go next. Names that
     /// come from variables must not grow the table for ever.
     recent: RefCell<[Lists; 2]>,
-    registry: Rc<Registry>,
+    servers: WeakMap<Address, Server>,
 }
 
 type Lists = HashMap<(Host, u16), Rc<Peers>>;
@@ -64,15 +65,6 @@ pub type Found = Result<Rc<Peers>, HostError>;
 pub enum Search<'a> {
     Done(Found),
     Lookup(LocalBoxFuture<'a, Found>),
-}
-
-impl Search<'_> {
-    pub async fn end(self) -> Found {
-        match self {
-            Self::Done(found) => found,
-            Self::Lookup(lookup) => lookup.await,
-        }
-    }
 }
 
 impl Hosts {
@@ -179,7 +171,7 @@ impl Hosts {
 
         if servers.as_ref().is_none_or(|(read, _)| *read != version) {
             let before = servers.as_ref().map(|(_, list)| list);
-            *servers = Some((version, Peers::of(upstream.entries(), true, before, &self.registry)));
+            *servers = Some((version, Peers::of(upstream.entries(), true, before, &self.servers)));
         }
         servers.as_ref().map(|(_, servers)| servers.clone())
     }
@@ -192,7 +184,7 @@ impl Hosts {
 
     fn list(&self, key: (Host, u16), entries: Vec<PeerConfig>) -> Rc<Peers> {
         let [new, old] = &mut *self.recent.borrow_mut();
-        let list = Peers::of(entries, false, new.get(&key).or(old.get(&key)), &self.registry);
+        let list = Peers::of(entries, false, new.get(&key).or(old.get(&key)), &self.servers);
         new.insert(key, list.clone());
         if new.len() == RECENT {
             *old = std::mem::take(new);

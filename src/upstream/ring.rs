@@ -7,9 +7,9 @@ use std::rc::Rc;
 
 use indexmap::IndexMap;
 
-use super::peer::{Peer, PeerState};
+use super::peer::Peer;
 use super::round_robin::RoundRobin;
-use crate::proto::UNIX;
+use crate::proto::{PeerState, UNIX};
 use crate::slices;
 
 /// For each unit of weight.

@@ -9,13 +9,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use self::player::{End, Player, Trace, play};
-pub use self::player::{FakeClock, block_on};
 use self::rules::Run;
 use self::script::{Group, Script};
-use super::{
-    Cause, Clock, Concurrency, Require, SharedRunners, Stragglers, find_cycle, find_unordered,
-};
+use super::{Concurrency, Require, SharedRunners, Stragglers, find_cycle, find_unordered};
 use crate::fixtures::{for_seeds, pick};
+use crate::response::Cause;
+use crate::runtime::{self, block_on};
 
 fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
@@ -128,6 +127,28 @@ fn concurrency_divides_the_time() {
 }
 
 #[test]
+fn a_group_that_grows_starts_each_page_at_once_and_holds_its_dependents_to_the_end() {
+    let pages = Group { lookup: Some(ms(10)), page: Some(2), ..Group::of(5, 1, 200) };
+    let mut last = Group::of(1, 1, 200);
+    last.rules.after = vec![0];
+
+    let rows = play(&[Script::gather(vec![pages, last])], 9).remove(0).finished.rows;
+    let starts = Vec::from_iter(rows.iter().map(|row| row.started.unwrap()));
+    assert_eq!(starts, [10, 10, 20, 20, 30, 31].map(ms));
+}
+
+#[test]
+fn one_request_answers_for_several_tasks() {
+    let mut group = Group { followers: 2, ..Group::of(7, 5, 200) };
+    group.tasks[3] = Group::of(1, 9, 500).tasks.remove(0);
+
+    let trace = play(&[Script::gather(vec![group])], 9).remove(0);
+    assert_eq!(Vec::from_iter(trace.calls.iter().map(|call| call.task)), [0, 3, 6]);
+    let ends = Vec::from_iter(trace.finished.rows.iter().map(|row| row.end));
+    assert_eq!(ends, [200, 200, 200, 500, 500, 500, 200].map(End::Status));
+}
+
+#[test]
 fn a_long_chain_needs_no_stack() {
     std::thread::Builder::new().stack_size(256 * 1024).spawn(play_chains).unwrap().join().unwrap();
 }
@@ -158,12 +179,15 @@ fn play_chains() {
 #[test]
 fn a_dropped_fan_out_leaves_nothing_behind() {
     let script = Script::gather(vec![Group::of(9, 100, 200)]);
-    let shared = SharedRunners::new(3);
+    let shared = &*Box::leak(Box::new(SharedRunners::new(3)));
 
     block_on(async {
         let player = Player::new(&script);
-        assert!(FakeClock::within(ms(150), Box::pin(player.play(&shared))).await.is_none());
-        assert_eq!((player.calls.borrow().len(), player.in_flight(), shared.borrowed()), (8, 0, 0));
+        assert!(runtime::within(ms(150), Box::pin(player.play(shared))).await.is_none());
+        assert_eq!(
+            (player.calls.borrow().len(), player.in_flight(), shared.shares.usage().total),
+            (8, 0, 0)
+        );
     });
 }
 

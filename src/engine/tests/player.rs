@@ -1,41 +1,22 @@
 //! Plays scripts through the engine on a fake clock, and writes down what happened.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::future::poll_fn;
 use std::ops::Range;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::LocalBoxFuture;
 use futures_util::stream::{self, FuturesOrdered};
 use futures_util::{FutureExt, StreamExt};
 use http::StatusCode;
 
 use super::script::{Act, Script};
 use crate::engine::*;
-
-/// tokio's clock, which jumps to the next timer when all is at rest. A lost wake-up therefore
-/// shows as something that happened late.
-pub struct FakeClock;
-
-impl Clock for FakeClock {
-    type Sleep = Pin<Box<tokio::time::Sleep>>;
-
-    fn now() -> Instant {
-        tokio::time::Instant::now().into_std()
-    }
-
-    fn sleep_until(deadline: Instant) -> Self::Sleep {
-        Box::pin(tokio::time::sleep_until(deadline.into()))
-    }
-}
-
-pub fn block_on<T>(future: impl Future<Output = T>) -> T {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    runtime.unwrap().block_on(tokio::task::unconstrained(future))
-}
+use crate::limit::ShareKey;
+use crate::response::{AttemptResult, Cause, Failure, Outcome, Response};
+use crate::runtime::{self, block_on};
 
 /// What a record is about. This is also its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +49,7 @@ pub struct Row {
 
 /// One attempt, as its server saw it.
 #[derive(Debug)]
-pub struct Attempt {
+pub struct Sent {
     pub group: usize,
     pub task: usize,
     pub retried: usize,
@@ -86,10 +67,19 @@ pub struct View {
     pub client_left: bool,
 }
 
+/// A copy of an event.
+#[derive(Debug, PartialEq)]
+pub enum Seen {
+    Ended(TaskId),
+    Starved,
+    Decided(Verdict),
+    Finished,
+}
+
 #[derive(Debug, Default)]
 pub struct Trace {
-    pub calls: Vec<Attempt>,
-    pub events: Vec<(Duration, Event)>,
+    pub calls: Vec<Sent>,
+    pub events: Vec<(Duration, Seen)>,
     /// Each time that the engine went to rest with no verdict.
     pub undecided: Vec<View>,
     pub decided: View,
@@ -101,7 +91,7 @@ pub struct Trace {
 impl Trace {
     pub fn verdicts(&self) -> impl Iterator<Item = Verdict> {
         self.events.iter().filter_map(|(_, event)| match event {
-            Event::Decided(verdict) => Some(*verdict),
+            Seen::Decided(verdict) => Some(*verdict),
             _ => None,
         })
     }
@@ -110,50 +100,48 @@ impl Trace {
 pub struct Player<'a> {
     script: &'a Script,
     epoch: Instant,
-    pub calls: RefCell<Vec<Attempt>>,
-    retried: RefCell<HashMap<TaskId, usize>>,
+    pub calls: RefCell<Vec<Sent>>,
     in_flight: Rc<()>,
 }
 
 /// Plays `scripts` side by side, as the fan-outs of one worker.
 pub fn play(scripts: &[Script], shared: usize) -> Vec<Trace> {
-    let runners = SharedRunners::new(shared);
+    let runners = &*Box::leak(Box::new(SharedRunners::new(shared)));
     let traces = block_on(async {
         let players: Vec<_> = scripts.iter().map(Player::new).collect();
         players
             .iter()
-            .map(|player| player.play(&runners))
+            .map(|player| player.play(runners))
             .collect::<FuturesOrdered<_>>()
             .collect()
             .await
     });
-    assert_eq!(runners.borrowed(), 0, "every runner is given back");
+    assert_eq!(runners.shares.usage().total, 0, "every runner is given back");
     traces
 }
 
 impl<'a> Player<'a> {
     pub fn new(script: &'a Script) -> Self {
-        let (calls, retried, in_flight) = Default::default();
-        Self { script, epoch: FakeClock::now(), calls, retried, in_flight }
+        Self { script, epoch: runtime::now(), calls: RefCell::default(), in_flight: Rc::default() }
     }
 
-    pub async fn play(&self, shared: &SharedRunners) -> Trace {
+    pub async fn play(&self, shared: &'static SharedRunners) -> Trace {
         let Script { policy, groups, pause, cancel } = self.script;
         let plan = groups.iter().enumerate().map(|(index, group)| match group {
-            _ if group.left_out => (&group.rules, Expansion::LeftOut),
-            _ if group.late => (&group.rules, Expansion::Later(key(Subject::Late))),
+            _ if group.left_out => (&group.rules, Rest::LeftOut.into()),
+            _ if group.late => (&group.rules, Rest::Later(key(Subject::Late)).into()),
             _ => (&group.rules, self.expand(index, &Results::default())),
         });
         let log = crate::fixtures::Lines::log().0;
-        let mut fanout = Fanout::new(self, plan.collect(), *policy, shared, &log);
+        let mut fanout = Fanout::new(self, plan.collect(), *policy, self.epoch, shared, &log);
 
         let cues = [pause.start, pause.end].into_iter().chain(*cancel);
-        let alarm = |at| FakeClock::sleep_until(self.epoch + at).into_stream();
+        let alarm = |at| runtime::sleep_until(self.epoch + at).into_stream();
         let mut alarms = pin!(stream::select_all(cues.map(alarm)));
         let mut trace = Trace::default();
         let (mut decided, mut client_left) = (false, false);
 
-        while !matches!(trace.events.last(), Some((_, Event::Finished))) {
+        while !matches!(trace.events.last(), Some((_, Seen::Finished))) {
             let event = poll_fn(|cx| {
                 while let std::task::Poll::Ready(Some(())) = alarms.poll_next_unpin(cx) {}
                 fanout.pause(pause.contains(&self.now()));
@@ -163,7 +151,7 @@ impl<'a> Player<'a> {
                 }
 
                 let event = fanout.poll_event(cx);
-                // Copying a huge results at every rest would take quadratic time.
+                // Copying huge results at every rest would take quadratic time.
                 if event.is_pending() && !decided && fanout.results().iter().nth(100).is_none() {
                     trace.undecided.push(self.view(fanout.results(), client_left));
                 }
@@ -171,11 +159,17 @@ impl<'a> Player<'a> {
             })
             .await;
 
-            if let Event::Decided(_) = event {
-                decided = true;
-                trace.decided = self.view(fanout.results(), client_left);
-            }
-            trace.events.push((self.now(), event));
+            let seen = match event {
+                Event::Retrying(..) | Event::Disagreed(..) => continue,
+                Event::Ended(task) => Seen::Ended(task),
+                Event::Starved => Seen::Starved,
+                Event::Decided(verdict) => {
+                    (decided, trace.decided) = (true, self.view(fanout.results(), client_left));
+                    Seen::Decided(verdict)
+                }
+                Event::Finished => Seen::Finished,
+            };
+            trace.events.push((self.now(), seen));
         }
 
         trace.finished = self.view(fanout.results(), client_left);
@@ -190,41 +184,40 @@ impl<'a> Player<'a> {
     }
 
     fn now(&self) -> Duration {
-        FakeClock::now() - self.epoch
+        runtime::now() - self.epoch
     }
 
     fn view(&self, results: &Results, client_left: bool) -> View {
         View { at: self.now(), rows: results.iter().map(row).collect(), client_left }
     }
 
-    fn found(&self, index: usize) -> Expansion<'_, usize> {
+    /// Returns the tasks of a group from the one at `start`.
+    fn found(&self, index: usize, start: usize) -> Expansion<'_, usize> {
         let group = &self.script.groups[index];
         if group.broken {
-            return Expansion::Failed(key(Subject::Broken), Failure::new(Cause::Resolve, ""));
+            return Rest::Failed(key(Subject::Broken), Failure::new(Cause::Resolve, "")).into();
         }
-        let tasks = (0..group.tasks.len()).map(|task| (key(Subject::Task(task)), task)).collect();
-        Expansion::Tasks { tasks, first: group.first, reserves: group.reserves }
+
+        let end = group.tasks.len().min(start + group.page.unwrap_or(group.tasks.len()));
+        let new = |task: usize| {
+            let input = (task % (1 + group.followers) == 0).then_some(task);
+            NewTask { key: key(Subject::Task(task)), index: None, input }
+        };
+        let rest = if end < group.tasks.len() { self.look_up(index, end) } else { Rest::None };
+        let tasks = (start..end).map(new).collect();
+        Expansion { tasks, first: group.first, reserves: group.reserves, rest }
     }
-}
 
-impl Work for Player<'_> {
-    type Clock = FakeClock;
-    type Input = usize;
-
-    fn expand(&self, group: usize, _: &Results) -> Expansion<'_, usize> {
-        let Some(delay) = self.script.groups[group].lookup else { return self.found(group) };
-        let lookup = tokio::time::sleep(delay).map(move |()| self.found(group));
-        Expansion::Lookup(key(Subject::Lookup), lookup.boxed_local())
+    fn look_up(&self, index: usize, start: usize) -> Rest<'_, usize> {
+        let delay = tokio::time::sleep(self.script.groups[index].lookup.unwrap());
+        Rest::Lookup(
+            key(Subject::Lookup),
+            delay.map(move |()| self.found(index, start)).boxed_local(),
+        )
     }
 
     // Nothing is asserted here: the engine would take the panic for the task's.
-    async fn attempt(
-        &self,
-        id: TaskId,
-        group: usize,
-        &task: &usize,
-        _: &crate::engine::Deadline,
-    ) -> Result<Box<Response>, Failure> {
+    async fn attempt(&self, group: usize, task: usize, retried: usize) -> AttemptResult {
         struct Open<'a>(&'a Player<'a>, usize, Rc<()>);
 
         impl Drop for Open<'_> {
@@ -234,10 +227,9 @@ impl Work for Player<'_> {
             }
         }
 
-        let retried = *self.retried.borrow_mut().entry(id).and_modify(|n| *n += 1).or_default();
         let _open = Open(self, self.calls.borrow().len(), self.in_flight.clone());
         let (span, in_flight) = (self.now()..Duration::MAX, self.in_flight());
-        self.calls.borrow_mut().push(Attempt { group, task, retried, span, in_flight });
+        self.calls.borrow_mut().push(Sent { group, task, retried, span, in_flight });
 
         let (delay, act) = self.script.groups[group].tasks[task][retried];
         tokio::time::sleep(delay).await;
@@ -245,45 +237,58 @@ impl Work for Player<'_> {
         let (status, retry_after) = match act {
             Act::Answer(status) => (status, None),
             Act::Defer(pause) => (503, Some(pause)),
-            Act::Fail(retry_safety) => {
-                return Err(Failure::new(Cause::Protocol, "").retry_safety(retry_safety));
-            }
+            Act::Fail(safety) => return Err(Failure::new(Cause::Protocol, "").retry_safety(safety)),
             Act::Panic => std::panic::resume_unwind(Box::new(())),
         };
         let status = StatusCode::from_u16(status).unwrap();
         let head = crate::proto::Head { status, ..Default::default() };
         Ok(Response { head, ok: status.is_success(), retry_after, ..Response::default() }.into())
     }
+}
 
-    fn attempts(&self) -> &impl Attempts {
-        self
+impl Work for Player<'_> {
+    type Input = usize;
+    type Attempt = Rc<Deadline>;
+
+    fn expand(&self, group: usize, _: &Results) -> Expansion<'_, usize> {
+        match self.script.groups[group].lookup {
+            Some(_) => self.look_up(group, 0).into(),
+            None => self.found(group, 0),
+        }
     }
 
     fn share_key(&self, group: usize, _: &usize) -> ShareKey {
         ShareKey { host: self.script.groups[group].host, depth: 0 }
     }
 
-    fn idempotent(&self, group: usize, _: &usize) -> bool {
+    fn is_idempotent(&self, group: usize, _: &usize) -> bool {
         self.script.groups[group].idempotent
     }
-}
 
-impl Attempts for Player<'_> {
-    fn start(&self, _: TaskId, _: &Record, _: Option<Duration>) {}
-
-    fn server(&self, _: TaskId) -> Option<Rc<str>> {
-        None
+    fn start(&self, start: Start<Self>) -> (Rc<Deadline>, LocalBoxFuture<'_, AttemptResult>) {
+        let Start { record, input, deadline, .. } = start;
+        (deadline.into(), self.attempt(record.group, *input, record.pauses.len()).boxed_local())
     }
 
-    fn lacks(&self, _: TaskId) -> Option<&'static str> {
-        None
+    fn deadline(attempt: &Rc<Deadline>) -> &Deadline {
+        attempt
     }
 
-    fn sent(&self, task: TaskId) -> bool {
-        self.retried.borrow().contains_key(&task)
+    fn was_sent(_: &Rc<Deadline>) -> bool {
+        true
     }
 
-    fn time_out(&self, _: TaskId, _: Instant, _: Duration) {}
+    fn time_out(&self, _: &Rc<Deadline>, _: Duration) -> Failure {
+        Failure::new(Cause::Timeout, "").retry_safety(crate::response::RetrySafety::Idempotent)
+    }
+
+    fn expire(&self, _: Option<&Rc<Deadline>>) -> Failure {
+        Failure::new(Cause::Timeout, "expired")
+    }
+
+    fn split(&self, _: usize, outcome: Outcome, count: usize) -> Vec<Outcome> {
+        vec![outcome; count]
+    }
 }
 
 fn key(subject: Subject) -> Rc<str> {
@@ -303,11 +308,7 @@ fn row(record: &Record) -> Row {
     let end = match &record.outcome {
         Outcome::Pending => End::Pending,
         Outcome::Responded(response) => End::Status(response.head.status.as_u16()),
-        Outcome::Failed(Failure { cause: Cause::Timeout, message, .. })
-            if message.contains("fanout_timeout") =>
-        {
-            End::Expired
-        }
+        Outcome::Failed(failure) if failure.message() == "expired" => End::Expired,
         Outcome::Failed(failure) => End::Failed(failure.cause),
     };
     let Record { group, started, ended, .. } = *record;

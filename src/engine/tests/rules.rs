@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::ms;
-use super::player::{Attempt, End, Row, Subject, Trace, View};
+use super::player::{End, Row, Seen, Sent, Subject, Trace, View};
 use super::script::{Act, Group, Script};
-use crate::engine::{Cause, Event, Require, RetrySafety, Stragglers, Verdict};
+use crate::engine::{Require, Stragglers, Verdict};
+use crate::response::{Cause, RetrySafety};
 
 const SUCCESS: End = End::Status(200);
 const CANCELLED: End = End::Failed(Cause::Cancelled);
@@ -40,10 +41,10 @@ impl Run<'_> {
                 .trace
                 .events
                 .iter()
-                .filter(|(_, event)| matches!(event, Event::Ended(it) if *it == task));
+                .filter(|(_, event)| matches!(event, Seen::Ended(it) if *it == task));
             assert_eq!(Vec::from_iter(ends.map(|&(at, _)| at)), [row.ended]);
         }
-        let ends = self.trace.events.iter().filter(|(_, event)| matches!(event, Event::Ended(_)));
+        let ends = self.trace.events.iter().filter(|(_, event)| matches!(event, Seen::Ended(_)));
         assert_eq!(ends.count(), self.rows().len());
     }
 
@@ -192,8 +193,7 @@ impl Run<'_> {
     }
 
     fn starved_by(&self, now: Duration) -> bool {
-        let warnings =
-            self.trace.events.iter().filter(|(_, event)| matches!(event, Event::Starved));
+        let warnings = self.trace.events.iter().filter(|(_, event)| matches!(event, Seen::Starved));
         matches!(Vec::from_iter(warnings)[..], [&(at, _)] if at <= now)
     }
 
@@ -238,9 +238,9 @@ impl Run<'_> {
         self.rows().iter().filter(move |row| row.group == group)
     }
 
-    fn calls_of(&self, row: &Row) -> Vec<&Attempt> {
+    fn calls_of(&self, row: &Row) -> Vec<&Sent> {
         let same =
-            |call: &&Attempt| (call.group, Subject::Task(call.task)) == (row.group, row.subject);
+            |call: &&Sent| (call.group, Subject::Task(call.task)) == (row.group, row.subject);
         self.trace.calls.iter().filter(same).collect()
     }
 
@@ -305,7 +305,7 @@ impl Run<'_> {
     }
 
     /// When and how an attempt ends if it is left alone.
-    fn due(&self, call: &Attempt) -> (Duration, End, Act) {
+    fn due(&self, call: &Sent) -> (Duration, End, Act) {
         let group = &self.script.groups[call.group];
         let (delay, act) = group.tasks[call.task][call.retried];
 
@@ -323,7 +323,7 @@ impl Run<'_> {
     }
 
     /// The shortest and longest pause before the next attempt, if there may be one.
-    fn pause_after(&self, call: &Attempt) -> Option<(Duration, Duration)> {
+    fn pause_after(&self, call: &Sent) -> Option<(Duration, Duration)> {
         let group = &self.script.groups[call.group];
         let retries = &group.rules.retries;
         let repeatable = group.idempotent || retries.non_idempotent;

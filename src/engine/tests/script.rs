@@ -6,8 +6,9 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::ms;
-use crate::engine::{Concurrency, Policy, Require, Retries, RetrySafety, Rules, Stragglers};
+use crate::engine::{Concurrency, Policy, Require, Retries, Rules, Stragglers};
 use crate::fixtures::pick;
+use crate::response::RetrySafety;
 
 #[derive(Debug)]
 pub struct Script {
@@ -27,6 +28,10 @@ pub struct Group {
     pub late: bool,
     /// The tasks are known only after this long.
     pub lookup: Option<Duration>,
+    /// Each lookup finds only so many.
+    pub page: Option<usize>,
+    /// Each request answers for its own task and for so many more.
+    pub followers: usize,
     /// The tasks turn out to be unknowable.
     pub broken: bool,
     pub host: u32,
@@ -52,8 +57,8 @@ impl Script {
         let policy = Policy {
             concurrency: Concurrency::Count(usize::MAX),
             timeout: ms(60_000),
-            client_timeout: None,
             answer_timeout: None,
+            reviews: false,
             require: Require::All,
             stragglers: Stragglers::Wait,
             stagger: Duration::ZERO,
@@ -82,11 +87,10 @@ impl Script {
             policy: Policy {
                 concurrency,
                 timeout,
-                client_timeout: None,
-                answer_timeout: None,
                 require,
                 stragglers,
                 stagger: ms(stagger),
+                ..Self::gather(Vec::new()).policy
             },
             groups,
             pause: pause.unwrap_or_default(),
@@ -128,6 +132,7 @@ impl Group {
             idempotent: rng.bool(),
             first: pick(rng, &[0, 0, 1, 7]),
             reserves: if rng.u8(..4) == 0 { rng.usize(..=count) } else { 0 },
+            ..Self::default()
         }
     }
 }

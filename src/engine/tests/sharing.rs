@@ -1,7 +1,6 @@
 //! Shares and budgets: nobody starves, nothing deadlocks, and every permit comes back.
 
 use std::cell::RefCell;
-use std::future::poll_fn;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
@@ -9,22 +8,21 @@ use futures_util::stream::FuturesUnordered;
 
 use super::player::play;
 use super::script::{Act, Group, Script};
-use super::{FakeClock, block_on, check, ms};
-use crate::engine::shares::Usage;
-use crate::engine::{
-    Clock, Concurrency, Permit, Quota, RetryBudget, RetrySafety, ShareKey, Shares,
-};
+use super::{check, ms};
+use crate::engine::{Concurrency, RetryBudget};
 use crate::fixtures::{for_seeds, pick};
+use crate::limit::{Quota, ShareKey, SharePermit, Shares, Usage};
+use crate::response::RetrySafety;
+use crate::runtime::{self, block_on};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-async fn acquire(shares: &Shares, host: u32, quota: Quota) -> Permit<'_> {
-    let share_key = ShareKey { host, depth: 0 };
-    if let Some(permit) = shares.try_acquire(share_key, quota) {
-        return permit;
+async fn acquire(shares: &'static Shares, host: u32, quota: Quota) -> SharePermit {
+    let key = ShareKey { host, depth: 0 };
+    match shares.try_acquire(key, quota) {
+        Some(permit) => permit,
+        None => shares.acquire(key, || quota, None).await,
     }
-    let ticket = shares.line_up(share_key);
-    poll_fn(|cx| ticket.poll_acquire(cx, quota)).await
 }
 
 #[test]
@@ -32,21 +30,24 @@ fn hosts_that_hang_never_keep_another_from_its_turn() {
     for_seeds(300, |rng| {
         let reserve = rng.usize(2..12);
         let quota = Quota { common: rng.usize(..30), reserve, stretch: 2 * reserve };
-        let (shares, hung, served) =
-            (Shares::default(), rng.u32(..reserve as u32), RefCell::new(Vec::new()));
+        let (shares, hung, served) = (
+            &*Box::leak(Box::<Shares>::default()),
+            rng.u32(..reserve as u32),
+            RefCell::new(Vec::new()),
+        );
 
         // Hosts below `hung` never answer. Some of the other tasks give up, in line or not.
         let task = |number: u64, host: u32, hold: Duration, patience: Duration| {
-            let (shares, served) = (&shares, &served);
+            let served = &served;
             async move {
-                FakeClock::sleep_until(FakeClock::now() + ms(number)).await;
+                runtime::sleep_until(runtime::now() + ms(number)).await;
                 let work = async {
                     let _permit = acquire(shares, host, quota).await;
                     assert!(shares.usage().total <= quota.common + quota.stretch);
                     served.borrow_mut().push((host, number));
-                    FakeClock::sleep_until(FakeClock::now() + hold).await;
+                    runtime::sleep_until(runtime::now() + hold).await;
                 };
-                let is_done = FakeClock::within(patience, Box::pin(work)).await.is_some();
+                let is_done = runtime::within(patience, Box::pin(work)).await.is_some();
                 assert!(is_done || host < hung || patience < HOUR / 2, "task {number} starved");
             }
         };
@@ -68,21 +69,22 @@ fn hosts_that_hang_never_keep_another_from_its_turn() {
 
 #[test]
 fn hosts_that_want_all_end_up_with_as_much() {
-    let (shares, quota) = (Shares::default(), Quota { common: 70, reserve: 10, stretch: 0 });
+    let (shares, quota) =
+        (&*Box::leak(Box::<Shares>::default()), Quota { common: 70, reserve: 10, stretch: 0 });
     let served = RefCell::new([0, 0]);
 
     // The second comes late, and has a tenth of the tasks in line.
     let runner = async |host: usize| {
-        FakeClock::sleep_until(FakeClock::now() + ms(host as u64 * 25)).await;
+        runtime::sleep_until(runtime::now() + ms(host as u64 * 25)).await;
         for round in 0.. {
-            let _permit = acquire(&shares, host as u32, quota).await;
+            let _permit = acquire(shares, host as u32, quota).await;
             served.borrow_mut()[host] += 1;
-            FakeClock::sleep_until(FakeClock::now() + ms(10 + round % 3)).await;
+            runtime::sleep_until(runtime::now() + ms(10 + round % 3)).await;
         }
     };
     block_on(async {
         let all: FuturesUnordered<_> = [0; 1000].into_iter().chain([1; 100]).map(&runner).collect();
-        FakeClock::within(ms(1000), all.count()).await
+        runtime::within(ms(1000), all.count()).await
     });
 
     let [first, second] = served.take();

@@ -1,11 +1,11 @@
 use serde_json::{Value, json};
 
 use super::render;
-use crate::engine::{Cause, Outcome, Response};
 use crate::fixtures::*;
 use crate::format::Batch;
 use crate::proto::Head;
 use crate::request::batch::{self, Dialect};
+use crate::response::{Cause, Outcome, Response};
 
 fn item_answer(outcome: Outcome) -> Value {
     response_in(Dialect::Mixed, outcome)

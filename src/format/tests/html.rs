@@ -2,10 +2,11 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::render;
-use crate::engine::{Cause, Outcome, Phase, Record, Results, Role, Timing};
+use crate::engine::{Phase, Record, Results, Role, Timing};
 use crate::fixtures::*;
 use crate::format::html::Html;
 use crate::format::waterfall::{Axis, Links, lanes, peak};
+use crate::response::{Cause, Outcome};
 
 fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
@@ -72,10 +73,10 @@ fn attempts_that_are_not_kept_are_one_bar() {
 #[test]
 fn a_link_leads_from_the_last_of_a_group_to_all_that_wait_for_it() {
     let after = [vec![2], vec![], vec![], vec![1, 2]];
-    let mut results = Results::new(after.into_iter().map(|after| (Role::Required, after)));
+    let mut results = Results::new(after.into_iter().map(|after| (Role::Required, after)), 0);
     for (group, ends) in [&[90][..], &[20, 10], &[30], &[90, 90]].into_iter().enumerate() {
         let task = |&end| Record { group, ..ran(&format!("g{group}/x"), 0..end, Outcome::Pending) };
-        results.enter(group, ends.iter().map(task));
+        results.extend_group(group, 0, ends.iter().map(task));
     }
 
     let mut links = Links::new(&results);

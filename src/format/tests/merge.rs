@@ -1,12 +1,13 @@
 use serde_json::{Value, json};
 
 use super::{judge, render};
-use crate::engine::{Cause, Results};
+use crate::engine::Results;
 use crate::fixtures::*;
 use crate::format::Format;
 use crate::format::error::Error;
 use crate::format::merge::{MAX_DEPTH, Merge};
 use crate::json;
+use crate::response::Cause;
 
 fn check(body: &[u8]) -> Result<(), Error> {
     judge(&Merge, body)

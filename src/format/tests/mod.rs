@@ -11,7 +11,7 @@ use crate::request::batch::Dialect;
 use crate::slices::SLICE;
 
 fn judge(format: &dyn Format, body: &[u8]) -> Result<(), Error> {
-    format.check(body).map_or(Ok(()), |check| count_polls(check).0.map(drop))
+    count_polls(format.check(body)).0.map(drop)
 }
 
 #[test]

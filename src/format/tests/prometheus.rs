@@ -4,12 +4,13 @@ use std::collections::HashSet;
 use fastrand::Rng;
 
 use super::{judge, render};
-use crate::engine::{Cause, Results};
+use crate::engine::Results;
 use crate::fixtures::*;
 use crate::format::error::Error;
 use crate::format::exposition::{Exposition, Line};
 use crate::format::families::UP;
 use crate::format::prometheus::{Prometheus, escape_label};
+use crate::response::Cause;
 
 fn check(body: &[u8]) -> Result<(), Error> {
     judge(&Prometheus, body)

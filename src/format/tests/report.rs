@@ -6,13 +6,14 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::{answer, render};
-use crate::engine::{Cause, Outcome, Record, Results};
+use crate::engine::{Record, Results};
 use crate::fixtures::*;
 use crate::format::Report;
 use crate::format::bodies::Bodies;
 use crate::format::ndjson::Ndjson;
 use crate::format::output::LARGE;
 use crate::proto::Media;
+use crate::response::{Cause, Outcome};
 
 /// Left undecoded, since JSON allows numbers and escapes that a `Value` cannot hold.
 type Object<'a> = IndexMap<String, &'a RawValue>;
@@ -66,7 +67,7 @@ fn assert_shows(result: &Object, record: &Record) {
         (None, Some(encoded), _) if text.is_none() => {
             assert_eq!(STANDARD.decode(string(encoded)).unwrap(), *response.body);
         }
-        _ => panic!("{result:?} for {response:?}"),
+        _ => panic!("{result:?} for {text:?}"),
     }
 }
 

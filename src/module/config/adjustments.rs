@@ -5,7 +5,7 @@ use foldhash::HashMap;
 
 use crate::engine::{Require, Stragglers};
 use crate::format::Name;
-use crate::job::{BodyVariable, Group, Kind, Settings, Source, TaskList};
+use crate::location::{BodyVariable, Group, Kind, Settings, TaskList, Tasks};
 use crate::request::{Adjustments, Pattern, Piece, Slot, Template, idempotency};
 
 const REQUEST_BODY: &str = "request_body";
@@ -23,15 +23,15 @@ pub fn apply(list: &mut TaskList, settings: &Settings, variables: &[String]) {
         let body = group.pattern.body.as_ref();
 
         group.pattern.adjustments = Adjustments {
-            needs_body: group.reads_body || is_joined,
-            drops_conditions: is_raw && (group.reads_body || group.rules.step),
+            needs_body: group.handling.reads_body || is_joined,
+            drops_conditions: is_raw && (group.handling.reads_body || group.rules.step),
             key_name: derives_key.then(|| group.name.as_deref().unwrap_or_default().into()),
             clients_body: body.and_then(only_variable).filter(|&it| variables[it] == REQUEST_BODY),
         };
     }
 }
 
-pub fn body_variable(source: &Source, variables: &[String]) -> Option<BodyVariable> {
+pub fn body_variable(source: &Tasks, variables: &[String]) -> Option<BodyVariable> {
     let index = variables.iter().position(|name| name == REQUEST_BODY)?;
     let sets_coding = |group: &Group| {
         header(&group.pattern, "content-encoding").is_some_and(|it| it.literal() != Some(""))

@@ -4,7 +4,7 @@ use super::declared::{Alone, Declared, Source, Task};
 use super::error::Error;
 use crate::engine::{Require, Stragglers};
 use crate::format::Name;
-use crate::job::{Group, Kind, Overrides, Settings};
+use crate::location::{Group, Kind, Overrides, Settings};
 use crate::proto::{Headers, Protocol};
 use crate::request::{Destination, Scope, list};
 use crate::upstream::Hosts;
@@ -17,7 +17,7 @@ pub fn own_settings(declared: &Declared, own: &Overrides) -> Result<(), Error> {
         (matches!(own.agree, Some(Some(_))), "fanout_agree"),
         (own.pass_status.as_ref().is_some_and(|it| !it.is_empty()), "fanout_pass_status"),
         (own.buffering == Some(false), "fanout_buffering off"),
-        (own.stragglers == Some(Stragglers::Persist), "fanout_stragglers persist"),
+        (own.persists == Some(true), "fanout_stragglers persist"),
         (own.report_timing == Some(true), "fanout_report_timing on"),
     ];
     let conflict = first(conflicts).filter(|_| matches!(declared.alone, Some(Alone::Batch(_))));
@@ -38,8 +38,8 @@ pub fn settings(settings: &Settings) -> Result<(), Error> {
     let (streams, lists) =
         (format == Name::Ndjson, matches!(format, Name::Json | Name::Ndjson | Name::Html));
     let conflict = first([
-        (streams && stragglers == Stragglers::Detach, "fanout_stragglers detach"),
-        (streams && stragglers == Stragglers::Persist, "fanout_stragglers persist"),
+        (streams && settings.persists, "fanout_stragglers persist"),
+        (streams && settings.detaches(), "fanout_stragglers detach"),
         (streams && !settings.pass_status.is_empty(), "fanout_pass_status"),
         (streams && !settings.pass_headers.is_empty(), "fanout_pass_header"),
         (!lists && !report_body, "fanout_report_body off"),
@@ -88,7 +88,7 @@ pub fn validators(groups: &[Group], settings: &Settings) -> Result<(), Error> {
 
 /// Of a location that has a `fanout_retries` of its own with no number.
 pub fn retries_without_count(declared: &Declared, overrides: &Overrides) -> Result<(), Error> {
-    let has_count = overrides.stragglers == Some(Stragglers::Persist)
+    let has_count = overrides.persists == Some(true)
         || declared.tasks.iter().any(|task| task.retries.is_some());
     has_count.then_some(()).ok_or(Error::NoRetryCount)
 }

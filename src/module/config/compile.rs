@@ -11,11 +11,11 @@ use super::error::Error;
 use super::main::MainConf;
 use super::variables::{Reach, Variables};
 use super::{adjustments, checks, persist, privacy, sets, tls, watching};
-use crate::engine::{Require, Retries, RetryBudget, Rules, Stragglers, find_cycle};
-use crate::format::{self, Format, Name};
-use crate::job::{
-    Call, Group, Kind, LocalAddress, Location, Overrides, Persist, Script, Setters, Settings,
-    Source, TaskList,
+use crate::engine::{Require, Retries, Rules, Stragglers, find_cycle};
+use crate::format::Name;
+use crate::location::{
+    Call, Group, Handling, Kind, LocalAddress, Location, Overrides, Persist, Script, Setters,
+    Settings, TaskList, Tasks,
 };
 use crate::module::compute::Compute;
 use crate::nginx::conf::{Conf, Position};
@@ -26,12 +26,6 @@ use crate::request::{
     Adjustments, Destination, Envelope, Pattern, Piece, Scheme, Scope, Slot, Snapshot, Target,
     Template, TlsTemplate, without_query,
 };
-
-/// The default of `fanout_timeout` for a stored job.
-const STORED_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
-
-/// Without it, a server that hangs would hold a stored task in memory for all of `fanout_timeout`.
-const STORED_TASK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What a location has besides its settings.
 pub struct LocationBlock<'a> {
@@ -60,30 +54,9 @@ pub fn content(
     main: &mut MainConf,
     conf: &Conf,
 ) -> Result<Content, Error> {
-    let (mut settings, here) = (overrides.settle(), at(&declared.position));
     let is_batch = matches!(declared.alone, Some(Alone::Batch(_)));
-    let streams = settings.format == Name::Ndjson;
-    // A batch answers for every item, in its own format.
-    if is_batch {
-        (settings.require, settings.stragglers) = (Require::All, Stragglers::Wait);
-        settings.format = if streams { Name::Ndjson } else { Name::Json };
-        (settings.pass_status, settings.buffering) = (Statuses::default(), true);
-        settings.report_timing = false;
-    }
-
-    let persists = settings.stragglers == Stragglers::Persist;
-    settings.retries.is_stored = persists;
-    settings.retries.count = settings.retry_count.unwrap_or(if persists { usize::MAX } else { 0 });
-    if persists {
-        settings.timeout = overrides.timeout.unwrap_or(STORED_TIMEOUT);
-    }
-    if persists && settings.timeout > STORED_TASK_TIMEOUT {
-        settings.task_timeout.get_or_insert(STORED_TASK_TIMEOUT);
-    }
-
-    // Each location has a budget of its own, wherever the directive stands.
-    settings.retries.budget =
-        settings.retries.budget.map(|budget| RetryBudget::new(budget.percent));
+    let settings = if is_batch { for_batch(overrides).settle() } else { overrides.settle() };
+    let here = at(&declared.position);
 
     let resolver = conf.block().resolver();
     let (has_resolver, variables) = (resolver.is_some(), Variables::new(declared, conf));
@@ -107,7 +80,14 @@ pub fn content(
 
     let conditions = watching.iter().flat_map(|it| &it.logs).filter_map(|(_, it)| it.as_ref());
     let kept = conditions.chain(bind.as_ref().map(|bind| &bind.address));
-    let persist = persists.then(|| compiler.persist(nesting, kept)).transpose().map_err(&here)?;
+    // A stored task whose directive has left is judged as the location says.
+    let success_if = settings.success_if.as_ref().filter(|_| settings.persists);
+    let success_if =
+        compiler.call("fanout_success_if", success_if, Reach::Item, "result").map_err(&here)?;
+    let reads_body = success_if.as_ref().is_some_and(Call::reads_body);
+    let other_tasks = Handling { success_if, reads_body, ..Handling::default() };
+    let persist =
+        settings.persists.then(|| compiler.persist(nesting, kept)).transpose().map_err(&here)?;
     let body_variable = adjustments::body_variable(&source, &compiler.variables.names());
     let (has_programs, variables) = (compiler.variables.has_programs, compiler.variables.finish());
     checks::settings(&settings).map_err(&here)?;
@@ -120,27 +100,16 @@ pub fn content(
         main.threads = ThreadPool::standard(conf)?;
     }
 
-    let format = match &source {
-        Source::Batch(Gateway { bounds: Bounds { dialect, .. }, .. }) => {
-            Box::new(format::Batch { streams, bodies: settings.report_body, dialect: *dialect })
-        }
-        Source::Tasks(_) => settings.format.format(settings.detail()),
-    };
-    let (name, resolver) = (conf.block().name(), resolver.map(|it| Box::new(it) as _));
     main.max_buffered = main.max_buffered.max(settings.max_buffered);
-
-    let kept_headers = kept_headers(&settings, &source, &*format);
+    let persists = settings.persists;
     let location = Location {
-        name,
-        settings,
-        source,
-        format,
-        kept_headers,
+        other_tasks,
         bind,
         body_variable,
-        resolver,
+        resolver: resolver.map(|it| Rc::new(it) as _),
         persist,
-        detached: 0.into(),
+        is_traced: watching.as_ref().is_some_and(|it| it.trace.is_some()),
+        ..Location::new(conf.block().name(), settings, source)
     };
     main.labels.push((location.name.clone(), location.names()));
 
@@ -148,17 +117,23 @@ pub fn content(
     let fanout = Rc::new(FanoutConf { location, variables, watching, error_log, counters });
     main.persisting.extend(persists.then(|| fanout.clone()));
     main.periodic.extend(period.map(|period| (fanout.clone(), period)));
-    Ok(Content::FanoutConf(fanout))
+    Ok(Content::Fanout(fanout))
 }
 
-/// The headers that anything may need of a response; none for its whole head.
-fn kept_headers(settings: &Settings, source: &Source, format: &dyn Format) -> Option<Vec<String>> {
-    let is_whole = format.needs().whole_head
-        || !settings.pass_status.is_empty()
-        || source.groups().iter().flat_map(Group::calls).any(Call::reads_result);
-
-    let passed = settings.pass_headers.iter().filter(|it| !settings.report_headers.contains(it));
-    (!is_whole).then(|| settings.report_headers.iter().chain(passed).cloned().collect())
+/// A batch answers for every item, in its own format. It passes over settings that say otherwise.
+fn for_batch(inherited: &Overrides) -> Overrides {
+    let mut overrides = Overrides {
+        require: Some(Require::All),
+        stragglers: Some(Stragglers::Wait),
+        persists: Some(false),
+        format: inherited.format.filter(|&it| it == Name::Ndjson).or(Some(Name::Json)),
+        pass_status: Some(Statuses::default()),
+        buffering: Some(true),
+        report_timing: Some(false),
+        ..Overrides::default()
+    };
+    overrides.inherit(inherited);
+    overrides
 }
 
 impl Compiler<'_> {
@@ -193,26 +168,17 @@ impl Compiler<'_> {
         self.main.spool.as_ref().ok_or(Error::NoSpool("fanout_stragglers persist"))?;
         checks::persist(self.declared)?;
 
-        let Settings { success_if, task_timeout, retries, .. } = self.settings;
-        let (place, index) = (persist::place(nesting, self.conf), |slot| {
-            if let Slot::Variable(index) = slot { Some(index) } else { None }
-        });
+        let id = persist::id(nesting, self.conf);
+        let index = |slot| if let Slot::Variable(index) = slot { Some(index) } else { None };
         Ok(Box::new(Persist {
-            rules: Rules { timeout: *task_timeout, retries: retries.clone(), ..Rules::default() },
-            success_if: self.call(
-                "fanout_success_if",
-                success_if.as_ref(),
-                Reach::Item,
-                "result",
-            )?,
-            stored_place: serde_json::to_string(&place).expect("only text").into(),
-            place,
+            stored_id: serde_json::to_string(&id).expect("only text").into(),
+            id,
             variables: self.variables.names(),
             kept: kept.flat_map(Template::slots).filter_map(index).collect(),
         }))
     }
 
-    fn batch(&mut self, bounds: &Bounds) -> Result<Source, Error> {
+    fn batch(&mut self, bounds: &Bounds) -> Result<Tasks, Error> {
         for origin in bounds.origins() {
             if origin.scheme.is_grpc() {
                 return Err(Error::BatchGrpc(origin.to_string()));
@@ -221,10 +187,10 @@ impl Compiler<'_> {
         }
         let tls = bounds.origins().any(|origin| origin.scheme.is_tls());
         let envelope = self.envelope(&declared::Task::default(), tls, Reach::None)?;
-        Ok(Source::Batch(Gateway { bounds: bounds.clone(), envelope }))
+        Ok(Tasks::Batch(Gateway { bounds: bounds.clone(), envelope }))
     }
 
-    fn tasks(&mut self) -> Result<Source, Error> {
+    fn tasks(&mut self) -> Result<Tasks, Error> {
         let Declared { tasks, sets, .. } = self.declared;
         let groups = tasks.iter().map(|task| self.group(task).map_err(at(&task.position)));
         let mut groups = groups.collect::<Result<Vec<_>, _>>()?;
@@ -248,11 +214,11 @@ impl Compiler<'_> {
             rules.step = is_raw && (is_awaited || rules.hidden);
 
             // Nor is such a one a rival of the answers that it leads to.
-            if group.agree.is_some()
+            if group.handling.agree.is_some()
                 && is_awaited
                 && (is_raw || group.name.as_deref().is_some_and(is_source))
             {
-                (rules.abstains, group.agree) = (true, None);
+                (rules.abstains, group.handling.agree) = (true, None);
             }
         }
         checks::groups(&groups, self.settings).map_err(at(&self.declared.position))?;
@@ -260,17 +226,18 @@ impl Compiler<'_> {
         let mut list = TaskList { groups, shape, ..TaskList::default() };
         sets::link(&mut list, self.declared, &mut self.variables)?;
         for (group, task) in list.groups.iter_mut().zip(tasks) {
-            let has_sets = !(group.from_task.picks.is_empty() && group.from_group.is_empty());
-            let reads_body = has_sets || group.calls().any(Call::reads_body);
-            group.reads_body = reads_body;
-            group.streams = !self.settings.buffering && !group.rules.step;
-            if group.streams && group.reads_body {
+            let handling = &mut group.handling;
+            handling.feeds_group = !group.from_group.is_empty();
+            let has_sets = handling.feeds_group || !handling.from_task.picks.is_empty();
+            handling.reads_body = has_sets || handling.calls().any(Call::reads_body);
+            handling.streams = !self.settings.buffering && !group.rules.step;
+            if handling.streams && handling.reads_body {
                 return Err(Error::ReadsStream(group.label().into()).at(&task.position));
             }
         }
         privacy::apply(&mut list, self.declared, self.settings);
         adjustments::apply(&mut list, self.settings, &self.variables.names());
-        Ok(Source::Tasks(list))
+        Ok(Tasks::Directives(list))
     }
 
     fn group(&mut self, task: &declared::Task) -> Result<Group, Error> {
@@ -307,7 +274,7 @@ impl Compiler<'_> {
             pattern.method(&Scope::default(), &Snapshot::default())?;
         }
 
-        let Settings { ref retries, task_timeout, .. } = *self.settings;
+        let own = self.settings.rules();
         let rules = Rules {
             after: task
                 .after
@@ -317,8 +284,8 @@ impl Compiler<'_> {
             optional: task.optional,
             hidden: task.hidden,
             is_named: task.name.is_some(),
-            timeout: task.timeout.or(task_timeout),
-            retries: Retries { count: task.retries.unwrap_or(retries.count), ..retries.clone() },
+            timeout: task.timeout.or(own.timeout),
+            retries: Retries { count: task.retries.unwrap_or(own.retries.count), ..own.retries },
             ..Rules::default()
         };
         let success_if = task.success_if.as_ref().unwrap_or(&self.settings.success_if);
@@ -331,14 +298,16 @@ impl Compiler<'_> {
             pattern,
             condition: self.variables.optional(task.condition.as_deref(), reach)?,
             rules,
-            success_if: self.call("fanout_success_if", success_if.as_ref(), reach, "result")?,
-            agree: self.call("fanout_agree", self.settings.agree.as_ref(), reach, "result")?,
-            from_task: Setters::default(),
+            handling: Handling {
+                label: task.name.as_deref().unwrap_or(without_query(&task.target)).into(),
+                hidden: task.hidden,
+                success_if: self.call("fanout_success_if", success_if.as_ref(), reach, "result")?,
+                agree: self.call("fanout_agree", self.settings.agree.as_ref(), reach, "result")?,
+                ..Handling::default()
+            },
             from_group: Setters::default(),
             from_item: Setters::default(),
             awaits: Vec::new(),
-            reads_body: false,
-            streams: false,
         })
     }
 

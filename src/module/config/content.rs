@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use super::watching::Watching;
-use crate::job::Location;
+use crate::location::Location;
 use crate::module::compute::Compute;
 use crate::nginx::conf::VariableId;
 use crate::nginx::log::ErrorLog;
@@ -12,7 +12,7 @@ use crate::request::Template;
 use crate::telemetry::LocationCounters;
 
 pub enum Content {
-    FanoutConf(Rc<FanoutConf>),
+    Fanout(Rc<FanoutConf>),
     Compute(Compute),
     Metrics,
     Job { id: Template, variables: Vec<VariableId>, intercepts_errors: bool },
@@ -32,7 +32,7 @@ pub struct FanoutConf {
 impl Content {
     pub fn intercepts_errors(&self) -> bool {
         match self {
-            Self::FanoutConf(fanout) => fanout.location.settings.intercept_errors,
+            Self::Fanout(fanout) => fanout.location.settings.intercept_errors,
             Self::Job { intercepts_errors, .. } => *intercepts_errors,
             Self::Compute(_) | Self::Metrics => false,
         }

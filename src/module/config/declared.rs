@@ -7,8 +7,8 @@ use foldhash::HashMap;
 
 use super::error::Error;
 use super::values::{self, count, once, parameter, timeout, within};
-use crate::job::Script;
 use crate::json::Pointer;
+use crate::location::Script;
 use crate::nginx::conf::{Conf, Position};
 use crate::proto::Protocol;
 use crate::request::Prefix;

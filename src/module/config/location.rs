@@ -8,7 +8,7 @@ use super::declared::{Alone, Declared};
 use super::error::Error;
 use super::main::MainConf;
 use super::{checks, compile, persist, proxy, watching};
-use crate::job::Overrides;
+use crate::location::Overrides;
 use crate::nginx::conf::{Block, Conf, Handler, Position};
 
 #[derive(Default)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::error::Error;
 use super::values::{self, once, parameter};
-use crate::job::stored::LocationId;
+use crate::location::LocationId;
 use crate::nginx::conf::Conf;
 use crate::spool::SpoolOptions;
 
@@ -37,7 +37,7 @@ pub fn nesting(outer: &str, conf: &Conf) -> String {
     }
 }
 
-pub fn place(nesting: &str, conf: &Conf) -> LocationId {
+pub fn id(nesting: &str, conf: &Conf) -> LocationId {
     let [server, address] = conf.server();
     LocationId { server, name: conf.block().name(), within: address + nesting }
 }

@@ -3,7 +3,7 @@
 use super::declared::{Declared, Source};
 use crate::engine::KeyPrivacy;
 use crate::format::Name;
-use crate::job::{Group, Kind, Settings, TaskList};
+use crate::location::{Group, Kind, Settings, TaskList};
 use crate::request::Slot;
 
 pub fn apply(list: &mut TaskList, declared: &Declared, settings: &Settings) {
@@ -33,7 +33,7 @@ fn secret_sets(list: &TaskList, declared: &Declared) -> Vec<bool> {
         let known = secrets.clone();
         for set in 0..secrets.len() {
             let Some(group) = source(set) else { continue };
-            let mut calls = group.from_task.calls.iter().chain(&group.from_group.calls);
+            let mut calls = group.handling.from_task.calls.iter().chain(&group.from_group.calls);
             let call = calls.find(|(own, _)| *own == set);
             secrets[set] = group.rules.hidden
                 || has_secret_keys(group, &secrets)

@@ -6,8 +6,8 @@ use super::declared::{Declared, Getter, Set, Source};
 use super::error::Error;
 use super::variables::{Reach, Variables};
 use crate::engine::find_unordered;
-use crate::job::{Call, Group, Kind, SetVariable, Setters, TaskList};
 use crate::json::Pointer;
+use crate::location::{Call, Group, Kind, SetVariable, Setters, TaskList};
 use crate::program::Program;
 use crate::request::{Slot, Template, list};
 
@@ -40,8 +40,11 @@ pub fn link(
 
         let is_late = match (setter.group, &setter.set.source) {
             (Some(source), _) => {
-                let Group { kind, from_task, from_group, .. } = &mut list.groups[source];
-                setter.add(index, if let Kind::Task = kind { from_task } else { from_group });
+                let Group { kind, handling, from_group, .. } = &mut list.groups[source];
+                setter.add(
+                    index,
+                    if let Kind::Task = kind { &mut handling.from_task } else { from_group },
+                );
                 uses.extend(
                     needs.filter(|&it| setters[it].group != Some(source)).map(|it| (source, it)),
                 );
@@ -178,7 +181,8 @@ fn list_of(group: &Group) -> Option<&Template> {
 /// Those that a group's tasks need, to be sent and to be judged.
 fn slots(group: &Group) -> impl Iterator<Item = Slot> {
     let templates = group.condition.iter().chain(list_of(group)).flat_map(Template::slots);
-    let programs = group.success_if.iter().chain(&group.agree).flat_map(Call::slots);
+    let programs =
+        group.handling.success_if.iter().chain(&group.handling.agree).flat_map(Call::slots);
     group.pattern.slots().chain(templates).chain(programs)
 }
 

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::error::Error;
-use crate::job::Settings;
+use crate::location::Settings;
 use crate::nginx::conf::Conf;
 use crate::nginx::tls::{Passwords, TlsContext, TlsOptions};
 
@@ -57,7 +57,7 @@ impl Contexts {
         Ok(self.contexts.insert_full(options, context).0)
     }
 
-    pub fn get(&self, index: usize) -> &TlsContext {
-        &self.contexts[index]
+    pub fn all(&self) -> impl Iterator<Item = &TlsContext> {
+        self.contexts.values()
     }
 }

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use super::error::Error;
 use super::tls::{self, Contexts};
 use super::values::{self, once, parameter};
-use crate::job::{Overrides, Settings};
+use crate::location::{Overrides, Settings};
 use crate::nginx::conf::{Conf, Position};
 use crate::nginx::resolver::Resolver;
 use crate::proto::Tls;
@@ -106,7 +106,7 @@ impl Trace {
         Ok(Collector {
             url: self.url.clone(),
             tls: tls.transpose()?,
-            resolver: resolver.map(|it| Box::new(it) as _),
+            resolver: resolver.map(|it| Rc::new(it) as _),
             service: self.service.clone(),
             methods: methods.split(',').map(|method| method.trim().into()).collect(),
         })

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::error::Error;
-use crate::job::Script;
+use crate::location::Script;
 use crate::nginx::conf::{Conf, parse_offset, parse_size, parse_time};
 use crate::program::Program;
 use crate::proto::{Header, Protocol};

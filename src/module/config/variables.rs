@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::declared::{Declared, Source};
 use super::error::Error;
-use crate::job::{Argument, Call, Script};
+use crate::location::{Argument, Call, Script};
 use crate::nginx::conf::{Conf, Position, VariableId};
 use crate::request::{Slot, Template};
 

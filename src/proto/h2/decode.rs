@@ -1,7 +1,8 @@
 //! The parts of a response, as the events that HTTP/1 makes.
 
 use bytes::Bytes;
-use http::{HeaderMap, Response};
+use http::HeaderMap;
+use http::response::Parts;
 use hyper::body::{Body, Frame};
 
 use crate::proto::event::{Fields, ParsedHead, ResponseEvent};
@@ -11,20 +12,19 @@ use crate::proto::h1::{self, MAX_HEAD, MAX_HEADERS};
 /// above ours, which costs one stream.
 pub const MAX_HEADER_LIST: u32 = 8 * MAX_HEAD as u32;
 
-/// Returns the body, whose frames are for `decode_frame`.
-pub fn decode_head<B: Body, E: From<h1::Error>>(
-    response: Response<B>,
+/// The frames of `body` are for `decode_frame`.
+pub fn decode_head<E: From<h1::Error>>(
+    head: &Parts,
+    body: &impl Body,
     emit: &mut impl FnMut(ResponseEvent) -> Result<(), E>,
-) -> Result<B, E> {
-    let (head, body) = response.into_parts();
+) -> Result<(), E> {
     emit(ResponseEvent::Head(ParsedHead {
         version: "2",
         status: head.status,
         fields: Fields(&fields(&head.headers)?),
         length: if body.is_end_stream() { Some(0) } else { body.size_hint().exact() },
         reason: head.status.canonical_reason().unwrap_or_default().as_bytes(),
-    }))?;
-    Ok(body)
+    }))
 }
 
 pub fn decode_frame<E: From<h1::Error>>(

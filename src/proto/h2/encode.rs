@@ -13,13 +13,14 @@ use crate::proto::headers::Header;
 const REFUSED: &AsciiSet = &CONTROLS.add(b'"').add(b'<').add(b'>').add(b'`');
 
 /// `target` must be escaped. hyper leaves out the headers that only HTTP/1 has.
-pub fn encode_head<'a>(
+pub fn encode<'a, B>(
     method: &Method,
     is_secure: bool,
     target: &[u8],
     headers: impl Iterator<Item = Header<'a>>,
-) -> Result<Request<()>, Error> {
-    let (mut request, mut uri) = (Request::new(()), http::uri::Parts::default());
+    body: B,
+) -> Result<Request<B>, Error> {
+    let (mut request, mut uri) = (Request::new(body), http::uri::Parts::default());
 
     for header in headers {
         let value = header.value().trim_ascii();

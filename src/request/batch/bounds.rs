@@ -3,12 +3,12 @@
 use std::rc::Rc;
 
 use super::dialect::Dialect;
-use crate::engine::{Cause, Failure};
 use crate::request::error::{UrlError, quote};
 use crate::request::origin::Origin;
 use crate::request::prefix::{self, Prefix, request_target};
 use crate::request::snapshot::Snapshot;
 use crate::request::target::{self, without_query};
+use crate::response::{Cause, Failure};
 
 #[derive(Clone, Debug)]
 pub struct Bounds {
@@ -207,7 +207,7 @@ mod tests {
         for url in urls.split_whitespace() {
             let failure = example().place(url, &posted_to("/")).unwrap_err();
             assert_eq!(failure.cause, Cause::Forbidden, "{url}");
-            assert!(url.contains("v1") || !failure.message.contains("v1"), "{failure}");
+            assert!(url.contains("v1") || !failure.message().contains("v1"), "{failure}");
         }
     }
 

@@ -6,7 +6,6 @@ use super::bounds::{Bounds, Placed, forbidden};
 use super::document::reference;
 use super::entity::Entity;
 use super::item::BatchItem;
-use crate::engine::{Cause, Failure};
 use crate::proto::Header;
 use crate::request::envelope::Envelope;
 use crate::request::error::Error;
@@ -14,6 +13,7 @@ use crate::request::headers;
 use crate::request::prepared::{Draft, Request};
 use crate::request::snapshot::Snapshot;
 use crate::request::template::Scope;
+use crate::response::{Cause, Failure};
 
 /// Of the items that others refer to, by position.
 pub type Entities = HashMap<usize, Entity>;

@@ -7,10 +7,10 @@ use bytes::Bytes;
 use serde_json::json;
 
 use super::{Values, lookup};
-use crate::engine::{Cause, Failure};
 use crate::fixtures::{for_seeds, head_lines, headers, pick, sent_bytes};
 use crate::request::batch::{self, Bounds, Dialect, Gateway};
 use crate::request::*;
+use crate::response::{Cause, Failure};
 
 fn template(source: &str) -> Template {
     Template::parse(source, lookup).unwrap()

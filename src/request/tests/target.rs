@@ -1,9 +1,9 @@
 use percent_encoding::percent_decode_str;
 
 use super::{Values, lookup};
-use crate::engine::{Cause, Failure};
 use crate::fixtures::*;
 use crate::request::target::{Target, path_and_query, split};
+use crate::response::{Cause, Failure};
 
 /// The origin and the request target.
 fn fill(target: &Target, values: &Values) -> Result<(String, String), Failure> {

@@ -1,0 +1,52 @@
+//! What a filter can do.
+
+use std::rc::Rc;
+
+use futures_util::future::LocalBoxFuture;
+
+use crate::attempt::state::Attempt;
+use crate::location::{Handling, Location};
+use crate::request::Request;
+use crate::response::{Failure, Response};
+use crate::upstream::Candidates;
+
+/// A filter has no state. It finds its configuration in `attempt.handling` and `attempt.job`.
+pub trait Filter {
+    /// Whether these tasks need the filter. A worker asks this once for each directive.
+    fn applies(&self, location: &Location, handling: &Handling) -> bool;
+
+    /// May replace the request, or wait. If it ends in a response, nothing is sent.
+    fn request<'a>(
+        &self,
+        _attempt: &'a Attempt,
+        _request: &'a mut Rc<Request>,
+    ) -> Step<'a, Option<Box<Response>>> {
+        Step::Done(None)
+    }
+
+    /// May replace the request, once the servers that it may go to are known.
+    fn peers(&self, _attempt: &Attempt, _candidates: &Candidates, _request: &mut Rc<Request>) {}
+
+    /// May judge or change the response, whatever its status. A streamed one has only its head.
+    fn response<'a>(
+        &self,
+        _attempt: &'a Attempt,
+        _request: &'a Request,
+        _response: &'a mut Response,
+    ) -> Step<'a> {
+        Step::Done(())
+    }
+}
+
+pub enum Step<'a, T = ()> {
+    Done(T),
+    /// The attempt goes on when this has ended, and fails if this does.
+    Wait(LocalBoxFuture<'a, Result<T, Failure>>),
+}
+
+impl<'a> Step<'a> {
+    /// Waits for `work` if `condition` holds.
+    pub fn when(condition: bool, work: impl Future<Output = Result<(), Failure>> + 'a) -> Self {
+        if condition { Self::Wait(Box::pin(work)) } else { Self::Done(()) }
+    }
+}

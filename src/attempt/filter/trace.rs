@@ -1,0 +1,29 @@
+//! `fanout_trace`: gives each attempt a `traceparent` of its own.
+
+use std::rc::Rc;
+
+use super::hooks::{Filter, Step};
+use crate::attempt::state::Attempt;
+use crate::location::{Handling, Location};
+use crate::request::Request;
+use crate::response::Response;
+
+pub struct TraceHeaders;
+
+impl Filter for TraceHeaders {
+    fn applies(&self, location: &Location, _: &Handling) -> bool {
+        location.is_traced
+    }
+
+    fn request<'a>(
+        &self,
+        attempt: &'a Attempt,
+        request: &'a mut Rc<Request>,
+    ) -> Step<'a, Option<Box<Response>>> {
+        if let Some((traced, id)) = attempt.job.recorder.trace().map(|it| it.inject(request)) {
+            attempt.note(|log| log.span_id = Some(id));
+            *request = traced.into();
+        }
+        Step::Done(None)
+    }
+}

@@ -1,0 +1,108 @@
+//! The steps of an attempt, from its request to its judged response.
+
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::context::JobContext;
+use super::filter::{self, Step};
+use super::state::Attempt;
+use super::transport::Client;
+use crate::engine::Phase;
+use crate::request::Request;
+use crate::response::{AttemptResult, Body, Failure};
+use crate::runtime;
+use crate::slices::{self, SLICE};
+use crate::upstream::{Candidates, Peers, Search};
+
+/// Every task in flight holds this future, so whatever is rare or large in it is boxed.
+pub async fn run(
+    client: &'static Client,
+    attempt: Rc<Attempt>,
+    request: impl FnOnce(&Attempt) -> Result<Rc<Request>, Failure>,
+) -> AttemptResult {
+    let request = request(&attempt);
+    // The tasks of `fanout_each` share one request. One that failed may have been of any size.
+    if attempt.input.peer().is_none() {
+        slices::spend_if_large(request.as_ref().map_or(SLICE, |it| it.size() as usize)).await;
+    }
+    let mut request = request?;
+
+    let mut early = None;
+    for filter in filter::of(&attempt) {
+        early = match filter.request(&attempt, &mut request) {
+            Step::Done(response) => response,
+            Step::Wait(future) => future.await?,
+        };
+        if early.is_some() {
+            break;
+        }
+    }
+    attempt.note(|log| log.request = Some(request.label().into()));
+
+    let mut response = match early {
+        Some(response) => response,
+        None => {
+            attempt.in_flight.set(client.gauges.map(|gauges| gauges.in_flight.enter()));
+            let candidates = match attempt.input.peer() {
+                Some(peer) => Candidates::Only(peer),
+                None => Candidates::Any(match search(client, &attempt, &request) {
+                    Search::Done(peers) if request.hash.is_none() => peers?,
+                    search => Box::pin(finish_search(&attempt, &request, search)).await?,
+                }),
+            };
+            filter::of(&attempt).for_each(|it| it.peers(&attempt, &candidates, &mut request));
+            client.send(&attempt, &request, &candidates).await?
+        }
+    };
+    if !matches!(response.body, Body::Stream(_)) {
+        attempt.release();
+    }
+    // The exchange could not pause after its last read.
+    slices::spend_if_large(response.body.len().min(SLICE / 2)).await;
+
+    for filter in filter::of(&attempt) {
+        if let Step::Wait(future) = filter.response(&attempt, &request, &mut response) {
+            future.await?;
+        }
+    }
+    Ok(response)
+}
+
+/// Sends a request of the module's own, which belongs to no task.
+pub async fn fetch(
+    client: &'static Client,
+    job: JobContext,
+    request: Rc<Request>,
+) -> AttemptResult {
+    let (handling, limit): (_, Duration) = (&job.location.other_tasks, job.settings().timeout);
+    let attempt = Rc::new(Attempt::new(job.into(), handling, runtime::now()));
+    let result = runtime::within(limit, pin!(run(client, attempt.clone(), |_| Ok(request)))).await;
+    result.unwrap_or_else(|| Err(attempt.time_out(limit))).map_err(|it| it.at(attempt.server()))
+}
+
+fn search(client: &'static Client, attempt: &Attempt, request: &Request) -> Search<'static> {
+    client.hosts.search(&request.origin, attempt.job.location.resolver.as_deref(), false)
+}
+
+/// Waits for the resolver, and for the ring of `hash=`.
+async fn finish_search(
+    attempt: &Attempt,
+    request: &Request,
+    search: Search<'_>,
+) -> Result<Rc<Peers>, Failure> {
+    let peers = match search {
+        Search::Done(peers) => peers?,
+        Search::Lookup(lookup) => {
+            attempt.enter(Phase::Resolve);
+            let peers = lookup.await?;
+            attempt.enter(Phase::Queue);
+            attempt.since.set(runtime::now());
+            peers
+        }
+    };
+    if request.hash.is_some() {
+        peers.build_ring().await;
+    }
+    Ok(peers)
+}

@@ -1,0 +1,243 @@
+//! The state of one attempt.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::context::JobContext;
+use crate::engine::{self, Deadline, Phase, Start, TaskId, Work};
+use crate::limit::SharePermit;
+use crate::location::Handling;
+use crate::request::Request;
+use crate::request::list::Item;
+use crate::response::{Cause, Failure, Outcome, RetrySafety};
+use crate::runtime;
+use crate::telemetry::{AttemptLog, Entered, Failed, Timeline};
+use crate::upstream::{Health, Peer, Selection};
+
+/// What tells a task from the others of its directive.
+#[derive(Clone)]
+pub enum TaskInput {
+    Alone,
+    /// The server of a `fanout_each`.
+    Peer(Rc<Peer>),
+    /// The item of a `fanout_map`.
+    Item(Item),
+}
+
+/// One try of one task. The attempt's future and the engine share it, so the job can still read how
+/// far it came after that future has been dropped.
+pub struct Attempt {
+    pub job: Rc<JobContext>,
+    pub handling: &'static Handling,
+    pub task: TaskId,
+    /// The task's key. The module's own requests have none.
+    pub key: Option<Rc<str>>,
+    pub input: TaskInput,
+    pub is_optional: bool,
+    /// How many attempts the task has made before this one, and when the first began.
+    pub earlier: u32,
+    pub first_started: Duration,
+    pub deadline: Deadline,
+    /// Whether this attempt, or an earlier one of its task, may have reached a server.
+    pub sent: Cell<bool>,
+    pub timeline: Option<Rc<RefCell<Timeline>>>,
+    /// Whether it began after the answer, so that its body cannot be shown.
+    pub(super) is_after_answer: bool,
+    pub(super) selection: RefCell<Selection>,
+    pub(super) stage: Cell<AttemptStage>,
+    pub(super) body_wait: Cell<BodyWait>,
+    /// When it began, or when it last stopped waiting for something other than its server.
+    pub(super) since: Cell<Instant>,
+    /// These are held until `release`.
+    pub(super) connection: Cell<Option<SharePermit>>,
+    pub(super) in_flight: Cell<Option<Entered<'static>>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum AttemptStage {
+    Choosing,
+    WaitingForPeer,
+    WaitingForConnection,
+    /// From here on, a failure is the server's.
+    AtServer,
+    /// The peer has been told how the attempt went.
+    Reported,
+}
+
+/// Whether an attempt has its head, and waits for the body.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum BodyWait {
+    No,
+    Waiting,
+    /// The attempt's time is up.
+    Stopped,
+}
+
+impl TaskInput {
+    pub fn peer(&self) -> Option<&Rc<Peer>> {
+        if let Self::Peer(peer) = self { Some(peer) } else { None }
+    }
+
+    pub fn item(&self) -> Option<&Item> {
+        if let Self::Item(item) = self { Some(item) } else { None }
+    }
+}
+
+impl Attempt {
+    /// Makes an attempt that belongs to no task.
+    #[inline]
+    pub(super) fn new(job: Rc<JobContext>, handling: &'static Handling, now: Instant) -> Self {
+        Self {
+            is_after_answer: job.is_answered.get(),
+            job,
+            handling,
+            task: 0,
+            key: None,
+            input: TaskInput::Alone,
+            is_optional: false,
+            earlier: 0,
+            first_started: Duration::ZERO,
+            deadline: Deadline::default(),
+            sent: Cell::new(false),
+            timeline: None,
+            selection: RefCell::default(),
+            stage: Cell::new(AttemptStage::Choosing),
+            body_wait: Cell::new(BodyWait::No),
+            since: Cell::new(now),
+            connection: Cell::new(None),
+            in_flight: Cell::new(None),
+        }
+    }
+
+    /// Makes the attempt that the engine starts. It takes over what the previous one has learned.
+    #[inline]
+    pub fn of_task<W: Work<Input = TaskInput, Attempt = Rc<Self>>>(
+        job: &Rc<JobContext>,
+        handling: &'static Handling,
+        Start { task, record, input, previous, deadline, now, queued }: Start<W>,
+    ) -> Self {
+        let mut attempt = Self::new(job.clone(), handling, now);
+        (attempt.task, attempt.key, attempt.deadline) = (task, Some(record.key.clone()), deadline);
+        (attempt.input, attempt.is_optional) = (input.clone(), record.optional);
+        attempt.earlier = record.earlier + record.pauses.len() as u32;
+        attempt.first_started = record.span().start;
+
+        if let Some(previous) = previous {
+            attempt.sent = previous.sent.clone();
+            attempt.selection = previous.selection.borrow_mut().for_retry().into();
+            attempt.timeline = previous.timeline.clone();
+        }
+        if let Some(stopwatch) = &job.stopwatch {
+            attempt.timeline = Some(stopwatch.start(attempt.timeline.take(), record, queued));
+        }
+        attempt
+    }
+
+    /// The server that it has come to.
+    pub fn server(&self) -> Option<Rc<str>> {
+        let selection = self.selection.borrow();
+        let is_there = matches!(self.stage.get(), AttemptStage::AtServer | AttemptStage::Reported);
+        Some(selection.peer.as_ref().filter(|_| is_there)?.server.name().clone())
+    }
+
+    /// What it waits for, if that is the worker and not a server.
+    pub fn wait_reason(&self) -> Option<&'static str> {
+        match self.stage.get() {
+            AttemptStage::WaitingForPeer => Some("no server came under its max_conns"),
+            AttemptStage::WaitingForConnection => Some("no connection was free in the worker"),
+            _ => None,
+        }
+    }
+
+    /// See `Work::stop_reading`.
+    pub fn stop_reading(&self) -> bool {
+        self.body_wait.replace(BodyWait::Stopped) == BodyWait::Waiting
+    }
+
+    /// Blames the server for the passing of `limit`, unless nearly all of that was spent elsewhere.
+    pub fn blame_timeout(&self, limit: Duration) {
+        let is_slow = runtime::now() - self.since.get() >= limit / 10;
+        self.report(is_slow.then_some(Health::Failed));
+    }
+
+    /// Returns the failure of an attempt that has passed its own `limit`.
+    pub fn time_out(&self, limit: Duration) -> Failure {
+        self.blame_timeout(limit);
+        let safety = if self.sent.get() { RetrySafety::Idempotent } else { RetrySafety::Any };
+        Failure::new(Cause::Timeout, format!("no response in {limit:?}")).retry_safety(safety)
+    }
+
+    /// Gives back its places in the limits, once it needs its server no more.
+    #[inline]
+    pub fn release(&self) {
+        self.connection.set(None);
+        self.selection.borrow_mut().release();
+        self.in_flight.set(None);
+    }
+
+    /// Changes what the log will say of it, if it is timed.
+    #[inline]
+    pub fn note(&self, change: impl FnOnce(&mut AttemptLog)) {
+        if let Some(timeline) = &self.timeline {
+            timeline.borrow_mut().current.as_mut().map(change);
+        }
+    }
+
+    #[inline]
+    pub(super) fn enter(&self, phase: Phase) {
+        self.timeline.as_ref().inspect(|timeline| timeline.borrow_mut().enter(phase));
+    }
+
+    /// Waits for something that is no fault of a server's. The attempt's clock stops meanwhile.
+    pub(super) async fn wait<T>(&self, stage: AttemptStage, wait: impl Future<Output = T>) -> T {
+        self.stage.set(stage);
+        self.enter(Phase::Queue);
+        self.note(|log| log.timing.server = None);
+        let output = self.deadline.suspend(wait).await;
+        self.since.set(runtime::now());
+        output
+    }
+
+    #[inline]
+    pub(super) fn peer(&self) -> Rc<Peer> {
+        self.selection.borrow().peer.clone().expect("a peer has been chosen")
+    }
+
+    /// Notes that nothing more stands between the attempt and its peer.
+    #[inline]
+    pub(super) fn reach_server(&self) {
+        self.stage.set(AttemptStage::AtServer);
+        self.note(|log| log.timing.server = self.server());
+    }
+
+    /// Tells the peer, once, what the attempt has shown of it.
+    #[inline]
+    pub(super) fn report(&self, health: Option<Health>) {
+        if self.stage.get() == AttemptStage::AtServer {
+            self.stage.set(AttemptStage::Reported);
+            let Selection { peer, has_alternatives, .. } = &*self.selection.borrow();
+            if let Some((peer, health)) = peer.as_ref().zip(health) {
+                peer.report(health, self.job.settings().breaker, *has_alternatives, self.job.log());
+            }
+        }
+    }
+
+    /// Logs the failure of the current peer, and leaves that for another.
+    #[cold]
+    pub(super) fn fail_over(&self, request: &Request, failure: Failure) {
+        let (outcome, recorder) = (Outcome::Failed(failure.at(self.server())), &self.job.recorder);
+        if let Some(key) = self.key.as_deref().map(engine::label) {
+            let log = self.timeline.as_ref().and_then(|it| it.borrow_mut().fail_over(&outcome));
+            recorder.attempt_ended(log.as_ref(), &outcome);
+            let target = request.to_string();
+            recorder.failed_over(&Failed { key, outcome: &outcome, server: None, target });
+        }
+
+        self.connection.set(None);
+        self.selection.borrow_mut().leave();
+        self.stage.set(AttemptStage::Choosing);
+        self.body_wait.set(BodyWait::No);
+        self.since.set(runtime::now());
+    }
+}

@@ -1,0 +1,214 @@
+//! Sends a request over HTTP/1.
+
+use std::future::poll_fn;
+use std::io;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use super::connections::{self, Connections};
+use super::error::Error;
+use super::exchange::{self, Exchange};
+use super::pool::IdleConnection;
+use super::reader::ResponseReader;
+use crate::attempt::state::Attempt;
+use crate::engine::Phase;
+use crate::log::debug;
+use crate::proto::{ResponseEvent, h1};
+use crate::request::{Request, is_idempotent};
+use crate::response::{AttemptResult, Cause, Failure, RetrySafety};
+use crate::runtime::Socket;
+use crate::slices;
+use crate::upstream::Candidates;
+
+/// The largest write. What a socket does not take of it is copied again for the next one.
+const WRITE_SIZE: usize = 64 * 1024;
+
+/// The request and the response move at once, since a server may answer before it has read all.
+struct Http1Exchange {
+    connections: &'static Connections,
+    /// `None` once the connection has gone back to the pool.
+    socket: Option<Socket>,
+    decoder: h1::Decoder,
+    unsent: u64,
+    /// Whether any of the request may have left, and whether any byte has come in answer.
+    written: bool,
+    answered: bool,
+}
+
+/// An `async fn` would hold its arguments twice.
+#[expect(clippy::manual_async_fn)]
+pub fn send(
+    connections: &'static Connections,
+    attempt: &Rc<Attempt>,
+    request: &Rc<Request>,
+    candidates: &Candidates,
+) -> impl Future<Output = AttemptResult> {
+    async move {
+        attempt.connection.set(Some(match connections.try_acquire(request) {
+            Some(permit) => permit,
+            None => {
+                let acquire = connections.acquire(request);
+                Box::pin(connections.wait(acquire, attempt, request, candidates)).await?
+            }
+        }));
+        attempt.reach_server();
+
+        let mut may_reuse = true;
+        loop {
+            let (socket, reused) = 'open: {
+                let transport = connections::transport(attempt, request);
+                let idle = connections.reuse(&attempt.peer().server, &transport, may_reuse);
+                if let Some(IdleConnection::Http1(socket)) = idle {
+                    break 'open (socket, true);
+                }
+                drop((idle, transport));
+                (Box::pin(Connections::connect(attempt, request)).await?, false)
+            };
+            match exchange(connections, socket, reused, attempt, request).await {
+                Some(result) => return result,
+                None => may_reuse = false,
+            }
+        }
+    }
+}
+
+/// Returns `None` if the request should go again on a new connection.
+#[inline]
+pub fn exchange(
+    connections: &'static Connections,
+    socket: Socket,
+    reused: bool,
+    attempt: &Rc<Attempt>,
+    request: &Rc<Request>,
+) -> impl Future<Output = Option<AttemptResult>> + use<> {
+    connections.count(attempt, &attempt.peer().server, reused);
+    let mut reader = ResponseReader::new(attempt, request);
+    let mut exchange = Some(Http1Exchange {
+        connections,
+        socket: Some(socket),
+        decoder: h1::Decoder::new(&request.method),
+        unsent: request.size(),
+        written: false,
+        answered: false,
+    });
+
+    poll_fn(move |cx| {
+        Poll::Ready(
+            match (ready!(exchange::poll_response(cx, &mut exchange, &mut reader)), &exchange) {
+                (Err(failure), Some(exchange)) => exchange.judge(failure, reused, &reader).map(Err),
+                (result, _) => Some(result),
+            },
+        )
+    })
+}
+
+impl Exchange for Http1Exchange {
+    fn poll(&mut self, cx: &mut Context, reader: &mut ResponseReader) -> Poll<Result<(), Failure>> {
+        let buffer = &mut self.connections.buffer.borrow_mut();
+        if self.unsent > 0 {
+            if let Poll::Ready(Err(error)) = self.poll_write(cx, reader, &mut buffer[..WRITE_SIZE])
+            {
+                // A server that refuses a body or a certificate may have said so before it closed.
+                return Poll::Ready(match self.poll_read(cx, reader, buffer, false) {
+                    Poll::Ready(Ok(())) if self.written => Ok(()),
+                    Poll::Ready(Err(failure)) if failure.cause == Cause::Tls => Err(failure),
+                    _ => Err(error.into()),
+                });
+            }
+        }
+        ready!(self.poll_read(cx, reader, buffer, true))?;
+
+        let ResponseReader { attempt, request, .. } = reader;
+        let keeps_alive = self.unsent == 0 && !request.closes && self.decoder.keeps_alive();
+        if let Some(socket) = self.socket.take().filter(|_| keeps_alive) {
+            let transport = connections::transport(attempt, request);
+            self.connections.pool.park(
+                &attempt.peer().server,
+                transport,
+                IdleConnection::Http1(socket),
+            );
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn is_sent(&self) -> bool {
+        self.unsent == 0
+    }
+}
+
+impl Http1Exchange {
+    /// Returns the failure in the light of what was sent. It is `None` if the request should go again
+    /// on a new connection: a server may close an idle one at the very moment that it is `reused`.
+    #[cold]
+    fn judge(&self, failure: Failure, reused: bool, reader: &ResponseReader) -> Option<Failure> {
+        use RetrySafety::{Any, Idempotent};
+        let (safety, may_repeat) = match failure.retry_safety {
+            Idempotent if !self.written => (Any, true),
+            Idempotent if !self.answered => (Idempotent, is_idempotent(&reader.request.method)),
+            Any if self.answered => (Idempotent, false),
+            safety => (safety, false),
+        };
+        if reused && may_repeat {
+            debug!(reader.attempt.job.log(), "sending again after {failure}");
+            return None;
+        }
+        Some(failure.retry_safety(safety))
+    }
+
+    fn poll_write(
+        &mut self,
+        cx: &mut Context,
+        ResponseReader { attempt, request, .. }: &ResponseReader,
+        buffer: &mut [u8],
+    ) -> Poll<Result<(), Error>> {
+        let socket = self.socket.as_mut().expect("the exchange has not ended");
+        loop {
+            let bytes = request.bytes_at(request.size() - self.unsent, buffer);
+            let sent = socket.poll_write(cx, bytes.map_err(Error::Payload)?);
+            // TLS may have sent a part of what it reports as pending.
+            if !matches!(sent, Poll::Ready(Err(_))) {
+                self.written = true;
+                attempt.sent.set(true);
+            }
+
+            let size = ready!(sent).map_err(Error::Socket)?;
+            self.unsent -= size as u64;
+            match size {
+                0 => return Poll::Ready(Err(Error::Socket(io::ErrorKind::WriteZero.into()))),
+                _ if self.unsent == 0 => return Poll::Ready(Ok(())),
+                // There is no pause before the first write, so tasks are sent in the order they start.
+                _ => ready!(slices::poll_spend(cx, size)),
+            }
+        }
+    }
+
+    fn poll_read(
+        &mut self,
+        cx: &mut Context,
+        reader: &mut ResponseReader,
+        buffer: &mut [u8],
+        may_pause: bool,
+    ) -> Poll<Result<(), Failure>> {
+        let socket = self.socket.as_mut().expect("the exchange has not ended");
+        while !self.decoder.is_done() {
+            let room = reader.room().min(buffer.len());
+            if room == 0 {
+                return Poll::Pending;
+            }
+            let size = ready!(socket.poll_read(cx, &mut buffer[..room])).map_err(Error::Socket)?;
+            if size > 0 && !std::mem::replace(&mut self.answered, true) {
+                reader.attempt.enter(Phase::Body);
+            }
+
+            let emit = &mut |event: ResponseEvent| reader.read(event);
+            match size {
+                0 => self.decoder.close(emit)?,
+                _ => self.decoder.decode(&buffer[..size], emit)?,
+            }
+            if may_pause && !self.decoder.is_done() {
+                ready!(slices::poll_spend(cx, size));
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}

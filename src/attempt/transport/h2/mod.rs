@@ -1,0 +1,11 @@
+//! An HTTP/2 connection. A future of the worker drives it, so it can outlive any request.
+
+mod connection;
+mod driver;
+mod liveness;
+mod upload;
+mod wire;
+
+pub use connection::{Connection, MAX_STREAMS, Opened};
+pub use driver::drive;
+pub use upload::Upload;

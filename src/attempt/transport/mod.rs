@@ -1,0 +1,17 @@
+//! Takes a request to a server and brings its response back, over HTTP/1 or HTTP/2.
+
+mod client;
+mod connections;
+mod error;
+mod exchange;
+mod h1;
+mod h2;
+mod head;
+mod multiplex;
+mod pool;
+mod quota;
+mod reader;
+mod selection;
+
+pub use client::Client;
+pub use pool::Keepalive;

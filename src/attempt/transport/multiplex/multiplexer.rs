@@ -1,0 +1,224 @@
+//! Finds a request a stream, and another if the server turns that one away.
+
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::{Either, select};
+
+use super::exchange::exchange;
+use super::group::ConnectionGroup;
+use super::permit::StreamPermit;
+use crate::attempt::state::Attempt;
+use crate::attempt::transport::connections::{self, Connections};
+use crate::attempt::transport::error::Error;
+use crate::attempt::transport::h1;
+use crate::attempt::transport::h2::{self, Connection, Opened};
+use crate::attempt::transport::pool::IdleConnection;
+use crate::engine::Phase;
+use crate::log::debug;
+use crate::proto::Transport;
+use crate::proto::h2::Error::{GoingAway, Lost, Refused};
+use crate::request::{Request, is_idempotent};
+use crate::response::{AttemptResult, Failure, RetrySafety};
+use crate::runtime::{self, Socket};
+use crate::upstream::{Candidates, Server};
+use crate::weak_map::WeakMap;
+
+/// How often a server that does no work may turn an attempt away before it fails.
+const MAX_REFUSALS: usize = 10;
+
+#[derive(Default)]
+pub struct Multiplexer {
+    groups: WeakMap<(*const Server, Transport), ConnectionGroup>,
+}
+
+enum Route {
+    Stream(StreamPermit),
+    /// The server has chosen HTTP/1. The flag says whether the connection is reused.
+    Http1(Socket, bool),
+}
+
+impl Multiplexer {
+    pub async fn send(
+        &self,
+        connections: &'static Connections,
+        attempt: &Rc<Attempt>,
+        request: &Rc<Request>,
+        candidates: &Candidates<'_>,
+    ) -> AttemptResult {
+        let (mut may_reuse, mut refusals) = (true, 0);
+        loop {
+            let group = self.group(attempt, request);
+            let route = match group.find(attempt.job.settings().connect_timeout) {
+                Some(open) if open.is_open() => {
+                    attempt.reach_server();
+                    Route::Stream(StreamPermit::new(&connections.pool, group, open))
+                }
+                _ => {
+                    Box::pin(self.find(connections, attempt, request, candidates, may_reuse))
+                        .await?
+                }
+            };
+
+            let permit = match route {
+                Route::Stream(permit) => permit,
+                Route::Http1(socket, reused) => {
+                    match Box::pin(h1::exchange(connections, socket, reused, attempt, request))
+                        .await
+                    {
+                        Some(result) => return result,
+                        None => may_reuse = false,
+                    }
+                    attempt.connection.set(None);
+                    continue;
+                }
+            };
+
+            let is_first = !permit.connection.is_used.replace(true);
+            connections.count(attempt, &permit.group.server, !is_first);
+            let was_sent = attempt.sent.replace(true);
+            let (error, permit) = match exchange(permit, attempt, request).await {
+                Ok(result) => return result,
+                Err(unanswered) => unanswered,
+            };
+
+            let Connection { served_nothing, is_retired, .. } = &*permit.connection;
+            match error {
+                Refused | GoingAway => {
+                    attempt.sent.set(was_sent);
+                    served_nothing.set(served_nothing.get() || is_first);
+                    // A server that serves a few on each connection gets through them all in the end.
+                    refusals += usize::from(error == Refused || served_nothing.get());
+                    is_retired.set(is_retired.get() || error == GoingAway || refusals > 1);
+                    if refusals == MAX_REFUSALS {
+                        return Err(Error::Stream(error).into());
+                    }
+                }
+                Lost(_) if permit.was_open && may_reuse && is_idempotent(&request.method) => {
+                    may_reuse = false;
+                }
+                _ => return Err(permit.blame(Error::Stream(error))),
+            }
+            debug!(attempt.job.log(), "sending again after {error}");
+        }
+    }
+
+    fn group(&self, attempt: &Attempt, request: &Request) -> Rc<ConnectionGroup> {
+        let (peer, transport) = (attempt.peer(), connections::transport(attempt, request));
+        let key = (Rc::as_ptr(&peer.server), transport.clone());
+        self.groups.get(key, || ConnectionGroup::new(peer.server.clone(), transport))
+    }
+
+    /// Finds room on a connection, or opens one, and waits until that is open.
+    async fn find(
+        &self,
+        connections: &'static Connections,
+        attempt: &Attempt,
+        request: &Request,
+        candidates: &Candidates<'_>,
+        may_reuse: bool,
+    ) -> Result<Route, Failure> {
+        let (patience, mut group) =
+            (attempt.job.settings().connect_timeout, self.group(attempt, request));
+        loop {
+            let found = group.find(patience).map(Either::Left);
+            let found = match found.or_else(|| connections.try_acquire(request).map(Either::Right))
+            {
+                Some(found) => found,
+                None => {
+                    let (room, permit) =
+                        (pin!(group.wait(patience)), pin!(connections.acquire(request)));
+                    let first =
+                        connections.wait(select(room, permit), attempt, request, candidates);
+                    match first.await? {
+                        Either::Left((connection, _)) => Either::Left(connection),
+                        Either::Right((permit, _)) => Either::Right(permit),
+                    }
+                }
+            };
+            // The attempt may have chosen another peer while it waited.
+            if !Rc::ptr_eq(&group.server, &attempt.peer().server) {
+                group = self.group(attempt, request);
+                continue;
+            }
+
+            attempt.reach_server();
+            let connection = match found {
+                Either::Left(connection) => connection,
+                Either::Right(permit) => {
+                    let connection =
+                        match connections.reuse(&group.server, &group.transport, may_reuse) {
+                            Some(IdleConnection::Http1(socket)) => {
+                                group.limit.set(1);
+                                attempt.connection.set(Some(permit));
+                                return Ok(Route::Http1(socket, true));
+                            }
+                            Some(IdleConnection::Http2(connection)) => connection,
+                            None => open(connections, &group),
+                        };
+                    connection.permit.set(Some(permit));
+                    group.offer(&connection);
+                    connection
+                }
+            };
+
+            let permit = StreamPermit::new(&connections.pool, group.clone(), connection);
+            if permit.was_open {
+                return Ok(Route::Stream(permit));
+            }
+            if let Some(route) = wait_until_open(permit, attempt, patience).await? {
+                return Ok(route);
+            }
+        }
+    }
+}
+
+/// The connection belongs to the worker, and goes on opening as long as any task waits for it.
+fn open(connections: &'static Connections, group: &ConnectionGroup) -> Rc<Connection> {
+    let connection = Rc::new(Connection::new(group.limit.get()));
+    let (address, transport) = (group.server.address.clone(), group.transport.clone());
+    let weak = Rc::downgrade(&connection);
+
+    connections.promised.set(connections.promised.get() + 1);
+    runtime::spawn(async move {
+        connections.promised.set(connections.promised.get() - 1);
+        let on_handshake = || _ = weak.upgrade().inspect(|it| it.begin_handshake());
+        let connect = async { Ok(runtime::connect(&address, &transport, on_handshake).await?) };
+        if let Some(key) = h2::drive(&weak, connect, transport.protocol, &connections.buffer).await
+        {
+            connections.pool.check(key);
+        }
+    });
+    connection
+}
+
+/// Returns `None` if the connection turns out to have no room for this task.
+async fn wait_until_open(
+    permit: StreamPermit,
+    attempt: &Attempt,
+    timeout: Duration,
+) -> Result<Option<Route>, Failure> {
+    attempt.enter(Phase::Connect);
+    let connection = permit.connection.clone();
+    let opened = pin!(connection.opened(|| attempt.enter(Phase::Tls)));
+    let opened = match runtime::within(timeout, opened).await {
+        Some(opened) => opened.map_err(|it| permit.blame(it.retry_safety(RetrySafety::Any)))?,
+        None if connection.is_connected() => return Err(permit.blame(Error::NoStream(timeout))),
+        None => return Err(permit.blame(Error::ConnectTimeout(timeout))),
+    };
+
+    let limit = if let Opened::Http2 = opened { connection.limit.get() } else { 1 };
+    permit.group.limit.set(limit.max(1));
+    Ok(match opened {
+        Opened::Http1(socket) => socket.map(|socket| {
+            attempt.connection.set(connection.permit.take());
+            Route::Http1(socket, false)
+        }),
+        Opened::Http2 if connection.streams.get() <= limit => {
+            permit.group.offer(&connection);
+            Some(Route::Stream(permit))
+        }
+        Opened::Http2 => None,
+    })
+}

@@ -1,0 +1,352 @@
+//! A job while it runs: it takes the engine's events, and watches its client and the worker's exit.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::future::join;
+use http::StatusCode;
+
+use super::answer::{CLIENT_CLOSED, answer};
+use super::parts::PartSender;
+use super::reporter;
+use super::sink::Sink;
+use super::work::{JobWork, handed_over};
+use super::worker::DetachPermit;
+use crate::attempt::{JobContext, TaskInput};
+use crate::engine::{Event, Fanout, Plan, Policy, TaskId, Verdict};
+use crate::format::Decision;
+use crate::location::IgnoreAbort;
+use crate::log::Level;
+use crate::response::Outcome;
+use crate::runtime::{self, Shutdown};
+use crate::slices;
+use crate::source::{Claim, Refusal};
+
+/// An attempt's line, its span or its stored result costs as much as so many bytes.
+const RECORD_COST: usize = 1024;
+
+pub struct Job<'a, S: Sink> {
+    work: &'a JobWork<'a>,
+    context: &'a JobContext,
+    sink: &'a S,
+    fanout: Fanout<'a, JobWork<'a>>,
+    /// For a format that sends a part as each task ends.
+    parts: Option<Box<PartSender<'a, S::Writer<'a>>>>,
+    permit: Option<DetachPermit>,
+    claim: Option<Box<Claim>>,
+    /// Whether the answer is decided, or the sink has closed without one.
+    is_settled: bool,
+    /// Its part of `fanout_tasks_queued`.
+    queued: usize,
+    /// The last stage of the worker's exit that the job has acted on.
+    shutdown: Option<Shutdown>,
+}
+
+impl<'a, S: Sink> Job<'a, S> {
+    #[inline]
+    pub fn new(
+        work: &'a JobWork<'a>,
+        sink: &'a S,
+        plan: Plan<'a, TaskInput>,
+        mut policy: Policy,
+        claim: Option<Box<Claim>>,
+    ) -> Self {
+        let (context, now) = (&**work.job, runtime::now());
+        context.epoch.set(now);
+        context.stopwatch.as_ref().inspect(|stopwatch| stopwatch.count_from(now));
+
+        let left = context.client_deadline.map(|end| end.saturating_duration_since(now));
+        work.timeout.set(Some(policy.timeout).filter(|&own| left.is_none_or(|left| own <= left)));
+        policy.timeout = policy.timeout.min(left.unwrap_or(Duration::MAX));
+        work.writes.set(work.any_writes(plan.len()));
+
+        let fanout = Fanout::new(work, plan, policy, now, &work.worker.runners, context.log());
+        let (parts, permit, is_settled, queued, shutdown) = Default::default();
+        Self { work, context, sink, fanout, parts, permit, claim, is_settled, queued, shutdown }
+    }
+
+    /// Runs a job that sends its answer to `sink`.
+    pub async fn answer(
+        work: &'a JobWork<'a>,
+        sink: &'a S,
+        plan: Plan<'a, TaskInput>,
+        claim: Option<Box<Claim>>,
+    ) -> Result<(), Refusal> {
+        let (location, settings) = (work.job.location, work.job.settings());
+        let detach = || work.worker.detach(location).ok_or(Refusal::TooManyDetached);
+        let permit = (settings.detaches() && claim.is_none()).then(detach).transpose()?;
+
+        let answer_timeout = S::IS_CLIENT.then(|| settings.client_limit().0);
+        let mut job =
+            Self::new(work, sink, plan, Policy { answer_timeout, ..location.policy() }, claim);
+        job.permit = permit;
+        job.fanout.results_mut().job = job.claim.as_ref().and_then(|claim| claim.id.clone());
+        if !settings.outlasts_client(work.writes.get()) {
+            sink.close_on_abort();
+        }
+        if let Some(head) = location.format.early_head() {
+            job.parts = Some(PartSender::new(sink.start(&head, None), &*location.format).into());
+        }
+
+        let mut run = pin!(job.run());
+        poll_fn(|cx| {
+            let polled = run.as_mut().poll(cx);
+            let _ = work.poll_relays(cx);
+            work.job.recorder.flush();
+            polled.map(Ok)
+        })
+        .await
+    }
+
+    /// Runs a job whose one task comes from the spool, and goes back there for any retry.
+    pub async fn deliver(mut self, earlier: u32) -> Option<bool> {
+        self.fanout.results_mut()[0].earlier = earlier;
+        (self.is_settled, self.shutdown) = (true, Some(Shutdown::Graceful));
+        self.context.recorder.detached.set(true);
+        self.work.hands_over.set(true);
+        self.work.on_answer();
+
+        while self.advance().await.is_some() {}
+        self.claim.as_ref()?.was_taken
+    }
+
+    async fn run(&mut self) {
+        let (work, context, sink) = (self.work, self.context, self.sink);
+        if !S::IS_CLIENT {
+            self.hand_over();
+        }
+        let verdict = self.advance().await.expect("a fan-out is decided before it finishes");
+        let status = context.location.format.status(verdict);
+
+        if self.is_settled || self.parts.is_some() {
+            if !self.is_settled {
+                self.settle(status);
+            }
+            linger(work, self.finish().await).await;
+            if let Some(parts) = self.parts.take() {
+                Box::pin(parts.finish(self.fanout.results_mut(), status)).await;
+            }
+        } else if self.fanout.pending() > 0 {
+            Box::pin(self.answer_early(status)).await;
+        } else {
+            self.is_settled = true;
+            let permit = self.finish().await;
+            // All that can end from here on is a body that is dropped, or the answer's own.
+            context.recorder.detached.set(true);
+            let answer = answer(work, sink, Decision { results: self.fanout.results(), status });
+            if work.relays.is_none() {
+                drop(permit);
+                return answer.await;
+            }
+            Box::pin(join(answer, linger(work, permit))).await;
+            // A head is not the end of a task that is waited for.
+            linger(work, work.worker.detach(context.location)).await;
+        }
+    }
+
+    /// Sends an answer that shows the tasks as they are now, while they go on.
+    async fn answer_early(&mut self, status: StatusCode) {
+        let (work, sink) = (self.work, self.sink);
+        self.is_settled = true;
+        self.context.recorder.detached.set(true);
+        reporter::show_pending(&mut self.fanout);
+        let results = self.fanout.results_mut().take_bodies();
+        self.hand_over();
+
+        let answer =
+            async move { answer(work, sink, Decision { results: &results, status }).await };
+        join(answer, async { linger(work, self.finish().await).await }).await;
+    }
+
+    /// Runs what is left after the verdict. The client may take longer over its answer, so this gives
+    /// up the permit.
+    async fn finish(&mut self) -> Option<DetachPermit> {
+        self.advance().await;
+        let JobContext { recorder, location, .. } = self.context;
+        let totals = recorder.detached.get().then(|| self.fanout.results().totals());
+        // What a stored job leaves unfinished goes on from the spool.
+        if let Some(totals) = totals.filter(|it| self.claim.is_none() || it.unfinished == 0) {
+            recorder.detached_work_ended(totals, &location.name);
+        }
+        self.permit.take()
+    }
+
+    /// Runs the fan-out up to its verdict, and the next time up to its end.
+    fn advance(&mut self) -> impl Future<Output = Option<Verdict>> {
+        poll_fn(|cx| {
+            let polled = self.poll_advance(cx);
+            self.context.recorder.flush();
+            self.set_queued(self.fanout.waiting());
+            polled
+        })
+    }
+
+    fn poll_advance(&mut self, cx: &mut Context) -> Poll<Option<Verdict>> {
+        self.watch(cx);
+        loop {
+            // Parts go out once the engine has nothing more to say. Until they have, no task starts.
+            let is_behind = self.parts.as_ref().is_some_and(|parts| parts.is_behind());
+            self.fanout.pause(is_behind);
+
+            let Poll::Ready(event) = self.fanout.poll_event(cx) else {
+                let Some(parts) = self.parts.as_mut().filter(|_| is_behind) else {
+                    return Poll::Pending;
+                };
+                ready!(parts.poll_send(cx, self.fanout.results_mut()));
+                self.watch(cx);
+                continue;
+            };
+            match event {
+                Event::Retrying(task, outcome, resume) => self.on_retry(task, &outcome, resume),
+                Event::Ended(task) => self.on_end(task),
+                Event::Disagreed(task, with) => {
+                    let (JobContext { recorder, location, .. }, results) =
+                        (self.context, self.fanout.results());
+                    recorder.disagreed(&results[task].key, &results[with].key, &location.name);
+                }
+                Event::Starved => self.warn_of_runners(),
+                Event::Decided(verdict) => return Poll::Ready(Some(verdict)),
+                Event::Finished => return Poll::Ready(None),
+            }
+            // Thousands of tasks may end at once.
+            if self.context.recorder.watch.is_some() || self.claim.is_some() {
+                ready!(slices::poll_spend(cx, RECORD_COST));
+            }
+        }
+    }
+
+    /// Acts on the worker's exit, and on the client's leaving.
+    fn watch(&mut self, cx: &Context) {
+        if let Some(stage) = runtime::shutdown().filter(|&stage| self.shutdown != Some(stage)) {
+            self.on_shutdown(stage);
+        }
+        if !self.is_settled && self.sink.poll_closed(cx).is_ready() {
+            self.on_client_left();
+        }
+    }
+
+    fn on_end(&mut self, task: TaskId) {
+        self.work.source.on_end(&mut self.fanout.results_mut()[task]);
+        reporter::task_ended(self.work, &mut self.fanout, task);
+        if let Some(claim) = &mut self.claim {
+            claim.ended(task, &self.fanout.results()[task]);
+        }
+        if self.is_settled {
+            self.fanout.results_mut()[task].take_body();
+        } else if let Some(parts) = &mut self.parts {
+            parts.push(task);
+        }
+    }
+
+    #[cold]
+    fn on_retry(&mut self, task: TaskId, outcome: &Outcome, resume: Duration) {
+        reporter::retrying(self.work, &self.fanout, task, outcome);
+        let Some(claim) = &mut self.claim else { return };
+        let sent = self.fanout.task(task).attempt.as_ref().is_some_and(|it| it.sent.get());
+        claim.retrying(task, &self.fanout.results()[task], outcome, resume, sent);
+
+        // Retries stay in memory for the client's sake alone, and may go on for hours.
+        if !self.is_settled && self.context.settings().ignore_client_abort != IgnoreAbort::On {
+            self.sink.close_on_abort();
+        }
+    }
+
+    #[cold]
+    fn on_shutdown(&mut self, stage: Shutdown) {
+        self.shutdown = Some(stage);
+        if stage == Shutdown::Graceful && (self.is_settled || !S::IS_CLIENT) {
+            self.hand_over();
+        }
+
+        let (open, log) = (self.fanout.results().totals().unfinished, self.context.log());
+        if stage == Shutdown::Graceful {
+            log.write(
+                Level::Warn,
+                format_args!("worker is exiting, finishing {open} fanout tasks"),
+            );
+        } else if self.claim.is_some() {
+            self.work.hands_over.set(true);
+            self.fanout.end_where(|_, _, _| Some(handed_over()));
+        } else {
+            let reason = "worker_shutdown_timeout expired";
+            log.write(Level::Error, format_args!("{reason}, cancelling {open} fanout tasks"));
+            self.fanout.cancel(reason);
+        }
+    }
+
+    #[cold]
+    fn on_client_left(&mut self) {
+        let JobContext { recorder, location, .. } = self.context;
+        self.settle(CLIENT_CLOSED);
+        self.work.on_answer();
+
+        if self.claim.is_some() {
+            recorder.detached.set(true);
+            return self.hand_over();
+        }
+        if location.settings.outlasts_client(self.work.writes.get()) && self.permit.is_none() {
+            self.permit = self.work.worker.detach(location);
+            if self.permit.is_none() {
+                let message = "the client left and fanout_max_detached is reached, cancelling";
+                recorder.failure(Level::Error, format_args!("{message}"));
+            }
+        }
+
+        recorder.detached.set(self.permit.is_some());
+        if self.permit.is_none() {
+            self.fanout.cancel("the client left");
+        }
+    }
+
+    /// Is called once nobody waits for a stored job. It leaves to the spool each retry, each task that
+    /// the worker has no room for, and in a worker that is exiting, each task that has not started.
+    fn hand_over(&mut self) {
+        let (Some(claim), worker) = (&mut self.claim, self.work.worker) else { return };
+        self.work.hands_over.set(true);
+        self.permit = self.permit.take().or_else(|| worker.detach(self.context.location));
+
+        let mut has_room = claim.enter_lanes(|lane| worker.enter_lane(lane));
+        self.fanout.end_where(|task, record, _| {
+            let is_late = runtime::shutdown().is_some() && record.started.is_none();
+            let stays = !record.is_pausing() && !is_late && self.permit.is_some() && has_room(task);
+            (!stays).then(handed_over)
+        });
+    }
+
+    fn settle(&mut self, status: StatusCode) {
+        self.is_settled = true;
+        self.context.recorder.settled(self.fanout.results());
+        self.context.recorder.answered(status);
+    }
+
+    fn set_queued(&mut self, tasks: usize) {
+        if let Some(gauges) = self.work.worker.client.gauges {
+            gauges.queued.replace(std::mem::replace(&mut self.queued, tasks), tasks);
+        }
+    }
+
+    fn warn_of_runners(&self) {
+        if self.work.worker.runner_warning.is_due() {
+            let message = "no spare runner (fanout_max_runners), running tasks one by one";
+            self.context.log().write(Level::Warn, format_args!("{message} until some are free"));
+        }
+    }
+}
+
+/// With a `permit`, reads the streamed bodies that are dropped to their ends, even after the answer.
+async fn linger(work: &JobWork<'_>, permit: Option<DetachPermit>) {
+    let goes_on = || permit.is_some() && runtime::shutdown() != Some(Shutdown::Overdue);
+    poll_fn(|cx| if goes_on() { work.poll_relays(cx) } else { Poll::Ready(()) }).await;
+}
+
+impl<S: Sink> Drop for Job<'_, S> {
+    fn drop(&mut self) {
+        self.set_queued(0);
+        if self.context.recorder.detached.get() && self.claim.is_none() {
+            let lost = &self.work.worker.lost;
+            lost.set(lost.get() + self.fanout.pending());
+        }
+    }
+}

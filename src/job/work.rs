@@ -1,0 +1,168 @@
+//! Joins the engine to a job's source and to its attempts.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+
+use super::relays::Relays;
+use super::worker::Worker;
+use crate::attempt::{self, Attempt, JobContext, TaskInput};
+use crate::engine::{Deadline, Disposition, Expansion, Results, Start, Task, TaskId, Work};
+use crate::limit::ShareKey;
+use crate::request::{is_idempotent, is_safe};
+use crate::response::{AttemptResult, Body, Cause, Failure, Outcome};
+use crate::source::Source;
+
+/// How long a stored task waits that the worker has turned away. That is not one of its retries.
+const POSTPONED: Duration = Duration::from_secs(1);
+
+pub struct JobWork<'a> {
+    pub worker: &'static Worker,
+    pub job: &'a Rc<JobContext>,
+    pub source: &'a dyn Source,
+    /// The streamed responses, under `fanout_buffering off`.
+    pub relays: Option<Box<Relays>>,
+    /// Whether any task may change something on its server.
+    pub writes: Cell<bool>,
+    /// The fan-out's timeout, unless the client has given a shorter one.
+    pub timeout: Cell<Option<Duration>>,
+    /// Whether a stored task that must wait for a retry goes to the spool.
+    pub hands_over: Cell<bool>,
+}
+
+impl<'a> JobWork<'a> {
+    pub fn new(worker: &'static Worker, job: &'a Rc<JobContext>, source: &'a dyn Source) -> Self {
+        let relays = (!job.settings().buffering).then(|| Relays::new(job.clone()).into());
+        let (writes, timeout, hands_over) = Default::default();
+        Self { worker, job, source, relays, writes, timeout, hands_over }
+    }
+
+    /// Whether any of so many `groups` may change something. A method that is not known yet may be any.
+    pub fn any_writes(&self, groups: usize) -> bool {
+        !(0..groups)
+            .all(|it| self.source.method(it, &TaskInput::Alone).as_ref().is_some_and(is_safe))
+    }
+
+    /// Reads the responses that have outlived their attempts. It is ready if none is being dropped.
+    pub fn poll_relays(&self, cx: &mut Context) -> Poll<()> {
+        self.relays.as_ref().map_or(Poll::Ready(()), |relays| relays.poll(cx))
+    }
+
+    /// Lets go of what only the answer needed.
+    pub fn on_answer(&self) {
+        self.job.is_answered.set(true);
+        self.source.on_answer();
+        self.relays.iter().for_each(|relays| relays.on_answer());
+    }
+}
+
+impl Work for JobWork<'_> {
+    type Input = TaskInput;
+    type Attempt = Rc<Attempt>;
+
+    fn expand(&self, group: usize, results: &Results) -> Expansion<'_, TaskInput> {
+        self.source.expand(group, results)
+    }
+
+    fn share_key(&self, group: usize, input: &TaskInput) -> ShareKey {
+        self.source.share_key(group, input)
+    }
+
+    fn is_idempotent(&self, group: usize, input: &TaskInput) -> bool {
+        self.source.method(group, input).as_ref().is_some_and(is_idempotent)
+    }
+
+    #[inline]
+    fn start(&self, start: Start<Self>) -> (Rc<Attempt>, LocalBoxFuture<'_, AttemptResult>) {
+        let (source, group) = (self.source, start.record.group);
+        let attempt = Rc::new(Attempt::of_task(self.job, source.handling(group), start));
+        let request = move |attempt: &Attempt| source.request(group, &attempt.input);
+        (attempt.clone(), attempt::run(&self.worker.client, attempt, request).boxed_local())
+    }
+
+    fn deadline(attempt: &Rc<Attempt>) -> &Deadline {
+        &attempt.deadline
+    }
+
+    fn was_sent(attempt: &Rc<Attempt>) -> bool {
+        attempt.sent.get()
+    }
+
+    fn stop_reading(attempt: &Rc<Attempt>) -> bool {
+        attempt.stop_reading()
+    }
+
+    fn time_out(&self, attempt: &Rc<Attempt>, limit: Duration) -> Failure {
+        attempt.time_out(limit)
+    }
+
+    fn expire(&self, attempt: Option<&Rc<Attempt>>) -> Failure {
+        let name = match self.timeout.get() {
+            None => "the client's timeout".into(),
+            // A task from the spool has only what is left of it.
+            Some(_) if self.hands_over.get() => "fanout_timeout".into(),
+            Some(timeout) => format!("fanout_timeout ({timeout:?})"),
+        };
+        // Only the operator's limit judges servers, or a client could have them all left out.
+        attempt
+            .zip(self.timeout.get())
+            .inspect(|(attempt, timeout)| attempt.blame_timeout(*timeout));
+
+        let what = attempt.map_or("not started", |it| it.wait_reason().unwrap_or("no response"));
+        Failure::new(Cause::Timeout, format!("{what} within {name}"))
+            .at(attempt.and_then(|it| it.server()))
+    }
+
+    #[inline]
+    fn on_result(
+        &self,
+        attempt: &Rc<Attempt>,
+        result: &mut AttemptResult,
+        pause: Option<Duration>,
+        spend_budget: impl FnOnce() -> bool,
+    ) -> Disposition {
+        match (&mut *result, &self.relays) {
+            (Ok(response), Some(relays)) if matches!(response.body, Body::Stream(_)) => {
+                relays.add(attempt, response)
+            }
+            (Ok(_), _) => {}
+            (Err(failure), _) => {
+                attempt.release();
+                *failure = failure.clone().at(attempt.server());
+            }
+        }
+
+        let is_stored = self.job.settings().persists;
+        let is_refused = || result.as_ref().is_err_and(|it| it.is_refusal(attempt.sent.get()));
+        match pause {
+            _ if is_stored && is_refused() => Disposition::Release(POSTPONED, handed_over()),
+            Some(pause) if !self.hands_over.get() && spend_budget() => Disposition::Retry(pause),
+            Some(pause) if is_stored => Disposition::Release(pause, handed_over()),
+            _ => Disposition::End,
+        }
+    }
+
+    fn split(&self, group: usize, outcome: Outcome, count: usize) -> Vec<Outcome> {
+        self.source.split(group, outcome, count)
+    }
+
+    /// A write that went nowhere has no quorum, and a check that asked nobody allows nothing.
+    fn may_be_empty(&self) -> bool {
+        !(self.writes.get() || self.job.snapshot.is_check)
+    }
+
+    fn review(&self, results: &Results, tasks: &[Task<Self>]) -> Vec<(TaskId, Failure)> {
+        let server = |task: TaskId| tasks[task].attempt.as_ref().and_then(|it| it.server());
+        let conflicts = self.job.location.format.conflicts(results).into_iter();
+        conflicts.map(|(task, error)| (task, Failure::from(error).at(server(task)))).collect()
+    }
+}
+
+/// How a task ends in memory when it goes on from the spool.
+pub fn handed_over() -> Failure {
+    Failure::new(Cause::HandedOver, "goes on from the spool")
+}

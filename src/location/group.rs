@@ -1,0 +1,86 @@
+//! The tasks that `fanout_task`, `fanout_each` and `fanout_map` declare.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use super::call::{Call, Setters};
+use crate::engine::Rules;
+use crate::request::{Pattern, Request, Template};
+
+/// The task directives of a location, and the values that pass between them.
+#[derive(Default)]
+pub struct TaskList {
+    pub groups: Vec<Group>,
+    /// `Slot::Set` and `Slot::Field` are indexes into these.
+    pub sets: Vec<SetVariable>,
+    pub from_request: Setters,
+    /// The program of `fanout_format jq`, and the groups whose `from_group` values it needs.
+    pub shape: Option<Call>,
+    pub shape_awaits: Vec<usize>,
+}
+
+pub struct SetVariable {
+    pub name: String,
+    /// Whether it is the list of a `fanout_map`.
+    pub is_list: bool,
+    /// Whether its value comes from a task or a group.
+    pub is_late: bool,
+}
+
+/// The tasks of one directive.
+pub struct Group {
+    pub name: Option<Rc<str>>,
+    /// The target as it was written, less its query.
+    pub target: String,
+    pub kind: Kind,
+    pub pattern: Pattern,
+    /// The request, if no client can change it unless that client is a fan-out.
+    pub constant: Option<Rc<Request>>,
+    pub condition: Option<Template>,
+    pub rules: Rules,
+    pub handling: Handling,
+    /// The values that come from all of its tasks together, and from each item of its list.
+    pub from_group: Setters,
+    pub from_item: Setters,
+    /// The groups whose `from_group` values it needs.
+    pub awaits: Vec<usize>,
+}
+
+pub enum Kind {
+    Task,
+    Each,
+    Map(Template),
+}
+
+/// How the responses of some tasks are read and judged.
+#[derive(Default)]
+pub struct Handling {
+    /// The directive's name, or else its target.
+    pub label: Rc<str>,
+    pub hidden: bool,
+    pub success_if: Option<Call>,
+    pub agree: Option<Call>,
+    /// The values that come from each task.
+    pub from_task: Setters,
+    /// Whether values come from all of the tasks together.
+    pub feeds_group: bool,
+    /// Whether a pointer or a program needs the bodies, whatever the format does.
+    pub reads_body: bool,
+    /// Whether a success counts at its head.
+    pub streams: bool,
+    /// The filters that apply, as indexes into the list of all. The first attempt works them out.
+    pub filters: OnceCell<Vec<usize>>,
+}
+
+impl Group {
+    pub fn label(&self) -> &str {
+        &self.handling.label
+    }
+}
+
+impl Handling {
+    /// The programs that run on each response.
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.success_if.iter().chain(&self.agree).chain(self.from_task.calls.iter().map(|it| &it.1))
+    }
+}

@@ -1,0 +1,52 @@
+//! What only a location with `fanout_stragglers persist` has.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub struct Persist {
+    pub id: LocationId,
+    /// The id as JSON, which is a part of the spool's format.
+    pub stored_id: Arc<str>,
+    /// The names of the location's variables, and the indexes of those that are stored with a job.
+    pub variables: Vec<String>,
+    pub kept: Vec<usize>,
+}
+
+/// Tells a location from the others, in any later configuration.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LocationId {
+    /// Its server's first name.
+    pub server: String,
+    pub name: String,
+    /// Its server's first address, and the locations around it.
+    pub within: String,
+}
+
+impl LocationId {
+    /// Returns the one of `ids` that a `stored` id means. If only one has its names, the location may
+    /// have moved.
+    pub fn find<'a>(stored: &str, ids: impl Iterator<Item = &'a Self> + Clone) -> Option<&'a Self> {
+        let own: Self = serde_json::from_str(stored).ok()?;
+        let mut alike = ids.filter(|it| (&it.server, &it.name) == (&own.server, &own.name));
+        let same = alike.clone().find(|it| **it == own);
+        same.or_else(|| alike.next().filter(|first| alike.all(|it| it == *first)))
+    }
+}
+
+#[test]
+fn a_location_that_has_moved_is_found_unless_that_is_a_guess() {
+    let id = |server: &str, name: &str, within: &str| LocationId {
+        server: server.into(),
+        name: name.into(),
+        within: within.into(),
+    };
+    let stored = serde_json::to_string(&id("a", "/x", ":80")).unwrap();
+    let find =
+        |ids: &[LocationId]| LocationId::find(&stored, ids.iter()).map(|it| it.within.clone());
+
+    assert_eq!(find(&[id("a", "/x", ":81"), id("a", "/x", ":80")]).unwrap(), ":80");
+    assert_eq!(find(&[id("b", "/x", ":80"), id("a", "/x", ":81")]).unwrap(), ":81");
+    assert_eq!(find(&[id("a", "/x", ":81"), id("a", "/x", ":82")]), None);
+    assert_eq!(find(&[id("b", "/x", ":80"), id("a", "/y", ":80")]), None);
+}

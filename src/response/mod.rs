@@ -1,0 +1,13 @@
+//! How an attempt ends: with a server's response, whole or streamed, or with a failure.
+
+mod collector;
+mod decode;
+mod failure;
+mod message;
+mod outcome;
+
+pub use collector::BodyCollector;
+pub use decode::decode;
+pub use failure::{Cause, ErrorSource, Failure, RetrySafety};
+pub use message::{AttemptResult, Body, BodyStream, Response, Vote};
+pub use outcome::Outcome;

@@ -1,0 +1,62 @@
+//! What a job asks of the source of its tasks.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
+use http::Method;
+
+use super::refusal::Refusal;
+use crate::attempt::TaskInput;
+use crate::engine::{Expansion, Plan, Record, Results};
+use crate::limit::ShareKey;
+use crate::location::Handling;
+use crate::program;
+use crate::request::{Label, Request};
+use crate::response::{Failure, Outcome};
+
+/// Its tasks are in groups, which it numbers in the order of its plan.
+pub trait Source {
+    /// Returns the groups, each with the tasks that are known at the start.
+    fn plan(&self) -> Result<Plan<'_, TaskInput>, Refusal>;
+
+    /// Returns the tasks of a group that had to wait for its dependencies.
+    fn expand(&self, _group: usize, _results: &Results) -> Expansion<'_, TaskInput> {
+        unreachable!("the plan has left nothing for later")
+    }
+
+    /// Is called for each attempt, so that a task which waits holds no request.
+    fn request(&self, group: usize, input: &TaskInput) -> Result<Rc<Request>, Failure>;
+
+    fn handling(&self, group: usize) -> &'static Handling;
+
+    // The next three answer without the cost of making the request.
+
+    fn share_key(&self, group: usize, input: &TaskInput) -> ShareKey;
+
+    /// Returns `None` if the method is invalid, or not known yet.
+    fn method(&self, group: usize, input: &TaskInput) -> Option<Method>;
+
+    /// Returns the request as a log shows it. For a task that can have none, the error is its target
+    /// as it was written.
+    fn describe(&self, group: usize, input: Option<&TaskInput>) -> Result<Label, String>;
+
+    /// Shares out the outcome of a request that answers for `count` tasks.
+    fn split(&self, _group: usize, outcome: Outcome, count: usize) -> Vec<Outcome> {
+        vec![outcome; count]
+    }
+
+    /// Sees each task that has ended, before any task that depends on it starts.
+    fn on_end(&self, _record: &mut Record) {}
+
+    /// Runs the program of `fanout_format jq`, if there is one.
+    fn shape<'a>(
+        &'a self,
+        _results: &'a Results,
+    ) -> Option<LocalBoxFuture<'a, Result<Bytes, program::Error>>> {
+        None
+    }
+
+    /// Is called once nothing more is needed for the answer.
+    fn on_answer(&self) {}
+}

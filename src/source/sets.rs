@@ -1,0 +1,92 @@
+//! The `fanout_set` values that come from the client's body or from a whole group, and the program
+//! of the answer. The values of a single task are a filter's job.
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use tokio::sync::OnceCell;
+
+use super::refusal::Refusal;
+use super::upload;
+use crate::attempt::{JobContext, Subject};
+use crate::engine::{Results, TaskId};
+use crate::location::{Call, TaskList};
+use crate::memory::Buffer;
+use crate::program::{Document, Error, Input, Json};
+
+pub struct GroupValues<'a> {
+    job: &'a JobContext,
+    list: &'a TaskList,
+    /// For each group that is a source of values, whether those have been taken.
+    taken: HashMap<usize, OnceCell<()>>,
+}
+
+/// Groups whose values can be taken, each with its tasks and their bodies.
+pub type DueGroups = Vec<(usize, Vec<TaskId>, Input)>;
+
+impl<'a> GroupValues<'a> {
+    pub fn new(job: &'a JobContext, list: &'a TaskList) -> Self {
+        let mut taken = HashMap::default();
+        for (index, _) in list.groups.iter().enumerate().filter(|(_, it)| it.handling.feeds_group) {
+            taken.insert(index, OnceCell::new());
+        }
+        Self { job, list, taken }
+    }
+
+    /// Returns those of `groups` whose values can be taken now, and have not been.
+    pub fn due(&self, groups: &[usize], results: &Results) -> DueGroups {
+        let bodies = |index| self.job.bodies.of_group(results, index, &self.list.groups[index]);
+        let due = groups.iter().filter(|index| !self.taken[index].initialized());
+        due.filter_map(|&index| Some((index, results.group(index).collect(), bodies(index)?)))
+            .collect()
+    }
+
+    pub async fn take(&self, due: DueGroups) -> Result<(), Error> {
+        for (index, tasks, input) in due {
+            let (group, no_text) = (&self.list.groups[index], Bytes::new());
+            let subject = Subject { input, label: group.name.as_deref(), ..Subject::default() };
+            let take = || self.job.take_values(&group.from_group, &no_text, &subject);
+            self.taken[&index].get_or_try_init(take).await?;
+            if self.list.shape.is_none() || self.job.is_answered.get() {
+                tasks.into_iter().for_each(|task| self.job.bodies.set(task, None));
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the program of `fanout_format jq`.
+    pub async fn shape(&self, call: &Call, results: &Results) -> Result<Bytes, Error> {
+        let (TaskList { groups, shape_awaits, .. }, job) = (self.list, self.job);
+        self.take(self.due(shape_awaits, results)).await?;
+
+        let mut subject =
+            Subject { input: job.bodies.all(results, groups).await, ..<_>::default() };
+        if call.reads_result() {
+            subject.result =
+                job.bodies.results(results, groups, &job.settings().report_headers).await;
+        }
+        let Json(text) = job.run(call, subject).await?;
+        Ok(Buffer::try_from(text)?.freeze())
+    }
+
+    /// Lets go of the parsed bodies, unless a task that goes on may need a value from them.
+    pub fn on_answer(&self) {
+        let is_taken = |index: &usize| self.taken[index].initialized();
+        if self.list.groups.iter().flat_map(|group| &group.awaits).all(is_taken) {
+            self.job.bodies.clear();
+        }
+    }
+}
+
+/// Takes the values of the client's body.
+pub async fn read_request(job: &JobContext, list: &TaskList) -> Result<(), Refusal> {
+    let (body, limit) = (job.snapshot.body.clone(), job.settings().max_buffered);
+    let text = upload::read(body, &job.snapshot, limit, "request's body").await?;
+    if !Document::is_json(&text).await {
+        return Err(Refusal::NotJson);
+    }
+    let subject = Subject { input: Input::Document(Document::new(text.clone())), ..<_>::default() };
+    job.take_values(&list.from_request, &text, &subject).await.map_err(|error| match error {
+        Error::Late(..) => Refusal::Late(error),
+        _ => Refusal::Overloaded(error.into()),
+    })
+}
