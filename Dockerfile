@@ -17,7 +17,7 @@ ARG NGINX_MIRROR
 # Behind a proxy that re-signs TLS, pass its certificates: --secret id=ca,src=FILE
 RUN --mount=type=secret,id=ca \
     if [ -f /run/secrets/ca ]; then export CARGO_HTTP_CAINFO=/run/secrets/ca CURL_CA_BUNDLE=/run/secrets/ca; fi \
-    && scripts/module \
+    && scripts/build/module \
     && rm -r target
 
 FROM ${BASE}

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
-# Starts and reads the processes of the benchmark and the soak. Source it after scripts/lib.sh.
+# Starts and reads the processes of the benchmark and the soak. Source it after scripts/lib/common.sh.
 
-# shellcheck source=scripts/server.sh
-. "$ROOT/scripts/server.sh"
+# shellcheck source=scripts/lib/server.sh
+. "$ROOT/scripts/lib/server.sh"
 
 need curl iproute2 jq openssl procps
 

@@ -46,7 +46,7 @@ BROWSER = {
 
 
 QUERY = "?id=4711&lang=en&ids=" + ",".join(str(item) for item in range(1001, 1011))
-BATCH = {"requests": [{"id": str(id_), "method": "GET", "url": f"/item/{id_}"} for id_ in range(20)]}
+BATCH = {"requests": [{"id": str(n), "method": "GET", "url": f"/item/{n}"} for n in range(20)]}
 
 
 @dataclass
@@ -61,8 +61,8 @@ class Load:
 
 def free_ports(count: int) -> list[int]:
     with contextlib.ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
+        listeners = (socket.create_server(("127.0.0.1", 0)) for _ in range(count))
+        return [stack.enter_context(listener).getsockname()[1] for listener in listeners]
 
 
 @contextlib.contextmanager
@@ -102,6 +102,7 @@ class Meter:
         profile = self.dump()
 
         if self.profiles:
+            self.profiles.mkdir(parents=True, exist_ok=True)
             shutil.copy(profile, self.profiles / f"{load.location}.x{times}")
         total = re.search(r"^summary: (\d+)", profile.read_text(), re.MULTILINE)
         assert total, f"{profile} has no summary"

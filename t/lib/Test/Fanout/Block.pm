@@ -73,10 +73,23 @@ sub prepare ($block) {
         $ENV{ Test::Nginx::Util::use_http2($block) ? 'TEST_NGINX_HTTP2_PORT' : 'TEST_NGINX_SERVER_PORT' });
 }
 
+sub rows ($block, $name) { grep {length} split /\n/, ($block->$name // '') =~ s/\$(TEST_NGINX_\w+)/$ENV{$1}/gr }
+
+sub refuses ($text, $message) {
+    my ($ok, $output) = nginx->test_config_with($text);
+    my $pattern = $message =~ m{^/(.*)/$} ? $1 : quotemeta($message) . '.* in \S+:\d+$';
+    Test::More::like $ok ? 'accepted' : $output, qr/\[emerg\] .*$pattern/m, $text;
+}
+
 sub check ($block) {
     matches decode_json($answer), { filled_section $block, 'json' }, 'the JSON answer' if defined $block->json;
     matches $backend->requests, [ filled_section $block, 'received' ], 'what the servers received'
         if defined $block->received;
+    refuses split /\s+=> /, $_, 2 for rows $block, 'refused';
+    for my $text (rows $block, 'accepted') {
+        my ($ok, $output) = nginx->test_config_with($text);
+        Test::More::ok $ok, $text or Test::More::diag $output;
+    }
     filled_section $block, 'scenario';
 }
 
