@@ -4,6 +4,7 @@
 #![cfg_attr(any(test, fuzzing), allow(dead_code, unused_imports))]
 #![deny(unsafe_code)]
 
+mod ascii;
 mod attempt;
 mod delivery;
 mod engine;

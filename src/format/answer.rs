@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use http::StatusCode;
@@ -57,8 +58,15 @@ pub trait Format {
         decision.head(JSON)
     }
 
-    /// The body; for a format that streams, its end.
-    fn render<'a>(&'a self, decision: Decision<'a>, out: &'a mut Output) -> Sliced<'a>;
+    /// The body, if it is at hand in one piece. A format has either this or `render`.
+    fn body(&self, _decision: Decision) -> Option<Bytes> {
+        None
+    }
+
+    /// Writes the body, or for a format that streams, its end.
+    fn render<'a>(&'a self, decision: Decision<'a>, out: &'a mut Output) -> Sliced<'a> {
+        async move { out.share(self.body(decision).unwrap_or_default()) }.boxed_local()
+    }
 
     /// For a format that streams, the head that goes out before any task has ended.
     fn early_head(&self) -> Option<Head> {
@@ -108,11 +116,11 @@ impl Decision<'_> {
 }
 
 pub fn head(status: StatusCode, content_type: &'static str, no_store: bool) -> Head {
-    let mut headers = Headers::from_iter([Header::fixed("Content-Type", content_type)]);
+    let mut headers = Headers::from_iter([Header::trusted("Content-Type", content_type)]);
     headers.extend(no_store.then(forbid_storing));
     Head { status, headers, ..Head::default() }
 }
 
 pub(super) fn forbid_storing() -> Header<'static> {
-    Header::fixed("Cache-Control", "no-store")
+    Header::trusted("Cache-Control", "no-store")
 }

@@ -1,19 +1,16 @@
 //! The answer to a batch.
 
-use std::borrow::Cow;
-
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use futures_util::FutureExt;
 use http::StatusCode;
-use indexmap::IndexMap;
 
 use super::answer::{Decision, Format, Needs, Sliced};
 use super::ndjson;
 use super::output::Output;
-use super::report::by_name;
+use super::report::{by_name, has_same_name, write_name, write_values};
 use crate::engine::{Record, Verdict};
 use crate::json;
-use crate::proto::{Head, Media};
+use crate::proto::{Head, Header, Media};
 use crate::request::batch::Dialect;
 use crate::response::{Cause, Outcome, Response};
 
@@ -67,7 +64,7 @@ impl Format for Batch {
 
 /// Appends one item's response, on one line.
 async fn write_response(out: &mut Output, task: &Record, dialect: Dialect) {
-    out.field(r#"{"id":"#, &*task.key);
+    out.text_field(r#"{"id":"#, &*task.key);
     if let Some(group) = &task.alias {
         out.field(r#","atomicityGroup":"#, &**group);
     }
@@ -104,20 +101,21 @@ async fn write_response_fields(out: &mut Output, response: &Response, dialect: D
     let may_be_text = response.media != Media::Other && value.is_none();
     let text = (may_be_text && json::check_utf8(body).await.is_ok()).then_some(body);
 
-    // A client decodes the body by its type, so one that belies its type is given a true one.
-    let mut headers = by_name(response.head.headers.iter());
     // The embedded body has another length.
-    headers.shift_remove("content-length");
+    let mut headers = by_name(response.head.headers.iter().filter(|it| !it.is("content-length")));
+
+    // A client decodes the body by its type, so a body whose type is false gets a true one.
+    let stated = || headers.iter().position(|header| header.is(CONTENT_TYPE));
     let true_type = match (response.media, value, text) {
         _ if body.is_empty() => None,
         (Media::Json, Some(_), _) | (Media::Text, _, Some(_)) => None,
         (Media::Text, ..) if dialect == Dialect::Graph => None,
         (Media::Json, None, Some(_)) => Some("text/plain; charset=utf-8"),
-        (Media::Other, ..) if headers.contains_key(CONTENT_TYPE) => None,
+        (Media::Other, ..) if stated().is_some() => None,
         _ => Some("application/octet-stream"),
     };
     if let Some(true_type) = true_type {
-        headers.insert(CONTENT_TYPE.into(), vec![true_type.into()]);
+        headers.insert(stated().unwrap_or(headers.len()), Header::trusted(CONTENT_TYPE, true_type));
     }
 
     out.field(r#","status":"#, response.head.status.as_u16());
@@ -126,6 +124,7 @@ async fn write_response_fields(out: &mut Output, response: &Response, dialect: D
     if !body.is_empty() {
         out.put(r#","body":"#);
         match (value, text) {
+            (Some(value), _) if out.try_embed(value) => {}
             (Some(value), _) => out.embed(value, &response.body).await,
             _ if dialect == Dialect::Graph => out.base64(&STANDARD, body).await,
             (None, Some(text)) => out.string(text).await,
@@ -134,22 +133,26 @@ async fn write_response_fields(out: &mut Output, response: &Response, dialect: D
     }
 }
 
-fn write_headers(out: &mut Output, headers: &IndexMap<String, Vec<Cow<str>>>, dialect: Dialect) {
+fn write_headers(out: &mut Output, headers: &[Header], dialect: Dialect) {
     out.put(r#","headers":{"#);
 
-    for (index, (name, values)) in headers.iter().enumerate() {
+    for (index, lines) in headers.chunk_by(has_same_name).enumerate() {
         // OData wants names in lower case, but Graph's JavaScript SDK reads a JSON body only under
         // this spelling. An OData client that misses it assumes JSON, so both are served.
-        let is_json = name == CONTENT_TYPE && values[0].starts_with("application/json");
-        out.field(if index == 0 { "" } else { "," }, if is_json { "Content-Type" } else { name });
+        let (first, is_type) = (lines[0], lines[0].is(CONTENT_TYPE));
+        if is_type && first.value().starts_with(b"application/json") {
+            out.put(&r#","Content-Type":"#[usize::from(index == 0)..]);
+        } else {
+            write_name(out, index, first);
+        }
 
-        match &values[..] {
+        if is_type || lines.len() == 1 {
+            out.text_field("", first.value());
+        } else if first.is("set-cookie") && dialect == Dialect::Mixed {
             // Cookies hold commas, so they are joined only for clients that read nothing but strings.
-            [_, _, ..] if name == "set-cookie" && dialect == Dialect::Mixed => {
-                out.field(":", values)
-            }
-            [first, ..] if name == CONTENT_TYPE => out.field(":", first),
-            _ => out.field(":", values.join(", ")),
+            write_values(out, lines);
+        } else {
+            out.text_field("", Vec::from_iter(lines.iter().map(|it| it.value())).join(&b", "[..]));
         }
     }
     out.put("}");

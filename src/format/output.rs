@@ -13,6 +13,7 @@ use futures_util::future::LocalBoxFuture;
 use memchr::{memchr2, memchr2_iter};
 use serde::Serialize;
 
+use crate::ascii;
 use crate::json::{self, Minifier};
 use crate::memory::{self, Full};
 use crate::response::Body;
@@ -128,11 +129,26 @@ impl Output {
         json::write(&mut self.text, &value);
     }
 
+    /// Appends `prefix`, and then a short text as a JSON string.
+    #[inline]
+    pub(super) fn text_field(&mut self, prefix: &str, text: impl AsRef<[u8]>) {
+        self.put(prefix);
+        json::write_string(&mut self.text, text.as_ref());
+    }
+
     pub(super) fn share(&mut self, bytes: Bytes) {
         match bytes.len() {
             ..LARGE => self.put(bytes),
             _ => self.inserts.push((self.text.len(), bytes)),
         }
+    }
+
+    /// Does the work of `embed` if `value` is small and on one line, which needs no future.
+    #[inline]
+    pub(super) fn try_embed(&mut self, value: &[u8]) -> bool {
+        let breaks = |it| ascii::equal(it, b'\n') | ascii::equal(it, b'\r');
+        let fits = value.len() <= 512 && ascii::find(value, 0, breaks) == value.len();
+        fits.then(|| self.put(value)).is_some()
     }
 
     /// Appends `value`, the JSON in `body`, on one line. In valid JSON a line break can only be
@@ -171,7 +187,7 @@ impl Output {
     pub(super) async fn string(&mut self, text: &[u8]) {
         self.put("\"");
         for part in json::text_chunks(text, STEP) {
-            json::write_escaped(&mut self.text, std::str::from_utf8(part).expect("it was checked"));
+            json::write_escaped(&mut self.text, part);
             self.pace(part.len()).await;
         }
         self.put("\"");

@@ -1,10 +1,9 @@
 //! The `raw` format: one server's response, as it came.
 
-use futures_util::FutureExt;
+use bytes::Bytes;
 use http::StatusCode;
 
-use super::answer::{self, Decision, Format, Needs, Sliced};
-use super::output::Output;
+use super::answer::{self, Decision, Format, Needs};
 use crate::engine::{Results, TaskId};
 use crate::proto::{Head, Header};
 use crate::response::Response;
@@ -53,31 +52,26 @@ impl Format for Raw {
         // A status in the head must end the stream, which nginx does only for a known length.
         if response.grpc.is_some() && head.trailers.is_none() && response.body.is_empty() {
             head.headers.retain(|header| !header.is("content-length"));
-            head.headers.push(Header::fixed("Content-Length", "0"));
+            head.headers.push(Header::trusted("Content-Length", "0"));
         }
         if hidden {
             head.trailers = None;
-            head.headers = [Header::fixed("Content-Length", "0")].into_iter().collect();
+            head.headers = [Header::trusted("Content-Length", "0")].into_iter().collect();
             head.reason = head.status.canonical_reason().unwrap_or_default().as_bytes().into();
         }
 
         // A server's word on caching holds, unless its response only stands in for a better one.
-        let is_only = !hidden && candidates(decision.results).all(|it| it == task);
-        if !(is_only || response.ok) || response.looks_like_success() {
+        let is_only = || !hidden && candidates(decision.results).all(|it| it == task);
+        if !(response.ok || is_only()) || response.looks_like_success() {
             head.headers.retain(|header| !header.is("cache-control"));
             head.headers.push(answer::forbid_storing());
         }
         head
     }
 
-    fn render<'a>(&'a self, decision: Decision<'a>, out: &'a mut Output) -> Sliced<'a> {
-        async move {
-            let shown = self.chosen(decision).filter(|&(task, _)| !decision.results[task].hidden);
-            if let Some((_, Response { body, .. })) = shown {
-                out.share(body.to_bytes());
-            }
-        }
-        .boxed_local()
+    fn body(&self, decision: Decision) -> Option<Bytes> {
+        let shown = self.chosen(decision).filter(|&(task, _)| !decision.results[task].hidden);
+        Some(shown.map_or_else(Bytes::new, |(_, response)| response.body.to_bytes()))
     }
 }
 
@@ -97,17 +91,25 @@ impl Raw {
             return None;
         }
 
-        let responses = candidates(results).filter_map(with_response);
-        let responses = responses.filter(|(_, response)| response.can_be_passed());
-        let ended = |&(task, _): &(TaskId, &Response)| results[task].ended;
-        let mut successes = responses.clone().filter(|(_, response)| response.ok).peekable();
-        if status.is_success() && successes.peek().is_some() {
-            return successes
-                .filter(|(_, response)| response.agrees != Some(false))
-                .min_by_key(ended);
+        let (mut first, mut last_failure, mut has_success) = (None, None, false);
+        candidates(results).filter_map(with_response).for_each(|found @ (task, response)| {
+            let (ended, is_plain) = (results[task].ended, !response.looks_like_success());
+            if response.can_be_passed() && response.ok {
+                has_success = true;
+                if response.agrees != Some(false) && first.is_none_or(|(at, _)| ended < at) {
+                    first = Some((ended, found));
+                }
+            } else if response.can_be_passed()
+                && last_failure.is_none_or(|(it, _)| (is_plain, ended) >= it)
+            {
+                last_failure = Some(((is_plain, ended), found));
+            }
+        });
+        if status.is_success() && has_success {
+            first.map(|it| it.1)
+        } else {
+            last_failure.map(|it| it.1)
         }
-        let failures = responses.filter(|(_, response)| !response.ok);
-        failures.max_by_key(|failure| (!failure.1.looks_like_success(), ended(failure)))
     }
 }
 

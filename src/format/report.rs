@@ -1,11 +1,11 @@
 //! The `json` format: a result for each task. The other formats that list tasks use its parts.
 
-use std::borrow::Cow;
 use std::time::Duration;
 
 use base64::engine::general_purpose::STANDARD;
+use foldhash::HashMap;
 use futures_util::FutureExt;
-use indexmap::IndexMap;
+use smallvec::SmallVec;
 
 use super::answer::{Decision, Format, Needs, Sliced};
 use super::output::{LARGE, Output};
@@ -62,7 +62,10 @@ async fn write_report(out: &mut Output, start: &str, results: &Results, detail: 
     }
     out.put(r#""results":{"#);
     for (index, task) in results.iter().enumerate() {
-        out.field(if index == 0 { "" } else { "," }, &*task.report_key());
+        if index > 0 {
+            out.put(",");
+        }
+        out.text_field("", &*task.report_key());
         out.put(":{");
         write_result(out, task, detail).await;
     }
@@ -92,7 +95,12 @@ pub async fn write_result(out: &mut Output, task: &Record, detail: &Detail) {
     write_outcome(out, task);
     if let Some(response) = task.outcome.response().filter(|_| !task.hidden) {
         write_headers(out, response, Some(&detail.headers));
-        if detail.body && !response.body.is_empty() {
+        if let Some(value) = response.known_json().filter(|_| detail.body) {
+            out.put(r#","body":"#);
+            if !out.try_embed(value) {
+                out.embed(value, &response.body).await;
+            }
+        } else if detail.body && !response.body.is_empty() {
             write_body(out, response, [r#","body":"#, r#","body_base64":"#]).await;
         }
     }
@@ -111,11 +119,15 @@ pub fn result(task: &Record, names: Option<&[String]>) -> Vec<u8> {
 }
 
 fn write_outcome(out: &mut Output, task: &Record) {
-    out.field(r#""ok":"#, task.outcome.succeeded());
+    match task.outcome.succeeded() {
+        true => out.put(r#""ok":true"#),
+        false => out.put(r#""ok":false"#),
+    }
 
     match &task.outcome {
         Outcome::Responded(response) => {
-            out.field(r#","status":"#, response.head.status.as_u16());
+            out.put(r#","status":"#);
+            out.put(response.head.status.as_str());
             if let Some(status) = &response.grpc {
                 out.field(r#","grpc_status":"#, status.code);
                 if !status.message.is_empty() && !task.hidden {
@@ -158,6 +170,7 @@ fn write_timing(out: &mut Output, timing: &Timing, time: Duration) {
     }
 }
 
+#[inline]
 fn write_headers(out: &mut Output, response: &Response, names: Option<&[String]>) {
     let all = || response.head.headers.iter();
     let headers = match names {
@@ -165,18 +178,44 @@ fn write_headers(out: &mut Output, response: &Response, names: Option<&[String]>
         Some(names) => by_name(names.iter().flat_map(|name| all().filter(|it| it.is(name)))),
         None => by_name(all()),
     };
-    out.field(r#","headers":"#, headers);
+    out.put(r#","headers":{"#);
+    for (index, lines) in headers.chunk_by(has_same_name).enumerate() {
+        write_name(out, index, lines[0]);
+        write_values(out, lines);
+    }
+    out.put("}");
 }
 
-/// The values of each header, under its name in lower case.
-pub fn by_name<'a>(
-    headers: impl Iterator<Item = Header<'a>>,
-) -> IndexMap<String, Vec<Cow<'a, str>>> {
-    let mut names = IndexMap::<_, Vec<_>>::new();
-    for header in headers {
-        names.entry(header.lower_case_name()).or_default().push(header.text());
+/// Returns the headers with each repeated name moved up to the first line that has it.
+pub fn by_name<'a>(headers: impl Iterator<Item = Header<'a>>) -> SmallVec<[Header<'a>; 16]> {
+    let mut all = SmallVec::<[_; 16]>::from_iter(headers);
+    let repeats = |at: usize| all[..at].iter().any(|earlier| has_same_name(earlier, &all[at]));
+    if all.spilled() || (1..all.len()).any(repeats) {
+        let mut places = HashMap::default();
+        all.sort_by_cached_key(|header| {
+            let next = places.len();
+            *places.entry(header.lower_case_name()).or_insert(next)
+        });
     }
-    names
+    all
+}
+
+pub fn has_same_name(one: &Header, other: &Header) -> bool {
+    one.name().eq_ignore_ascii_case(other.name())
+}
+
+/// Begins the member at `index` of an object. A header's name needs no escapes.
+pub fn write_name(out: &mut Output, index: usize, header: Header) {
+    out.put(if index == 0 { "\"" } else { ",\"" });
+    out.text.extend(header.name().iter().map(u8::to_ascii_lowercase));
+    out.put("\":");
+}
+
+pub fn write_values(out: &mut Output, lines: &[Header]) {
+    for (index, line) in lines.iter().enumerate() {
+        out.text_field(if index == 0 { "[" } else { "," }, line.value());
+    }
+    out.put("]");
 }
 
 /// Writes a body as JSON, a string or base64, behind the prefix for text or the one for base64.

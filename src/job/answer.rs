@@ -163,6 +163,11 @@ async fn send(
         return Ok(());
     }
 
+    if let Some(body) = format.body(decision).filter(|body| body.len() <= AT_ONCE) {
+        recorder.answered(head.status);
+        sink.send(&head, vec![body]);
+        return Ok(());
+    }
     let mut rendering = Rendering::new(async |out| format.render(decision, out).await);
 
     let is_whole = sink.while_open(poll_fn(|cx| match rendering.poll(cx) {

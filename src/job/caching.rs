@@ -20,7 +20,10 @@ const MAX_VARY: usize = 1024;
 /// Gives an answer the restrictions and the `Vary` of the `parts` that it was made from. Returns
 /// whether any part has restricted it.
 pub fn restrict<'a>(head: &mut Head, parts: impl Iterator<Item = &'a Response> + Clone) -> bool {
-    let headers = parts.clone().map(|part| &part.head.headers).filter(|it| it.size() > 0);
+    if !parts.clone().any(|part| part.has_cache_rules || part.sets_cookie) {
+        return false;
+    }
+    let headers = parts.clone().filter(|it| it.has_cache_rules).map(|part| &part.head.headers);
     let mut found =
         RESTRICTIONS.map(|name| headers.clone().any(|it| directive(it, name).is_some()));
 

@@ -7,6 +7,6 @@ mod walk;
 pub use pointer::{Element, Picked, Picks, Pointer};
 pub use text::{
     Minifier, decode_string, is_valid, name, unescape, without_bom, write, write_escaped,
-    write_milliseconds,
+    write_milliseconds, write_string,
 };
 pub use walk::{Invalid, SMALL, Visitor, check_small, check_utf8, text_chunks, walk};

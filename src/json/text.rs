@@ -8,6 +8,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 
+use crate::ascii;
 use crate::memory::{Buffer, Full};
 use crate::slices;
 
@@ -21,6 +22,14 @@ pub fn is_valid(bytes: &[u8]) -> bool {
 
 pub fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes)
+}
+
+/// Returns the end of the bytes from `at` on that stand for themselves in a string.
+#[inline(always)]
+pub(super) fn plain(text: &[u8], at: usize) -> usize {
+    ascii::find(text, at, |it| {
+        ascii::equal(it, b'"') | ascii::equal(it, b'\\') | ascii::within(it, 0, 0x1F)
+    })
 }
 
 /// The text that a quoted key stands for. One that is very long, or has half a surrogate pair, is
@@ -114,6 +123,13 @@ pub fn write(out: &mut impl Write, value: &(impl Serialize + ?Sized)) {
     serde_json::to_writer(out, value).expect("plain values serialize into memory");
 }
 
+/// Appends a string. Bytes that are not UTF-8 become U+FFFD.
+pub fn write_string(out: &mut Vec<u8>, text: &[u8]) {
+    out.push(b'"');
+    write_escaped(out, text);
+    out.push(b'"');
+}
+
 /// Appends a number with three decimals.
 pub fn write_milliseconds(out: &mut Vec<u8>, time: Duration) {
     let (mut digits, micros) = (itoa::Buffer::new(), time.as_micros() as u64);
@@ -123,9 +139,12 @@ pub fn write_milliseconds(out: &mut Vec<u8>, time: Duration) {
 }
 
 /// Appends the inside of a string: `text` with its escapes, and no quotes around it.
-pub fn write_escaped(out: &mut Vec<u8>, text: &str) {
+pub fn write_escaped(out: &mut Vec<u8>, text: &[u8]) {
+    if plain(text, 0) == text.len() && text.is_ascii() {
+        return out.extend_from_slice(text);
+    }
     let start = out.len();
-    write(out, text);
+    write(out, &String::from_utf8_lossy(text));
     out.pop();
     out.remove(start);
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use futures_util::FutureExt;
 
-use super::text::without_bom;
+use super::text::{plain, without_bom};
 use crate::slices::{self, SLICE};
 
 /// Hears where the parts of a document lie, until it turns out not to be JSON.
@@ -49,29 +49,31 @@ pub const SMALL: usize = SLICE / 16;
 /// Does what `walk` does, with no pause.
 pub fn check_small(text: &[u8]) -> Option<Range<usize>> {
     slices::add(text.len());
-    let value = read::<_, false>(text, &mut ()).now_or_never()?.ok()?;
+    let value = read::<_, false>(text, &mut (), &mut Vec::new()).now_or_never()?.ok()?;
     (text.is_ascii() || std::str::from_utf8(text).is_ok()).then_some(value)
 }
 
 /// Returns where the one value in `text` lies, less a byte-order mark and the space around it.
 pub async fn walk<V: Visitor>(text: &[u8], visitor: &mut V) -> Result<Range<usize>, Invalid> {
-    let value = read::<V, true>(text, visitor).await?;
+    let value = read::<V, true>(text, visitor, &mut Vec::new()).await?;
     slices::spend(text.len() * V::COST % SLICE).await;
     check_utf8(text).await.map_err(|at| Invalid::new(text, at))?;
     Ok(value)
 }
 
-/// Checks everything but the UTF-8 within strings.
+/// Checks everything but the UTF-8 within strings. The caller owns `rest`, so that the state of this
+/// future can stay in registers.
 #[inline(always)]
 async fn read<V: Visitor, const PAUSES: bool>(
     text: &[u8],
     visitor: &mut V,
+    rest: &mut Vec<u64>,
 ) -> Result<Range<usize>, Invalid> {
     let mut at = text.len() - without_bom(text).len();
     // The text up to the end of this slice.
     let mut slice = if PAUSES { &text[..text.len().min(SLICE / V::COST)] } else { text };
     // The bracket that would end the innermost container, and those of the ones around it.
-    let (mut closer, mut outer) = (None, Closers::default());
+    let (mut closer, mut outer) = (None, Closers { count: 0, top: 0, rest });
 
     // A run of one kind of byte may be of any length, so this is where the walk pauses.
     macro_rules! skip {
@@ -181,15 +183,14 @@ async fn read<V: Visitor, const PAUSES: bool>(
 }
 
 /// A stack of closing brackets. With a byte for each, it could be as large as the text.
-#[derive(Default)]
-struct Closers {
+struct Closers<'a> {
     count: usize,
     /// A bit for each, set for a brace: the latest, and the full words before them.
     top: u64,
-    rest: Vec<u64>,
+    rest: &'a mut Vec<u64>,
 }
 
-impl Closers {
+impl Closers<'_> {
     #[inline(always)]
     fn push(&mut self, closer: u8) {
         if self.count > 0 && self.count % 64 == 0 {
@@ -228,7 +229,7 @@ pub fn text_chunks(mut bytes: &[u8], size: usize) -> impl Iterator<Item = &[u8]>
     })
 }
 
-/// This and the next two return where the run that begins `at` ends.
+/// This and the next return where the run that begins `at` ends.
 #[inline(always)]
 fn space(text: &[u8], mut at: usize) -> usize {
     while text.get(at).is_some_and(|&byte| byte <= b' ' && b" \n\r\t".contains(&byte)) {
@@ -243,30 +244,6 @@ fn digits(text: &[u8], mut at: usize) -> usize {
         at += 1;
     }
     at
-}
-
-/// The bytes that stand for themselves in a string.
-#[inline(always)]
-fn plain(text: &[u8], mut at: usize) -> usize {
-    while let Some(word) = text.get(at..).and_then(<[u8]>::first_chunk) {
-        match special(u64::from_le_bytes(*word)) {
-            0 => at += 8,
-            found => return at + found.trailing_zeros() as usize / 8,
-        }
-    }
-    while text.get(at).is_some_and(|byte| !matches!(byte, ..b' ' | b'"' | b'\\')) {
-        at += 1;
-    }
-    at
-}
-
-/// The lowest bit that is set lies in the first of eight bytes that is a quote, a backslash or a
-/// control character.
-fn special(word: u64) -> u64 {
-    let each = |byte| u64::from_le_bytes([byte; 8]);
-    let below = |word: u64, limit| word.wrapping_sub(each(limit));
-    // Flipping one bit makes 0x20 of a quote, and leaves control characters below that.
-    (below(word ^ each(0x02), 0x21) | below(word ^ each(b'\\'), 1)) & !word & each(0x80)
 }
 
 /// Where the escape that begins `at` ends, if one does.

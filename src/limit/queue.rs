@@ -45,8 +45,10 @@ impl WaitQueue {
 
     #[inline]
     pub fn wake_first(&self) {
-        let waker = self.waiters.borrow_mut().first_entry().and_then(|mut it| it.get_mut().take());
-        waker.into_iter().for_each(Waker::wake);
+        if !self.is_empty() {
+            let waker = self.waiters.borrow_mut().values_mut().next().and_then(Option::take);
+            waker.into_iter().for_each(Waker::wake);
+        }
     }
 }
 

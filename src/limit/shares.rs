@@ -42,6 +42,8 @@ pub struct Usage {
 pub struct Shares {
     usage: Cell<Usage>,
     accounts: WeakMap<ShareKey, Account>,
+    /// The account that was asked for last. The next task is likely to be for the same host.
+    latest: Cell<Option<Rc<Account>>>,
     /// The accounts that have waiters, by their rank and then by when they came to that rank.
     waiting: RefCell<BTreeMap<(Rank, u64), Rc<Account>>>,
     last_number: Cell<u64>,
@@ -52,7 +54,7 @@ type Rank = (usize, Reverse<u8>);
 
 struct Account {
     shares: &'static Shares,
-    depth: u8,
+    key: ShareKey,
     held: Cell<usize>,
     queue: WaitQueue,
     /// Its key in `Shares::waiting`.
@@ -106,16 +108,18 @@ impl Shares {
     }
 
     fn account(&'static self, key: ShareKey) -> Rc<Account> {
-        self.accounts.get(key, || {
+        let account = self.latest.take().filter(|it| it.key == key).unwrap_or_else(|| {
             let (held, queue, place) = Default::default();
-            Rc::new(Account { shares: self, depth: key.depth, held, queue, place })
-        })
+            self.accounts.get(key, || Rc::new(Account { shares: self, key, held, queue, place }))
+        });
+        self.latest.set(Some(account.clone()));
+        account
     }
 }
 
 impl Account {
     fn rank(&self) -> Rank {
-        (self.held.get(), Reverse(self.depth))
+        (self.held.get(), Reverse(self.key.depth))
     }
 
     fn take(self: Rc<Self>, quota: Quota) -> Option<SharePermit> {

@@ -64,7 +64,9 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.set(0);
+        if self.0 > 0 {
+            self.set(0);
+        }
     }
 }
 

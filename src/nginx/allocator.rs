@@ -10,6 +10,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, MREMAP_MAYMOVE, PROT_READ, PROT_WRITE};
 
@@ -21,10 +23,25 @@ const CLASSES: usize = 32;
 /// The bytes that are kept of each.
 const KEPT: usize = 128 * 1024;
 
-thread_local! {
-    static CACHE: [FreeList; CLASSES] = const {
-        [const { FreeList { first: Cell::new(ptr::null_mut()), room: Cell::new(0) } }; CLASSES]
-    };
+/// Only the thread that `OWNER` names uses the lists. In a shared library, a thread-local variable
+/// would cost more than the rest of an allocation.
+struct Cache([FreeList; CLASSES]);
+
+// SAFETY: `list` hands the lists to one thread alone.
+unsafe impl Sync for Cache {}
+
+static CACHE: Cache =
+    Cache([const { FreeList { first: Cell::new(ptr::null_mut()), room: Cell::new(0) } }; CLASSES]);
+static OWNER: AtomicUsize = AtomicUsize::new(0);
+
+fn thread() -> usize {
+    // SAFETY: it cannot fail.
+    unsafe { libc::pthread_self() as usize }
+}
+
+#[inline(always)]
+fn list(class: usize) -> Option<&'static FreeList> {
+    (OWNER.load(Relaxed) == thread()).then(|| &CACHE.0[class])
 }
 
 #[global_allocator]
@@ -39,7 +56,7 @@ fn is_mapped(layout: Layout) -> bool {
 /// Free blocks of one size, each of which begins with the address of the next.
 struct FreeList {
     first: Cell<*mut u8>,
-    /// How many more it takes: none, except on the worker's thread.
+    /// How many more blocks it takes.
     room: Cell<usize>,
 }
 
@@ -80,13 +97,14 @@ fn or_null(mapping: *mut c_void) -> *mut u8 {
 
 // SAFETY: a block's layout says which of the three it came from, and a mapping is aligned to a page.
 unsafe impl GlobalAlloc for Allocator {
+    #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let (access, flags) = (PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
         // SAFETY: the caller's promises are those that `System` asks, here and below.
         unsafe {
             match class_of(layout) {
-                Some(class) => CACHE
-                    .with(|it| it[class].pop())
+                Some(class) => list(class)
+                    .and_then(FreeList::pop)
                     .unwrap_or_else(|| System.alloc(layout_of(class))),
                 None if is_mapped(layout) => {
                     or_null(libc::mmap(ptr::null_mut(), layout.size(), access, flags, -1, 0))
@@ -96,11 +114,12 @@ unsafe impl GlobalAlloc for Allocator {
         }
     }
 
+    #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: as above.
         unsafe {
             match class_of(layout) {
-                Some(class) if CACHE.with(|it| it[class].push(block)) => {}
+                Some(class) if list(class).is_some_and(|it| it.push(block)) => {}
                 Some(class) => System.dealloc(block, layout_of(class)),
                 None if is_mapped(layout) => _ = libc::munmap(block.cast(), layout.size()),
                 None => System.dealloc(block, layout),
@@ -132,16 +151,15 @@ unsafe impl GlobalAlloc for Allocator {
 }
 
 /// Has this thread keep small blocks, and frees those that it has kept so far. They lie all over the
-/// heap, and would hold on to its pages.
+/// heap, and would hold on to its pages. Only the first thread that calls this keeps any.
 pub fn reset_cache() {
-    CACHE.with(|lists| {
-        for (list, layout) in lists.iter().zip((0..).map(layout_of)) {
-            // SAFETY: the list's blocks are free, and came from malloc with this layout.
-            std::iter::from_fn(|| list.pop())
-                .for_each(|block| unsafe { System.dealloc(block, layout) });
-            list.room.set(KEPT / layout.size());
-        }
-    });
+    let _ = OWNER.compare_exchange(0, thread(), Relaxed, Relaxed);
+    for (list, layout) in (0..CLASSES).filter_map(|class| Some((list(class)?, layout_of(class)))) {
+        // SAFETY: the list's blocks are free, and came from malloc with this layout.
+        std::iter::from_fn(|| list.pop())
+            .for_each(|block| unsafe { System.dealloc(block, layout) });
+        list.room.set(KEPT / layout.size());
+    }
 }
 
 /// Gives the free pages of malloc's heap back to the system. musl does so by itself.

@@ -7,13 +7,14 @@
 //! turn of the loop, so that the others wait no longer for many of them than for one.
 
 use std::cell::{Cell, RefCell, UnsafeCell};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::mem::ManuallyDrop;
 use std::ptr;
 use std::rc::Rc;
 use std::task::{Context, RawWaker, RawWakerVTable, Waker};
 use std::time::{Duration, Instant};
 
+use foldhash::fast::FixedState;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use nginx_sys::{
@@ -39,7 +40,7 @@ struct DriverTask {
     /// First, so that a pointer to it is a pointer to the task.
     event: UnsafeCell<ngx_event_t>,
     id: usize,
-    /// Whether it is in line with the busy ones, which no wake-up can skip_stagger.
+    /// Whether it is in line with the busy ones, where no wake-up can move it ahead.
     busy: Cell<bool>,
     future: RefCell<LocalBoxFuture<'static, ()>>,
 }
@@ -51,8 +52,8 @@ struct Busy {
 
 thread_local! {
     // Never dropped: `exit()` would run the destructors after nginx has freed the cycle.
-    static TASKS: ManuallyDrop<RefCell<BTreeMap<usize, Rc<DriverTask>>>> =
-        const { ManuallyDrop::new(RefCell::new(BTreeMap::new())) };
+    static TASKS: ManuallyDrop<RefCell<HashMap<usize, Rc<DriverTask>, FixedState>>> =
+        const { ManuallyDrop::new(RefCell::new(HashMap::with_hasher(FixedState::with_seed(0)))) };
     static BUSY: &'static Busy =
         Box::leak(Box::new(Busy { event: event::new(run_busy), line: RefCell::default() }));
     static LAST_ID: Cell<usize> = const { Cell::new(0) };

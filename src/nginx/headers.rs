@@ -3,11 +3,14 @@
 use std::ptr::{self, NonNull};
 
 use http::StatusCode;
-use nginx_sys::{NGX_HTTP_HEAD, ngx_http_request_t, ngx_list_push, ngx_list_t, ngx_table_elt_t};
+use nginx_sys::{
+    NGX_HTTP_HEAD, ngx_hash_strlow, ngx_http_request_t, ngx_list_push, ngx_list_t, ngx_table_elt_t,
+};
 
 use super::error::NoMemory;
 use super::ffi::{check, shim};
 use super::memory::MemoryPool;
+use crate::ascii;
 use crate::proto::{Head, Header, Headers, essence};
 
 /// # Safety
@@ -59,8 +62,11 @@ unsafe fn relay<'a>(
     // SAFETY: the caller's promise.
     unsafe {
         let pool = MemoryPool::new((*r).pool);
-        let line = [head.status.as_str().as_bytes(), b" ", &head.reason].concat();
-        (*r).headers_out.status_line = pool.string(&line)?;
+        // nginx has this line itself.
+        if head.status != StatusCode::OK || *head.reason != *b"OK" {
+            let line = [head.status.as_str().as_bytes(), b" ", &head.reason].concat();
+            (*r).headers_out.status_line = pool.string(&line)?;
+        }
 
         check(shim::ngx_shim_upstream_create(r), || NoMemory)?;
         for header in headers {
@@ -74,7 +80,7 @@ unsafe fn relay<'a>(
 
 /// What `proxy_pass` keeps from the client too.
 fn is_hidden(header: Header) -> bool {
-    let is_accel = header.name().get(..8).is_some_and(|it| it.eq_ignore_ascii_case(b"x-accel-"));
+    let is_accel = header.name().get(..8).is_some_and(|it| ascii::eq_any_case(it, b"x-accel-"));
     is_accel || header.is_any(&["date", "server", "x-pad"])
 }
 
@@ -94,13 +100,13 @@ pub unsafe fn add(r: *mut ngx_http_request_t, header: Header) -> Result<(), NoMe
         let place = push(&raw mut (*out).headers, element(pool, header)?)?;
 
         // nginx would add a second of these, or its filters look for them.
-        match header.lower_case_name().as_str() {
-            "cache-control" => check(shim::ngx_shim_link_cache_control(r, place), || NoMemory)?,
-            "date" => (*out).date = place,
-            "etag" => (*out).etag = place,
-            "expires" => (*out).expires = place,
-            "last-modified" => (*out).last_modified = place,
-            "server" => (*out).server = place,
+        match std::slice::from_raw_parts((*place).lowcase_key, header.name().len()) {
+            b"cache-control" => check(shim::ngx_shim_link_cache_control(r, place), || NoMemory)?,
+            b"date" => (*out).date = place,
+            b"etag" => (*out).etag = place,
+            b"expires" => (*out).expires = place,
+            b"last-modified" => (*out).last_modified = place,
+            b"server" => (*out).server = place,
             _ => {}
         }
     }
@@ -129,12 +135,10 @@ unsafe fn push(
 }
 
 fn element(pool: MemoryPool, header: Header) -> Result<ngx_table_elt_t, NoMemory> {
-    Ok(ngx_table_elt_t {
-        hash: 1,
-        key: pool.string(header.name())?,
-        value: pool.string(header.value())?,
-        lowcase_key: pool.string(header.lower_case_name().as_ref())?.data,
-        // SAFETY: what else there may be is a pointer.
-        ..unsafe { std::mem::zeroed() }
-    })
+    let [key, value, lower] = pool.strings([header.name(), header.value(), header.name()])?;
+    // SAFETY: `lower` has so many bytes. What else an element may have is a pointer.
+    unsafe {
+        let hash = ngx_hash_strlow(lower.data, lower.data, lower.len);
+        Ok(ngx_table_elt_t { hash, key, value, lowcase_key: lower.data, ..std::mem::zeroed() })
+    }
 }

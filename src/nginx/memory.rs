@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::ptr::NonNull;
 
 use nginx_sys::{
-    ngx_create_pool, ngx_destroy_pool, ngx_log_t, ngx_pcalloc, ngx_pool_cleanup_add, ngx_pool_t,
-    ngx_str_t,
+    ngx_create_pool, ngx_destroy_pool, ngx_log_t, ngx_pcalloc, ngx_pnalloc, ngx_pool_cleanup_add,
+    ngx_pool_t, ngx_str_t,
 };
 
 use super::error::NoMemory;
@@ -31,10 +31,24 @@ impl MemoryPool {
 
     /// A copy of `bytes`, with the NUL behind it that file names need.
     pub fn string(self, bytes: &[u8]) -> Result<ngx_str_t, NoMemory> {
-        let data = self.zeroed::<u8>(bytes.len() + 1)?;
-        // SAFETY: `data` is fresh and longer than `bytes`.
-        unsafe { data.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-        Ok(ngx_str_t { len: bytes.len(), data })
+        self.strings([bytes]).map(|[copy]| copy)
+    }
+
+    /// Copies several strings as `string` does, with one allocation.
+    #[inline(always)]
+    pub fn strings<const N: usize>(self, all: [&[u8]; N]) -> Result<[ngx_str_t; N], NoMemory> {
+        // SAFETY: the pool is alive, and the fresh space has room for each string and its NUL.
+        unsafe {
+            let space = ngx_pnalloc(self.0, all.iter().map(|it| it.len() + 1).sum());
+            let mut next = NonNull::new(space.cast::<u8>()).ok_or(NoMemory)?.as_ptr();
+            Ok(all.map(|bytes| {
+                let (len, data) = (bytes.len(), next);
+                data.copy_from_nonoverlapping(bytes.as_ptr(), len);
+                data.add(len).write(0);
+                next = data.add(len + 1);
+                ngx_str_t { len, data }
+            }))
+        }
     }
 
     /// Keeps `value` until the pool is destroyed.

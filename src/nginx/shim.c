@@ -260,7 +260,8 @@ ngx_shim_break_response(ngx_http_request_t *r)
 ngx_int_t
 ngx_shim_upstream_create(ngx_http_request_t *r)
 {
-    ngx_http_upstream_t  *u;
+    ngx_http_upstream_t              *u;
+    static ngx_http_upstream_conf_t   conf;
 
     if (ngx_http_upstream_create(r) != NGX_OK) {
         return NGX_ERROR;
@@ -268,11 +269,7 @@ ngx_shim_upstream_create(ngx_http_request_t *r)
 
     u = r->upstream;
 
-    u->conf = ngx_pcalloc(r->pool, sizeof(ngx_http_upstream_conf_t));
-    if (u->conf == NULL) {
-        r->upstream = NULL;
-        return NGX_ERROR;
-    }
+    u->conf = &conf;
 
 #if (NGX_HTTP_CACHE)
     r->cached = 0;
@@ -299,7 +296,6 @@ ngx_shim_upstream_header(ngx_http_request_t *r, const ngx_table_elt_t *header,
     }
 
     *h = *header;
-    h->hash = ngx_hash_key(h->lowcase_key, h->key.len);
 
     if (!pass) {
         return NGX_OK;

@@ -5,6 +5,9 @@ use http::StatusCode;
 
 use super::headers::Header;
 
+/// Where the fields of a head are gathered.
+pub type FieldList<'a> = smallvec::SmallVec<[Header<'a>; 32]>;
+
 /// A head, any number of chunks, perhaps trailers, and the end. Interim responses make none.
 #[derive(Debug)]
 pub enum ResponseEvent<'a> {
@@ -29,21 +32,19 @@ pub struct ParsedHead<'a> {
 impl ParsedHead<'_> {
     /// The reason phrase, less any control characters but tabs.
     pub fn reason(&self) -> Box<[u8]> {
-        self.reason
-            .iter()
-            .copied()
-            .filter(|&byte| byte == b'\t' || !byte.is_ascii_control())
-            .collect()
+        let mut reason = Vec::from(self.reason);
+        reason.retain(|&byte| byte == b'\t' || !byte.is_ascii_control());
+        reason.into()
     }
 }
 
 /// The headers or trailers of a response, in the order they came.
 #[derive(Clone, Copy, Debug)]
-pub struct Fields<'a>(pub(super) &'a [httparse::Header<'a>]);
+pub struct Fields<'a>(pub(super) &'a [Header<'a>]);
 
 impl<'a> Fields<'a> {
     pub fn iter(self) -> impl Iterator<Item = Header<'a>> + Clone {
-        self.0.iter().map(|field| Header { name: field.name.as_bytes(), value: field.value })
+        self.0.iter().copied()
     }
 
     pub fn get(self, name: &str) -> Option<Header<'a>> {

@@ -103,7 +103,7 @@ impl Status {
     /// The head of a response that says this. A success has a message, and so trailers.
     pub fn head(&self) -> Head {
         let (mut head, status) = (Head::default(), self.fields());
-        head.headers.push(Header::fixed("Content-Type", CONTENT_TYPE));
+        head.headers.push(Header::trusted("Content-Type", CONTENT_TYPE));
         match self.code {
             OK => head.trailers = Some(status),
             _ => head.headers.extend(status.iter()),

@@ -1,22 +1,14 @@
 //! Header lines, with their order and the case of their names.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 use std::fmt;
+use std::rc::Rc;
 
+use foldhash::HashSet;
 use memchr::memchr;
+use smallvec::SmallVec;
 
-const HOP_BY_HOP: &[&str] = &[
-    "connection",
-    "keep-alive",
-    "proxy-authenticate",
-    "proxy-authorization",
-    "proxy-connection",
-    "te",
-    "trailer",
-    "transfer-encoding",
-    "upgrade",
-];
+use crate::ascii::{self, Chunk};
 
 /// A name and a value that cannot break out of their line.
 #[derive(Clone, Copy, Debug)]
@@ -36,17 +28,20 @@ impl<'a> Header<'a> {
         let is_token =
             |byte: &u8| byte.is_ascii_alphanumeric() || b"-!#$%&'*+.^_`|~".contains(byte);
 
-        if name.is_empty() || !name.iter().all(is_token) {
+        let is_usual = ascii::find(name, 0, unusual_in_name) == name.len();
+        let control = ascii::find(value, 0, |it| unusual_in_value(it) ^ ascii::equal(it, b'\t'));
+
+        if name.is_empty() || !is_usual && !name.iter().all(is_token) {
             Err(InvalidHeader::Name)
-        } else if value.iter().any(|&byte| byte.is_ascii_control() && byte != b'\t') {
+        } else if control < value.len() {
             Err(InvalidHeader::Value)
         } else {
             Ok(Self { name, value })
         }
     }
 
-    /// For a header that is written in the code.
-    pub fn fixed(name: &'static str, value: &'static str) -> Self {
+    /// For a header whose value is written in the code, is a number, or has been checked as a host.
+    pub fn trusted(name: &'static str, value: &'a str) -> Self {
         Self { name: name.as_bytes(), value: value.as_bytes() }
     }
 
@@ -66,18 +61,30 @@ impl<'a> Header<'a> {
         String::from_utf8_lossy(self.value)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is(self, name: &str) -> bool {
-        self.name.eq_ignore_ascii_case(name.as_bytes())
+        ascii::eq_any_case(self.name, name.as_bytes())
     }
 
+    #[inline(always)]
     pub fn is_any(self, names: &[&str]) -> bool {
         names.iter().any(|name| self.is(name))
     }
 
+    fn is_hop_by_hop(self) -> bool {
+        self.is_any(&["connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"])
+            || self.is_any(&["proxy-authenticate", "proxy-authorization", "proxy-connection"])
+    }
+
+    /// Whether it is a `Connection` that says more than every server's does.
+    #[inline(always)]
+    fn has_options(self) -> bool {
+        self.is("connection") && self.value != b"keep-alive"
+    }
+
     /// Whether it says how one message was sent, and so cannot be true of another.
     pub fn is_of_transfer(self) -> bool {
-        self.is_any(HOP_BY_HOP)
+        self.is_hop_by_hop()
             || self.is_any(&["content-length", "content-encoding", "content-range"])
     }
 
@@ -87,21 +94,46 @@ impl<'a> Header<'a> {
     }
 
     /// Whether this says that the connection ends with the exchange.
+    #[inline]
     pub fn closes(self) -> bool {
-        self.is("connection") && self.elements().any(|option| option.eq_ignore_ascii_case(b"close"))
+        self.has_options() && self.elements().any(|option| option.eq_ignore_ascii_case(b"close"))
     }
 
-    pub(super) fn write(self, out: &mut Vec<u8>) {
-        out.reserve(self.name.len() + self.value.len() + 4);
-        for part in [self.name, b": ", self.value, b"\r\n"] {
-            out.extend_from_slice(part);
-        }
+    #[inline]
+    pub fn write(self, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.name);
+        out.extend_from_slice(b": ");
+        out.extend_from_slice(self.value);
+        out.extend_from_slice(b"\r\n");
     }
 }
 
-/// Kept as HTTP/1 spells them, which takes one allocation for all.
+/// Marks all but letters, digits, `-` and `_`.
+#[inline(always)]
+pub(super) fn unusual_in_name(chunk: Chunk) -> Chunk {
+    let letters = ascii::within(chunk | Chunk::splat(0x20), b'a', b'z');
+    let others =
+        ascii::within(chunk, b'0', b'9') | ascii::equal(chunk, b'-') | ascii::equal(chunk, b'_');
+    (letters | others) ^ Chunk::splat(0xFF)
+}
+
+/// Marks the control characters.
+#[inline(always)]
+pub(super) fn unusual_in_value(chunk: Chunk) -> Chunk {
+    ascii::within(chunk, 0, 0x1F) | ascii::equal(chunk, 0x7F)
+}
+
+/// A clone shares the lines until either is changed.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Headers(Vec<u8>);
+pub struct Headers(Option<Rc<HeaderLines>>);
+
+#[derive(Clone, PartialEq, Eq)]
+struct HeaderLines {
+    /// The lines as HTTP/1 spells them.
+    text: Vec<u8>,
+    /// The sizes of each line's name and value.
+    sizes: SmallVec<[(u32, u32); 8]>,
+}
 
 impl Headers {
     /// The names of those that identify one body, and so are not true of any other.
@@ -112,28 +144,36 @@ impl Headers {
     pub fn end_to_end<'a>(
         headers: impl Iterator<Item = Header<'a>> + Clone,
     ) -> impl Iterator<Item = Header<'a>> {
-        let options = headers.clone().filter(|header| header.is("connection"));
-        let named: HashSet<_> = (options.flat_map(Header::elements))
-            .filter(|option| !option.eq_ignore_ascii_case(b"keep-alive"))
-            .map(<[u8]>::to_ascii_lowercase)
-            .collect();
+        let options = headers.clone().filter(|it| it.has_options()).flat_map(Header::elements);
+        let mut named = None::<HashSet<_>>;
+        options.for_each(|it| _ = named.get_or_insert_default().insert(it.to_ascii_lowercase()));
 
         headers.filter(move |header| {
-            !header.is_any(HOP_BY_HOP)
-                && (named.is_empty() || !named.contains(&header.name.to_ascii_lowercase()))
+            !header.is_hop_by_hop()
+                && named.as_ref().is_none_or(|it| !it.contains(&header.name.to_ascii_lowercase()))
         })
     }
 
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Header<'_>> + Clone {
-        read(&self.0)
+        let (mut rest, sizes) = (self.text(), self.0.as_ref().map_or(&[][..], |it| &it.sizes));
+        sizes.iter().map(move |&(name, value)| {
+            let (name, value, line) = (name as usize, value as usize, rest);
+            rest = &line[name + value + 4..];
+            Header { name: &line[..name], value: &line[name + 2..][..value] }
+        })
     }
 
+    #[inline(always)]
     pub fn get(&self, name: &str) -> Option<Header<'_>> {
         self.iter().find(|header| header.is(name))
     }
 
     pub fn push(&mut self, header: Header) {
-        header.write(&mut self.0);
+        let new = || Rc::new(HeaderLines { text: Vec::with_capacity(248), sizes: SmallVec::new() });
+        let lines = Rc::make_mut(self.0.get_or_insert_with(new));
+        lines.sizes.push((header.name.len() as u32, header.value.len() as u32));
+        header.write(&mut lines.text);
     }
 
     pub fn retain(&mut self, keep: impl Fn(Header) -> bool) {
@@ -142,9 +182,13 @@ impl Headers {
         }
     }
 
-    /// The bytes that the lines take.
+    /// The lines as HTTP/1 spells them.
+    pub fn text(&self) -> &[u8] {
+        self.0.as_ref().map_or(&[], |lines| &lines.text)
+    }
+
     pub fn size(&self) -> usize {
-        self.0.len()
+        self.text().len()
     }
 }
 
@@ -174,6 +218,6 @@ impl<'a> FromIterator<Header<'a>> for Headers {
 
 impl fmt::Debug for Headers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "\"{}\"", self.0.escape_ascii())
+        write!(f, "\"{}\"", self.text().escape_ascii())
     }
 }

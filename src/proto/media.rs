@@ -10,7 +10,11 @@ pub enum Media {
 }
 
 impl Media {
+    #[inline]
     pub fn of(content_type: &[u8]) -> Self {
+        if content_type == b"application/json" {
+            return Self::Json;
+        }
         let essence = essence(content_type);
         let is = |part: &[u8], name: &str| part.eq_ignore_ascii_case(name.as_bytes());
         let suffix = &essence[essence.len().saturating_sub(5)..];

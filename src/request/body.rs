@@ -81,7 +81,10 @@ fn render(template: &Template, scope: &Scope, syntax: Syntax) -> Result<Payload,
 fn write_argument(out: &mut Vec<u8>, argument: &[u8], syntax: Syntax) -> Result<(), Error> {
     match syntax {
         Syntax::JsonLines => {
-            json::write_escaped(out, std::str::from_utf8(argument).or(Err(Error::BodyValue))?);
+            json::write_escaped(
+                out,
+                std::str::from_utf8(argument).or(Err(Error::BodyValue))?.as_bytes(),
+            );
         }
         Syntax::Xml => argument.iter().for_each(|&byte| match byte {
             b'<' | b'>' | b'&' | b'"' | b'\'' => out.extend(format!("&#{byte};").bytes()),

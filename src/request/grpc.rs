@@ -13,9 +13,9 @@ pub fn call(draft: Draft, is_framed: bool) -> Result<Draft, Error> {
     let is_other_type = |it: Header| it.is("content-type") && !grpc::is_content_type(it.value());
     headers.retain(|header| !is_other_type(header) && !header.is("te"));
     if headers.get("content-type").is_none() {
-        headers.push(Header::fixed("Content-Type", grpc::CONTENT_TYPE));
+        headers.push(Header::trusted("Content-Type", grpc::CONTENT_TYPE));
     }
-    headers.push(Header::fixed("TE", "trailers"));
+    headers.push(Header::trusted("TE", "trailers"));
 
     if !is_framed {
         let size = body.len().try_into().or(Err(Error::LongMessage))?;

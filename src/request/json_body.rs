@@ -25,12 +25,12 @@ pub fn render(template: &Template, scope: &Scope) -> Result<Vec<u8>, Error> {
         position.advance(&out[position.read..]);
 
         if position.in_string || !stands_alone(out, rest, position.open.is_empty()) {
-            json::write_escaped(out, text);
+            json::write_escaped(out, text.as_bytes());
         } else if is_bare(value, position.open.last().copied(), is_only(out, rest)) {
             out.extend_from_slice(value.bytes);
         } else if position.open.is_empty() && value.spelling != Spelling::String {
             // Text that is the whole body, and no JSON, is for a server that ignores the type.
-            json::write_escaped(out, text);
+            json::write_escaped(out, text.as_bytes());
         } else {
             json::write(out, text);
         }

@@ -77,6 +77,8 @@ pub struct Origin {
     pub written_port: Option<u16>,
     /// What the `Host` header says unless the configuration sets it.
     pub host_header: String,
+    /// A hash of the host and the port.
+    hash: u32,
 }
 
 impl Origin {
@@ -91,9 +93,7 @@ impl Origin {
         if let Some(path) = authority.strip_prefix(UNIX) {
             let path = path.strip_suffix(':').unwrap_or(path);
             let fits = (1..=MAX_SOCKET_PATH).contains(&path.len()) && !path.contains('\0');
-            let host_header = "localhost".into();
-            let host = Host::Unix(path.into());
-            return fits.then_some(Self { scheme, host, written_port: None, host_header });
+            return fits.then(|| Self::new(scheme, Host::Unix(path.into()), None, "localhost"));
         }
 
         let (name, written_port) = match authority.rsplit_once(':') {
@@ -112,7 +112,13 @@ impl Origin {
         };
 
         let shown = if written_port == Some(scheme.default_port()) { name } else { authority };
-        Some(Self { scheme, host, written_port, host_header: shown.into() })
+        Some(Self::new(scheme, host, written_port, shown))
+    }
+
+    fn new(scheme: Scheme, host: Host, written_port: Option<u16>, host_header: &str) -> Self {
+        let port = written_port.unwrap_or(scheme.default_port());
+        let hash = foldhash::quality::FixedState::default().hash_one((&host, port)) as u32;
+        Self { scheme, host, written_port, host_header: host_header.into(), hash }
     }
 
     pub fn port(&self) -> u16 {
@@ -121,8 +127,7 @@ impl Origin {
 
     /// Whose share its tasks count against, for a request of that `depth`.
     pub fn share_key(&self, depth: usize) -> ShareKey {
-        let host = foldhash::quality::FixedState::default().hash_one((&self.host, self.port()));
-        ShareKey { host: host as u32, depth: depth.try_into().unwrap_or(u8::MAX) }
+        ShareKey { host: self.hash, depth: depth.try_into().unwrap_or(u8::MAX) }
     }
 }
 

@@ -114,7 +114,7 @@ impl Pattern {
 
         let mut headers = self.clients_headers(&method, snapshot)?;
         if self.body.is_some() {
-            headers.push(Header::fixed("Content-Type", "application/json"));
+            headers.push(Header::trusted("Content-Type", "application/json"));
         }
         let is_grpc = origin.scheme.is_grpc();
         if is_grpc {

@@ -44,31 +44,36 @@ impl Request {
     /// Adds the headers that only the module writes. `depth` is that of the client's request.
     pub fn new(draft: Draft, tls: Option<Rc<Tls>>, protocol: Protocol, depth: usize) -> Self {
         let Draft { method, origin, path, headers, body } = draft;
-        let own = |name: &'static str, value| {
-            Header::new(name.as_bytes(), str::as_bytes(value)).expect("a host or a number")
-        };
+        let (mut host, mut closes, mut accepts_encoding) = (None, false, false);
+        for header in headers.iter() {
+            host = host.or(header.is("host").then_some(header));
+            closes |= header.closes();
+            accepts_encoding |= header.is("accept-encoding");
+        }
 
-        let (mut next_depth, mut length) = (itoa::Buffer::new(), itoa::Buffer::new());
         // Servers answer 411 to these without a length.
         let writes = matches!(method, Method::POST | Method::PUT | Method::PATCH);
-        let sized = (writes || !body.is_empty()) && protocol != Protocol::Grpc;
-        let all = [headers.get("host").unwrap_or_else(|| own("Host", &origin.host_header))]
-            .into_iter()
-            .chain(headers.iter().filter(|header| !header.is("host")))
-            .chain([own(FANOUT_DEPTH, next_depth.format(depth + 1))])
-            .chain(sized.then_some(own("Content-Length", length.format(body.len()))));
+        let is_sized = (writes || !body.is_empty()) && protocol != Protocol::Grpc;
+        let size = headers.size() + origin.host_header.len() + if is_sized { 56 } else { 25 };
+        let head = h1::encode_head(&method, &path, size, |out| {
+            host.unwrap_or(Header::trusted("Host", &origin.host_header)).write(out);
+            match host {
+                None => out.extend_from_slice(headers.text()),
+                Some(_) => headers.iter().filter(|it| !it.is("host")).for_each(|it| it.write(out)),
+            }
+            Header::trusted(FANOUT_DEPTH, itoa::Buffer::new().format(depth + 1)).write(out);
+            if is_sized {
+                Header::trusted("Content-Length", itoa::Buffer::new().format(body.len()))
+                    .write(out);
+            }
+        });
 
         Self {
-            head: h1::encode_head(
-                &method,
-                &path,
-                all,
-                headers.size() + origin.host_header.len() + 64,
-            ),
+            head,
             share_key: origin.share_key(depth),
             hash: None,
-            closes: headers.iter().any(Header::closes),
-            accepts_encoding: headers.get("accept-encoding").is_some(),
+            closes,
+            accepts_encoding,
             method,
             origin,
             tls,
@@ -100,7 +105,9 @@ impl Request {
         let (target, own) = self.head();
         let headers = own.filter(|header| !header.is_any(names)).chain(new);
         Self {
-            head: h1::encode_head(&self.method, target, headers, self.head.len() + 64),
+            head: h1::encode_head(&self.method, target, self.head.len() + 64, |out| {
+                headers.for_each(|it| it.write(out))
+            }),
             method: self.method.clone(),
             origin: self.origin.clone(),
             tls: self.tls.clone(),

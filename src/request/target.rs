@@ -20,6 +20,10 @@ pub struct Target {
     template: Template,
     /// The origin, if no variable can change it.
     origin: Option<Rc<Origin>>,
+    /// If the first piece has all of the origin and the start of the URI, that start, escaped.
+    uri_start: Option<Vec<u8>>,
+    /// Whether the text of the other pieces needs no escapes.
+    is_escaped: bool,
 }
 
 /// A target with its variables filled in.
@@ -49,7 +53,14 @@ impl Target {
             .transpose()
             .map_err(|error| Error::InUrl(error.into(), source.into()))?;
 
-        Ok(Self { scheme, template, origin })
+        let escaped = |text: &[u8]| {
+            let mut uri = Vec::new();
+            escape::literal(&mut uri, text);
+            uri
+        };
+        let uri_start = end.map(|end| escaped(&head[end..]));
+        let is_escaped = escaped(rest.as_bytes()) == rest.as_bytes();
+        Ok(Self { scheme, template, origin, uri_start, is_escaped })
     }
 
     pub fn scheme(&self) -> Scheme {
@@ -79,16 +90,26 @@ impl Target {
     pub fn render(&self, scope: &Scope) -> Result<Url, Error> {
         let mut uri = Vec::with_capacity(64);
         let mut pieces = self.template.pieces();
-        let authority = take_authority(&mut pieces, scope, &mut uri)?;
+        let authority = match &self.uri_start {
+            None => take_authority(&mut pieces, scope, &mut uri)?,
+            Some(start) => {
+                uri.extend_from_slice(start);
+                pieces = &pieces[1..];
+                Vec::new()
+            }
+        };
 
         for (piece, index) in pieces.iter().zip(self.template.pieces().len() - pieces.len()..) {
-            append(&mut uri, piece, value_of(piece, scope)?, self.template.around(index));
+            match piece {
+                Piece::Text(text) if self.is_escaped => uri.extend_from_slice(text.as_bytes()),
+                _ => append(&mut uri, piece, value_of(piece, scope)?, self.template.around(index)),
+            }
         }
 
         // A socket's path has no port or suffix to hold it in, so only the operator may begin one.
         let written =
-            matches!(self.template.pieces(), [Piece::Text(text), ..] if text.starts_with(UNIX));
-        if authority.starts_with(UNIX.as_bytes()) && !written {
+            || matches!(self.template.pieces(), [Piece::Text(text), ..] if text.starts_with(UNIX));
+        if authority.starts_with(UNIX.as_bytes()) && !written() {
             return Err(Error::MakesSocket);
         }
 
@@ -219,9 +240,11 @@ pub fn path_and_query(mut uri: Vec<u8>) -> Result<Vec<u8>, Error> {
         uri.insert(0, b'/');
     }
 
-    let path = uri.split(|&byte| byte == b'?').next().unwrap_or_default();
-    if has_dot_segment(&std::borrow::Cow::from(percent_decode(path))) {
-        return Err(Error::DotSegment(path.into()));
+    if memchr::memchr2(b'.', b'%', &uri).is_some() {
+        let path = uri.split(|&byte| byte == b'?').next().unwrap_or_default();
+        if has_dot_segment(&std::borrow::Cow::from(percent_decode(path))) {
+            return Err(Error::DotSegment(path.into()));
+        }
     }
 
     if uri.len() > MAX_URI {

@@ -37,6 +37,8 @@ pub struct Response {
     /// Why the body was not read to its end. Nothing needed it, so the status has decided.
     pub body_error: Option<Cause>,
     pub sets_cookie: bool,
+    /// Whether it has a `Cache-Control` or a `Vary`. Those are always among its headers.
+    pub has_cache_rules: bool,
     /// The status of a gRPC call that has ended.
     pub grpc: Option<Box<grpc::Status>>,
     /// Where the body's value lies if it is well-formed JSON, once `json` has been called.
@@ -115,6 +117,12 @@ impl Response {
             let value = json::walk(&self.body, &mut ()).await;
             self.json_range.get_or_init(|| value.ok());
         }
+        self.known_json()
+    }
+
+    /// Returns what `json` has found, if that has been called.
+    #[inline]
+    pub fn known_json(&self) -> Option<&[u8]> {
         Some(&self.body[self.json_range.get()?.clone()?])
     }
 

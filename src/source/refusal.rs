@@ -77,9 +77,9 @@ impl Refusal {
         let (status, code) = self.kind();
         let mut head = format::head(status, format::JSON, true);
         head.headers.extend(match self {
-            Self::NoPost => Some(Header::fixed("Allow", "POST")),
-            Self::NoGet => Some(Header::fixed("Allow", "GET, HEAD")),
-            Self::Coding(_) => Some(Header::fixed("Accept-Encoding", "gzip, deflate")),
+            Self::NoPost => Some(Header::trusted("Allow", "POST")),
+            Self::NoGet => Some(Header::trusted("Allow", "GET, HEAD")),
+            Self::Coding(_) => Some(Header::trusted("Accept-Encoding", "gzip, deflate")),
             _ => None,
         });
         let body = json!({"error": {"code": code, "message": self.to_string()}});

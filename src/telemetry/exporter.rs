@@ -192,7 +192,7 @@ impl<'a> Exporter<'a> {
             method: Method::POST,
             origin: url.origin.clone(),
             path: if url.path == "/" { "/v1/traces" } else { &url.path }.into(),
-            headers: [Header::fixed("Content-Type", "application/json")].into_iter().collect(),
+            headers: [Header::trusted("Content-Type", "application/json")].into_iter().collect(),
             body: body.into(),
         };
         Request::new(draft, tls.clone(), Protocol::Http1, 0)

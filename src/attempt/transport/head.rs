@@ -32,6 +32,7 @@ pub fn read(head: &ParsedHead, request: &Request, location: &Location) -> (Box<R
 
     let (mut response, mut has_coding) = (Box::<Response>::default(), false);
     response.head.status = head.status;
+    let kept = location.kept_headers.as_deref();
     for header in head.fields.iter() {
         if header.is("content-type") {
             response.media = Media::of(header.value());
@@ -43,15 +44,14 @@ pub fn read(head: &ParsedHead, request: &Request, location: &Location) -> (Box<R
             response.sets_cookie = true;
         }
 
-        // The first two limit the caching of any answer that is made from this response.
-        let is_kept = |names: &Vec<String>| {
-            header.is("cache-control") || header.is("vary") || names.iter().any(|it| header.is(it))
-        };
-        if location.kept_headers.as_ref().is_some_and(is_kept) {
+        // These two limit the caching of any answer that is made from this response.
+        let is_rule = header.is("cache-control") || header.is("vary");
+        response.has_cache_rules |= is_rule;
+        if kept.is_some_and(|names| is_rule || names.iter().any(|it| header.is(it))) {
             response.head.headers.push(header);
         }
     }
-    if location.kept_headers.is_none() {
+    if kept.is_none() {
         response.head.reason = head.reason();
         response.head.headers = Headers::end_to_end(head.fields.iter()).collect();
     }

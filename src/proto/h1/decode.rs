@@ -3,11 +3,11 @@
 use http::{Method, StatusCode};
 
 use super::error::{Error, MAX_HEAD};
+use super::fields;
 use super::framing::{self, Framing};
 use super::lines::{self, Lines};
-use super::{fields, status};
-use crate::proto::event::{ParsedHead, ResponseEvent};
-use crate::proto::headers::Header;
+use super::status::{self, StatusLine};
+use crate::proto::event::{FieldList, Fields, ParsedHead, ResponseEvent};
 
 /// With its extensions.
 const MAX_CHUNK_LINE: usize = 16 * 1024;
@@ -142,6 +142,25 @@ impl Decoder {
         limit: usize,
         emit: &mut impl FnMut(ResponseEvent) -> Result<(), E>,
     ) -> Result<DecoderState, E> {
+        // Most heads come in one read, and need no search for their end.
+        let (new, mut usual) = (&input[..input.len().min(limit)], FieldList::new());
+        if let Some(Ok((line, rest))) = self.lines.held().is_empty().then(|| status::parse(new)) {
+            if let Some(size) = fields::parse_usual(rest, &mut usual) {
+                let size = new.len() - rest.len() + size;
+                *input = &input[size..];
+                return self.begin(line, Fields(&usual), limit - size, emit);
+            }
+        }
+        self.gather_head(input, limit, emit)
+    }
+
+    #[cold]
+    fn gather_head<E: From<Error>>(
+        &mut self,
+        input: &mut &[u8],
+        limit: usize,
+        emit: &mut impl FnMut(ResponseEvent) -> Result<(), E>,
+    ) -> Result<DecoderState, E> {
         let Some(text) = self.lines.gather(input, limit, lines::is_blank) else {
             let start = self.lines.held().chunks(PREVIEW).next().unwrap_or_default();
             return match status::parse(start) {
@@ -150,30 +169,39 @@ impl Decoder {
             };
         };
 
-        let next_head = DecoderState::Head(limit - text.len());
         if lines::is_blank(&text) {
-            return Ok(next_head);
+            return Ok(DecoderState::Head(limit - text.len()));
         }
-
         let (line, rest) = status::parse(&text)?;
-        let (status, reason) = (line.status, line.reason);
-        fields::parse(rest, |fields| match status {
-            StatusCode::SWITCHING_PROTOCOLS => Err(Error::Upgrade.into()),
-            _ if status.is_informational() => Ok(next_head),
-            _ => {
-                let bodiless = matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
-                let (state, length) = match framing::of(fields, !(self.head_only || bodiless))? {
-                    Framing::Length(0) => (DecoderState::Done, Some(0)),
-                    Framing::Length(length) => (DecoderState::Sized(length), Some(length)),
-                    Framing::Chunked => (DecoderState::ChunkSize, None),
-                    Framing::UntilClose => (DecoderState::UntilClose, None),
-                };
-                self.keep_alive = !line.http_1_0 && !fields.iter().any(Header::closes);
-                let version = if line.http_1_0 { "1.0" } else { "1.1" };
-                emit(ResponseEvent::Head(ParsedHead { version, status, reason, fields, length }))
-                    .map(|()| state)
-            }
-        })?
+        fields::parse(rest, |fields| self.begin(line, fields, limit - text.len(), emit))?
+    }
+
+    /// Acts on a whole head. If it is an interim one, the next may have the bytes that are `left`.
+    #[inline(always)]
+    fn begin<E: From<Error>>(
+        &mut self,
+        StatusLine { http_1_0, status, reason }: StatusLine,
+        fields: Fields,
+        left: usize,
+        emit: &mut impl FnMut(ResponseEvent) -> Result<(), E>,
+    ) -> Result<DecoderState, E> {
+        match status {
+            StatusCode::SWITCHING_PROTOCOLS => return Err(Error::Upgrade.into()),
+            _ if status.is_informational() => return Ok(DecoderState::Head(left)),
+            _ => {}
+        }
+        let bodiless = matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+        let (framing, closes) = framing::of(fields, !(self.head_only || bodiless))?;
+        let (state, length) = match framing {
+            Framing::Length(0) => (DecoderState::Done, Some(0)),
+            Framing::Length(length) => (DecoderState::Sized(length), Some(length)),
+            Framing::Chunked => (DecoderState::ChunkSize, None),
+            Framing::UntilClose => (DecoderState::UntilClose, None),
+        };
+        self.keep_alive = !http_1_0 && !closes;
+        let version = if http_1_0 { "1.0" } else { "1.1" };
+        emit(ResponseEvent::Head(ParsedHead { version, status, reason, fields, length }))?;
+        Ok(state)
     }
 
     /// Stays in this state for more lines, unless they have reached `limit`.

@@ -7,18 +7,20 @@ use crate::proto::headers::{self, Header};
 
 const VERSION: &[u8] = b" HTTP/1.1\r\n";
 
-/// `target` must be escaped. `size` is a guess at the bytes that the headers take.
-pub fn encode_head<'a>(
+/// `target` must be escaped. `write_headers` appends the header lines, which take about `size` bytes.
+#[inline]
+pub fn encode_head(
     method: &Method,
     target: &[u8],
-    headers: impl Iterator<Item = Header<'a>>,
     size: usize,
+    write_headers: impl FnOnce(&mut Vec<u8>),
 ) -> Vec<u8> {
-    let line = [method.as_str().as_bytes(), b" ", target, VERSION];
-    let mut head = Vec::with_capacity(line.map(<[u8]>::len).iter().sum::<usize>() + size + 2);
-
-    line.iter().for_each(|part| head.extend_from_slice(part));
-    headers.for_each(|header| header.write(&mut head));
+    let mut head = Vec::with_capacity(method.as_str().len() + target.len() + size + 14);
+    head.extend_from_slice(method.as_str().as_bytes());
+    head.push(b' ');
+    head.extend_from_slice(target);
+    head.extend_from_slice(VERSION);
+    write_headers(&mut head);
     head.extend_from_slice(b"\r\n");
     head
 }

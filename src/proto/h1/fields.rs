@@ -4,20 +4,37 @@ use httparse::{EMPTY_HEADER, ParserConfig, Response, Status};
 
 use super::error::{Error, MAX_HEADERS};
 use super::lines;
-use crate::proto::event::Fields;
+use crate::ascii;
+use crate::proto::event::{FieldList, Fields};
+use crate::proto::headers::{Header, unusual_in_name, unusual_in_value};
 
-/// More lines than this take the slow way.
-const USUAL: usize = 32;
+/// Reads lines that are written as nearly every server writes them, up to a blank one. Returns their
+/// size, or `None` if any is written otherwise or has not come yet.
+#[inline(always)]
+pub fn parse_usual<'a>(text: &'a [u8], fields: &mut FieldList<'a>) -> Option<usize> {
+    let mut at = 0;
+    while text.get(at..at + 2)? != b"\r\n" {
+        let colon = ascii::find(text, at, unusual_in_name);
+        let end = ascii::find(text, colon, unusual_in_value);
+        let is_usual = text.get(colon..colon + 2)? == b": " && text.get(end..end + 2)? == b"\r\n";
+        if !is_usual || colon == at || fields.len() == MAX_HEADERS {
+            return None;
+        }
+        fields.push(Header { name: &text[at..colon], value: text[colon + 2..end].trim_ascii() });
+        at = end + 2;
+    }
+    Some(at + 2)
+}
 
 /// Calls `then` with the fields in `text`, which ends in a blank line.
 pub fn parse<T>(text: &[u8], then: impl FnOnce(Fields) -> T) -> Result<T, Error> {
-    if let Ok(Status::Complete((_, fields))) =
-        httparse::parse_headers(text, &mut [EMPTY_HEADER; USUAL])
-    {
-        return Ok(then(Fields(fields)));
+    let mut usual = FieldList::new();
+    if parse_usual(text, &mut usual).is_some() {
+        return Ok(then(Fields(&usual)));
     }
 
-    let (text, mut slots) = (as_response(text), vec![EMPTY_HEADER; MAX_HEADERS]);
+    let (text, mut slots) =
+        (as_response(text), vec![EMPTY_HEADER; MAX_HEADERS.min(text.len() / 2)]);
     let mut response = Response::new(&mut slots);
     let parsed = ParserConfig::default()
         .allow_spaces_after_header_name_in_responses(true)
@@ -25,7 +42,11 @@ pub fn parse<T>(text: &[u8], then: impl FnOnce(Fields) -> T) -> Result<T, Error>
         .parse_response(&mut response, &text);
 
     match parsed {
-        Ok(Status::Complete(_)) => Ok(then(Fields(response.headers))),
+        Ok(Status::Complete(_)) => {
+            let fields = response.headers.iter();
+            let fields = fields.map(|it| Header { name: it.name.as_bytes(), value: it.value });
+            Ok(then(Fields(&Vec::from_iter(fields))))
+        }
         Err(httparse::Error::TooManyHeaders) => Err(Error::TooLarge),
         _ => Err(Error::Header),
     }

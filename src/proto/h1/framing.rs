@@ -12,28 +12,34 @@ pub enum Framing {
     UntilClose,
 }
 
-/// What could be read in two ways is refused: the rest would pass for the next response.
-pub fn of(fields: Fields, has_body: bool) -> Result<Framing, Error> {
-    let mut codings = fields.iter().filter(|field| field.is("transfer-encoding"));
-    let mut lengths = (fields.iter().filter(|field| field.is("content-length")))
-        .flat_map(|field| field.elements())
-        .map(decimal);
-
-    match (codings.next(), lengths.next()) {
-        (Some(coding), length)
-            if length.is_some()
-                || codings.next().is_some()
-                || !coding.value().eq_ignore_ascii_case(b"chunked") =>
-        {
-            Err(Error::TransferEncoding)
+/// Also returns whether the server will close the connection. What could be read in two ways is
+/// refused, because the rest would pass for the next response.
+#[inline]
+pub fn of(fields: Fields, has_body: bool) -> Result<(Framing, bool), Error> {
+    // `length` is `Some(None)` once a value is invalid, or differs from another.
+    let (mut length, mut is_chunked, mut closes) = (None, false, false);
+    for field in fields.iter() {
+        if field.is("content-length") {
+            for new in field.elements().map(decimal) {
+                length = Some(new.filter(|_| length.is_none_or(|old| old == new)));
+            }
+        } else if field.is("transfer-encoding") {
+            if is_chunked || !field.value.eq_ignore_ascii_case(b"chunked") {
+                return Err(Error::TransferEncoding);
+            }
+            is_chunked = true;
         }
-        _ if !has_body => Ok(Framing::Length(0)),
-        (Some(_), _) => Ok(Framing::Chunked),
-        (None, None) => Ok(Framing::UntilClose),
-        (None, Some(length)) => (length.filter(|_| lengths.all(|other| other == length)))
-            .map(Framing::Length)
-            .ok_or(Error::ContentLength),
+        closes |= field.closes();
     }
+
+    let framing = match (is_chunked, length) {
+        (true, Some(_)) => return Err(Error::TransferEncoding),
+        _ if !has_body => Framing::Length(0),
+        (true, None) => Framing::Chunked,
+        (false, None) => Framing::UntilClose,
+        (false, Some(length)) => Framing::Length(length.ok_or(Error::ContentLength)?),
+    };
+    Ok((framing, closes))
 }
 
 fn decimal(digits: &[u8]) -> Option<u64> {

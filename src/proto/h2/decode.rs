@@ -7,6 +7,7 @@ use hyper::body::{Body, Frame};
 
 use crate::proto::event::{Fields, ParsedHead, ResponseEvent};
 use crate::proto::h1::{self, MAX_HEAD, MAX_HEADERS};
+use crate::proto::headers::Header;
 
 /// hyper closes the whole connection over a head that is much larger than its limit. So that is well
 /// above ours, which costs one stream.
@@ -39,12 +40,12 @@ pub fn decode_frame<E: From<h1::Error>>(
 }
 
 /// Within the limits of HTTP/1.
-fn fields(headers: &HeaderMap) -> Result<Vec<httparse::Header<'_>>, h1::Error> {
+fn fields(headers: &HeaderMap) -> Result<Vec<Header<'_>>, h1::Error> {
     let (mut fields, mut size) = (Vec::with_capacity(headers.len()), 0);
     for (name, value) in headers {
-        let (name, value) = (name.as_str(), value.as_bytes().trim_ascii());
+        let (name, value) = (name.as_str().as_bytes(), value.as_bytes().trim_ascii());
         size += name.len() + value.len() + ": \r\n".len();
-        fields.push(httparse::Header { name, value });
+        fields.push(Header { name, value });
     }
     let fits = size <= MAX_HEAD && fields.len() <= MAX_HEADERS;
     fits.then_some(fields).ok_or(h1::Error::TooLarge)

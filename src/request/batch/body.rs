@@ -57,7 +57,7 @@ pub async fn decode(
 fn media(headers: &mut Headers) -> Result<Media, ItemError> {
     let is_type = |header: &Header| header.is("content-type");
     let first = headers.get("content-type");
-    let first = first.unwrap_or_else(|| Header::fixed("Content-Type", "application/json"));
+    let first = first.unwrap_or_else(|| Header::trusted("Content-Type", "application/json"));
     let is_same =
         |other: Header| essence(other.value()).eq_ignore_ascii_case(essence(first.value()));
     if !headers.iter().filter(is_type).all(is_same) {
