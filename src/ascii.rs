@@ -6,8 +6,8 @@ pub use wide::u8x16 as Chunk;
 #[inline(always)]
 pub fn find(text: &[u8], mut at: usize, marks: impl Fn(Chunk) -> Chunk) -> usize {
     let mask = |bytes: &[u8; 16]| marks(Chunk::new(*bytes)).move_mask() as u32;
-    while let Some(bytes) = text.get(at..at + 16) {
-        match mask(bytes.try_into().expect("sixteen bytes")) {
+    while at < text.len().saturating_sub(15) {
+        match mask(text[at..].first_chunk().expect("sixteen bytes are left")) {
             0 => at += 16,
             found => return at + found.trailing_zeros() as usize,
         }
@@ -28,6 +28,15 @@ fn padded(short: &[u8]) -> [u8; 16] {
     bytes
 }
 
+/// Whether `marks` marks any byte. Only the top bit of a mark counts, so a chunk itself marks the
+/// bytes that are not ASCII.
+#[inline(always)]
+pub fn any(text: &[u8], marks: impl Fn(Chunk) -> Chunk) -> bool {
+    let Some(last) = text.last_chunk() else { return find(text, 0, marks) < text.len() };
+    let chunks = text.chunks_exact(16).map(|it| Chunk::new(it.try_into().expect("it is exact")));
+    chunks.fold(marks(Chunk::new(*last)), |all, chunk| all | marks(chunk)).move_mask() != 0
+}
+
 /// Marks the bytes that are `byte`.
 #[inline(always)]
 pub fn equal(chunk: Chunk, byte: u8) -> Chunk {
@@ -44,27 +53,34 @@ pub fn within(chunk: Chunk, low: u8, high: u8) -> Chunk {
 /// Does what `eq_ignore_ascii_case` does, and is several times faster when `name` is a constant.
 #[inline(always)]
 pub fn eq_any_case(text: &[u8], name: &[u8]) -> bool {
-    let same = |at: usize| {
-        let [text, name] = [text, name].map(|it| <[u8; 8]>::try_from(&it[at..at + 8]).unwrap());
-        let letters =
-            u64::from_ne_bytes(name.map(|byte| u8::from(byte.is_ascii_alphabetic()) << 5));
-        (u64::from_ne_bytes(text) ^ u64::from_ne_bytes(name)) & !letters == 0
-    };
     text.len() == name.len()
-        && match name.len() {
-            size @ 8..=16 => same(0) && same(size - 8),
+        && match (text.first_chunk(), name.first_chunk(), text.last_chunk(), name.last_chunk()) {
+            (Some(a), Some(b), Some(c), Some(d)) if name.len() <= 16 => same(a, b) && same(c, d),
             _ => text.eq_ignore_ascii_case(name),
         }
 }
 
+/// Whether the two differ at most in the bit that gives each letter of `name` its case.
+#[inline(always)]
+fn same(text: &[u8; 8], name: &[u8; 8]) -> bool {
+    const EACH: u64 = u64::MAX / 255;
+    let (text, name) = (u64::from_ne_bytes(*text), u64::from_ne_bytes(*name));
+    let lower = (name | (EACH * 0x20)) & (EACH * 0x7F);
+    // Adding 0x1F sets the top bit from `a` on, and adding 5 sets it after `z`.
+    let letters = (lower + EACH * 0x1F) & !(lower + EACH * 5) & !name & (EACH * 0x80);
+    (text ^ name) & !(letters >> 2) == 0
+}
+
 #[test]
-fn both_agree_with_the_standard_library() {
+fn all_agree_with_the_standard_library() {
     crate::fixtures::for_seeds(5000, |rng| {
         let size = rng.usize(..40);
         let text = Vec::from_iter((0..size).map(|_| rng.u8(..)));
         let (at, low) = (rng.usize(..=size), rng.u8(..240));
         let expected = (at..size).find(|&at| (low..=low + 9).contains(&text[at]));
         assert_eq!(find(&text, at, |it| within(it, low, low + 9)), expected.unwrap_or(size));
+
+        assert_eq!(any(&text[at..], |it| within(it, low, low + 9)), expected.is_some());
 
         let other = Vec::from_iter(text.iter().map(|byte| byte ^ [0x20, 0, 0, 0][rng.usize(..4)]));
         assert_eq!(eq_any_case(&text, &other), text.eq_ignore_ascii_case(&other));

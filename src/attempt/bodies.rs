@@ -27,7 +27,9 @@ impl Bodies {
     }
 
     pub fn clear(&self) {
-        self.0.take();
+        if !self.0.borrow().is_empty() {
+            self.0.take();
+        }
     }
 
     /// The bodies of a named group under their own keys, if all of its tasks have succeeded.

@@ -62,7 +62,7 @@ pub async fn run(
     slices::spend_if_large(response.body.len().min(SLICE / 2)).await;
 
     for filter in filter::of(&attempt) {
-        if let Step::Wait(future) = filter.response(&attempt, &request, &mut response) {
+        if let Step::Wait(future) = filter.response(&attempt, &mut response) {
             future.await?;
         }
     }

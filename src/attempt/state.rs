@@ -44,6 +44,8 @@ pub struct Attempt {
     pub timeline: Option<Rc<RefCell<Timeline>>>,
     /// Whether it began after the answer, so that its body cannot be shown.
     pub(super) is_after_answer: bool,
+    /// Whether its `Idempotency-Key` is the one that the module has made.
+    pub(super) has_own_key: Cell<bool>,
     pub(super) selection: RefCell<Selection>,
     pub(super) stage: Cell<AttemptStage>,
     pub(super) body_wait: Cell<BodyWait>,
@@ -101,6 +103,7 @@ impl Attempt {
             deadline: Deadline::default(),
             sent: Cell::new(false),
             timeline: None,
+            has_own_key: Cell::new(false),
             selection: RefCell::default(),
             stage: Cell::new(AttemptStage::Choosing),
             body_wait: Cell::new(BodyWait::No),
@@ -212,7 +215,7 @@ impl Attempt {
     }
 
     /// Tells the peer, once, what the attempt has shown of it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn report(&self, health: Option<Health>) {
         if self.stage.get() == AttemptStage::AtServer {
             self.stage.set(AttemptStage::Reported);

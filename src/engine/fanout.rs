@@ -347,6 +347,7 @@ impl<'a, W: Work> Fanout<'a, W> {
     }
 
     /// The next task need not wait for its stagger, since one has ended.
+    #[inline(always)]
     fn end(&mut self, task: TaskId, outcome: Outcome, now: Duration) {
         self.scheduler.stagger = None;
         self.queue.end(task, outcome, now);

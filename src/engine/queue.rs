@@ -81,7 +81,8 @@ impl<'a, W: Work> Queue<'a, W> {
 
         let size = plan.iter().map(|(_, expansion)| expansion.tasks.len()).sum();
         let roles = plan.iter().map(|(rules, _)| (rules.role(), rules.after.clone()));
-        let (tally, votes, lookups, ended, ready, events, open, total) = Default::default();
+        let (tally, votes, lookups, events, open, total) = Default::default();
+        let (ended, ready) = (VecDeque::with_capacity(4), VecDeque::with_capacity(groups.len()));
         let (results, tasks) = (Results::new(roles, size), Vec::with_capacity(size));
         #[rustfmt::skip]
         let mut queue = Self {
@@ -276,6 +277,7 @@ impl<'a, W: Work> Queue<'a, W> {
         }
     }
 
+    #[inline(always)]
     fn next_task(&self, index: usize) -> Option<TaskId> {
         let GroupProgress { taken, first, rotating, placeholder, .. } = self.groups[index].1;
         let rotates = first > 0 && taken < rotating;
@@ -310,7 +312,11 @@ impl<'a, W: Work> Queue<'a, W> {
     }
 
     /// Counts the tasks after this one that its request answers for.
+    #[inline(always)]
     fn followers(&self, task: TaskId) -> usize {
+        if self.tasks.get(task + 1).is_none_or(|next| next.input.is_some()) {
+            return 0;
+        }
         let group = self.results[task].group;
         let follows = |&other: &TaskId| {
             self.tasks[other].input.is_none()
@@ -329,17 +335,21 @@ impl<'a, W: Work> Queue<'a, W> {
     }
 
     /// Tells dependents what became of their dependencies, and then tells their dependents.
-    #[inline]
+    #[inline(always)]
     fn propagate(&mut self, now: Duration) {
         while let Some((source, event)) = self.events.pop_front() {
-            // Only a group's first event counts.
-            for index in std::mem::take(&mut self.groups[source].1.dependents) {
-                self.tell(index, event, now);
-            }
+            self.tell_dependents(source, event, now);
         }
     }
 
+    /// Only a group's first event counts.
     #[inline(never)]
+    fn tell_dependents(&mut self, source: usize, event: GroupEvent, now: Duration) {
+        for index in std::mem::take(&mut self.groups[source].1.dependents) {
+            self.tell(index, event, now);
+        }
+    }
+
     fn tell(&mut self, index: usize, event: GroupEvent, now: Duration) {
         let group = &mut self.groups[index].1;
         match event {

@@ -53,6 +53,7 @@ pub enum KeyPrivacy {
 }
 
 impl Record {
+    #[inline]
     pub fn report_key(&self) -> Cow<'_, str> {
         if self.key_privacy == KeyPrivacy::Nowhere {
             return Cow::from(&*self.key);
@@ -223,7 +224,8 @@ impl Results {
     }
 
     pub(super) fn task_at(&self, group: usize, offset: usize) -> Option<TaskId> {
-        self.groups[group].ids().nth(offset)
+        let GroupRecord { tasks, more, .. } = &self.groups[group];
+        tasks.clone().nth(offset).or_else(|| more.get(offset - tasks.len()).copied())
     }
 
     /// Whether `task` is still one of its group's.
@@ -256,6 +258,12 @@ impl Results {
     /// The tasks that have `role`, in declared order.
     pub fn with_role(&self, role: Role) -> impl Iterator<Item = TaskId> + Clone {
         self.groups.iter().filter(move |it| it.role == role).flat_map(GroupRecord::ids)
+    }
+
+    /// Returns the one task of a fan-out that has no other, if that task is required.
+    pub fn only_task(&self) -> Option<TaskId> {
+        let is_alone = self.records.len() == 1 && self.groups.len() == 1;
+        (is_alone && self.groups[0].role == Role::Required).then(|| self.task_at(0, 0))?
     }
 
     /// The tasks that may answer: the required ones, or else the optional ones, and never a step.

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use base64::Engine;
 use bytes::Bytes;
@@ -129,6 +130,16 @@ impl Output {
         json::write(&mut self.text, &value);
     }
 
+    /// Appends `prefix`, and then a time in whole milliseconds.
+    #[inline(always)]
+    pub(super) fn milliseconds(&mut self, prefix: &str, time: Duration) {
+        self.put(prefix);
+        match time.as_secs() * 1000 + u64::from(time.subsec_millis()) {
+            digit @ ..10 => self.text.push(b'0' + digit as u8),
+            number => json::write(&mut self.text, &number),
+        }
+    }
+
     /// Appends `prefix`, and then a short text as a JSON string.
     #[inline]
     pub(super) fn text_field(&mut self, prefix: &str, text: impl AsRef<[u8]>) {
@@ -147,7 +158,7 @@ impl Output {
     #[inline]
     pub(super) fn try_embed(&mut self, value: &[u8]) -> bool {
         let breaks = |it| ascii::equal(it, b'\n') | ascii::equal(it, b'\r');
-        let fits = value.len() <= 512 && ascii::find(value, 0, breaks) == value.len();
+        let fits = value.len() <= 512 && !ascii::any(value, breaks);
         fits.then(|| self.put(value)).is_some()
     }
 

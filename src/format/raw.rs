@@ -86,6 +86,10 @@ impl Raw {
         if let Some(task) = self.failure {
             return with_response(task);
         }
+        let only = results.only_task().and_then(with_response).filter(|_| status.is_success());
+        if only.is_some_and(|(_, it)| it.ok && it.can_be_passed() && it.agrees != Some(false)) {
+            return only;
+        }
         // The client has waited too long, and needs the report to see what goes on without it.
         if status == StatusCode::GATEWAY_TIMEOUT && results.totals().unfinished > 0 {
             return None;

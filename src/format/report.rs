@@ -119,11 +119,11 @@ pub fn result(task: &Record, names: Option<&[String]>) -> Vec<u8> {
 }
 
 fn write_outcome(out: &mut Output, task: &Record) {
-    match task.outcome.succeeded() {
-        true => out.put(r#""ok":true"#),
-        false => out.put(r#""ok":false"#),
+    if task.outcome.succeeded() {
+        out.put(r#""ok":true"#)
+    } else {
+        out.put(r#""ok":false"#)
     }
-
     match &task.outcome {
         Outcome::Responded(response) => {
             out.put(r#","status":"#);
@@ -150,10 +150,10 @@ fn write_outcome(out: &mut Output, task: &Record) {
         Outcome::Pending => out.put(r#","error":"pending","message":"goes on after this answer""#),
     }
 
-    out.field(r#","start_ms":"#, task.span().start.as_millis() as u64);
+    out.milliseconds(r#","start_ms":"#, task.span().start);
     match task.timings.last() {
         Some(timing) => write_timing(out, timing, task.time()),
-        None => out.field(r#","time_ms":"#, task.time().as_millis() as u64),
+        None => out.milliseconds(r#","time_ms":"#, task.time()),
     }
     if task.attempts() > 1 {
         out.field(r#","attempts":"#, task.attempts());

@@ -31,7 +31,7 @@ pub fn retrying<'w>(
 }
 
 /// Also lets go of the task's last attempt.
-#[inline]
+#[inline(always)]
 pub fn task_ended<'w>(work: &JobWork<'w>, fanout: &mut Fanout<'w, JobWork<'w>>, task: TaskId) {
     let attempt = fanout.take_attempt(task);
     let (view, record) =

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 
-use crate::ascii;
+use crate::ascii::{self, Chunk};
 use crate::memory::{Buffer, Full};
 use crate::slices;
 
@@ -27,9 +27,13 @@ pub fn without_bom(bytes: &[u8]) -> &[u8] {
 /// Returns the end of the bytes from `at` on that stand for themselves in a string.
 #[inline(always)]
 pub(super) fn plain(text: &[u8], at: usize) -> usize {
-    ascii::find(text, at, |it| {
-        ascii::equal(it, b'"') | ascii::equal(it, b'\\') | ascii::within(it, 0, 0x1F)
-    })
+    ascii::find(text, at, special)
+}
+
+#[inline(always)]
+fn special(chunk: Chunk) -> Chunk {
+    // Flipping one bit makes 0x20 of a quote, and leaves the control characters below that.
+    ascii::within(chunk ^ Chunk::splat(2), 0, 0x20) | ascii::equal(chunk, b'\\')
 }
 
 /// The text that a quoted key stands for. One that is very long, or has half a surrogate pair, is
@@ -124,6 +128,7 @@ pub fn write(out: &mut impl Write, value: &(impl Serialize + ?Sized)) {
 }
 
 /// Appends a string. Bytes that are not UTF-8 become U+FFFD.
+#[inline]
 pub fn write_string(out: &mut Vec<u8>, text: &[u8]) {
     out.push(b'"');
     write_escaped(out, text);
@@ -140,7 +145,7 @@ pub fn write_milliseconds(out: &mut Vec<u8>, time: Duration) {
 
 /// Appends the inside of a string: `text` with its escapes, and no quotes around it.
 pub fn write_escaped(out: &mut Vec<u8>, text: &[u8]) {
-    if plain(text, 0) == text.len() && text.is_ascii() {
+    if !ascii::any(text, |it| special(it) | it) {
         return out.extend_from_slice(text);
     }
     let start = out.len();

@@ -6,6 +6,7 @@ use std::ops::Range;
 use futures_util::FutureExt;
 
 use super::text::{plain, without_bom};
+use crate::ascii;
 use crate::slices::{self, SLICE};
 
 /// Hears where the parts of a document lie, until it turns out not to be JSON.
@@ -50,7 +51,7 @@ pub const SMALL: usize = SLICE / 16;
 pub fn check_small(text: &[u8]) -> Option<Range<usize>> {
     slices::add(text.len());
     let value = read::<_, false>(text, &mut (), &mut Vec::new()).now_or_never()?.ok()?;
-    (text.is_ascii() || std::str::from_utf8(text).is_ok()).then_some(value)
+    (!ascii::any(text, |it| it) || std::str::from_utf8(text).is_ok()).then_some(value)
 }
 
 /// Returns where the one value in `text` lies, less a byte-order mark and the space around it.
@@ -88,7 +89,12 @@ async fn read<V: Visitor, const PAUSES: bool>(
     }
     macro_rules! take {
         ($byte:pat) => {
-            matches!(text.get(at), Some($byte)).then(|| at += 1).is_some()
+            if let Some($byte) = text.get(at) {
+                at += 1;
+                true
+            } else {
+                false
+            }
         };
     }
     macro_rules! require {
@@ -232,7 +238,7 @@ pub fn text_chunks(mut bytes: &[u8], size: usize) -> impl Iterator<Item = &[u8]>
 /// This and the next return where the run that begins `at` ends.
 #[inline(always)]
 fn space(text: &[u8], mut at: usize) -> usize {
-    while text.get(at).is_some_and(|&byte| byte <= b' ' && b" \n\r\t".contains(&byte)) {
+    while let Some(b' ' | b'\n' | b'\r' | b'\t') = text.get(at) {
         at += 1;
     }
     at

@@ -73,6 +73,7 @@ impl Shares {
     }
 
     /// Takes a permit ahead of the queue only if every waiter already holds more than this host.
+    #[inline(always)]
     pub fn try_acquire(&'static self, key: ShareKey, quota: Quota) -> Option<SharePermit> {
         let account = self.account(key);
         let first = self.waiting.borrow().first_key_value().map(|((rank, _), _)| *rank);
@@ -107,6 +108,7 @@ impl Shares {
         }
     }
 
+    #[inline(always)]
     fn account(&'static self, key: ShareKey) -> Rc<Account> {
         let account = self.latest.take().filter(|it| it.key == key).unwrap_or_else(|| {
             let (held, queue, place) = Default::default();
@@ -122,6 +124,7 @@ impl Account {
         (self.held.get(), Reverse(self.key.depth))
     }
 
+    #[inline(always)]
     fn take(self: Rc<Self>, quota: Quota) -> Option<SharePermit> {
         let (Usage { total, reserved }, held) = (self.shares.usage(), self.held.get());
         let is_reserved = total >= quota.common;

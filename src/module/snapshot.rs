@@ -9,7 +9,7 @@ use crate::memory::Buffer;
 use crate::nginx::Error;
 use crate::nginx::conf::VariableId;
 use crate::nginx::request::{BodyPart, ClientRequest};
-use crate::proto::{Header, Headers, grpc};
+use crate::proto::{Header, grpc};
 use crate::request::headers::{self, FANOUT_DEPTH};
 use crate::request::{self, Part, Scheme, Snapshot, Spelling, UriParts, is_purge};
 use crate::source::Refusal;
@@ -47,20 +47,23 @@ pub fn take(
     }
 
     take_method_and_host(request, &mut snapshot)?;
-    snapshot.headers = all_headers(request)?;
+    let all = all_headers(request)?;
     take_body(request, &mut snapshot)?;
 
     if let Tasks::Batch(_) = location.tasks {
-        snapshot.headers.retain(headers::is_credential);
+        snapshot.headers = all.into_iter().filter(|&it| headers::is_credential(it)).collect();
         snapshot.remote_address = request.remote_address().into();
     } else {
         let verbatim = location.needs.verbatim;
-        snapshot.headers = headers::forwarded(&snapshot.headers, &snapshot.method, verbatim);
+        snapshot.headers = headers::forwarded(&all, &snapshot.method, verbatim);
     }
     Ok(snapshot)
 }
 
 pub fn evaluate(request: &ClientRequest, variables: &[VariableId]) -> Vec<request::Variable> {
+    if variables.is_empty() {
+        return Vec::new();
+    }
     let [request_uri, uri, args] = {
         let r = request.raw();
         [r.unparsed_uri, r.uri, r.args]
@@ -106,7 +109,7 @@ fn take_method_and_host(request: &ClientRequest, snapshot: &mut Snapshot) -> Res
     Ok(())
 }
 
-fn all_headers(request: &ClientRequest) -> Result<Headers, Refusal> {
+fn all_headers(request: &ClientRequest) -> Result<Vec<Header<'_>>, Refusal> {
     let check = |(name, value)| Header::new(name, value).map_err(|_| Refusal::Header(name.into()));
     request.headers().map(check).collect()
 }

@@ -19,9 +19,11 @@ const LARGE: usize = 128 * 1024;
 const SMALLEST_PAGE: usize = 4096;
 
 /// Small blocks have one of these many sizes, 24, 40, 56 and so on, which malloc does not round up.
-const CLASSES: usize = 32;
-/// The bytes that are kept of each.
-const KEPT: usize = 128 * 1024;
+const CLASSES: usize = 160;
+
+/// The bytes that are kept of each size: many of the smallest 32, which programs use, and a few of
+/// the others, which are for a job's future and a request's head.
+const KEPT: [usize; 2] = [128 * 1024, 16 * 1024];
 
 /// Only the thread that `OWNER` names uses the lists. In a shared library, a thread-local variable
 /// would cost more than the rest of an allocation.
@@ -158,7 +160,7 @@ pub fn reset_cache() {
         // SAFETY: the list's blocks are free, and came from malloc with this layout.
         std::iter::from_fn(|| list.pop())
             .for_each(|block| unsafe { System.dealloc(block, layout) });
-        list.room.set(KEPT / layout.size());
+        list.room.set(KEPT[usize::from(layout.size() > 520)] / layout.size());
     }
 }
 

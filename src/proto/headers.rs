@@ -45,6 +45,10 @@ impl<'a> Header<'a> {
         Self { name: name.as_bytes(), value: value.as_bytes() }
     }
 
+    pub fn renamed(self, name: &'static str) -> Self {
+        Self { name: name.as_bytes(), ..self }
+    }
+
     pub fn name(self) -> &'a [u8] {
         self.name
     }
@@ -71,6 +75,7 @@ impl<'a> Header<'a> {
         names.iter().any(|name| self.is(name))
     }
 
+    #[inline(always)]
     fn is_hop_by_hop(self) -> bool {
         self.is_any(&["connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"])
             || self.is_any(&["proxy-authenticate", "proxy-authorization", "proxy-connection"])
@@ -94,12 +99,12 @@ impl<'a> Header<'a> {
     }
 
     /// Whether this says that the connection ends with the exchange.
-    #[inline]
+    #[inline(always)]
     pub fn closes(self) -> bool {
         self.has_options() && self.elements().any(|option| option.eq_ignore_ascii_case(b"close"))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(self, out: &mut Vec<u8>) {
         out.extend_from_slice(self.name);
         out.extend_from_slice(b": ");
@@ -127,12 +132,22 @@ pub(super) fn unusual_in_value(chunk: Chunk) -> Chunk {
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Headers(Option<Rc<HeaderLines>>);
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 struct HeaderLines {
     /// The lines as HTTP/1 spells them.
     text: Vec<u8>,
     /// The sizes of each line's name and value.
-    sizes: SmallVec<[(u32, u32); 8]>,
+    sizes: SmallVec<[(u32, u32); 16]>,
+    /// Has the `bit` of each name, so that most searches for an absent header end at once.
+    names: u64,
+}
+
+impl HeaderLines {
+    fn push(&mut self, header: Header) {
+        self.sizes.push((header.name.len() as u32, header.value.len() as u32));
+        self.names |= bit(header.name);
+        header.write(&mut self.text);
+    }
 }
 
 impl Headers {
@@ -166,14 +181,12 @@ impl Headers {
 
     #[inline(always)]
     pub fn get(&self, name: &str) -> Option<Header<'_>> {
+        self.0.as_ref().filter(|lines| lines.names & bit(name.as_bytes()) != 0)?;
         self.iter().find(|header| header.is(name))
     }
 
     pub fn push(&mut self, header: Header) {
-        let new = || Rc::new(HeaderLines { text: Vec::with_capacity(248), sizes: SmallVec::new() });
-        let lines = Rc::make_mut(self.0.get_or_insert_with(new));
-        lines.sizes.push((header.name.len() as u32, header.value.len() as u32));
-        header.write(&mut lines.text);
+        self.extend([header]);
     }
 
     pub fn retain(&mut self, keep: impl Fn(Header) -> bool) {
@@ -192,6 +205,11 @@ impl Headers {
     }
 }
 
+#[inline(always)]
+fn bit(name: &[u8]) -> u64 {
+    1 << ((5 * name.len() + usize::from(name.last().unwrap_or(&0) | 0x20)) % 64)
+}
+
 /// The headers that `Header::write` has written, up to a blank line.
 pub(super) fn read(mut rest: &[u8]) -> impl Iterator<Item = Header<'_>> + Clone {
     std::iter::from_fn(move || {
@@ -204,7 +222,12 @@ pub(super) fn read(mut rest: &[u8]) -> impl Iterator<Item = Header<'_>> + Clone 
 
 impl<'a> Extend<Header<'a>> for Headers {
     fn extend<I: IntoIterator<Item = Header<'a>>>(&mut self, headers: I) {
-        headers.into_iter().for_each(|header| self.push(header));
+        let mut headers = headers.into_iter();
+        let Some(first) = headers.next() else { return };
+        let lines = Rc::make_mut(self.0.get_or_insert_default());
+        lines.text.reserve(if lines.text.is_empty() { 248 } else { 0 });
+        lines.push(first);
+        headers.for_each(|header| lines.push(header));
     }
 }
 

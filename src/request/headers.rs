@@ -15,8 +15,8 @@ fn is_personal(header: Header) -> bool {
 }
 
 /// What `forward` repeats. See `is_about_answer` for `verbatim`.
-pub fn forwarded(headers: &Headers, method: &Method, verbatim: bool) -> Headers {
-    Headers::end_to_end(headers.iter())
+pub fn forwarded(headers: &[Header], method: &Method, verbatim: bool) -> Headers {
+    Headers::end_to_end(headers.iter().copied())
         .filter(|&header| !is_personal(header) && (verbatim || !is_about_answer(header, method)))
         .collect()
 }

@@ -59,7 +59,8 @@ pub(super) fn request_target(escaped: &str, text: &str) -> Result<String, UrlErr
         return Err(UrlError::Backslash);
     }
 
-    let mut uri = Vec::from(escaped);
+    let mut uri = Vec::with_capacity(escaped.len() + text.len() + 1);
+    uri.extend_from_slice(escaped.as_bytes());
     escape::url(&mut uri, text.as_bytes());
     let uri = target::path_and_query(uri).map_err(|_| UrlError::Path)?;
     Ok(String::from_utf8(uri).expect("escaped text is ASCII"))

@@ -44,13 +44,7 @@ impl Request {
     /// Adds the headers that only the module writes. `depth` is that of the client's request.
     pub fn new(draft: Draft, tls: Option<Rc<Tls>>, protocol: Protocol, depth: usize) -> Self {
         let Draft { method, origin, path, headers, body } = draft;
-        let (mut host, mut closes, mut accepts_encoding) = (None, false, false);
-        for header in headers.iter() {
-            host = host.or(header.is("host").then_some(header));
-            closes |= header.closes();
-            accepts_encoding |= header.is("accept-encoding");
-        }
-
+        let host = headers.get("host");
         // Servers answer 411 to these without a length.
         let writes = matches!(method, Method::POST | Method::PUT | Method::PATCH);
         let is_sized = (writes || !body.is_empty()) && protocol != Protocol::Grpc;
@@ -72,8 +66,8 @@ impl Request {
             head,
             share_key: origin.share_key(depth),
             hash: None,
-            closes,
-            accepts_encoding,
+            closes: headers.get("connection").is_some() && headers.iter().any(Header::closes),
+            accepts_encoding: headers.get("accept-encoding").is_some(),
             method,
             origin,
             tls,

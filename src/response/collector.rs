@@ -21,6 +21,8 @@ pub struct BodyCollector {
     /// `None` if the body is only counted, and not kept.
     permit: Option<Permit>,
     size: usize,
+    /// The size that the limits have allowed already.
+    reserved: usize,
     max_size: usize,
     is_coded: bool,
 }
@@ -29,7 +31,7 @@ impl BodyCollector {
     /// The body counts against `budget`. With no budget, it is dropped as it arrives.
     pub fn new(max_size: usize, budget: Option<&Rc<Limit>>) -> Self {
         let permit = budget.map(|budget| budget.force(0));
-        Self { bytes: Buffer::default(), permit, size: 0, max_size, is_coded: false }
+        Self { bytes: Buffer::default(), permit, size: 0, reserved: 0, max_size, is_coded: false }
     }
 
     /// For a body that is yet to be decoded. It may be a little larger than `max_size`.
@@ -44,15 +46,21 @@ impl BodyCollector {
             return Err(too_large("body exceeds fanout_max_body", self.max_size));
         }
 
-        let Some(permit) = &mut self.permit else { return Ok(()) };
-        if !permit.try_grow_to(self.size + more as usize) {
-            return Err(too_large("bodies exceed fanout_max_buffered", permit.limit().max));
+        if let Some(permit) = &mut self.permit {
+            if !permit.try_grow_to(self.size + more as usize) {
+                return Err(too_large("bodies exceed fanout_max_buffered", permit.limit().max));
+            }
+            self.bytes.reserve_among(more as usize, permit.limit().used())?;
         }
-        Ok(self.bytes.reserve_among(more as usize, permit.limit().used())?)
+        self.reserved = self.size + more as usize;
+        Ok(())
     }
 
+    #[inline(always)]
     pub fn push(&mut self, bytes: &[u8]) -> Result<(), Failure> {
-        self.reserve(bytes.len() as u64)?;
+        if self.size + bytes.len() > self.reserved {
+            self.reserve(bytes.len() as u64)?;
+        }
         self.size += bytes.len();
         Ok(self.permit.as_ref().map_or(Ok(()), |_| self.bytes.extend(bytes))?)
     }

@@ -3,7 +3,6 @@
 use super::hooks::{Filter, Step};
 use crate::attempt::state::Attempt;
 use crate::location::{Handling, Location};
-use crate::request::Request;
 use crate::response::Response;
 
 pub struct FormatCheck;
@@ -13,12 +12,7 @@ impl Filter for FormatCheck {
         location.needs.check && !handling.hidden
     }
 
-    fn response<'a>(
-        &self,
-        attempt: &'a Attempt,
-        _: &Request,
-        response: &'a mut Response,
-    ) -> Step<'a> {
+    fn response<'a>(&self, attempt: &'a Attempt, response: &'a mut Response) -> Step<'a> {
         Step::when(response.ok, async {
             let part = attempt.job.location.format.check(&response.body).await?;
             if attempt.handling.reads_body {

@@ -16,11 +16,7 @@ pub trait Filter {
     fn applies(&self, location: &Location, handling: &Handling) -> bool;
 
     /// May replace the request, or wait. If it ends in a response, nothing is sent.
-    fn request<'a>(
-        &self,
-        _attempt: &'a Attempt,
-        _request: &'a mut Rc<Request>,
-    ) -> Step<'a, Option<Box<Response>>> {
+    fn request<'a>(&self, _attempt: &'a Attempt, _request: &'a mut Rc<Request>) -> RequestStep<'a> {
         Step::Done(None)
     }
 
@@ -28,15 +24,12 @@ pub trait Filter {
     fn peers(&self, _attempt: &Attempt, _candidates: &Candidates, _request: &mut Rc<Request>) {}
 
     /// May judge or change the response, whatever its status. A streamed one has only its head.
-    fn response<'a>(
-        &self,
-        _attempt: &'a Attempt,
-        _request: &'a Request,
-        _response: &'a mut Response,
-    ) -> Step<'a> {
+    fn response<'a>(&self, _attempt: &'a Attempt, _response: &'a mut Response) -> Step<'a> {
         Step::Done(())
     }
 }
+
+pub type RequestStep<'a> = Step<'a, Option<Box<Response>>>;
 
 pub enum Step<'a, T = ()> {
     Done(T),

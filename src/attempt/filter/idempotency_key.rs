@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use http::StatusCode;
 
-use super::hooks::{Filter, Step};
+use super::hooks::{Filter, RequestStep, Step};
 use crate::attempt::state::Attempt;
 use crate::location::{Handling, Location};
 use crate::request::Request;
@@ -18,29 +18,18 @@ impl Filter for IdempotencyKey {
         location.persist.is_some()
     }
 
-    fn request<'a>(
-        &self,
-        attempt: &'a Attempt,
-        request: &'a mut Rc<Request>,
-    ) -> Step<'a, Option<Box<Response>>> {
-        if let Some(keyed) = idempotency::add_key(request, key(attempt)) {
+    fn request<'a>(&self, attempt: &'a Attempt, request: &'a mut Rc<Request>) -> RequestStep<'a> {
+        let key = attempt.job.first_key.get().expect("the job is stored") + attempt.task as u128;
+        if let Some(keyed) = idempotency::add_key(request, key) {
             *request = keyed.into();
         }
+        attempt.has_own_key.set(idempotency::has_key(request, key));
         Step::Done(None)
     }
 
-    fn response<'a>(
-        &self,
-        attempt: &'a Attempt,
-        request: &'a Request,
-        response: &'a mut Response,
-    ) -> Step<'a> {
-        response.is_key_in_use = response.head.status == StatusCode::CONFLICT
-            && idempotency::has_key(request, key(attempt));
+    fn response<'a>(&self, attempt: &'a Attempt, response: &'a mut Response) -> Step<'a> {
+        response.is_key_in_use =
+            response.head.status == StatusCode::CONFLICT && attempt.has_own_key.get();
         Step::Done(())
     }
-}
-
-fn key(attempt: &Attempt) -> u128 {
-    attempt.job.first_key.get().expect("the job has been stored") + attempt.task as u128
 }

@@ -3,7 +3,6 @@
 use super::hooks::{Filter, Step};
 use crate::attempt::state::Attempt;
 use crate::location::{Handling, Location};
-use crate::request::Request;
 use crate::response::Response;
 
 pub struct JsonCheck;
@@ -13,7 +12,7 @@ impl Filter for JsonCheck {
         location.needs.json
     }
 
-    fn response<'a>(&self, _: &'a Attempt, _: &'a Request, response: &'a mut Response) -> Step<'a> {
+    fn response<'a>(&self, _: &'a Attempt, response: &'a mut Response) -> Step<'a> {
         Step::when(!response.check_small_json(), async {
             response.json().await;
             Ok(())

@@ -3,7 +3,6 @@
 use super::hooks::{Filter, Step};
 use crate::attempt::state::Attempt;
 use crate::location::{Handling, Location};
-use crate::request::Request;
 use crate::response::{Body, Response};
 
 pub struct ReleaseBody;
@@ -13,12 +12,7 @@ impl Filter for ReleaseBody {
         handling.reads_body || handling.calls().next().is_some() || !is_needed(location, handling)
     }
 
-    fn response<'a>(
-        &self,
-        attempt: &'a Attempt,
-        _: &Request,
-        response: &'a mut Response,
-    ) -> Step<'a> {
+    fn response<'a>(&self, attempt: &'a Attempt, response: &'a mut Response) -> Step<'a> {
         let Attempt { job, handling, .. } = attempt;
         let will_shape = job.location.shape().is_some() && !job.is_answered.get();
         let is_read_again = handling.reads_body && (will_shape || handling.feeds_group);

@@ -4,7 +4,6 @@ use super::hooks::{Filter, Step};
 use crate::attempt::state::Attempt;
 use crate::attempt::values::Subject;
 use crate::location::{Handling, Location};
-use crate::request::Request;
 use crate::response::Response;
 
 pub struct SetValues;
@@ -14,12 +13,7 @@ impl Filter for SetValues {
         !handling.from_task.is_empty()
     }
 
-    fn response<'a>(
-        &self,
-        attempt: &'a Attempt,
-        _: &Request,
-        response: &'a mut Response,
-    ) -> Step<'a> {
+    fn response<'a>(&self, attempt: &'a Attempt, response: &'a mut Response) -> Step<'a> {
         Step::when(response.ok, async {
             let (text, subject) = (response.document().bytes(), Subject::of(attempt, response));
             Ok(attempt.job.take_values(&attempt.handling.from_task, text, &subject).await?)

@@ -5,7 +5,6 @@ use crate::attempt::state::Attempt;
 use crate::attempt::values::Subject;
 use crate::location::{Handling, Location};
 use crate::program::Truth;
-use crate::request::Request;
 use crate::response::Response;
 
 pub struct SuccessIf;
@@ -15,12 +14,7 @@ impl Filter for SuccessIf {
         handling.success_if.is_some()
     }
 
-    fn response<'a>(
-        &self,
-        attempt: &'a Attempt,
-        _: &Request,
-        response: &'a mut Response,
-    ) -> Step<'a> {
+    fn response<'a>(&self, attempt: &'a Attempt, response: &'a mut Response) -> Step<'a> {
         Step::when(response.ok, async {
             let call = attempt.handling.success_if.as_ref().expect("the filter applies");
             let truth = attempt.job.try_run(call, Subject::of(attempt, response)).await?;

@@ -2,11 +2,10 @@
 
 use std::rc::Rc;
 
-use super::hooks::{Filter, Step};
+use super::hooks::{Filter, RequestStep, Step};
 use crate::attempt::state::Attempt;
 use crate::location::{Handling, Location};
 use crate::request::Request;
-use crate::response::Response;
 
 pub struct TraceHeaders;
 
@@ -15,11 +14,7 @@ impl Filter for TraceHeaders {
         location.is_traced
     }
 
-    fn request<'a>(
-        &self,
-        attempt: &'a Attempt,
-        request: &'a mut Rc<Request>,
-    ) -> Step<'a, Option<Box<Response>>> {
+    fn request<'a>(&self, attempt: &'a Attempt, request: &'a mut Rc<Request>) -> RequestStep<'a> {
         if let Some((traced, id)) = attempt.job.recorder.trace().map(|it| it.inject(request)) {
             attempt.note(|log| log.span_id = Some(id));
             *request = traced.into();

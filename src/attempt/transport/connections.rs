@@ -90,7 +90,7 @@ impl Connections {
     }
 
     /// Returns an idle connection if the caller `may_reuse` one, or else makes room for a new one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reuse(
         &self,
         server: &Server,

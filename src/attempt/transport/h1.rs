@@ -73,7 +73,7 @@ pub fn send(
 }
 
 /// Returns `None` if the request should go again on a new connection.
-#[inline]
+#[inline(always)]
 pub fn exchange(
     connections: &'static Connections,
     socket: Socket,
@@ -155,6 +155,7 @@ impl Http1Exchange {
         Some(failure.retry_safety(safety))
     }
 
+    #[inline(always)]
     fn poll_write(
         &mut self,
         cx: &mut Context,

@@ -102,7 +102,7 @@ pub fn forget_coded_bytes(response: &mut Response, coding: Coding) {
 }
 
 /// Counts all that a response holds besides its body, unless that is little.
-#[inline]
+#[inline(always)]
 pub fn charge(response: &mut Response) -> Result<(), Full> {
     let size = response.head.headers.size()
         + response.head.trailers.as_ref().map_or(0, Headers::size)

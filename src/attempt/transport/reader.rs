@@ -84,7 +84,7 @@ impl ResponseReader {
     }
 
     /// Returns the response, once it has ended.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self) -> Box<Response> {
         let mut response = self.response.take().expect("a whole response has a head");
         if self.request.protocol == Protocol::Grpc {
@@ -125,6 +125,7 @@ impl ResponseReader {
         self.without_body(Error::LateBody.into(), is_sent).ok().map(Ok)
     }
 
+    #[inline(always)]
     fn read_head(&mut self, parsed: &ParsedHead) -> Result<(), Failure> {
         let Self { attempt, request, .. } = self;
         attempt.note(|log| log.head = Some((parsed.version, parsed.status)));
@@ -165,7 +166,7 @@ impl ResponseReader {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_chunk(&mut self, bytes: &[u8]) -> Result<(), Failure> {
         self.attempt.note(|log| log.bytes += bytes.len() as u64);
         match &mut self.sink {

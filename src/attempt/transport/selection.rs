@@ -52,7 +52,7 @@ pub async fn wait_for_peer(
 }
 
 /// Returns false if every peer that the attempt could use is at `max_conns`.
-#[inline]
+#[inline(always)]
 pub fn choose(
     attempt: &Attempt,
     request: &Request,

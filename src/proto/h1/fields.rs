@@ -13,17 +13,17 @@ use crate::proto::headers::{Header, unusual_in_name, unusual_in_value};
 #[inline(always)]
 pub fn parse_usual<'a>(text: &'a [u8], fields: &mut FieldList<'a>) -> Option<usize> {
     let mut at = 0;
-    while text.get(at..at + 2)? != b"\r\n" {
+    while !text.get(at..)?.starts_with(b"\r\n") {
         let colon = ascii::find(text, at, unusual_in_name);
         let end = ascii::find(text, colon, unusual_in_value);
-        let is_usual = text.get(colon..colon + 2)? == b": " && text.get(end..end + 2)? == b"\r\n";
-        if !is_usual || colon == at || fields.len() == MAX_HEADERS {
+        let [b':', b' ', value @ .., b'\r', b'\n'] = text.get(colon..end + 2)? else { return None };
+        if colon == at || matches!(value, [b' ', ..] | [.., b' ']) {
             return None;
         }
-        fields.push(Header { name: &text[at..colon], value: text[colon + 2..end].trim_ascii() });
+        fields.push(Header { name: &text[at..colon], value });
         at = end + 2;
     }
-    Some(at + 2)
+    (fields.len() <= MAX_HEADERS).then_some(at + 2)
 }
 
 /// Calls `then` with the fields in `text`, which ends in a blank line.

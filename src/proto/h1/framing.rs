@@ -4,6 +4,7 @@ use httparse::Status;
 
 use super::error::Error;
 use crate::proto::event::Fields;
+use crate::proto::headers::Header;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
@@ -14,15 +15,14 @@ pub enum Framing {
 
 /// Also returns whether the server will close the connection. What could be read in two ways is
 /// refused, because the rest would pass for the next response.
-#[inline]
+#[inline(always)]
 pub fn of(fields: Fields, has_body: bool) -> Result<(Framing, bool), Error> {
     // `length` is `Some(None)` once a value is invalid, or differs from another.
     let (mut length, mut is_chunked, mut closes) = (None, false, false);
     for field in fields.iter() {
         if field.is("content-length") {
-            for new in field.elements().map(decimal) {
-                length = Some(new.filter(|_| length.is_none_or(|old| old == new)));
-            }
+            let new = decimal(field.value).or_else(|| repeated(field));
+            length = Some(new.filter(|_| length.is_none_or(|old| old == new)));
         } else if field.is("transfer-encoding") {
             if is_chunked || !field.value.eq_ignore_ascii_case(b"chunked") {
                 return Err(Error::TransferEncoding);
@@ -40,6 +40,12 @@ pub fn of(fields: Fields, has_body: bool) -> Result<(Framing, bool), Error> {
         (false, Some(length)) => Framing::Length(length.ok_or(Error::ContentLength)?),
     };
     Ok((framing, closes))
+}
+
+/// Reads a length that a proxy has repeated, as in `5, 5`.
+#[cold]
+fn repeated(field: Header) -> Option<u64> {
+    field.elements().map(decimal).reduce(|one, other| one.filter(|_| one == other))?
 }
 
 fn decimal(digits: &[u8]) -> Option<u64> {

@@ -90,7 +90,7 @@ impl Bounds {
             request_target(&self.base.path, url)?
         } else {
             let folder = self.base.path.strip_suffix('/').unwrap_or(&self.base.path);
-            request_target(&format!("{folder}/"), url.strip_prefix('/').unwrap_or(url))?
+            request_target(&[folder, "/"].concat(), url.strip_prefix('/').unwrap_or(url))?
         };
         Ok(Placed { origin: self.base.origin.clone(), path, at_base: true })
     }
@@ -115,7 +115,8 @@ pub(super) fn on_host<'a>(url: &'a str, host: &[u8]) -> Option<&'a str> {
 }
 
 pub(super) fn has_scheme(url: &str) -> bool {
-    url.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '?']))
+    let end = url.bytes().position(|byte| matches!(byte, b'/' | b'?'));
+    end.is_some_and(|end| url[..end].ends_with(':') && url[end..].starts_with("//"))
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use super::dialect::Dialect;
 use super::error::{Error, ItemError};
@@ -26,9 +26,10 @@ pub async fn parse(
     let mut items = Vec::with_capacity(requests.len());
 
     for (index, members) in requests.iter().enumerate() {
-        let id = item::id(members).await.map_err(|cause| Error::Nameless { index, cause })?;
-        let item = BatchItem::new(&id, members, dialect).await;
+        let id = item::id(members).map_err(|cause| Error::Nameless { index, cause })?;
+        let item = BatchItem::new(&id, members, &text, dialect).await;
         items.push(item.map_err(|cause| blame(index, &id, cause))?);
+        slices::spend(1024).await;
     }
 
     let positions = positions(&items).await?;
@@ -46,7 +47,7 @@ pub async fn parse(
 type Positions = HashMap<Rc<str>, usize>;
 
 async fn positions(items: &[BatchItem]) -> Result<Positions, Error> {
-    let mut positions = Positions::default();
+    let mut positions = Positions::with_capacity(items.len());
     for (index, item) in items.iter().enumerate() {
         if let Some(first) = positions.insert(item.id.clone(), index) {
             return Err(blame(index, &item.id, ItemError::DuplicateId(first)));
@@ -69,12 +70,12 @@ async fn positions(items: &[BatchItem]) -> Result<Positions, Error> {
 /// Turns the names that an item depends on, and refers to, into positions.
 async fn link(
     item: &mut BatchItem,
-    members: &Members,
+    members: &Members<'_>,
     positions: &Positions,
 ) -> Result<(), ItemError> {
-    for id in item::depends_on(members).await? {
+    for id in item::depends_on(members)? {
         let id = id?;
-        item.after.push(*positions.get(&*id).ok_or(ItemError::UnknownId(id))?);
+        item.after.push(*positions.get(&*id).ok_or_else(|| ItemError::UnknownId(id.into()))?);
         slices::spend(128).await;
     }
     item.after.sort_unstable();

@@ -53,10 +53,9 @@ impl Gateway {
             headers.extend(Header::new(b"If-Match", etag));
         }
         headers.extend(credentials);
-        for name in ["X-Forwarded-For", "X-Real-IP"] {
-            let caller = Header::new(name.as_bytes(), &snapshot.remote_address);
-            headers.push(caller.map_err(|_| Error::HeaderValue(name.into()))?);
-        }
+        let caller = Header::new(b"X-Forwarded-For", &snapshot.remote_address);
+        let caller = caller.map_err(|_| Error::HeaderValue("X-Forwarded-For".into()))?;
+        headers.extend([caller, caller.renamed("X-Real-IP")]);
         // What the operator sets may be a key, which is meant for BASE alone.
         match at_base {
             true => self.envelope.apply(&mut headers, &scope)?,

@@ -1,5 +1,6 @@
 //! One request of a batch.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::rc::Rc;
 
@@ -37,7 +38,8 @@ pub struct BatchItem {
 impl BatchItem {
     pub(super) async fn new(
         id: &str,
-        members: &Members,
+        members: &Members<'_>,
+        batch: &Bytes,
         dialect: Dialect,
     ) -> Result<Self, ItemError> {
         // To ignore it would run a request that the client meant to be held back.
@@ -48,15 +50,16 @@ impl BatchItem {
             return Err(ItemError::TooDeep(name.clone()));
         }
 
-        let method = method(&text(members, "method").await?)?;
-        let url = text(members, "url").await?;
-        let mut headers =
-            small(members, "headers").await?.map_or(Ok(Headers::default()), headers)?;
+        let method = method(&text(members, "method")?)?;
+        let url = text(members, "url")?.into_owned();
+        let mut headers = small(members, "headers")?.map_or(Ok(Headers::default()), headers)?;
         let body = match members.get("body")? {
-            Some(value) => body::decode(value, &method, &mut headers, dialect).await?,
+            Some(value) => {
+                body::decode(&batch.slice_ref(value), &method, &mut headers, dialect).await?
+            }
             None => Bytes::new(),
         };
-        let group = name(members, "atomicityGroup").await?.map(Rc::from);
+        let group = name(members, "atomicityGroup")?.map(Rc::from);
         Ok(Self { id: id.into(), method, url, headers, body, group, ..Self::default() })
     }
 
@@ -67,47 +70,48 @@ impl BatchItem {
     }
 }
 
-pub(super) async fn id(members: &Members) -> Result<String, ItemError> {
+pub(super) fn id<'a>(members: &Members<'a>) -> Result<Cow<'a, str>, ItemError> {
     if !members.is_object {
         return Err(ItemError::NoObject);
     }
-    name(members, "id").await?.ok_or(ItemError::Missing("id"))
+    name(members, "id")?.ok_or(ItemError::Missing("id"))
 }
 
 /// What `dependsOn` can call an item by.
-async fn name(members: &Members, member: &'static str) -> Result<Option<String>, ItemError> {
-    let Some(value) = small(members, member).await? else { return Ok(None) };
+#[inline(always)]
+fn name<'a>(
+    members: &Members<'a>,
+    member: &'static str,
+) -> Result<Option<Cow<'a, str>>, ItemError> {
+    let Some(value) = small(members, member)? else { return Ok(None) };
     let name = scalar(value).filter(|name| !name.is_empty());
     name.map(Some).ok_or(ItemError::Type(member, "a string that is not empty"))
 }
 
-pub(super) async fn depends_on(
-    members: &Members,
-) -> Result<impl Iterator<Item = Result<String, ItemError>>, ItemError> {
+pub(super) fn depends_on<'a>(
+    members: &Members<'a>,
+) -> Result<impl Iterator<Item = Result<Cow<'a, str>, ItemError>>, ItemError> {
     // Some releases of Graph's Python SDK send the second spelling.
-    let ids = small(members, "dependsOn").await?.or(small(members, "depends_on").await?);
+    let ids = small(members, "dependsOn")?.or(small(members, "depends_on")?);
     Ok(ids
         .into_iter()
         .flat_map(scalars)
         .map(|id| id.ok_or(ItemError::Type("dependsOn", "an array of ids"))))
 }
 
-/// A member that is read in one go.
-async fn small<'a>(
-    members: &'a Members,
-    name: &'static str,
-) -> Result<Option<&'a RawValue>, ItemError> {
-    let Some(value) = members.get(name)? else { return Ok(None) };
-    if value.len() > MAX_MEMBER {
-        return Err(ItemError::Long(name));
+/// Returns a member that is read in one go.
+#[inline(always)]
+fn small<'a>(members: &Members<'a>, name: &'static str) -> Result<Option<&'a [u8]>, ItemError> {
+    match members.get(name)? {
+        Some(value) if value.len() > MAX_MEMBER => Err(ItemError::Long(name)),
+        value => Ok(value.inspect(|value| slices::add(16 * value.len()))),
     }
-    slices::spend(256 + 16 * value.len()).await;
-    Ok(serde_json::from_slice(value).ok())
 }
 
-async fn text(members: &Members, name: &'static str) -> Result<String, ItemError> {
-    let value = small(members, name).await?.ok_or(ItemError::Missing(name))?;
-    string(value).ok_or(ItemError::Type(name, "a string"))
+#[inline(always)]
+fn text<'a>(members: &Members<'a>, name: &'static str) -> Result<Cow<'a, str>, ItemError> {
+    string(small(members, name)?.ok_or(ItemError::Missing(name))?)
+        .ok_or(ItemError::Type(name, "a string"))
 }
 
 /// The members of `headers` that are not null, repeated names included.
@@ -129,7 +133,7 @@ impl<'a> Visitor<'a> for HeaderFields<'a> {
 }
 
 fn method(name: &str) -> Result<Method, ItemError> {
-    match Method::from_bytes(name.to_ascii_uppercase().as_bytes()) {
+    match Method::from_bytes(&name.as_bytes().to_ascii_uppercase()) {
         // One opens a tunnel; the other echoes the credentials that the gateway adds.
         Ok(method @ (Method::CONNECT | Method::TRACE)) => Err(ItemError::ForbiddenMethod(method)),
         Ok(method) => Ok(method),
@@ -137,8 +141,9 @@ fn method(name: &str) -> Result<Method, ItemError> {
     }
 }
 
-fn headers(object: &RawValue) -> Result<Headers, ItemError> {
-    let fields = object.deserialize_map(HeaderFields(Vec::new()));
+fn headers(object: &[u8]) -> Result<Headers, ItemError> {
+    let fields =
+        serde_json::Deserializer::from_slice(object).deserialize_map(HeaderFields(Vec::new()));
     let fields = fields.map_err(|_| ItemError::Type("headers", "an object"))?;
     let (mut headers, mut count) = (Headers::default(), 0);
 
@@ -146,7 +151,7 @@ fn headers(object: &RawValue) -> Result<Headers, ItemError> {
         Header::new(name.as_bytes(), b"").map_err(|_| ItemError::HeaderName(name.clone()))?;
         let invalid = || ItemError::HeaderValue(name.clone());
 
-        for value in scalars(values) {
+        for value in scalars(values.get().as_bytes()) {
             let value = value.ok_or_else(invalid)?;
             count += 1;
             if count > MAX_HEADERS {
@@ -159,21 +164,27 @@ fn headers(object: &RawValue) -> Result<Headers, ItemError> {
     Ok(headers)
 }
 
-fn string(value: &RawValue) -> Option<String> {
-    serde_json::from_str(value.get()).ok()
-}
-
-/// A string, or a number or boolean as it was written.
-fn scalar(value: &RawValue) -> Option<String> {
-    match value.get().as_bytes()[0] {
-        b'"' => string(value),
-        b'{' | b'[' | b'n' => None,
-        _ => Some(value.get().into()),
+fn string(value: &[u8]) -> Option<Cow<'_, str>> {
+    match value {
+        [b'"', text @ .., _] if !text.contains(&b'\\') => {
+            std::str::from_utf8(text).ok().map(Cow::from)
+        }
+        _ => serde_json::from_slice::<String>(value).ok().map(Cow::from),
     }
 }
 
-/// An array of scalars, or one alone.
-fn scalars(value: &RawValue) -> impl Iterator<Item = Option<String>> {
-    let values = serde_json::from_str(value.get()).unwrap_or_else(|_| vec![value]);
-    values.into_iter().map(scalar)
+/// Reads a string, or a number or boolean as it was written.
+fn scalar(value: &[u8]) -> Option<Cow<'_, str>> {
+    match value[0] {
+        b'"' => string(value),
+        b'{' | b'[' | b'n' => None,
+        _ => Some(String::from_utf8_lossy(value)),
+    }
+}
+
+/// Reads an array of scalars, or one alone.
+fn scalars(value: &[u8]) -> impl Iterator<Item = Option<Cow<'_, str>>> {
+    let array = serde_json::from_slice::<Vec<&RawValue>>(value).ok();
+    let alone = array.is_none().then_some(value);
+    array.into_iter().flatten().map(|it| it.get().as_bytes()).chain(alone).map(scalar)
 }

@@ -1,8 +1,7 @@
 //! Where a batch's items and their members lie, found in one walk.
 
+use std::borrow::Cow;
 use std::ops::Range;
-
-use bytes::Bytes;
 
 use super::error::{Error, ItemError, MAX_DEPTH};
 use crate::json::{self, Visitor};
@@ -19,27 +18,26 @@ const MEMBER: usize = 4;
 
 /// One element of `requests`.
 #[derive(Default)]
-pub struct Members {
+pub struct Members<'a> {
     pub is_object: bool,
-    /// The name of the first that nests too deeply.
+    /// The name of the first member that nests too deeply.
     pub too_deep: Option<String>,
-    /// Up to two with each name. A null counts as absent, since serializers write one for each field
-    /// that is not set.
-    values: Vec<(&'static str, Bytes)>,
+    /// The value of each of `NAMES`. A null counts as absent, since serializers write one for each
+    /// field that is not set.
+    values: [Option<&'a [u8]>; NAMES.len()],
+    is_repeated: [bool; NAMES.len()],
 }
 
-impl Members {
-    pub fn get(&self, name: &'static str) -> Result<Option<&Bytes>, ItemError> {
-        let mut found = self.values.iter().filter(|(own, _)| *own == name);
-        match (found.next(), found.next()) {
-            (first, None) => Ok(first.map(|(_, value)| value)),
-            _ => Err(ItemError::Twice(name)),
-        }
+impl<'a> Members<'a> {
+    #[inline(always)]
+    pub fn get(&self, name: &'static str) -> Result<Option<&'a [u8]>, ItemError> {
+        let index = NAMES.iter().position(|&own| own == name).expect("the name is listed");
+        if self.is_repeated[index] { Err(ItemError::Twice(name)) } else { Ok(self.values[index]) }
     }
 }
 
-pub async fn read(text: &Bytes, limit: usize) -> Result<Vec<Members>, Error> {
-    let mut outline = Outline { text: text.clone(), limit, ..Outline::default() };
+pub async fn read(text: &[u8], limit: usize) -> Result<Vec<Members<'_>>, Error> {
+    let mut outline = Outline { text, limit, ..Outline::default() };
     let value = json::walk(text, &mut outline).await;
 
     match (value, outline.count) {
@@ -54,8 +52,8 @@ pub async fn read(text: &Bytes, limit: usize) -> Result<Vec<Members>, Error> {
 }
 
 #[derive(Default)]
-struct Outline {
-    text: Bytes,
+struct Outline<'a> {
+    text: &'a [u8],
     limit: usize,
     /// The values that are open.
     depth: usize,
@@ -68,24 +66,24 @@ struct Outline {
     in_list: bool,
     /// Their elements, of which no more than the limit are kept.
     count: usize,
-    items: Vec<Members>,
+    items: Vec<Members<'a>>,
 }
 
-impl Outline {
-    fn name(&self) -> Vec<u8> {
+impl<'a> Outline<'a> {
+    fn name(&self) -> Cow<'a, [u8]> {
         // No name that matters is longer, in any spelling.
         let key = self.text.get(self.key.clone()).filter(|key| (2..256).contains(&key.len()));
-        key.and_then(|key| json::name(key).ok()).unwrap_or_default().into()
+        key.and_then(|key| json::name(key).ok()).unwrap_or_default()
     }
 
-    fn item(&mut self) -> Option<&mut Members> {
+    fn item(&mut self) -> Option<&mut Members<'a>> {
         self.items
             .last_mut()
             .filter(|item| item.is_object && self.in_list && self.count <= self.limit)
     }
 }
 
-impl Visitor for Outline {
+impl Visitor for Outline<'_> {
     fn key(&mut self, key: Range<usize>) {
         if self.depth < MEMBER {
             self.key = key;
@@ -119,17 +117,14 @@ impl Visitor for Outline {
             // If the document is an array, no key comes before its next element.
             self.key = 0..0;
         }
-        if self.depth + 1 != MEMBER || self.text[self.start] == b'n' || self.item().is_none() {
+        if self.depth + 1 != MEMBER || self.text[self.start] == b'n' {
             return;
         }
 
-        let name = self.name();
-        let Some(name) = NAMES.into_iter().find(|it| name.eq_ignore_ascii_case(it.as_ref())) else {
-            return;
-        };
-        let value = self.text.slice(self.start..at);
-        if let Some(item) = self.item().filter(|item| item.get(name).is_ok()) {
-            item.values.push((name, value));
+        let (name, value) = (self.name(), &self.text[self.start..at]);
+        let index = NAMES.iter().position(|own| name.eq_ignore_ascii_case(own.as_ref()));
+        if let Some((index, item)) = index.zip(self.item()) {
+            item.is_repeated[index] |= item.values[index].replace(value).is_some();
         }
     }
 }
