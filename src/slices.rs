@@ -15,31 +15,30 @@ thread_local! {
     static ENDED: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Adds work that is worth `bytes`, and pauses if that completes a slice.
+/// Counts work that costs `bytes`, and pauses if that completes a slice.
 pub fn spend(bytes: usize) -> impl Future<Output = ()> {
     let mut due = completes_slice(bytes);
     poll_fn(move |cx| if std::mem::take(&mut due) { pause(cx) } else { Poll::Ready(()) })
 }
 
-/// As `spend`, but small work counts for nothing and never pauses, so that small tasks start and end
-/// in order.
+/// Works like `spend`, but ignores small work, so that small tasks start and end in order.
 #[inline]
 pub fn spend_if_large(bytes: usize) -> impl Future<Output = ()> {
     let mut due = bytes >= SLICE / 16 && completes_slice(bytes.min(SLICE));
     poll_fn(move |cx| if std::mem::take(&mut due) { pause(cx) } else { Poll::Ready(()) })
 }
 
-/// As `spend`, for a loop that is polled.
+/// Works like `spend`, for a loop that is polled by hand.
 pub fn poll_spend(cx: &Context, bytes: usize) -> Poll<()> {
     if completes_slice(bytes) { pause(cx) } else { Poll::Ready(()) }
 }
 
-/// Adds work after which there can be no pause. The next `spend` makes up for it.
+/// Counts work at a point that cannot pause. The next `spend` makes up for it.
 pub fn add(bytes: usize) {
     SPENT.set(SPENT.get() + bytes);
 }
 
-/// Goes up with each pause. Whoever polls many futures must stop when it does.
+/// Returns the number of pauses so far. A loop that polls many futures must stop when it rises.
 pub fn ended() -> usize {
     ENDED.get()
 }

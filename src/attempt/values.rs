@@ -14,7 +14,7 @@ use crate::json::{self, Picked};
 use crate::location::{Argument, Call, Setters};
 use crate::log::Level;
 use crate::memory::{self, Buffer};
-use crate::program::{Document, Error, Input, ProgramOutput, Text};
+use crate::program::{Document, Error, Input, ProgramOutput, VariableText};
 use crate::request::list::Item;
 use crate::request::{Scope, Slot};
 use crate::response::{Cause, Failure, Outcome, Response};
@@ -134,9 +134,9 @@ impl JobContext {
 
         for (set, call) in &setters.calls {
             let (text, is_string) = match self.try_run(call, subject.clone()).await? {
-                None | Some(Text::Null) => continue,
-                Some(Text::String(text)) => (text, true),
-                Some(Text::Json(text)) => (text, false),
+                None | Some(VariableText::Null) => continue,
+                Some(VariableText::String(text)) => (text, true),
+                Some(VariableText::Json(text)) => (text, false),
             };
             let text = Buffer::try_from(text)?.freeze();
             self.set(*set, Picked { text, is_string }, subject.item).await?;

@@ -1,5 +1,4 @@
-//! The `bodies` format: each task's body under its key, and `null` where it has none or did not
-//! succeed.
+//! The `bodies` format: each task's body under its key, or `null` unless it succeeded with one.
 
 use futures_util::FutureExt;
 
@@ -7,9 +6,9 @@ use super::answer::{Decision, Format, Needs, Sliced};
 use super::output::Output;
 use super::report;
 
-pub struct Bodies;
+pub struct KeyedBodies;
 
-impl Format for Bodies {
+impl Format for KeyedBodies {
     fn needs(&self) -> Needs {
         Needs { body: true, json: true, ..Needs::default() }
     }

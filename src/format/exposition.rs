@@ -13,31 +13,29 @@ use crate::json;
 
 const BLANKS: [char; 2] = [' ', '\t'];
 
-/// What names may hold besides letters and digits.
+/// The characters that names may have besides letters and digits.
 const METRIC: &[char] = &['_', ':'];
 const LABEL: &[char] = &['_'];
 
 /// A line is read in one go, so these bound how long that takes.
-pub const MAX_LINE: usize = 4 * 1024 * 1024;
-pub const MAX_LABELS: usize = 10_000;
+const MAX_LINE: usize = 4 * 1024 * 1024;
+const MAX_LABELS: usize = 10_000;
 
-pub enum Line<'a> {
-    Help {
-        family: Cow<'a, str>,
-        text: &'a str,
-    },
-    /// OpenMetrics names some families without the `suffix` that their samples have.
-    Type {
-        family: Cow<'a, str>,
-        kind: &'static str,
-        suffix: &'static str,
-    },
+/// The position of a line in the body, and its text.
+type RawLine<'a> = (Range<usize>, &'a [u8]);
+
+/// The names of labels, and their values as they were written.
+type Labels<'a> = Vec<(Cow<'a, str>, &'a str)>;
+
+/// OpenMetrics names some families without the `suffix` that their samples have.
+pub enum ParsedLine<'a> {
+    Help { family: Cow<'a, str>, text: &'a str },
+    Type { family: Cow<'a, str>, kind: &'static str, suffix: &'static str },
     Sample(Sample<'a>),
 }
 
 pub struct Sample<'a> {
     pub name: Cow<'a, str>,
-    /// Names, and values as they were written.
     pub labels: Labels<'a>,
     pub value: &'a str,
     pub timestamp_ms: Option<i64>,
@@ -55,39 +53,37 @@ impl<'a> Exposition<'a> {
         Self { body, open_metrics: end.trim_ascii_end().ends_with(b"# EOF") }
     }
 
-    /// Each line, with its place.
-    pub fn lines(&self) -> impl Iterator<Item = (Range<usize>, &'a [u8])> + use<'a> {
+    pub fn lines(&self) -> impl Iterator<Item = RawLine<'a>> + use<'a> {
         self.lines_in(0..self.body.len())
     }
 
-    pub fn lines_in(
-        &self,
-        part: Range<usize>,
-    ) -> impl Iterator<Item = (Range<usize>, &'a [u8])> + use<'a> {
-        entries(&self.body[part.clone()]).scan(part.start, |at, text| {
-            *at += text.len();
-            Some((*at - text.len()..*at, text))
+    pub fn lines_in(&self, mut part: Range<usize>) -> impl Iterator<Item = RawLine<'a>> + use<'a> {
+        let body = self.body;
+        std::iter::from_fn(move || {
+            let start = part.start;
+            part.start += line_length(&body[part.clone()])?;
+            Some((start..part.start, &body[start..part.start]))
         })
     }
 
-    /// What a line means, unless it is blank or a plain comment.
-    pub fn read(&self, line: &'a [u8]) -> Result<Option<Line<'a>>, SampleError> {
+    /// Parses a line. Returns `None` if it is blank or a plain comment.
+    pub fn read(&self, line: &'a [u8]) -> Result<Option<ParsedLine<'a>>, SampleError> {
         match line.trim_ascii() {
             _ if line.len() > MAX_LINE => Err(SampleError::Long(MAX_LINE)),
             [] | [b'#', ..] => Ok(self.metadata(line)),
-            text => self.sample(text).map(|sample| Some(Line::Sample(sample))),
+            text => self.sample(text).map(|sample| Some(ParsedLine::Sample(sample))),
         }
     }
 
-    /// The name, if a line that can be read is a sample.
+    /// Returns the metric's name if the line is a sample. The line must be valid.
     pub fn sample_name(&self, line: &'a [u8]) -> Option<Cow<'a, str>> {
         let line = Some(line.trim_ascii()).filter(|line| !line.starts_with(b"#"))?;
         let name = plain(std::str::from_utf8(line).ok()?, METRIC).map(|(name, _)| name);
         name.or_else(|| Some(self.sample(line).ok()?.name))
     }
 
-    /// What a line means, if it is help or a type.
-    pub fn metadata(&self, line: &'a [u8]) -> Option<Line<'a>> {
+    /// Parses a line if it is a `HELP` or `TYPE` comment.
+    pub fn metadata(&self, line: &'a [u8]) -> Option<ParsedLine<'a>> {
         let (keyword, family, text) = comment(line)?;
         let suffix = match text {
             "counter" if self.open_metrics && !family.ends_with("_total") => "_total",
@@ -96,8 +92,8 @@ impl<'a> Exposition<'a> {
         };
 
         match keyword {
-            "HELP" if !text.is_empty() => Some(Line::Help { family, text }),
-            "TYPE" => Some(Line::Type { family, kind: kind(text), suffix }),
+            "HELP" if !text.is_empty() => Some(ParsedLine::Help { family, text }),
+            "TYPE" => Some(ParsedLine::Type { family, kind: kind(text), suffix }),
             _ => None,
         }
     }
@@ -133,26 +129,21 @@ impl<'a> Exposition<'a> {
     }
 }
 
-/// The lines, each with its end. A line break in a label's value ends none, and a NUL in place of a
-/// line ends them all. One that is too long is cut just past the limit.
-fn entries(mut body: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let text = &body[..body.len().min(MAX_LINE + 1)];
-        let start = text.iter().position(|byte| !b" \t".contains(byte));
-        let start = start.or(text.len().checked_sub(1))?;
-        let from = match text[start] {
-            0 => return None,
-            b'#' => start,
-            _ => end_of_labels(text).unwrap_or(start),
-        };
-        let line;
-        (line, body) =
-            body.split_at(memchr(b'\n', &text[from..]).map_or(text.len(), |at| from + at + 1));
-        Some(line)
-    })
+/// Measures the first line with its line break. A break inside a label's value does not end a line,
+/// and a line that begins with NUL ends the text. An overlong line is cut just past the limit.
+fn line_length(body: &[u8]) -> Option<usize> {
+    let text = &body[..body.len().min(MAX_LINE + 1)];
+    let start = text.iter().position(|byte| !b" \t".contains(byte));
+    let start = start.or(text.len().checked_sub(1))?;
+    let from = match text[start] {
+        0 => return None,
+        b'#' => start,
+        _ => end_of_labels(text).unwrap_or(start),
+    };
+    Some(memchr(b'\n', &text[from..]).map_or(text.len(), |at| from + at + 1))
 }
 
-/// Where the labels of the first sample end, or break off. None if it has none.
+/// Finds where the labels of the first sample end or break off. Returns `None` if it has none.
 fn end_of_labels(text: &[u8]) -> Option<usize> {
     let mut at = memchr2(b'{', b'\n', text).filter(|&at| text[at] == b'{')?;
     while let Some(next) = memchr3(b'"', b'}', b'\n', &text[at..]) {
@@ -167,7 +158,7 @@ fn end_of_labels(text: &[u8]) -> Option<usize> {
     Some(text.len())
 }
 
-/// Where the closing quote is in what follows an opening one.
+/// Finds the closing quote in the text that follows an opening quote.
 fn end_of_string(text: &[u8]) -> Option<usize> {
     let mut at = memchr2(b'"', b'\\', text)?;
     loop {
@@ -179,7 +170,7 @@ fn end_of_string(text: &[u8]) -> Option<usize> {
     }
 }
 
-/// The three parts of `# KEYWORD family text`.
+/// Splits `# KEYWORD family text` into its three parts.
 fn comment(line: &[u8]) -> Option<(&str, Cow<'_, str>, &str)> {
     let text = std::str::from_utf8(line.trim_ascii().strip_prefix(b"#")?).ok()?;
     let (keyword, rest) = text.trim_ascii_start().split_once(BLANKS)?;
@@ -212,7 +203,7 @@ fn name<'a>(text: &'a str, signs: &[char]) -> Option<(Cow<'a, str>, &'a str)> {
     })
 }
 
-/// A quoted name as Prometheus's own clients spell it for a scraper that knows only plain ones.
+/// Spells a quoted name as Prometheus's clients do for a scraper that knows only plain names.
 fn with_underscores(name: &str, signs: &[char]) -> Option<Cow<'static, str>> {
     let fits = |(at, c): (usize, char)| {
         c.is_ascii_alphabetic() || signs.contains(&c) || c.is_ascii_digit() && at > 0
@@ -220,8 +211,6 @@ fn with_underscores(name: &str, signs: &[char]) -> Option<Cow<'static, str>> {
     let name: String = name.char_indices().map(|it| if fits(it) { it.1 } else { '_' }).collect();
     (!name.is_empty()).then(|| name.into())
 }
-
-type Labels<'a> = Vec<(Cow<'a, str>, &'a str)>;
 
 /// Reads from after `{` to after `}`. A quoted name with no value is that of the `metric`.
 fn labels<'a>(
@@ -235,24 +224,19 @@ fn labels<'a>(
             break rest;
         }
 
-        text = match quoted(text).filter(|(_, rest)| metric.is_none() && after(rest, '=').is_none())
-        {
-            Some((name, rest)) => {
-                *metric = Some(with_underscores(name, METRIC).ok_or(SampleError::Name)?);
-                rest
+        let is_metric_name = |rest| metric.is_none() && after(rest, '=').is_none();
+        if let Some((name, rest)) = quoted(text).filter(|&(_, rest)| is_metric_name(rest)) {
+            *metric = Some(with_underscores(name, METRIC).ok_or(SampleError::Name)?);
+            text = rest;
+        } else {
+            let (key, rest) = name(text.trim_ascii_start(), LABEL).ok_or(SampleError::LabelName)?;
+            let (value, rest) = after(rest, '=').and_then(quoted).ok_or(SampleError::LabelValue)?;
+            if labels.len() == MAX_LABELS {
+                return Err(SampleError::ManyLabels(MAX_LABELS));
             }
-            None => {
-                let (name, rest) =
-                    name(text.trim_ascii_start(), LABEL).ok_or(SampleError::LabelName)?;
-                let (value, rest) =
-                    after(rest, '=').and_then(quoted).ok_or(SampleError::LabelValue)?;
-                if labels.len() == MAX_LABELS {
-                    return Err(SampleError::ManyLabels(MAX_LABELS));
-                }
-                labels.push((name, value));
-                rest
-            }
-        };
+            labels.push((key, value));
+            text = rest;
+        }
         text = after(text, ',').unwrap_or(text);
     };
 

@@ -1,10 +1,9 @@
-//! Which lines of which scrapes belong to each family of metrics.
+//! Finds which lines of which scrapes belong to each family of metrics.
 
 use std::ops::Range;
 
-use super::exposition::{Exposition, Line};
-use super::names::Names;
-use super::table::LOOKUP;
+use super::exposition::{Exposition, ParsedLine};
+use super::table::{LOOKUP, Names};
 use crate::memory::{Buffer, Full};
 use crate::slices;
 
@@ -12,53 +11,57 @@ pub const UP: &str = "fanout_up";
 
 const KINDS: [&str; 5] = ["untyped", "counter", "gauge", "histogram", "summary"];
 
-/// An index, and no copy of the lines: with their labels those may be many times the scrapes.
+/// This is an index. A copy of the lines, with their added labels, could be many times the scrapes.
 #[derive(Default)]
 pub struct Families {
-    /// They number the families, of which `UP` is the first.
+    /// The number of a name is that of its family. `UP` is the first.
     names: Names,
     families: Buffer<Family>,
-    /// The other families that have a line, as they were first seen.
+    /// The families that have a line, in the order of the answer.
     order: Buffer<u32>,
-    runs: Buffer<Run>,
-    /// The names that OpenMetrics wrote without a suffix, each behind the number of its scrape.
+    spans: Buffer<LineSpan>,
+    /// The names that OpenMetrics wrote without a suffix, as `stem_key` spells them.
     stems: Names,
     suffixes: Buffer<&'static str>,
 }
 
-/// It counts runs from 1, and has 0 for none.
+/// `help`, `first` and `last` are numbers of spans. They count from 1, and 0 means none.
 #[derive(Clone, Copy, Default)]
 struct Family {
     help: u32,
     first: u32,
     last: u32,
-    /// Of `KINDS`. Where servers disagree, the first that names one decides.
+    /// An index into `KINDS`. If servers disagree, the first that names a type decides.
     kind: Option<u8>,
     listed: bool,
 }
 
-/// Lines of one scrape, among which every sample is of one family.
+/// Consecutive lines of one scrape, whose samples all belong to one family.
 #[derive(Clone, Copy, Default)]
-pub struct Run {
+pub struct LineSpan {
     pub scrape: u32,
     start: u32,
     end: u32,
     next: u32,
 }
 
-impl Run {
+impl LineSpan {
     pub fn place(&self) -> Range<usize> {
         self.start as usize..self.end as usize
     }
 }
 
-/// What reading a line is worth in bytes.
+/// Returns the cost of reading a line, in bytes.
 pub fn cost(line: &[u8]) -> usize {
     LOOKUP + 4 * line.len()
 }
 
+fn stem_key(scrape: u32, name: &str) -> Vec<u8> {
+    [&scrape.to_ne_bytes(), name.as_bytes()].concat()
+}
+
 impl Families {
-    /// Every line of the scrapes must be one that can be read.
+    /// Every line of the scrapes must be valid.
     pub async fn new(scrapes: &[Exposition<'_>]) -> Result<Self, Full> {
         let mut this = Self::default();
         this.declare(UP.as_bytes(), "gauge").await?;
@@ -66,9 +69,12 @@ impl Families {
 
         for (number, scrape) in (0..).zip(scrapes) {
             for (_, line) in scrape.lines() {
-                if let Some(Line::Type { family, kind, suffix }) = scrape.metadata(line) {
+                if let Some(ParsedLine::Type { family, kind, suffix }) = scrape.metadata(line) {
                     if !suffix.is_empty() {
-                        this.add_suffix(number, &family, suffix).await?;
+                        let stem = this.stems.add(&stem_key(number, &family)).await?;
+                        if stem as usize == this.suffixes.len() {
+                            this.suffixes.push(suffix)?;
+                        }
                     }
                     this.declare(&this.full_name(number, &family), kind).await?;
                 }
@@ -78,8 +84,9 @@ impl Families {
 
         for (number, scrape) in (0..).zip(scrapes) {
             for (Range { start, end }, line) in scrape.lines() {
-                let run = Run { scrape: number, start: start as u32, end: end as u32, next: 0 };
-                this.add_line(scrape, line, run).await?;
+                let span =
+                    LineSpan { scrape: number, start: start as u32, end: end as u32, next: 0 };
+                this.add_line(scrape, line, span).await?;
                 slices::spend(cost(line)).await;
             }
         }
@@ -87,7 +94,7 @@ impl Families {
         Ok(this)
     }
 
-    /// As they were first seen, except that `UP` is last.
+    /// Returns the families in the order in which they were first seen, except that `UP` is last.
     pub fn order(&self) -> &[u32] {
         &self.order
     }
@@ -100,57 +107,57 @@ impl Families {
         self.families[family as usize].kind.map(|kind| KINDS[usize::from(kind)])
     }
 
-    pub fn help(&self, family: u32) -> Option<&Run> {
-        self.run(self.families[family as usize].help)
+    pub fn help(&self, family: u32) -> Option<&LineSpan> {
+        self.span(self.families[family as usize].help)
     }
 
-    pub fn samples(&self, family: u32) -> impl Iterator<Item = &Run> {
-        let first = self.run(self.families[family as usize].first);
-        std::iter::successors(first, |run| self.run(run.next))
+    pub fn samples(&self, family: u32) -> impl Iterator<Item = &LineSpan> {
+        let first = self.span(self.families[family as usize].first);
+        std::iter::successors(first, |span| self.span(span.next))
     }
 
-    fn run(&self, number: u32) -> Option<&Run> {
-        self.runs.get(number.checked_sub(1)? as usize)
+    fn span(&self, number: u32) -> Option<&LineSpan> {
+        self.spans.get(number.checked_sub(1)? as usize)
     }
 
     async fn add_line<'a>(
         &mut self,
         scrape: &Exposition<'a>,
         line: &'a [u8],
-        run: Run,
+        span: LineSpan,
     ) -> Result<(), Full> {
         if let Some(name) = scrape.sample_name(line) {
             let family = self.list(self.family_of(name.as_bytes())).await?;
-            return self.add_sample(family, run);
+            return self.add_sample(family, span);
         }
 
         let (name, is_help) = match scrape.metadata(line) {
-            Some(Line::Help { family, .. }) => (self.full_name(run.scrape, &family), true),
-            Some(Line::Type { family, .. }) => (self.full_name(run.scrape, &family), false),
+            Some(ParsedLine::Help { family, .. }) => (self.full_name(span.scrape, &family), true),
+            Some(ParsedLine::Type { family, .. }) => (self.full_name(span.scrape, &family), false),
             _ => return Ok(()),
         };
         if self.family_of(&name) == name {
             let family = self.list(&name).await?;
             if is_help && self.families[family].help == 0 {
-                self.runs.push(run)?;
-                self.families[family].help = self.runs.len() as u32;
+                self.spans.push(span)?;
+                self.families[family].help = self.spans.len() as u32;
             }
         }
         Ok(())
     }
 
-    fn add_sample(&mut self, family: usize, run: Run) -> Result<(), Full> {
-        let (family, count) = (&mut self.families[family], self.runs.len() as u32);
-        match family.last.checked_sub(1).map(|last| &mut self.runs[last as usize]) {
-            Some(last) if family.last == count && last.scrape == run.scrape => {
-                last.end = run.end;
+    fn add_sample(&mut self, family: usize, span: LineSpan) -> Result<(), Full> {
+        let (family, count) = (&mut self.families[family], self.spans.len() as u32);
+        match family.last.checked_sub(1).map(|last| &mut self.spans[last as usize]) {
+            Some(last) if family.last == count && last.scrape == span.scrape => {
+                last.end = span.end;
                 return Ok(());
             }
             Some(last) => last.next = count + 1,
             None => family.first = count + 1,
         }
         family.last = count + 1;
-        self.runs.push(run)
+        self.spans.push(span)
     }
 
     async fn add(&mut self, name: &[u8]) -> Result<usize, Full> {
@@ -177,23 +184,13 @@ impl Families {
         Ok(())
     }
 
-    async fn add_suffix(
-        &mut self,
-        scrape: u32,
-        stem: &str,
-        suffix: &'static str,
-    ) -> Result<(), Full> {
-        let stem = self.stems.add(&[&scrape.to_ne_bytes(), stem.as_bytes()].concat()).await?;
-        if stem as usize == self.suffixes.len() { self.suffixes.push(suffix) } else { Ok(()) }
-    }
-
-    /// The name that the samples of a family have.
+    /// Returns the name of a family with the suffix that its samples have.
     fn full_name(&self, scrape: u32, name: &str) -> Vec<u8> {
-        let stem = self.stems.find(&[&scrape.to_ne_bytes(), name.as_bytes()].concat());
+        let stem = self.stems.find(&stem_key(scrape, name));
         [name, stem.map_or("", |stem| self.suffixes[stem as usize])].concat().into()
     }
 
-    /// The family of the samples called `name`.
+    /// Returns the name of the family that the samples called `name` belong to.
     fn family_of<'n>(&self, name: &'n [u8]) -> &'n [u8] {
         let Some(at) = memchr::memrchr(b'_', name) else { return name };
         let kind = || self.kind(self.names.find(&name[..at])?);

@@ -1,4 +1,4 @@
-//! What a gRPC client gets from `raw` in place of a report.
+//! The status that a gRPC client gets from the `raw` format, where others would get a report.
 
 use futures_util::FutureExt;
 use http::StatusCode;
@@ -14,7 +14,7 @@ use crate::response::{Cause, Failure, Outcome, RetrySafety};
 pub struct Grpc(Status);
 
 impl Grpc {
-    /// With an empty message, which is a valid one of any type.
+    /// The answer has an empty message, which is valid for every message type.
     pub fn accepted() -> Self {
         Self(Status::new(grpc::OK, ""))
     }
@@ -27,27 +27,24 @@ impl Grpc {
         Self(Status::new(grpc::UNAVAILABLE, "too few servers succeeded"))
     }
 
-    /// Why the requirement is unmet, going by those of the `tasks` that have no status of a server's.
-    /// None if they were not sent or lost their connections. Only that is UNAVAILABLE, after which
-    /// clients make the call again.
+    /// Explains an unmet requirement from those `tasks` that got no status from a server. Returns
+    /// `None` if they were not sent or lost their connections. Only that case is UNAVAILABLE, after
+    /// which clients make the call again.
     pub fn unmet<'a>(
         status: StatusCode,
         mut tasks: impl Iterator<Item = &'a Record> + Clone,
     ) -> Option<Self> {
         if status == StatusCode::GATEWAY_TIMEOUT {
-            return Some(Self(Status::new(
-                grpc::DEADLINE_EXCEEDED,
-                "too few servers succeeded in time",
-            )));
+            let message = "too few servers succeeded in time";
+            return Some(Self(Status::new(grpc::DEADLINE_EXCEEDED, message)));
         }
         // A task that another's failure has blocked says nothing new.
         let is_blocked = |task: &Record| matches!(&task.outcome, Outcome::Failed(it) if it.cause == Cause::Dependency);
         let has_cause = tasks.clone().any(|task| task.outcome.failed() && !is_blocked(task));
+        let explains = |task: &Record| task.outcome.failed() && !(has_cause && is_blocked(task));
 
         let status = |task: &Record| match &task.outcome {
-            Outcome::Failed(failure)
-                if task.outcome.failed() && !(has_cause && is_blocked(task)) =>
-            {
+            Outcome::Failed(failure) if explains(task) => {
                 Some(Status::new(code(failure, task.sent), failure.message()))
             }
             Outcome::Responded(response) if response.rejected => {
@@ -61,7 +58,7 @@ impl Grpc {
         tasks.find_map(|task| status(task).filter(|it| it.code != grpc::UNAVAILABLE)).map(Self)
     }
 
-    /// The response of a `task` that has a status, or that alone if the rest is not for the client.
+    /// Relays the response of a failed `task`, or only its status if the rest is not for the client.
     pub fn failure(results: &Results, task: TaskId) -> Box<dyn Format> {
         let status = results[task].outcome.response().and_then(|response| response.grpc.as_deref());
         let status = status.expect("the task has a status");
@@ -76,7 +73,7 @@ impl Grpc {
     }
 }
 
-/// `sent` is whether a server may have had the call.
+/// Maps a failure to a gRPC code. `sent` tells whether a server may have received the call.
 fn code(failure: &Failure, sent: bool) -> u32 {
     match (failure.cause, failure.reset) {
         (_, Some(error_code)) => grpc::code_of_reset(error_code),

@@ -41,12 +41,10 @@ async fn write_page(Decision { results, status }: Decision<'_>, out: &mut Output
 
     let started = results.iter().enumerate().filter(|(_, record)| record.started.is_some());
     let slowest = started.max_by_key(|(_, record)| record.time());
-    // The key of a task of `fanout_each` says it already.
+    // Servers get a column unless the keys already name them, as those of `fanout_each` do.
     let servers = results.iter().any(|task| {
-        task.timings
-            .iter()
-            .flat_map(|it| &it.server)
-            .any(|server| !task.report_key().ends_with(&**server))
+        let mut servers = task.timings.iter().flat_map(|it| &it.server);
+        servers.any(|server| !task.report_key().ends_with(&**server))
     });
 
     let top = Top {
@@ -56,7 +54,7 @@ async fn write_page(Decision { results, status }: Decision<'_>, out: &mut Output
         servers,
         totals: results.totals(),
         elapsed: time(elapsed),
-        peak: waterfall::peak(results),
+        peak: waterfall::peak_concurrency(results),
         retries: results.iter().map(|record| record.attempts().saturating_sub(1)).sum(),
         slowest: slowest
             .map(|(_, record)| (record.report_key(), longest_phase(record, results, &links))),
@@ -65,10 +63,10 @@ async fn write_page(Decision { results, status }: Decision<'_>, out: &mut Output
     write(out, top).await;
 
     let lines = |task, links: &Links| {
-        let lanes = waterfall::lanes(task, results, links);
-        let last = lanes.len() - 1;
-        let line = |(index, lane)| Line::new(lane, (index == last).then_some(task), &axis);
-        Vec::from_iter(lanes.into_iter().enumerate().map(line))
+        let tracks = waterfall::tracks(task, results, links);
+        let last = tracks.len() - 1;
+        let line = |(index, track)| AttemptLine::new(track, (index == last).then_some(task), &axis);
+        Vec::from_iter(tracks.into_iter().enumerate().map(line))
     };
     if many {
         for (y, task) in results.iter().enumerate() {
@@ -77,7 +75,7 @@ async fn write_page(Decision { results, status }: Decision<'_>, out: &mut Output
         write(out, Middle).await;
     }
     for (index, task) in results.iter().enumerate() {
-        let row = Row {
+        let row = TaskRow {
             key: &task.report_key(),
             is_slowest: slowest.is_some_and(|(slowest, _)| slowest == index),
             class: class(&task.outcome),
@@ -103,7 +101,7 @@ struct Top<'a> {
     status: StatusCode,
     tasks: usize,
     many: bool,
-    /// Whether they have a column.
+    /// Whether the table has a column for servers.
     servers: bool,
     totals: Totals,
     elapsed: String,
@@ -113,12 +111,12 @@ struct Top<'a> {
     ticks: Vec<String>,
 }
 
-/// One task's line in the picture.
+/// One task's line in the overview picture.
 #[derive(Template)]
 #[template(path = "waterfall.html", block = "overview", whitespace = "minimize")]
 struct Overview<'a> {
     y: usize,
-    lines: Vec<Line<'a>>,
+    lines: Vec<AttemptLine<'a>>,
 }
 
 #[derive(Template)]
@@ -131,23 +129,23 @@ struct Bottom;
 
 #[derive(Template)]
 #[template(path = "waterfall.html", block = "row", whitespace = "minimize")]
-struct Row<'a> {
+struct TaskRow<'a> {
     key: &'a str,
     is_slowest: bool,
     class: &'static str,
     after: String,
     message: Cow<'a, str>,
     servers: bool,
-    lines: Vec<Line<'a>>,
+    lines: Vec<AttemptLine<'a>>,
     links: Vec<(&'static str, f64)>,
 }
 
 /// One attempt, across the columns of its task's row.
-struct Line<'a> {
+struct AttemptLine<'a> {
     server: &'a str,
     class: &'static str,
     result: &'a str,
-    /// Of an attempt that its task got past.
+    /// Why the attempt failed, if the task then tried again.
     failure: &'a str,
     time: String,
     bars: Vec<Bar>,
@@ -161,8 +159,8 @@ struct Bar {
     title: String,
 }
 
-impl<'a> Line<'a> {
-    /// With the `task` if this is its last.
+impl<'a> AttemptLine<'a> {
+    /// `task` is given only for the task's last attempt.
     fn new(Track { timing, stretches }: Track<'a>, task: Option<&'a Record>, axis: &Axis) -> Self {
         let (class, result, failure) = match (task, timing.and_then(|it| it.failure.as_deref())) {
             (Some(task), _) => (class(&task.outcome), task.outcome.word(), ""),
@@ -188,12 +186,10 @@ impl<'a> Line<'a> {
 }
 
 fn class(outcome: &Outcome) -> &'static str {
-    if outcome.succeeded() {
-        "succeeded"
-    } else if outcome.failed() {
-        "failed"
-    } else {
-        "unfinished"
+    match outcome {
+        _ if outcome.succeeded() => "succeeded",
+        _ if outcome.failed() => "failed",
+        _ => "unfinished",
     }
 }
 
@@ -215,7 +211,7 @@ fn message(task: &Record) -> Cow<'_, str> {
     }
 }
 
-/// The names in its `after=`, on the first row of its group.
+/// Lists the names in the task's `after=`, but only on the first row of its group.
 fn after(task: &Record, results: &Results) -> String {
     let first = |group| results.group(group).next().map(|first| &results[first]);
     let is_first = first(task.group).is_some_and(|first| std::ptr::eq(first, task));
@@ -224,7 +220,7 @@ fn after(task: &Record, results: &Results) -> String {
 }
 
 fn longest_phase(task: &Record, results: &Results, links: &Links) -> String {
-    let longest = waterfall::longest(task, &waterfall::lanes(task, results, links));
+    let longest = waterfall::longest(task, &waterfall::tracks(task, results, links));
     longest.map(|(class, total)| format!("{}, {}", name(class), time(total))).unwrap_or_default()
 }
 

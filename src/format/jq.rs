@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use super::answer::{Decision, Format, Needs, Sliced};
 use super::output::Output;
 
-/// With that value, once the job has run the program.
+/// Holds the program's value, once the job has run the program.
 #[derive(Default)]
 pub struct Jq(pub Bytes);
 

@@ -22,15 +22,15 @@ impl Format for Merge {
         Needs { body: true, check: true, alike: true, ..Needs::default() }
     }
 
-    /// Keeps the value without the space around it, and of an empty container its first bracket.
+    /// Keeps the value without the space around it. An empty container keeps only its first bracket.
     fn check<'a>(&self, body: &'a [u8]) -> Check<'a> {
         let check = async move {
-            let mut depth = Depth { body, now: 0, most: 0, values: 0 };
-            match json::walk(body, &mut depth).await {
-                Err(error) if error.is_end && depth.values == 0 => Ok(0..0),
+            let mut counter = DepthCounter { body, open_values: 0, max_depth: 0, values: 0 };
+            match json::walk(body, &mut counter).await {
+                Err(error) if error.is_end && counter.values == 0 => Ok(0..0),
                 Err(error) => Err(error.into()),
-                Ok(_) if depth.most > MAX_DEPTH => Err(Error::TooDeep(MAX_DEPTH)),
-                Ok(value) if depth.most == 1 && depth.values == 1 => {
+                Ok(_) if counter.max_depth > MAX_DEPTH => Err(Error::TooDeep(MAX_DEPTH)),
+                Ok(value) if counter.max_depth == 1 && counter.values == 1 => {
                     Ok(value.start..value.start + 1)
                 }
                 Ok(value) => Ok(value),
@@ -39,14 +39,14 @@ impl Format for Merge {
         check.boxed_local()
     }
 
-    /// The first body that adds anything says what the answer is. Optional tasks come last.
+    /// The first body that is not empty decides the kind of the answer. Optional tasks come last.
     fn conflicts(&self, results: &Results) -> Vec<(TaskId, Error)> {
         let tasks = results.with_role(Role::Required).chain(results.with_role(Role::Optional));
         let mut kinds =
-            tasks.filter_map(|task| Some((task, Kind::of(&results[task].shown()?.body)?)));
+            tasks.filter_map(|task| Some((task, BodyKind::of(&results[task].shown()?.body)?)));
 
         let Some((_, first)) = kinds.next() else { return Vec::new() };
-        let error = |kind: Kind| Error::Kind { kind: kind.name(), first: first.name() };
+        let error = |kind: BodyKind| Error::Kind { kind: kind.name(), first: first.name() };
         kinds.filter(|(_, kind)| *kind != first).map(|(task, kind)| (task, error(kind))).collect()
     }
 
@@ -56,11 +56,11 @@ impl Format for Merge {
 
     fn render<'a>(&'a self, decision: Decision<'a>, out: &'a mut Output) -> Sliced<'a> {
         async move {
-            let all = decision.results.iter().filter_map(|task| Some(&*task.shown()?.body));
-            let mut bodies = all.clone().filter(|body| Kind::of(body).is_some()).peekable();
+            let mut all = decision.results.iter().filter_map(|task| Some(&*task.shown()?.body));
+            let mut bodies = all.clone().filter(|body| BodyKind::of(body).is_some()).peekable();
 
             if bodies.peek().is_none() {
-                let bracket = all.into_iter().find(|body| matches!(body, [b'[' | b'{']));
+                let bracket = all.find(|body| matches!(body, [b'[' | b'{']));
                 return out.put(if bracket == Some(b"[") { "[]\n" } else { "{}\n" });
             }
             match Merger::new(bodies).await {
@@ -72,39 +72,38 @@ impl Format for Merge {
     }
 }
 
-struct Depth<'a> {
+struct DepthCounter<'a> {
     body: &'a [u8],
-    /// The values that are open.
-    now: usize,
-    /// The most containers that were.
-    most: usize,
+    open_values: usize,
+    max_depth: usize,
     values: usize,
 }
 
-impl Visitor for Depth<'_> {
+impl Visitor for DepthCounter<'_> {
     const COST: usize = 2;
 
     fn begin(&mut self, at: usize) {
-        self.most = self.most.max(self.now + usize::from(matches!(self.body[at], b'[' | b'{')));
-        self.now += 1;
+        let is_container = matches!(self.body[at], b'[' | b'{');
+        self.max_depth = self.max_depth.max(self.open_values + usize::from(is_container));
+        self.open_values += 1;
         self.values += 1;
     }
 
     fn end(&mut self, _: usize) {
-        self.now -= 1;
+        self.open_values -= 1;
     }
 }
 
-/// What a whole body is. Two that differ in this cannot be merged without losing one.
+/// Two bodies of different kinds cannot be merged without losing one.
 #[derive(Clone, Copy, PartialEq)]
-enum Kind<'a> {
+enum BodyKind<'a> {
     Object,
     Array,
     Scalar(&'a [u8]),
 }
 
-impl<'a> Kind<'a> {
-    /// Of what the check has kept. None for a body that is empty in any spelling.
+impl<'a> BodyKind<'a> {
+    /// Takes a body as `check` has cut it. Returns `None` for every form of an empty body.
     fn of(body: &'a [u8]) -> Option<Self> {
         match body {
             b"" | b"null" | b"\"\"" | b"{" | b"[" => None,

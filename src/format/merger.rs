@@ -9,30 +9,30 @@ use crate::json::{self, Visitor};
 use crate::memory::{Buffer, Full};
 use crate::slices;
 
-/// What looking at a member is worth in bytes.
-const STEP: usize = 32;
+/// The cost in bytes of looking at one member.
+const MEMBER_COST: usize = 32;
 
-/// In `MergedMember::next`: an earlier member has the same key.
+/// This flag in `MergedMember::next` says that an earlier member has the same key.
 const REPEATS: u32 = 1 << 31;
 
 /// A whole body, or a member of an object. They are numbered in the order of the text, so those
-/// within an object follow it. 16 bytes, for text of as little as five.
+/// within an object follow it. One takes 16 bytes, for as little as five bytes of text.
 #[derive(Clone, Copy, Default)]
 struct MergedMember {
     key: u32,
     value: u32,
-    /// For an object, the first member that is not within it. Otherwise where the value ends, which
+    /// For an object, this is the first member after it. Otherwise it is where the value ends, which
     /// for an empty array is where it begins.
     end: u32,
-    /// The next value for the same place, or 0.
+    /// The next member to merge with this one, or 0 if there is none.
     next: u32,
 }
 
 pub struct Merger<'a> {
-    /// Each with the number of its member.
+    /// Each body, with the number of its own member.
     bodies: Vec<(u32, &'a [u8])>,
     members: Buffer<MergedMember>,
-    /// The last member with each key, of the objects that are being merged.
+    /// Maps each key to its last member, in the objects that are being merged.
     table: Table,
 }
 
@@ -44,7 +44,7 @@ impl<'a> Merger<'a> {
         for body in bodies {
             let (number, members) = (this.members.len() as u32, &mut this.members);
             let mut indexer =
-                Indexer { body, members, open: Vec::new(), key: 0, hidden: 0, result: Ok(()) };
+                Indexer { body, members, open: Vec::new(), key: 0, skipped: 0, result: Ok(()) };
             json::walk(body, &mut indexer).await.expect("the body was checked");
             indexer.result?;
 
@@ -58,12 +58,12 @@ impl<'a> Merger<'a> {
     }
 
     pub async fn write(mut self, out: &mut Output) {
-        self.write_place(0, out).await;
+        self.write_merged(0, out).await;
         out.put("\n");
     }
 
-    /// Appends the merger of the values that one place was given, from the `first` on.
-    async fn write_place(&mut self, first: u32, out: &mut Output) {
+    /// Merges and writes the chain of values that begins at member `first`.
+    async fn write_merged(&mut self, first: u32, out: &mut Output) {
         // A value of another kind wipes out all before it, so only the last run of one kind counts.
         let (mut run, mut last) = (first, first);
         while let Some(next) = self.next(last) {
@@ -79,7 +79,7 @@ impl<'a> Merger<'a> {
             Some(_) => self.write_arrays(run, out).await,
             None => out.minified(self.value(run)).await,
         }
-        out.pace(STEP).await;
+        out.pace(MEMBER_COST).await;
     }
 
     async fn write_arrays(&self, first: u32, out: &mut Output) {
@@ -98,23 +98,23 @@ impl<'a> Merger<'a> {
     async fn write_objects(&mut self, first: u32, out: &mut Output) {
         self.link(first).await;
 
-        let (mut within, mut separator) = (Within::new(first), "");
+        let (mut cursor, mut separator) = (MemberCursor::new(first), "");
         out.put("{");
-        while let Some(member) = within.next(self).await {
+        while let Some(member) = cursor.next(self).await {
             if self.members[member as usize].next & REPEATS == 0 {
                 out.put(std::mem::replace(&mut separator, ","));
-                out.minified(self.key(member)).await;
+                out.minified(self.quoted_key(member)).await;
                 out.put(":");
-                self.write_place(member, out).await;
+                self.write_merged(member, out).await;
             }
         }
         out.put("}");
     }
 
-    /// Chains the members that have the same key, in the objects from the `first` on.
+    /// Chains the members that have the same key, in the chain of objects that begins at `first`.
     async fn link(&mut self, first: u32) {
-        let (mut within, mut count) = (Within::new(first), 0);
-        while within.next(self).await.is_some() {
+        let (mut cursor, mut count) = (MemberCursor::new(first), 0);
+        while cursor.next(self).await.is_some() {
             count += 1;
         }
         if count < 2 {
@@ -122,12 +122,12 @@ impl<'a> Merger<'a> {
         }
         self.table.reset(count).await.expect("it was reserved");
 
-        within = Within::new(first);
-        while let Some(member) = within.next(self).await {
-            let key = self.key(member);
+        cursor = MemberCursor::new(first);
+        while let Some(member) = cursor.next(self).await {
+            let key = self.quoted_key(member);
             let name = json::name(key);
             let (slot, before) =
-                self.table.find(&name, |other| json::name(self.key(other)) == name);
+                self.table.find(&name, |other| json::name(self.quoted_key(other)) == name);
 
             self.table.set(slot, member);
             if let Some(before) = before {
@@ -152,14 +152,13 @@ impl<'a> Merger<'a> {
         Some(body[value as usize]).filter(|byte| matches!(byte, b'[' | b'{'))
     }
 
-    /// With its quotes.
-    fn key(&self, member: u32) -> &'a [u8] {
+    fn quoted_key(&self, member: u32) -> &'a [u8] {
         let (body, MergedMember { key, value, .. }) = self.locate(member);
         let text = &body[key as usize..value as usize];
         &text[..memchr::memrchr(b'"', text).map_or(0, |quote| quote + 1)]
     }
 
-    /// Of a member that is no object.
+    /// Returns the text of the value, which must not be an object.
     fn value(&self, member: u32) -> &'a [u8] {
         let (body, MergedMember { value, end, .. }) = self.locate(member);
         &body[value as usize..end as usize]
@@ -167,12 +166,12 @@ impl<'a> Merger<'a> {
 }
 
 /// A cursor over the members of a chain of objects.
-struct Within {
+struct MemberCursor {
     object: u32,
     member: u32,
 }
 
-impl Within {
+impl MemberCursor {
     fn new(object: u32) -> Self {
         Self { object, member: object + 1 }
     }
@@ -182,7 +181,7 @@ impl Within {
             *self = Self::new(merger.next(self.object)?);
             slices::spend(LOOKUP).await;
         }
-        slices::spend(STEP).await;
+        slices::spend(MEMBER_COST).await;
 
         let after = match merger.bracket(self.member) {
             Some(b'{') => merger.members[self.member as usize].end,
@@ -198,8 +197,8 @@ struct Indexer<'a> {
     /// The members whose values are open, each with whether anything has begun in it.
     open: Vec<(usize, bool)>,
     key: usize,
-    /// The open values that lie in an array.
-    hidden: usize,
+    /// The number of open values that lie in an array, and so are not indexed.
+    skipped: usize,
     result: Result<(), Full>,
 }
 
@@ -214,20 +213,19 @@ impl Visitor for Indexer<'_> {
             self.body[self.members[*outer].value as usize] == b'['
         });
         if !in_array && self.result.is_ok() {
-            let member =
-                MergedMember { key: self.key as u32, value: at as u32, ..MergedMember::default() };
+            let member = MergedMember { key: self.key as u32, value: at as u32, end: 0, next: 0 };
             self.result = self.members.push(member);
         }
 
         match in_array || self.result.is_err() {
-            true => self.hidden += 1,
+            true => self.skipped += 1,
             false => self.open.push((self.members.len() - 1, false)),
         }
     }
 
     fn end(&mut self, at: usize) {
-        if self.hidden > 0 {
-            self.hidden -= 1;
+        if self.skipped > 0 {
+            self.skipped -= 1;
         } else if let Some((member, filled)) = self.open.pop() {
             let value = self.members[member].value;
             self.members[member].end = match self.body[value as usize] {

@@ -1,4 +1,4 @@
-//! The answers that a fan-out's results make: one trait, and a file for each format.
+//! Makes the answer from a fan-out's results. There is one trait, and a file for each format.
 
 mod answer;
 mod batch;
@@ -12,7 +12,6 @@ mod jq;
 mod merge;
 mod merger;
 mod name;
-mod names;
 mod ndjson;
 mod output;
 mod prometheus;

@@ -1,7 +1,7 @@
 //! The values of `fanout_format`.
 
 use super::answer::Format;
-use super::bodies::Bodies;
+use super::bodies::KeyedBodies;
 use super::html::Html;
 use super::jq::Jq;
 use super::merge::Merge;
@@ -47,7 +47,7 @@ impl Name {
         match self {
             Self::Json => Box::new(Report(detail)),
             Self::Ndjson => Box::new(Ndjson(detail)),
-            Self::Bodies => Box::new(Bodies),
+            Self::Bodies => Box::new(KeyedBodies),
             Self::Merge => Box::new(Merge),
             Self::Raw => Box::new(Raw::default()),
             Self::Prometheus => Box::new(Prometheus),

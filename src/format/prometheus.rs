@@ -4,7 +4,7 @@ use futures_util::FutureExt;
 
 use super::answer::{Check, Decision, Format, Needs, PROMETHEUS, Sliced};
 use super::error::Error;
-use super::exposition::{Exposition, Line, Sample};
+use super::exposition::{Exposition, ParsedLine, Sample};
 use super::families::{Families, UP, cost};
 use super::output::Output;
 use crate::engine::Results;
@@ -64,13 +64,13 @@ async fn join(results: &Results, out: &mut Output) {
 
     for &family in families.order() {
         let name = families.name(family);
-        let help = families.help(family).and_then(|run| {
-            let scrape = &scrapes[run.scrape as usize];
-            scrape.metadata(scrape.lines_in(run.place()).next()?.1)
+        let help = families.help(family).and_then(|span| {
+            let scrape = &scrapes[span.scrape as usize];
+            scrape.metadata(scrape.lines_in(span.place()).next()?.1)
         });
         let help = match help {
             _ if name == UP.as_bytes() => Some("Whether the task's metrics were gathered."),
-            Some(Line::Help { text, .. }) => Some(text),
+            Some(ParsedLine::Help { text, .. }) => Some(text),
             _ => None,
         };
 
@@ -84,21 +84,19 @@ async fn join(results: &Results, out: &mut Output) {
         }
         out.pace(cost(name)).await;
 
-        for run in families.samples(family) {
-            let (scrape, task) = (&scrapes[run.scrape as usize], &tasks[run.scrape as usize]);
-            for (_, line) in scrape.lines_in(run.place()) {
+        for span in families.samples(family) {
+            let (scrape, task) = (&scrapes[span.scrape as usize], &tasks[span.scrape as usize]);
+            for (_, line) in scrape.lines_in(span.place()) {
                 out.pace(cost(line)).await;
-                match scrape.read(line) {
-                    Ok(Some(Line::Sample(it))) if !mimics_up(&it) => {
-                        write_sample(out, &it, task).await
-                    }
-                    _ => {}
+                let Ok(Some(ParsedLine::Sample(sample))) = scrape.read(line) else { continue };
+                if !mimics_up(&sample) {
+                    write_sample(out, &sample, task).await;
                 }
             }
         }
     }
 
-    // A gateway further down has this family too, and its samples came just now.
+    // `UP` is the last family, so these lines follow its samples from any gateway further down.
     for record in results.iter() {
         let value = if record.outcome.succeeded() { "1" } else { "0" };
         let sample = Sample { name: UP.into(), labels: Vec::new(), value, timestamp_ms: None };
@@ -115,7 +113,7 @@ async fn write_sample(out: &mut Output, sample: &Sample<'_>, task: &str) {
     out.put(&*sample.name);
     out.put("{");
     for (name, value) in &sample.labels {
-        // As Prometheus does when a target's label clashes with its own, at each level of a tree.
+        // Prometheus renames a clashing label in the same way, once for each level of a tree.
         if name.trim_start_matches("exported_") == TASK_LABEL {
             out.put("exported_");
         }
@@ -135,9 +133,8 @@ async fn write_sample(out: &mut Output, sample: &Sample<'_>, task: &str) {
     out.pace(0).await;
 }
 
-/// Appends text with only the format's escapes, and `quote` for an escaped quote: help has none,
-/// except in OpenMetrics. To the scraper, a backslash that begins no escape stands for itself, and so
-/// does a line break.
+/// Writes text with only valid escapes. An escaped quote becomes `quote`, because help text has
+/// none outside OpenMetrics. The scraper takes a stray backslash or a line break literally.
 async fn write_escaped(out: &mut Output, text: &str, quote: &[u8]) {
     let mut text = text.as_bytes();
     while let Some(at) = memchr::memchr2(b'\\', b'\n', text) {

@@ -1,4 +1,4 @@
-//! Where things lie in a waterfall: its axis, the bars of each attempt, and the links of `after=`.
+//! Lays out a waterfall: its axis, the bars of each attempt, and the links of `after=`.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use crate::engine::{Record, Results, Timing};
 
-/// The links that are drawn through one row.
-const LINKS: usize = 16;
+/// The most links that are drawn through one row.
+const MAX_LINKS: usize = 16;
 
 /// A phase, or a wait between phases.
 pub type Stretch = (&'static str, Range<Duration>);
 
 /// One attempt, with the wait before it.
 pub struct Track<'a> {
-    /// None for attempts that are not kept, and for a task that has yet to start.
+    /// This is `None` for attempts that were not kept, and for a task that has not started.
     pub timing: Option<&'a Timing>,
     pub stretches: Vec<Stretch>,
 }
@@ -27,9 +27,9 @@ struct Link {
 }
 
 pub struct Links {
-    /// For each group that has tasks, the row of the last to end, and when.
+    /// For each group that has tasks, this has the time and the row of the last task to end.
     ends: BTreeMap<usize, (Duration, usize)>,
-    /// Those that begin further down, the next one last; and those that have begun.
+    /// The links that begin further down. The next one to begin is last.
     below: Vec<Link>,
     begun: Vec<Link>,
 }
@@ -40,7 +40,7 @@ pub struct Axis {
 }
 
 impl Axis {
-    /// At most eight steps of a round length.
+    /// Makes an axis of at most eight steps of a round length.
     pub fn covering(elapsed: Duration) -> Self {
         let round = (0..).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
         let mut steps = round.map(Duration::from_millis);
@@ -85,16 +85,11 @@ impl Links {
         Self { ends, below, begun: Vec::new() }
     }
 
-    /// When `group` ended and in which row, unless it has no tasks.
-    pub fn end(&self, group: usize) -> Option<(Duration, usize)> {
-        self.ends.get(&group).copied()
-    }
-
-    /// The links in `row`, each with the part of the row that it covers. Rows must come in order.
+    /// Returns the links in `row`, each with the part that it covers. Rows must come in order.
     pub fn through(&mut self, row: usize) -> impl Iterator<Item = (&'static str, Duration)> {
         let first = self.below.partition_point(|link| link.rows.start > row);
         self.begun.retain(|link| link.rows.end > row);
-        self.begun.extend(self.below.drain(first..).take(LINKS - self.begun.len()));
+        self.begun.extend(self.below.drain(first..).take(MAX_LINKS - self.begun.len()));
 
         self.begun.iter().map(move |Link { at, source, rows }| match row {
             _ if row == rows.start && row == *source => ("from", *at),
@@ -105,22 +100,21 @@ impl Links {
     }
 }
 
-/// What `task` did, from the moment that the first of its dependencies ended.
-pub fn lanes<'a>(task: &'a Record, results: &Results, links: &Links) -> Vec<Track<'a>> {
+/// Lists what `task` did, from the moment that the first of its dependencies ended.
+pub fn tracks<'a>(task: &'a Record, results: &Results, links: &Links) -> Vec<Track<'a>> {
     let queued = results.queued(task.group);
-    let first_end = results.after(task.group).iter().filter_map(|&it| links.end(it)).min();
-    let mut before = Vec::from_iter(
-        first_end.map(|(at, _)| ("after", at..queued.unwrap_or(task.ended).max(at))),
-    );
+    let first_end = results.after(task.group).iter().filter_map(|it| links.ends.get(it)).min();
+    let waiting = first_end.map(|&(at, _)| ("after", at..queued.unwrap_or(task.ended).max(at)));
+    let mut before = Vec::from_iter(waiting);
 
     let span =
         |timing: &Timing| Some(timing.stretches.first()?.1.start..timing.stretches.last()?.1.end);
-    let (mut lanes, mut at) = (Vec::new(), None);
+    let (mut tracks, mut at) = (Vec::new(), None);
     if task.timings.first().is_none_or(|first| first.number > 1) {
         let kept = task.timings.first().and_then(span).map(|span| span.start);
         before.extend(queued.map(|since| ("queue", since..task.span().start)));
         before.extend(kept.map(|kept| ("earlier", task.span().start..kept)));
-        lanes.push(Track { timing: None, stretches: std::mem::take(&mut before) });
+        tracks.push(Track { timing: None, stretches: std::mem::take(&mut before) });
     }
 
     for timing in &task.timings {
@@ -128,27 +122,26 @@ pub fn lanes<'a>(task: &'a Record, results: &Results, links: &Links) -> Vec<Trac
         stretches.extend(at.zip(span(timing)).map(|(at, span)| ("paused", at..span.start)));
         stretches.extend(timing.stretches.iter().map(|(phase, span)| (phase.name(), span.clone())));
         at = span(timing).map(|span| span.end);
-        lanes.push(Track { timing: Some(timing), stretches });
+        tracks.push(Track { timing: Some(timing), stretches });
     }
 
-    // The fan-out has ended while it waited to try again.
+    // The fan-out ended while the task was waiting to try again.
     if let Some(at) = at.filter(|_| task.started.is_some() && !task.was_attempting()) {
-        lanes.push(Track { timing: None, stretches: vec![("paused", at..task.ended)] });
+        tracks.push(Track { timing: None, stretches: vec![("paused", at..task.ended)] });
     }
-    lanes
+    tracks
 }
 
-/// What took most of the time from its first attempt on, and how much that was.
-pub fn longest(task: &Record, lanes: &[Track]) -> Option<(&'static str, Duration)> {
+/// Returns the phase that took longest since the task's first attempt, and its total time.
+pub fn longest(task: &Record, tracks: &[Track]) -> Option<(&'static str, Duration)> {
     let mut totals = BTreeMap::<_, Duration>::new();
-    for (name, span) in lanes.iter().flat_map(|lane| &lane.stretches) {
+    for (name, span) in tracks.iter().flat_map(|track| &track.stretches) {
         *totals.entry(*name).or_default() += span.end.saturating_sub(span.start.max(task.started?));
     }
     totals.into_iter().max_by_key(|&(_, total)| total)
 }
 
-/// The most tasks that ran at once.
-pub fn peak(results: &Results) -> isize {
+pub fn peak_concurrency(results: &Results) -> isize {
     let spans = results.iter().filter(|record| record.started.is_some()).map(Record::span);
     let mut changes: Vec<_> = spans.flat_map(|span| [(span.start, 1), (span.end, -1)]).collect();
 

@@ -31,7 +31,7 @@ pub struct Element {
 /// The pointers into one body as a tree, so that one walk finds them all.
 #[derive(Debug, Default)]
 pub struct Picks {
-    /// The node that each step leads to from each other. The root is 0, and comes before the rest.
+    /// For each node, this maps a step to a child. The root is 0, and parents precede children.
     children: Vec<HashMap<Vec<u8>, usize>>,
     /// Each pointer's number and node.
     wanted: Vec<(usize, usize)>,
@@ -56,26 +56,30 @@ impl Picks {
     }
 
     pub fn add(&mut self, number: usize, pointer: &Pointer) {
-        self.children.resize_with(self.children.len().max(1), Default::default);
-        let node = pointer.steps.iter().fold(0, |node, step| {
+        if self.children.is_empty() {
+            self.children.push(HashMap::default());
+        }
+        let mut node = 0;
+        for step in &pointer.steps {
             let new = self.children.len();
-            let child = *self.children[node].entry(step.clone().into()).or_insert(new);
-            self.children.extend((child == new).then(Default::default));
-            child
-        });
+            node = *self.children[node].entry(step.clone().into()).or_insert(new);
+            if node == new {
+                self.children.push(HashMap::default());
+            }
+        }
         self.wanted.push((number, node));
     }
 
-    /// The values that the pointers find in `body`, with their numbers. A `null` is no value.
+    /// Returns the values that the pointers find, with their numbers. A `null` is left out.
     pub async fn find(&self, body: &Bytes) -> Result<Vec<(usize, Picked)>, Full> {
         let found = vec![0..0; self.children.len()];
         let mut search =
-            PointerSearch { picks: self, body, found, path: Vec::new(), key: 0..0, astray: 0 };
+            PointerSearch { picks: self, body, found, path: Vec::new(), key: 0..0, skipped: 0 };
         if walk(body, &mut search).await.is_err() {
             return Ok(Vec::new());
         }
 
-        // Of two members with one key the later counts, also where only the earlier has the value.
+        // If a key is repeated, the later member counts, even if only the earlier one has the value.
         for (node, children) in self.children.iter().enumerate() {
             for &child in children.values() {
                 if !search.found[node].contains(&search.found[child].start) {
@@ -96,17 +100,17 @@ impl Picks {
 struct PointerSearch<'a> {
     picks: &'a Picks,
     body: &'a [u8],
-    /// The value of each node.
+    /// Where the value of each node lies in the body.
     found: Vec<Range<usize>>,
     /// The nodes whose values are open, each with the number of values that have begun in it.
     path: Vec<(usize, usize)>,
     key: Range<usize>,
-    /// The open values that no pointer leads to.
-    astray: usize,
+    /// The number of open values that no pointer leads to.
+    skipped: usize,
 }
 
 impl PointerSearch<'_> {
-    /// The node of the value that begins now.
+    /// Returns the node of the value that begins now.
     fn next(&mut self) -> Option<usize> {
         let Some((node, count)) = self.path.last_mut() else { return Some(0) };
         let children = Some(&self.picks.children[*node]).filter(|it| !it.is_empty())?;
@@ -124,18 +128,18 @@ impl Visitor for PointerSearch<'_> {
     }
 
     fn begin(&mut self, at: usize) {
-        match (self.astray == 0).then(|| self.next()).flatten() {
+        match (self.skipped == 0).then(|| self.next()).flatten() {
             Some(node) => {
                 self.found[node].start = at;
                 self.path.push((node, 0));
             }
-            None => self.astray += 1,
+            None => self.skipped += 1,
         }
     }
 
     fn end(&mut self, at: usize) {
-        if self.astray > 0 {
-            self.astray -= 1;
+        if self.skipped > 0 {
+            self.skipped -= 1;
         } else if let Some((node, _)) = self.path.pop() {
             self.found[node].end = at;
         }
@@ -155,8 +159,8 @@ impl Picked {
         !self.is_string && self.text.starts_with(b"[")
     }
 
-    /// An array's elements that have a value. If any is an object they have their indices, and
-    /// otherwise each spelling comes once. None if there are over `most`.
+    /// Returns the elements of an array that are not `null`, or `None` if there are over `most`.
+    /// If any is an object, each has its index. Otherwise repeated elements come only once.
     pub async fn elements(&self, most: usize) -> Result<Option<Vec<Element>>, Full> {
         let mut found = Elements { array: &self.text, most, ..Elements::default() };
         let is_json = walk(&self.text, &mut found).await.is_ok();
@@ -260,10 +264,9 @@ mod tests {
             };
 
             let expected = pointers.iter().map(|it| value.pointer(it).cloned().unwrap_or_default());
-            assert_eq!(
-                Vec::from_iter(find(&pointers, format!("{value:#}")).0.into_iter().map(decode)),
-                Vec::from_iter(expected.enumerate().filter(|(_, value)| !value.is_null()))
-            );
+            let expected = expected.enumerate().filter(|(_, value)| !value.is_null());
+            let found = find(&pointers, format!("{value:#}")).0.into_iter().map(decode);
+            assert_eq!(Vec::from_iter(found), Vec::from_iter(expected));
         });
     }
 
@@ -279,10 +282,8 @@ mod tests {
     fn an_array_has_elements_up_to_a_limit() {
         let array = picked("", r#"[1, "a,b", null, [2, {}], 1]"#).unwrap();
         let elements = |most| count_polls(array.elements(most)).0.unwrap();
-        assert_eq!(
-            Vec::from_iter(elements(4).unwrap().iter().map(|it| &it.value.text)),
-            ["1", "a,b", "[2, {}]"]
-        );
+        let found = elements(4).unwrap();
+        assert_eq!(Vec::from_iter(found.iter().map(|it| &it.value.text)), ["1", "a,b", "[2, {}]"]);
         assert_eq!(elements(3), None);
         assert!(array.is_array() && !picked("", r#""[1]""#).unwrap().is_array());
     }
@@ -291,10 +292,8 @@ mod tests {
     fn beside_an_object_every_element_has_its_index() {
         let array = picked("", r#"[1, 1, null, {}, {}]"#).unwrap();
         let elements = |most| count_polls(array.elements(most)).0.unwrap();
-        assert_eq!(
-            Vec::from_iter(elements(4).unwrap().iter().flat_map(|it| it.index)),
-            [0, 1, 3, 4]
-        );
+        let indices = elements(4).unwrap().into_iter().flat_map(|it| it.index);
+        assert_eq!(Vec::from_iter(indices), [0, 1, 3, 4]);
         assert_eq!(elements(3), None);
     }
 

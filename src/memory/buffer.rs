@@ -10,14 +10,14 @@ use super::charge::{self, Charge, Full};
 use super::release;
 use crate::slices::{self, SLICE};
 
-/// So that 31 bits can number the items.
+/// This limit lets an index fit in 31 bits.
 const MAX_ITEMS: usize = i32::MAX as usize;
 
 /// The capacities that are worth keeping for the next body, which would otherwise pay for a fault on
 /// every page.
 const REUSED: RangeInclusive<usize> = 16 * 1024..=1024 * 1024;
 
-/// The most that is kept, unless that is over a sixteenth of the limit.
+/// The most bytes that are kept for reuse, but never more than a sixteenth of the limit.
 const KEPT: usize = 8 * 1024 * 1024;
 
 thread_local! {
@@ -43,7 +43,7 @@ impl<T: Copy> Buffer<T> {
         self.reserve(items.len()).map(|()| self.items.extend_from_slice(items))
     }
 
-    /// Makes it `len` copies of `item`.
+    /// Replaces the contents with `len` copies of `item`.
     pub async fn reset(&mut self, len: usize, item: T) -> Result<(), Full> {
         self.items.clear();
         self.reserve(len)?;
@@ -54,7 +54,7 @@ impl<T: Copy> Buffer<T> {
         Ok(())
     }
 
-    /// `own` is what its holder will have in all, if that is more than this buffer.
+    /// `own` is the total that the holder will have, if that is more than this buffer.
     #[inline]
     fn grow(&mut self, more: usize, own: usize) -> Result<(), Full> {
         let (len, before) = (self.len(), self.items.capacity());
@@ -76,7 +76,7 @@ impl<T: Copy> Buffer<T> {
 }
 
 impl Buffer<u8> {
-    /// As `reserve`, for one of several bodies that will be `own` bytes in all.
+    /// Works like `reserve`, for one of several bodies that will be `own` bytes in all.
     pub fn reserve_among(&mut self, more: usize, own: usize) -> Result<(), Full> {
         if self.items.capacity() == 0 && REUSED.contains(&more) && charge::has_room(0) {
             *self = FREE_LIST.with_borrow_mut(|list| list.take(more)).unwrap_or_default();
@@ -84,7 +84,7 @@ impl Buffer<u8> {
         self.grow(more, own)
     }
 
-    /// Bytes that count as held until the last part of them is dropped.
+    /// Converts to `Bytes`, which count as held until the last slice of them is dropped.
     pub fn freeze(mut self) -> Bytes {
         if self.items.capacity() > *REUSED.end() {
             self.items.shrink_to_fit();
@@ -124,13 +124,13 @@ impl<T> DerefMut for Buffer<T> {
     }
 }
 
-/// Counts `bytes` that lie elsewhere.
+/// Counts `bytes` that are stored outside a `Buffer` as held.
 pub fn hold(bytes: usize) -> Result<Charge, Full> {
     let mut charge = Charge::default();
     add(&mut charge, bytes, bytes).map(|()| charge)
 }
 
-/// As `Charge::grow`, but what is only kept for later gives way.
+/// Grows `charge`. At the limit, it first frees spare buffers and retired blocks.
 fn add(charge: &mut Charge, more: usize, own: usize) -> Result<(), Full> {
     while let Err(full) = charge.grow(more, own) {
         if !drop_free_list() {
@@ -140,12 +140,14 @@ fn add(charge: &mut Charge, more: usize, own: usize) -> Result<(), Full> {
     Ok(())
 }
 
-/// Counts text that has been made already, whatever the limit.
+/// Counts text that already exists as held, even if that exceeds the limit.
 pub fn adopt(mut items: Vec<u8>) -> Bytes {
     if items.capacity() > SLICE {
         items.shrink_to_fit();
     }
-    Bytes::from_owner(Buffer { charge: Charge::forced(items.capacity()), items })
+    let mut charge = Charge::default();
+    charge.set(items.capacity());
+    Bytes::from_owner(Buffer { charge, items })
 }
 
 impl AsRef<[u8]> for Buffer<u8> {
@@ -154,7 +156,7 @@ impl AsRef<[u8]> for Buffer<u8> {
     }
 }
 
-/// Goes to the free list when dropped.
+/// A buffer that goes to the free list when it is dropped.
 struct Frozen(Buffer<u8>);
 
 impl AsRef<[u8]> for Frozen {
@@ -171,19 +173,19 @@ impl Drop for Frozen {
     }
 }
 
-/// Its buffers still count as held.
+/// The buffers that are kept for reuse. They still count as held.
 #[derive(Default)]
 struct SpareBuffers {
-    /// The oldest is first.
+    /// The oldest buffer is first.
     buffers: VecDeque<Buffer<u8>>,
     capacity: usize,
 }
 
 impl SpareBuffers {
     fn take(&mut self, size: usize) -> Option<Buffer<u8>> {
-        let fits =
-            |buffer: &Buffer<u8>| (size..=size + size / 8).contains(&buffer.items.capacity());
-        let buffer = self.buffers.remove(self.buffers.iter().rposition(fits)?)?;
+        let sizes = size..=size + size / 8;
+        let at = self.buffers.iter().rposition(|it| sizes.contains(&it.items.capacity()))?;
+        let buffer = self.buffers.remove(at)?;
         self.capacity -= buffer.items.capacity();
         charge::set_spare(self.capacity);
         Some(buffer)
@@ -200,7 +202,7 @@ impl SpareBuffers {
     }
 }
 
-/// Whether it had anything.
+/// Frees the spare buffers, and returns whether there were any.
 pub fn drop_free_list() -> bool {
     let had_any = !FREE_LIST.take().buffers.is_empty();
     charge::set_spare(0);

@@ -1,4 +1,4 @@
-//! The count of the memory in use, and who may add to it.
+//! Counts the memory in use, and decides who may add to it.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -6,15 +6,15 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 
-/// Less than this is not worth giving back to the system.
+/// A peak below this size is not worth giving back to the system.
 const BURST: usize = 2 * 1024 * 1024;
 
 thread_local! {
     static LIMIT: Cell<usize> = const { Cell::new(usize::MAX) };
     static HELD: Cell<usize> = const { Cell::new(0) };
-    /// The part of that which is only kept for the next body.
+    /// The part of `HELD` that is only kept for reuse.
     static SPARE: Cell<usize> = const { Cell::new(0) };
-    /// Where others can read the rest.
+    /// Other processes read `HELD` less `SPARE` here.
     static GAUGE: Cell<Option<&'static AtomicUsize>> = const { Cell::new(None) };
     /// The most that was held since memory last went back to the system.
     static PEAK: Cell<usize> = const { Cell::new(0) };
@@ -36,13 +36,6 @@ pub struct Charge(usize);
 impl Charge {
     pub fn size(&self) -> usize {
         self.0
-    }
-
-    /// For memory that is in use already, whatever the limit.
-    pub(super) fn forced(bytes: usize) -> Self {
-        let mut charge = Self::default();
-        charge.set(bytes);
-        charge
     }
 
     /// Adds `more` for a holder that will then have `own` bytes in all.
@@ -70,8 +63,8 @@ impl Drop for Charge {
     }
 }
 
-/// Bytes that no longer count as held, but are free only once this is dropped. They then make a burst
-/// of their own, since the one that they were part of may be over.
+/// Bytes that no longer count as held, but are free only once this is dropped. They then count as
+/// a new peak, because the peak that they were part of may be over.
 pub struct Freeing(pub usize);
 
 impl Drop for Freeing {
@@ -108,7 +101,7 @@ pub(super) fn limit() -> usize {
     LIMIT.get()
 }
 
-/// What one holder can have, with no other.
+/// Returns the most that one holder can have when it is alone.
 pub fn most() -> usize {
     limit() - limit() / 8
 }
@@ -124,7 +117,7 @@ fn fits(more: usize, own: usize) -> bool {
     HELD.get().saturating_add(more) <= limit() - own.saturating_mul(8).min(limit() / 8)
 }
 
-/// Ready if a burst has begun since `has_shrunk` was last true.
+/// Waits until a burst has begun since `has_shrunk` last returned true.
 pub fn grown() -> impl Future<Output = ()> {
     poll_fn(|cx| {
         if PEAK.get() >= BURST {

@@ -1,4 +1,4 @@
-//! What the worker holds of bodies and answers, within `fanout_max_memory`.
+//! Counts the memory that bodies and answers take, and keeps it within `fanout_max_memory`.
 
 mod buffer;
 mod charge;

@@ -8,17 +8,17 @@ use std::task::{Poll, Waker};
 use super::charge::Charge;
 use crate::slices::{self, SLICE};
 
-/// What is given back in one slice.
+/// The bytes that are given back in one slice.
 const STEP: usize = 2 * 1024 * 1024;
 
 thread_local! {
     static RETIRED: RefCell<Retired> = RefCell::default();
 }
 
-/// Its blocks still count as held.
+/// The blocks that wait to be given back. They still count as held.
 #[derive(Default)]
 struct Retired {
-    /// Each gives back up to a step, and says how much that was.
+    /// Each closure frees up to `STEP` bytes of its block, and returns how many it freed.
     blocks: Vec<Box<dyn FnMut() -> usize>>,
     releaser: Option<Waker>,
 }
@@ -42,7 +42,7 @@ pub(super) fn retire<T: 'static>(mut items: Vec<T>, mut charge: Charge) {
     });
 }
 
-/// Gives some back now. None if nothing is left.
+/// Frees one step now, and returns its size. Returns `None` if nothing is left.
 pub(super) fn step() -> Option<usize> {
     RETIRED.with_borrow_mut(|Retired { blocks, .. }| {
         let freed = blocks.last_mut()?();
@@ -53,7 +53,7 @@ pub(super) fn step() -> Option<usize> {
     })
 }
 
-/// Never ends.
+/// Frees retired blocks for as long as the worker runs.
 pub async fn release() {
     loop {
         let next = poll_fn(|cx| {

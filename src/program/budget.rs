@@ -1,4 +1,4 @@
-//! Bounds on what a number or a path from a body can make one run of a program do.
+//! Limits the work that a number or a path from a body can cause in one run of a program.
 
 use std::cell::Cell;
 
@@ -6,7 +6,7 @@ use jaq_json::{Error, Val};
 
 use super::output;
 
-/// The bytes that may be made of next to nothing: by repeating a string, or padding an array.
+/// The most bytes that a run may make by repeating strings and padding arrays.
 const MAX_FILLER: usize = 16 << 20;
 
 /// A loop's state is checked each time that it may have grown by so many levels: far fewer than
@@ -18,22 +18,26 @@ thread_local! {
     static UNCHECKED: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Before each run.
+/// Starts the budget of a new run.
 pub fn reset() {
     FILLER.set(0);
     UNCHECKED.set(0);
 }
 
 pub fn fill(bytes: usize) -> Result<(), Error> {
-    let spent = Some(FILLER.get().saturating_add(bytes)).filter(|&spent| spent <= MAX_FILLER);
-    let too_much =
-        || Error::str(format_args!("more than {MAX_FILLER} bytes of repeats and padding"));
-    spent.map(|spent| FILLER.set(spent)).ok_or_else(too_much)
+    let spent = FILLER.get().saturating_add(bytes);
+    if spent > MAX_FILLER {
+        return Err(Error::str(format_args!(
+            "more than {MAX_FILLER} bytes of repeats and padding"
+        )));
+    }
+    FILLER.set(spent);
+    Ok(())
 }
 
-/// Hears that a value was put so many levels down.
+/// Records that a value was stored `levels` deep.
 pub fn nest(levels: usize) {
-    // The steps themselves count for paths as short as programs spell them.
+    // Paths as short as programs usually write are covered by the count of steps.
     UNCHECKED.set(UNCHECKED.get() + levels.saturating_sub(3));
 }
 

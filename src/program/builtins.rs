@@ -1,19 +1,40 @@
-//! The functions that a program can call: jaq's, less those that reach outside or that a body could
-//! crash, and the module's own in their place.
+//! The functions that a program can call. Most are jaq's. Those that reach outside the program are
+//! left out, and those that a body could crash are replaced.
 
 use jaq_core::box_iter::box_once;
+use jaq_core::data::HasLut;
 use jaq_core::native::{Fun, bome, unary, v};
-use jaq_core::{Bind, Ctx, Native, ValT as _, ValXs, load};
+use jaq_core::{Bind, Ctx, DataT, Filter, Lut, Native, ValT as _, ValXs, load};
 use jaq_json::{Error, Num, Val, ValR, ValX};
 use jaq_std::ValT as _;
 
-use super::code::Data;
 use super::output::{Json, ProgramOutput};
 use super::syntax::Def;
 use super::{budget, parse, paths};
 
-/// A function's arguments, last first, and its input.
-type Builtin<'a> = (Ctx<'a, Data>, Val);
+/// A program in the form that jaq runs.
+pub struct Code {
+    pub filter: Filter<JaqData>,
+    /// The paths that the program spells out, such as `.user.id`.
+    pub paths: Vec<Vec<Val>>,
+}
+
+/// Tells jaq the type of values, and that native functions can see the `Code`.
+pub struct JaqData;
+
+impl DataT for JaqData {
+    type V<'a> = Val;
+    type Data<'a> = &'a Code;
+}
+
+impl<'a> HasLut<'a, JaqData> for &'a Code {
+    fn lut(&self) -> &'a Lut<JaqData> {
+        &self.filter.lut
+    }
+}
+
+/// What a native function gets: a stack of scope arguments, and scope input.
+type NativeInput<'a> = (Ctx<'a, JaqData>, Val);
 
 /// These read the environment or the system's time zone.
 const WITHHELD: [&str; 3] = ["env", "localtime", "strflocaltime"];
@@ -21,7 +42,7 @@ const WITHHELD: [&str; 3] = ["env", "localtime", "strflocaltime"];
 /// The longest text that `tojson` makes.
 const MAX_TEXT: usize = 256 << 20;
 
-/// A longer separator counts as filler.
+/// A separator longer than this counts against the budget for repeats.
 const SHORT_SEPARATOR: usize = 16;
 
 pub fn defs() -> Vec<Def<'static>> {
@@ -30,10 +51,24 @@ pub fn defs() -> Vec<Def<'static>> {
     all.chain(own.expect("the prelude parses")).collect()
 }
 
-pub fn natives() -> Vec<Fun<Data>> {
-    let native = Native::<Data>::new;
+pub fn natives() -> Vec<Fun<JaqData>> {
+    let native = Native::<JaqData>::new;
+    let follow = native(|(mut context, input)| {
+        bome(literal_path(&mut context).iter().try_fold(input, Val::index))
+    });
+    let follow = follow.with_paths(|(mut context, (input, path))| {
+        let keys = literal_path(&mut context);
+        let path = keys.iter().fold(path, |path, key| path.cons(key.clone()));
+        let found = keys.iter().try_fold(input, Val::index);
+        box_once(found.map(|it| (it, path)).map_err(Into::into))
+    });
+    let step = native(step).with_paths(|(mut context, input)| {
+        let (filter, scope) = context.pop_fun();
+        filter.paths((scope, input))
+    });
+
     let filters = |count| vec![Bind::Fun(()); count].into();
-    let own: [Fun<Data>; 14] = [
+    let own: [Fun<JaqData>; 14] = [
         ("fromjson", v(0), native(|cv| bome(from_json(&cv.1)))),
         ("tojson", v(0), native(|cv| bome(to_json(&cv.1)))),
         ("_text", v(0), native(|cv| bome(to_text(cv.1)))),
@@ -43,89 +78,68 @@ pub fn natives() -> Vec<Fun<Data>> {
         ("_path", v(0), native(|cv| bome(paths::keys(&cv.1).map(|_| cv.1.clone())))),
         ("_delpaths", v(1), native(|cv| unary(cv, paths::delete))),
         ("_setpath", v(2), native(set_path)),
-        (
-            "!follow",
-            v(1),
-            native(|(mut context, input)| {
-                bome(spelled(&mut context).iter().try_fold(input, Val::index))
-            })
-            .with_paths(|(mut context, (input, path))| {
-                let keys = spelled(&mut context);
-                let path = keys.iter().fold(path, |path, key| path.cons(key.clone()));
-                box_once(
-                    keys.iter().try_fold(input, Val::index).map(|it| (it, path)).map_err(<_>::into),
-                )
-            }),
-        ),
+        ("!follow", v(1), follow),
         ("!multiply", v(2), native(multiply)),
         ("!update", filters(2), native(update)),
         ("!eager", filters(1), native(|cv| Box::new(eager(cv).into_iter()))),
-        (
-            "!step",
-            filters(1),
-            native(step).with_paths(|(mut context, input)| {
-                let (filter, its) = context.pop_fun();
-                filter.paths((its, input))
-            }),
-        ),
+        ("!step", filters(1), step),
     ];
 
-    // Of two with one name, the first is called.
-    let all =
-        own.into_iter().chain(jaq_core::funs()).chain(jaq_std::funs()).chain(jaq_json::funs());
-    all.filter(|(name, ..)| !WITHHELD.contains(name)).collect()
+    // If two functions have the same name, the first is called.
+    let jaq = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs());
+    own.into_iter().chain(jaq).filter(|(name, ..)| !WITHHELD.contains(name)).collect()
 }
 
-/// The path whose number is the argument.
-fn spelled<'a>(context: &mut Ctx<'a, Data>) -> &'a [Val] {
+/// Returns the entry of `Code::paths` whose number is the argument.
+fn literal_path<'a>(context: &mut Ctx<'a, JaqData>) -> &'a [Val] {
     let number = context.pop_var().as_isize().expect("the number of a path");
     &context.data().paths[number.unsigned_abs()]
 }
 
-/// All that a filter gives, up to an error. Left to go on, it would hold its input, and a loop
-/// would have to copy its state to change it.
-fn eager((mut context, input): Builtin<'_>) -> Vec<ValX<'_>> {
-    let ((filter, its), mut failed) = (context.pop_fun(), false);
-    let outputs = filter.run((its, input));
+/// Collects a filter's outputs, up to an error. A lazy filter would hold its input, and a loop
+/// would have to copy scope state to change it.
+fn eager((mut context, input): NativeInput<'_>) -> Vec<ValX<'_>> {
+    let ((filter, scope), mut failed) = (context.pop_fun(), false);
+    let outputs = filter.run((scope, input));
     outputs.take_while(|output| !std::mem::replace(&mut failed, output.is_err())).collect()
 }
 
-fn step(cv: Builtin<'_>) -> ValXs<'_, Val> {
+fn step(cv: NativeInput<'_>) -> ValXs<'_, Val> {
     let check = |state: Val| Ok(budget::step(&state).map(|()| state)?);
     Box::new(eager(cv).into_iter().map(move |state| state.and_then(check)))
 }
 
-fn update((mut context, input): Builtin<'_>) -> ValXs<'_, Val> {
-    let ((change, its), (targets, theirs)) = (context.pop_fun(), context.pop_fun());
-    let targets = targets.paths((theirs, (input.clone(), Default::default()))).map(|found| {
+fn update((mut context, input): NativeInput<'_>) -> ValXs<'_, Val> {
+    let ((change, scope), (targets, target_scope)) = (context.pop_fun(), context.pop_fun());
+    let targets = targets.paths((target_scope, (input.clone(), Default::default()))).map(|found| {
         let mut path = Vec::from_iter(found?.1.iter().cloned());
         path.reverse();
         Ok(path)
     });
     let targets: Result<Vec<_>, _> = targets.collect();
-    let change = |old| change.run((its.clone(), old)).next();
+    let change = |old| change.run((scope.clone(), old)).next();
     box_once(targets.and_then(|targets| paths::update(input, targets, change)))
 }
 
-fn set_path((mut context, input): Builtin<'_>) -> ValXs<'_, Val> {
+fn set_path((mut context, input): NativeInput<'_>) -> ValXs<'_, Val> {
     let (value, path) = (context.pop_var(), context.pop_var());
     box_once(paths::set(input, &path, value))
 }
 
-fn multiply((mut context, _): Builtin<'_>) -> ValXs<'_, Val> {
+fn multiply((mut context, _): NativeInput<'_>) -> ValXs<'_, Val> {
     let (right, left) = (context.pop_var(), context.pop_var());
     let repeated = |text: &Val, times: &Val| Some(text.as_bytes()?.len() as f64 * times.as_f64()?);
     let bytes = repeated(&left, &right).or(repeated(&right, &left)).unwrap_or(0.0);
     bome(budget::fill(bytes as usize).and_then(|()| left * right))
 }
 
-/// Counts `nulls` that are about to be made.
+/// Charges the budget for a number of `nulls` that are about to be made.
 fn pad(input: Val, nulls: Val) -> ValR {
-    budget::fill((nulls.as_f64().unwrap_or(0.0) as usize).saturating_mul(size_of::<Val>()))
-        .map(|()| input)
+    let count = nulls.as_f64().unwrap_or(0.0) as usize;
+    budget::fill(count.saturating_mul(size_of::<Val>())).map(|()| input)
 }
 
-/// jaq's own writes more than JSON.
+/// Replaces jaq's `tojson`, which can write text that is not JSON.
 fn to_json(value: &Val) -> ValR {
     Json::new(value, MAX_TEXT).map(|Json(text)| Val::utf8_str(text)).map_err(Error::str)
 }
@@ -134,7 +148,7 @@ fn to_text(value: Val) -> ValR {
     if value.as_bytes().is_some() { Ok(value.into_string()) } else { to_json(&value) }
 }
 
-/// jaq's own recurses without a limit, and takes more than JSON.
+/// Replaces jaq's `fromjson`, which recurses without a limit and accepts more than JSON.
 fn from_json(text: &Val) -> ValR {
     let value = parse::checked(&text.try_as_utf8_bytes_owned()?);
     value.ok_or_else(|| Error::typ(text.clone(), "JSON"))

@@ -1,4 +1,4 @@
-//! From a program's text to what runs.
+//! Compiles the text of a program.
 
 use foldhash::HashSet;
 use indexmap::IndexSet;
@@ -8,28 +8,27 @@ use jaq_core::load::lex::Token;
 use jaq_core::load::{Arena, File, Lexer, Loader, Parser};
 use jaq_json::Val;
 
-use super::builtins;
-use super::code::Code;
+use super::builtins::{self, Code};
 use super::error::{CompileError, TextPosition};
 use super::reads::Reads;
 use super::syntax::{self, Def, Function, Term};
 use crate::json::Pointer;
 
-/// jaq takes a tree only as a definition, so the program is one, of this name.
+/// jaq accepts a syntax tree only as a definition, so the program is defined under this name.
 const MAIN: &str = "__program__";
 
 pub struct Program {
     pub(super) code: Code,
-    /// Of its input.
+    /// The parts of its input that the program can read.
     pub reads: Reads,
     pub variables: Vec<ProgramVariable>,
 }
 
-/// One that the program does not bind itself.
+/// A variable that the program uses but does not bind itself.
 pub struct ProgramVariable {
-    /// Without its `$`.
+    /// The name has no leading `$`.
     pub name: String,
-    /// Of its first use.
+    /// Where the program first uses the variable.
     pub place: TextPosition,
     pub reads: Reads,
 }
@@ -37,11 +36,12 @@ pub struct ProgramVariable {
 impl Program {
     pub fn compile(source: &str) -> Result<Self, CompileError> {
         let mut term = parse(source)?;
-        if let Some(name) = syntax::find_recursion(&mut term, &mut vec![Function::open(MAIN)]) {
+        let main = Function { name: MAIN, arity: 0, is_open: true };
+        if let Some(name) = syntax::find_recursion(&mut term, &mut vec![main]) {
             return Err(CompileError::new(format!("recursive call of \"{name}\""), source, name));
         }
 
-        // The variables that a first attempt misses are the caller's to give.
+        // The caller must supply the variables that a first attempt finds undefined.
         let (mut free, arena) = (IndexSet::new(), Arena::default());
         let code = link(term.clone(), &free, &arena).or_else(|missed| {
             free.extend(missed.iter().filter(|it| matches!(it.1, Undefined::Var)).map(|it| it.0));
@@ -65,13 +65,13 @@ impl Program {
         Ok(Self { code, reads, variables: variables.collect() })
     }
 
-    /// Finds what `pointer` does in an object.
+    /// Makes a program that finds the same value in an object as `pointer` does.
     pub fn following(pointer: &Pointer) -> Self {
         let steps = pointer.steps().enumerate().map(|(depth, step)| {
             let key = format!(".[{}]?", serde_json::Value::from(step));
             let index = step.parse::<u32>().ok().filter(|it| depth > 0 && it.to_string() == step);
-            index
-                .map_or_else(|| key.clone(), |it| format!("if isarray then .[{it}] else {key} end"))
+            let Some(index) = index else { return key };
+            format!("if isarray then .[{index}] else {key} end")
         });
         let source = steps.reduce(|all, step| format!("{all} | {step}"));
         Self::compile(source.as_deref().unwrap_or(".")).expect("a string of JSON is one of jq")
@@ -93,8 +93,7 @@ fn link<'a>(
 ) -> Result<Code, Vec<(&'a str, Undefined)>> {
     let mut paths = Vec::new();
     syntax::rewrite(&mut body, &mut paths, arena);
-    let path =
-        |keys: Vec<&str>| keys.into_iter().map(|key| Val::utf8_str(key.to_owned())).collect();
+    let path = |keys: Vec<&str>| keys.into_iter().map(|it| Val::utf8_str(it.to_owned())).collect();
 
     let mut defs: Vec<Def> = builtins::defs();
     defs.push(Def { name: MAIN, args: Vec::new(), body });

@@ -1,4 +1,4 @@
-//! What programs read. It is put together on the worker, and parsed where a program runs.
+//! The input of a program. It is put together on the worker, and parsed where the program runs.
 
 use std::sync::{Arc, OnceLock};
 
@@ -12,17 +12,17 @@ use super::{garbage, parse};
 use crate::memory::{self, Charge, Full};
 use crate::slices;
 
-/// What a key of an `Input::Object` is worth in bytes of text.
-const MEMBER: usize = 16;
+/// The cost of one member of an `Input::Object`, in bytes of text.
+const MEMBER_COST: usize = 16;
 
-/// A body, parsed by the first program that reads it. A clone shares that.
+/// A body that is parsed by the first program that reads it. Clones share the parsed value.
 #[derive(Clone)]
 pub struct Document(Arc<DocumentState>);
 
 struct DocumentState {
     text: Bytes,
     may_be_json: bool,
-    /// Whether it is, and the memory for its value.
+    /// Whether the text is JSON, and the memory that is reserved for its value.
     admitted: OnceLock<(bool, Charge)>,
     value: OnceLock<Val>,
 }
@@ -31,21 +31,21 @@ struct DocumentState {
 pub enum Input {
     #[default]
     Null,
-    /// Whatever its bytes are.
+    /// This is a string even if its bytes are not UTF-8.
     String(Bytes),
     Document(Document),
     Object(Vec<(String, Input)>),
-    /// The first object, with the members of the second.
+    /// The members of the second object are added to the first.
     Joined(Box<[Input; 2]>),
 }
 
 impl Document {
-    /// Its value is the JSON in `text`, or else as with `Document::text`.
+    /// The value is the JSON in `text`. Other text is treated as by `Document::text`.
     pub fn new(text: Bytes) -> Self {
         Self::with(text, true)
     }
 
-    /// Its value is a string: `text`, or its base64 if it is not UTF-8.
+    /// The value is a string: `text` itself, or its base64 if it is not UTF-8.
     pub fn text(text: Bytes) -> Self {
         Self::with(text, false)
     }
@@ -55,19 +55,15 @@ impl Document {
     }
 
     fn with(text: Bytes, may_be_json: bool) -> Self {
-        Self(Arc::new(DocumentState {
-            text,
-            may_be_json,
-            admitted: OnceLock::new(),
-            value: OnceLock::new(),
-        }))
+        let (admitted, value) = Default::default();
+        Self(Arc::new(DocumentState { text, may_be_json, admitted, value }))
     }
 
     pub async fn is_json(text: &[u8]) -> bool {
         parse::measure(text).await.is_some()
     }
 
-    /// Counts its value as held, before that is made.
+    /// Reserves memory for the value before it is parsed.
     async fn admit(&self) -> Result<(), Full> {
         let DocumentState { text, may_be_json, admitted, .. } = &*self.0;
         if admitted.get().is_none() {
@@ -80,7 +76,7 @@ impl Document {
 
     fn value(&self) -> Val {
         let DocumentState { text, admitted, value, .. } = &*self.0;
-        // A copy, because the body itself must be dropped on the worker, and a value need not be.
+        // The text is copied: the body must be dropped on the worker, but a value need not be.
         let copy = || Bytes::copy_from_slice(text);
         let make = || match admitted.get().expect("it was admitted") {
             (true, _) => parse::value(&copy()),
@@ -100,7 +96,7 @@ impl Drop for DocumentState {
 }
 
 impl Input {
-    /// The text of a string or a document, and whether it is the latter.
+    /// Returns the text of a string or a document, and whether it is a document.
     pub fn into_text(self) -> Option<(Bytes, bool)> {
         match self {
             Self::String(text) => Some((text, false)),
@@ -109,7 +105,7 @@ impl Input {
         }
     }
 
-    /// Leaves out what a program that `reads` so cannot tell from `null`.
+    /// Drops the parts that the program never reads.
     pub(super) fn narrow(&mut self, reads: &Reads) {
         match self {
             _ if !reads.anything() => *self = Self::Null,
@@ -119,16 +115,15 @@ impl Input {
         }
     }
 
-    /// In bytes of text.
-    pub(super) fn size(&self) -> usize {
+    pub(super) fn text_size(&self) -> usize {
         match self {
             Self::Null => 0,
             Self::String(text) => text.len(),
             Self::Document(document) => document.0.text.len(),
             Self::Object(members) => {
-                members.iter().map(|(key, value)| MEMBER + key.len() + value.size()).sum()
+                members.iter().map(|(key, value)| MEMBER_COST + key.len() + value.text_size()).sum()
             }
-            Self::Joined(both) => both.iter().map(Self::size).sum(),
+            Self::Joined(both) => both.iter().map(Self::text_size).sum(),
         }
     }
 
@@ -141,7 +136,7 @@ impl Input {
                 Self::Object(members) => rest.extend(members.iter().map(|(_, value)| value)),
                 Self::Joined(both) => rest.extend(both.iter()),
             }
-            slices::spend(MEMBER).await;
+            slices::spend(MEMBER_COST).await;
         }
         Ok(())
     }
@@ -151,12 +146,11 @@ impl Input {
             Self::Null => Val::Null,
             Self::String(text) => Val::utf8_str(Bytes::copy_from_slice(text)),
             Self::Document(document) => document.value(),
-            Self::Object(members) => Val::obj(
-                members
-                    .iter()
-                    .map(|(key, value)| (Val::utf8_str(key.clone()), value.value()))
-                    .collect(),
-            ),
+            Self::Object(members) => {
+                let members =
+                    members.iter().map(|(key, it)| (Val::utf8_str(key.clone()), it.value()));
+                Val::obj(members.collect())
+            }
             Self::Joined(both) => (both[0].value() + both[1].value()).expect("two objects"),
         }
     }

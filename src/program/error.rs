@@ -16,7 +16,7 @@ pub enum Error {
     /// The text may quote a body, so it is for the log alone.
     #[error("{0}")]
     Failed(String),
-    /// No fault of the program.
+    /// The worker lacks memory or threads, which is not the program's fault.
     #[error("{0}")]
     Overloaded(String),
     #[error("a program did not end within {1} ({0:?})")]
@@ -25,7 +25,7 @@ pub enum Error {
 
 impl Error {
     pub(super) fn failed(cause: impl fmt::Display) -> Self {
-        let mut text = Short(String::new(), MAX_TEXT);
+        let mut text = LimitedText(String::new(), MAX_TEXT);
         let is_whole = write!(text, "{cause}").is_ok();
         Self::Failed(if is_whole { text.0 } else { text.0 + "..." })
     }
@@ -37,10 +37,10 @@ impl From<Full> for Error {
     }
 }
 
-/// A text, and how many more characters it takes.
-struct Short(String, usize);
+/// A text that accepts only a limited number of further characters.
+struct LimitedText(String, usize);
 
-impl Write for Short {
+impl Write for LimitedText {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         text.chars().try_for_each(|c| {
             self.1 = self.1.checked_sub(1).ok_or(fmt::Error)?;
@@ -62,7 +62,8 @@ impl CompileError {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("line {line}, column {column} of the program, near \"{}\"", near.trim())]
 pub struct TextPosition {
     line: usize,
     column: usize,
@@ -70,7 +71,7 @@ pub struct TextPosition {
 }
 
 impl TextPosition {
-    /// Of `part` if that is a slice of `source`, and otherwise the start.
+    /// Returns the position of `part` if it is a slice of `source`, and otherwise the start.
     pub(super) fn new(source: &str, part: &str) -> Self {
         let at = part.as_ptr().addr().wrapping_sub(source.as_ptr().addr());
         let (before, after) = source.split_at_checked(at).unwrap_or(("", source));
@@ -80,12 +81,5 @@ impl TextPosition {
         let near = (start.chars().skip(column.saturating_sub(CONTEXT)))
             .chain(after.chars().take_while(|&c| c != '\n').take(CONTEXT));
         Self { line, column, near: near.collect() }
-    }
-}
-
-impl fmt::Display for TextPosition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { line, column, near } = self;
-        write!(f, "line {line}, column {column} of the program, near \"{}\"", near.trim())
     }
 }

@@ -17,8 +17,8 @@ thread_local! {
     static GARBAGE: RefCell<Garbage> = RefCell::default();
 }
 
-/// It no longer counts as held. Freeing is quicker than parsing, and is queued ahead of it, so the
-/// next request is not refused for what the last has left.
+/// Garbage no longer counts as held. Freeing is quicker than parsing and is queued first, so the
+/// next request is not refused because of what the last one left.
 #[derive(Default)]
 struct Garbage {
     values: Vec<Val>,
@@ -38,7 +38,7 @@ pub fn discard(value: Val, bytes: usize) {
     });
 }
 
-/// Never ends.
+/// Frees discarded values for as long as the worker runs.
 pub async fn collect_garbage(threads: &impl Threads) {
     poll_fn(|cx| {
         let fresh = Garbage { collector: Some(cx.waker().clone()), ..Garbage::default() };

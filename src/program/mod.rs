@@ -1,8 +1,7 @@
-//! jq programs, on jaq.
+//! Compiles and runs jq programs with the jaq library.
 
 mod budget;
 mod builtins;
-mod code;
 mod compile;
 mod document;
 mod error;
@@ -21,6 +20,6 @@ pub use compile::Program;
 pub use document::{Document, Input};
 pub use error::{CompileError, Error, TextPosition};
 pub use garbage::collect_garbage;
-pub use output::{Digest, Json, ProgramOutput, Text, Truth};
+pub use output::{Digest, Json, ProgramOutput, Truth, VariableText};
 pub use parse::MAX_DEPTH;
 pub use threads::Threads;

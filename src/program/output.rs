@@ -1,4 +1,4 @@
-//! What is made of a program's value. jaq's values go beyond JSON, and none of that gets out.
+//! Converts a program's value to a result. jaq has values that JSON lacks, and none gets out.
 
 use std::io::Write;
 
@@ -12,9 +12,9 @@ use crate::json;
 /// A program may wrap the deepest input in as many levels again.
 const MAX_NESTING: usize = 2 * MAX_DEPTH;
 
-/// It is made where the program ran, so that the value never comes back to the worker.
+/// A program's result. It is made where the program ran, so the worker never gets jaq's value.
 pub trait ProgramOutput: Send + Sized + 'static {
-    /// `limit` is the most bytes of text.
+    /// Fails if the text would be longer than `limit` bytes.
     fn new(value: &Val, limit: usize) -> Result<Self, Unwritable>;
 }
 
@@ -30,18 +30,18 @@ pub enum Unwritable {
 
 pub struct Json(pub Vec<u8>);
 
-/// As a `fanout_set` variable holds it.
-pub enum Text {
+/// A value in the form that a `fanout_set` variable holds.
+pub enum VariableText {
     Null,
     String(Vec<u8>),
     Json(Vec<u8>),
 }
 
-/// Whether it is neither `false` nor `null`.
+/// Every value is true except `false` and `null`.
 pub struct Truth(pub bool);
 
-/// The same for equal values, whatever the order of their keys and the spelling of their numbers.
-/// Half of a SHA-256, which is the same in every process. `null` has none, because it is what a
+/// Equal values have the same digest, whatever their key order or the spelling of their numbers.
+/// It is half of a SHA-256, so all processes agree on it. `null` has none, because it is what a
 /// program gives for a body that lacks the value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Digest(pub Option<[u8; 16]>);
@@ -52,7 +52,7 @@ impl ProgramOutput for Json {
     }
 }
 
-impl ProgramOutput for Text {
+impl ProgramOutput for VariableText {
     fn new(value: &Val, limit: usize) -> Result<Self, Unwritable> {
         Ok(match value {
             Val::Null => Self::Null,
@@ -91,13 +91,13 @@ pub fn check_depth(value: &Val) -> Result<(), Unwritable> {
             _ => true,
         }
     }
-    fits(value, MAX_NESTING).then_some(()).ok_or(Unwritable::Deep)
+    if fits(value, MAX_NESTING) { Ok(()) } else { Err(Unwritable::Deep) }
 }
 
 struct ValueWriter {
     text: Vec<u8>,
     limit: usize,
-    /// Whether equal values must give the same bytes. Those need not be JSON then.
+    /// Whether equal values must give the same bytes. If so, the text need not be JSON.
     is_canonical: bool,
 }
 
@@ -148,7 +148,9 @@ impl ValueWriter {
     ) -> Result<(), Unwritable> {
         self.text.push(open);
         for (index, item) in items.into_iter().enumerate() {
-            self.text.extend((index > 0).then_some(b','));
+            if index > 0 {
+                self.text.push(b',');
+            }
             write(self, item)?;
         }
         self.text.push(close);
@@ -169,11 +171,11 @@ impl ValueWriter {
         }
     }
 
-    /// As jq writes it.
+    /// Writes a float as jq does.
     fn float(&mut self, float: f64) {
         let is_whole = float.fract() == 0.0 && (self.is_canonical || float.abs() < 1e17);
         match float.clamp(f64::MIN, f64::MAX) {
-            // Adding makes zero of a negative zero.
+            // Adding zero turns a negative zero into a positive one.
             _ if is_whole => self.display(format_args!("{:.0}", float + 0.0)),
             float => json::write(&mut self.text, &float),
         }

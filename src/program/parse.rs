@@ -1,4 +1,4 @@
-//! From JSON text to jaq's values. jaq's own parser recurses without a limit, takes more than JSON,
+//! Parses JSON into jaq's values. jaq's parser recurses without a limit, accepts more than JSON,
 //! and does not say how much memory it will need.
 
 use std::ops::Range;
@@ -16,14 +16,14 @@ pub const MAX_DEPTH: usize = 512;
 /// A longer integer keeps its digits too, but counts as a float. Converting one takes quadratic time.
 const MAX_DIGITS: usize = 1000;
 
-/// About the bytes that the value of `text` takes, if it is JSON.
+/// Estimates the memory that the value of `text` will take. Returns `None` if it is not JSON.
 pub async fn measure(text: &[u8]) -> Option<usize> {
     let mut measure = Measure { text, start: 0, depth: 0, deepest: 0, size: text.len() };
     json::walk(text, &mut measure).await.ok()?;
     (measure.deepest <= MAX_DEPTH).then_some(measure.size)
 }
 
-/// The value of text that `measure` has passed. Its strings are slices of `text`.
+/// Parses text that `measure` has accepted. The strings in the value are slices of `text`.
 pub fn value(text: &Bytes) -> Val {
     let has_escapes = memchr::memchr(b'\\', text).is_some();
     let (open, values) = (Vec::with_capacity(8), Vec::with_capacity(32));
@@ -36,9 +36,9 @@ pub fn checked(text: &Bytes) -> Option<Val> {
     without_pause(measure(text)).map(|_| value(text))
 }
 
-/// A number of JSON, which will be written as it is spelled here.
+/// Parses a JSON number so that it will be written back with the same digits.
 pub fn number(text: &str) -> Num {
-    // The shortest spelling of such a float is this one, and it need not be parsed at each use.
+    // Such a float prints exactly as it is written, so it need not be parsed again at each use.
     let is_tiny = || text.trim_start_matches('-').starts_with("0.0000");
     let is_short = || text.len() <= 15 && !text.ends_with('0') && !is_tiny();
 
@@ -61,7 +61,7 @@ fn without_pause<T>(work: impl Future<Output = T>) -> T {
 
 struct Measure<'a> {
     text: &'a [u8],
-    /// Of the value that began last.
+    /// Where the most recent value began.
     start: usize,
     depth: usize,
     deepest: usize,
@@ -85,7 +85,7 @@ impl Visitor for Measure<'_> {
         };
         self.deepest = self.deepest.max(self.depth + usize::from(is_container));
         (self.start, self.depth) = (at, self.depth + 1);
-        // It lies in its container, and before that on the builder's stack.
+        // A value is stored twice: on the builder's stack, and then in its container.
         self.size += own + 2 * size_of::<Val>();
     }
 
@@ -103,7 +103,7 @@ impl Visitor for Measure<'_> {
 struct Builder<'a> {
     text: &'a Bytes,
     has_escapes: bool,
-    /// For each value that is open, where it begins in the text, and its members in `values`.
+    /// For each open value, this has its start in the text and its first member in `values`.
     open: Vec<(usize, usize)>,
     /// Keys and values whose containers are still open.
     values: Vec<Val>,

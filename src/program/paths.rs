@@ -1,4 +1,4 @@
-//! Changing a value at a path, as jq does. jaq's own fails where a parent is missing, reorders keys,
+//! Changes a value at a path, as jq does. jaq's version fails on a missing parent, reorders keys,
 //! and recurses once for each key of a path that a body may have given.
 
 use std::cell::Cell;
@@ -23,8 +23,9 @@ fn bounded(keys: &[Val]) -> Result<&[Val], Error> {
 }
 
 pub fn set<'a>(value: Val, path: &Val, new: Val) -> ValX<'a, Val> {
-    budget::nest(keys(path)?.len());
-    modify(value, keys(path)?, &|_| Ok(new.clone()))
+    let path = keys(path)?;
+    budget::nest(path.len());
+    modify(value, path, &|_| Ok(new.clone()))
 }
 
 /// Changes what lies at each path, and at the end deletes what `change` has no output for.
@@ -46,7 +47,9 @@ pub fn update<'a>(
                 }
             })
         })?;
-        emptied.extend(is_empty.get().then_some(&path[..]));
+        if is_empty.get() {
+            emptied.push(&path[..]);
+        }
     }
     Ok(remove(value, emptied)?)
 }
@@ -73,7 +76,7 @@ fn modify<'a>(value: Val, path: &[Val], change: &dyn Fn(Val) -> ValX<'a, Val>) -
     value.map_index(key, Opt::Essential, |old| std::iter::once(modify(old, rest, change)))
 }
 
-/// Each container is gone through once, however many of its members go.
+/// Deletes all `paths` with one pass over each container, however many of its members go.
 fn remove(mut value: Val, mut paths: Vec<&[Val]>) -> ValR {
     if paths.is_empty() {
         return Ok(value);
@@ -81,26 +84,26 @@ fn remove(mut value: Val, mut paths: Vec<&[Val]>) -> ValR {
         return Ok(Val::Null);
     }
 
-    let mut gone = Vec::new();
+    let mut deleted = Vec::new();
     paths.sort_unstable_by_key(|path| &path[0]);
     for same in paths.chunk_by(|one, other| one[0] == other[0]) {
         let (key, rests) = (&same[0][0], Vec::from_iter(same.iter().map(|path| &path[1..])));
-        for place in places(&value, key)? {
+        for position in positions(&value, key)? {
             if rests.iter().any(|rest| rest.is_empty()) {
-                gone.push(place);
+                deleted.push(position);
             } else if let Val::Obj(_) = key {
                 return Err(Error::str("cannot delete within a slice"));
             } else {
-                let member = member(&mut value, place);
+                let member = member(&mut value, position);
                 *member = remove(take(member), rests.clone())?;
             }
         }
     }
 
-    gone.sort_unstable();
-    let mut stays = (0..).map(|place| gone.binary_search(&place).is_err());
+    deleted.sort_unstable();
+    let mut stays = (0..).map(|position| deleted.binary_search(&position).is_err());
     match &mut value {
-        _ if gone.is_empty() => {}
+        _ if deleted.is_empty() => {}
         Val::Arr(elements) => Rc::make_mut(elements).retain(|_| stays.next() == Some(true)),
         Val::Obj(members) => Rc::make_mut(members).retain(|_, _| stays.next() == Some(true)),
         _ => {}
@@ -108,18 +111,18 @@ fn remove(mut value: Val, mut paths: Vec<&[Val]>) -> ValR {
     Ok(value)
 }
 
-/// Where in a container a key, an index or a slice leads.
-fn places(container: &Val, key: &Val) -> Result<std::ops::Range<usize>, Error> {
-    let one = |place: Option<usize>| place.map_or(0..0, |place| place..place + 1);
+/// Returns the positions in a container that a key, an index or a slice selects.
+fn positions(container: &Val, key: &Val) -> Result<std::ops::Range<usize>, Error> {
+    let one = |position: Option<usize>| position.map_or(0..0, |position| position..position + 1);
     match (container, key, key.as_isize()) {
         (Val::Obj(members), Val::TStr(_), _) => Ok(one(members.get_index_of(key))),
         (Val::Arr(elements), _, Some(index)) => {
             let from = if index < 0 { elements.len() } else { 0 };
-            Ok(one(from.checked_add_signed(index).filter(|&place| place < elements.len())))
+            Ok(one(from.checked_add_signed(index).filter(|&position| position < elements.len())))
         }
         (Val::Arr(elements), Val::Obj(slice), _) => {
             let len = elements.len();
-            let place = |name, otherwise| match slice.get(&Val::utf8_str(name)) {
+            let position = |name, otherwise| match slice.get(&Val::utf8_str(name)) {
                 None | Some(Val::Null) => Ok(otherwise),
                 Some(bound) => match bound.as_isize() {
                     Some(at @ 0..) => Ok(len.min(at.unsigned_abs())),
@@ -127,16 +130,16 @@ fn places(container: &Val, key: &Val) -> Result<std::ops::Range<usize>, Error> {
                     None => Err(Error::typ(bound.clone(), "integer")),
                 },
             };
-            Ok(place("start", 0)?..place("end", len)?)
+            Ok(position("start", 0)?..position("end", len)?)
         }
         _ => Err(Error::index(container.clone(), key.clone())),
     }
 }
 
-fn member(container: &mut Val, place: usize) -> &mut Val {
+fn member(container: &mut Val, position: usize) -> &mut Val {
     match container {
-        Val::Arr(elements) => &mut Rc::make_mut(elements)[place],
-        Val::Obj(members) => &mut Rc::make_mut(members)[place],
-        _ => unreachable!("only containers have places"),
+        Val::Arr(elements) => &mut Rc::make_mut(elements)[position],
+        Val::Obj(members) => &mut Rc::make_mut(members)[position],
+        _ => unreachable!("only containers have positions"),
     }
 }

@@ -1,11 +1,11 @@
-//! Which parts of a value a program can look at, so that the others need not be parsed.
+//! Finds which parts of a value a program can read, so that the others need not be parsed.
 
-use jaq_core::load::parse::BinaryOp;
+use jaq_core::load::parse::BinaryOp::{Assign, Pipe, Update, UpdateAlt, UpdateMath};
 use jaq_core::path::{Part, Path};
 
 use super::syntax::{Term, children, literal};
 
-/// It errs towards too much.
+/// This may include parts that are never read, but it never misses one that is.
 #[derive(Debug, Default)]
 pub struct Reads {
     is_whole: bool,
@@ -22,15 +22,13 @@ impl Reads {
     }
 
     pub(super) fn add_input(&mut self, term: &mut Term) {
-        let sharers = match term {
+        let same_input = match term {
             Term::Path(start, path) if matches!(**start, Term::Id) => {
                 self.add(first_key(path));
                 children(term).split_off(1)
             }
-            Term::Call("null" | "true" | "false" | "empty", arguments) if arguments.is_empty() => {
-                Vec::new()
-            }
-            Term::BinOp(left, BinaryOp::Pipe(None), _) => vec![&mut **left],
+            Term::Call("null" | "true" | "false" | "empty", args) if args.is_empty() => Vec::new(),
+            Term::BinOp(left, Pipe(None), _) => vec![&mut **left],
             Term::Obj(members) => {
                 for (key, _) in members.iter().filter(|(_, value)| value.is_none()) {
                     if !matches!(key, Term::Var(_)) {
@@ -46,17 +44,15 @@ impl Reads {
             | Term::Call(..)
             | Term::IfThenElse(_, None)
             | Term::Def(..)
-            | Term::BinOp(
-                _,
-                BinaryOp::Assign | BinaryOp::Update | BinaryOp::UpdateAlt | BinaryOp::UpdateMath(_),
-                _,
-            ) => return self.add(None),
+            | Term::BinOp(_, Assign | Update | UpdateAlt | UpdateMath(_), _) => {
+                return self.add(None);
+            }
             _ => children(term),
         };
-        sharers.into_iter().for_each(|child| self.add_input(child));
+        same_input.into_iter().for_each(|child| self.add_input(child));
     }
 
-    /// `name` has its `$`.
+    /// Adds what `term` reads of the variable `name`, which includes the `$`.
     pub(super) fn add_variable(&mut self, name: &str, term: &mut Term) {
         let is_it = |term: &Term| matches!(term, Term::Var(own) if *own == name);
         let rest = match term {
@@ -70,10 +66,12 @@ impl Reads {
         rest.into_iter().for_each(|child| self.add_variable(name, child));
     }
 
-    /// None is the whole.
+    /// Adds one key, or the whole value if `key` is `None`.
     fn add(&mut self, key: Option<&str>) {
-        self.is_whole |= key.is_none();
-        self.keys.extend(key.map(str::to_owned));
+        match key {
+            Some(key) => self.keys.push(key.into()),
+            None => self.is_whole = true,
+        }
     }
 }
 

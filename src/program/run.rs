@@ -8,7 +8,7 @@ use jaq_json::Val;
 use tokio::sync::Semaphore;
 
 use super::budget;
-use super::code::Data;
+use super::builtins::JaqData;
 use super::compile::Program;
 use super::document::Input;
 use super::error::Error;
@@ -16,24 +16,24 @@ use super::output::ProgramOutput;
 use super::threads::Threads;
 use crate::slices;
 
-/// The most input, with that of the variables, that the worker takes itself.
+/// The largest input, variables included, that the worker processes itself.
 const ON_WORKER: usize = 256 * 1024;
 
-/// The programs of one worker that may be on threads. The rest wait where they can be cancelled, and
+/// How many programs of one worker may be on threads. The rest wait where they can be cancelled,
 /// with their input unparsed.
 const ON_THREADS: usize = 4;
 
-/// How many times longer than checking its input a program is taken to need, and the bytes that its
-/// start is worth.
-const COST: usize = 16;
-const START: usize = 4096;
+/// A program is assumed to take this many times as long as checking its input.
+const BYTE_COST: usize = 16;
+/// The cost of starting a program, in bytes.
+const START_COST: usize = 4096;
 
 thread_local! {
     static PERMITS: Arc<Semaphore> = Arc::new(Semaphore::new(ON_THREADS));
 }
 
 impl Program {
-    /// Its first output, or `null` if it has none. `variables` has a value for each of its own.
+    /// Returns the first output, or `null`. `variables` has a value for each of `self.variables`.
     pub async fn run<T: ProgramOutput>(
         self: &Arc<Self>,
         mut input: Input,
@@ -44,7 +44,7 @@ impl Program {
         input.narrow(&self.reads);
         variables.iter_mut().zip(&self.variables).for_each(|(value, it)| value.narrow(&it.reads));
 
-        let size: usize = variables.iter().chain([&input]).map(Input::size).sum();
+        let size: usize = variables.iter().chain([&input]).map(Input::text_size).sum();
         let permit = match size > ON_WORKER {
             true => PERMITS.with(Arc::clone).acquire_owned().await.ok(),
             false => None,
@@ -55,12 +55,12 @@ impl Program {
 
         if permit.is_none() {
             let output = self.evaluate(&input, &variables, limit);
-            slices::spend(START + COST * size).await;
+            slices::spend(START_COST + BYTE_COST * size).await;
             return output;
         }
         let program = self.clone();
         let work = move || {
-            let _held_until_then = &permit;
+            let _held_until_done = &permit;
             program.evaluate(&input, &variables, limit)
         };
         threads.run(work).await?
@@ -75,7 +75,7 @@ impl Program {
         let evaluate = || {
             budget::reset();
             let variables = Vars::new(variables.iter().map(Input::value));
-            let context = Ctx::<Data>::new(&self.code, variables);
+            let context = Ctx::<JaqData>::new(&self.code, variables);
 
             let first = self.code.filter.id.run((context, input.value())).next();
             match first.unwrap_or(Ok(Val::Null)).map_err(|exception| exception.get_err()) {

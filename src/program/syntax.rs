@@ -1,4 +1,4 @@
-//! What is checked and changed in a program's tree before jaq compiles it.
+//! Checks and rewrites the syntax tree of a program before jaq compiles it.
 
 use std::mem::take;
 
@@ -12,7 +12,6 @@ use jaq_core::path::{Opt, Part, Path};
 pub type Term<'a> = parse::Term<&'a str>;
 pub type Def<'a> = parse::Def<&'a str>;
 
-/// The terms directly within `term`.
 pub fn children<'t, 'a>(term: &'t mut Term<'a>) -> Vec<&'t mut Term<'a>> {
     match term {
         Term::Id | Term::Recurse | Term::Num(_) | Term::Var(_) | Term::Break(_) => Vec::new(),
@@ -49,19 +48,18 @@ pub fn children<'t, 'a>(term: &'t mut Term<'a>) -> Vec<&'t mut Term<'a>> {
     }
 }
 
-/// The terms that give a pattern its keys.
+/// Returns the terms that compute the keys of a pattern.
 fn keys<'t, 'a>(pattern: &'t mut Pattern<&'a str>) -> Vec<&'t mut Term<'a>> {
     match pattern {
         Pattern::Var(_) => Vec::new(),
         Pattern::Arr(elements) => elements.iter_mut().flat_map(keys).collect(),
-        Pattern::Obj(members) => members
-            .iter_mut()
-            .flat_map(|(key, value)| keys(value).into_iter().chain([key]))
-            .collect(),
+        Pattern::Obj(members) => {
+            members.iter_mut().flat_map(|(key, it)| keys(it).into_iter().chain([key])).collect()
+        }
     }
 }
 
-/// The text of a string that is nothing else.
+/// Returns the text of a string literal that has no format and no interpolation.
 pub fn literal<'a>(term: &Term<'a>) -> Option<&'a str> {
     let Term::Str(None, parts) = term else { return None };
     if let [StrPart::Str(text)] = parts[..] { Some(text) } else { None }
@@ -77,19 +75,13 @@ fn indices<T>(part: &mut Part<T>) -> impl Iterator<Item = &mut T> {
 
 /// A function that a term can call.
 pub struct Function<'a> {
-    name: &'a str,
-    arity: usize,
-    /// Whether the term is part of its definition.
-    is_open: bool,
+    pub name: &'a str,
+    pub arity: usize,
+    /// Whether the term lies inside this function's own definition.
+    pub is_open: bool,
 }
 
-impl<'a> Function<'a> {
-    pub fn open(name: &'a str) -> Self {
-        Self { name, arity: 0, is_open: true }
-    }
-}
-
-/// A call of a function from within its own definition. Enough of those would overflow the stack.
+/// Finds a recursive call. Such calls are refused because they could overflow the stack.
 pub fn find_recursion<'a>(term: &mut Term<'a>, scope: &mut Vec<Function<'a>>) -> Option<&'a str> {
     match term {
         Term::Def(defs, body) => {
@@ -138,8 +130,8 @@ pub fn rewrite<'a>(term: &mut Term<'a>, paths: &mut Vec<Vec<&'a str>>, arena: &'
                 if let (Part::Index(key), Opt::Essential) = part { literal(key) } else { None }
             };
             if let Some(keys) = parts.iter().map(key).collect() {
-                *term =
-                    Term::Call("!follow", vec![Term::Num(arena.alloc(paths.len().to_string()))]);
+                let number = Term::Num(arena.alloc(paths.len().to_string()));
+                *term = Term::Call("!follow", vec![number]);
                 paths.push(keys);
             }
         }
@@ -158,9 +150,7 @@ pub fn rewrite<'a>(term: &mut Term<'a>, paths: &mut Vec<Vec<&'a str>>, arena: &'
     children(term).into_iter().for_each(|child| rewrite(child, paths, arena));
 
     if let Term::Path(start, Path(parts)) = term {
-        let is_slice =
-            |(part, _): &(_, _)| matches!(part, Part::Range(Some(_), _) | Part::Range(_, Some(_)));
-        if parts.iter().any(is_slice) {
+        if parts.iter().any(|(part, _)| is_slice(part)) {
             *term = keeping_null(take(start), take(parts));
         }
     }
@@ -178,24 +168,25 @@ fn binary<'a>(left: Term<'a>, operator: BinaryOp<&'a str>, right: Term<'a>) -> T
         BinaryOp::UpdateMath(math) => with(BinaryOp::Math(math)),
         _ => return Term::BinOp(left.into(), operator, right.into()),
     };
-    pipe(
-        Term::Call("!eager", vec![right]),
-        Some("$!operand"),
-        Term::Call("!update", vec![left, change]),
-    )
+    let update = Term::Call("!update", vec![left, change]);
+    pipe(Term::Call("!eager", vec![right]), Some("$!operand"), update)
 }
 
-/// A path in which a slice of `null` is `null`.
+/// Rewrites a path so that a slice of `null` is `null`, as in jq.
 fn keeping_null<'a>(start: Term<'a>, parts: Vec<(Part<Term<'a>>, Opt)>) -> Term<'a> {
     let path = parts.into_iter().fold(start, |so_far, (mut part, optional)| {
-        // Each index is of the path's input, and not of what the step before it gave.
+        // Each index is computed from the input of the whole path, not from the step before it.
         indices(&mut part).for_each(|it| *it = pipe(Term::Var("$!input"), None, take(it)));
 
-        let keeps = matches!(part, Part::Range(Some(_), _) | Part::Range(_, Some(_)));
+        let keeps = is_slice(&part);
         let step = Term::Path(Term::Id.into(), Path(vec![(part, optional)]));
         pipe(so_far, None, if keeps { Term::Call("_unless_null", vec![step]) } else { step })
     });
     pipe(Term::Id, Some("$!input"), path)
+}
+
+fn is_slice<T>(part: &Part<T>) -> bool {
+    matches!(part, Part::Range(Some(_), _) | Part::Range(_, Some(_)))
 }
 
 fn pipe<'a>(left: Term<'a>, variable: Option<&'a str>, right: Term<'a>) -> Term<'a> {

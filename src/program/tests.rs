@@ -1,4 +1,5 @@
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -12,12 +13,8 @@ fn body(text: impl Into<Vec<u8>>) -> Input {
     Input::Document(Document::new(text.into().into()))
 }
 
-fn run<T: ProgramOutput>(
-    program: Program,
-    input: Input,
-    threads: &impl Threads,
-) -> Result<T, Error> {
-    count_polls(Arc::new(program).run(input, Vec::new(), 1 << 20, threads)).0
+fn run<T: ProgramOutput>(program: Program, input: Input) -> Result<T, Error> {
+    count_polls(Arc::new(program).run(input, Vec::new(), 1 << 20, &ProgramThreads)).0
 }
 
 fn compile(source: &str) -> Program {
@@ -28,10 +25,8 @@ fn compile(source: &str) -> Program {
 fn any_document_passes_through_unchanged() {
     for_seeds(300, |rng| {
         let value = document(rng, 4);
-        assert_eq!(
-            serde_json::from_str::<Value>(&jq(".", format!("{value:#}")).unwrap()).unwrap(),
-            value
-        );
+        let text = jq(".", format!("{value:#}")).unwrap();
+        assert_eq!(serde_json::from_str::<Value>(&text).unwrap(), value);
     });
 }
 
@@ -44,17 +39,13 @@ fn numbers_keep_their_digits() {
     assert_eq!(jq(".", &odd).unwrap(), odd);
 
     for_seeds(30, |rng| {
-        let mut digits = |most| {
-            String::from_iter(
-                (0..rng.usize(1..most)).map(|_| rng.choice(['0', '0', '1', '5', '9']).unwrap()),
-            )
+        let choices = ['0', '0', '1', '5', '9'];
+        let mut digits = |most| -> String {
+            (0..rng.usize(1..most)).map(|_| rng.choice(choices).unwrap()).collect()
         };
-        let mut number =
-            |sign| format!("{sign}{}.{}", digits(12).parse::<u64>().unwrap(), digits(12));
-        let numbers = format!(
-            "[{}]",
-            ["", "-"].repeat(200).into_iter().map(&mut number).collect::<Vec<_>>().join(",")
-        );
+        let number = |sign| format!("{sign}{}.{}", digits(12).parse::<u64>().unwrap(), digits(12));
+        let numbers = Vec::from_iter(["", "-"].repeat(200).into_iter().map(number));
+        let numbers = format!("[{}]", numbers.join(","));
         assert_eq!(jq(".", &numbers).unwrap(), numbers);
     });
 }
@@ -115,10 +106,8 @@ fn no_body_overflows_the_stack_or_makes_much_of_little() {
         (". as $n | [] | .[$n] = 1", "1000000000000", "padding"),
     ] {
         let text = jq(program, input).unwrap_err();
-        assert!(
-            text.len() < 1000 && (text.contains(error) || text.ends_with("...")),
-            "{program}: {text}"
-        );
+        let is_expected = text.contains(error) || text.ends_with("...");
+        assert!(text.len() < 1000 && is_expected, "{program}: {text}");
     }
 }
 
@@ -164,11 +153,8 @@ fn a_program_says_which_keys_it_can_read() {
         ("def null: .c; null", "abc"),
     ] {
         let reads = compile(source).reads;
-        assert_eq!(
-            ["a", "b", "c"].map(|key| if reads.key(key) { key } else { "" }).concat(),
-            expected,
-            "{source}"
-        );
+        let keys = ["a", "b", "c"].map(|key| if reads.key(key) { key } else { "" });
+        assert_eq!(keys.concat(), expected, "{source}");
     }
     let reads_body = |source| compile(source).variables[0].reads.key("body");
     assert!(reads_body("$r.body") && reads_body("{$r}") && !reads_body("$r.status + .body"));
@@ -177,19 +163,16 @@ fn a_program_says_which_keys_it_can_read() {
 #[test]
 fn parsed_input_counts_once_and_only_where_it_is_read() {
     memory::set_limit(1 << 20);
-    let (large, small) =
-        (body(format!("[{}0]", "{},".repeat(20_000))), body(format!("[{}0]", "{},".repeat(3000))));
+    let objects = |count| body(format!("[{}0]", "{},".repeat(count)));
+    let (large, small) = (objects(20_000), objects(3000));
     let both =
         || Input::Object(vec![("large".into(), large.clone()), ("small".into(), small.clone())]);
 
     for _ in 0..10 {
-        assert!(run::<Truth>(compile(".small"), both(), &ProgramThreads).is_ok());
+        assert!(run::<Truth>(compile(".small"), both()).is_ok());
     }
     assert!(!memory::has_room(500_000));
-    assert!(matches!(
-        run::<Truth>(compile(".large"), both(), &ProgramThreads),
-        Err(Error::Overloaded(_))
-    ));
+    assert!(matches!(run::<Truth>(compile(".large"), both()), Err(Error::Overloaded(_))));
     drop(small);
     assert!(memory::has_room(900_000));
 }
@@ -209,32 +192,22 @@ fn only_large_input_goes_to_a_thread() {
 
     for (size, expected) in [(256 * 1024, 0), (256 * 1024 + 1, 1)] {
         let counter = Counter(Cell::new(0));
-        let Json(text) = run(compile("length"), body("x".repeat(size)), &counter).unwrap();
+        let (program, input) = (Arc::new(compile("length")), body("x".repeat(size)));
+        let Json(text) = count_polls(program.run(input, Vec::new(), 1 << 20, &counter)).0.unwrap();
         assert_eq!((text, counter.0.get()), (size.to_string().into(), expected));
     }
 }
 
 #[test]
 fn equal_values_have_one_digest() {
-    let digest = |text: &str| run::<Digest>(compile("."), body(text), &ProgramThreads).unwrap();
-    assert_eq!(
-        digest(r#"{"a": [1, 100, 0], "b": "é"}"#),
-        digest(r#"{"b":"\u00e9","a":[1.00,1e2,-0]}"#)
-    );
+    let digest = |text: &str| run::<Digest>(compile("."), body(text)).unwrap();
+    let respelled = digest(r#"{"b":"\u00e9","a":[1.00,1e2,-0]}"#);
+    assert_eq!(digest(r#"{"a": [1, 100, 0], "b": "é"}"#), respelled);
 
-    let different = [
-        "1",
-        r#""1""#,
-        "[1]",
-        "9007199254740992",
-        "9007199254740993",
-        r#"["a","b"]"#,
-        r#"["a,b"]"#,
-        "null",
-        "1e999",
-        "2e999",
-    ];
-    assert_eq!(std::collections::HashSet::from(different.map(digest)).len(), different.len());
+    let numbers = ["1", "9007199254740992", "9007199254740993", "1e999", "2e999"];
+    let others = [r#""1""#, "[1]", r#"["a","b"]"#, r#"["a,b"]"#, "null"];
+    let digests: HashSet<_> = numbers.into_iter().chain(others).map(digest).collect();
+    assert_eq!(digests.len(), numbers.len() + others.len());
 }
 
 #[test]
@@ -245,7 +218,7 @@ fn a_pointer_finds_the_same_as_a_program() {
         ["", "/0/1", "/0/01", "/0/0/0", r#"/0/0/a~1"\("#, "/0/-1", "/s/0", "/s/x", "/x/0"]
     {
         let program = Program::following(&Pointer::parse(pointer).unwrap());
-        let Json(found) = run(program, body(text), &ProgramThreads).unwrap();
+        let Json(found) = run(program, body(text)).unwrap();
         let expected = value.pointer(pointer).cloned().unwrap_or_default();
         assert_eq!(serde_json::from_slice::<Value>(&found).unwrap(), expected, "{pointer}");
     }

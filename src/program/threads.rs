@@ -1,12 +1,11 @@
-//! Where work goes that is too long for the worker and cannot pause.
+//! Runs work that cannot pause and would block the worker for too long.
 
 use super::error::Error;
 
 pub trait Threads {
-    /// Calls `work` once. It is queued at once, and goes on if the future is dropped.
+    /// Calls `work` once. The work is queued immediately, and goes on if the future is dropped.
     ///
-    /// What it holds and what it returns are dropped on the worker, whose counts of memory they may
-    /// be part of.
+    /// Its captures and its result are dropped on the worker, because they may count as held there.
     fn run<T: Send + 'static>(
         &self,
         work: impl FnMut() -> T + Send + 'static,

@@ -1,17 +1,13 @@
 use serde_json::{Value, json};
 
-use super::render;
 use crate::fixtures::*;
 use crate::format::Batch;
 use crate::proto::Head;
+use crate::request::batch::Dialect::{Graph, Mixed};
 use crate::request::batch::{self, Dialect};
 use crate::response::{Cause, Outcome, Response};
 
-fn item_answer(outcome: Outcome) -> Value {
-    response_in(Dialect::Mixed, outcome)
-}
-
-fn response_in(dialect: Dialect, outcome: Outcome) -> Value {
+fn item_answer(dialect: Dialect, outcome: Outcome) -> Value {
     let text =
         render(&Batch { streams: true, bodies: true, dialect }, &results([record("a", outcome)]));
     let lines: Vec<_> = text.split_terminator(['\r', '\n']).collect();
@@ -31,10 +27,8 @@ fn responses_come_in_request_order() {
         r#""body":{"z":1.10,"a":123456789012345678901}},{"id":"a","status":204,"headers":{}}]}"#,
         "\n"
     );
-    assert_eq!(
-        render(&Batch { streams: false, bodies: true, dialect: Dialect::Mixed }, &results),
-        expected
-    );
+    let format = Batch { streams: false, bodies: true, dialect: Mixed };
+    assert_eq!(render(&format, &results), expected);
 }
 
 #[test]
@@ -49,7 +43,7 @@ fn a_body_is_encoded_as_its_type_says() {
     ] {
         let headers = json!({"content-type": told_type});
         let expected = json!({"id": "a", "status": 404, "headers": headers, "body": told});
-        assert_eq!(item_answer(response(404, sent_type, sent)), expected);
+        assert_eq!(item_answer(Mixed, response(404, sent_type, sent)), expected);
     }
 }
 
@@ -60,7 +54,7 @@ fn repeated_headers_are_joined_but_cookies_are_not() {
     let response = Response { head: Head { headers, ..Head::default() }, ..Response::default() };
 
     let expected = json!({"vary": "a, b", "set-cookie": ["a, b", "c"]});
-    assert_eq!(item_answer(Outcome::Responded(response.into()))["headers"], expected);
+    assert_eq!(item_answer(Mixed, Outcome::Responded(response.into()))["headers"], expected);
 }
 
 #[test]
@@ -80,7 +74,7 @@ fn a_failure_has_a_status_and_an_error_body() {
             "headers": {"Content-Type": "application/json"},
             "body": {"error": {"code": cause.name(), "message": "\"why\""}},
         });
-        assert_eq!(item_answer(failure(cause, "\"why\"")), expected);
+        assert_eq!(item_answer(Mixed, failure(cause, "\"why\"")), expected);
     }
 }
 
@@ -90,19 +84,14 @@ fn any_response_body_can_be_read_back() {
         let sent = awkward(rng);
         let sent = damage(rng, format!("<{sent}>"));
         let sent_type = pick(rng, &["", "text/plain", "image/png"]);
-        let dialect = if rng.bool() { Dialect::Mixed } else { Dialect::Graph };
-        let told = response_in(dialect, response(200, sent_type, &sent));
+        let dialect = if rng.bool() { Mixed } else { Graph };
+        let told = item_answer(dialect, response(200, sent_type, &sent));
 
         // Requests and responses encode their bodies by one rule.
         let (headers, body) = (&told["headers"], &told["body"]);
         let item = json!({"id": 1, "method": "PUT", "url": "", "headers": headers, "body": body});
-        let read = crate::fixtures::count_polls(batch::parse(
-            json!({"requests": [item]}).to_string().into(),
-            1,
-            dialect,
-        ))
-        .0
-        .unwrap();
+        let document = json!({"requests": [item]}).to_string();
+        let read = count_polls(batch::parse(document.into(), 1, dialect)).0.unwrap();
         assert_eq!(read[0].body, sent);
     });
 }

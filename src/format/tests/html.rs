@@ -1,11 +1,10 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::render;
 use crate::engine::{Phase, Record, Results, Role, Timing};
 use crate::fixtures::*;
 use crate::format::html::Html;
-use crate::format::waterfall::{Axis, Links, lanes, peak};
+use crate::format::waterfall::{Axis, Links, peak_concurrency, tracks};
 use crate::response::{Cause, Outcome};
 
 fn ms(milliseconds: u64) -> Duration {
@@ -23,10 +22,12 @@ fn ran(key: &str, span: Range<u64>, outcome: Outcome) -> Record {
     Record { started: Some(ms(span.start)), ended: ms(span.end), timings, ..record(key, outcome) }
 }
 
-/// The stretches of each lane of the only task.
-fn drawn(task: Record) -> Vec<Vec<(&'static str, Range<Duration>)>> {
+fn stretches_by_track(task: Record) -> Vec<Vec<(&'static str, Range<Duration>)>> {
     let results = results([task]);
-    lanes(&results[0], &results, &Links::new(&results)).into_iter().map(|it| it.stretches).collect()
+    tracks(&results[0], &results, &Links::new(&results))
+        .into_iter()
+        .map(|it| it.stretches)
+        .collect()
 }
 
 fn page(records: impl IntoIterator<Item = Record>) -> String {
@@ -60,14 +61,20 @@ fn a_row_shows_queueing_attempts_and_pauses() {
 fn a_pause_ends_with_its_task() {
     let attempt = ran("a", 0..5, failure(Cause::Timeout, ""));
     let task = Record { pauses: vec![ms(5)..Duration::MAX], ended: ms(10), ..attempt };
-    assert_eq!(drawn(task), [[("first_byte", ms(0)..ms(5))], [("paused", ms(5)..ms(10))]]);
+    assert_eq!(
+        stretches_by_track(task),
+        [[("first_byte", ms(0)..ms(5))], [("paused", ms(5)..ms(10))]]
+    );
 }
 
 #[test]
 fn attempts_that_are_not_kept_are_one_bar() {
     let timings = [timing(30, "a", &[(Phase::Connect, 80..90)])].into();
     let task = Record { timings, ..ran("a", 10..90, response(200, "", "")) };
-    assert_eq!(drawn(task), [[("earlier", ms(10)..ms(80))], [("connect", ms(80)..ms(90))]]);
+    assert_eq!(
+        stretches_by_track(task),
+        [[("earlier", ms(10)..ms(80))], [("connect", ms(80)..ms(90))]]
+    );
 }
 
 #[test]
@@ -101,9 +108,9 @@ fn the_slowest_is_the_longest_running_not_the_last() {
 #[test]
 fn a_runner_that_moves_on_counts_once() {
     let tasks = [0..10, 0..20, 10..30, 20..30].map(|span| ran("a", span, Outcome::Pending));
-    assert_eq!(peak(&results(tasks)), 2);
-    assert_eq!(peak(&results([ran("a", 0..0, Outcome::Pending)])), 1);
-    assert_eq!(peak(&results([])), 0);
+    assert_eq!(peak_concurrency(&results(tasks)), 2);
+    assert_eq!(peak_concurrency(&results([ran("a", 0..0, Outcome::Pending)])), 1);
+    assert_eq!(peak_concurrency(&results([])), 0);
 }
 
 #[test]

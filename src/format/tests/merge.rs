@@ -1,17 +1,12 @@
 use serde_json::{Value, json};
 
-use super::{judge, render};
+use super::check;
 use crate::engine::Results;
 use crate::fixtures::*;
 use crate::format::Format;
-use crate::format::error::Error;
 use crate::format::merge::{MAX_DEPTH, Merge};
 use crate::json;
 use crate::response::Cause;
-
-fn check(body: &[u8]) -> Result<(), Error> {
-    judge(&Merge, body)
-}
 
 fn merged(bodies: &[impl AsRef<[u8]>]) -> String {
     assert!(Merge.conflicts(&kept(bodies)).is_empty());
@@ -23,15 +18,25 @@ fn kept(bodies: &[impl AsRef<[u8]>]) -> Results {
 }
 
 #[test]
-fn objects_merge_deeply_in_first_seen_order() {
-    let bodies = [r#"{"z":{"x":1,"y":[1]},"a":1}"#, r#"{"m":0,"a":null,"z":{"y":[2],"b":2}}"#];
-    assert_eq!(merged(&bodies), r#"{"z":{"x":1,"y":[1,2],"b":2},"a":null,"m":0}"#);
-}
-
-#[test]
-fn arrays_are_joined() {
-    assert_eq!(merged(&["[ ]", "[1, [2]]", "[]", r#"[{"a": ","}]"#]), r#"[1,[2],{"a":","}]"#);
-    assert_eq!(merged(&["[]", "[]"]), "[]");
+fn bodies_merge_as_they_were_written() {
+    let deep = [r#"{"z":{"x":1,"y":[1]},"a":1}"#, r#"{"m":0,"a":null,"z":{"y":[2],"b":2}}"#];
+    let exact = r#"{"a":9007199254740993,"b":[123456789012345678901,1.10,-0,1E999],"c":{},"d":[]}"#;
+    for (bodies, expected) in [
+        // Objects merge deeply, and keys stay in the order in which they were first seen.
+        (&deep[..], r#"{"z":{"x":1,"y":[1,2],"b":2},"a":null,"m":0}"#),
+        // Arrays are joined.
+        (&["[ ]", "[1, [2]]", "[]", r#"[{"a": ","}]"#], r#"[1,[2],{"a":","}]"#),
+        (&["[]", "[]"], "[]"),
+        // Numbers keep their digits.
+        (&[exact, "{}"], exact),
+        // Keys are compared without their escapes.
+        (&[r#"{"\u00e9\/":1}"#, r#"{"é/":2}"#], r#"{"\u00e9\/":2}"#),
+        (&[r#"{"\ud800":1,"\\ud800":2}"#, r#"{"\ud800":3}"#], r#"{"\ud800":3,"\\ud800":2}"#),
+        // Layout and byte order marks are dropped.
+        (&["\u{feff}{\r\n\t\"a b\" : 1\r\n}\r\n"], r#"{"a b":1}"#),
+    ] {
+        assert_eq!(merged(bodies), expected);
+    }
 }
 
 #[test]
@@ -54,25 +59,6 @@ fn a_body_of_another_kind_does_not_fit() {
 }
 
 #[test]
-fn numbers_keep_their_digits() {
-    let body = r#"{"a":9007199254740993,"b":[123456789012345678901,1.10,-0,1E999],"c":{},"d":[]}"#;
-    assert_eq!(merged(&[body, "{}"]), body);
-}
-
-#[test]
-fn keys_are_compared_unescaped() {
-    assert_eq!(merged(&[r#"{"\u00e9\/":1}"#, r#"{"é/":2}"#]), r#"{"\u00e9\/":2}"#);
-
-    let bodies = [r#"{"\ud800":1,"\\ud800":2}"#, r#"{"\ud800":3}"#];
-    assert_eq!(merged(&bodies), r#"{"\ud800":3,"\\ud800":2}"#);
-}
-
-#[test]
-fn layout_and_byte_order_marks_are_dropped() {
-    assert_eq!(merged(&["\u{feff}{\r\n\t\"a b\" : 1\r\n}\r\n"]), r#"{"a b":1}"#);
-}
-
-#[test]
 fn only_successes_with_a_body_count() {
     let results = results([
         record("empty", response(204, "", "")),
@@ -86,7 +72,7 @@ fn only_successes_with_a_body_count() {
 #[test]
 fn what_is_not_json_is_refused() {
     for body in [&b"<html>"[..], b"{", b"{} {}", b"\"\xff\"", b"[1,]"] {
-        assert!(check(body).unwrap_err().to_string().contains("not JSON"), "{body:?}");
+        assert!(check(&Merge, body).unwrap_err().contains("not JSON"), "{body:?}");
     }
 }
 
@@ -98,17 +84,12 @@ fn depth_is_limited() {
     assert_eq!(merged(&bodies), nested(MAX_DEPTH - 1, "[1,2]"));
 
     for depth in [MAX_DEPTH, 200_000] {
-        assert!(
-            check(nested(depth, "[]").as_bytes())
-                .unwrap_err()
-                .to_string()
-                .contains("deeper than 512")
-        );
+        assert!(check(&Merge, nested(depth, "[]")).unwrap_err().contains("deeper than 512"));
     }
-    check(format!("\"{}\"", "[".repeat(1000)).as_bytes()).unwrap();
+    check(&Merge, format!("\"{}\"", "[".repeat(1000))).unwrap();
 }
 
-/// The rule, stated on decoded values.
+/// States the rule of merging on decoded values.
 fn merge_values(earlier: Value, later: Value) -> Value {
     match (earlier, later) {
         (Value::Object(mut earlier), Value::Object(later)) => {
@@ -140,10 +121,9 @@ fn any_body_that_passes_the_check_merges_into_json() {
     for_seeds(5000, |rng| {
         let sound = format!("{:#}", document(rng, 3));
         let damaged = damage(rng, &*sound);
-        if check(&damaged).is_ok() {
-            assert!(json::is_valid(
-                render(&Merge, &kept(&[sound.as_bytes(), &damaged])).as_bytes()
-            ));
+        if check(&Merge, &damaged).is_ok() {
+            let text = render(&Merge, &kept(&[sound.as_bytes(), &damaged]));
+            assert!(json::is_valid(text.as_bytes()));
         }
     });
 }

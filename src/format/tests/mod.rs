@@ -4,14 +4,13 @@ mod merge;
 mod prometheus;
 mod report;
 
-use super::error::Error;
 use super::{Batch, Format, Name};
-use crate::fixtures::{answer, count_polls, everything, record, render, response, results};
+use crate::fixtures::{answer, count_polls, everything, record, response, results};
 use crate::request::batch::Dialect;
 use crate::slices::SLICE;
 
-fn judge(format: &dyn Format, body: &[u8]) -> Result<(), Error> {
-    count_polls(format.check(body)).0.map(drop)
+fn check(format: &dyn Format, body: impl AsRef<[u8]>) -> Result<(), String> {
+    count_polls(format.check(body.as_ref())).0.map(drop).map_err(|error| error.to_string())
 }
 
 #[test]
@@ -25,20 +24,18 @@ fn a_large_answer_is_written_in_slices() {
     let scrape = one("", "metric 1\n".repeat(SLICE / 2).into());
     let many = results((0..20_000).map(|key| record(&format!("{key:099}"), response(204, "", ""))));
 
-    let (batch, named) = (
-        |streams| Box::new(Batch { streams, bodies: true, dialect: Dialect::Mixed }) as _,
-        |it: Name| it.format(everything()),
-    );
+    let batch = |streams| Box::new(Batch { streams, bodies: true, dialect: Dialect::Mixed }) as _;
+    let named = |name: Name| name.format(everything());
     let lists = [Name::Json, Name::Ndjson, Name::Bodies].map(named).into_iter();
     let lists =
         lists.chain([false, true].map(batch)).map(|it| (it, vec![&text, &binary, &array, &many]));
 
-    for (format, ledgers) in lists.chain([
+    for (format, cases) in lists.chain([
         (named(Name::Merge), vec![&array, &object]),
         (named(Name::Prometheus), vec![&scrape]),
         (named(Name::Html), vec![&many]),
     ]) {
-        for results in ledgers {
+        for results in cases {
             let (out, polls) = answer(&*format, results);
             let size = out.concat().len();
             assert!(size > 6 * SLICE && size / polls < 2 * SLICE, "{size} bytes in {polls} polls");

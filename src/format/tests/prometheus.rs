@@ -3,26 +3,21 @@ use std::collections::HashSet;
 
 use fastrand::Rng;
 
-use super::{judge, render};
+use super::check;
 use crate::engine::Results;
 use crate::fixtures::*;
-use crate::format::error::Error;
-use crate::format::exposition::{Exposition, Line};
+use crate::format::exposition::{Exposition, ParsedLine};
 use crate::format::families::UP;
 use crate::format::prometheus::{Prometheus, escape_label};
 use crate::response::Cause;
-
-fn check(body: &[u8]) -> Result<(), Error> {
-    judge(&Prometheus, body)
-}
 
 fn text(results: &Results) -> String {
     render(&Prometheus, results)
 }
 
-/// All that comes before the `fanout_up` family.
+/// Returns the answer up to the `fanout_up` family.
 fn joined(bodies: &[&str]) -> String {
-    bodies.iter().for_each(|body| check(body.as_bytes()).unwrap());
+    bodies.iter().for_each(|body| check(&Prometheus, body).unwrap());
     text(&successes(bodies)).split("# HELP fanout_up").next().unwrap().into()
 }
 
@@ -165,11 +160,11 @@ fn what_would_spoil_the_scrape_is_refused() {
         (r#"a{b="1",b="2"} 1"#, "duplicate label"),
         (r#"a{__name__="b"} 1"#, "duplicate label"),
     ] {
-        let error = check(format!("fine 1\n{line}\n").as_bytes()).unwrap_err().to_string();
+        let error = check(&Prometheus, format!("fine 1\n{line}\n")).unwrap_err();
         assert!(error.ends_with(&format!("{cause} in line 2")), "{line}: {error}");
     }
-    assert!(check(b"a{b=\"\xff\"} 1").is_err());
-    check(b"").unwrap();
+    assert!(check(&Prometheus, b"a{b=\"\xff\"} 1").is_err());
+    check(&Prometheus, b"").unwrap();
 }
 
 fn exposition(rng: &mut Rng) -> String {
@@ -186,19 +181,14 @@ fn exposition(rng: &mut Rng) -> String {
     (0..8).map(line).collect()
 }
 
-type Text<'a> = Cow<'a, str>;
-
-/// Each sample as name, label values and value.
-fn samples(text: &str) -> Vec<(Text<'_>, Vec<Text<'_>>, &str)> {
+/// Returns the name, the label values and the value of each sample.
+fn samples(text: &str) -> Vec<(Cow<'_, str>, Vec<&str>, &str)> {
     let exposition = Exposition::new(text.as_bytes());
-    let samples =
-        exposition.lines().filter_map(|(_, line)| match exposition.read(line).unwrap()? {
-            Line::Sample(s) => {
-                Some((s.name, s.labels.into_iter().map(|it| it.1.into()).collect(), s.value))
-            }
-            _ => None,
-        });
-    samples.collect()
+    let sample = |(_, line)| {
+        let ParsedLine::Sample(it) = exposition.read(line).unwrap()? else { return None };
+        Some((it.name, it.labels.iter().map(|label| label.1).collect(), it.value))
+    };
+    exposition.lines().filter_map(sample).collect()
 }
 
 #[test]
@@ -212,9 +202,9 @@ fn no_sample_is_lost_and_no_family_is_split() {
         let labels: Vec<_> = keys.iter().map(|key| escape_label(key)).collect();
         let mut expected = Vec::new();
         for (label, body) in labels.iter().zip(&bodies) {
-            expected.push((UP.into(), vec![label.into()], "1"));
+            expected.push((UP.into(), vec![label.as_str()], "1"));
             for (name, values, value) in samples(body) {
-                expected.push((name, [values, vec![label.into()]].concat(), value));
+                expected.push((name, [values, vec![label.as_str()]].concat(), value));
             }
         }
         let mut found = samples(&out);
@@ -253,8 +243,8 @@ fn any_body_that_passes_the_check_gives_output_that_does() {
     for_seeds(5000, |rng| {
         let body = exposition(rng) + pick(rng, &["", "# EOF\n"]);
         let body = damage(rng, body);
-        if check(&body).is_ok() {
-            check(text(&successes(&[body])).as_bytes()).unwrap();
+        if check(&Prometheus, &body).is_ok() {
+            check(&Prometheus, text(&successes(&[body]))).unwrap();
         }
     });
 }

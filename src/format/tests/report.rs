@@ -5,17 +5,16 @@ use indexmap::IndexMap;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::{answer, render};
 use crate::engine::{Record, Results};
 use crate::fixtures::*;
 use crate::format::Report;
-use crate::format::bodies::Bodies;
+use crate::format::bodies::KeyedBodies;
 use crate::format::ndjson::Ndjson;
 use crate::format::output::LARGE;
 use crate::proto::Media;
 use crate::response::{Cause, Outcome};
 
-/// Left undecoded, since JSON allows numbers and escapes that a `Value` cannot hold.
+/// The values stay undecoded, because JSON allows numbers and escapes that a `Value` cannot hold.
 type Object<'a> = IndexMap<String, &'a RawValue>;
 
 fn object(text: &(impl AsRef<[u8]> + ?Sized)) -> Object<'_> {
@@ -107,7 +106,7 @@ fn ndjson_has_one_line_for_each_task() {
 fn bodies_is_json_with_null_for_each_failure() {
     for_seeds(3000, |rng| {
         let results = random_results(rng);
-        let text = render(&Bodies, &results);
+        let text = render(&KeyedBodies, &results);
         let bodies = object(&text);
 
         assert!(bodies.keys().eq(results.iter().map(|record| &*record.key)));
@@ -123,7 +122,7 @@ fn numbers_and_key_order_are_untouched() {
     let results =
         results([record("a", response(200, "application/json", format!("\u{feff}{body}\n")))]);
 
-    assert_eq!(object(&render(&Bodies, &results))["a"].get(), body);
+    assert_eq!(object(&render(&KeyedBodies, &results))["a"].get(), body);
     assert!(render(&Report(everything()), &results).contains(body));
 }
 
@@ -132,8 +131,8 @@ fn a_large_body_is_not_copied() {
     let body = json!("x".repeat(LARGE)).to_string();
     let results = results([record("a", response(200, "application/json", body))]);
 
-    let (pieces, response) =
-        (answer(&Report(everything()), &results).0, results[0].outcome.response().unwrap());
+    let (pieces, _) = answer(&Report(everything()), &results);
+    let response = results[0].outcome.response().unwrap();
     assert_eq!(pieces[1].as_ptr_range(), response.body.as_ptr_range());
 }
 
