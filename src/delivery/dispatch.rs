@@ -14,19 +14,19 @@ use crate::job::{LocationHandle, Worker, while_serving};
 use crate::location::LocationId;
 use crate::log::Log;
 use crate::runtime;
-use crate::spool::{ClaimLimits, Claimed};
+use crate::spool::{ClaimLimits, Claimed, Store};
 use crate::throttle::RateLimited;
 
-/// How often it looks for tasks when none of its own ends.
+/// The worker looks for due tasks this often, and also whenever one of its tasks ends.
 const POLL: Duration = Duration::from_millis(100);
 
-/// The tasks that it holds at most. Past half of them, a lane gets one only if it has none, so
-/// that servers which hang leave room for others.
-const HELD: usize = 1024;
+/// The worker holds at most this many tasks. Past half of that, a lane gets a task only if it has none,
+/// so that servers which hang leave room for others.
+const MAX_HELD: usize = 1024;
 
-/// How long a failed attempt keeps its id in the window. With more than 20 lanes it is a
-/// millisecond for each, so that dead servers cost little however many they are.
-const REST: Duration = Duration::from_millis(20);
+/// A failed attempt keeps its place in the window for this long. With more than 20 lanes the pause is a
+/// millisecond for each lane, so that dead servers cost little however many they are.
+const FAILURE_PAUSE: Duration = Duration::from_millis(20);
 
 /// Each task that is held has a reference to its lane.
 type Lanes = HashMap<i64, Rc<Lane>>;
@@ -35,22 +35,19 @@ type Lanes = HashMap<i64, Rc<Lane>>;
 pub async fn deliver(worker: &'static Worker, locations: Vec<impl LocationHandle>, log: Log) {
     let windows = locations.iter().filter_map(|handle| {
         let location = handle.location();
-        Some((
-            location.persist.as_ref()?.id.clone(),
-            Lane::new(location.settings.concurrency).window(),
-        ))
+        let window = Lane::new(location.settings.concurrency).window();
+        Some((location.persist.as_ref()?.id.clone(), window))
     });
     let windows = Arc::<[_]>::from_iter(windows);
     let dispatcher = Rc::new(Dispatcher::new(worker, locations, log));
-    let (mut lanes, ended, pruning) =
-        (Lanes::default(), Rc::new(Notify::new()), RateLimited::<1>::default());
+    let mut lanes = Lanes::default();
+    let ended = Rc::new(Notify::new());
+    let pruning = RateLimited::<1>::default();
 
     while runtime::shutdown().is_none() {
         let limits = limits(&lanes, windows.clone());
-        let claim = worker
-            .spool()
-            .call(move |store, now| Ok((store.pending()?, store.claim(&limits, now)?)));
-        if let Ok((pending, tasks)) = claim.await {
+        let claim = move |store: &Store, now| Ok((store.pending()?, store.claim(&limits, now)?));
+        if let Ok((pending, tasks)) = worker.spool().call(claim).await {
             worker.client.gauges.inspect(|gauges| gauges.spool_pending.set(pending));
             tasks.into_iter().for_each(|task| start(&dispatcher, task, &mut lanes, &ended));
         }
@@ -71,8 +68,8 @@ fn held(lane: &Rc<Lane>) -> usize {
 /// `windows` has the window with which a lane of each location begins.
 fn limits(lanes: &Lanes, windows: Arc<[(LocationId, usize)]>) -> ClaimLimits {
     let (total, most) = match lanes.values().map(held).sum::<usize>() {
-        all if all < HELD / 2 => (HELD / 2 - all, usize::MAX),
-        all => (HELD.saturating_sub(all), 1),
+        all if all < MAX_HELD / 2 => (MAX_HELD / 2 - all, usize::MAX),
+        all => (MAX_HELD.saturating_sub(all), 1),
     };
 
     let room =
@@ -90,24 +87,20 @@ fn start<H: LocationHandle>(
     lanes: &mut Lanes,
     ended: &Rc<Notify>,
 ) {
-    let lane = match dispatcher.locations(&task).next() {
-        Some(handle) => lanes
-            .entry(task.lane)
-            .or_insert_with(|| Lane::new(handle.location().settings.concurrency).into())
-            .clone(),
-        None => {
-            ended.notify_one();
-            return dispatcher.give_up(&task);
-        }
+    let Some(handle) = dispatcher.locations(&task).next() else {
+        ended.notify_one();
+        return dispatcher.give_up(&task);
     };
-    let rest = REST.max(Duration::from_millis(lanes.len() as u64));
+    let new_lane = || Lane::new(handle.location().settings.concurrency).into();
+    let lane = lanes.entry(task.lane).or_insert_with(new_lane).clone();
+    let pause = FAILURE_PAUSE.max(Duration::from_millis(lanes.len() as u64));
 
     let (dispatcher, ended) = (dispatcher.clone(), ended.clone());
     runtime::spawn(async move {
         if let Some(was_taken) = dispatcher.deliver(task, &lane).await {
             lane.adapt(was_taken);
             if !was_taken {
-                while_serving(runtime::sleep_until(runtime::now() + rest)).await;
+                while_serving(runtime::sleep_until(runtime::now() + pause)).await;
             }
         }
         ended.notify_one();

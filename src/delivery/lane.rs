@@ -6,12 +6,12 @@ use std::rc::Rc;
 use crate::engine::Concurrency;
 use crate::limit::Limit;
 
-/// The attempts that a lane has in flight at first, and at most.
-const FIRST: usize = 8;
-const MOST: usize = 32;
+/// The window is the number of attempts that a lane may have in flight.
+const FIRST_WINDOW: usize = 8;
+const MAX_WINDOW: usize = 32;
 
-/// The bytes of bodies that it holds, unless one body alone is larger.
-const BYTES: usize = 8 << 20;
+/// A lane holds at most this many bytes of bodies, unless one body alone is larger.
+const MAX_BYTES: usize = 8 << 20;
 
 pub struct Lane {
     window: Cell<f32>,
@@ -22,10 +22,11 @@ pub struct Lane {
 impl Lane {
     pub fn new(concurrency: Concurrency) -> Self {
         let most = match concurrency {
-            Concurrency::Count(count) => count.min(MOST),
-            Concurrency::Percent(_) => MOST,
+            Concurrency::Count(count) => count.min(MAX_WINDOW),
+            Concurrency::Percent(_) => MAX_WINDOW,
         };
-        Self { window: Cell::new(FIRST.min(most) as f32), most, bytes: Limit::new(BYTES) }
+        let window = Cell::new(FIRST_WINDOW.min(most) as f32);
+        Self { window, most, bytes: Limit::new(MAX_BYTES) }
     }
 
     pub fn window(&self) -> usize {

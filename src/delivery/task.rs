@@ -1,4 +1,4 @@
-//! Gives one claimed task one attempt, as a job of its own under its location's settings of today.
+//! Gives a claimed task one attempt. It runs as a job of its own, with its location's current settings.
 
 use std::pin::pin;
 use std::rc::Rc;
@@ -20,14 +20,14 @@ use crate::spool::{self, Claimed, StoredContext};
 use crate::weak_map::WeakMap;
 use crate::{runtime, throttle};
 
-/// How long a task waits for its job's `fanout_concurrency` before it lets the rest of its lane pass.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// A task waits this long for its job's `fanout_concurrency`. Then it lets the rest of its lane pass.
+const CONCURRENCY_WAIT: Duration = Duration::from_millis(500);
 
 pub struct Dispatcher<H> {
     pub worker: &'static Worker,
     locations: Vec<H>,
     log: Log,
-    /// `fanout_concurrency`, for each job that has more tasks than that.
+    /// Enforces `fanout_concurrency` for each job that has more tasks than it allows.
     concurrency: WeakMap<i64, Limit>,
     texts: TextCache,
 }
@@ -39,8 +39,8 @@ impl<H: LocationHandle> Dispatcher<H> {
 
     /// Returns the task's location, and the `if` blocks in that location.
     pub fn locations(&self, task: &Claimed) -> impl Iterator<Item = &H> + Clone + use<'_, H> {
-        let found = LocationId::find(&task.location, self.locations.iter().filter_map(id));
-        self.locations.iter().filter(move |handle| found.is_some() && id(*handle) == found)
+        let found = LocationId::find(&task.location, self.locations.iter().filter_map(location_id));
+        self.locations.iter().filter(move |handle| found.is_some() && location_id(*handle) == found)
     }
 
     /// Ends a task whose location has not come back by its deadline.
@@ -74,7 +74,7 @@ impl<H: LocationHandle> Dispatcher<H> {
             (most < task.tasks).then(|| self.concurrency.get(task.job, || Limit::new(most)));
         let room = async {
             let turn = pin!(OptionFuture::from(limit.as_ref().map(|limit| limit.acquire(1))));
-            let turn = runtime::within(PATIENCE, turn).await?;
+            let turn = runtime::within(CONCURRENCY_WAIT, turn).await?;
             Some((turn, lane.bytes.acquire(stored.as_ref().map_or(0, StoredRequest::size)).await))
         };
         let Some(_room) = job::while_serving(room).await.flatten() else {
@@ -112,8 +112,8 @@ impl<H: LocationHandle> Dispatcher<H> {
         job::resume(worker, &job, &source, claim, task.attempts, left()).await
     }
 
-    /// Returns the block that has the task's directive, and the index of that. If the directive has
-    /// left, the index is one past the last.
+    /// Returns the block that has the task's directive, and the directive's index in it. If the
+    /// directive has left the configuration, the index is one past the last.
     fn find_directive(
         &self,
         task: &Claimed,
@@ -127,6 +127,6 @@ impl<H: LocationHandle> Dispatcher<H> {
     }
 }
 
-fn id(handle: &impl LocationHandle) -> Option<&'static LocationId> {
+fn location_id(handle: &impl LocationHandle) -> Option<&'static LocationId> {
     handle.location().persist.as_ref().map(|persist| &persist.id)
 }

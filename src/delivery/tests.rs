@@ -1,4 +1,4 @@
-//! Stored jobs, with a real spool and the fake network.
+//! Tests of stored jobs, with a real spool and the fake network.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -53,11 +53,8 @@ fn deliver(format: Name, replies: [(u16, &'static str); 3]) -> (Value, Vec<Strin
     let location = &*Box::leak(Box::new(location));
 
     let (directory, (ring, bell)) = (tempfile::tempdir().unwrap(), std::sync::mpsc::channel());
-    let options = SpoolOptions {
-        directory: directory.path().into(),
-        max_size: 1 << 30,
-        keep: Duration::from_secs(60),
-    };
+    let keep = Duration::from_secs(60);
+    let options = SpoolOptions { directory: directory.path().into(), max_size: 1 << 30, keep };
     let (spool, thread) = Spool::new(options, Lines::log().0, move || _ = ring.send(()));
     std::thread::spawn(thread);
     let gateway = TestWorker::new(&[80], Some(spool));
@@ -76,11 +73,10 @@ fn deliver(format: Name, replies: [(u16, &'static str); 3]) -> (Value, Vec<Strin
         runtime::spawn(super::deliver(worker, vec![location], gateway.log.clone()));
 
         let head = gateway.ask(location, Snapshot::default()).await.head.take().unwrap();
+        let id = head.headers.get(FANOUT_JOB).unwrap().value();
         for _ in 0..100_000 {
             let report = &Received::default();
-            job::show(worker, head.headers.get(FANOUT_JOB).unwrap().value(), &report)
-                .await
-                .unwrap();
+            job::show(worker, id, &report).await.unwrap();
             if report.json()["unfinished"] == 0 {
                 return report.json();
             }
@@ -94,11 +90,8 @@ fn deliver(format: Name, replies: [(u16, &'static str); 3]) -> (Value, Vec<Strin
 #[test]
 fn a_task_is_sent_from_the_spool_as_it_was_from_memory_until_it_succeeds() {
     let (report, requests) = deliver(Name::Json, [(503, ""), (500, ""), (200, "{}")]);
-    assert_eq!(
-        (&report["succeeded"], &report["results"]["task"]["attempts"]),
-        (&1.into(), &3.into()),
-        "{report}"
-    );
+    assert_eq!(report["succeeded"], 1, "{report}");
+    assert_eq!(report["results"]["task"]["attempts"], 3, "{report}");
     assert!(requests[0].contains("Idempotency-Key"), "{requests:?}");
     assert_eq!(requests, [&*requests[0]; 3]);
 }
@@ -106,5 +99,5 @@ fn a_task_is_sent_from_the_spool_as_it_was_from_memory_until_it_succeeds() {
 #[test]
 fn a_task_from_the_spool_passes_the_same_checks() {
     let (report, _) = deliver(Name::Merge, [(503, ""), (503, ""), (200, "not JSON")]);
-    assert_eq!((&report["succeeded"], &report["failed"]), (&0.into(), &1.into()), "{report}");
+    assert_eq!([&report["succeeded"], &report["failed"]], [0, 1], "{report}");
 }

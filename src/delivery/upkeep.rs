@@ -1,10 +1,11 @@
-//! What the spool needs done from time to time.
+//! Periodic work on the spool: it frees the tasks of dead processes, and erases old data.
 
 use std::time::Duration;
 
 use crate::job::{Worker, while_serving};
 use crate::log::{Level, Log};
 use crate::runtime;
+use crate::spool::Store;
 
 const PERIOD: Duration = Duration::from_millis(250);
 
@@ -20,10 +21,8 @@ pub async fn keep_up(worker: &Worker, log: &Log) {
             }
 
             let next = runtime::now() + PERIOD;
-            while spool.call(|store, now| Ok(store.erase(now)? | store.forget(now)?)).await
-                == Ok(true)
-                && runtime::now() < next
-            {}
+            let clean = |store: &Store, now| Ok(store.erase(now)? | store.forget(now)?);
+            while spool.call(clean).await == Ok(true) && runtime::now() < next {}
             let _ = spool.call(|store, _| store.empty_log()).await;
             runtime::sleep_until(next).await;
         }

@@ -1,17 +1,17 @@
-//! A `body=`, with each value written as the body's `Content-Type` needs it.
+//! Renders a `body=`, and writes each value as the body's `Content-Type` needs it.
 
 use std::cell::OnceCell;
 
 use super::error::Error;
 use super::payload::Payload;
 use super::template::{Scope, Slot, Template};
-use super::value::Spelling;
+use super::value::{Spelling, Value};
 use super::{escape, json_body};
 use crate::json;
 use crate::memory::{self, Buffer};
 use crate::proto::{Header, Headers, Media, essence, is_form};
 
-/// Holds a `body=` that is the same for every item of a list, for the first syntax that it is made in.
+/// Caches a `body=` that is the same for every item of a list. Only its first syntax is cached.
 #[derive(Default)]
 pub struct SharedBody(OnceCell<(Syntax, Result<Payload, Error>)>);
 
@@ -59,32 +59,26 @@ impl SharedBody {
 }
 
 fn render(template: &Template, scope: &Scope, syntax: Syntax) -> Result<Payload, Error> {
-    // It is counted once it is made, which is too late for one that cannot fit.
+    // The body is counted only after it is made, so check first that its values can fit in memory.
     let values = template.slots().filter_map(|slot| scope.value(slot).ok());
     memory::hold(values.map(|value| value.bytes.len()).sum())?;
 
     let text = match syntax {
         Syntax::Json => json_body::render(template, scope)?,
         Syntax::Form => escape::form(template, scope)?,
-        _ => template.render_with(scope, |out, value, _| {
-            match value.spelling {
-                Spelling::Argument => write_argument(out, &value.data(), syntax)?,
-                _ => out.extend_from_slice(value.bytes),
-            }
-            Ok(())
-        })?,
+        _ => template.render_with(scope, |out, value, _| write_value(out, value, syntax))?,
     };
     Ok(Buffer::try_from(text)?.freeze().into())
 }
 
 /// Once it is decoded, an argument can hold any byte. None of those may change the body's shape.
-fn write_argument(out: &mut Vec<u8>, argument: &[u8], syntax: Syntax) -> Result<(), Error> {
+fn write_value(out: &mut Vec<u8>, value: Value, syntax: Syntax) -> Result<(), Error> {
+    let argument = &*value.data();
     match syntax {
+        _ if value.spelling != Spelling::Argument => out.extend_from_slice(value.bytes),
         Syntax::JsonLines => {
-            json::write_escaped(
-                out,
-                std::str::from_utf8(argument).or(Err(Error::BodyValue))?.as_bytes(),
-            );
+            let text = std::str::from_utf8(argument).or(Err(Error::BodyValue))?;
+            json::write_escaped(out, text.as_bytes());
         }
         Syntax::Xml => argument.iter().for_each(|&byte| match byte {
             b'<' | b'>' | b'&' | b'"' | b'\'' => out.extend(format!("&#{byte};").bytes()),

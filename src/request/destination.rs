@@ -32,13 +32,13 @@ impl Destination {
         if let Self::Written(target) = self { target.fixed_origin() } else { None }
     }
 
-    /// Those that are known before a request comes.
+    /// Returns the origins that are known before a request comes.
     pub fn origins(&self) -> impl Iterator<Item = &Rc<Origin>> {
         let allowed = if let Self::Allowed(_, allowed) = self { &allowed[..] } else { &[] };
         allowed.iter().map(|prefix| &prefix.origin).chain(self.fixed_origin())
     }
 
-    /// Whether any scheme that it can have `is` so.
+    /// Returns true if the destination can have a scheme that passes the test `is`.
     pub fn may_be(&self, is: fn(Scheme) -> bool) -> bool {
         matches!(self, Self::Written(target) if is(target.scheme()))
             || self.origins().any(|origin| is(origin.scheme))
@@ -47,25 +47,22 @@ impl Destination {
     pub fn render(&self, scope: &Scope) -> Result<Url, Error> {
         match self {
             Self::Written(target) => target.render(scope),
-            Self::Allowed(slot, allowed) => place(scope.value(*slot)?, allowed),
+            Self::Allowed(slot, allowed) => allowed_url(scope.value(*slot)?, allowed),
         }
     }
 }
 
-fn place(Value { bytes, spelling }: Value, allowed: &[Prefix]) -> Result<Url, Error> {
+fn allowed_url(Value { bytes, spelling }: Value, allowed: &[Prefix]) -> Result<Url, Error> {
     if bytes.len() > target::MAX_URI {
         return Err(Error::LongUri);
     }
-    // An argument is the URL encoded once more.
+    // A URL that comes from the query has been encoded once more.
     let is_encoded = matches!(spelling, Spelling::Query | Spelling::Argument);
     let url = if is_encoded { percent_decode(bytes).into() } else { Cow::from(bytes) };
 
     let placed = std::str::from_utf8(&url).or(Err(UrlError::Outside));
-    match placed.and_then(|url| prefix::place(allowed, url)) {
-        Ok((origin, uri)) => Ok(Url { origin, uri: uri.into() }),
-        Err(cause) => Err(Error::Forbidden(
-            target::without_query(&String::from_utf8_lossy(&url)).into(),
-            cause,
-        )),
-    }
+    let (origin, uri) = placed.and_then(|url| prefix::place(allowed, url)).map_err(|cause| {
+        Error::Forbidden(target::without_query(&String::from_utf8_lossy(&url)).into(), cause)
+    })?;
+    Ok(Url { origin, uri: uri.into() })
 }

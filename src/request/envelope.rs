@@ -10,18 +10,18 @@ use crate::proto::{Header, Headers, Protocol, Tls};
 
 #[derive(Debug, Default)]
 pub struct Envelope {
-    /// Each replaces the headers of its name; an empty one only removes them.
+    /// Each entry replaces the headers of its name. An empty value only removes them.
     pub headers: Vec<(String, Template)>,
-    /// Present if a target may be `https` or `grpcs`.
+    /// This is present if a target may be `https` or `grpcs`.
     pub tls: Option<TlsTemplate>,
-    /// For a target that is not gRPC.
+    /// A gRPC target ignores this protocol.
     pub protocol: Protocol,
 }
 
 #[derive(Debug)]
 pub struct TlsTemplate {
     pub context: usize,
-    /// Empty for the target's host.
+    /// An empty name stands for the target's host.
     pub name: Template,
     pub identity: Option<[Template; 2]>,
 }
@@ -32,12 +32,12 @@ impl Envelope {
         self.headers.iter().map(|(_, value)| value).chain(tls)
     }
 
-    /// Whether it sets this header, be it with "_" for "-".
+    /// Returns true if the envelope sets this header, even with "_" in place of "-".
     pub fn names(&self, name: &str) -> bool {
         self.headers.iter().any(|(own, _)| own.replace('_', "-").eq_ignore_ascii_case(name))
     }
 
-    /// Removes the headers that it sets.
+    /// Removes the headers that the envelope sets.
     pub fn remove(&self, headers: &mut Headers) {
         if !self.headers.is_empty() {
             headers.retain(|header| !self.headers.iter().any(|(own, _)| header.is(own)));
@@ -56,7 +56,7 @@ impl Envelope {
         Ok(())
     }
 
-    /// Says how to secure the connection, and ends all change to the request.
+    /// Adds the TLS settings and the protocol, and makes the final request.
     pub fn seal(&self, draft: Draft, scope: &Scope, depth: usize) -> Result<Request, Error> {
         let tls = draft.origin.scheme.is_tls().then(|| {
             let tls = self.tls.as_ref().expect("a secure target is compiled with its TLS settings");
@@ -68,7 +68,7 @@ impl Envelope {
 }
 
 impl TlsTemplate {
-    /// The host in a configured name, which may come with a port, as `$http_host` does.
+    /// Returns the host in a configured name, which may come with a port, as `$http_host` does.
     pub fn host(name: &[u8]) -> Result<Host, Error> {
         let ip = std::str::from_utf8(name).ok().and_then(|name| name.parse().ok());
         ip.map_or_else(|| Ok(Origin::parse(Scheme::Https, name)?.host), |ip| Ok(Host::Ip(ip)))
@@ -97,7 +97,6 @@ impl TlsTemplate {
             Some([certificate, key]) => Some([file(certificate)?, file(key)?]),
             None => None,
         };
-
         let identity = identity.filter(|[certificate, _]| !certificate.is_empty());
         Ok(Tls { context: self.context, name, identity })
     }

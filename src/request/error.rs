@@ -48,7 +48,7 @@ pub enum Error {
     Memory(#[from] Full),
 }
 
-/// None of these names a path, since a client is not to learn BASE from them.
+/// No message here names a path, because a client must not learn BASE from it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UrlError {
     #[error("a host without a scheme")]
@@ -81,7 +81,7 @@ impl From<Error> for Failure {
     }
 }
 
-/// The client's text for a message: escaped, and cut short.
+/// Prepares a client's text for a message: escapes it, and cuts it short.
 pub fn quote(text: &str) -> String {
     match text.char_indices().nth(80) {
         Some((end, _)) => format!("{:?}...", &text[..end]),

@@ -1,4 +1,4 @@
-//! Makes a gRPC call of a request.
+//! Turns a request into a gRPC call.
 
 use bytes::Bytes;
 
@@ -19,7 +19,7 @@ pub fn call(draft: Draft, is_framed: bool) -> Result<Draft, Error> {
 
     if !is_framed {
         let size = body.len().try_into().or(Err(Error::LongMessage))?;
-        body = body.behind(Bytes::copy_from_slice(&grpc::prefix(size)));
+        body.prepend(Bytes::copy_from_slice(&grpc::prefix(size)));
     }
     Ok(Draft { headers, body, ..draft })
 }

@@ -9,7 +9,7 @@ use crate::proto::{Header, Headers};
 
 pub const NAME: &str = "Idempotency-Key";
 
-/// The key of a stored job's first task. Each further task adds one to it.
+/// Makes the key of a stored job's first task. Each further task adds one to it.
 pub fn first_key() -> Result<u128, getrandom::Error> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes)?;
@@ -17,7 +17,7 @@ pub fn first_key() -> Result<u128, getrandom::Error> {
 }
 
 pub fn has_key(request: &Request, key: u128) -> bool {
-    request.head().1.any(|header| header.is(NAME) && header.value() == spell(key).as_bytes())
+    request.head().1.any(|it| it.is(NAME) && it.value() == format_uuid(key).as_bytes())
 }
 
 /// Returns `None` if the request has a key of its own.
@@ -25,7 +25,7 @@ pub fn add_key(request: &Request, key: u128) -> Option<Request> {
     if request.head().1.any(|header| header.is(NAME)) {
         return None;
     }
-    let text = spell(key);
+    let text = format_uuid(key);
     Some(request.with_headers(&[], Header::new(NAME.as_bytes(), text.as_bytes()).into_iter()))
 }
 
@@ -40,17 +40,18 @@ pub(super) fn derive_key(headers: &mut Headers, directive: &str, scope: &Scope) 
 
     // The IETF's draft puts a key in quotes, and most servers do not.
     let quote = if client.starts_with(b"\"") { "\"" } else { "" };
-    let text = format!("{quote}{}{quote}", spell(uuid(digest)));
+    let text = format!("{quote}{}{quote}", format_uuid(uuid(digest)));
     headers.retain(|header| !header.is(NAME));
     headers.extend(Header::new(NAME.as_bytes(), text.as_bytes()));
 }
 
-/// Sets the version and the variant of a random UUID, and a zero at which every carry stops.
+/// Sets the version and the variant of a random UUID. It also clears one bit, so that adding a task's
+/// number never carries into them.
 fn uuid(bytes: [u8; 16]) -> u128 {
     u128::from_be_bytes(bytes) & !(0xf << 76 | 0b111 << 61) | 4 << 76 | 0b10 << 62
 }
 
-fn spell(uuid: u128) -> String {
+fn format_uuid(uuid: u128) -> String {
     let mut text = format!("{uuid:032x}");
     [8, 13, 18, 23].into_iter().for_each(|place| text.insert(place, '-'));
     text

@@ -1,14 +1,14 @@
-//! How a value is written into a JSON body, so that none changes the body's shape.
+//! Writes values into a JSON body, so that no value changes the body's shape.
 
 use super::error::Error;
 use super::template::{Around, Piece, Scope, Template};
 use super::value::{Spelling, Value};
 use crate::json;
 
-/// Where the text so far has left off.
+/// The state of the JSON syntax at the end of the text so far.
 #[derive(Default)]
 struct JsonPosition {
-    /// How much of the text this knows.
+    /// This many bytes of the text have been scanned.
     read: usize,
     in_string: bool,
     escaped: bool,
@@ -29,7 +29,7 @@ pub fn render(template: &Template, scope: &Scope) -> Result<Vec<u8>, Error> {
         } else if is_bare(value, position.open.last().copied(), is_only(out, rest)) {
             out.extend_from_slice(value.bytes);
         } else if position.open.is_empty() && value.spelling != Spelling::String {
-            // Text that is the whole body, and no JSON, is for a server that ignores the type.
+            // A whole body that is not JSON gets no quotes: it is for a server that ignores the type.
             json::write_escaped(out, text.as_bytes());
         } else {
             json::write(out, text);
@@ -39,7 +39,7 @@ pub fn render(template: &Template, scope: &Scope) -> Result<Vec<u8>, Error> {
     })
 }
 
-/// Whether a whole JSON value belongs between `before` and `rest`.
+/// Returns true if a whole JSON value belongs between `before` and `rest`.
 fn stands_alone(before: &[u8], rest: &[Piece], at_top: bool) -> bool {
     let next = match rest {
         [] => None,
@@ -54,14 +54,15 @@ fn stands_alone(before: &[u8], rest: &[Piece], at_top: bool) -> bool {
     }
 }
 
-/// Whether nothing else stands in the array.
+/// Returns true if the value is the only thing in its array.
 fn is_only(before: &[u8], rest: &[Piece]) -> bool {
     let closes =
         matches!(rest, [Piece::Text(text), ..] if text.trim_ascii_start().starts_with(']'));
     closes && before.trim_ascii_end().ends_with(b"[")
 }
 
-/// Whether a value is written as it is, `within` that bracket, where it may be the `only` thing.
+/// Returns true if a value is written without quotes. `within` is the innermost open bracket, and
+/// `only` says whether the value is alone in an array.
 fn is_bare(Value { bytes, spelling }: Value, within: Option<u8>, only: bool) -> bool {
     match (spelling, within) {
         (Spelling::Json, _) => true,

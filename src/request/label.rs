@@ -7,12 +7,12 @@ use http::Method;
 
 use super::origin::Origin;
 
-/// It has no query, which can hold a secret.
+/// A label leaves out the query, which can hold a secret.
 #[derive(Debug)]
 pub struct Label {
     pub method: Method,
     pub origin: Rc<Origin>,
-    /// Escaped.
+    /// The path is percent-encoded.
     pub path: String,
 }
 

@@ -17,13 +17,13 @@ use crate::json::{Element, Picked};
 pub struct Item {
     bytes: Rc<[u8]>,
     spelling: Spelling,
-    /// Its place in an array of objects, from 1. Only the items of such an array can be equal.
+    /// This is the item's position in an array of objects, from 1. Only such items can be equal.
     pub number: Option<NonZeroU32>,
-    /// See `Scope::fields`. Behind a thin pointer, since every queued task holds an item.
+    /// See `Scope::fields`. The pointer is thin, because every queued task holds an item.
     pub fields: Option<Rc<Vec<OnceCell<Picked>>>>,
 }
 
-/// An item behind its key in the report.
+/// An item with its key in the report.
 pub type Keyed = (Rc<str>, Item);
 
 impl Item {
@@ -31,7 +31,7 @@ impl Item {
         Self { bytes: bytes.into(), spelling, number: None, fields: None }
     }
 
-    /// Its text, if it is JSON other than a string.
+    /// Returns the item's text if it is JSON other than a string.
     pub fn json(&self) -> Option<&[u8]> {
         (self.spelling == Spelling::Json).then_some(&self.bytes)
     }
@@ -41,7 +41,7 @@ impl Item {
     }
 }
 
-/// The items of `list`, in order, unless there are more than `most`.
+/// Returns the items of `list` in order. Fails if there are more than `most`.
 pub fn items(list: &Template, scope: &Scope, most: usize) -> Result<Vec<Keyed>, Error> {
     const PLUS: &AsciiSet = &AsciiSet::EMPTY.add(b'+');
     const FORM: &AsciiSet = &PLUS.add(b'%');
@@ -50,7 +50,7 @@ pub fn items(list: &Template, scope: &Scope, most: usize) -> Result<Vec<Keyed>, 
         return of_array(elements.as_ref().ok_or(Error::TooManyItems)?, most);
     }
 
-    // All is made a form's value first, so that each part is decoded exactly once.
+    // Each part is first encoded as a form's value, so that it is decoded exactly once.
     let text = list.render_with(scope, |out, Value { bytes, spelling }, _| {
         match spelling {
             Spelling::Text | Spelling::Header | Spelling::Query | Spelling::Argument => {
@@ -68,37 +68,31 @@ pub fn items(list: &Template, scope: &Scope, most: usize) -> Result<Vec<Keyed>, 
     distinct(items.map(|bytes| Value { bytes, spelling: Spelling::Item }), most)
 }
 
-/// The `fanout_set` value that is the whole of a list.
+/// If the list is one `fanout_set` variable and nothing else, returns that variable's index.
 pub fn only_set(list: &Template) -> Option<usize> {
     if let [Piece::Slot(Slot::Set(set))] = *list.pieces() { Some(set) } else { None }
 }
 
 fn of_array(elements: &[Element], most: usize) -> Result<Vec<Keyed>, Error> {
-    let values = elements
-        .iter()
-        .map(|Element { value, .. }| Value { bytes: &value.text, spelling: Spelling::of(value) });
+    let values = elements.iter().map(|it| Value::from(&it.value));
     let Some(indices) = elements.iter().map(|it| it.index).collect::<Option<Vec<_>>>() else {
         return distinct(values, most);
     };
+    if elements.len() > most {
+        return Err(Error::TooManyItems);
+    }
 
     let keyed = |(index, value): (usize, _)| {
-        (
-            index.to_string().into(),
-            Item { number: NonZeroU32::new(index as u32 + 1), ..Item::new(value) },
-        )
+        let number = NonZeroU32::new(index as u32 + 1);
+        (index.to_string().into(), Item { number, ..Item::new(value) })
     };
-    (elements.len() <= most)
-        .then(|| indices.into_iter().zip(values).map(keyed).collect())
-        .ok_or(Error::TooManyItems)
+    Ok(indices.into_iter().zip(values).map(keyed).collect())
 }
 
 fn distinct<'a>(items: impl Iterator<Item = Value<'a>>, most: usize) -> Result<Vec<Keyed>, Error> {
     let mut seen = HashSet::default();
-    let items: Vec<_> = items
-        .filter(|item| !item.bytes.is_empty() && seen.insert(item.bytes))
-        .take(most.saturating_add(1))
-        .collect();
-
+    let items = items.filter(|item| !item.bytes.is_empty() && seen.insert(item.bytes));
+    let items = Vec::from_iter(items.take(most.saturating_add(1)));
     if items.len() > most {
         return Err(Error::TooManyItems);
     }

@@ -1,4 +1,4 @@
-//! From what a directive or a batch item says to the bytes that are sent.
+//! Turns a directive or a batch item into the bytes that are sent.
 
 pub mod batch;
 mod body;

@@ -11,7 +11,7 @@ use bytes::Bytes;
 #[derive(Clone, Debug)]
 pub enum Part {
     Memory(Bytes),
-    /// Where nginx put a body that outgrew `client_body_buffer_size`.
+    /// nginx puts a body in a file if it is larger than `client_body_buffer_size`.
     File(Arc<File>, Range<u64>),
 }
 
@@ -41,12 +41,12 @@ impl Payload {
         &self.0
     }
 
-    /// This body, with `prefix` before it.
-    pub fn behind(self, prefix: Bytes) -> Self {
-        std::iter::once(Part::Memory(prefix)).chain(self.0).collect()
+    /// `prefix` must not be empty.
+    pub fn prepend(&mut self, prefix: Bytes) {
+        self.0.insert(0, Part::Memory(prefix));
     }
 
-    /// Up to `limit` bytes from `offset` on, which are copied only if they are in a file.
+    /// Returns up to `limit` bytes from `offset` on. They are copied only if they are in a file.
     pub fn piece_at(&self, mut offset: u64, limit: usize) -> io::Result<Bytes> {
         for part in &self.0 {
             let size = part.len().saturating_sub(offset).min(limit as u64) as usize;
@@ -63,7 +63,7 @@ impl Payload {
         Ok(Bytes::new())
     }
 
-    /// Fills `buffer` from `offset` on, as far as the body reaches, and returns how far that is.
+    /// Fills `buffer` with the body from `offset` on, and returns the number of bytes read.
     pub fn read_at(&self, mut offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let mut filled = 0;
 

@@ -11,13 +11,13 @@ use crate::json::{Element, Picked};
 /// Where a variable's value comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slot {
-    /// One of nginx's, evaluated before the first task starts.
+    /// A variable of nginx, which is evaluated before the first task starts.
     Variable(usize),
     /// `$fanout_item`.
     Item,
     /// A `fanout_set` value.
     Set(usize),
-    /// One that is taken from `$fanout_item`.
+    /// A `fanout_set` value that is taken from `$fanout_item`.
     Field(usize),
 }
 
@@ -32,7 +32,7 @@ impl Slot {
 pub struct Set<'a> {
     pub name: &'a str,
     pub value: OnceCell<Picked>,
-    /// Of an array that is the list of a `fanout_map`; none if they are too many.
+    /// Holds the elements if the value is the array of a `fanout_map`, or `None` if they are too many.
     pub elements: OnceCell<Option<Vec<Element>>>,
 }
 
@@ -44,24 +44,23 @@ pub struct Scope<'a> {
     pub item: Value<'a>,
     /// See `Item::number`.
     pub item_number: Option<NonZeroU32>,
-    /// In the places that they have among `sets`.
+    /// The item's fields have the same indexes here as in `sets`.
     pub fields: &'a [OnceCell<Picked>],
 }
 
 impl<'a> Scope<'a> {
     pub fn value(&self, slot: Slot) -> Result<Value<'a>, Error> {
-        Ok(match slot {
-            Slot::Variable(index) => self.variables[index].value(),
-            Slot::Item => self.item,
+        match slot {
+            Slot::Variable(index) => Ok(self.variables[index].value()),
+            Slot::Item => Ok(self.item),
             Slot::Set(index) | Slot::Field(index) => {
                 let unset = || Error::Unset(self.sets[index].name.into());
-                let picked = self.picked(slot).ok_or_else(unset)?;
-                Value { bytes: &picked.text, spelling: Spelling::of(picked) }
+                self.picked(slot).map(Value::from).ok_or_else(unset)
             }
-        })
+        }
     }
 
-    /// The value of a `fanout_set` variable, if it has one.
+    /// Returns the value of a `fanout_set` variable, if it has one.
     pub fn picked(&self, slot: Slot) -> Option<&'a Picked> {
         match slot {
             Slot::Set(index) => self.sets[index].value.get(),
@@ -77,7 +76,7 @@ pub enum Piece {
     Slot(Slot),
 }
 
-/// The pieces on each side of one.
+/// The pieces before and after one piece of a template.
 #[derive(Clone, Copy)]
 pub struct Around<'a> {
     pub before: &'a [Piece],
@@ -128,7 +127,7 @@ impl Template {
         })
     }
 
-    /// The text, if there is no variable in it.
+    /// Returns the text if there is no variable in it.
     pub fn literal(&self) -> Option<&str> {
         match self.pieces.as_slice() {
             [] => Some(""),
@@ -137,21 +136,16 @@ impl Template {
         }
     }
 
-    /// The text with every value as it is.
+    /// Returns the text with every value filled in, and not escaped.
     pub fn render<'a>(&'a self, scope: &Scope<'a>) -> Result<Cow<'a, [u8]>, Error> {
         match self.pieces.as_slice() {
             [Piece::Text(text)] => Ok(text.as_bytes().into()),
             [Piece::Slot(slot)] => Ok(scope.value(*slot)?.bytes.into()),
-            _ => self
-                .render_with(scope, |out, value, _| {
-                    out.extend_from_slice(value.bytes);
-                    Ok(())
-                })
-                .map(Cow::from),
+            _ => Ok(self.render_with(scope, append)?.into()),
         }
     }
 
-    /// As `render`, but on one line where JSON was written on several.
+    /// Renders like `render`, but removes the line breaks from JSON values.
     pub fn render_header<'a>(&'a self, scope: &Scope<'a>) -> Result<Cow<'a, [u8]>, Error> {
         let is_json = |slot| scope.value(slot).is_ok_and(|it| it.spelling == Spelling::Json);
         if !self.slots().any(is_json) {
@@ -166,8 +160,8 @@ impl Template {
         line.map(Cow::from)
     }
 
-    /// Whether this is true as a condition: neither empty nor `0`. JSON's `false` counts as empty,
-    /// as does a value that its task did not find.
+    /// Returns true if the text is neither empty nor `0`. JSON's `false` counts as empty, as does a
+    /// value that its task did not find.
     pub fn holds(&self, scope: &Scope) -> bool {
         let is_false = |value: &Value| value.spelling == Spelling::Json && value.bytes == b"false";
         let mut text = self.pieces.iter().flat_map(|piece| match piece {
@@ -189,13 +183,16 @@ impl Template {
         for (index, piece) in self.pieces.iter().enumerate() {
             match piece {
                 Piece::Text(text) => out.extend_from_slice(text.as_bytes()),
-                Piece::Slot(slot) => {
-                    write(&mut out, scope.value(*slot)?, self.around(index))?;
-                }
+                Piece::Slot(slot) => write(&mut out, scope.value(*slot)?, self.around(index))?,
             }
         }
         Ok(out)
     }
+}
+
+fn append(out: &mut Vec<u8>, value: Value, _: Around) -> Result<(), Error> {
+    out.extend_from_slice(value.bytes);
+    Ok(())
 }
 
 /// Splits what follows a `$` into the variable's name and the rest.

@@ -10,16 +10,16 @@ use crate::json::Picked;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Spelling {
-    /// Of no known kind. The operator may have written a piece of a URL.
+    /// The kind is unknown. The operator may have written a piece of a URL.
     #[default]
     Text,
-    /// A header, a cookie or the body: as `Text`, but the client's.
+    /// A header, a cookie or the body. It is like `Text`, but the client wrote it.
     Header,
-    /// From the decoded path: `$uri`, or a capture of it.
+    /// The value comes from the decoded path: it is `$uri`, or a capture of it.
     Decoded,
     /// `$request_uri`, as the client encoded it.
     Uri,
-    /// A part of that which begins in the path.
+    /// A part of `$request_uri` that begins in the path.
     Path,
     /// The query, or whole fields of it.
     Query,
@@ -44,11 +44,11 @@ pub struct Value<'a> {
 pub struct Variable {
     pub bytes: Bytes,
     pub spelling: Spelling,
-    /// If not, it is empty.
+    /// A variable that nginx did not find is empty.
     pub is_found: bool,
 }
 
-/// A request's URI, where nginx keeps it.
+/// The parts of a request's URI, in nginx's own memory.
 pub struct UriParts<'a> {
     pub request_uri: &'a [u8],
     pub uri: &'a [u8],
@@ -56,18 +56,21 @@ pub struct UriParts<'a> {
 }
 
 impl Spelling {
-    /// Whether it is plain data, of which no byte is meant as a part of a URL's syntax.
+    /// Returns true for plain data, in which no byte is meant as URL syntax.
     pub(super) fn is_data(self) -> bool {
         matches!(self, Self::Item | Self::String | Self::Json)
     }
+}
 
-    pub(super) fn of(picked: &Picked) -> Self {
-        if picked.is_string { Self::String } else { Self::Json }
+impl<'a> From<&'a Picked> for Value<'a> {
+    fn from(picked: &'a Picked) -> Self {
+        let spelling = if picked.is_string { Spelling::String } else { Spelling::Json };
+        Self { bytes: &picked.text, spelling }
     }
 }
 
 impl<'a> Value<'a> {
-    /// What it means where it is data, and no part of a URL or a header: an argument is decoded.
+    /// Returns the value for use outside a URL or a header. Only an argument needs decoding for that.
     pub fn data(self) -> Cow<'a, [u8]> {
         match self.spelling {
             Spelling::Argument => decode_field(self.bytes),
@@ -90,7 +93,7 @@ impl Variable {
         Self { bytes: Bytes::copy_from_slice(value), spelling, is_found: true }
     }
 
-    /// `$request_body`, which nginx does not find if it is empty.
+    /// Makes `$request_body`. As in nginx, an empty body counts as not found.
     pub fn body(bytes: Bytes) -> Self {
         Self { is_found: !bytes.is_empty(), bytes, spelling: Spelling::Header }
     }
@@ -101,16 +104,16 @@ impl Variable {
 }
 
 impl UriParts<'_> {
-    /// Copies a variable. nginx has no types, but a value points into what it was taken from.
+    /// Copies a variable. nginx's values have no types, so the address shows where this one came from.
     pub fn variable(&self, value: &[u8]) -> Variable {
-        let lies_in = |whole: &[u8]| whole.as_ptr_range().contains(&value.as_ptr());
+        let points_into = |whole: &[u8]| whole.as_ptr_range().contains(&value.as_ptr());
 
-        let query = self.queries().into_iter().find(|query| lies_in(query));
+        let query = self.queries().into_iter().find(|query| points_into(query));
         let spelling = if let Some(query) = query {
             spelling_in_query(query, value.as_ptr().addr() - query.as_ptr().addr(), value)
-        } else if lies_in(self.request_uri) {
+        } else if points_into(self.request_uri) {
             if value.len() == self.request_uri.len() { Spelling::Uri } else { Spelling::Path }
-        } else if lies_in(self.uri) {
+        } else if points_into(self.uri) {
             Spelling::Decoded
         } else {
             self.spelling_of_copy(value)
@@ -118,30 +121,30 @@ impl UriParts<'_> {
         Variable::new(value, spelling)
     }
 
-    /// The query as it is now, and as the client sent it. A `rewrite` can make them differ.
+    /// Returns the current query and the one that the client sent. A `rewrite` can make them differ.
     fn queries(&self) -> [&[u8]; 2] {
         let mark = memchr::memchr(b'?', self.request_uri);
         [self.args, mark.map_or(&[], |mark| &self.request_uri[mark + 1..])]
     }
 
-    /// `set`, `map` and `rewrite` make copies, which only their bytes give away.
+    /// `set`, `map` and `rewrite` make copies, so only the bytes can show where such a value came from.
     fn spelling_of_copy(&self, value: &[u8]) -> Spelling {
-        // Without these bytes the spellings mean the same. The rest is the operator's glue.
-        let is_glue = value == b"?" && !self.args.is_empty() || value.starts_with(b"&");
-        if memchr::memchr3(b'%', b'+', b'?', value).is_none() || is_glue {
+        // A separator is the operator's text. Without `%`, `+` or `?`, all spellings mean the same.
+        let is_separator = value == b"?" && !self.args.is_empty() || value.starts_with(b"&");
+        if memchr::memchr3(b'%', b'+', b'?', value).is_none() || is_separator {
             return Spelling::Text;
         }
 
-        let stands_in = |whole: &[u8]| memmem::find(whole, value).is_some();
+        let occurs_in = |whole: &[u8]| memmem::find(whole, value).is_some();
         let first_path = self.request_uri.split(|&byte| byte == b'?').next().unwrap_or_default();
         let in_query = |query| Some(spelling_in_query(query, memmem::find(query, value)?, value));
-        if stands_in(self.uri) || stands_in(&Vec::from_iter(percent_decode(first_path))) {
+        if occurs_in(self.uri) || occurs_in(&Vec::from_iter(percent_decode(first_path))) {
             Spelling::Decoded
         } else if let Some(spelling) = self.queries().into_iter().find_map(in_query) {
             spelling
         } else if value == self.request_uri {
             Spelling::Uri
-        } else if stands_in(self.request_uri) {
+        } else if occurs_in(self.request_uri) {
             Spelling::Path
         } else {
             Spelling::Text
@@ -149,14 +152,11 @@ impl UriParts<'_> {
     }
 }
 
-/// Of a `value` that begins at the offset `start` of a `query`.
+/// Returns the spelling of a `value` that begins at the offset `start` of a `query`.
 fn spelling_in_query(query: &[u8], start: usize, value: &[u8]) -> Spelling {
     let field = query[..start].rsplit(|&byte| byte == b'&').next().unwrap_or_default();
-    if field.contains(&b'=') && !value.contains(&b'&') {
-        Spelling::Argument
-    } else {
-        Spelling::Query
-    }
+    let is_one_value = field.contains(&b'=') && !value.contains(&b'&');
+    if is_one_value { Spelling::Argument } else { Spelling::Query }
 }
 
 #[cfg(any(test, fuzzing))]

@@ -1,5 +1,5 @@
-//! The stored tasks that one fan-out holds. It tells the spool how they go, and gives back what is
-//! left when it is dropped.
+//! A claim is the set of stored tasks that one fan-out holds. It saves their progress in the spool, and
+//! gives back the unfinished ones when it is dropped.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -15,18 +15,18 @@ use crate::spool::{self, Agreed, Claimed, Progress, Spool, TaskState, Tried};
 pub struct Claim {
     /// The id that the client gets for a new job.
     pub id: Option<Rc<str>>,
-    /// Whether the server could take the first attempt that has ended.
+    /// Says whether the server could take the first attempt that has ended.
     pub was_taken: Option<bool>,
     spool: &'static Spool,
     /// The names in `fanout_report_headers`.
     headers: &'static [String],
     job: i64,
     earlier: Earlier,
-    /// None for a task that has ended, or has been given back.
+    /// An entry is `None` once its task has ended or has been given back.
     tasks: Vec<Option<Held>>,
 }
 
-/// What came before this fan-out, if its one task is from the spool.
+/// Describes the past of a task that comes from the spool. A new job has the default.
 #[derive(Default)]
 struct Earlier {
     /// The task's own number in its job.
@@ -38,7 +38,7 @@ struct Earlier {
 
 struct Held {
     lane: i64,
-    /// When its latest retry is due.
+    /// The task's latest retry is due at this time.
     due: i64,
     _permit: Option<Rc<Permit>>,
 }
@@ -82,7 +82,7 @@ impl Claim {
         }
     }
 
-    /// `sent` is whether the attempt that ended in `outcome` may have reached a server.
+    /// `sent` says whether the attempt that ended in `outcome` may have reached a server.
     pub fn retrying(
         &mut self,
         task: TaskId,
@@ -91,7 +91,7 @@ impl Claim {
         resume: Duration,
         sent: bool,
     ) {
-        let Some((held, pause)) = self.tasks[task].as_mut().zip(record.pauses.last()) else {
+        let (Some(held), Some(pause)) = (&mut self.tasks[task], record.pauses.last()) else {
             return;
         };
         let due = spool::now() + (resume - pause.start).as_millis() as i64;
@@ -118,18 +118,11 @@ impl Claim {
 
     pub fn ended(&mut self, task: TaskId, record: &Record) {
         self.was_taken = self.was_taken.or(record.started.map(|_| was_taken(&record.outcome)));
-        match record.outcome.is_handed_over() {
-            true => self.give_back(task, record.sent),
-            false => {
-                let tried = self.tried(record.clone(), record.attempts());
-                self.save(
-                    task,
-                    TaskState::Ended(record.outcome.succeeded()),
-                    record.sent,
-                    Some(tried),
-                );
-            }
+        if record.outcome.is_handed_over() {
+            return self.give_back(task, record.sent);
         }
+        let tried = self.tried(record.clone(), record.attempts());
+        self.save(task, TaskState::Ended(record.outcome.succeeded()), record.sent, Some(tried));
     }
 
     pub fn give_back(&mut self, task: TaskId, sent: bool) {
@@ -148,18 +141,20 @@ impl Claim {
         record.pauses.clear();
 
         let result = format::result(&record, Some(if record.hidden { &[] } else { self.headers }));
-        let agreed = record.outcome.success().and_then(|it| match (it.vote, it.agrees) {
-            (Some(Vote::For(digest)), Some(true)) => {
+        let agreed = match record.outcome.success().map(|it| (it.vote, it.agrees)) {
+            Some((Some(Vote::For(digest)), Some(true))) => {
                 Some(Agreed { digest, key: record.label().into() })
             }
             _ => None,
-        });
+        };
         Tried { attempts, started: record.started.map(|it| it.as_millis() as u64), result, agreed }
     }
 
     fn save(&mut self, task: TaskId, state: TaskState, sent: bool, tried: Option<Tried>) {
         let Some(Held { lane, .. }) = self.tasks[task] else { return };
-        self.tasks[task].take_if(|_| state != TaskState::Held);
+        if state != TaskState::Held {
+            self.tasks[task] = None;
+        }
         let (job, number) = (self.job, self.earlier.number + task);
         self.spool.save(Progress { job, number, lane, state, sent, tried });
     }
@@ -171,7 +166,7 @@ impl Drop for Claim {
     }
 }
 
-/// Whether the server has answered, and has not said that it is in trouble.
+/// Returns true if the server has answered, and has not said that it is overloaded or failing.
 fn was_taken(outcome: &Outcome) -> bool {
     outcome.response().is_some_and(|it| it.ok || !matches!(it.meaning().as_u16(), 429 | 500..))
 }

@@ -4,8 +4,8 @@ use std::hash::BuildHasher;
 use std::pin::pin;
 use std::rc::Rc;
 
-use bytes::Bytes;
 use foldhash::HashMap;
+use foldhash::quality::FixedState;
 use futures_util::future::join_all;
 
 use super::claim::Claim;
@@ -13,25 +13,25 @@ use super::directives::DirectiveSource;
 use super::preflight;
 use super::refusal::Refusal;
 use super::seam::Source;
-use crate::attempt::TaskInput;
-use crate::engine::{self, Expansion, Plan, Record, Rest};
+use crate::attempt::{JobContext, TaskInput};
+use crate::engine::{Expansion, NewTask, Plan, Record, Rest};
 use crate::location::{Argument, Call, Group, Persist};
 use crate::log::Level;
 use crate::memory::{self, Buffer};
-use crate::request::{Payload, Request, Slot, idempotency};
+use crate::request::{Payload, Request, Snapshot, idempotency};
 use crate::response::{Cause, Failure, Outcome};
-use crate::spool::{self, NewJob, NewRequest, NewTask, Spool, StoredContext, StoredHead};
+use crate::spool::{self, NewJob, NewRequest, Spool, StoredContext, StoredHead, TaskRow};
 use crate::{format, json, program, runtime, slices};
 
-/// Making a task ready for the spool costs as much as so many bytes.
-const TASK: usize = 512;
+/// Preparing a task for the spool costs about as much time as handling this many bytes.
+const TASK_COST: usize = 512;
 
 struct JobWriter<'a> {
     source: &'a DirectiveSource<'a>,
     job: NewJob,
-    /// The last request, which the other tasks of `fanout_each` have too, with its number.
+    /// This is the last request and its number. The tasks of a `fanout_each` share one request.
     last: Option<(Rc<Request>, usize)>,
-    /// The arguments that are the same for all tasks.
+    /// These arguments are the same for all tasks.
     common: HashMap<String, program::Input>,
 }
 
@@ -54,25 +54,9 @@ pub async fn store(
     runtime::within(limit, pin!(join_all(lookups))).await.ok_or_else(late)?;
 
     let key = idempotency::first_key().map_err(not_stored)?;
-    let value =
-        |index: usize| String::from_utf8_lossy(&context.snapshot.variables[index].bytes).into();
-    let variables =
-        persist.kept.iter().map(|&index| (persist.variables[index].clone(), value(index)));
-    let [request_id, traceparent, tracestate] = context.recorder.lineage();
-    let depth = context.snapshot.depth;
-    let stored = StoredContext {
-        key,
-        depth,
-        variables: variables.collect(),
-        request_id,
-        traceparent,
-        tracestate,
-        agreed: None,
-    };
-
     let job = NewJob {
         location: persist.stored_id.clone(),
-        context: serde_json::to_string(&stored).expect("only text and numbers"),
+        context: context_json(context, persist, key),
         created,
         deadline: created.saturating_add(settings.timeout.as_millis() as i64),
         ..NewJob::default()
@@ -83,13 +67,31 @@ pub async fn store(
     }
 
     let lane =
-        |task: &NewTask| if let NewTask::Open { lane, .. } = task { Some(*lane) } else { None };
+        |row: &TaskRow| if let TaskRow::Open { lane, .. } = *row { Some(lane) } else { None };
     let lanes = writer.job.tasks.iter().map(lane).collect();
     let id = spool.add(writer.job).await.map_err(not_stored)?;
     context.first_key.set(Some(key));
     let mut claim = Box::new(Claim::new(spool, &settings.report_headers, id.row, lanes));
     claim.id = Some(id.to_string().into());
     Ok(claim)
+}
+
+fn context_json(job: &JobContext, persist: &Persist, key: u128) -> String {
+    let Snapshot { variables, depth, .. } = &job.snapshot;
+    let text = |index: usize| String::from_utf8_lossy(&variables[index].bytes).into();
+    let variables =
+        persist.kept.iter().map(|&it| (persist.variables[it].clone(), text(it))).collect();
+    let [request_id, traceparent, tracestate] = job.recorder.lineage();
+    let context = StoredContext {
+        key,
+        depth: *depth,
+        variables,
+        request_id,
+        traceparent,
+        tracestate,
+        agreed: None,
+    };
+    serde_json::to_string(&context).expect("only text and numbers")
 }
 
 impl JobWriter<'_> {
@@ -101,13 +103,13 @@ impl JobWriter<'_> {
         let group = &self.source.list.groups[index];
         self.last = None;
 
-        for engine::NewTask { key, input, .. } in &expansion.tasks {
+        for NewTask { key, input, .. } in &expansion.tasks {
             let input = input.as_ref().expect("each task of a directive has its own request");
             let size = match self.source.request(index, input) {
                 Ok(request) => self.add_task(group, key, input, request)?,
                 Err(failure) => self.add_failure(group, key, failure).map(|()| 0)?,
             };
-            slices::spend(TASK + size).await;
+            slices::spend(TASK_COST + size).await;
         }
         match &expansion.rest {
             Rest::Failed(key, failure) => self.add_failure(group, key, failure.clone()),
@@ -115,7 +117,7 @@ impl JobWriter<'_> {
         }
     }
 
-    /// Returns the bytes that it has made.
+    /// Returns the size of the request that it has added, or 0 if the task shares the last one.
     fn add_task(
         &mut self,
         group: &Group,
@@ -125,9 +127,8 @@ impl JobWriter<'_> {
     ) -> Result<usize, Refusal> {
         let server = input.peer().map(|peer| peer.server.name().to_string());
         let host = server.is_none().then(|| (&request.origin.host, request.origin.port()));
-        // It only groups tasks, so another release may well hash in another way.
-        let lane =
-            foldhash::quality::FixedState::default().hash_one((&self.job.location, &server, host));
+        // The hash only groups tasks, so another release is free to hash in another way.
+        let lane = FixedState::default().hash_one((&self.job.location, &server, host)) as i64;
 
         let is_last = |(last, _): &&(_, _)| server.is_some() && Rc::ptr_eq(last, &request);
         let (number, size) = match self.last.as_ref().filter(is_last) {
@@ -135,12 +136,7 @@ impl JobWriter<'_> {
             None => (self.job.requests.len(), self.add_request(group, input, &request)?),
         };
         self.last = Some((request, number));
-        self.job.tasks.push(NewTask::Open {
-            key: key.into(),
-            request: number,
-            server,
-            lane: lane as i64,
-        });
+        self.job.tasks.push(TaskRow::Open { key: key.into(), request: number, server, lane });
         Ok(size)
     }
 
@@ -165,46 +161,41 @@ impl JobWriter<'_> {
             if arguments.iter().any(|(known, _)| known == name) {
                 continue;
             }
-            if let Some((text, is_json)) = self.argument(name, slot, input).into_text() {
+            let compute = || self.source.job.input(slot, input.item());
+            let value = match slot.is_of_item() {
+                true => compute(),
+                false => self.common.entry(name.into()).or_insert_with(compute).clone(),
+            };
+            if let Some((text, is_json)) = value.into_text() {
                 texts.push(Payload::from(text));
                 arguments.push((name.into(), is_json));
             }
         }
 
-        let mut head = Vec::with_capacity(TASK);
-        json::write(
-            &mut head,
-            &StoredHead::new(group.label(), group.rules.hidden, request, arguments),
-        );
-        let head: Bytes = Buffer::try_from(head)?.freeze();
+        let stored = StoredHead::new(group.label(), group.rules.hidden, request, arguments);
+        let mut head = Vec::with_capacity(TASK_COST);
+        json::write(&mut head, &stored);
+        let head = Buffer::try_from(head)?.freeze();
         let size = head.len() + request.body.len() as usize;
         self.job.requests.push(NewRequest { head, texts });
         Ok(size)
-    }
-
-    fn argument(&mut self, name: &str, slot: Slot, input: &TaskInput) -> program::Input {
-        let value = || self.source.job.input(slot, input.item());
-        match slot.is_of_item() {
-            true => value(),
-            false => self.common.entry(name.into()).or_insert_with(value).clone(),
-        }
     }
 
     /// A failure that may be temporary refuses the whole job. Its answer would otherwise promise a
     /// task that is never sent.
     fn add_failure(&mut self, group: &Group, key: &str, failure: Failure) -> Result<(), Refusal> {
         preflight::refuse_if_unmade(self.source.job, group, &failure)?;
-        let may_pass = matches!(failure.cause, Cause::Resolve | Cause::Overloaded | Cause::Timeout);
-        if may_pass && !group.rules.optional {
+        let is_temporary =
+            matches!(failure.cause, Cause::Resolve | Cause::Overloaded | Cause::Timeout);
+        if is_temporary && !group.rules.optional {
             let (name, message) = (group.label(), failure.message());
             let recorder = &self.source.job.recorder;
             recorder.failure(Level::Error, format_args!("fanout task {name:?} failed: {failure}"));
             return Err(not_stored(message));
         }
         let record = Record { outcome: Outcome::Failed(failure), ..Record::default() };
-        self.job
-            .tasks
-            .push(NewTask::Failed { key: key.into(), result: format::result(&record, None) });
+        let result = format::result(&record, None);
+        self.job.tasks.push(TaskRow::Failed { key: key.into(), result });
         Ok(())
     }
 }

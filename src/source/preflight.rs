@@ -9,11 +9,11 @@ use super::seam::Source;
 use crate::attempt::{JobContext, TaskInput};
 use crate::engine::{Expansion, Plan, Rest};
 use crate::location::{Group, Kind};
-use crate::request::{Slot, Template};
+use crate::request::Template;
 use crate::response::{Cause, Failure};
 use crate::slices::{self, SLICE};
 
-/// Decides for a task whose `failure` is known before any task has been sent.
+/// Decides whether to refuse the job for a task whose `failure` is known before anything is sent.
 pub fn refuse_if_unmade(job: &JobContext, group: &Group, failure: &Failure) -> Result<(), Refusal> {
     if !job.settings().accepts_at_once() || group.rules.optional {
         return Ok(());
@@ -32,8 +32,8 @@ pub async fn check_requests(
     source: &DirectiveSource<'_>,
     plan: &mut Plan<'_, TaskInput>,
 ) -> Result<(), Refusal> {
-    for (index, group) in source.list.groups.iter().enumerate().filter(|(_, it)| !it.rules.optional)
-    {
+    let groups = source.list.groups.iter().enumerate();
+    for (index, group) in groups.filter(|(_, it)| !it.rules.optional) {
         // The lookup of a list takes the fields of its items, and waits for no server.
         if let (Kind::Map(_), Rest::Lookup(_, lookup)) = (&group.kind, &mut plan[index].1.rest) {
             plan[index].1 = lookup.await;
@@ -53,24 +53,18 @@ async fn check_group(
     expansion: &Expansion<'_, TaskInput>,
 ) -> Result<(), Failure> {
     let (group, job) = (&source.list.groups[index], source.job);
-    let is_late = |slot: &Slot| job.is_late(*slot);
-    let is_known = !group.pattern.slots().any(|slot| is_late(&slot));
+    let is_known = !group.pattern.slots().any(|slot| job.is_late(slot));
 
     let check = async |input: Option<&TaskInput>| -> Result<(), Failure> {
-        match input.filter(|_| is_known) {
-            Some(input) => {
-                let size = source.request(index, input).map(|request| request.size() as usize);
-                slices::spend_if_large(*size.as_ref().unwrap_or(&SLICE)).await;
-                size?;
-            }
-            // Other values come later, so only those of the client can be looked for.
-            None => {
-                let scope = job.scope(input.and_then(TaskInput::item));
-                let slots = group.pattern.slots().filter(|it| input.is_some() || !it.is_of_item());
-                slots.filter(|slot| !is_late(slot)).try_for_each(|it| scope.value(it).map(drop))?;
-            }
+        if let Some(input) = input.filter(|_| is_known) {
+            let size = source.request(index, input).map(|request| request.size() as usize);
+            slices::spend_if_large(*size.as_ref().unwrap_or(&SLICE)).await;
+            return size.map(drop);
         }
-        Ok(())
+        // Some values come later, so only the client's values can be checked now.
+        let scope = job.scope(input.and_then(TaskInput::item));
+        let slots = group.pattern.slots().filter(|it| input.is_some() || !it.is_of_item());
+        Ok(slots.filter(|&it| !job.is_late(it)).try_for_each(|it| scope.value(it).map(drop))?)
     };
 
     match (&expansion.rest, &group.kind) {
@@ -87,15 +81,14 @@ async fn check_group(
     }
 }
 
-/// Whether an `if=` leaves out the group or one that it waits for, or may yet do so.
+/// Returns true if an `if=` leaves out the group or one that it waits for, or may do so later.
 fn may_be_left_out(source: &DirectiveSource<'_>, plan: &Plan<'_, TaskInput>, index: usize) -> bool {
     let (mut rest, mut seen) = (vec![index], HashSet::default());
     while let Some(index) = rest.pop() {
         let group = &source.list.groups[index];
         let mut condition = group.condition.iter().flat_map(Template::slots);
-        if matches!(plan[index].1.rest, Rest::LeftOut)
-            || condition.any(|slot| source.job.is_late(slot))
-        {
+        let is_left_out = matches!(plan[index].1.rest, Rest::LeftOut);
+        if is_left_out || condition.any(|slot| source.job.is_late(slot)) {
             return true;
         }
         rest.extend(group.rules.after.iter().filter(|&&after| seen.insert(after)));

@@ -72,7 +72,7 @@ impl Refusal {
         self.kind().0
     }
 
-    /// The head and the body of the answer.
+    /// Returns the head and the body of the answer.
     pub fn answer(&self) -> (Head, String) {
         let (status, code) = self.kind();
         let mut head = format::head(status, format::JSON, true);

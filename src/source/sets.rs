@@ -1,5 +1,5 @@
-//! The `fanout_set` values that come from the client's body or from a whole group, and the program
-//! of the answer. The values of a single task are a filter's job.
+//! Computes the `fanout_set` values that come from the client's body or from a whole group, and runs
+//! the answer's program. A filter computes the values of a single task.
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -16,7 +16,7 @@ use crate::program::{Document, Error, Input, Json};
 pub struct GroupValues<'a> {
     job: &'a JobContext,
     list: &'a TaskList,
-    /// For each group that is a source of values, whether those have been taken.
+    /// Each group that is a source of values has a cell here, which is set once they are taken.
     taken: HashMap<usize, OnceCell<()>>,
 }
 
@@ -25,14 +25,11 @@ pub type DueGroups = Vec<(usize, Vec<TaskId>, Input)>;
 
 impl<'a> GroupValues<'a> {
     pub fn new(job: &'a JobContext, list: &'a TaskList) -> Self {
-        let mut taken = HashMap::default();
-        for (index, _) in list.groups.iter().enumerate().filter(|(_, it)| it.handling.feeds_group) {
-            taken.insert(index, OnceCell::new());
-        }
-        Self { job, list, taken }
+        let sources = list.groups.iter().enumerate().filter(|(_, it)| it.handling.feeds_group);
+        Self { job, list, taken: sources.map(|(index, _)| (index, OnceCell::new())).collect() }
     }
 
-    /// Returns those of `groups` whose values can be taken now, and have not been.
+    /// Returns those of `groups` whose values are ready and have not been taken yet.
     pub fn due(&self, groups: &[usize], results: &Results) -> DueGroups {
         let bodies = |index| self.job.bodies.of_group(results, index, &self.list.groups[index]);
         let due = groups.iter().filter(|index| !self.taken[index].initialized());
@@ -58,17 +55,17 @@ impl<'a> GroupValues<'a> {
         let (TaskList { groups, shape_awaits, .. }, job) = (self.list, self.job);
         self.take(self.due(shape_awaits, results)).await?;
 
-        let mut subject =
-            Subject { input: job.bodies.all(results, groups).await, ..<_>::default() };
+        let input = job.bodies.all(results, groups).await;
+        let mut subject = Subject { input, ..Subject::default() };
         if call.reads_result() {
-            subject.result =
-                job.bodies.results(results, groups, &job.settings().report_headers).await;
+            let headers = &job.settings().report_headers;
+            subject.result = job.bodies.results(results, groups, headers).await;
         }
         let Json(text) = job.run(call, subject).await?;
         Ok(Buffer::try_from(text)?.freeze())
     }
 
-    /// Lets go of the parsed bodies, unless a task that goes on may need a value from them.
+    /// Frees the parsed bodies, unless a task that is still running may need a value from them.
     pub fn on_answer(&self) {
         let is_taken = |index: &usize| self.taken[index].initialized();
         if self.list.groups.iter().flat_map(|group| &group.awaits).all(is_taken) {

@@ -22,12 +22,12 @@ use crate::spool::{Agreed, Claimed, Spool, StoredHead, StoredText};
 use crate::upstream::Hosts;
 use crate::weak_map::WeakMap;
 
-/// The texts that are in memory, by job. Tasks that have the same text share it.
+/// Holds the texts that are in memory, by job. Tasks that have the same text share it.
 pub type TextCache = WeakMap<(i64, StoredText), OnceCell<Bytes>>;
 
 pub struct StoredRequest {
     pub head: StoredHead,
-    /// The body, and then the values of the programs' variables.
+    /// The first text is the body. The others are the values of the programs' variables.
     texts: Vec<StoredText>,
     server: Option<Address>,
     /// The request without its body.
@@ -39,7 +39,7 @@ pub struct StoredRequest {
 pub struct StoredSource<'a> {
     pub job: &'a JobContext,
     pub key: Rc<str>,
-    /// The index of its directive, or the number of directives if its own has left the location.
+    /// This is the index of the task's directive, or one past the last if the directive has left.
     pub group: usize,
     pub rules: Rules,
     pub stored: Option<&'a StoredRequest>,
@@ -50,20 +50,19 @@ pub struct StoredSource<'a> {
 }
 
 impl StoredRequest {
-    /// Returns `None` if the rows make no sense.
+    /// Returns `None` if the task's rows are damaged.
     pub fn read(task: &Claimed) -> Option<Self> {
         let head: StoredHead = serde_json::from_str(&task.head).ok()?;
         let texts: Vec<StoredText> = serde_json::from_str(&task.texts).ok()?;
-        let server =
-            task.server.as_deref().map_or(Some(None), |it| Address::parse(it).map(Some))?;
-        let (outline, loaded) = (head.request(Payload::default(), 0, 0)?, Vec::new());
-        (texts.len() == head.arguments.len() + 1).then_some(Self {
-            head,
-            texts,
-            server,
-            outline,
-            loaded,
-        })
+        if texts.len() != head.arguments.len() + 1 {
+            return None;
+        }
+        let server = match &task.server {
+            Some(server) => Some(Address::parse(server)?),
+            None => None,
+        };
+        let outline = head.request(Payload::default(), 0, 0)?;
+        Some(Self { head, texts, server, outline, loaded: Vec::new() })
     }
 
     pub fn size(&self) -> usize {
@@ -86,9 +85,8 @@ impl StoredRequest {
         let cell = |text: &StoredText| cache.get((id, text.clone()), Rc::default);
         self.loaded = self.texts.iter().map(cell).collect();
         let cells = self.loaded.iter().zip(&self.texts);
-        let texts =
-            try_join_all(cells.map(|(cell, text)| cell.get_or_try_init(|| read(spool, id, text))));
-        let texts = texts.await?;
+        let reads = cells.map(|(cell, text)| cell.get_or_try_init(|| read(spool, id, text)));
+        let texts = try_join_all(reads).await?;
 
         let value = |((name, is_json), &text): (&(String, bool), &&Bytes)| match is_json {
             true => (name.clone(), Input::Document(Document::new(text.clone()))),
@@ -104,7 +102,8 @@ impl StoredRequest {
 }
 
 impl Source for StoredSource<'_> {
-    /// The groups before its own are left out, so that the metrics count it under its own name.
+    /// The groups before the task's own are left out, so that the metrics count it under the right
+    /// name.
     fn plan(&self) -> Result<Plan<'_, TaskInput>, Refusal> {
         let server = self.stored.and_then(|stored| stored.server.clone());
         let input = server.map_or(TaskInput::Alone, |it| TaskInput::Peer(self.hosts.server(it)));
@@ -140,10 +139,8 @@ impl Source for StoredSource<'_> {
 
     /// Compares the task's vote with the value that the job's tasks agreed on in memory.
     fn on_end(&self, record: &mut Record) {
-        let (Outcome::Responded(response), Some(agreed)) = (&mut record.outcome, &self.agreed)
-        else {
-            return;
-        };
+        let Some(agreed) = &self.agreed else { return };
+        let Outcome::Responded(response) = &mut record.outcome else { return };
         response.agrees = response.vote.map(|vote| vote == Vote::For(agreed.digest));
         if response.agrees == Some(false) {
             self.job.recorder.disagreed(&record.key, &agreed.key, &self.job.location.name);

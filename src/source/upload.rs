@@ -19,9 +19,9 @@ pub async fn fill_variable(
 ) -> Result<(), Refusal> {
     let (body, limit) = (snapshot.body.clone(), location.settings.max_buffered);
     let without_coding = Snapshot::default();
-    let bytes =
-        read(body, if is_decoded { snapshot } else { &without_coding }, limit, "request's body");
-    snapshot.variables[index] = Variable::body(bytes.await?);
+    let coded_as = if is_decoded { &*snapshot } else { &without_coding };
+    let bytes = read(body, coded_as, limit, "request's body").await?;
+    snapshot.variables[index] = Variable::body(bytes);
     Ok(())
 }
 
@@ -51,7 +51,7 @@ pub async fn read(
     }
     let Some(coding) = coding.filter(|_| !bytes.is_empty()) else { return Ok(bytes.freeze()) };
 
-    // Boxed, so that other jobs do not carry the space.
+    // The future is boxed, so that other jobs do not carry its space.
     let out = BodyCollector::new(limit, Some(&Limit::new(limit)));
     match Box::pin(response::decode(coding, &bytes, out)).await {
         Ok(decoded) => Ok(decoded.to_bytes()),

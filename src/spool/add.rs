@@ -1,4 +1,4 @@
-//! Stores new jobs, many to one sync.
+//! Stores new jobs. Many jobs share one sync of the disk.
 
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -13,13 +13,13 @@ use super::id::JobId;
 use super::store::Store;
 use crate::request::{Part, Payload};
 
-/// The most bytes in one row.
+/// A row of `chunks` holds at most this many bytes.
 const CHUNK: u64 = 256 * 1024;
 
-/// About what a row takes besides its text.
-const ROW: usize = 128;
+/// A row takes about this many bytes besides its text.
+const ROW_OVERHEAD: usize = 128;
 
-/// The spool does not look into its location, its context or its heads.
+/// The spool stores a job's location, context and heads without parsing them.
 #[derive(Default)]
 pub struct NewJob {
     pub location: Arc<str>,
@@ -27,39 +27,40 @@ pub struct NewJob {
     pub created: i64,
     pub deadline: i64,
     pub requests: Vec<NewRequest>,
-    pub tasks: Vec<NewTask>,
+    pub tasks: Vec<TaskRow>,
 }
 
 pub struct NewRequest {
     pub head: Bytes,
-    /// The body, and whatever else may be large.
+    /// These are the body and the other values that may be large.
     pub texts: Vec<Payload>,
 }
 
-pub enum NewTask {
-    /// It belongs to the process that adds it.
+pub enum TaskRow {
+    /// The task belongs to the process that adds it.
     Open { key: String, request: usize, server: Option<String>, lane: i64 },
-    /// Its request could not be made.
+    /// The task's request could not be made.
     Failed { key: String, result: Vec<u8> },
 }
 
-/// The parts of a job's texts, each of them once, with the numbers of their chunks.
+/// Lists each distinct part of a job's texts once, with the numbers of its chunks.
 #[derive(Default)]
 struct Chunks<'a> {
     parts: Vec<(&'a Part, Range<u64>)>,
     by_address: HashMap<(usize, u64), usize>,
     by_content: HashMap<&'a [u8], usize>,
-    /// For each request, what `StoredText` reads.
+    /// Each request has a list of `StoredText` here, as JSON.
     lists: Vec<String>,
 }
 
 impl Store {
-    /// Each job that there is room for.
+    /// Stores each job that there is room for, and returns an id or an error for every job.
     pub fn add(&self, jobs: &[&NewJob]) -> Result<Vec<Result<JobId, Error>>, Error> {
         let chunks = Vec::from_iter(jobs.iter().map(|job| Chunks::of(job)));
 
         self.write_synced(|| {
-            let ([allowed, free], mut taken) = (self.room()?, 0);
+            let [allowed, free] = self.room()?;
+            let mut taken = 0;
             let add = |(job, chunks): (&&NewJob, &Chunks)| match taken + job.size(chunks) {
                 total if total > allowed => Ok(Err(Error::Full(self.options.max_size))),
                 total if total > free => Ok(Err(Error::DiskFull)),
@@ -77,7 +78,7 @@ impl Store {
         getrandom::fill(&mut secret).map_err(Error::failed)?;
 
         let NewJob { location, context, created, deadline, .. } = job;
-        let open = job.tasks.iter().filter(|task| matches!(task, NewTask::Open { .. })).count();
+        let open = job.tasks.iter().filter(|task| matches!(task, TaskRow::Open { .. })).count();
         let (context, finished) =
             if open > 0 { (Some(context), None) } else { (None, Some(created)) };
         self.execute(
@@ -93,10 +94,10 @@ impl Store {
         )?;
         for (number, task) in job.tasks.iter().enumerate() {
             match task {
-                NewTask::Open { key, request, server, lane } => {
+                TaskRow::Open { key, request, server, lane } => {
                     insert.execute((row, number, key, request, server, lane, self.owner.id))?
                 }
-                NewTask::Failed { key, result } => self.execute(
+                TaskRow::Failed { key, result } => self.execute(
                     "INSERT INTO tasks (job, number, key, ok, result)
                      VALUES (?, ?, ?, 0, CAST(? AS TEXT))",
                     (row, number, key, result),
@@ -133,15 +134,15 @@ impl Store {
 }
 
 impl NewJob {
-    /// About what it takes in the database.
+    /// Estimates the bytes that the job takes in the database.
     fn size(&self, chunks: &Chunks) -> u64 {
         let tasks = self.tasks.iter().map(|task| match task {
-            NewTask::Open { key, .. } | NewTask::Failed { key, .. } => key.len(),
+            TaskRow::Open { key, .. } | TaskRow::Failed { key, .. } => key.len(),
         });
         let heads = self.requests.iter().map(|request| request.head.len());
         let rows = tasks.chain(heads).chain([self.location.len() + self.context.len()]);
         let bodies: u64 = chunks.parts.iter().map(|(part, _)| part.len()).sum();
-        rows.map(|text| ROW + text).sum::<usize>() as u64 + bodies
+        rows.map(|text| ROW_OVERHEAD + text).sum::<usize>() as u64 + bodies
     }
 }
 
@@ -162,7 +163,7 @@ impl<'a> Chunks<'a> {
     fn add(&mut self, part: &'a Part) -> Range<u64> {
         let (next, first) = (self.parts.len(), self.parts.last().map_or(0, |last| last.1.end));
         let index = match part {
-            // Most that are alike are the same memory, which need not be read to see that.
+            // Equal parts mostly share their memory, so the address is compared before the content.
             Part::Memory(bytes) => *(self.by_address.entry((bytes.as_ptr().addr(), part.len())))
                 .or_insert_with(|| *self.by_content.entry(bytes).or_insert(next)),
             Part::File(file, range) => {

@@ -8,24 +8,26 @@ use serde::Deserialize;
 use super::error::Error;
 use super::store::Store;
 
-/// The most tasks past their deadlines that are taken at once.
-const OVERDUE: usize = 128;
+/// One claim takes at most this many tasks that are past their deadlines.
+const MAX_OVERDUE: usize = 128;
 
-/// For how many milliseconds a lane is passed over whose location has left.
-const ABSENT: i64 = 3000;
+/// A lane whose location has left the configuration is skipped for this many milliseconds.
+const ABSENT_PAUSE: i64 = 3000;
 
-/// How many tasks a process would take.
+const SET_DUE: &str = "UPDATE lanes SET due = ? WHERE id = ?";
+
+/// Says how many tasks a process is ready to take.
 pub struct ClaimLimits {
     pub total: usize,
-    /// Of the lanes that it knows.
+    /// These are the limits of the lanes that the process knows.
     pub lanes: HashMap<i64, usize>,
-    pub other: ByLocation,
+    /// Gives the limit of any other lane from its location, or `None` if that location is unknown.
+    pub other: Box<LimitByLocation>,
 }
 
-/// None for a location that the process does not have.
-type ByLocation = Box<dyn Fn(&str) -> Option<usize> + Send>;
+type LimitByLocation = dyn Fn(&str) -> Option<usize> + Send;
 
-/// A task that is now this process's, with what it needs of its job.
+/// A task that this process now holds, with the fields of its job that it needs.
 #[derive(Debug)]
 pub struct Claimed {
     pub job: i64,
@@ -40,7 +42,7 @@ pub struct Claimed {
     pub context: String,
     pub created: i64,
     pub deadline: i64,
-    /// Of its job.
+    /// The job has this many tasks.
     pub tasks: usize,
     pub head: String,
     /// A list of `StoredText`, as JSON.
@@ -52,16 +54,16 @@ pub struct Claimed {
 pub struct StoredText(pub usize, Vec<u64>);
 
 impl Store {
-    /// Also takes tasks whose deadlines have passed, whatever their locations.
+    /// Takes the tasks that are due. A task past its deadline is taken whatever its location.
     pub fn claim(&self, limits: &ClaimLimits, now: i64) -> Result<Vec<Claimed>, Error> {
-        // Mostly nothing is due, and then no writer is held up.
+        // Usually nothing is due, so look first without the lock, which would block other writers.
         if self.overdue(1, now)?.is_empty() && self.due_lanes(limits, now)?.is_empty() {
             return Ok(Vec::new());
         }
 
         self.write(|| {
             let take = |task| self.take(task);
-            let overdue = self.overdue(OVERDUE.min(limits.total), now)?.into_iter().map(take);
+            let overdue = self.overdue(MAX_OVERDUE.min(limits.total), now)?.into_iter().map(take);
             let mut claimed = overdue.collect::<Result<Vec<_>, _>>()?;
 
             let mut waiting = self.db.prepare_cached(
@@ -69,7 +71,7 @@ impl Store {
             )?;
             for (lane, room) in self.due_lanes(limits, now)? {
                 let Some(room) = room else {
-                    self.execute("UPDATE lanes SET due = ? WHERE id = ?", [now + ABSENT, lane])?;
+                    self.execute(SET_DUE, [now + ABSENT_PAUSE, lane])?;
                     continue;
                 };
                 let room = room.min(limits.total - claimed.len());
@@ -81,10 +83,8 @@ impl Store {
                     claimed.push(take((job, number))?);
                 }
                 match tasks.get(due) {
-                    // Behind the other lanes that are due.
-                    Some(&(.., next)) => {
-                        self.execute("UPDATE lanes SET due = ? WHERE id = ?", [next.max(now), lane])?
-                    }
+                    // The lane goes behind the other lanes that are due.
+                    Some(&(.., next)) => self.execute(SET_DUE, [next.max(now), lane])?,
                     None => self.execute("DELETE FROM lanes WHERE id = ?", [lane])?,
                 };
             }
@@ -92,7 +92,7 @@ impl Store {
         })
     }
 
-    /// The tasks of all jobs that have not ended.
+    /// Counts the tasks that have not ended, in all jobs.
     pub fn pending(&self) -> Result<usize, Error> {
         Ok(self.db.prepare_cached("SELECT pending FROM totals")?.query_row([], |row| row.get(0))?)
     }
@@ -117,7 +117,7 @@ impl Store {
         Ok(tasks.query_map((now, limit), |row| row.try_into())?.collect::<Result<_, _>>()?)
     }
 
-    /// Each with the tasks that are wanted of it, the longest due first.
+    /// Returns the lanes that are due, oldest first, each with the number of tasks to take from it.
     fn due_lanes(
         &self,
         limits: &ClaimLimits,
@@ -138,7 +138,7 @@ impl Store {
             let other = |row: &Row| Ok((limits.other)(row.get_ref(0)?.as_str()?));
             let room = match limits.lanes.get(&lane) {
                 Some(&room) => Some(room),
-                // One that has no task left is taken to be deleted.
+                // A lane with no task left is returned too, so that the claim deletes it.
                 None => location.query_row([lane], other).optional()?.unwrap_or(Some(1)),
             };
             if room != Some(0) {
@@ -161,7 +161,7 @@ impl Store {
              WHERE tasks.job = ?1 AND tasks.number = ?2",
         )?;
         let read = |row: &Row| {
-            // Whoever reads these fails the one task if they make no sense.
+            // Damaged text becomes empty, so that it fails only this task and not the whole claim.
             let text = |column| row.get(column).unwrap_or_default();
             Ok(Claimed {
                 job,

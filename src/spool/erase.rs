@@ -1,4 +1,4 @@
-//! The end of a job: its requests are erased, and after `keep` its report.
+//! Erases a job's requests when it ends, and its report after `keep`.
 
 use rusqlite::OptionalExtension;
 
@@ -7,17 +7,17 @@ use super::store::Store;
 
 /// Erasing writes as much to the log as it erases, and the disk may be full. So a job that is larger
 /// than this is not erased with its last task, but in steps.
-const SMALL: i64 = 256 * 1024;
+const SMALL_JOB: i64 = 256 * 1024;
 
-/// About the tasks that are forgotten in one transaction.
-const FORGOTTEN: usize = 2000;
+/// One transaction deletes about this many tasks of old reports.
+const FORGET_BATCH: usize = 2000;
 
 impl Store {
-    /// Inside a transaction.
+    /// Notes that so many `tasks` of a job have ended. The caller must be in a transaction.
     pub(super) fn count_ended(&self, job: i64, tasks: i64, now: i64) -> Result<(), Error> {
         let finish = "UPDATE jobs SET open = 0, finished = ?, context = NULL
                       WHERE id = ? AND open = ? AND size <= ?";
-        if self.execute(finish, [now, job, tasks, SMALL])? == 0 {
+        if self.execute(finish, [now, job, tasks, SMALL_JOB])? == 0 {
             self.execute("UPDATE jobs SET open = open - ? WHERE id = ?", [tasks, job])?;
         } else {
             self.execute("DELETE FROM requests WHERE job = ?", [job])?;
@@ -26,7 +26,7 @@ impl Store {
         Ok(())
     }
 
-    /// Takes one step with a large job whose tasks have all ended. Returns whether there was any.
+    /// Erases a part of a large job whose tasks have all ended. Returns false if there is no such job.
     pub fn erase(&self, now: i64) -> Result<bool, Error> {
         let mut ended =
             self.db.prepare_cached("SELECT id FROM jobs WHERE open = 0 AND finished IS NULL")?;
@@ -70,12 +70,12 @@ impl Store {
         }
 
         self.write(|| {
-            let jobs = old.query_map(before, |row| row.get::<_, i64>(0))?.take(FORGOTTEN);
+            let jobs = old.query_map(before, |row| row.get::<_, i64>(0))?.take(FORGET_BATCH);
             let mut tasks = 0;
             for job in jobs.collect::<Result<Vec<_>, _>>()? {
                 self.execute("DELETE FROM jobs WHERE id = ?", [job])?;
                 tasks += self.execute("DELETE FROM tasks WHERE job = ?", [job])?;
-                if tasks >= FORGOTTEN {
+                if tasks >= FORGET_BATCH {
                     break;
                 }
             }

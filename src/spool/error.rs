@@ -1,8 +1,6 @@
-//! Why the spool cannot do something. A client may read these, so none names a path.
+//! The spool's errors. A client may read their messages, so none names a path.
 
 use std::io;
-
-use rusqlite::ErrorCode;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -21,7 +19,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the spool must be left as it is.
+    /// After a fatal error, nothing more may be written to the spool.
     pub fn is_fatal(&self) -> bool {
         matches!(self, Self::Newer(_) | Self::Damaged(_))
     }
@@ -33,12 +31,12 @@ impl Error {
 
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
+        use rusqlite::ErrorCode::{CannotOpen, DatabaseCorrupt, DiskFull, NotADatabase};
+
         match error.sqlite_error_code() {
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
-                Self::Damaged(error.to_string())
-            }
-            Some(ErrorCode::DiskFull) => Self::DiskFull,
-            Some(ErrorCode::CannotOpen) => Self::failed("cannot open the database"),
+            Some(DatabaseCorrupt | NotADatabase) => Self::Damaged(error.to_string()),
+            Some(DiskFull) => Self::DiskFull,
+            Some(CannotOpen) => Self::failed("cannot open the database"),
             _ => Self::failed(error),
         }
     }

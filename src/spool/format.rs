@@ -1,5 +1,5 @@
-//! What a stored job says of itself and its requests. This JSON is a part of the spool's
-//! format, so what an earlier release wrote must always be read.
+//! The JSON that describes a stored job and its requests. It is a part of the spool's format, so what
+//! an earlier release wrote must always be readable.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -11,7 +11,7 @@ use crate::proto::{Header, Protocol, Tls};
 use crate::request::headers::RESERVED;
 use crate::request::{Draft, Origin, Payload, Request, Scheme};
 
-/// What the tasks of a job have in common.
+/// Holds what the tasks of a job have in common.
 #[derive(Default, Serialize, Deserialize)]
 pub struct StoredContext {
     /// The `Idempotency-Key` of the first task.
@@ -22,7 +22,7 @@ pub struct StoredContext {
     pub request_id: String,
     pub traceparent: String,
     pub tracestate: String,
-    /// It is added when the first task that agrees has ended.
+    /// The spool adds this when the first task that agrees has ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agreed: Option<Agreed>,
 }
@@ -34,10 +34,10 @@ pub struct Agreed {
     pub key: String,
 }
 
-/// A request, less its body.
+/// A request without its body.
 #[derive(Serialize, Deserialize)]
 pub struct StoredHead {
-    /// The name of its directive, or for one with none, the target.
+    /// This is the directive's name, or its target if it has no name.
     pub directive: String,
     pub hidden: bool,
     method: String,
@@ -48,12 +48,12 @@ pub struct StoredHead {
     hash: Option<u32>,
     tls_name: Option<String>,
     tls_identity: Option<[String; 2]>,
-    /// The variables of its programs that have values, each with whether that is JSON. The
-    /// values are the request's texts, after its body.
+    /// Names the programs' variables that have values, and says whether each value is JSON. The values
+    /// follow the body in the request's texts.
     pub arguments: Vec<(String, bool)>,
 }
 
-/// Any bytes, each as the character of its number.
+/// Holds any bytes as text: each byte becomes the character with the same number.
 #[derive(Serialize, Deserialize)]
 struct Latin1(String);
 
@@ -90,10 +90,8 @@ impl StoredHead {
         let (scheme, authority) = self.origin.split_once("://")?;
         let origin = Rc::new(Origin::parse(Scheme::parse(scheme)?, authority.as_bytes()).ok()?);
         let fields = Vec::from_iter(self.headers.iter().map(|it| it.each_ref().map(Latin1::bytes)));
-        let headers = fields
-            .iter()
-            .map(|[name, value]| Header::new(name, value).ok())
-            .collect::<Option<_>>()?;
+        let headers = fields.iter().map(|[name, value]| Header::new(name, value).ok());
+        let headers = headers.collect::<Option<_>>()?;
 
         let protocol = match self.http2 {
             _ if origin.scheme.is_grpc() => Protocol::Grpc,
@@ -104,8 +102,8 @@ impl StoredHead {
         let tls = self.tls_name.clone().map(|name| Rc::new(Tls { context, name, identity }));
 
         let (method, path) = (Method::from_bytes(self.method.as_bytes()).ok()?, self.uri.bytes());
-        let mut request =
-            Request::new(Draft { method, origin, path, headers, body }, tls, protocol, depth);
+        let draft = Draft { method, origin, path, headers, body };
+        let mut request = Request::new(draft, tls, protocol, depth);
         request.hash = self.hash;
         Some(request)
     }
@@ -124,19 +122,15 @@ impl Latin1 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::for_seeds;
+    use crate::fixtures::{for_seeds, pick};
 
     #[test]
     fn a_request_comes_back_as_it_was() {
-        let origins = [
-            "http://a.test",
-            "https://a.test:8443",
-            "http://[::1]:81",
-            "grpc://10.0.0.1:9",
-            "http://unix:/run/a.sock:",
-        ];
+        let origins = "http://a.test https://a.test:8443 http://[::1]:81 grpc://10.0.0.1:9 \
+                       http://unix:/run/a.sock:";
+        let origins = Vec::from_iter(origins.split(' '));
         for_seeds(200, |rng| {
-            let (scheme, host) = rng.choice(origins).unwrap().split_once("://").unwrap();
+            let (scheme, host) = pick(rng, &origins).split_once("://").unwrap();
             let origin = Origin::parse(Scheme::parse(scheme).unwrap(), host.as_bytes()).unwrap();
             let protocol = match origin.scheme.is_grpc() {
                 true => Protocol::Grpc,
@@ -157,9 +151,8 @@ mod tests {
             let mut request = Request::new(draft, tls.filter(|_| scheme == "https"), protocol, 2);
             request.hash = rng.bool().then(|| rng.u32(..));
 
-            let text =
-                serde_json::to_string(&StoredHead::new("a", false, &request, Vec::new())).unwrap();
-            let head: StoredHead = serde_json::from_str(&text).unwrap();
+            let text = serde_json::to_string(&StoredHead::new("a", false, &request, Vec::new()));
+            let head: StoredHead = serde_json::from_str(&text.unwrap()).unwrap();
             let again = head.request(request.body.clone(), 2, 3).unwrap();
             assert_eq!(format!("{again:?}"), format!("{request:?}"));
         });

@@ -1,4 +1,4 @@
-//! The spool as the worker's own thread sees it: calls that are futures.
+//! The worker's side of the spool. Each call to the spool's thread is a future.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -18,63 +18,65 @@ use super::thread::{Completion, SpoolCall, Thread};
 use crate::log::{Level, Log};
 use crate::throttle::RateLimited;
 
-/// Past so many calls that wait for the disk, no new job is taken.
+/// No new job is accepted while this many calls wait for the disk.
 const MAX_CALLS: usize = 16 * 1024;
 
-/// The most news of tasks in one transaction, and the pause after one that failed.
-const SAVED: usize = 4096;
-const RETRY: Duration = Duration::from_millis(200);
+/// One transaction saves at most this many updates. If it fails, the next comes after a pause.
+const SAVE_BATCH: usize = 4096;
+const SAVE_RETRY: Duration = Duration::from_millis(200);
+
+type PendingOutput<T> = oneshot::Receiver<Result<T, Error>>;
 
 pub struct Spool {
     directory: PathBuf,
     log: Log,
-    /// None once it is closed.
+    /// This is `None` once the spool is closed.
     calls: RefCell<Option<Sender<SpoolCall>>>,
     replies: Receiver<Completion>,
     unanswered: Cell<usize>,
     called: Notify,
     unsaved: RefCell<VecDeque<Progress>>,
-    has_news: Notify,
-    /// Of the error log: when it may have the next line, and whether it has had its last.
-    message: RateLimited,
-    is_dead: Cell<bool>,
+    queued: Notify,
+    /// These limit the lines in the error log. After a fatal error, no more are written.
+    log_rate: RateLimited,
+    has_logged_fatal: Cell<bool>,
 }
 
 impl Spool {
-    /// Also gives what its thread must run. That calls `ring` when it is time for `take_replies`.
+    /// Also returns the body of the spool's thread, which calls `ring` when `take_replies` has work.
     pub fn new(
         options: SpoolOptions,
         log: Log,
         ring: impl Fn() + Send,
     ) -> (Self, impl FnOnce() + Send) {
         let ((calls, inbox), (outbox, replies)) = (mpsc::channel(), mpsc::channel());
-        let (unanswered, called, unsaved, has_news, message, is_dead) = Default::default();
-        let (directory, calls) = (options.directory.clone(), Some(calls).into());
-        (
-            Self {
-                directory,
-                log,
-                calls,
-                replies,
-                unanswered,
-                called,
-                unsaved,
-                has_news,
-                message,
-                is_dead,
-            },
-            move || Thread::serve(options, &inbox, &outbox, ring),
-        )
+        let spool = Self {
+            directory: options.directory.clone(),
+            log,
+            calls: Some(calls).into(),
+            replies,
+            unanswered: Cell::new(0),
+            called: Notify::new(),
+            unsaved: RefCell::default(),
+            queued: Notify::new(),
+            log_rate: RateLimited::default(),
+            has_logged_fatal: Cell::new(false),
+        };
+        (spool, move || Thread::serve(options, &inbox, &outbox, ring))
     }
 
-    /// Once this succeeds, the job is on the disk and its tasks are this process's.
+    /// Once this succeeds, the job is on the disk and this process holds its tasks.
     pub async fn add(&self, job: NewJob) -> Result<JobId, Error> {
+        if self.unanswered.get() >= MAX_CALLS {
+            self.log_error(&Error::Behind);
+            return Err(Error::Behind);
+        }
         let (done, id) = oneshot::channel();
-        self.ask(SpoolCall::Add(job, Box::new(|id| _ = done.send(id))), id, MAX_CALLS).await
+        self.ask(SpoolCall::Add(job, done), id).await
     }
 
-    /// Has the thread do `work`, which is told the time. It must hold nothing that counts as the
-    /// worker's memory.
+    /// Runs `work` on the spool's thread, and gives it the time. `work` must hold nothing that counts
+    /// as the worker's memory.
     pub async fn call<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Store, i64) -> Result<T, Error> + Send + 'static,
@@ -84,38 +86,38 @@ impl Spool {
             let output = thread.run(|store| work(store, store::now()));
             Box::new(|| _ = done.send(output))
         };
-        self.ask(SpoolCall::Other(Box::new(work)), output, usize::MAX).await
+        self.ask(SpoolCall::Other(Box::new(work)), output).await
     }
 
-    /// Nobody waits for it: news that is lost in a crash only makes a task go again.
+    /// Queues an update. Nobody waits for it, because losing it in a crash only sends the task again.
     pub fn save(&self, progress: Progress) {
         self.unsaved.borrow_mut().push_back(progress);
-        self.has_news.notify_one();
+        self.queued.notify_one();
     }
 
-    /// Writes the news as it comes. A `pause` must not keep the worker from exiting.
+    /// Writes the updates as they come. A `pause` must not keep the worker from exiting.
     pub async fn keep_saving(&self, pause: impl AsyncFn(Duration)) {
-        let mut most = SAVED;
+        let mut most = SAVE_BATCH;
         loop {
             while self.unsaved.borrow().is_empty() {
-                self.has_news.notified().await;
+                self.queued.notified().await;
             }
             let count = most.min(self.unsaved.borrow().len());
-            let news = Arc::<[_]>::from_iter(self.unsaved.borrow_mut().drain(..count));
-            let lent = news.clone();
+            let updates = Arc::<[_]>::from_iter(self.unsaved.borrow_mut().drain(..count));
+            let shared = updates.clone();
 
-            if self.call(move |store, now| store.save(&lent, now)).await.is_ok() {
-                most = SAVED.min(most * 2);
+            if self.call(move |store, now| store.save(&shared, now)).await.is_ok() {
+                most = SAVE_BATCH.min(most * 2);
                 continue;
             }
-            news.iter().rev().for_each(|it| self.unsaved.borrow_mut().push_front(it.clone()));
+            updates.iter().rev().for_each(|it| self.unsaved.borrow_mut().push_front(it.clone()));
             // On a disk that is nearly full, less may fit.
             most = count.div_ceil(2);
-            pause(RETRY).await;
+            pause(SAVE_RETRY).await;
         }
     }
 
-    /// Ready once the thread has something to do.
+    /// Waits until the spool's thread has a call to answer.
     pub async fn called(&self) {
         while self.unanswered.get() == 0 {
             self.called.notified().await;
@@ -129,45 +131,37 @@ impl Spool {
         }
     }
 
-    /// Has the thread write the last news, and end.
+    /// Makes the spool's thread write the last updates and end.
     pub fn close(&self) {
-        let news = Vec::from(self.unsaved.take());
+        let updates = Vec::from(self.unsaved.take());
         let save = move |thread: &mut Thread| -> Completion {
-            let _ = thread.run(|store| store.save(&news, store::now()));
+            let _ = thread.run(|store| store.save(&updates, store::now()));
             Box::new(|| {})
         };
-        self.calls.take().inspect(|calls| _ = calls.send(SpoolCall::Other(Box::new(save))));
+        self.send(SpoolCall::Other(Box::new(save)));
+        self.calls.take();
     }
 
-    async fn ask<T>(
-        &self,
-        call: SpoolCall,
-        output: oneshot::Receiver<Result<T, Error>>,
-        limit: usize,
-    ) -> Result<T, Error> {
-        let ended = || Error::failed("its thread has ended");
-        let output = async {
-            if self.unanswered.get() >= limit {
-                return Err(Error::Behind);
-            }
-            self.calls
-                .borrow()
-                .as_ref()
-                .and_then(|calls| calls.send(call).ok())
-                .ok_or_else(ended)?;
+    /// Returns false if the thread has ended. The call is then dropped, which closes its channel.
+    fn send(&self, call: SpoolCall) -> bool {
+        self.calls.borrow().as_ref().is_some_and(|calls| calls.send(call).is_ok())
+    }
+
+    async fn ask<T>(&self, call: SpoolCall, reply: PendingOutput<T>) -> Result<T, Error> {
+        if self.send(call) {
             self.unanswered.set(self.unanswered.get() + 1);
             self.called.notify_one();
-            output.await.unwrap_or_else(|_| Err(ended()))
-        };
-        output.await.inspect_err(|error| self.log_error(error))
+        }
+        let output = reply.await.unwrap_or_else(|_| Err(Error::failed("its thread has ended")));
+        output.inspect_err(|error| self.log_error(error))
     }
 
     fn log_error(&self, error: &Error) {
-        if !self.is_dead.replace(error.is_fatal()) && (error.is_fatal() || self.message.is_due()) {
-            let effect = if error.is_fatal() { "; it is left as it is" } else { "" };
-            let directory = self.directory.display();
-            self.log
-                .write(Level::Error, format_args!("fanout_spool \"{directory}\": {error}{effect}"));
+        let is_fatal = error.is_fatal();
+        if !self.has_logged_fatal.replace(is_fatal) && (is_fatal || self.log_rate.is_due()) {
+            let effect = if is_fatal { "; it is left as it is" } else { "" };
+            let path = self.directory.display();
+            self.log.write(Level::Error, format_args!("fanout_spool \"{path}\": {error}{effect}"));
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-/// The secret cannot be guessed. The row spares the spool an index of secrets, in which each new
-/// job would change a page of its own.
+/// The secret makes the id impossible to guess. The id also holds the row, so the spool needs no index
+/// of secrets, in which each new job would change a different page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct JobId {
     pub row: i64,

@@ -15,11 +15,11 @@ mod store;
 mod tests;
 mod thread;
 
-pub use add::{NewJob, NewRequest, NewTask};
+pub use add::{NewJob, NewRequest, TaskRow};
 pub use claim::{ClaimLimits, Claimed, StoredText};
 pub use format::{Agreed, StoredContext, StoredHead};
 pub use handle::Spool;
 pub use id::JobId;
 pub use report::JobReport;
 pub use save::{Progress, TaskState, Tried};
-pub use store::{SpoolOptions, now};
+pub use store::{SpoolOptions, Store, now};

@@ -1,4 +1,4 @@
-//! Who holds which tasks. An owner keeps a file locked, so its claims end with its process.
+//! An owner is a process that holds tasks. It keeps a file locked, so its claims end when it ends.
 
 use std::fs::{self, File};
 use std::io;
@@ -17,7 +17,7 @@ pub struct Owner {
 }
 
 impl Owner {
-    /// Inside a transaction, so that nobody sees the row before the lock.
+    /// The caller must be in a transaction, so that nobody sees the row before the file is locked.
     pub fn register(db: &Connection, directory: &Path) -> Result<Self, Error> {
         db.execute("INSERT INTO owners DEFAULT VALUES", [])?;
         let id = db.last_insert_rowid();
@@ -26,7 +26,7 @@ impl Owner {
         Ok(Self { id, lock })
     }
 
-    /// Whether somebody has removed its file, so that the others take it for dead.
+    /// Returns true if the lock file was removed. Other processes then treat this owner as dead.
     pub fn is_lost(&self) -> bool {
         self.lock.metadata().is_ok_and(|file| file.nlink() == 0)
     }
@@ -36,7 +36,7 @@ impl Owner {
         Ok(Self::dead(db, directory)?.len() < all)
     }
 
-    /// Those whose processes have ended.
+    /// Returns the owners whose processes have ended.
     pub fn dead(db: &Connection, directory: &Path) -> Result<Vec<i64>, Error> {
         let mut dead = Vec::new();
         for id in db.prepare_cached("SELECT id FROM owners")?.query_map([], |row| row.get(0))? {
@@ -52,21 +52,18 @@ impl Owner {
         Ok(dead)
     }
 
-    /// Makes all that a dead owner held due `now`, and returns how many tasks that is. Any of them
-    /// may have been sent.
-    pub fn bury(db: &Connection, directory: &Path, id: i64, now: i64) -> Result<usize, Error> {
+    /// Makes the tasks of a dead owner due `now`, and counts them. Any of them may have been sent.
+    pub fn release(db: &Connection, directory: &Path, id: i64, now: i64) -> Result<usize, Error> {
         db.execute(
             "INSERT INTO lanes SELECT DISTINCT lane, ?2 FROM tasks WHERE owner = ?1
              ON CONFLICT DO UPDATE SET due = min(due, ?2)",
             [id, now],
         )?;
         db.execute("DELETE FROM owners WHERE id = ?", [id])?;
-        // The next to look finds it dead with or without the file.
+        // If the transaction fails, the owner still counts as dead without its file.
         let _ = fs::remove_file(path(directory, id));
-        Ok(db.execute(
-            "UPDATE tasks SET owner = NULL, due = ?2, sent = 1 WHERE owner = ?1",
-            [id, now],
-        )?)
+        let release = "UPDATE tasks SET owner = NULL, due = ?2, sent = 1 WHERE owner = ?1";
+        Ok(db.execute(release, [id, now])?)
     }
 }
 

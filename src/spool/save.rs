@@ -1,4 +1,4 @@
-//! Notes how far tasks have come.
+//! Saves the progress of tasks.
 
 use std::collections::BTreeMap;
 
@@ -8,42 +8,42 @@ use super::error::Error;
 use super::format::Agreed;
 use super::store::Store;
 
-/// GroupEvent of a task that this process holds.
+/// An update to a task that this process holds.
 #[derive(Clone)]
 pub struct Progress {
     pub job: i64,
     pub number: usize,
     pub lane: i64,
     pub state: TaskState,
-    /// Whether a server may have had any of it.
+    /// This is true if a server may have received any part of the request.
     pub sent: bool,
-    /// None if that is as it was.
+    /// `None` leaves the stored attempts and result unchanged.
     pub tried: Option<Tried>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TaskState {
-    /// This process goes on with it.
+    /// This process keeps the task.
     Held,
-    /// It waits until then, for any process.
+    /// Any process may claim the task from this time on.
     Due(i64),
-    /// With whether it has succeeded.
+    /// The flag is true if the task has succeeded.
     Ended(bool),
 }
 
 #[derive(Clone)]
 pub struct Tried {
     pub attempts: usize,
-    /// When the first began, in milliseconds from the start of the job.
+    /// The first attempt began this many milliseconds after the start of the job.
     pub started: Option<u64>,
-    /// As a report shows it.
+    /// This is the JSON that a report shows for the task.
     pub result: Vec<u8>,
-    /// What to add to its job's context, unless that has it already.
+    /// This value is added to the job's context, unless the context has one already.
     pub agreed: Option<Agreed>,
 }
 
 impl Store {
-    pub fn save(&self, news: &[Progress], now: i64) -> Result<(), Error> {
+    pub fn save(&self, updates: &[Progress], now: i64) -> Result<(), Error> {
         self.write(|| {
             let mut update = self.db.prepare_cached(
                 "UPDATE tasks SET owner = ?4, due = ?5, ok = ?6, sent = sent OR ?7,
@@ -53,7 +53,7 @@ impl Store {
             )?;
             let (own, mut ended, mut lanes) = (self.owner.id, BTreeMap::new(), BTreeMap::new());
 
-            for Progress { job, number, lane, state, sent, tried } in news {
+            for Progress { job, number, lane, state, sent, tried } in updates {
                 let (owner, due, ok) = match *state {
                     TaskState::Held => (Some(own), None, None),
                     TaskState::Due(due) => (None, Some(due), None),

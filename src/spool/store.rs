@@ -1,4 +1,4 @@
-//! The database: opening it, its room, and its log. All of it blocks.
+//! Opens the database, and manages its space and its write-ahead log. Every call here blocks.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -13,16 +13,16 @@ use super::owner::{self, Owner};
 
 const FILE: &str = "spool.db";
 const LOG: &str = "spool.db-wal";
-/// An empty file, by which a process that comes upon damage tells the others.
+/// A process that finds damage makes this empty file, to tell the other processes.
 const DAMAGED: &str = "damaged";
 const APPLICATION_ID: i64 = i32::from_be_bytes(*b"nfan") as i64;
 const VERSION: i64 = 1;
 const PAGE: u64 = 4096;
 
-/// The most of the disk that is left free, since it takes writes to finish a job.
+/// Up to this many bytes of the disk are left free, because finishing a job also needs writes.
 const RESERVE: u64 = 16 << 20;
 
-/// How often, and how many times, a write tries for the lock.
+/// A write tries for the lock at this interval, and at most this many times.
 const LOCK_PAUSE: Duration = Duration::from_micros(500);
 const LOCK_TRIES: i32 = 10_000;
 
@@ -41,7 +41,7 @@ pub struct Store {
     directory: File,
 }
 
-/// The time, as the spool has it.
+/// Returns the time in the spool's unit: milliseconds since 1970.
 pub fn now() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
 }
@@ -90,7 +90,7 @@ impl Store {
         let _ = owner::open_private(&self.options.directory.join(DAMAGED));
     }
 
-    /// An error once another process has abandoned it.
+    /// Fails if another process has abandoned the database.
     pub fn check_others(&self) -> Result<(), Error> {
         match self.options.directory.join(DAMAGED).exists() {
             true => Err(Error::Damaged("another worker has found it so".into())),
@@ -98,15 +98,19 @@ impl Store {
         }
     }
 
-    /// One transaction. It outlasts this process, but may be lost with the power.
+    /// Runs `work` in one transaction, which survives a crash of this process but maybe not a power
+    /// cut.
     pub(super) fn write<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
         let transaction = Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate)?;
         let written = work().and_then(|output| Ok(transaction.commit().map(|()| output)?));
-        // What it has left in the log takes room, and if only the sync failed, a crash would revive it.
-        written.inspect_err(|error| _ = (!error.is_fatal()).then(|| self.empty_log()))
+        // A failed write takes room in the log. If only its sync failed, a crash would even commit it.
+        if written.as_ref().is_err_and(|error| !error.is_fatal()) {
+            let _ = self.empty_log();
+        }
+        written
     }
 
-    /// One that is on the disk when this returns.
+    /// Runs `work` in one transaction, which is on the disk when this returns.
     pub(super) fn write_synced<T>(
         &self,
         work: impl FnOnce() -> Result<T, Error>,
@@ -118,14 +122,14 @@ impl Store {
         written
     }
 
-    /// The bytes that may be added before `max_size` is reached, and before the disk is full.
+    /// Returns the bytes that may be added before `max_size` is reached, and before the disk is full.
     pub(super) fn room(&self) -> Result<[u64; 2], Error> {
         let bytes = |name| pragma(&self.db, name).map(|pages| pages as u64 * PAGE);
         let used = bytes("page_count")? - bytes("freelist_count")?;
 
         let (disk, file) = (fstatvfs(&self.directory)?, self.options.directory.join(FILE));
         let available = disk.f_bavail * disk.f_frsize + fs::metadata(file)?.len();
-        // All is written twice, first to the log.
+        // Everything is written twice, because it goes to the log first.
         Ok([
             self.options.max_size.saturating_sub(used),
             available.saturating_sub(used + self.reserve) / 2,
@@ -135,14 +139,14 @@ impl Store {
     /// Frees the tasks of processes that have ended, and returns how many they are.
     pub fn recover(&self, now: i64) -> Result<usize, Error> {
         let directory = &self.options.directory;
-        let bury = |id| self.write(|| Owner::bury(&self.db, directory, id, now));
-        Owner::dead(&self.db, directory)?.into_iter().map(bury).sum()
+        let release = |id| self.write(|| Owner::release(&self.db, directory, id, now));
+        Owner::dead(&self.db, directory)?.into_iter().map(release).sum()
     }
 
-    /// Moves the log into the database. Until then it still has what was erased.
+    /// Moves the log into the database. Until then, the log still holds the erased data.
     pub fn empty_log(&self) -> Result<(), Error> {
         if log_size(&self.options) > 0 {
-            // With no wait for a reader, such as a backup, during which nobody could write.
+            // Do not wait for a reader, such as a backup: nobody could write during that wait.
             self.db.busy_handler(None)?;
             let emptied = self.db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
             self.db.busy_handler(Some(wait_for_lock)).and(emptied)?;

@@ -1,4 +1,4 @@
-//! The store on real files, at times of the test's choosing.
+//! Tests of the store on real files. Each test chooses the times.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -19,19 +19,14 @@ fn open(directory: &TempDir) -> Store {
     Store::open(&SpoolOptions { directory, max_size: 1 << 30, keep }).unwrap()
 }
 
-/// With one request, and a task in each of `lanes`.
-fn job(body: &[u8], lanes: impl IntoIterator<Item = i64>) -> NewJob {
-    let task = |(number, lane): (usize, _)| NewTask::Open {
-        key: number.to_string(),
-        request: 0,
-        server: None,
-        lane,
-    };
+/// Makes a job with one request, and a task in each of `lanes`.
+fn job(body: &[u8], lanes: &[i64]) -> NewJob {
+    let task = |(n, &lane)| TaskRow::Open { key: format!("{n}"), request: 0, server: None, lane };
     let texts = vec![Bytes::copy_from_slice(body).into()];
     NewJob {
         deadline: i64::MAX,
         requests: vec![NewRequest { head: "{}".into(), texts }],
-        tasks: lanes.into_iter().enumerate().map(task).collect(),
+        tasks: lanes.iter().enumerate().map(task).collect(),
         ..NewJob::default()
     }
 }
@@ -42,6 +37,16 @@ fn add(store: &Store, job: &NewJob) -> JobId {
 
 fn progress((job, number): (i64, usize), lane: i64, state: TaskState) -> Progress {
     Progress { job, number, lane, state, sent: false, tried: None }
+}
+
+/// Opens a store in which task `n` of a job waits in `lanes[n]`, and is due at the time `first + n`.
+fn with_waiting(lanes: &[i64], first: i64, deadline: i64) -> (Store, TempDir) {
+    let directory = TempDir::new().unwrap();
+    let store = open(&directory);
+    let row = add(&store, &NewJob { deadline, ..job(b"", lanes) }).row;
+    let due = |(n, &lane)| progress((row, n), lane, TaskState::Due(first + n as i64));
+    store.save(&Vec::from_iter(lanes.iter().enumerate().map(due)), 0).unwrap();
+    (store, directory)
 }
 
 fn limits(total: usize, each: usize) -> ClaimLimits {
@@ -73,7 +78,7 @@ fn an_id_has_one_spelling() {
 fn a_report_needs_the_secret_and_lasts_for_keep() {
     let directory = TempDir::new().unwrap();
     let store = open(&directory);
-    let id = add(&store, &job(b"", [0]));
+    let id = add(&store, &job(b"", &[0]));
     assert_eq!(report(&store, JobId { secret: id.secret ^ 1, ..id }, 0), None);
     assert_eq!(store.forget(10 * KEEP), Ok(false));
 
@@ -88,39 +93,23 @@ fn a_report_needs_the_secret_and_lasts_for_keep() {
 
 #[test]
 fn lanes_take_turns_however_long_they_are() {
-    let directory = TempDir::new().unwrap();
-    let store = open(&directory);
     let lanes = Vec::from_iter([0; 100].into_iter().chain([1, 2]));
-    let row = add(&store, &job(b"", lanes.clone())).row;
-    let due = |(number, &lane)| progress((row, number), lane, TaskState::Due(number as i64));
-    store.save(&Vec::from_iter(lanes.iter().enumerate().map(due)), 0).unwrap();
-
+    let (store, _directory) = with_waiting(&lanes, 0, i64::MAX);
     let turn = |now| store.claim(&limits(1, 1), now).unwrap()[0].number;
     assert_eq!([200, 201, 202, 203].map(turn), [0, 100, 101, 1]);
 }
 
 #[test]
 fn a_task_that_nobody_wants_is_taken_at_its_deadline() {
-    let directory = TempDir::new().unwrap();
-    let store = open(&directory);
-    let row = add(&store, &NewJob { deadline: 50, ..job(b"", [0]) }).row;
-    store.save(&[progress((row, 0), 0, TaskState::Due(10))], 0).unwrap();
+    let (store, _directory) = with_waiting(&[0], 10, 50);
     assert_eq!([49, 50, 51].map(|now| store.claim(&limits(9, 0), now).unwrap().len()), [0, 1, 0]);
 }
 
 #[test]
 fn a_lane_whose_location_has_left_is_looked_at_seldom() {
-    let directory = TempDir::new().unwrap();
-    let store = open(&directory);
-    let row = add(&store, &job(b"", [0])).row;
-    store.save(&[progress((row, 0), 0, TaskState::Due(0))], 0).unwrap();
-
-    assert!(
-        store
-            .claim(&ClaimLimits { other: Box::new(|_| None), ..limits(9, 9) }, 0)
-            .unwrap()
-            .is_empty()
-    );
+    let (store, _directory) = with_waiting(&[0], 0, i64::MAX);
+    let no_location = ClaimLimits { other: Box::new(|_| None), ..limits(9, 9) };
+    assert!(store.claim(&no_location, 0).unwrap().is_empty());
     assert_eq!([2999, 3000].map(|now| store.claim(&limits(9, 9), now).unwrap().len()), [0, 1]);
 }
 
@@ -135,21 +124,21 @@ fn damage_that_one_process_finds_stops_all_until_the_spool_is_checked() {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Place {
-    /// By that one of the processes.
+enum Expected {
+    /// The process with this index holds the task.
     Held(usize),
     Due(i64),
     Ended(bool),
 }
 
-/// Two processes on one spool, beside what it should hold.
+/// Runs two processes on one spool, and tracks what the spool should hold.
 struct Model {
     directory: TempDir,
     stores: [Store; 2],
     now: i64,
     jobs: BTreeMap<i64, (JobId, Vec<u8>)>,
-    /// With their lanes.
-    tasks: BTreeMap<(i64, usize), (i64, Place)>,
+    /// Each task has its lane here.
+    tasks: BTreeMap<(i64, usize), (i64, Expected)>,
 }
 
 impl Model {
@@ -158,30 +147,30 @@ impl Model {
         let body = Vec::from_iter((rng.u32(..251)..).take(size).map(|it| (it % 251) as u8));
         let lanes = Vec::from_iter((0..rng.usize(1..5)).map(|_| rng.i64(0..3)));
 
-        let id = add(&self.stores[process], &job(&body, lanes.clone()));
+        let id = add(&self.stores[process], &job(&body, &lanes));
         for (number, lane) in lanes.into_iter().enumerate() {
-            self.tasks.insert((id.row, number), (lane, Place::Held(process)));
+            self.tasks.insert((id.row, number), (lane, Expected::Held(process)));
         }
         self.jobs.insert(id.row, (id, body));
     }
 
-    /// Also of tasks that it does not hold, which must change nothing.
+    /// Also saves updates to tasks that the process does not hold, which must change nothing.
     fn save(&mut self, rng: &mut Rng, process: usize) {
-        let mut news = Vec::new();
-        for (&task, (lane, place)) in &mut self.tasks {
+        let mut updates = Vec::new();
+        for (&task, (lane, expected)) in &mut self.tasks {
             let (due, ok) = (self.now + rng.i64(0..5), rng.bool());
             let (state, next) = match rng.u8(..4) {
-                0 => (TaskState::Due(due), Place::Due(due)),
-                1 => (TaskState::Ended(ok), Place::Ended(ok)),
-                2 => (TaskState::Held, *place),
+                0 => (TaskState::Due(due), Expected::Due(due)),
+                1 => (TaskState::Ended(ok), Expected::Ended(ok)),
+                2 => (TaskState::Held, *expected),
                 _ => continue,
             };
-            news.push(progress(task, *lane, state));
-            if *place == Place::Held(process) {
-                *place = next;
+            updates.push(progress(task, *lane, state));
+            if *expected == Expected::Held(process) {
+                *expected = next;
             }
         }
-        self.stores[process].save(&news, self.now).unwrap();
+        self.stores[process].save(&updates, self.now).unwrap();
     }
 
     fn claim(&mut self, process: usize, limits: &ClaimLimits) {
@@ -190,9 +179,9 @@ impl Model {
         assert!(claimed.len() <= limits.total);
 
         for task in claimed {
-            let (_, place) = self.tasks.get_mut(&(task.job, task.number)).unwrap();
-            assert!(matches!(*place, Place::Due(due) if due <= self.now), "{place:?}");
-            *place = Place::Held(process);
+            let (_, expected) = self.tasks.get_mut(&(task.job, task.number)).unwrap();
+            assert!(matches!(*expected, Expected::Due(due) if due <= self.now), "{expected:?}");
+            *expected = Expected::Held(process);
 
             let [body]: [StoredText; 1] = serde_json::from_str(&task.texts).unwrap();
             assert!(store.read(task.job, &body).unwrap() == self.jobs[&task.job].1);
@@ -201,14 +190,14 @@ impl Model {
 
     fn claim_all(&mut self, process: usize) {
         self.claim(process, &limits(100_000, 1000));
-        let is_due = |place: &Place| matches!(*place, Place::Due(due) if due <= self.now);
-        assert!(!self.tasks.values().any(|(_, place)| is_due(place)));
+        let is_due = |it: &Expected| matches!(*it, Expected::Due(due) if due <= self.now);
+        assert!(!self.tasks.values().any(|(_, expected)| is_due(expected)));
     }
 
     fn restart(&mut self, rng: &mut Rng, process: usize) {
         self.stores[process] = open(&self.directory);
-        let held = self.tasks.values_mut().filter(|(_, place)| *place == Place::Held(process));
-        let held = held.map(|(_, place)| *place = Place::Due(self.now)).count();
+        let held = self.tasks.values_mut().filter(|(_, it)| *it == Expected::Held(process));
+        let held = held.map(|(_, expected)| *expected = Expected::Due(self.now)).count();
         assert_eq!(self.stores[rng.usize(..2)].recover(self.now), Ok(held));
     }
 
@@ -216,10 +205,10 @@ impl Model {
         let (store, mut pending, mut requests) = (&self.stores[process], 0, 0);
         while store.erase(self.now).unwrap() {}
         for (&row, &(id, _)) in &self.jobs {
-            let places = self.tasks.range((row, 0)..(row + 1, 0)).map(|(_, task)| task.1);
-            let [succeeded, failed] =
-                [true, false].map(|ok| places.clone().filter(|it| *it == Place::Ended(ok)).count());
-            let open = places.count() - succeeded - failed;
+            let states = self.tasks.range((row, 0)..(row + 1, 0)).map(|(_, task)| task.1);
+            let [succeeded, failed] = [true, false]
+                .map(|ok| states.clone().filter(|it| *it == Expected::Ended(ok)).count());
+            let open = states.count() - succeeded - failed;
 
             let report = report(store, id, self.now).unwrap();
             let totals = ["succeeded", "failed", "unfinished"].map(|key| report[key].clone());

@@ -3,17 +3,19 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, Sender};
 
+use tokio::sync::oneshot;
+
 use super::add::NewJob;
 use super::error::Error;
 use super::id::JobId;
 use super::store::{SpoolOptions, Store};
 use crate::throttle::RateLimited;
 
-/// Runs on the worker's thread, and drops there all that came from it.
+/// A completion runs on the worker's thread, so the worker's values are dropped there.
 pub type Completion = Box<dyn FnOnce() + Send>;
 
 pub enum SpoolCall {
-    Add(NewJob, Box<dyn FnOnce(Result<JobId, Error>) + Send>),
+    Add(NewJob, oneshot::Sender<Result<JobId, Error>>),
     Other(Box<dyn FnOnce(&mut Thread) -> Completion + Send>),
 }
 
@@ -23,7 +25,7 @@ pub struct Thread {
 }
 
 impl Thread {
-    /// Until the worker has no more to ask. `ring` tells it that there are replies.
+    /// Serves calls until the worker closes the spool. `ring` tells the worker that there are replies.
     pub fn serve(
         options: SpoolOptions,
         calls: &Receiver<SpoolCall>,
@@ -51,11 +53,11 @@ impl Thread {
             }
 
             if !new.is_empty() {
-                let added =
-                    thread.run(|store| store.add(&Vec::from_iter(new.iter().map(|it| &it.0))));
+                let jobs = Vec::from_iter(new.iter().map(|(job, _)| job));
+                let added = thread.run(|store| store.add(&jobs));
                 let ids = added.unwrap_or_else(|error| vec![Err(error); new.len()]);
                 for ((job, done), id) in new.into_iter().zip(ids) {
-                    reply(Box::new(move || drop((job, done(id)))));
+                    reply(Box::new(move || drop((job, done.send(id)))));
                 }
                 ring();
             }
@@ -68,14 +70,14 @@ impl Thread {
 
     pub fn run<T>(&mut self, work: impl FnOnce(&Store) -> Result<T, Error>) -> Result<T, Error> {
         let store = self.store.as_ref().map_err(Error::clone)?;
-        let output =
-            catch_unwind(AssertUnwindSafe(|| store.check_others().and_then(|()| work(store))));
-        let output = output.unwrap_or_else(|_| Err(Error::failed("the work panicked")));
+        let checked_work = AssertUnwindSafe(|| store.check_others().and_then(|()| work(store)));
+        let panicked = |_| Err(Error::failed("the work panicked"));
+        let output = catch_unwind(checked_work).unwrap_or_else(panicked);
 
         if let Some(error) = output.as_ref().err().filter(|error| error.is_fatal()) {
-            std::mem::replace(&mut self.store, Err(error.clone()))
-                .into_iter()
-                .for_each(Store::abandon);
+            if let Ok(store) = std::mem::replace(&mut self.store, Err(error.clone())) {
+                store.abandon();
+            }
         }
         output
     }

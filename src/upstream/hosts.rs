@@ -1,4 +1,4 @@
-//! From a target's host to its servers: an address, an upstream, or a DNS name.
+//! Finds the servers of a target's host, which is an address, an upstream or a DNS name.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -9,32 +9,32 @@ use foldhash::{HashMap, HashSet};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
-use super::error::HostError;
 use super::peer::Peer;
 use super::peers::Peers;
 use super::server::Server;
 use crate::proto::{Address, PeerConfig};
 use crate::request::{Host, Origin};
+use crate::response::{Cause, Failure, RetrySafety};
 use crate::weak_map::WeakMap;
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
-/// At least so many hosts that are no upstreams are remembered, and at most twice as many.
+/// Of the hosts that are not upstreams, at least this many are remembered, and at most twice as many.
 const RECENT: usize = 2048;
 
 /// An `upstream` block.
 pub trait Upstream {
     fn entries(&self) -> Vec<PeerConfig>;
 
-    /// Changes when the entries are worth reading again.
+    /// Returns a number that changes when the entries should be read again.
     fn version(&self) -> usize;
 
-    /// Whether the entries never change.
+    /// Returns true if the entries never change.
     fn is_fixed(&self) -> bool;
 }
 
 pub trait Resolver {
-    /// Its errors do not repeat the name.
+    /// An error must not repeat the name, since `HostError` adds it.
     fn resolve(&self, name: Rc<str>) -> LocalBoxFuture<'static, io::Result<Vec<IpAddr>>>;
 }
 
@@ -42,8 +42,8 @@ pub trait Resolver {
 #[derive(Default)]
 pub struct Hosts {
     known: HashMap<Rc<str>, Known>,
-    /// The lists of the other hosts: those that were used lately, and those that go next. Names that
-    /// come from variables must not grow the table for ever.
+    /// Holds the peers of the other hosts in two generations, the newer first. The older one is dropped
+    /// when the newer is full, because names that come from variables must not grow the table for ever.
     recent: RefCell<[Lists; 2]>,
     servers: WeakMap<Address, Server>,
 }
@@ -55,7 +55,7 @@ struct Known {
     upstream: Option<Box<dyn Upstream>>,
     /// The upstream's servers, with their version.
     servers: RefCell<Option<(usize, Rc<Peers>)>>,
-    /// Found at start-up, for a location with no resolver.
+    /// These addresses are found at start-up, for a location with no resolver.
     ips: Vec<IpAddr>,
     turn: Cell<usize>,
 }
@@ -68,13 +68,13 @@ pub enum Search<'a> {
 }
 
 impl Hosts {
-    /// `name` is in lower case.
+    /// `name` must be in lower case.
     pub fn add_upstream(&mut self, name: &str, upstream: Box<dyn Upstream>) {
         self.known.entry(name.into()).or_default().upstream = Some(upstream);
     }
 
-    /// Checks a host that is written in the configuration. `each` is whether all of its servers
-    /// are called.
+    /// Checks a host that is written in the configuration. `each` is true if all its servers are
+    /// called.
     pub fn declare(
         &mut self,
         origin: &Origin,
@@ -99,14 +99,14 @@ impl Hosts {
         }
     }
 
-    /// The servers of a host, with those that are down, if only a reload can change their number.
+    /// Counts a host's servers, even those that are down, if only a reload can change their number.
     pub fn fixed_size(&self, origin: &Origin) -> Option<usize> {
         let Host::Name(name) = &origin.host else { return Some(1) };
         let upstream = self.known.get(name)?.upstream.as_ref().filter(|it| it.is_fixed())?;
         Some(HashSet::from_iter(upstream.entries().into_iter().map(|entry| entry.address)).len())
     }
 
-    /// A number that goes up with each call for the same host.
+    /// Returns a number that goes up with each call for the same host.
     pub fn turn(&self, origin: &Origin) -> usize {
         let Host::Name(name) = &origin.host else { return 0 };
         match self.known.get(name) {
@@ -136,11 +136,8 @@ impl Hosts {
         let upstream = known.filter(|_| origin.written_port.is_none());
 
         if let Some(servers) = upstream.and_then(|known| self.upstream(known)) {
-            Search::Done(if servers.is_empty(each) {
-                Err(HostError::AllDown(name))
-            } else {
-                Ok(servers)
-            })
+            let is_down = servers.is_empty(each);
+            Search::Done(if is_down { Err(HostError::AllDown(name)) } else { Ok(servers) })
         } else if is_localhost(&name) {
             Search::Done(Ok(of_name(&LOOPBACK)))
         } else if let Some(resolver) = resolver {
@@ -156,7 +153,7 @@ impl Hosts {
         }
     }
 
-    /// The server at an address, whichever host it was found under.
+    /// Returns the peer at an address, whichever host it was found under.
     pub fn server(&self, address: Address) -> Rc<Peer> {
         let key = match &address {
             Address::Inet(address) => (Host::Ip(address.ip()), address.port()),
@@ -176,7 +173,7 @@ impl Hosts {
         servers.as_ref().map(|(_, servers)| servers.clone())
     }
 
-    /// The list of a host that is an address.
+    /// Returns the peers of a host that is an address.
     fn only(&self, key: &(Host, u16), address: Address) -> Rc<Peers> {
         let known = self.recent.borrow()[0].get(key).cloned();
         known.unwrap_or_else(|| self.list(key.clone(), vec![PeerConfig::new(address, false)]))
@@ -199,11 +196,42 @@ fn entries(ips: &[IpAddr], port: u16) -> Vec<PeerConfig> {
     let mut ips = ips.to_vec();
     ips.sort_unstable();
     let has_v4 = ips.first().is_some_and(IpAddr::is_ipv4);
-    ips.into_iter()
-        .map(|ip| PeerConfig::new(Address::Inet((ip, port).into()), has_v4 && ip.is_ipv6()))
-        .collect()
+    let address = |ip| Address::Inet((ip, port).into());
+    ips.into_iter().map(|ip| PeerConfig::new(address(ip), has_v4 && ip.is_ipv6())).collect()
 }
 
 fn is_localhost(name: &str) -> bool {
     matches!(name, "localhost" | "localhost.")
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum HostError {
+    #[error("upstream \"{0}\" may not have port {1}")]
+    Port(Rc<str>, u16),
+    #[error("\"{0}\" is no upstream, and there is no \"resolver\" to follow it")]
+    NoUpstream(Rc<str>),
+    #[error("host not found: \"{0}\"")]
+    NotFound(Rc<str>),
+    #[error("no resolver to resolve \"{0}\"")]
+    NoResolver(Rc<str>),
+    #[error("no live server in \"{0}\"")]
+    AllDown(Rc<str>),
+    #[error("no address for \"{0}\"")]
+    NoAddress(Rc<str>),
+    #[error("cannot resolve \"{0}\": {1}")]
+    Lookup(Rc<str>, io::Error),
+}
+
+impl From<HostError> for Failure {
+    fn from(error: HostError) -> Self {
+        let is_permanent = matches!(error, HostError::NoResolver(_));
+        let public = match &error {
+            HostError::NoResolver(_) => "no resolver to resolve the host".into(),
+            HostError::AllDown(_) => "the host has no live server".into(),
+            HostError::Lookup(_, reason) => format!("cannot resolve the host: {reason}"),
+            _ => "the host has no address".into(),
+        };
+        let retry_safety = if is_permanent { RetrySafety::Never } else { RetrySafety::Any };
+        Self::redacted(Cause::Resolve, error, Some(public)).retry_safety(retry_safety)
+    }
 }

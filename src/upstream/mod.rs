@@ -1,6 +1,5 @@
 //! The servers behind each host, their health, and the choice among them.
 
-mod error;
 mod hosts;
 mod peer;
 mod peers;
@@ -9,8 +8,7 @@ mod round_robin;
 mod selection;
 mod server;
 
-pub use error::HostError;
-pub use hosts::{Found, Hosts, Resolver, Search, Upstream};
+pub use hosts::{Found, HostError, Hosts, Resolver, Search, Upstream};
 pub use peer::{Breaker, Health, Peer};
 pub use peers::{Candidates, Peers};
 pub use selection::{Choice, Selection};

@@ -1,7 +1,6 @@
-//! A server as one host lists it, and what the worker remembers of it there.
+//! A peer is a server in one host's list, together with its health there.
 
 use std::cell::Cell;
-use std::ops::Deref;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +10,7 @@ use crate::log::{Level, Log};
 use crate::proto::PeerConfig;
 use crate::{runtime, throttle};
 
-/// `fanout_breaker`.
+/// The settings of `fanout_breaker`.
 #[derive(Clone, Copy, Debug)]
 pub struct Breaker {
     pub errors: usize,
@@ -22,7 +21,7 @@ pub struct Breaker {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
     Good,
-    /// It answered a 5xx that is no success.
+    /// The server answered with a 5xx that does not count as a success.
     Erring,
     Failed,
 }
@@ -30,19 +29,19 @@ pub enum Health {
 pub struct Peer {
     pub server: Rc<Server>,
     pub config: PeerConfig,
-    /// The failures that count towards `max_fails`, and whether the next success clears them.
+    /// These failures count towards `max_fails`. If the peer `is_recovering`, a success clears them.
     fails: Streak,
-    on_trial: Cell<bool>,
-    /// The errors that count towards the breaker. While the one attempt that an open breaker has let
-    /// through is in flight, `probe` has the breaker's limit.
+    is_recovering: Cell<bool>,
+    /// These errors count towards the breaker. An open breaker lets one attempt through as a probe.
+    /// While that attempt is in flight, `probe` holds the breaker's limit.
     errors: Streak,
     probe: Cell<Option<usize>>,
     attempts: Cell<usize>,
-    /// Where the host's tasks wait because of `max_conns`.
+    /// The host's tasks wait here because of `max_conns`.
     queue: Rc<WaitQueue>,
 }
 
-/// A number of failures, and the time of the last, or of the last attempt that was let through.
+/// Counts failures. The time is that of the last failure, or of the last attempt that was let through.
 #[derive(Default)]
 struct Streak(Cell<Option<(usize, Instant)>>);
 
@@ -50,9 +49,9 @@ struct Streak(Cell<Option<(usize, Instant)>>);
 pub struct PeerGuard(Rc<Peer>);
 
 impl Streak {
-    /// Returns the new number.
-    fn add(&self, now: Instant) -> usize {
-        self.0.set(Some((self.count() + 1, now)));
+    /// Counts a failure, and returns the new count.
+    fn add(&self) -> usize {
+        self.0.set(Some((self.count() + 1, runtime::now())));
         self.count()
     }
 
@@ -60,14 +59,14 @@ impl Streak {
         self.0.get().map_or(0, |(count, _)| count)
     }
 
-    /// Whether it has reached `limit`, less than `time` ago.
-    fn bars(&self, limit: usize, time: Duration) -> bool {
+    /// Returns true if the count has reached `limit` and `time` has not passed yet. 0 means no limit.
+    fn blocks(&self, limit: usize, time: Duration) -> bool {
         self.0.get().is_some_and(|(count, since)| {
             limit > 0 && count >= limit && runtime::now() - since < time
         })
     }
 
-    /// If `time` has passed, lets one attempt through and begins it again.
+    /// If `time` has passed, starts that period again and returns true, to let one attempt through.
     fn renew(&self, time: Duration) -> bool {
         let over = self.0.get().filter(|&(_, since)| runtime::now() - since >= time);
         over.inspect(|&(count, _)| self.0.set(Some((count, runtime::now())))).is_some()
@@ -76,20 +75,20 @@ impl Streak {
 
 impl Peer {
     pub(super) fn new(server: Rc<Server>, config: PeerConfig, queue: Rc<WaitQueue>) -> Self {
-        let (fails, on_trial, errors, probe, attempts) = Default::default();
-        Self { server, config, fails, on_trial, errors, probe, attempts, queue }
+        let (fails, is_recovering, errors, probe, attempts) = Default::default();
+        Self { server, config, fails, is_recovering, errors, probe, attempts, queue }
     }
 
-    /// Whether `max_fails` has marked it.
+    /// Returns true while `max_fails` keeps the peer out.
     pub fn is_failed(&self) -> bool {
-        self.fails.bars(self.config.max_fails, self.config.fail_timeout)
+        self.fails.blocks(self.config.max_fails, self.config.fail_timeout)
     }
 
     pub fn is_barred(&self, breaker: Option<Breaker>) -> bool {
-        breaker.is_some_and(|Breaker { errors, time }| self.errors.bars(errors, time))
+        breaker.is_some_and(|Breaker { errors, time }| self.errors.blocks(errors, time))
     }
 
-    /// A number that changes with each failure.
+    /// Returns a number that changes with each failure.
     pub fn failures(&self) -> usize {
         self.fails.count() + self.errors.count()
     }
@@ -101,7 +100,7 @@ impl Peer {
     pub(super) fn enter(self: &Rc<Self>, breaker: Option<Breaker>) -> PeerGuard {
         // As in nginx, a success soon after a failure does not undo it.
         if self.fails.renew(self.config.fail_timeout) || self.is_failed() {
-            self.on_trial.set(true);
+            self.is_recovering.set(true);
         }
         if let Some(Breaker { errors, time }) = breaker {
             if self.errors.count() >= errors && self.errors.renew(time) {
@@ -112,7 +111,7 @@ impl Peer {
         PeerGuard(self.clone())
     }
 
-    /// `has_alternatives` is whether a task could have gone elsewhere.
+    /// `has_alternatives` says whether the task could have gone to another peer.
     pub fn report(
         &self,
         health: Health,
@@ -131,45 +130,34 @@ impl Peer {
         };
 
         self.probe.set(None);
-        if self.on_trial.take() && health != Health::Failed {
+        if self.is_recovering.take() && health != Health::Failed {
             self.fails.0.set(None);
         }
-        if health == Health::Failed
-            && self.fails.add(runtime::now()) == self.config.max_fails
-            && has_alternatives
-        {
-            warn("max_fails", self.config.fail_timeout);
+        let PeerConfig { max_fails, fail_timeout, .. } = self.config;
+        if health == Health::Failed && self.fails.add() == max_fails && has_alternatives {
+            warn("max_fails", fail_timeout);
         }
 
         if health == Health::Good {
             self.errors.0.set(None);
-        } else if let Some(breaker) =
-            breaker.filter(|it| self.errors.add(runtime::now()) == it.errors)
-        {
+        } else if let Some(breaker) = breaker.filter(|it| self.errors.add() == it.errors) {
             warn("fanout_breaker", breaker.time);
         }
     }
 }
 
-impl Deref for PeerGuard {
-    type Target = Rc<Peer>;
-
-    fn deref(&self) -> &Rc<Peer> {
-        &self.0
-    }
-}
-
 impl Drop for PeerGuard {
     fn drop(&mut self) {
-        self.attempts.set(self.attempts.get() - 1);
-        if self.config.max_conns > 0 {
-            self.queue.wake_first();
+        let Peer { config, errors, probe, attempts, queue, .. } = &*self.0;
+        attempts.set(attempts.get() - 1);
+        if config.max_conns > 0 {
+            queue.wake_first();
         }
 
         // A fan-out that fails fast cancels the probe as soon as its other tasks are refused, and
         // would do so for ever. So the breaker closes, until the next failure.
-        if let Some(limit) = self.probe.take() {
-            self.errors.0.set(self.errors.0.get().map(|(_, since)| (limit - 1, since)));
+        if let Some(limit) = probe.take() {
+            errors.0.set(errors.0.get().map(|(_, since)| (limit - 1, since)));
         }
     }
 }

@@ -16,14 +16,14 @@ use crate::weak_map::WeakMap;
 
 pub struct Peers {
     peers: Vec<Rc<Peer>>,
-    /// The peers that are up: the primary ones, and then the backups.
+    /// The first tier has the primary peers that are up, and the second has the backups that are up.
     tiers: [RoundRobin; 2],
     ring: tokio::sync::OnceCell<Ring>,
-    /// Whether the backups are machines of their own, and not other addresses of the primary ones.
+    /// This is true if the backups are separate machines, and not other addresses of the primary ones.
     has_own_backups: bool,
     distinct: OnceCell<[Vec<Rc<Peer>>; 2]>,
     has_own_server: OnceCell<bool>,
-    /// Where tasks wait while the peers are at `max_conns`.
+    /// Tasks wait here while the peers are at `max_conns`.
     pub queue: Rc<WaitQueue>,
 }
 
@@ -50,33 +50,27 @@ impl Peers {
         let queue = before.map(|list| list.queue.clone()).unwrap_or_default();
         let mut old: HashMap<_, _> = old.iter().map(|peer| (&peer.config, peer)).collect();
         let peers = Vec::from_iter(entries.into_iter().map(|entry| {
-            match old.remove(&entry) {
-                Some(peer) => peer.clone(),
-                None => Peer::new(
-                    servers.get(entry.address.clone(), || Server::new(entry.address.clone())),
-                    entry,
-                    queue.clone(),
-                )
-                .into(),
-            }
+            old.remove(&entry).cloned().unwrap_or_else(|| {
+                let server =
+                    servers.get(entry.address.clone(), || Server::new(entry.address.clone()));
+                Peer::new(server, entry, queue.clone()).into()
+            })
         }));
 
         let tiers = [false, true].map(|backup| {
-            let up = peers
-                .iter()
-                .filter(|it| (it.config.backup, it.config.state) == (backup, PeerState::Up));
-            RoundRobin::new(up.cloned().collect())
+            let up = peers.iter().filter(|it| it.config.state == PeerState::Up);
+            RoundRobin::new(up.filter(|it| it.config.backup == backup).cloned().collect())
         });
         let (ring, distinct, has_own_server) = Default::default();
         Rc::new(Self { peers, tiers, ring, has_own_backups, distinct, has_own_server, queue })
     }
 
-    /// Whether it has no server for a single task, or for `each` to be called.
+    /// Returns true if no server can be called. `each` is true for `fanout_each`.
     pub(super) fn is_empty(&self, each: bool) -> bool {
         if each { self.distinct().iter().all(Vec::is_empty) } else { self.up().next().is_none() }
     }
 
-    /// The primary servers and the backups that are not down, none of them twice.
+    /// Returns the primary servers and the backups that are not down. No server is listed twice.
     pub fn distinct(&self) -> &[Vec<Rc<Peer>>; 2] {
         self.distinct.get_or_init(|| {
             let mut seen = HashSet::default();
@@ -90,39 +84,35 @@ impl Peers {
         })
     }
 
-    /// Whether any of its servers is this nginx itself.
+    /// Returns true if any of the servers is this nginx itself.
     pub fn has_own_server(&self) -> bool {
-        *self
-            .has_own_server
-            .get_or_init(|| self.up().any(|it| runtime::listens_at(&it.server.address)))
+        let is_own = |peer: &Rc<Peer>| runtime::listens_at(&peer.server.address);
+        *self.has_own_server.get_or_init(|| self.up().any(is_own))
     }
 
-    /// Must be called before a peer is chosen by a hash.
+    /// This must be called before a peer is chosen by a hash.
     pub async fn build_ring(&self) {
         self.ring.get_or_init(|| Ring::new(self.peers.iter().filter(|it| !it.config.backup))).await;
     }
 
-    /// Its one peer that is up, if it has no other.
+    /// If exactly one peer is up, and it is not a backup, returns that peer.
     #[inline]
     pub(super) fn only(&self) -> Option<&Rc<Peer>> {
-        if let ([peer], []) = (self.tiers[0].peers(), self.tiers[1].peers()) {
-            Some(peer)
-        } else {
-            None
-        }
+        let [primary, backup] = &self.tiers;
+        if let ([peer], []) = (primary.peers(), backup.peers()) { Some(peer) } else { None }
     }
 
     pub fn up(&self) -> impl Iterator<Item = &Rc<Peer>> {
         self.tiers.iter().flat_map(RoundRobin::peers)
     }
 
-    /// Returns the peer that `fits` and whose turn it is, or to which `hash` leads.
+    /// Returns the usable peer to which `hash` leads, or else the one whose turn it is.
     pub(super) fn next(
         &self,
         hash: Option<u32>,
-        fits: impl Fn(&Peer) -> bool,
+        is_usable: impl Fn(&Peer) -> bool,
     ) -> Option<&Rc<Peer>> {
-        let hashed = hash.and_then(|hash| self.ring.get()?.find(hash, &fits));
-        hashed.or_else(|| self.tiers.iter().find_map(|tier| tier.next(&fits)))
+        let hashed = hash.and_then(|hash| self.ring.get()?.find(hash, &is_usable));
+        hashed.or_else(|| self.tiers.iter().find_map(|tier| tier.next(&is_usable)))
     }
 }

@@ -12,21 +12,21 @@ use super::round_robin::RoundRobin;
 use crate::proto::{PeerState, UNIX};
 use crate::slices;
 
-/// For each unit of weight.
-const POINTS: usize = 160;
+const POINTS_PER_WEIGHT: usize = 160;
 
-/// The points that nginx tries before it falls back on round robin.
-const TRIES: usize = 21;
+/// nginx tries this many points before it falls back on round robin.
+const MAX_TRIES: usize = 21;
 
 pub struct Ring {
-    /// The peers that are up, for each name.
+    /// Each name has an entry here, with those of its peers that are up.
     names: Vec<RoundRobin>,
-    /// Hashes and their names, in order. They are parted by the first byte, so that each sort is short.
+    /// The sorted points: a hash and an index in `names`. They are split by the hash's first byte, so
+    /// that each sort is short.
     arcs: Vec<Vec<(u32, u32)>>,
 }
 
 impl Ring {
-    /// Members that are down keep their points.
+    /// Peers that are down keep their points.
     pub async fn new(peers: impl Iterator<Item = &Rc<Peer>>) -> Self {
         let mut by_name = IndexMap::<&[u8], Vec<_>>::new();
         for peer in peers {
@@ -37,7 +37,7 @@ impl Ring {
         let (mut names, mut arcs) = (Vec::new(), vec![Vec::new(); 256]);
         for (number, (name, mut peers)) in (0..).zip(by_name) {
             let weight = peers.iter().map(|peer| peer.config.weight).max().unwrap_or(0);
-            for hash in points(name).take(weight * POINTS) {
+            for hash in points(name).take(weight * POINTS_PER_WEIGHT) {
                 arcs[hash as usize >> 24].push((hash, number));
                 slices::spend(64).await;
             }
@@ -53,20 +53,20 @@ impl Ring {
         Self { names, arcs }
     }
 
-    /// The first peer from `hash` on that `fits`.
-    pub fn find(&self, hash: u32, fits: impl Fn(&Peer) -> bool) -> Option<&Rc<Peer>> {
+    /// Returns the first usable peer at or after `hash` on the ring.
+    pub fn find(&self, hash: u32, is_usable: impl Fn(&Peer) -> bool) -> Option<&Rc<Peer>> {
         let (before, from) = self.arcs.split_at(hash as usize >> 24);
         let (passed, rest) = from[0].split_at(from[0].partition_point(|&(point, _)| point < hash));
         let points = rest.iter().chain(from[1..].iter().chain(before).flatten()).chain(passed);
-        points.take(TRIES).find_map(|&(_, name)| self.names[name as usize].next(&fits))
+        points.take(MAX_TRIES).find_map(|&(_, name)| self.names[name as usize].next(&is_usable))
     }
 }
 
-/// Each is the CRC-32 of the host, a NUL, the port and the point before.
+/// Each point is the CRC-32 of the host, a NUL, the port and the previous point.
 fn points(name: &[u8]) -> impl Iterator<Item = u32> {
     let digits = name.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
-    let (host, port) = match (name.split_at_checked(UNIX.len()), name.split_at(name.len() - digits))
-    {
+    let at_port = name.split_at(name.len() - digits);
+    let (host, port) = match (name.split_at_checked(UNIX.len()), at_port) {
         (Some((start, path)), _) if start.eq_ignore_ascii_case(UNIX.as_bytes()) => (path, &[][..]),
         (_, ([host @ .., b':'], port)) => (host, port),
         _ => (name, &[][..]),

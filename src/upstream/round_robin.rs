@@ -10,54 +10,54 @@ use indexmap::IndexMap;
 
 use super::peer::Peer;
 
-/// Turns that are passed over, beyond one for each peer, before the weights are given up on.
-const PATIENCE: usize = 1000;
+/// After this many skipped turns, plus one for each peer, a peer is chosen at random instead.
+const MAX_SKIPS: usize = 1000;
 
 pub struct RoundRobin {
     peers: Vec<Rc<Peer>>,
-    classes: Vec<Class>,
+    classes: Vec<WeightClass>,
     total: isize,
 }
 
 /// The peers that have one weight.
-struct Class {
+struct WeightClass {
     weight: isize,
-    places: Vec<usize>,
+    indexes: Vec<usize>,
     next: Cell<usize>,
-    /// nginx's `current_weight` of the next.
+    /// This is nginx's `current_weight` of the next peer.
     credit: Cell<isize>,
 }
 
 impl RoundRobin {
     pub fn new(peers: Vec<Rc<Peer>>) -> Self {
-        let mut places = IndexMap::<_, Vec<_>>::new();
-        for (place, peer) in peers.iter().enumerate() {
-            places.entry(peer.config.weight as isize).or_default().push(place);
+        let mut indexes = IndexMap::<_, Vec<_>>::new();
+        for (index, peer) in peers.iter().enumerate() {
+            indexes.entry(peer.config.weight as isize).or_default().push(index);
         }
-        let class = |(weight, places)| Class { weight, places, next: 0.into(), credit: 0.into() };
+        let class =
+            |(weight, indexes)| WeightClass { weight, indexes, next: 0.into(), credit: 0.into() };
         let total = peers.iter().map(|peer| peer.config.weight as isize).sum();
-        Self { peers, classes: places.into_iter().map(class).collect(), total }
+        Self { peers, classes: indexes.into_iter().map(class).collect(), total }
     }
 
     pub fn peers(&self) -> &[Rc<Peer>] {
         &self.peers
     }
 
-    /// The next peer that `fits`.
-    pub fn next(&self, fits: impl Fn(&Peer) -> bool) -> Option<&Rc<Peer>> {
-        let fitting = || self.peers.iter().filter(|peer| fits(peer));
-        fitting().next()?;
-        let mut turns = std::iter::from_fn(|| self.turn()).take(self.peers.len() + PATIENCE);
-        turns.find(|peer| fits(peer)).or_else(|| fastrand::choice(Vec::from_iter(fitting())))
+    pub fn next(&self, is_usable: impl Fn(&Peer) -> bool) -> Option<&Rc<Peer>> {
+        let usable = || self.peers.iter().filter(|peer| is_usable(peer));
+        usable().next()?;
+        let mut turns = std::iter::from_fn(|| self.turn()).take(self.peers.len() + MAX_SKIPS);
+        turns.find(|peer| is_usable(peer)).or_else(|| fastrand::choice(Vec::from_iter(usable())))
     }
 
     fn turn(&self) -> Option<&Rc<Peer>> {
         self.classes.iter().for_each(|class| class.credit.set(class.credit.get() + class.weight));
-        let place = |class: &Class| class.places[class.next.get()];
-        let best = self.classes.iter().min_by_key(|class| (-class.credit.get(), place(class)))?;
+        let index = |class: &WeightClass| class.indexes[class.next.get()];
+        let best = self.classes.iter().min_by_key(|class| (-class.credit.get(), index(class)))?;
 
-        let peer = &self.peers[place(best)];
-        best.next.set((best.next.get() + 1) % best.places.len());
+        let peer = &self.peers[index(best)];
+        best.next.set((best.next.get() + 1) % best.indexes.len());
         if best.next.get() == 0 {
             best.credit.set(best.credit.get() - self.total);
         }

@@ -1,4 +1,4 @@
-//! Which peer a task tries next, given those that it has tried.
+//! Chooses the peer that a task tries next, given the peers that it has tried.
 
 use std::rc::Rc;
 
@@ -9,15 +9,15 @@ use super::peers::{Candidates, Peers};
 
 #[derive(Default)]
 pub struct Selection {
-    /// The peer that the task is at now, or was at last.
+    /// This is the task's current peer, or its last one.
     pub peer: Option<Rc<Peer>>,
-    /// Whether the task could have gone to another peer.
+    /// This is true if the task could have gone to another peer.
     pub has_alternatives: bool,
     guard: Option<PeerGuard>,
     tried: Option<Box<TriedPeers>>,
 }
 
-/// The peers that the task has left, each with whether that was in the current attempt.
+/// Lists the peers that the task has left. The flag is true if it left one in the current attempt.
 #[derive(Default)]
 struct TriedPeers(HashMap<*const Peer, bool>);
 
@@ -25,7 +25,7 @@ pub enum Choice {
     Made,
     /// Every peer that the task could use is at `max_conns`.
     AllFull,
-    /// `fanout_breaker` lets nothing through to any of them.
+    /// `fanout_breaker` is open for every peer that the task could use.
     AllBarred,
 }
 
@@ -33,12 +33,10 @@ impl Selection {
     /// Returns the selection for the task's next attempt.
     pub fn for_retry(&mut self) -> Self {
         self.leave();
-        let mut tried = self.tried.take();
-        tried
-            .iter_mut()
-            .flat_map(|it| it.0.values_mut())
-            .for_each(|is_current| *is_current = false);
-        Self { tried, ..Self::default() }
+        if let Some(tried) = &mut self.tried {
+            tried.0.values_mut().for_each(|is_current| *is_current = false);
+        }
+        Self { tried: self.tried.take(), ..Self::default() }
     }
 
     pub fn choose(
@@ -48,20 +46,19 @@ impl Selection {
         breaker: Option<Breaker>,
     ) -> Choice {
         let peer = match candidates {
-            Candidates::Only(peer) if peer.is_barred(breaker) => Err(Choice::AllBarred),
-            Candidates::Only(peer) => Ok(*peer),
-            Candidates::Any(peers) => self.choose_among(peers, hash, breaker),
-        };
-        peer.map_or_else(
-            |choice| choice,
-            |peer| {
-                (self.peer, self.guard) = (Some(peer.clone()), Some(peer.enter(breaker)));
-                Choice::Made
+            Candidates::Only(peer) if peer.is_barred(breaker) => return Choice::AllBarred,
+            Candidates::Only(peer) => *peer,
+            Candidates::Any(peers) => match self.choose_among(peers, hash, breaker) {
+                Ok(peer) => peer,
+                Err(choice) => return choice,
             },
-        )
+        };
+        self.peer = Some(peer.clone());
+        self.guard = Some(peer.enter(breaker));
+        Choice::Made
     }
 
-    /// Whether the current attempt has a peer left to fail over to.
+    /// Returns true if the current attempt has a peer left to fail over to.
     pub fn can_fail_over(&self, candidates: &Candidates, breaker: Option<Breaker>) -> bool {
         let is_left = |peer: &Rc<Peer>| {
             self.peer.as_ref().is_none_or(|own| !Rc::ptr_eq(own, peer))
@@ -98,18 +95,18 @@ impl Selection {
         // Peers that are marked as failed come last. Within each kind, untried peers come before
         // those of an earlier attempt, which then begin a new round.
         for (failed, again) in [(false, false), (false, true), (true, false), (true, true)] {
-            let fits = |peer: &Peer| {
+            let is_usable = |peer: &Peer| {
                 self.has_tried(peer).is_none_or(|is_current| again && !is_current)
                     && peer.is_failed() == failed
                     && !peer.is_barred(breaker)
             };
-            if let Some(peer) = peers.next(hash, |peer| fits(peer) && !peer.is_full()) {
+            if let Some(peer) = peers.next(hash, |peer| is_usable(peer) && !peer.is_full()) {
                 if let Some(tried) = self.tried.as_mut().filter(|_| again) {
                     tried.0.retain(|_, is_current| *is_current);
                 }
                 return Ok(peer);
             }
-            if again && peers.up().any(|peer| fits(peer)) {
+            if again && peers.up().any(|peer| is_usable(peer)) {
                 return Err(Choice::AllFull);
             }
         }

@@ -8,11 +8,11 @@ use foldhash::HashMap;
 
 use crate::proto::{Address, Protocol, Transport};
 
-/// There is one for each address, however many hosts name it.
+/// Each address has one `Server`, however many hosts name it.
 pub struct Server {
     pub address: Address,
     name: OnceCell<Rc<str>>,
-    /// The pool's keys to its idle connections, oldest first: those of plain HTTP/1, and all others.
+    /// These are the pool's keys of the idle connections, oldest first. Plain HTTP/1 has its own list.
     plain_idle: RefCell<VecDeque<u64>>,
     other_idle: RefCell<HashMap<Transport, VecDeque<u64>>>,
 }
@@ -23,7 +23,7 @@ impl Server {
         Rc::new(Self { address, name, plain_idle, other_idle })
     }
 
-    /// The address as text.
+    /// Returns the address as text.
     pub fn name(&self) -> &Rc<str> {
         self.name.get_or_init(|| self.address.to_string().into())
     }

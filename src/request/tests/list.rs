@@ -3,12 +3,12 @@ use std::collections::HashSet;
 use indexmap::IndexSet;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{Values, lookup};
+use super::{Values, template};
 use crate::fixtures::*;
-use crate::request::{Error, Scope, Set, Template, list};
+use crate::request::{Error, Scope, Set, list};
 
 fn keys(source: &str, scope: &Scope, most: usize) -> Result<Vec<String>, Error> {
-    let items = list::items(&Template::parse(source, lookup).unwrap(), scope, most)?;
+    let items = list::items(&template(source), scope, most)?;
     Ok(items.iter().map(|(key, _)| key.to_string()).collect())
 }
 
@@ -40,8 +40,7 @@ fn any_list_gives_distinct_items_or_is_too_long() {
 
         let most = rng.usize(..4);
         let expected = if all.len() > most { Err(Error::TooManyItems) } else { Ok(all) };
-        let limited = keys("$a,$b,$item", &values.scope(), most);
-        assert_eq!(limited, expected);
+        assert_eq!(keys("$a,$b,$item", &values.scope(), most), expected);
     });
 }
 
@@ -53,18 +52,16 @@ fn bytes_and_the_text_that_spells_them_have_different_keys() {
 
 #[test]
 fn a_value_from_a_body_is_not_decoded_again() {
-    let picked = |body: &str| {
-        let value = crate::fixtures::picked("", body).unwrap();
+    let keys_of = |body: &str| {
+        let value = picked("", body).unwrap();
         let sets = [Set::default()];
         if value.is_array() {
-            sets[0]
-                .elements
-                .get_or_init(|| crate::fixtures::count_polls(value.elements(9)).0.unwrap());
+            sets[0].elements.get_or_init(|| count_polls(value.elements(9)).0.unwrap());
         }
         sets[0].value.get_or_init(|| value);
         keys("$set", &Scope { sets: &sets, ..Scope::default() }, 9).unwrap()
     };
 
-    assert_eq!(picked(r#"["a,b", "%41+", 1.10, "a,b"]"#), ["a,b", "%41+", "1.10"]);
-    assert_eq!(picked(r#""a+b, %2C""#), ["a+b", "%2C"]);
+    assert_eq!(keys_of(r#"["a,b", "%41+", 1.10, "a,b"]"#), ["a,b", "%41+", "1.10"]);
+    assert_eq!(keys_of(r#""a+b, %2C""#), ["a+b", "%2C"]);
 }

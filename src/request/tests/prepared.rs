@@ -6,25 +6,20 @@ use std::rc::Rc;
 use bytes::Bytes;
 use serde_json::json;
 
-use super::{Values, lookup};
-use crate::fixtures::{for_seeds, head_lines, headers, pick, sent_bytes};
+use super::{Values, lookup, template};
+use crate::fixtures::{count_polls, for_seeds, head_lines, headers, pick, sent_bytes};
 use crate::request::batch::{self, Bounds, Dialect, Gateway};
 use crate::request::*;
 use crate::response::{Cause, Failure};
 
-fn template(source: &str) -> Template {
-    Template::parse(source, lookup).unwrap()
-}
-
 fn forward(target: &str) -> Pattern {
-    let (target, envelope) = (Target::parse(target, lookup).unwrap(), Envelope::default());
     Pattern {
-        target: Destination::Written(target),
+        target: Destination::Written(Target::parse(target, lookup).unwrap()),
         method: None,
         body: None,
         hash: None,
         forward: true,
-        envelope,
+        envelope: Envelope::default(),
         adjustments: Adjustments::default(),
     }
 }
@@ -37,11 +32,10 @@ fn no_variable_adds_a_request_or_a_header() {
         let headers = [("X-Own", pick(rng, &["1", "1$a", "1$item"])), ("Content-Type", "a/b")];
         let headers = headers.map(|(name, value)| (name.into(), template(value)));
         let pattern = Pattern {
-            hash: None,
             method: pick(rng, &[None, Some("POST"), Some("PUT$b")]).map(template),
             body: pick(rng, &[None, Some("$a$b$item")]).map(template),
             forward: rng.bool(),
-            envelope: Envelope { protocol: <_>::default(), headers: headers.into(), tls: None },
+            envelope: Envelope { headers: headers.into(), ..Envelope::default() },
             ..forward(pick(rng, &["http://h", "http://h$a", "http://h/$a?$b", "http://h/$item"]))
         };
 
@@ -64,22 +58,14 @@ fn no_variable_adds_a_request_or_a_header() {
 
 #[test]
 fn no_batch_item_speaks_for_the_gateway() {
-    let names: Vec<_> = "host content-length transfer-encoding connection upgrade te expect \
-                         fanout-depth forwarded x-forwarded-for x-forwarded-proto x-real-ip \
-                         authorization x-tenant"
-        .split(' ')
-        .collect();
+    let names = "host content-length transfer-encoding connection upgrade te expect fanout-depth \
+                 forwarded x-forwarded-for x-forwarded-proto x-real-ip authorization x-tenant";
+    let names = Vec::from_iter(names.split(' '));
+    let base = Prefix::parse("http://h/v1").unwrap();
+    let tenant = ("X-Tenant".into(), template("true"));
     let gateway = Gateway {
-        bounds: Bounds {
-            base: Prefix::parse("http://h/v1").unwrap(),
-            allowed: Vec::new(),
-            dialect: Dialect::Mixed,
-        },
-        envelope: Envelope {
-            protocol: <_>::default(),
-            headers: vec![("X-Tenant".into(), template("true"))],
-            tls: None,
-        },
+        bounds: Bounds { base, allowed: Vec::new(), dialect: Dialect::Mixed },
+        envelope: Envelope { headers: vec![tenant], ..Envelope::default() },
     };
     let snapshot = Snapshot {
         headers: headers([("Authorization", "true"), ("X-Outer", "1")]),
@@ -102,27 +88,16 @@ fn no_batch_item_speaks_for_the_gateway() {
             json!({"id": "a", "method": "put", "url": url, "headers": headers, "body": body});
 
         let posted = json!({"requests": [item]}).to_string();
-        let Ok(items) =
-            crate::fixtures::count_polls(batch::parse(posted.clone().into(), 1, Dialect::Mixed)).0
-        else {
-            return;
-        };
-        let Ok(request) = gateway.prepare(&items[0], &snapshot, &Default::default()) else {
-            return;
-        };
+        let (parsed, _) = count_polls(batch::parse(posted.clone().into(), 1, Dialect::Mixed));
+        let Ok(items) = parsed else { return };
+        let Ok(request) = gateway.prepare(&items[0], &snapshot, &<_>::default()) else { return };
         sent += 1;
 
         let mut lines = head_lines(&request);
         lines.retain(|line| line != "Content-Type: application/json");
-        let expected = [
-            "Host: h",
-            "Authorization: true",
-            "X-Forwarded-For: 127.0.0.7",
-            "X-Real-IP: 127.0.0.7",
-            "X-Tenant: true",
-            "Fanout-Depth: 1",
-        ];
-        assert_eq!(lines, expected, "{posted}");
+        let expected = "Host: h\nAuthorization: true\nX-Forwarded-For: 127.0.0.7\n\
+                        X-Real-IP: 127.0.0.7\nX-Tenant: true\nFanout-Depth: 1";
+        assert_eq!(lines, Vec::from_iter(expected.lines()), "{posted}");
     });
     assert!(sent > 1000);
 }

@@ -5,7 +5,7 @@ use crate::fixtures::*;
 use crate::request::target::{Target, path_and_query, split};
 use crate::response::{Cause, Failure};
 
-/// The origin and the request target.
+/// Returns the origin and the request target.
 fn fill(target: &Target, values: &Values) -> Result<(String, String), Failure> {
     let url = target.render(&values.scope())?;
     Ok((url.origin.to_string(), String::from_utf8_lossy(&path_and_query(url.uri)?).into()))
@@ -15,7 +15,7 @@ fn url(source: &str, values: &Values) -> Result<(String, String), Failure> {
     fill(&Target::parse(source, lookup).unwrap(), values)
 }
 
-/// Calls `property` with each URL that random values make of `source`, and insists on some.
+/// Calls `property` with each URL that random values make of `source`. Some must be accepted.
 fn for_urls(source: &str, property: impl Fn(&Values, &str, &str)) {
     let target = Target::parse(source, lookup).unwrap();
     let mut accepted = 0;

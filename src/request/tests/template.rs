@@ -1,12 +1,12 @@
 use serde_json::{Value, json};
 
-use super::{Values, lookup};
+use super::{Values, lookup, template};
 use crate::fixtures::*;
 use crate::request::{Error, Template, json_body};
 
 #[test]
 fn values_are_filled_in_once() {
-    let template = Template::parse("$a-${b}c$item", lookup).unwrap();
+    let template = template("$a-${b}c$item");
     let values = Values::of(["$b", "é", "$"]);
     assert_eq!(template.render(&values.scope()).unwrap(), "$b-éc$".as_bytes());
 }
@@ -20,7 +20,7 @@ fn a_bad_variable_is_refused() {
 
 #[test]
 fn no_value_changes_the_shape_of_a_json_body() {
-    let template = Template::parse(r#"{"a":"$a","b":["<$item>"]}"#, lookup).unwrap();
+    let template = template(r#"{"a":"$a","b":["<$item>"]}"#);
 
     for_seeds(3000, |rng| {
         let (a, item) = (awkward(rng), awkward(rng));

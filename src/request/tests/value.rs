@@ -3,11 +3,11 @@
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 use serde_json::json;
 
-use super::lookup;
+use super::{lookup, template};
 use crate::fixtures::*;
-use crate::request::{Scope, Spelling, Target, Template, UriParts, Variable, escape, json_body};
+use crate::request::{Scope, Spelling, Target, UriParts, Variable, escape, json_body};
 
-/// `text`, as a value of each spelling that tells what it means.
+/// Spells `text` in each way whose meaning is known.
 fn spellings(text: &str) -> [[Variable; 1]; 6] {
     let encoded = utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
     [
@@ -32,17 +32,16 @@ fn fields(form: &[u8]) -> Vec<[String; 2]> {
     form.split('&').map(field).collect()
 }
 
-fn json_body(template: &str, text: &str, spelling: Spelling) -> String {
+fn json_body(source: &str, text: &str, spelling: Spelling) -> String {
     let variables = &[Variable::new(text.as_bytes(), spelling)];
-    let template = Template::parse(template, lookup).unwrap();
-    let body = json_body::render(&template, &Scope { variables, ..Scope::default() });
+    let body = json_body::render(&template(source), &Scope { variables, ..Scope::default() });
     String::from_utf8(body.unwrap()).unwrap()
 }
 
 #[test]
 fn a_path_a_query_and_a_form_give_the_value_back() {
     let target = Target::parse("http://h/<$a>?q=$a&r=1", lookup).unwrap();
-    let form = Template::parse("q=$a&r=1", lookup).unwrap();
+    let form = template("q=$a&r=1");
 
     for_seeds(3000, |rng| {
         let text = awkward(rng) + &splice(rng, &["%", "%41", "?", "&", "=", "+", "#", " ", "/"], 4);
@@ -69,9 +68,7 @@ fn a_value_outside_a_string_is_one_json_value() {
 
         for spelling in [Spelling::Text, Spelling::Item, Spelling::String] {
             let body = json_body(r#"{"\"[":"$a","v":$a,"z":0}"#, &text, spelling);
-            let Ok(body) = serde_json::from_str::<serde_json::Value>(&body) else {
-                panic!("{body}")
-            };
+            let body: serde_json::Value = serde_json::from_str(&body).expect(&body);
             let bare = serde_json::from_str(&text).unwrap_or(json!(text));
             let value = if body["v"].is_string() { json!(text) } else { bare };
             assert_eq!(body, json!({"\"[": text, "v": value, "z": 0}));
