@@ -9,7 +9,7 @@ use crate::request::Slot;
 /// A program, and where the values of its variables come from.
 #[derive(Clone)]
 pub struct Call {
-    /// What the log calls it.
+    /// The name of the program in the error log.
     pub name: String,
     pub program: Arc<Program>,
     pub arguments: Vec<Argument>,
@@ -26,7 +26,7 @@ pub enum Argument {
 #[derive(Default)]
 pub struct Setters {
     pub picks: Picks,
-    /// They run after the pointers, and in order.
+    /// The programs run after the pointers, in the order of their directives.
     pub calls: Vec<(usize, Call)>,
 }
 

@@ -2,7 +2,6 @@
 
 use std::rc::Rc;
 
-use super::bind::LocalAddress;
 use super::call::Call;
 use super::group::{Group, Handling, SetVariable, TaskList};
 use super::persist::Persist;
@@ -10,14 +9,18 @@ use super::settings::Settings;
 use crate::engine::Policy;
 use crate::format::{self, Format, Name, Needs};
 use crate::limit::Limit;
+use crate::log::{Level, Log};
+use crate::proto::Bind;
 use crate::request::batch::Gateway;
+use crate::request::{Scope, Template};
+use crate::throttle;
 use crate::upstream::Resolver;
 
 pub struct Location {
     pub name: String,
     pub settings: Settings,
     pub tasks: Tasks,
-    /// For the tasks of no directive: batch items, and stored tasks whose directive has left.
+    /// This applies to batch items, and to stored tasks whose directive has been removed.
     pub other_tasks: Handling,
     pub format: Box<dyn Format>,
     pub needs: Needs,
@@ -27,9 +30,9 @@ pub struct Location {
     pub body_variable: Option<BodyVariable>,
     pub resolver: Option<Rc<dyn Resolver>>,
     pub persist: Option<Box<Persist>>,
-    /// Whether it has `fanout_trace`.
+    /// Whether the location has `fanout_trace`.
     pub is_traced: bool,
-    /// Counts its jobs in this worker that may outlive their clients.
+    /// Counts the location's jobs in this worker that may outlive their clients.
     pub detached: Rc<Limit>,
 }
 
@@ -42,10 +45,16 @@ pub enum Tasks {
 /// `$request_body`, in a location that uses it. nginx has no value for it if the body is in a file.
 #[derive(Clone, Copy)]
 pub struct BodyVariable {
-    /// Its index among the location's variables.
+    /// The index of `$request_body` among the location's variables.
     pub index: usize,
-    /// False if the location sets a `Content-Encoding`, and so passes on the coded bytes.
+    /// This is false if the location sets a `Content-Encoding`, and so passes on the coded bytes.
     pub is_decoded: bool,
+}
+
+/// The arguments of `fanout_bind`.
+pub struct LocalAddress {
+    pub address: Template,
+    pub transparent: bool,
 }
 
 impl Location {
@@ -84,7 +93,7 @@ impl Location {
         }
     }
 
-    /// The name that each directive gives its tasks, and then an empty one if there can be others.
+    /// Returns the task name of each directive, then an empty name if `other_tasks` can apply.
     pub fn names(&self) -> Vec<Rc<str>> {
         let has_others = self.persist.is_some() || matches!(self.tasks, Tasks::Batch(_));
         let names = self.tasks.groups().iter().map(|group| group.name.clone().unwrap_or_default());
@@ -111,5 +120,19 @@ impl Location {
 impl Tasks {
     pub fn groups(&self) -> &[Group] {
         if let Self::Directives(list) = self { &list.groups } else { &[] }
+    }
+}
+
+impl LocalAddress {
+    /// As with `proxy_bind`, a value that is empty or no address binds nothing.
+    pub fn evaluate(&self, scope: &Scope, log: &Log) -> Option<Rc<Bind>> {
+        let value = self.address.render(scope).ok().filter(|value| !value.is_empty())?;
+        let text = String::from_utf8_lossy(&value);
+
+        let bind = Bind::parse(&text, self.transparent);
+        if bind.is_none() && throttle::admits(log, Level::Error) {
+            log.write(Level::Error, format_args!("fanout_bind: invalid local address {text:?}"));
+        }
+        bind.map(Rc::new)
     }
 }

@@ -11,7 +11,7 @@ use crate::request::{Pattern, Request, Template};
 #[derive(Default)]
 pub struct TaskList {
     pub groups: Vec<Group>,
-    /// `Slot::Set` and `Slot::Field` are indexes into these.
+    /// `Slot::Set` and `Slot::Field` are indexes into this list.
     pub sets: Vec<SetVariable>,
     pub from_request: Setters,
     /// The program of `fanout_format jq`, and the groups whose `from_group` values it needs.
@@ -21,7 +21,7 @@ pub struct TaskList {
 
 pub struct SetVariable {
     pub name: String,
-    /// Whether it is the list of a `fanout_map`.
+    /// Whether the variable is the list of a `fanout_map`.
     pub is_list: bool,
     /// Whether its value comes from a task or a group.
     pub is_late: bool,
@@ -30,19 +30,19 @@ pub struct SetVariable {
 /// The tasks of one directive.
 pub struct Group {
     pub name: Option<Rc<str>>,
-    /// The target as it was written, less its query.
+    /// The target as it was written, without its query.
     pub target: String,
     pub kind: Kind,
     pub pattern: Pattern,
-    /// The request, if no client can change it unless that client is a fan-out.
+    /// The request, built in advance if it is the same for every client that is not a fan-out.
     pub constant: Option<Rc<Request>>,
     pub condition: Option<Template>,
     pub rules: Rules,
     pub handling: Handling,
-    /// The values that come from all of its tasks together, and from each item of its list.
+    /// The values that come from all of the group's tasks together, and from each item of its list.
     pub from_group: Setters,
     pub from_item: Setters,
-    /// The groups whose `from_group` values it needs.
+    /// The groups whose `from_group` values this group needs.
     pub awaits: Vec<usize>,
 }
 
@@ -66,9 +66,9 @@ pub struct Handling {
     pub feeds_group: bool,
     /// Whether a pointer or a program needs the bodies, whatever the format does.
     pub reads_body: bool,
-    /// Whether a success counts at its head.
+    /// Whether a response counts as a success as soon as its head has arrived.
     pub streams: bool,
-    /// The filters that apply, as indexes into the list of all. The first attempt works them out.
+    /// The indexes of the filters that apply. The first attempt computes them.
     pub filters: OnceCell<Vec<usize>>,
 }
 

@@ -1,15 +1,13 @@
 //! The compiled configuration of a location that fans out: all that is known before a request comes.
 
-mod bind;
 mod call;
 mod fanout;
 mod group;
 mod persist;
 mod settings;
 
-pub use bind::LocalAddress;
 pub use call::{Argument, Call, Setters};
-pub use fanout::{BodyVariable, Location, Tasks};
+pub use fanout::{BodyVariable, LocalAddress, Location, Tasks};
 pub use group::{Group, Handling, Kind, SetVariable, TaskList};
 pub use persist::{LocationId, Persist};
 pub use settings::{IgnoreAbort, Overrides, Script, Settings};

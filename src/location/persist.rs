@@ -1,4 +1,4 @@
-//! What only a location with `fanout_stragglers persist` has.
+//! The extra configuration of a location with `fanout_stragglers persist`.
 
 use std::sync::Arc;
 
@@ -13,19 +13,19 @@ pub struct Persist {
     pub kept: Vec<usize>,
 }
 
-/// Tells a location from the others, in any later configuration.
+/// Identifies a location, even after the configuration has changed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LocationId {
-    /// Its server's first name.
+    /// The first name of the location's server.
     pub server: String,
     pub name: String,
-    /// Its server's first address, and the locations around it.
+    /// The first address of the server, and the names of the enclosing locations.
     pub within: String,
 }
 
 impl LocationId {
-    /// Returns the one of `ids` that a `stored` id means. If only one has its names, the location may
-    /// have moved.
+    /// Finds the `stored` id among `ids`. Without an exact match, the location may have moved, so
+    /// an id with the same server and name is taken if it is the only one.
     pub fn find<'a>(stored: &str, ids: impl Iterator<Item = &'a Self> + Clone) -> Option<&'a Self> {
         let own: Self = serde_json::from_str(stored).ok()?;
         let mut alike = ids.filter(|it| (&it.server, &it.name) == (&own.server, &own.name));

@@ -12,7 +12,7 @@ use crate::upstream::Breaker;
 /// The default of `fanout_timeout` for a stored job.
 const STORED_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
-/// Without it, a server that hangs would hold a stored task in memory for all of `fanout_timeout`.
+/// Without this limit, a hung server would keep a stored task in memory for all of `fanout_timeout`.
 const STORED_TASK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Without `max=`, the backoff of a stored task stops doubling here.
@@ -77,7 +77,7 @@ settings! {
     persists: bool = false,
     stagger: Duration = Duration::ZERO,
     retries: Retries = Retries::default(),
-    // The number of `fanout_retries`, if it has one. It is inherited with the rest of that.
+    // The count of `fanout_retries`, if one is given. It is inherited together with `retries`.
     retry_count: Option<usize> = None,
     breaker: Option<Breaker> = None,
     ignore_client_abort: IgnoreAbort = IgnoreAbort::Writes,
@@ -102,13 +102,13 @@ settings! {
     ssl_name: String = String::new(),
     ssl_certificate: String = String::new(),
     ssl_certificate_key: String = String::new(),
-    // The number of a file that the `http` block has read.
+    // An index into the password files that the `http` block keeps.
     ssl_password_file: Option<usize> = None,
     ssl_session_reuse: bool = true,
     ssl_protocols: Vec<&'static str> = vec!["TLSv1.2", "TLSv1.3"],
     ssl_ciphers: Option<String> = None,
     ssl_crl: String = String::new(),
-    // OpenSSL's own limit. That of `proxy_pass`, 1, refuses many public sites.
+    // This is OpenSSL's default. The default of `proxy_pass`, 1, refuses many public sites.
     ssl_verify_depth: usize = 100,
     ssl_conf_commands: Vec<[String; 2]> = Vec::new(),
     // The address, or empty for none, and whether it is transparent.

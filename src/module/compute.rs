@@ -63,7 +63,7 @@ impl Compute {
     }
 
     async fn rounds(&self, key: &str, log: &Log) -> Result<(), Refusal> {
-        // Dropped with this future, which tells a thread to stop.
+        // This is dropped with the future, which tells a running thread to stop.
         let wanted = Arc::new(());
 
         for number in 1..=self.rounds {

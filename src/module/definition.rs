@@ -8,10 +8,12 @@ use nginx_sys::{
 use ngx::core::NGX_CONF_OK;
 use ngx::http::{HttpModuleLocationConf, HttpModuleMainConf};
 
-use super::config::{Error, LocationConf, MainConf};
+use super::config::{Error, LocationConf, MainConf, compile_content};
 use super::lookup::Module;
-use super::{caller, directives, handler, variables, worker};
+use super::{directives, handler, variables, worker};
+use crate::location::Tasks;
 use crate::nginx::conf::Conf;
+use crate::nginx::upstream::Upstream;
 use crate::nginx::{commands, guard, status};
 use crate::request::batch;
 
@@ -45,18 +47,18 @@ unsafe extern "C" fn preconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
     let conf = unsafe { Conf::new(cf) };
     let start = || {
         variables::add(&conf)?;
-        commands::overhear(&conf, LocationConf::overhears, overhear)
+        commands::overhear(&conf, LocationConf::is_relevant, note_directive)
     };
     status(guard(|| start().is_ok()))
 }
 
 /// # Safety
 /// `cf` must be the configuration that nginx is reading, inside the `http` block.
-unsafe fn overhear(cf: *mut ngx_conf_t) {
-    // SAFETY: the caller's promise.
+unsafe fn note_directive(cf: *mut ngx_conf_t) {
+    // SAFETY: the caller guarantees that `cf` is valid.
     let (conf, location) = unsafe { (Conf::new(cf), Module::location_conf_mut(&*cf)) };
     if let Some(location) = location {
-        location.overhear(&conf);
+        location.note_directive(&conf);
     }
 }
 
@@ -66,11 +68,11 @@ unsafe extern "C" fn postconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
     let finish = || {
         let main = main.ok_or(Error::NoHttp)?;
         main.ranks_tasks = conf.uses_variable(variables::SERVER_TIMING);
-        if main.has_batch {
+        if main.fanouts.iter().any(|fanout| matches!(fanout.location.tasks, Tasks::Batch(_))) {
             batch::caller::make_key();
-            conf.add_first_handler(caller::handler)?;
+            conf.add_first_handler(handler::post_read)?;
         }
-        main.check_proxy_settings()
+        main.proxy_settings.iter().try_for_each(|setting| setting.check())
     };
     status(Some(conf.report(finish) == NGX_CONF_OK))
 }
@@ -85,8 +87,12 @@ unsafe extern "C" fn init_main_conf(cf: *mut ngx_conf_t, main: *mut c_void) -> *
     let (conf, main, http) =
         unsafe { (Conf::new(cf), &mut *main.cast::<MainConf>(), Module::location_conf(&*cf)) };
     conf.report(|| {
-        main.add_upstreams(&conf);
-        http.ok_or(Error::NoHttp)?.add_collector(main, &conf)
+        for (name, upstream) in Upstream::all(&conf) {
+            main.hosts.add_upstream(&name, Box::new(upstream));
+        }
+        // The `http` block is never merged, so its collector is made here.
+        let http = http.ok_or(Error::NoHttp)?;
+        main.add_collector(&http.watching, &http.overrides, &conf)
     })
 }
 
@@ -100,7 +106,11 @@ unsafe extern "C" fn merge_loc_conf(
         let main = Module::main_conf_mut(&*cf);
         (Conf::new(cf), main, &*parent.cast::<LocationConf>(), &mut *child.cast::<LocationConf>())
     };
-    conf.report(|| child.merge(parent, main.ok_or(Error::NoHttp)?, &conf, handler::content))
+    conf.report(|| {
+        let main = main.ok_or(Error::NoHttp)?;
+        child.merge(parent, main, &conf, handler::content)?;
+        compile_content(child, main, &conf).map(|content| child.content = content)
+    })
 }
 
 unsafe extern "C" fn init_module(cycle: *mut ngx_cycle_t) -> ngx_int_t {

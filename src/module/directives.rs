@@ -14,7 +14,7 @@ use ngx::http::{HttpModule, HttpModuleMainConf};
 use super::config::values::{
     self, choice, count, flag, once, parameter, percent, positive, size, time, timeout,
 };
-use super::config::{Declared, Error, LocationConf, MainConf, read_spool};
+use super::config::{Error, LocationConf, MainConf};
 use super::handler;
 use super::lookup::Module;
 use crate::engine::{Concurrency, Require, Retries, RetryBudget, Stragglers, Trigger};
@@ -24,17 +24,15 @@ use crate::nginx::conf::Conf;
 use crate::nginx::tls;
 use crate::proto::{Bind, Statuses};
 use crate::response::Cause;
+use crate::spool::SpoolOptions;
 use crate::upstream::Breaker;
 
 const HTTP: u32 = NGX_HTTP_MAIN_CONF;
 const INHERITED: u32 = NGX_HTTP_MAIN_CONF | NGX_HTTP_SRV_CONF | NGX_HTTP_LOC_CONF;
 const CONTENT: u32 = NGX_HTTP_LOC_CONF | NGX_HTTP_LIF_CONF | NGX_HTTP_LMT_CONF;
 
-struct Directive {
-    name: &'static CStr,
-    flags: u32,
-    read: fn(&mut DirectiveLine) -> Result<(), Error>,
-}
+/// A directive's name, its nginx flags, and the function that reads it.
+struct Directive(&'static CStr, u32, fn(&mut DirectiveLine) -> Result<(), Error>);
 
 /// A directive as it was written, and what it may change. nginx has counted the arguments.
 struct DirectiveLine<'a> {
@@ -45,36 +43,28 @@ struct DirectiveLine<'a> {
     location: &'a mut LocationConf,
 }
 
-const fn directive(
-    name: &'static CStr,
-    flags: u32,
-    read: fn(&mut DirectiveLine) -> Result<(), Error>,
-) -> Directive {
-    Directive { name, flags, read }
-}
-
 /// A directive that sets one inherited value from one argument.
 macro_rules! setting {
     ($name:literal, $field:ident, $parse:expr) => {
-        directive($name, INHERITED | NGX_CONF_TAKE1, |line| {
+        Directive($name, INHERITED | NGX_CONF_TAKE1, |line| {
             once(&mut line.location.overrides.$field, $parse(line.args[0])?, line.name)
         })
     };
 }
 
 const DIRECTIVES: &[Directive] = &[
-    directive(c"fanout_task", CONTENT | NGX_CONF_2MORE, |line| line.declare(Declared::task)),
-    directive(c"fanout_each", CONTENT | NGX_CONF_1MORE, |line| line.declare(Declared::each)),
-    directive(c"fanout_map", CONTENT | NGX_CONF_2MORE, |line| line.declare(Declared::map)),
-    directive(c"fanout_set", CONTENT | NGX_CONF_TAKE3, |line| line.declare(Declared::set)),
-    directive(c"fanout_batch", CONTENT | NGX_CONF_1MORE, |line| line.declare(Declared::batch)),
-    directive(c"fanout_compute", CONTENT | NGX_CONF_1MORE, |line| line.declare(Declared::compute)),
-    directive(c"fanout_metrics", CONTENT | NGX_CONF_NOARGS, |line| {
+    Directive(c"fanout_task", CONTENT | NGX_CONF_2MORE, declare),
+    Directive(c"fanout_each", CONTENT | NGX_CONF_1MORE, declare),
+    Directive(c"fanout_map", CONTENT | NGX_CONF_2MORE, declare),
+    Directive(c"fanout_set", CONTENT | NGX_CONF_TAKE3, declare),
+    Directive(c"fanout_batch", CONTENT | NGX_CONF_1MORE, declare),
+    Directive(c"fanout_compute", CONTENT | NGX_CONF_1MORE, declare),
+    Directive(c"fanout_metrics", CONTENT | NGX_CONF_NOARGS, |line| {
         line.main.add_metrics(line.conf, Module::module())?;
-        line.declare(Declared::metrics)
+        declare(line)
     }),
-    directive(c"fanout_job", CONTENT | NGX_CONF_TAKE1, |line| line.declare(Declared::job)),
-    directive(c"fanout_every", NGX_HTTP_LOC_CONF | NGX_CONF_TAKE1, |line| {
+    Directive(c"fanout_job", CONTENT | NGX_CONF_TAKE1, declare),
+    Directive(c"fanout_every", NGX_HTTP_LOC_CONF | NGX_CONF_TAKE1, |line| {
         once(&mut line.location.period, (timeout(line.args[0])?, line.conf.position()), line.name)
     }),
     setting!(c"fanout_concurrency", concurrency, concurrency),
@@ -86,17 +76,17 @@ const DIRECTIVES: &[Directive] = &[
     setting!(c"fanout_http_version", http_version, values::http_version),
     setting!(c"fanout_buffering", buffering, flag),
     setting!(c"fanout_require", require, require),
-    directive(c"fanout_stragglers", INHERITED | NGX_CONF_TAKE1, stragglers),
+    Directive(c"fanout_stragglers", INHERITED | NGX_CONF_TAKE1, stragglers),
     setting!(c"fanout_stagger", stagger, time),
     setting!(c"fanout_ignore_client_abort", ignore_client_abort, ignore_abort),
-    directive(c"fanout_format", INHERITED | NGX_CONF_TAKE12, format),
+    Directive(c"fanout_format", INHERITED | NGX_CONF_TAKE12, format),
     setting!(c"fanout_intercept_errors", intercept_errors, flag),
     setting!(c"fanout_report_body", report_body, flag),
     setting!(c"fanout_report_timing", report_timing, flag),
-    directive(c"fanout_log", INHERITED | NGX_CONF_1MORE, |line| {
+    Directive(c"fanout_log", INHERITED | NGX_CONF_1MORE, |line| {
         line.location.watching.read_log(line.args, line.conf)
     }),
-    directive(c"fanout_trace", INHERITED | NGX_CONF_1MORE, |line| {
+    Directive(c"fanout_trace", INHERITED | NGX_CONF_1MORE, |line| {
         line.location.watching.read_trace(line.args, line.conf)
     }),
     setting!(c"fanout_max_body", max_body, size),
@@ -112,51 +102,61 @@ const DIRECTIVES: &[Directive] = &[
     setting!(c"fanout_ssl_ciphers", ssl_ciphers, |list| text(list).map(Some)),
     setting!(c"fanout_ssl_crl", ssl_crl, text),
     setting!(c"fanout_ssl_verify_depth", ssl_verify_depth, count),
-    directive(c"fanout_ssl_password_file", INHERITED | NGX_CONF_TAKE1, |line| {
+    Directive(c"fanout_ssl_password_file", INHERITED | NGX_CONF_TAKE1, |line| {
         let file = line.main.tls.read_passwords(line.args[0], line.conf)?;
         once(&mut line.location.overrides.ssl_password_file, Some(file), line.name)
     }),
-    directive(c"fanout_ssl_protocols", INHERITED | NGX_CONF_1MORE, ssl_protocols),
-    directive(c"fanout_ssl_conf_command", INHERITED | NGX_CONF_TAKE2, |line| {
+    Directive(c"fanout_ssl_protocols", INHERITED | NGX_CONF_1MORE, ssl_protocols),
+    Directive(c"fanout_ssl_conf_command", INHERITED | NGX_CONF_TAKE2, |line| {
         let command = [line.args[0].into(), line.args[1].into()];
         line.location.overrides.ssl_conf_commands.get_or_insert_default().push(command);
         Ok(())
     }),
-    directive(c"fanout_bind", INHERITED | NGX_CONF_TAKE12, bind),
-    directive(c"fanout_success", INHERITED | NGX_CONF_1MORE, success),
-    directive(c"fanout_success_if", INHERITED | NGX_CONF_TAKE1, |line| {
+    Directive(c"fanout_bind", INHERITED | NGX_CONF_TAKE12, bind),
+    Directive(c"fanout_success", INHERITED | NGX_CONF_1MORE, |line| {
+        once(&mut line.location.overrides.success, statuses(line.args)?, line.name)
+    }),
+    Directive(c"fanout_success_if", INHERITED | NGX_CONF_TAKE1, |line| {
         let script = values::script_or_off(line.args[0], line.conf)?;
         once(&mut line.location.overrides.success_if, script, line.name)
     }),
-    directive(c"fanout_agree", INHERITED | NGX_CONF_TAKE1, |line| {
+    Directive(c"fanout_agree", INHERITED | NGX_CONF_TAKE1, |line| {
         let script = values::script_or_off(line.args[0], line.conf)?;
         once(&mut line.location.overrides.agree, script, line.name)
     }),
-    directive(c"fanout_pass_status", INHERITED | NGX_CONF_1MORE, pass_status),
-    directive(c"fanout_pass_header", INHERITED | NGX_CONF_1MORE, pass_header),
-    directive(c"fanout_retries", INHERITED | NGX_CONF_1MORE, retries),
-    directive(c"fanout_breaker", INHERITED | NGX_CONF_TAKE12, breaker),
-    directive(c"fanout_set_header", INHERITED | NGX_CONF_TAKE2, set_header),
-    directive(c"fanout_report_headers", INHERITED | NGX_CONF_1MORE, report_headers),
-    directive(c"fanout_keepalive", HTTP | NGX_CONF_TAKE12, keepalive),
-    directive(c"fanout_spool", HTTP | NGX_CONF_1MORE, spool),
-    directive(c"fanout_max_runners", HTTP | NGX_CONF_TAKE1, |line| {
+    Directive(c"fanout_pass_status", INHERITED | NGX_CONF_1MORE, |line| {
+        once(&mut line.location.overrides.pass_status, statuses(unless_off(line.args))?, line.name)
+    }),
+    Directive(c"fanout_pass_header", INHERITED | NGX_CONF_1MORE, pass_header),
+    Directive(c"fanout_retries", INHERITED | NGX_CONF_1MORE, retries),
+    Directive(c"fanout_breaker", INHERITED | NGX_CONF_TAKE12, breaker),
+    Directive(c"fanout_set_header", INHERITED | NGX_CONF_TAKE2, |line| {
+        let header = values::header(line.args[0], line.args[1])?;
+        line.location.overrides.headers.get_or_insert_default().push(header);
+        Ok(())
+    }),
+    Directive(c"fanout_report_headers", INHERITED | NGX_CONF_1MORE, |line| {
+        add_names(line.location.overrides.report_headers.get_or_insert_default(), line.args)
+    }),
+    Directive(c"fanout_keepalive", HTTP | NGX_CONF_TAKE12, keepalive),
+    Directive(c"fanout_spool", HTTP | NGX_CONF_1MORE, spool),
+    Directive(c"fanout_max_runners", HTTP | NGX_CONF_TAKE1, |line| {
         once(&mut line.main.max_runners, count(line.args[0])?, line.name)
     }),
-    directive(c"fanout_max_memory", HTTP | NGX_CONF_TAKE1, |line| {
+    Directive(c"fanout_max_memory", HTTP | NGX_CONF_TAKE1, |line| {
         once(&mut line.main.max_memory, size(line.args[0])?, line.name)
     }),
-    directive(c"fanout_max_detached", HTTP | NGX_CONF_TAKE1, |line| {
+    Directive(c"fanout_max_detached", HTTP | NGX_CONF_TAKE1, |line| {
         once(&mut line.main.max_detached, count(line.args[0])?, line.name)
     }),
 ];
 
-/// The same table for nginx, which ends at an empty entry.
+/// The same table in nginx's form. An empty entry marks its end.
 pub static mut COMMANDS: [ngx_command_t; DIRECTIVES.len() + 1] = {
     let mut commands = [ngx_command_t::empty(); DIRECTIVES.len() + 1];
     let mut index = 0;
     while index < DIRECTIVES.len() {
-        let Directive { name, flags, .. } = DIRECTIVES[index];
+        let Directive(name, flags, _) = DIRECTIVES[index];
         commands[index] = ngx_command_t {
             name: ngx_str_t { len: name.count_bytes(), data: name.as_ptr().cast_mut().cast() },
             type_: flags as _,
@@ -182,31 +182,19 @@ unsafe extern "C" fn read(
         (Conf::new(cf), (*command).offset, main, &mut *location.cast::<LocationConf>())
     };
 
-    let directive = &DIRECTIVES[index];
-    let name = &*directive.name.to_string_lossy();
+    let Directive(name, _, read_line) = DIRECTIVES[index];
+    let name = &*name.to_string_lossy();
     let run = || {
         let (words, main) = (conf.words()?, main.ok_or(Error::NoHttp)?);
-        (directive.read)(&mut DirectiveLine {
-            name,
-            args: &words[1..],
-            conf: &conf,
-            main,
-            location,
-        })
+        read_line(&mut DirectiveLine { name, args: &words[1..], conf: &conf, main, location })
     };
-    conf.report(|| {
-        run().map_err(|error| Error::Directive(name.into(), error.into()).at(&conf.position()))
-    })
+    let describe = |error: Error| Error::Directive(name.into(), error.into()).at(&conf.position());
+    conf.report(|| run().map_err(describe))
 }
 
-impl DirectiveLine<'_> {
-    /// Reads a directive that gives its location content.
-    fn declare(
-        &mut self,
-        read: fn(&mut Declared, &[&str], &Conf) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        read(self.location.claim(self.conf, handler::content)?, self.args, self.conf)
-    }
+/// Reads a directive that gives its location content.
+fn declare(line: &mut DirectiveLine) -> Result<(), Error> {
+    line.location.claim(line.conf, handler::content)?.read(line.name, line.args, line.conf)
 }
 
 fn text(text: &str) -> Result<String, Error> {
@@ -245,10 +233,6 @@ fn ignore_abort(text: &str) -> Result<IgnoreAbort, Error> {
     choice(text, &[("on", On), ("off", Off), ("writes", Writes)])
 }
 
-fn success(line: &mut DirectiveLine) -> Result<(), Error> {
-    once(&mut line.location.overrides.success, statuses(line.args)?, line.name)
-}
-
 fn statuses(args: &[&str]) -> Result<Statuses, Error> {
     args.iter().map(|text| values::statuses(text)).collect::<Result<_, _>>().map(Statuses)
 }
@@ -264,10 +248,6 @@ fn format(line: &mut DirectiveLine) -> Result<(), Error> {
         (_, None) => None,
     });
     once(&mut line.location.overrides.format, name, line.name)
-}
-
-fn pass_status(line: &mut DirectiveLine) -> Result<(), Error> {
-    once(&mut line.location.overrides.pass_status, statuses(unless_off(line.args))?, line.name)
 }
 
 fn pass_header(line: &mut DirectiveLine) -> Result<(), Error> {
@@ -293,11 +273,8 @@ fn retries(line: &mut DirectiveLine) -> Result<(), Error> {
             ("backoff", Some(value)) => retries.backoff = time(value)?,
             ("max", Some(value)) => once(&mut retries.max, timeout(value)?, text)?,
             ("on", Some(list)) => {
-                once(
-                    &mut retries.on,
-                    list.split(',').map(trigger).collect::<Result<_, _>>()?,
-                    text,
-                )?;
+                let triggers = list.split(',').map(trigger).collect::<Result<_, _>>()?;
+                once(&mut retries.on, triggers, text)?;
             }
             ("budget", Some(value)) => {
                 once(&mut retries.budget, RetryBudget::new(percent(value, 0..=1000)?), text)?;
@@ -311,15 +288,13 @@ fn retries(line: &mut DirectiveLine) -> Result<(), Error> {
 
 fn trigger(text: &str) -> Result<Trigger, Error> {
     use Cause::{Connect, Overloaded, Protocol, Resolve, Timeout, Tls, Unavailable};
-    let errors = [Resolve, Connect, Tls, Timeout, Protocol, Unavailable, Overloaded]
-        .map(|it| (it.name(), it));
+    let causes = [Resolve, Connect, Tls, Timeout, Protocol, Unavailable, Overloaded];
+    let expected = "an error such as connect, a status, or a class such as 5xx";
 
-    (choice(text, &errors).map(Trigger::Error))
+    (choice(text, &causes.map(|it| (it.name(), it))).map(Trigger::Error))
         .or_else(|_| choice(text, &[("rejected", ())]).map(|()| Trigger::Rejected))
         .or_else(|_| values::statuses(text).map(Trigger::Status))
-        .map_err(|_| {
-            values::invalid(text, "an error such as connect, a status, or a class such as 5xx")
-        })
+        .map_err(|_| values::invalid(text, expected))
 }
 
 fn breaker(line: &mut DirectiveLine) -> Result<(), Error> {
@@ -329,21 +304,8 @@ fn breaker(line: &mut DirectiveLine) -> Result<(), Error> {
         Some(_) => return Err(Error::Parameter(line.args[1].into())),
     };
     let errors = (line.args[0] != "off").then(|| positive(line.args[0])).transpose()?;
-    once(
-        &mut line.location.overrides.breaker,
-        errors.map(|errors| Breaker { errors, time }),
-        line.name,
-    )
-}
-
-fn set_header(line: &mut DirectiveLine) -> Result<(), Error> {
-    let header = values::header(line.args[0], line.args[1])?;
-    line.location.overrides.headers.get_or_insert_default().push(header);
-    Ok(())
-}
-
-fn report_headers(line: &mut DirectiveLine) -> Result<(), Error> {
-    add_names(line.location.overrides.report_headers.get_or_insert_default(), line.args)
+    let breaker = errors.map(|errors| Breaker { errors, time });
+    once(&mut line.location.overrides.breaker, breaker, line.name)
 }
 
 fn add_names(names: &mut Vec<String>, args: &[&str]) -> Result<(), Error> {
@@ -383,7 +345,25 @@ fn spool(line: &mut DirectiveLine) -> Result<(), Error> {
     if line.main.spool.is_some() {
         return Err(Error::Duplicate(line.name.into()));
     }
-    (line.main.spool, line.main.in_use) = (Some(read_spool(line.args, line.conf)?), true);
+    let (mut max_size, mut keep) = (None, None);
+    for text in &line.args[1..] {
+        match parameter(text) {
+            ("max_size", Some(size)) => once(&mut max_size, values::disk_size(size)?, text)?,
+            ("keep", Some(value)) => once(&mut keep, time(value)?, text)?,
+            _ => return Err(Error::Parameter(text.to_string())),
+        }
+    }
+
+    let path = line.args[0].strip_suffix('/').unwrap_or(line.args[0]);
+    if path.is_empty() || path.contains('$') {
+        return Err(values::invalid(line.args[0], "a directory without variables"));
+    }
+    line.main.spool = Some(SpoolOptions {
+        directory: line.conf.add_directory(path)?,
+        max_size: max_size.unwrap_or(1 << 30),
+        keep: keep.unwrap_or(Duration::from_secs(24 * 3600)),
+    });
+    line.main.in_use = true;
     Ok(())
 }
 

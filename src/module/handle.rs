@@ -1,4 +1,4 @@
-//! The recorder of a location's job, whether or not a request has started it.
+//! Makes the recorder of a location's job, whether or not a request has started the job.
 
 use std::rc::Rc;
 
@@ -35,10 +35,8 @@ impl FanoutHandle {
 
         let trace_id = context.as_ref().map(|context| context.trace_id);
         let trace = trace.map(|(collector, ratio)| {
-            Trace::new(
-                spans::exporter(collector),
-                context.unwrap_or_else(|| TraceContext::start(ratio)),
-            )
+            let context = context.unwrap_or_else(|| TraceContext::start(ratio));
+            Trace::new(spans::exporter(collector), context)
         });
         let name = &self.fanout.location.name;
         Watch::new(name, request_id, logs.map(|it| &*it.0).collect(), trace, trace_id).into()
@@ -53,9 +51,8 @@ impl job::LocationHandle for FanoutHandle {
     fn resume(&self, context: &StoredContext) -> (Vec<Variable>, Recorder<'static>) {
         let FanoutConf { location, watching, error_log, .. } = self.fanout;
         let mut variables = vec![Variable::default(); self.fanout.variables.len()];
-        for (variable, name) in
-            variables.iter_mut().zip(location.persist.iter().flat_map(|it| &it.variables))
-        {
+        let names = location.persist.iter().flat_map(|persist| &persist.variables);
+        for (variable, name) in variables.iter_mut().zip(names) {
             variable.bytes = context.variables.get(name).cloned().unwrap_or_default().into();
         }
 

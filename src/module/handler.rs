@@ -1,10 +1,10 @@
-//! The content handler. It copies what the work needs out of the request, and leaves the rest to a
-//! future that a timer starts.
+//! The module's request handlers. The content handler copies what the work needs out of the
+//! request, and leaves the rest to a future that a timer starts.
 
 use std::rc::Rc;
 
 use http::StatusCode;
-use nginx_sys::{ngx_http_request_t, ngx_int_t};
+use nginx_sys::{NGX_DECLINED, ngx_http_request_t, ngx_int_t};
 use ngx::http::HttpModuleLocationConf;
 
 use super::compute::Compute;
@@ -20,6 +20,7 @@ use crate::nginx::request::ClientRequest;
 use crate::nginx::response::Responder;
 use crate::nginx::{driver, guard, process};
 use crate::request::Scope;
+use crate::request::batch::caller;
 use crate::source::Refusal;
 use crate::telemetry::{Recorder, Summary, TraceContext};
 
@@ -43,7 +44,7 @@ unsafe extern "C" fn start(r: *mut ngx_http_request_t) {
     let request = unsafe { ClientRequest::new(r) };
     let content = Module::location_conf(request.raw()).and_then(|conf| conf.content.as_ref());
 
-    // A responder may be dropped only by a future of the driver, so this one is always handed on.
+    // A responder may be dropped only by a future of the driver, so every path spawns one.
     let Some(responder) = guard(|| Responder::new(&request)).flatten() else { return };
     let prepared = guard(|| Some(prepare(&request, content?, &responder))).flatten();
     let prepared =
@@ -66,9 +67,8 @@ fn prepare(
         _ if !matches!(request.method(), b"GET" | b"HEAD") => return Err(Refusal::NoGet),
         Content::Job { id, variables, .. } => {
             let variables = &snapshot::evaluate(request, variables);
-            Prepared::Job(
-                id.render(&Scope { variables, ..Scope::default() }).unwrap_or_default().into(),
-            )
+            let id = id.render(&Scope { variables, ..Scope::default() });
+            Prepared::Job(id.unwrap_or_default().into())
         }
         Content::Metrics => Prepared::Metrics,
     })
@@ -86,12 +86,8 @@ fn job_context(
 
     let watch = fanout.watching.as_ref().map(|watching| {
         let id = String::from_utf8_lossy(request.evaluate(watching.request_id).unwrap_or_default());
-        handle.watch(
-            watching,
-            &snapshot.variables,
-            id.into(),
-            TraceContext::read(request.headers()),
-        )
+        let context = TraceContext::read(request.headers());
+        handle.watch(watching, &snapshot.variables, id.into(), context)
     });
     let (log, counters, detached) = (Log::new(responder.log()), handle.counters(), false.into());
     let recorder = Recorder { log, counters, summary, watch, detached };
@@ -110,20 +106,39 @@ async fn answer(
         Ok(Prepared::Compute(compute, key)) => compute.run(&key, &sink, &log).await,
         Ok(Prepared::Job(id)) => job::show(worker::current(), &id, &sink).await,
         Ok(Prepared::Metrics) => {
-            let text =
-                conf.metrics().expect("this location made the zone").render(process::is_alive);
-            return sink
-                .send(&format::head(StatusCode::OK, format::PROMETHEUS, true), vec![text.into()]);
+            let metrics = conf.metrics().expect("this location made the zone");
+            let text = metrics.render(process::is_alive);
+            let head = format::head(StatusCode::OK, format::PROMETHEUS, true);
+            return sink.send(&head, vec![text.into()]);
         }
         Err(refusal) => Err(refusal),
     };
 
     if let Err(refusal) = answered {
         if let Some(Content::Fanout(fanout)) = content {
-            FanoutHandle { fanout, conf }
-                .counters()
-                .inspect(|it| it.count_request(refusal.status()));
+            let counters = FanoutHandle { fanout, conf }.counters();
+            counters.inspect(|it| it.count_request(refusal.status()));
         }
         sink.refuse(&refusal, &log, content.is_some_and(Content::intercepts_errors));
     }
+}
+
+/// Gives a batch's item the address of the batch's caller, so that nginx checks both alike.
+/// This runs for every request if any location has `fanout_batch`.
+pub unsafe extern "C" fn post_read(r: *mut ngx_http_request_t) -> ngx_int_t {
+    // SAFETY: nginx passes a live request.
+    let request = unsafe { ClientRequest::new(r) };
+    match guard(|| restore_address(&request)).unwrap_or(Err(StatusCode::INTERNAL_SERVER_ERROR)) {
+        Ok(()) => NGX_DECLINED as ngx_int_t,
+        Err(status) => status.as_u16() as ngx_int_t,
+    }
+}
+
+fn restore_address(request: &ClientRequest) -> Result<(), StatusCode> {
+    let proof = request.take_header(caller::HEADER).filter(|_| request.is_from_this_machine());
+    let Some(proof) = proof else { return Ok(()) };
+
+    // During a binary upgrade the other master has another key. Its items must not pass as local.
+    let address = caller::verify(&proof).ok_or(StatusCode::FORBIDDEN)?;
+    request.set_remote_address(address).or(Err(StatusCode::INTERNAL_SERVER_ERROR))
 }

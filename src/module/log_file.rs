@@ -1,4 +1,4 @@
-//! nginx's files and syslog, as `fanout_log` wants them.
+//! Writes the lines of `fanout_log` to one of nginx's files, or to syslog.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -10,18 +10,18 @@ use crate::nginx::log_file::{OpenFile, Syslog};
 use crate::telemetry::LogFile;
 use crate::throttle::RateLimited;
 
-/// An append of any size is whole, so this only bounds what a client can make of one line.
-const FILE: usize = 64 * 1024;
+/// An append of any size is atomic, so this only limits how long a client can make one line.
+const MAX_FILE_WRITE: usize = 64 * 1024;
 
-/// How long nothing is tried after a failure, since nginx would log each.
-const REST: Duration = Duration::from_secs(1);
+/// Nothing is written for this long after a failure, since nginx would log every failed write.
+const FAILURE_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct LogTarget {
-    /// As it was written.
+    /// The path or the syslog address, as the directive gives it.
     name: String,
     kind: LogKind,
     failed: Cell<Option<Instant>>,
-    /// The lines lost since the last message about it, and the last reason.
+    /// The number of lines lost since the last report, and the reason for the latest loss.
     lost: Cell<usize>,
     reason: RefCell<String>,
     message: RateLimited<60>,
@@ -39,8 +39,8 @@ impl LogTarget {
     }
 
     fn send(&self, lines: &[u8], send: impl FnOnce() -> io::Result<()>) {
-        let rests = self.failed.get().is_some_and(|since| since.elapsed() < REST);
-        let sent = (!rests).then(send);
+        let is_paused = self.failed.get().is_some_and(|since| since.elapsed() < FAILURE_PAUSE);
+        let sent = (!is_paused).then(send);
         if !matches!(sent, Some(Ok(()))) {
             self.lost.set(self.lost.get() + memchr::memchr_iter(b'\n', lines).count());
         }
@@ -53,7 +53,7 @@ impl LogTarget {
         }
     }
 
-    /// At the levels that `access_log` uses.
+    /// Reports the lost lines at the same log level as `access_log` would.
     fn report(&self) {
         let level = if let LogKind::File(_) = self.kind { Level::Alert } else { Level::Warn };
         let (name, lost, reason) = (&self.name, self.lost.take(), self.reason.borrow());
@@ -71,12 +71,11 @@ impl Drop for LogTarget {
 }
 
 impl LogFile for LogTarget {
-    /// Past `PIPE_BUF`, the writes of several workers to a pipe can mix. Syslog servers take as much.
+    /// Past `PIPE_BUF`, the writes of several workers to a pipe can mix. Syslog servers accept that size.
     fn limit(&self) -> usize {
-        if matches!(&self.kind, LogKind::File(file) if file.is_regular()) {
-            FILE
-        } else {
-            libc::PIPE_BUF
+        match &self.kind {
+            LogKind::File(file) if file.is_regular() => MAX_FILE_WRITE,
+            _ => libc::PIPE_BUF,
         }
     }
 

@@ -6,7 +6,7 @@ use ngx::http::{HttpModule, HttpModuleLocationConf, HttpModuleMainConf};
 use super::config::{LocationConf, MainConf};
 
 unsafe extern "C" {
-    /// Its definition names every callback, so they know it by its symbol alone.
+    /// The definition imports every callback, so callbacks use the symbol to avoid an import cycle.
     static mut ngx_http_fanout_module: ngx_module_t;
 }
 

@@ -9,7 +9,7 @@ use crate::memory::Buffer;
 use crate::nginx::Error;
 use crate::nginx::conf::VariableId;
 use crate::nginx::request::{BodyPart, ClientRequest};
-use crate::proto::{Header, Headers, grpc};
+use crate::proto::{Header, grpc};
 use crate::request::headers::{self, FANOUT_DEPTH};
 use crate::request::{self, Part, Scheme, Snapshot, Spelling, UriParts, is_purge};
 use crate::source::Refusal;
@@ -31,7 +31,7 @@ pub fn take(
         if list.groups.iter().any(|group| group.pattern.target.may_be(Scheme::is_grpc)) {
             snapshot.is_grpc = header(request, "content-type").is_some_and(grpc::is_content_type);
             snapshot.wants_grpc = snapshot.is_grpc && request.is_main();
-            // Tasks that may detach outlast their client, and so its patience.
+            // Tasks that may detach outlive their client, so the client's timeout does not apply.
             let detaches = location.settings.detaches();
             snapshot.timeout = grpc_timeout(request)?.filter(|_| !detaches);
         }
@@ -47,7 +47,8 @@ pub fn take(
     }
 
     take_method_and_host(request, &mut snapshot)?;
-    snapshot.headers = all_headers(request)?;
+    let check = |(name, value)| Header::new(name, value).map_err(|_| Refusal::Header(name.into()));
+    snapshot.headers = request.headers().map(check).collect::<Result<_, _>>()?;
     take_body(request, &mut snapshot)?;
 
     if let Tasks::Batch(_) = location.tasks {
@@ -72,7 +73,7 @@ pub fn evaluate(request: &ClientRequest, variables: &[VariableId]) -> Vec<reques
     };
     let mut values = vec![request::Variable::default(); variables.len()];
 
-    // Captures first: a `map` with a regular expression replaces them.
+    // Captures are read first, because a `map` with a regular expression replaces them.
     for captures in [true, false] {
         for (value, &variable) in values.iter_mut().zip(variables) {
             if matches!(variable, VariableId::Capture(_)) == captures {
@@ -93,7 +94,7 @@ fn header<'a>(request: &'a ClientRequest, name: &str) -> Option<&'a [u8]> {
     request.headers().find(|(own, _)| own.eq_ignore_ascii_case(name.as_ref())).map(|it| it.1)
 }
 
-/// What is left of it, now that the body has been read.
+/// Returns what is left of the client's `grpc-timeout`, now that the body has been read.
 fn grpc_timeout(request: &ClientRequest) -> Result<Option<Duration>, Refusal> {
     let Some(text) = header(request, grpc::TIMEOUT) else { return Ok(None) };
     let timeout = grpc::parse_timeout(text).ok_or_else(|| Refusal::Header(grpc::TIMEOUT.into()))?;
@@ -104,11 +105,6 @@ fn take_method_and_host(request: &ClientRequest, snapshot: &mut Snapshot) -> Res
     snapshot.method = Method::from_bytes(request.method()).map_err(|_| Refusal::Method)?;
     snapshot.host = header(request, "host").unwrap_or_else(|| request.authority()).into();
     Ok(())
-}
-
-fn all_headers(request: &ClientRequest) -> Result<Headers, Refusal> {
-    let check = |(name, value)| Header::new(name, value).map_err(|_| Refusal::Header(name.into()));
-    request.headers().map(check).collect()
 }
 
 fn take_body(request: &ClientRequest, snapshot: &mut Snapshot) -> Result<(), Refusal> {
@@ -135,13 +131,11 @@ fn take_body(request: &ClientRequest, snapshot: &mut Snapshot) -> Result<(), Ref
     Ok(())
 }
 
-/// How many fan-outs the request has passed through.
+/// Returns how many fan-outs the request has passed through.
 fn depth(request: &ClientRequest, limit: usize) -> Result<usize, Refusal> {
     let mut depth = 0;
-
-    for (_, value) in
-        request.headers().filter(|(name, _)| name.eq_ignore_ascii_case(FANOUT_DEPTH.as_ref()))
-    {
+    let is_depth = |name: &[u8]| name.eq_ignore_ascii_case(FANOUT_DEPTH.as_ref());
+    for (_, value) in request.headers().filter(|(name, _)| is_depth(name)) {
         if value.is_empty() || !value.iter().all(u8::is_ascii_digit) {
             return Err(Refusal::Depth);
         }

@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::future::poll_fn;
 use std::hash::{BuildHasher, RandomState};
 use std::pin::pin;
-use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -17,7 +16,6 @@ use crate::job::Worker;
 use crate::location::{Location, Overrides, Tasks};
 use crate::log::Log;
 use crate::nginx::driver;
-use crate::nginx::log::ErrorLog;
 use crate::nginx::process::{self, Stage};
 use crate::nginx::timer::Sleep;
 use crate::request::Snapshot;
@@ -33,7 +31,7 @@ const GRACE: Duration = Duration::from_secs(2);
 const LAST_GRACE: Duration = Duration::from_millis(100);
 
 thread_local! {
-    /// For each collector.
+    /// There is one exporter for each collector.
     static EXPORTERS: Cell<&'static [Exporter<'static>]> = const { Cell::new(&[]) };
 }
 
@@ -41,11 +39,10 @@ pub fn exporter(collector: usize) -> &'static Exporter<'static> {
     &EXPORTERS.get()[collector]
 }
 
-pub fn start(worker: &'static Worker, conf: &'static MainConf) {
+pub fn start(worker: &'static Worker, conf: &'static MainConf, log: Log) {
     // The generator's own seed is only the time, and ids must differ among workers and machines.
     fastrand::seed(RandomState::new().hash_one(process::identity()));
 
-    let log = Log::new(Rc::new(ErrorLog::main()));
     let exporters =
         conf.collectors.values().map(|it| Exporter::new(it, conf.metrics(), log.clone()));
     EXPORTERS.set(Vec::from_iter(exporters).leak());
@@ -56,14 +53,14 @@ pub fn stop() {
     EXPORTERS.get().iter().for_each(|exporter| exporter.abandon("the worker has stopped"));
 }
 
-/// Never ends. It has a timer, which keeps an exiting worker alive, only while there are spans.
+/// Sends spans forever. A timer keeps an exiting worker alive, so one is set only while spans wait.
 async fn send(exporter: &Exporter<'_>, worker: &'static Worker, log: Log) {
     let location = &*Box::leak(location(exporter.collector).into());
     let post = async |request| {
         let job = JobContext::new(location, Snapshot::default(), Recorder::new(log.clone()));
         attempt::fetch(&worker.client, job, request).await
     };
-    let is_last = async || {
+    let last_span_added = async || {
         reached(Stage::Exiting).await;
         exporter.has_all().await;
     };
@@ -73,12 +70,12 @@ async fn send(exporter: &Exporter<'_>, worker: &'static Worker, log: Log) {
 
         let send_all = pin!(async {
             while !exporter.is_empty() {
-                let (full, last) = (pin!(exporter.has_batches(2)), pin!(is_last()));
+                let (full, last) = (pin!(exporter.has_batches(2)), pin!(last_span_added()));
                 runtime::within(DELAY, select(full, last)).await;
                 exporter.post_batch(&post).await;
             }
         });
-        let late = pin!(is_last().then(|()| Sleep::after(GRACE)));
+        let late = pin!(last_span_added().then(|()| Sleep::after(GRACE)));
         let overdue = reached(Stage::Overdue).then(|()| Sleep::after(LAST_GRACE));
         if let Either::Right(_) = select(send_all, select(late, overdue)).await {
             exporter.abandon("the worker is exiting");

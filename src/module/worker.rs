@@ -1,20 +1,28 @@
 //! The start and the end of a worker process.
 
 use std::cell::Cell;
+use std::io;
+use std::pin::pin;
+use std::rc::Rc;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
-use futures_util::future::join;
+use futures_util::FutureExt;
+use futures_util::future::{join, select};
 
 use super::config::MainConf;
 use super::handle::FanoutHandle;
-use super::{spans, spool};
+use super::spans;
 use crate::attempt::{Client, Keepalive};
 use crate::job::{self, Worker};
-use crate::log::{Level, Writer};
+use crate::log::{Level, Log, Writer};
+use crate::nginx::bell::Bell;
+use crate::nginx::log::ErrorLog;
 use crate::nginx::timer::Sleep;
 use crate::nginx::{allocator, capacity, driver, log, process};
 use crate::runtime::{self, ProgramThreads, RuntimeConf};
-use crate::{memory, program, throttle};
+use crate::spool::{Spool, SpoolOptions};
+use crate::{delivery, memory, program, throttle};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_DETACHED: usize = 1024;
@@ -22,6 +30,7 @@ const MAX_MEMORY: usize = 512 << 20;
 
 thread_local! {
     static WORKER: Cell<Option<(&'static Worker, &'static MainConf)>> = const { Cell::new(None) };
+    static SPOOL_THREAD: Cell<Option<JoinHandle<()>>> = const { Cell::new(None) };
 }
 
 pub fn current() -> &'static Worker {
@@ -35,9 +44,9 @@ pub fn conf() -> &'static MainConf {
 pub fn start(conf: &'static MainConf) -> bool {
     log::log_panics();
     allocator::reset_cache();
-    memory::set_limit(
-        conf.max_memory.unwrap_or(conf.max_buffered.saturating_mul(4).max(MAX_MEMORY)),
-    );
+    let max_buffered = conf.fanouts.iter().map(|it| it.location.settings.max_buffered).max();
+    let default_memory = max_buffered.unwrap_or(0).saturating_mul(4).max(MAX_MEMORY);
+    memory::set_limit(conf.max_memory.unwrap_or(default_memory));
 
     capacity::measure(|| current().client.connections.make_way());
     let half = capacity::connections().1 / 2;
@@ -53,10 +62,10 @@ pub fn start(conf: &'static MainConf) -> bool {
     gauges.inspect(|gauges| memory::set_gauge(&gauges.buffered.0));
 
     let options = conf.spool.as_ref().filter(|_| process::worker_number().is_some());
-    let (spool, bell) = match options.map(spool::open).transpose() {
+    let (spool, bell) = match options.map(open_spool).transpose() {
         Ok(opened) => opened.unzip(),
         Err(error) => {
-            log::ErrorLog::main()
+            ErrorLog::main()
                 .write(Level::Emerg, format_args!("cannot start fanout_spool: {error}"));
             return false;
         }
@@ -67,14 +76,15 @@ pub fn start(conf: &'static MainConf) -> bool {
     let worker = Worker::new(client, conf.max_runners.unwrap_or(half), max_detached, spool);
     let worker = &*Box::leak(Box::new(worker));
     WORKER.set(Some((worker, conf)));
-    spans::start(worker, conf);
-    if let Some((own, bell)) = worker.spool.as_ref().zip(bell) {
-        spool::start(worker, conf, own, bell);
+    spans::start(worker, conf, main_log());
+    if let Some((spool, bell)) = worker.spool.as_ref().zip(bell) {
+        start_spool(worker, conf, spool, bell);
     }
-    for (fanout, period) in conf.periodic.iter().filter(|_| process::worker_number() == Some(0)) {
-        driver::spawn(
-            async move { job::repeat(worker, &FanoutHandle { fanout, conf }, *period).await },
-        );
+    for fanout in conf.fanouts.iter().filter(|_| process::worker_number() == Some(0)) {
+        if let Some(period) = fanout.period {
+            let handle = FanoutHandle { fanout, conf };
+            driver::spawn(async move { job::repeat(worker, &handle, period).await });
+        }
     }
 
     driver::spawn(async {
@@ -94,7 +104,43 @@ pub fn start(conf: &'static MainConf) -> bool {
     process::watch()
 }
 
-/// Gives memory back to the system within a second or two of a burst's end. Never ends.
+fn open_spool(options: &SpoolOptions) -> io::Result<(Spool, Bell)> {
+    let (bell, ring) = Bell::new()?;
+    let (spool, work) = Spool::new(options.clone(), main_log(), ring);
+    SPOOL_THREAD.set(Some(process::spawn_thread("fanout_spool", work)?));
+    Ok((spool, bell))
+}
+
+fn start_spool(
+    worker: &'static Worker,
+    conf: &'static MainConf,
+    spool: &'static Spool,
+    bell: Bell,
+) {
+    driver::spawn(spool.keep_saving(|pause| Sleep::after(pause).cancelable()));
+    driver::spawn(async move {
+        loop {
+            // An exiting worker waits for timers, but not for threads.
+            let hold = pin!(spool.called().then(|()| Sleep::after(Duration::from_secs(3600))));
+            select(bell.rung(), hold).await;
+            spool.take_replies();
+        }
+    });
+
+    // Worker 0 delivers. If it dies, the master starts another worker with the same number.
+    if process::worker_number() == Some(0) {
+        let persisting = conf.fanouts.iter().filter(|fanout| fanout.location.persist.is_some());
+        let locations = persisting.map(|fanout| FanoutHandle { fanout, conf }).collect();
+        driver::spawn(delivery::deliver(worker, locations, main_log()));
+        driver::spawn(async { delivery::keep_up(worker, &main_log()).await });
+    }
+}
+
+fn main_log() -> Log {
+    Log::new(Rc::new(ErrorLog::main()))
+}
+
+/// Runs forever, and gives memory back to the system within a second or two of a burst's end.
 async fn return_memory(conf: &MainConf) {
     loop {
         memory::grown().await;
@@ -116,10 +162,14 @@ pub fn stop() {
     spans::stop();
     let Some((worker, _)) = WORKER.get() else { return };
     worker.client.connections.pool.shut();
-    worker.spool.iter().for_each(spool::stop);
+    // The spool may close only now that every job has been dropped, and has given its tasks back.
+    if let Some(spool) = &worker.spool {
+        spool.close();
+        SPOOL_THREAD.take().map(JoinHandle::join);
+    }
 
     if let lost @ 1.. = worker.lost.get() {
-        let log = log::ErrorLog::main();
+        let log = ErrorLog::main();
         log.write(Level::Error, format_args!("worker stopped, {lost} detached fanout tasks lost"));
     }
 }

@@ -10,7 +10,7 @@ use crate::request::{Adjustments, Pattern, Piece, Slot, Template, idempotency};
 
 const REQUEST_BODY: &str = "request_body";
 
-/// `variables` has the names of what `Slot::Variable` counts.
+/// `Slot::Variable` is an index into the names in `variables`.
 pub fn apply(list: &mut TaskList, settings: &Settings, variables: &[String]) {
     let derives_key = must_derive_keys(&list.groups, settings, variables);
 
@@ -31,16 +31,16 @@ pub fn apply(list: &mut TaskList, settings: &Settings, variables: &[String]) {
     }
 }
 
-pub fn body_variable(source: &Tasks, variables: &[String]) -> Option<BodyVariable> {
+pub fn body_variable(tasks: &Tasks, variables: &[String]) -> Option<BodyVariable> {
     let index = variables.iter().position(|name| name == REQUEST_BODY)?;
     let sets_coding = |group: &Group| {
         header(&group.pattern, "content-encoding").is_some_and(|it| it.literal() != Some(""))
     };
-    Some(BodyVariable { index, is_decoded: !source.groups().iter().any(sets_coding) })
+    Some(BodyVariable { index, is_decoded: !tasks.groups().iter().any(sets_coding) })
 }
 
-/// For each group, whether its tasks may take the client's `Idempotency-Key` to a host that another
-/// task takes it to. The servers of one `fanout_each` are not such rivals.
+/// Returns, for each group, whether one of its tasks and another task may send the client's
+/// `Idempotency-Key` to the same host. The servers of one `fanout_each` count as different hosts.
 fn must_derive_keys(groups: &[Group], settings: &Settings, variables: &[String]) -> Vec<bool> {
     // The tasks of a race or a failover are tries at one operation, which must not happen twice.
     let is_race =
@@ -52,7 +52,7 @@ fn must_derive_keys(groups: &[Group], settings: &Settings, variables: &[String])
         }
         None => pattern.forward,
     };
-    // None for a host that comes from a variable, and so may be any.
+    // The host is `None` if it comes from a variable, and so may be any host.
     let host =
         |group: &Group| group.pattern.target.fixed_origin().map(|it| (it.host.clone(), it.port()));
 
@@ -60,12 +60,12 @@ fn must_derive_keys(groups: &[Group], settings: &Settings, variables: &[String])
     for group in groups.iter().filter(|group| has_clients_key(group)) {
         *by_host.entry(host(group)).or_default() += 1;
     }
-    let has_rival = |host: Option<_>| match host {
+    let is_shared = |host: Option<_>| match host {
         None => by_host.len() > 1 || by_host[&None] > 1,
         known => by_host[&known] > 1 || by_host.contains_key(&None),
     };
     let derives = |group: &Group| {
-        has_clients_key(group) && (matches!(group.kind, Kind::Map(_)) || has_rival(host(group)))
+        has_clients_key(group) && (matches!(group.kind, Kind::Map(_)) || is_shared(host(group)))
     };
     groups.iter().map(derives).collect()
 }

@@ -1,6 +1,6 @@
-//! The combinations of directives that can do nothing useful.
+//! Refuses the combinations of directives that can do nothing useful.
 
-use super::declared::{Alone, Declared, Source, Task};
+use super::declared::{Declared, DeclaredTask, SetSource};
 use super::error::Error;
 use crate::engine::{Require, Stragglers};
 use crate::format::Name;
@@ -9,7 +9,7 @@ use crate::proto::{Headers, Protocol};
 use crate::request::{Destination, Scope, list};
 use crate::upstream::Hosts;
 
-/// Of what a block sets itself. A batch passes over the same if it only inherits them.
+/// Refuses settings that conflict with a batch in the same block. A batch ignores inherited ones.
 pub fn own_settings(declared: &Declared, own: &Overrides) -> Result<(), Error> {
     let conflicts = [
         (matches!(own.shape, Some(Some(_))), "fanout_format jq"),
@@ -20,23 +20,20 @@ pub fn own_settings(declared: &Declared, own: &Overrides) -> Result<(), Error> {
         (own.persists == Some(true), "fanout_stragglers persist"),
         (own.report_timing == Some(true), "fanout_report_timing on"),
     ];
-    let conflict = first(conflicts).filter(|_| matches!(declared.alone, Some(Alone::Batch(_))));
-    conflict.map_or(Ok(()), |other| Err(Error::BatchWith(other)))
+    let conflict = first(conflicts).filter(|_| declared.is_batch());
+    conflict.map_or(Ok(()), |other| Err(Error::BatchWith(other).at(&declared.position)))
 }
 
 pub fn settings(settings: &Settings) -> Result<(), Error> {
     let Settings { require, stragglers, format, report_body, .. } = *settings;
-    if require == Require::Count(0) && matches!(stragglers, Stragglers::Cancel | Stragglers::Drain)
-    {
-        return Err(Error::NothingSent(if stragglers == Stragglers::Cancel {
-            "cancel"
-        } else {
-            "drain"
-        }));
+    match (require, stragglers) {
+        (Require::Count(0), Stragglers::Cancel) => return Err(Error::NothingSent("cancel")),
+        (Require::Count(0), Stragglers::Drain) => return Err(Error::NothingSent("drain")),
+        _ => {}
     }
 
-    let (streams, lists) =
-        (format == Name::Ndjson, matches!(format, Name::Json | Name::Ndjson | Name::Html));
+    let streams = format == Name::Ndjson;
+    let lists = matches!(format, Name::Json | Name::Ndjson | Name::Html);
     let conflict = first([
         (streams && settings.persists, "fanout_stragglers persist"),
         (streams && settings.detaches(), "fanout_stragglers detach"),
@@ -60,7 +57,7 @@ pub fn groups(groups: &[Group], settings: &Settings) -> Result<(), Error> {
     }
 }
 
-/// Of a location whose number of tasks has a limit that is known before any request.
+/// Refuses a `fanout_require` above the number of tasks, if that number is known in advance.
 pub fn requirement(groups: &[Group], settings: &Settings, hosts: &Hosts) -> Result<(), Error> {
     let Require::Count(needed) = settings.require else { return Ok(()) };
     let most = |group: &Group| match &group.kind {
@@ -86,24 +83,7 @@ pub fn validators(groups: &[Group], settings: &Settings) -> Result<(), Error> {
     passed.filter(|_| is_joined).map_or(Ok(()), |name| Err(Error::Validator(name.clone())))
 }
 
-/// Of a location that has a `fanout_retries` of its own with no number.
-pub fn retries_without_count(declared: &Declared, overrides: &Overrides) -> Result<(), Error> {
-    let has_count = overrides.persists == Some(true)
-        || declared.tasks.iter().any(|task| task.retries.is_some());
-    has_count.then_some(()).ok_or(Error::NoRetryCount)
-}
-
-pub fn persist(declared: &Declared) -> Result<(), Error> {
-    let waits = declared.tasks.iter().find(|task| !task.after.is_empty());
-    waits.map_or(Ok(()), |task| Err(Error::PersistAfter(task.after.join(",")).at(&task.position)))
-}
-
-/// Of a location with `fanout_every`.
-pub fn periodic(declared: Option<&Declared>) -> Result<(), Error> {
-    declared.filter(|it| !it.tasks.is_empty()).map(drop).ok_or(Error::NothingToRepeat)
-}
-
-/// Of its tasks, which use those of nginx's `variables`.
+/// Refuses whatever needs a client under `fanout_every`. `variables` names those of nginx in use.
 pub fn without_client(
     groups: &[Group],
     declared: &Declared,
@@ -118,14 +98,17 @@ pub fn without_client(
         }
     }
 
-    let body =
-        declared.sets.iter().any(|set| set.source == Source::RequestBody).then_some("request_body");
+    let body = declared
+        .sets
+        .iter()
+        .any(|set| set.source == SetSource::RequestBody)
+        .then_some("request_body");
     let variable = variables.first().map(String::as_str).or(body);
     variable.map_or(Ok(()), |name| Err(Error::NoClient(format!("${name}")).at(&declared.position)))
 }
 
-/// Of a task whose target may be gRPC.
-pub fn grpc(task: &Task) -> Result<(), Error> {
+/// Refuses the parameters that a task cannot have if its target may be gRPC.
+pub fn grpc(task: &DeclaredTask) -> Result<(), Error> {
     let conflict = match (&task.method, task.http_version) {
         (Some(method), _) if method != "POST" => format!("method={method}"),
         (_, Some(Protocol::Http1)) => "http_version=1.1".into(),

@@ -5,20 +5,22 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::content::{Content, FanoutConf};
-use super::declared::{self, Alone, Declared};
+use super::declared::{
+    Declared, DeclaredCompute, DeclaredKind, DeclaredTask, Exclusive, SetSource,
+};
 use super::error::Error;
-use super::main::MainConf;
+use super::location::{Content, LocationConf};
+use super::main::{FanoutConf, MainConf};
 use super::variables::{Reach, Variables};
-use super::{adjustments, checks, persist, privacy, sets, tls, watching};
+use super::{adjustments, checks, privacy, sets, tls};
 use crate::engine::{Require, Retries, Rules, Stragglers, find_cycle};
 use crate::format::Name;
 use crate::location::{
-    Call, Group, Handling, Kind, LocalAddress, Location, Overrides, Persist, Script, Setters,
-    Settings, TaskList, Tasks,
+    Call, Group, Handling, Kind, LocalAddress, Location, LocationId, Overrides, Persist, Script,
+    Setters, Settings, TaskList, Tasks,
 };
 use crate::module::compute::Compute;
-use crate::nginx::conf::{Conf, Position};
+use crate::nginx::conf::Conf;
 use crate::nginx::thread::ThreadPool;
 use crate::proto::Statuses;
 use crate::request::batch::{Bounds, Gateway};
@@ -26,14 +28,6 @@ use crate::request::{
     Adjustments, Destination, Envelope, Pattern, Piece, Scheme, Scope, Slot, Snapshot, Target,
     Template, TlsTemplate, without_query,
 };
-
-/// What a location has besides its settings.
-pub struct LocationBlock<'a> {
-    pub declared: &'a Declared,
-    pub watching: &'a watching::Directives,
-    pub nesting: &'a str,
-    pub period: Option<Duration>,
-}
 
 struct Compiler<'a> {
     declared: &'a Declared,
@@ -44,84 +38,74 @@ struct Compiler<'a> {
     variables: Variables<'a>,
 }
 
-fn at(position: &Position) -> impl Fn(Error) -> Error {
-    |error| error.at(position)
-}
-
-pub fn content(
-    &LocationBlock { declared, watching, nesting, period }: &LocationBlock,
-    overrides: &Overrides,
+/// Compiles a block that has been merged. Returns `None` if it has no content from this module.
+pub fn compile_content(
+    block: &LocationConf,
     main: &mut MainConf,
     conf: &Conf,
-) -> Result<Content, Error> {
-    let is_batch = matches!(declared.alone, Some(Alone::Batch(_)));
-    let settings = if is_batch { for_batch(overrides).settle() } else { overrides.settle() };
-    let here = at(&declared.position);
+) -> Result<Option<Content>, Error> {
+    let LocationConf { overrides, declared: Some(declared), .. } = block else { return Ok(None) };
+    let settings = if declared.is_batch() { batch_settings(overrides) } else { overrides.settle() };
+    let here = |error: Error| error.at(&declared.position);
 
     let resolver = conf.block().resolver();
     let (has_resolver, variables) = (resolver.is_some(), Variables::new(declared, conf));
     let mut compiler =
         Compiler { declared, settings: &settings, main, conf, has_resolver, variables };
-    let source = match &declared.alone {
-        Some(Alone::Metrics) => return Ok(Content::Metrics),
-        Some(Alone::Compute(compute)) => return compiler.compute(compute).map_err(here),
-        Some(Alone::Job(id)) => return compiler.job(id).map_err(here),
-        Some(Alone::Batch(bounds)) => compiler.batch(bounds).map_err(&here)?,
+    let tasks = match &declared.exclusive {
+        Some(Exclusive::Metrics) => return Ok(Some(Content::Metrics)),
+        Some(Exclusive::Compute(compute)) => {
+            return compiler.compute(compute).map(Some).map_err(here);
+        }
+        Some(Exclusive::Job(id)) => return compiler.job(id).map(Some).map_err(here),
+        Some(Exclusive::Batch(bounds)) => compiler.batch(bounds).map_err(here)?,
         None => compiler.tasks()?,
     };
     let (address, transparent) = settings.bind.clone();
-    let address =
-        compiler.variables.optional(Some(&*address).filter(|it| !it.is_empty()), Reach::None);
-    let bind = address.map_err(&here)?.map(|address| LocalAddress { address, transparent });
+    let address = (!address.is_empty()).then_some(address.as_str());
+    let address = compiler.variables.optional(address, Reach::None).map_err(here)?;
+    let bind = address.map(|address| LocalAddress { address, transparent });
+    let period = block.period.as_ref().map(|(period, _)| *period);
     if period.is_some() {
-        checks::without_client(source.groups(), declared, &compiler.variables.names())?;
+        checks::without_client(tasks.groups(), declared, &compiler.variables.names())?;
     }
-    let watching = watching.compile(&mut compiler.variables, conf)?;
+    let watching = block.watching.compile(&mut compiler.variables, conf)?;
+
+    // If the directive of a stored task has been removed, the location's own program judges it.
+    let success_if = settings.success_if.as_ref().filter(|_| settings.persists);
+    let success_if = compiler.call("fanout_success_if", success_if, Reach::Item, "result")?;
+    let reads_body = success_if.as_ref().is_some_and(Call::reads_body);
 
     let conditions = watching.iter().flat_map(|it| &it.logs).filter_map(|(_, it)| it.as_ref());
     let kept = conditions.chain(bind.as_ref().map(|bind| &bind.address));
-    // A stored task whose directive has left is judged as the location says.
-    let success_if = settings.success_if.as_ref().filter(|_| settings.persists);
-    let success_if =
-        compiler.call("fanout_success_if", success_if, Reach::Item, "result").map_err(&here)?;
-    let reads_body = success_if.as_ref().is_some_and(Call::reads_body);
-    let other_tasks = Handling { success_if, reads_body, ..Handling::default() };
-    let persist =
-        settings.persists.then(|| compiler.persist(nesting, kept)).transpose().map_err(&here)?;
-    let body_variable = adjustments::body_variable(&source, &compiler.variables.names());
+    let persist = settings.persists.then(|| compiler.persist(&block.nesting, kept));
+    let persist = persist.transpose().map_err(here)?;
+    let body_variable = adjustments::body_variable(&tasks, &compiler.variables.names());
     let (has_programs, variables) = (compiler.variables.has_programs, compiler.variables.finish());
-    checks::settings(&settings).map_err(&here)?;
-    checks::validators(source.groups(), &settings).map_err(&here)?;
-    if !is_batch {
-        checks::requirement(source.groups(), &settings, &main.hosts).map_err(here)?;
-    }
-    main.has_batch |= is_batch;
+    checks::settings(&settings).map_err(here)?;
+    checks::validators(tasks.groups(), &settings).map_err(here)?;
+    checks::requirement(tasks.groups(), &settings, &main.hosts).map_err(here)?;
     if has_programs {
         main.threads = ThreadPool::standard(conf)?;
     }
 
-    main.max_buffered = main.max_buffered.max(settings.max_buffered);
-    let persists = settings.persists;
     let location = Location {
-        other_tasks,
+        other_tasks: Handling { success_if, reads_body, ..Handling::default() },
         bind,
         body_variable,
         resolver: resolver.map(|it| Rc::new(it) as _),
         persist,
         is_traced: watching.as_ref().is_some_and(|it| it.trace.is_some()),
-        ..Location::new(conf.block().name(), settings, source)
+        ..Location::new(conf.block().name(), settings, tasks)
     };
-    main.labels.push((location.name.clone(), location.names()));
-
     let (error_log, counters) = (conf.block().error_log(), OnceCell::new());
-    let fanout = Rc::new(FanoutConf { location, variables, watching, error_log, counters });
-    main.persisting.extend(persists.then(|| fanout.clone()));
-    main.periodic.extend(period.map(|period| (fanout.clone(), period)));
-    Ok(Content::Fanout(fanout))
+    let fanout = Rc::new(FanoutConf { location, variables, period, watching, error_log, counters });
+    main.fanouts.push(fanout.clone());
+    Ok(Some(Content::Fanout(fanout)))
 }
 
-/// A batch answers for every item, in its own format. It passes over settings that say otherwise.
-fn for_batch(inherited: &Overrides) -> Overrides {
+/// A batch answers for every item, in its own format. It ignores inherited settings that conflict.
+fn batch_settings(inherited: &Overrides) -> Settings {
     let mut overrides = Overrides {
         require: Some(Require::All),
         stragglers: Some(Stragglers::Wait),
@@ -133,11 +117,11 @@ fn for_batch(inherited: &Overrides) -> Overrides {
         ..Overrides::default()
     };
     overrides.inherit(inherited);
-    overrides
+    overrides.settle()
 }
 
 impl Compiler<'_> {
-    fn compute(mut self, compute: &declared::Compute) -> Result<Content, Error> {
+    fn compute(mut self, compute: &DeclaredCompute) -> Result<Content, Error> {
         let pool = compute.thread_pool.as_ref().map(|name| ThreadPool::named(self.conf, name));
         Ok(Content::Compute(Compute {
             key: self.variables.template(&compute.key, Reach::None)?,
@@ -166,9 +150,12 @@ impl Compiler<'_> {
         kept: impl Iterator<Item = &'t Template>,
     ) -> Result<Box<Persist>, Error> {
         self.main.spool.as_ref().ok_or(Error::NoSpool("fanout_stragglers persist"))?;
-        checks::persist(self.declared)?;
+        if let Some(task) = self.declared.tasks.iter().find(|task| !task.after.is_empty()) {
+            return Err(Error::PersistAfter(task.after.join(",")).at(&task.position));
+        }
 
-        let id = persist::id(nesting, self.conf);
+        let [server, address] = self.conf.server();
+        let id = LocationId { server, name: self.conf.block().name(), within: address + nesting };
         let index = |slot| if let Slot::Variable(index) = slot { Some(index) } else { None };
         Ok(Box::new(Persist {
             stored_id: serde_json::to_string(&id).expect("only text").into(),
@@ -186,13 +173,13 @@ impl Compiler<'_> {
             self.main.hosts.declare(origin, self.has_resolver, false)?;
         }
         let tls = bounds.origins().any(|origin| origin.scheme.is_tls());
-        let envelope = self.envelope(&declared::Task::default(), tls, Reach::None)?;
+        let envelope = self.envelope(&DeclaredTask::default(), tls, Reach::None)?;
         Ok(Tasks::Batch(Gateway { bounds: bounds.clone(), envelope }))
     }
 
     fn tasks(&mut self) -> Result<Tasks, Error> {
         let Declared { tasks, sets, .. } = self.declared;
-        let groups = tasks.iter().map(|task| self.group(task).map_err(at(&task.position)));
+        let groups = tasks.iter().map(|task| self.group(task).map_err(|it| it.at(&task.position)));
         let mut groups = groups.collect::<Result<Vec<_>, _>>()?;
 
         if let Some(index) = find_cycle(groups.len(), |index| &groups[index].rules.after) {
@@ -204,16 +191,16 @@ impl Compiler<'_> {
             self.call("fanout_format", self.settings.shape.as_ref(), Reach::Sets, "results")?;
         let awaited = BTreeSet::from_iter(groups.iter().flat_map(|it| it.rules.after.clone()));
         let is_source = |name: &str| {
-            sets.iter().any(|it| matches!(&it.source, declared::Source::Named(own) if own == name))
+            sets.iter().any(|it| matches!(&it.source, SetSource::Named(own) if own == name))
         };
 
+        let is_raw = self.settings.format == Name::Raw;
         for (index, group) in groups.iter_mut().enumerate() {
             let (rules, is_awaited) = (&mut group.rules, awaited.contains(&index));
             // A response that is passed on whole must not be one that was meant for another task.
-            let is_raw = self.settings.format == Name::Raw;
             rules.step = is_raw && (is_awaited || rules.hidden);
 
-            // Nor is such a one a rival of the answers that it leads to.
+            // A task that only prepares other tasks does not vote against their answers.
             if group.handling.agree.is_some()
                 && is_awaited
                 && (is_raw || group.name.as_deref().is_some_and(is_source))
@@ -221,7 +208,7 @@ impl Compiler<'_> {
                 (rules.abstains, group.handling.agree) = (true, None);
             }
         }
-        checks::groups(&groups, self.settings).map_err(at(&self.declared.position))?;
+        checks::groups(&groups, self.settings).map_err(|it| it.at(&self.declared.position))?;
 
         let mut list = TaskList { groups, shape, ..TaskList::default() };
         sets::link(&mut list, self.declared, &mut self.variables)?;
@@ -240,15 +227,15 @@ impl Compiler<'_> {
         Ok(Tasks::Directives(list))
     }
 
-    fn group(&mut self, task: &declared::Task) -> Result<Group, Error> {
+    fn group(&mut self, task: &DeclaredTask) -> Result<Group, Error> {
         if task.name.is_none() && self.declared.tasks.len() > 1 {
             return Err(Error::Nameless(task.target.clone()));
         }
 
         let (kind, reach) = match &task.kind {
-            declared::Kind::Task => (Kind::Task, Reach::Sets),
-            declared::Kind::Each => (Kind::Each, Reach::Sets),
-            declared::Kind::Map(list) => {
+            DeclaredKind::Task => (Kind::Task, Reach::Sets),
+            DeclaredKind::Each => (Kind::Each, Reach::Sets),
+            DeclaredKind::Map(list) => {
                 (Kind::Map(self.variables.template(list, Reach::Sets)?), Reach::Item)
             }
         };
@@ -274,18 +261,16 @@ impl Compiler<'_> {
             pattern.method(&Scope::default(), &Snapshot::default())?;
         }
 
-        let own = self.settings.rules();
+        let defaults = self.settings.rules();
+        let count = task.retries.unwrap_or(defaults.retries.count);
+        let after = task.after.iter().map(|name| self.declared.find(name));
         let rules = Rules {
-            after: task
-                .after
-                .iter()
-                .map(|name| self.declared.find(name))
-                .collect::<Result<_, _>>()?,
+            after: after.collect::<Result<_, _>>()?,
             optional: task.optional,
             hidden: task.hidden,
             is_named: task.name.is_some(),
-            timeout: task.timeout.or(own.timeout),
-            retries: Retries { count: task.retries.unwrap_or(own.retries.count), ..own.retries },
+            timeout: task.timeout.or(defaults.timeout),
+            retries: Retries { count, ..defaults.retries },
             ..Rules::default()
         };
         let success_if = task.success_if.as_ref().unwrap_or(&self.settings.success_if);
@@ -313,7 +298,7 @@ impl Compiler<'_> {
 
     fn envelope(
         &mut self,
-        task: &declared::Task,
+        task: &DeclaredTask,
         tls: bool,
         reach: Reach,
     ) -> Result<Envelope, Error> {
@@ -323,11 +308,9 @@ impl Compiler<'_> {
         let scrape = if settings.format == Name::Prometheus { &scrape[..] } else { &[] };
 
         let mut headers: Vec<(String, Template)> = Vec::new();
-        for (layer, reach) in
-            [(scrape, reach), (&settings.headers, Reach::None), (&task.headers, reach)]
-        {
-            headers
-                .retain(|(name, _)| layer.iter().all(|(own, _)| !own.eq_ignore_ascii_case(name)));
+        let layers = [(scrape, reach), (&settings.headers, Reach::None), (&task.headers, reach)];
+        for (layer, reach) in layers {
+            headers.retain(|(old, _)| layer.iter().all(|(new, _)| !new.eq_ignore_ascii_case(old)));
             for (name, value) in layer {
                 headers.push((name.clone(), self.variables.template(value, reach)?));
             }
@@ -337,7 +320,7 @@ impl Compiler<'_> {
         Ok(Envelope { headers, protocol, tls: tls.then(|| self.tls(task, reach)).transpose()? })
     }
 
-    fn tls(&mut self, task: &declared::Task, reach: Reach) -> Result<TlsTemplate, Error> {
+    fn tls(&mut self, task: &DeclaredTask, reach: Reach) -> Result<TlsTemplate, Error> {
         let settings = self.settings;
         let name = match &task.ssl_name {
             Some(name) => self.variables.template(name, reach)?,
@@ -348,13 +331,10 @@ impl Compiler<'_> {
         }
 
         let (fixed, identity) = match tls::identity(settings)? {
-            Some([certificate, key]) if certificate.contains('$') || key.contains('$') => (
-                None,
-                Some([
-                    self.variables.template(certificate, Reach::None)?,
-                    self.variables.template(key, Reach::None)?,
-                ]),
-            ),
+            Some(files) if files.iter().any(|file| file.contains('$')) => {
+                let mut template = |file| self.variables.template(file, Reach::None);
+                (None, Some([template(files[0])?, template(files[1])?]))
+            }
             fixed => (fixed, None),
         };
 
@@ -362,15 +342,14 @@ impl Compiler<'_> {
         Ok(TlsTemplate { context, name, identity })
     }
 
-    fn destination(&mut self, task: &declared::Task, reach: Reach) -> Result<Destination, Error> {
+    fn destination(&mut self, task: &DeclaredTask, reach: Reach) -> Result<Destination, Error> {
         let (source, variables) = (&task.target, &mut self.variables);
         if task.allowed.is_empty() {
             if source.starts_with('$') {
                 return Err(Error::NoAllow(source.clone()));
             }
-            return Ok(Destination::Written(Target::parse(source, |it| {
-                variables.lookup(it, reach)
-            })?));
+            let target = Target::parse(source, |name| variables.lookup(name, reach))?;
+            return Ok(Destination::Written(target));
         }
         match variables.template(source, reach)?.pieces() {
             [Piece::Slot(slot)] => Ok(Destination::Allowed(*slot, task.allowed.clone())),

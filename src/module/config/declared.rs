@@ -16,36 +16,37 @@ use crate::request::batch::{Bounds, Dialect};
 
 #[derive(Default)]
 pub struct Declared {
-    /// Of the first directive.
+    /// The position of the first of these directives.
     pub position: Position,
-    pub tasks: Vec<Task>,
-    pub sets: Vec<Set>,
-    /// The places of those, by name.
+    pub tasks: Vec<DeclaredTask>,
+    pub sets: Vec<DeclaredSet>,
+    /// These map each name to its index in `tasks` or `sets`.
     pub task_names: HashMap<String, usize>,
     pub set_names: HashMap<String, usize>,
-    pub alone: Option<Alone>,
+    pub exclusive: Option<Exclusive>,
 }
 
 /// The directives that share their location with no other.
-pub enum Alone {
+pub enum Exclusive {
     Batch(Bounds),
-    Compute(Compute),
+    Compute(DeclaredCompute),
     Metrics,
     Job(String),
 }
 
 #[derive(Default, PartialEq)]
-pub enum Kind {
+pub enum DeclaredKind {
     #[default]
     Task,
     Each,
     Map(String),
 }
 
+/// A `fanout_task`, `fanout_each` or `fanout_map` directive.
 #[derive(Default)]
-pub struct Task {
+pub struct DeclaredTask {
     pub position: Position,
-    pub kind: Kind,
+    pub kind: DeclaredKind,
     pub name: Option<String>,
     pub target: String,
     pub method: Option<String>,
@@ -60,23 +61,23 @@ pub struct Task {
     pub optional: bool,
     pub hidden: bool,
     pub allowed: Vec<Prefix>,
-    /// In place of `fanout_success_if`.
+    /// This overrides `fanout_success_if`. `Some(None)` stands for `off`.
     pub success_if: Option<Option<Script>>,
     pub condition: Option<String>,
     pub after: Vec<String>,
 }
 
-pub struct Set {
+pub struct DeclaredSet {
     pub position: Position,
-    /// In lower case, without the `$`.
+    /// The name is in lower case, without the `$`.
     pub variable: String,
-    pub source: Source,
+    pub source: SetSource,
     pub getter: Getter,
 }
 
 #[derive(PartialEq)]
-pub enum Source {
-    /// A task or a group.
+pub enum SetSource {
+    /// The name of a task or a group.
     Named(String),
     Item,
     RequestBody,
@@ -88,7 +89,7 @@ pub enum Getter {
 }
 
 #[derive(Default)]
-pub struct Compute {
+pub struct DeclaredCompute {
     pub key: String,
     pub rounds: Option<usize>,
     pub iterations: Option<usize>,
@@ -97,27 +98,37 @@ pub struct Compute {
 }
 
 impl Declared {
-    pub fn new(conf: &Conf) -> Self {
-        Self { position: conf.position(), ..Self::default() }
+    pub fn is_batch(&self) -> bool {
+        matches!(self.exclusive, Some(Exclusive::Batch(_)))
     }
 
     pub fn find(&self, name: &str) -> Result<usize, Error> {
         self.task_names.get(name).copied().ok_or_else(|| Error::UnknownTask(name.into()))
     }
 
-    pub fn task(&mut self, args: &[&str], conf: &Conf) -> Result<(), Error> {
-        self.add(Kind::Task, Some(values::name(args[0])?), &args[1..], conf)
+    /// Reads one of the directives that give a location its content.
+    pub fn read(&mut self, directive: &str, args: &[&str], conf: &Conf) -> Result<(), Error> {
+        use DeclaredKind::{Each, Map, Task};
+        match directive {
+            "fanout_task" => self.add_task(Task, Some(values::name(args[0])?), &args[1..], conf),
+            "fanout_each" => self.add_task(Each, None, args, conf),
+            "fanout_map" => self.add_task(Map(args[0].into()), None, &args[1..], conf),
+            "fanout_set" => self.add_set(args, conf),
+            "fanout_batch" => self.set_exclusive(Exclusive::Batch(read_batch(args)?)),
+            "fanout_compute" => self.set_exclusive(Exclusive::Compute(read_compute(args)?)),
+            "fanout_metrics" => self.set_exclusive(Exclusive::Metrics),
+            "fanout_job" => self.set_exclusive(Exclusive::Job(args[0].into())),
+            _ => unreachable!("{directive} gives a location no content"),
+        }?;
+        let has_others = !self.tasks.is_empty() || !self.sets.is_empty();
+        if self.exclusive.is_some() && has_others { Err(Error::NotAlone) } else { Ok(()) }
     }
 
-    pub fn each(&mut self, args: &[&str], conf: &Conf) -> Result<(), Error> {
-        self.add(Kind::Each, None, args, conf)
+    fn set_exclusive(&mut self, directive: Exclusive) -> Result<(), Error> {
+        self.exclusive.replace(directive).map_or(Ok(()), |_| Err(Error::NotAlone))
     }
 
-    pub fn map(&mut self, args: &[&str], conf: &Conf) -> Result<(), Error> {
-        self.add(Kind::Map(args[0].to_owned()), None, &args[1..], conf)
-    }
-
-    pub fn set(&mut self, args: &[&str], conf: &Conf) -> Result<(), Error> {
+    fn add_set(&mut self, args: &[&str], conf: &Conf) -> Result<(), Error> {
         let is_name = |name: &&str| {
             name.starts_with(|c: char| !c.is_ascii_digit())
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
@@ -131,12 +142,12 @@ impl Declared {
         }
 
         let source = match args[1].to_ascii_lowercase().as_str() {
-            "$fanout_item" => Source::Item,
-            "$request_body" => Source::RequestBody,
+            "$fanout_item" => SetSource::Item,
+            "$request_body" => SetSource::RequestBody,
             other if other.starts_with('$') => {
                 return Err(values::invalid(args[1], "a name, $fanout_item or $request_body"));
             }
-            _ => Source::Named(args[1].into()),
+            _ => SetSource::Named(args[1].into()),
         };
         let getter = match Pointer::parse(args[2]) {
             Some(pointer) => Getter::Pointer(pointer),
@@ -145,61 +156,20 @@ impl Declared {
             }
             None => Getter::Program(values::script(args[2], conf)?),
         };
-        self.sets.push(Set { position: conf.position(), variable, source, getter });
-        self.check_company()
-    }
-
-    pub fn batch(&mut self, args: &[&str], _: &Conf) -> Result<(), Error> {
-        let dialects = [("graph", Dialect::Graph), ("odata", Dialect::OData)];
-        let (base, mut allowed, mut dialect) = (Prefix::parse(args[0])?, Vec::new(), None);
-        for text in &args[1..] {
-            match parameter(text) {
-                ("allow", Some(prefix)) => allowed.push(Prefix::parse(prefix)?),
-                ("dialect", Some(name)) => {
-                    once(&mut dialect, values::choice(name, &dialects)?, text)?
-                }
-                _ => return Err(Error::Parameter(text.to_string())),
-            }
-        }
-        self.claim(Alone::Batch(Bounds { base, allowed, dialect: dialect.unwrap_or_default() }))
-    }
-
-    pub fn compute(&mut self, args: &[&str], _: &Conf) -> Result<(), Error> {
-        let mut compute = Compute { key: args[0].to_owned(), ..Compute::default() };
-        for text in &args[1..] {
-            match parameter(text) {
-                ("rounds", Some(n)) => once(&mut compute.rounds, within(n, 1..=1000)?, text),
-                ("iterations", Some(n)) => {
-                    once(&mut compute.iterations, within(n, 1..=100_000_000)?, text)
-                }
-                ("yield", Some(time)) => once(&mut compute.pause, values::time(time)?, text),
-                ("thread_pool", Some(name)) if !name.is_empty() => {
-                    once(&mut compute.thread_pool, name.into(), text)
-                }
-                _ => Err(Error::Parameter(text.to_string())),
-            }?;
-        }
-        self.claim(Alone::Compute(compute))
-    }
-
-    pub fn metrics(&mut self, _: &[&str], _: &Conf) -> Result<(), Error> {
-        self.claim(Alone::Metrics)
-    }
-
-    pub fn job(&mut self, args: &[&str], _: &Conf) -> Result<(), Error> {
-        self.claim(Alone::Job(args[0].into()))
+        self.sets.push(DeclaredSet { position: conf.position(), variable, source, getter });
+        Ok(())
     }
 
     /// `args` starts at the target.
-    fn add(
+    fn add_task(
         &mut self,
-        kind: Kind,
+        kind: DeclaredKind,
         name: Option<String>,
         args: &[&str],
         conf: &Conf,
     ) -> Result<(), Error> {
         let (position, target) = (conf.position(), args[0].to_owned());
-        let mut task = Task { position, kind, name, target, ..Task::default() };
+        let mut task = DeclaredTask { position, kind, name, target, ..DeclaredTask::default() };
         args[1..].iter().try_for_each(|text| task.read(text, conf))?;
 
         if let Some(name) = &task.name {
@@ -208,23 +178,11 @@ impl Declared {
             }
         }
         self.tasks.push(task);
-        self.check_company()
-    }
-
-    fn claim(&mut self, alone: Alone) -> Result<(), Error> {
-        match self.alone.replace(alone) {
-            Some(_) => Err(Error::NotAlone),
-            None => self.check_company(),
-        }
-    }
-
-    fn check_company(&self) -> Result<(), Error> {
-        let crowded = self.alone.is_some() && !(self.tasks.is_empty() && self.sets.is_empty());
-        if crowded { Err(Error::NotAlone) } else { Ok(()) }
+        Ok(())
     }
 }
 
-impl Task {
+impl DeclaredTask {
     fn read(&mut self, text: &str, conf: &Conf) -> Result<(), Error> {
         match parameter(text) {
             ("forward", None) => self.forward = true,
@@ -234,14 +192,14 @@ impl Task {
             ("success_if", Some(program)) => {
                 once(&mut self.success_if, values::script_or_off(program, conf)?, "success_if=")?;
             }
-            ("name", Some(name)) if self.kind != Kind::Task => {
+            ("name", Some(name)) if self.kind != DeclaredKind::Task => {
                 once(&mut self.name, values::name(name)?, text)?;
             }
             ("method", Some(method)) => once(&mut self.method, method.into(), text)?,
             ("body", Some(body)) => once(&mut self.body, body.into(), text)?,
             ("timeout", Some(time)) => once(&mut self.timeout, timeout(time)?, text)?,
             ("retries", Some(number)) => once(&mut self.retries, count(number)?, text)?,
-            ("hash", Some(key)) if self.kind != Kind::Each && !key.is_empty() => {
+            ("hash", Some(key)) if self.kind != DeclaredKind::Each && !key.is_empty() => {
                 once(&mut self.hash, key.into(), text)?
             }
             ("ssl_name", Some(name)) => once(&mut self.ssl_name, name.into(), text)?,
@@ -251,13 +209,43 @@ impl Task {
             ("if", Some(value)) => once(&mut self.condition, value.into(), text)?,
             ("after", Some(names)) => self.after.extend(names.split(',').map(str::to_owned)),
             ("header", Some(line)) => {
-                let (name, value) = line
-                    .split_once(':')
-                    .ok_or_else(|| values::invalid(text, "header=Name: value"))?;
+                let invalid = || values::invalid(text, "header=Name: value");
+                let (name, value) = line.split_once(':').ok_or_else(invalid)?;
                 self.headers.push(values::header(name, value.trim_matches([' ', '\t']))?);
             }
             _ => return Err(Error::Parameter(text.to_string())),
         }
         Ok(())
     }
+}
+
+fn read_batch(args: &[&str]) -> Result<Bounds, Error> {
+    let dialects = [("graph", Dialect::Graph), ("odata", Dialect::OData)];
+    let (base, mut allowed, mut dialect) = (Prefix::parse(args[0])?, Vec::new(), None);
+    for text in &args[1..] {
+        match parameter(text) {
+            ("allow", Some(prefix)) => allowed.push(Prefix::parse(prefix)?),
+            ("dialect", Some(name)) => once(&mut dialect, values::choice(name, &dialects)?, text)?,
+            _ => return Err(Error::Parameter(text.to_string())),
+        }
+    }
+    Ok(Bounds { base, allowed, dialect: dialect.unwrap_or_default() })
+}
+
+fn read_compute(args: &[&str]) -> Result<DeclaredCompute, Error> {
+    let mut compute = DeclaredCompute { key: args[0].to_owned(), ..DeclaredCompute::default() };
+    for text in &args[1..] {
+        match parameter(text) {
+            ("rounds", Some(n)) => once(&mut compute.rounds, within(n, 1..=1000)?, text),
+            ("iterations", Some(n)) => {
+                once(&mut compute.iterations, within(n, 1..=100_000_000)?, text)
+            }
+            ("yield", Some(time)) => once(&mut compute.pause, values::time(time)?, text),
+            ("thread_pool", Some(name)) if !name.is_empty() => {
+                once(&mut compute.thread_pool, name.into(), text)
+            }
+            _ => Err(Error::Parameter(text.to_string())),
+        }?;
+    }
+    Ok(compute)
 }

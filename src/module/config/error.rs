@@ -119,7 +119,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// Unless it has a place already.
+    /// Adds a directive's position to the error, unless the error already has one.
     pub fn at(self, position: &Position) -> Self {
         if let Self::At(..) = self { self } else { Self::At(self.into(), position.clone()) }
     }

@@ -1,37 +1,58 @@
-//! What one block holds. `handler` is the module's content handler throughout.
+//! The configuration of one block. In this file, `handler` is the module's content handler.
 
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::content::Content;
-use super::declared::{Alone, Declared};
+use super::checks;
+use super::declared::Declared;
 use super::error::Error;
-use super::main::MainConf;
-use super::{checks, compile, persist, proxy, watching};
+use super::main::{FanoutConf, MainConf};
+use super::proxy::{self, ProxyDirectives};
+use super::watching::WatchDirectives;
 use crate::location::Overrides;
-use crate::nginx::conf::{Block, Conf, Handler, Position};
+use crate::module::compute::Compute;
+use crate::nginx::conf::{Block, Conf, Handler, Position, VariableId};
+use crate::request::Template;
 
 #[derive(Default)]
 pub struct LocationConf {
     pub overrides: Overrides,
-    pub watching: watching::Directives,
-    /// Of `fanout_every`, which no block inherits.
+    pub watching: WatchDirectives,
+    /// The interval of `fanout_every`. No block inherits it.
     pub period: Option<(Duration, Position)>,
-    proxy: proxy::Directives,
-    /// See `persist::nesting`.
-    nesting: String,
-    declared: Option<Rc<Declared>>,
+    proxy: ProxyDirectives,
+    /// The names of the enclosing locations and of this one. They are a part of its `LocationId`.
+    pub(super) nesting: String,
+    pub(super) declared: Option<Rc<Declared>>,
     pub content: Option<Content>,
+}
+
+/// What a location answers with.
+pub enum Content {
+    Fanout(Rc<FanoutConf>),
+    Compute(Compute),
+    Metrics,
+    Job { id: Template, variables: Vec<VariableId>, intercepts_errors: bool },
+}
+
+impl Content {
+    pub fn intercepts_errors(&self) -> bool {
+        match self {
+            Self::Fanout(fanout) => fanout.location.settings.intercept_errors,
+            Self::Job { intercepts_errors, .. } => *intercepts_errors,
+            Self::Compute(_) | Self::Metrics => false,
+        }
+    }
 }
 
 impl LocationConf {
     /// Whether a directive of another module matters to this one.
-    pub fn overhears(name: &str) -> bool {
-        name == "expires" || proxy::is_directive(name)
+    pub fn is_relevant(name: &str) -> bool {
+        name == "expires" || proxy::split(name).is_some()
     }
 
-    /// Notes such a directive, which nginx is about to read.
-    pub fn overhear(&mut self, conf: &Conf) {
+    /// Notes a relevant directive of another module, just before nginx reads it.
+    pub fn note_directive(&mut self, conf: &Conf) {
         match conf.name_and_first_word() {
             (name, value) if name == "expires" => self.overrides.expires = Some(value != "off"),
             (name, _) => self.proxy.add(&name, conf.position()),
@@ -47,15 +68,9 @@ impl LocationConf {
         block.set_handler(handler);
         block.redirect_to_slash();
 
-        let declared = self.declared.get_or_insert_with(|| Declared::new(conf).into());
+        let empty = || Declared { position: conf.position(), ..Declared::default() }.into();
+        let declared = self.declared.get_or_insert_with(empty);
         Ok(Rc::get_mut(declared).expect("shared only once merged"))
-    }
-
-    /// Once the block has inherited all. The `http` block is never merged.
-    pub fn add_collector(&self, main: &mut MainConf, conf: &Conf) -> Result<(), Error> {
-        let MainConf { collectors, hosts, tls, .. } = main;
-        let Some(trace) = self.watching.trace() else { return Ok(()) };
-        trace.add_collector(&self.overrides, (collectors, hosts, tls), conf)
     }
 
     pub fn merge(
@@ -66,20 +81,26 @@ impl LocationConf {
         handler: Handler,
     ) -> Result<(), Error> {
         if let Some(declared) = &self.declared {
-            checks::own_settings(declared, &self.overrides)
-                .map_err(|it| it.at(&declared.position))?;
+            checks::own_settings(declared, &self.overrides)?;
         }
-        let counts_no_retries = self.overrides.retry_count == Some(None);
+        let omits_retry_count = self.overrides.retry_count == Some(None);
         self.overrides.inherit(&parent.overrides);
         self.proxy.inherit(&parent.proxy);
         self.watching.inherit(&parent.watching);
-        self.add_collector(main, conf)?;
-        self.nesting = persist::nesting(&parent.nesting, conf);
-        if let Some((_, position)) = &self.period {
-            checks::periodic(self.declared.as_deref()).map_err(|it| it.at(position))?;
-        }
+        main.add_collector(&self.watching, &self.overrides, conf)?;
 
         let mut block = conf.block();
+        self.nesting = parent.nesting.clone();
+        if !block.is_conditional() && !block.name().is_empty() {
+            self.nesting += if block.is_exact() { " =" } else { " " };
+            self.nesting += &block.name();
+        }
+        if let Some((_, position)) = &self.period {
+            if self.declared.as_ref().is_none_or(|declared| declared.tasks.is_empty()) {
+                return Err(Error::NothingToRepeat.at(position));
+            }
+        }
+
         if self.declared.is_none() && block.is_conditional() && block.handler().is_none() {
             self.declared = parent.declared.clone();
             // An `if` keeps its location's handler by itself.
@@ -94,22 +115,15 @@ impl LocationConf {
         }
 
         main.in_use = true;
-        if matches!(declared.alone, None | Some(Alone::Batch(_))) {
+        if declared.exclusive.is_none() || declared.is_batch() {
             main.proxy_settings.extend(self.proxy.own());
         }
-        if counts_no_retries {
-            checks::retries_without_count(declared, &self.overrides)
-                .map_err(|it| it.at(&declared.position))?;
+        // `fanout_retries` may omit its count only if `persist` or a task's `retries=` supplies one.
+        let has_retry_count = self.overrides.persists == Some(true)
+            || declared.tasks.iter().any(|task| task.retries.is_some());
+        if omits_retry_count && !has_retry_count {
+            return Err(Error::NoRetryCount.at(&declared.position));
         }
-
-        let period = self.period.as_ref().map(|it| it.0);
-        let block = compile::LocationBlock {
-            declared,
-            watching: &self.watching,
-            nesting: &self.nesting,
-            period,
-        };
-        self.content = Some(compile::content(&block, &self.overrides, main, conf)?);
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Finds the groups whose keys a client must not read in a report.
 
-use super::declared::{Declared, Source};
+use super::declared::{Declared, SetSource};
 use crate::engine::KeyPrivacy;
 use crate::format::Name;
 use crate::location::{Group, Kind, Settings, TaskList};
@@ -20,15 +20,15 @@ pub fn apply(list: &mut TaskList, declared: &Declared, settings: &Settings) {
     }
 }
 
-/// For each `fanout_set`, whether its value may come from a hidden body, directly or not.
+/// Returns, for each `fanout_set`, whether its value may come from a hidden body, directly or not.
 fn secret_sets(list: &TaskList, declared: &Declared) -> Vec<bool> {
     let mut secrets = vec![false; declared.sets.len()];
     let source = |set: usize| match &declared.sets[set].source {
-        Source::Named(name) => Some(&list.groups[declared.find(name).ok()?]),
-        Source::Item | Source::RequestBody => None,
+        SetSource::Named(name) => Some(&list.groups[declared.find(name).ok()?]),
+        SetSource::Item | SetSource::RequestBody => None,
     };
 
-    // A group's list may be set below the values that are taken from the group.
+    // Repeat until nothing changes, since a group's list may be set below the group's own values.
     loop {
         let known = secrets.clone();
         for set in 0..secrets.len() {

@@ -8,7 +8,7 @@ use crate::nginx::conf::Position;
 
 const PREFIXES: [&str; 2] = ["proxy_", "grpc_"];
 
-/// The twins that differ from those directives only by the prefix `fanout_`.
+/// For each of these, the module has a directive of the same name with the prefix `fanout_`.
 const SAME_NAMES: &[&str] = &[
     "bind",
     "buffering",
@@ -34,34 +34,30 @@ const SAME_NAMES: &[&str] = &[
 
 /// What one block has of these directives, for each prefix.
 #[derive(Default)]
-pub struct Directives([DirectiveFamily; PREFIXES.len()]);
+pub struct ProxyDirectives([DirectiveFamily; PREFIXES.len()]);
 
 #[derive(Default)]
 struct DirectiveFamily {
-    first: Option<Rc<Setting>>,
+    first: Option<Rc<ProxySetting>>,
     /// Whether the block has `proxy_pass`, or `grpc_pass`.
     passes: bool,
-    /// The first of each block around it.
-    inherited: Vec<Rc<Setting>>,
+    /// The first directive of each enclosing block.
+    inherited: Vec<Rc<ProxySetting>>,
 }
 
-pub struct Setting {
+pub struct ProxySetting {
     name: String,
     position: Position,
-    /// Whether a block inside passes requests on, and so inherits it to some purpose.
+    /// Whether an inner block has `proxy_pass` or `grpc_pass`, and so makes use of the setting.
     is_used: Cell<bool>,
 }
 
-pub fn is_directive(name: &str) -> bool {
-    split(name).is_some()
-}
-
-impl Directives {
+impl ProxyDirectives {
     pub fn add(&mut self, name: &str, position: Position) {
         match split(name) {
             Some((family, "pass")) => self.0[family].passes = true,
             Some((family, _)) if self.0[family].first.is_none() => {
-                let setting = Setting { name: name.into(), position, is_used: false.into() };
+                let setting = ProxySetting { name: name.into(), position, is_used: false.into() };
                 self.0[family].first = Some(setting.into());
             }
             _ => {}
@@ -77,30 +73,26 @@ impl Directives {
         }
     }
 
-    /// Those that the block has itself.
-    pub(super) fn own(&self) -> impl Iterator<Item = Rc<Setting>> {
+    /// Returns the block's own first directive for each prefix.
+    pub(super) fn own(&self) -> impl Iterator<Item = Rc<ProxySetting>> {
         self.0.iter().filter_map(|family| family.first.clone())
     }
 }
 
-impl Setting {
-    /// For one in a fan-out's location, once the blocks inside that have been merged.
+impl ProxySetting {
+    /// Refuses the setting if no inner block uses it. Call this after all blocks have been merged.
     pub fn check(&self) -> Result<(), Error> {
-        match split(&self.name).filter(|_| !self.is_used.get()) {
-            Some((_, name)) => {
-                Err(Error::Ignored(self.name.clone(), advice(name)).at(&self.position))
-            }
-            None => Ok(()),
-        }
+        let Some((_, name)) = split(&self.name).filter(|_| !self.is_used.get()) else {
+            return Ok(());
+        };
+        Err(Error::Ignored(self.name.clone(), advice(name)).at(&self.position))
     }
 }
 
-/// The number of the prefix, and the rest of the name.
-fn split(name: &str) -> Option<(usize, &str)> {
-    PREFIXES
-        .iter()
-        .enumerate()
-        .find_map(|(index, prefix)| Some((index, name.strip_prefix(prefix)?)))
+/// Returns the index of the name's prefix in `PREFIXES`, and the rest of the name.
+pub fn split(name: &str) -> Option<(usize, &str)> {
+    let mut prefixes = PREFIXES.iter().enumerate();
+    prefixes.find_map(|(index, prefix)| Some((index, name.strip_prefix(prefix)?)))
 }
 
 fn advice(name: &str) -> String {

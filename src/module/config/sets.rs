@@ -1,8 +1,8 @@
-//! Gives each `fanout_set` to its source, and checks that no value is used before it can be there.
+//! Attaches each `fanout_set` to its source, and checks that no value is used before it is set.
 
 use std::collections::BTreeSet;
 
-use super::declared::{Declared, Getter, Set, Source};
+use super::declared::{Declared, DeclaredSet, Getter, SetSource};
 use super::error::Error;
 use super::variables::{Reach, Variables};
 use crate::engine::find_unordered;
@@ -11,15 +11,15 @@ use crate::location::{Call, Group, Kind, SetVariable, Setters, TaskList};
 use crate::program::Program;
 use crate::request::{Slot, Template, list};
 
-/// A `fanout_set`, compiled.
+/// A compiled `fanout_set` directive.
 struct Setter<'a> {
-    set: &'a Set,
-    /// Its source, if that is a task or a group.
+    set: &'a DeclaredSet,
+    /// The index of the source's group, if the source is a task or a group.
     group: Option<usize>,
-    how: How<'a>,
+    getter: CompiledGetter<'a>,
 }
 
-enum How<'a> {
+enum CompiledGetter<'a> {
     Pick(&'a Pointer),
     Call(Call),
 }
@@ -32,7 +32,7 @@ pub fn link(
     let setters = (0..declared.sets.len()).map(|index| compile(index, list, declared, variables));
     let setters = setters.collect::<Result<Vec<_>, _>>()?;
 
-    // Each with the user's group, and the variable.
+    // Each entry is the index of a group, and the index of a variable that the group uses.
     let mut uses = Vec::new();
     for (index, setter) in setters.iter().enumerate() {
         let name = setter.set.variable.clone();
@@ -41,21 +41,17 @@ pub fn link(
         let is_late = match (setter.group, &setter.set.source) {
             (Some(source), _) => {
                 let Group { kind, handling, from_group, .. } = &mut list.groups[source];
-                setter.add(
-                    index,
-                    if let Kind::Task = kind { &mut handling.from_task } else { from_group },
-                );
-                uses.extend(
-                    needs.filter(|&it| setters[it].group != Some(source)).map(|it| (source, it)),
-                );
+                let is_task = matches!(kind, Kind::Task);
+                setter.add(index, if is_task { &mut handling.from_task } else { from_group });
+                let from_others = needs.filter(|&it| setters[it].group != Some(source));
+                uses.extend(from_others.map(|set| (source, set)));
                 true
             }
-            (None, Source::Item) => needs.any(|it| list.sets[it].is_late),
+            (None, SetSource::Item) => needs.any(|it| list.sets[it].is_late),
             (None, _) => {
                 if let Some(late) = needs.find(|&it| list.sets[it].is_late) {
-                    return Err(
-                        Error::SetTooLate(list.sets[late].name.clone()).at(&setter.set.position)
-                    );
+                    let late = list.sets[late].name.clone();
+                    return Err(Error::SetTooLate(late).at(&setter.set.position));
                 }
                 setter.add(index, &mut list.from_request);
                 false
@@ -70,7 +66,7 @@ pub fn link(
             add_needs_of_field(set, &setters, &mut used);
         }
         for &set in &used {
-            if setters[set].set.source == Source::Item {
+            if setters[set].set.source == SetSource::Item {
                 setters[set].add(set, &mut group.from_item);
             }
         }
@@ -84,11 +80,12 @@ pub fn link(
     uses.retain(|&(_, set)| setters[set].group.is_some());
     check_order(&uses, &setters, list, declared)?;
 
-    let of_many =
+    let source_group =
         |set: usize| setters[set].group.filter(|&it| !list.groups[it].from_group.is_empty());
-    let awaits =
-        BTreeSet::from_iter(uses.iter().filter_map(|&(user, set)| Some((user, of_many(set)?))));
-    let for_shape = sets(list.shape.iter().flat_map(Call::slots)).filter_map(of_many);
+    let awaits = BTreeSet::from_iter(
+        uses.iter().filter_map(|&(user, set)| Some((user, source_group(set)?))),
+    );
+    let for_shape = sets(list.shape.iter().flat_map(Call::slots)).filter_map(source_group);
     list.shape_awaits = Vec::from_iter(BTreeSet::from_iter(for_shape));
     awaits.into_iter().for_each(|(user, source)| list.groups[user].awaits.push(source));
     Ok(())
@@ -102,30 +99,32 @@ fn compile<'a>(
 ) -> Result<Setter<'a>, Error> {
     let set = &declared.sets[index];
     let group = match &set.source {
-        Source::Named(name) => Some(declared.find(name).map_err(|error| error.at(&set.position))?),
-        Source::Item | Source::RequestBody => None,
+        SetSource::Named(name) => {
+            Some(declared.find(name).map_err(|error| error.at(&set.position))?)
+        }
+        SetSource::Item | SetSource::RequestBody => None,
     };
     let is_task = group.is_some_and(|it| matches!(list.groups[it].kind, Kind::Task));
-    let reach = if set.source == Source::Item { Reach::Item } else { Reach::Sets };
+    let reach = if set.source == SetSource::Item { Reach::Item } else { Reach::Sets };
 
     let name = format!("fanout_set ${}", set.variable);
-    let how = match &set.getter {
-        Getter::Program(script) => {
-            How::Call(variables.call(&name, script, reach, is_task.then_some("result"))?)
-        }
-        // A group has no one text to look into.
+    let getter = match &set.getter {
+        Getter::Program(script) => CompiledGetter::Call(variables.call(
+            &name,
+            script,
+            reach,
+            is_task.then_some("result"),
+        )?),
+        // A group has no single body for a pointer to search, so a program follows the pointer.
         Getter::Pointer(pointer) if group.is_some() && !is_task => {
             variables.has_programs = true;
-            How::Call(Call {
-                name,
-                program: Program::following(pointer).into(),
-                arguments: Vec::new(),
-            })
+            let program = Program::following(pointer).into();
+            CompiledGetter::Call(Call { name, program, arguments: Vec::new() })
         }
-        Getter::Pointer(pointer) => How::Pick(pointer),
+        Getter::Pointer(pointer) => CompiledGetter::Pick(pointer),
     };
 
-    let setter = Setter { set, group, how };
+    let setter = Setter { set, group, getter };
     let below = setter.needs().find(|&it| it >= index);
     below.map_or(Ok(setter), |it| {
         Err(Error::SetBelow(declared.sets[it].variable.clone()).at(&set.position))
@@ -133,23 +132,23 @@ fn compile<'a>(
 }
 
 impl Setter<'_> {
-    /// The variables that its program uses.
+    /// Returns the indexes of the `fanout_set` variables that this setter's program uses.
     fn needs(&self) -> impl Iterator<Item = usize> {
-        let call = if let How::Call(call) = &self.how { Some(call) } else { None };
+        let call = if let CompiledGetter::Call(call) = &self.getter { Some(call) } else { None };
         sets(call.into_iter().flat_map(Call::slots))
     }
 
     fn add(&self, index: usize, to: &mut Setters) {
-        match &self.how {
-            How::Pick(pointer) => to.picks.add(index, pointer),
-            How::Call(call) => to.calls.push((index, call.clone())),
+        match &self.getter {
+            CompiledGetter::Pick(pointer) => to.picks.add(index, pointer),
+            CompiledGetter::Call(call) => to.calls.push((index, call.clone())),
         }
     }
 }
 
-/// A field is worked out by the group that uses it, which therefore needs what that does.
+/// The group that uses a field also computes it, so it needs every variable that the field needs.
 fn add_needs_of_field(set: usize, setters: &[Setter], used: &mut BTreeSet<usize>) {
-    if setters[set].set.source == Source::Item {
+    if setters[set].set.source == SetSource::Item {
         for need in setters[set].needs() {
             if used.insert(need) {
                 add_needs_of_field(need, setters, used);
@@ -178,7 +177,7 @@ fn list_of(group: &Group) -> Option<&Template> {
     if let Kind::Map(list) = &group.kind { Some(list) } else { None }
 }
 
-/// Those that a group's tasks need, to be sent and to be judged.
+/// Returns the slots that are needed to send a group's tasks and to judge their responses.
 fn slots(group: &Group) -> impl Iterator<Item = Slot> {
     let templates = group.condition.iter().chain(list_of(group)).flat_map(Template::slots);
     let programs =
@@ -187,7 +186,8 @@ fn slots(group: &Group) -> impl Iterator<Item = Slot> {
 }
 
 fn sets(slots: impl Iterator<Item = Slot>) -> impl Iterator<Item = usize> {
-    slots.filter_map(
-        |slot| if let Slot::Set(set) | Slot::Field(set) = slot { Some(set) } else { None },
-    )
+    slots.filter_map(|slot| match slot {
+        Slot::Set(set) | Slot::Field(set) => Some(set),
+        _ => None,
+    })
 }

@@ -23,13 +23,13 @@ pub(super) fn identity(settings: &Settings) -> Result<Option<[&str; 2]>, Error> 
 }
 
 impl Contexts {
-    /// Reads the file now and only once, since it may be a named pipe. Returns its number.
+    /// Reads the file now and only once, since it may be a named pipe. Returns its index.
     pub fn read_passwords(&mut self, file: &str, conf: &Conf) -> Result<usize, Error> {
         self.passwords.push(TlsContext::read_passwords(conf, file)?);
         Ok(self.passwords.len() - 1)
     }
 
-    /// The number of the context for `settings`, with `identity` loaded into it.
+    /// Returns the index of the context for `settings` and `identity`. Makes the context if it is new.
     pub(super) fn find(
         &mut self,
         settings: &Settings,

@@ -32,9 +32,8 @@ pub fn within(text: &str, range: RangeInclusive<usize>) -> Result<usize, Error> 
 
 pub fn percent(text: &str, range: RangeInclusive<usize>) -> Result<usize, Error> {
     let expected = format!("a share from {}% to {}%", range.start(), range.end());
-    text.strip_suffix('%')
-        .and_then(|it| within(it, range).ok())
-        .ok_or_else(|| invalid(text, &expected))
+    let number = text.strip_suffix('%').and_then(|it| within(it, range).ok());
+    number.ok_or_else(|| invalid(text, &expected))
 }
 
 pub fn time(text: &str) -> Result<Duration, Error> {
@@ -49,7 +48,7 @@ pub fn size(text: &str) -> Result<usize, Error> {
     parse_size(text).filter(|&size| size > 0).ok_or_else(|| invalid(text, "a size above 0"))
 }
 
-/// As the `max_size` of a cache, which may be in gigabytes.
+/// Unlike `size`, this accepts gigabytes, as the `max_size` of a cache does.
 pub fn disk_size(text: &str) -> Result<u64, Error> {
     parse_offset(text).filter(|&size| size > 0).ok_or_else(|| invalid(text, "a size above 0"))
 }
@@ -70,7 +69,7 @@ pub fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, Error> {
     })
 }
 
-/// A status, or a class of them such as `2xx`.
+/// Parses a status, or a class of them such as `2xx`.
 pub fn statuses(text: &str) -> Result<RangeInclusive<u16>, Error> {
     match text.as_bytes() {
         [class @ b'1'..=b'5', b'x' | b'X', b'x' | b'X'] => {
@@ -87,7 +86,7 @@ pub fn header_name(text: &str) -> Result<Header<'_>, Error> {
     Header::new(text.as_bytes(), b"").map_err(|_| invalid(text, "a header's name"))
 }
 
-/// A request header, with a value that may still hold variables.
+/// Checks a request header, whose value may still hold variables.
 pub fn header(name: &str, value: &str) -> Result<(String, String), Error> {
     if header_name(name)?.is_any(RESERVED) && !value.is_empty() {
         return Err(Error::ReservedHeader(name.into()));
@@ -98,7 +97,7 @@ pub fn header(name: &str, value: &str) -> Result<(String, String), Error> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
-/// The name of a task or of a group of them.
+/// Checks the name of a task or of a group of them.
 pub fn name(text: &str) -> Result<String, Error> {
     match text.is_empty() || text.contains(['/', ',', '$']) {
         true => Err(invalid(text, "a name, without \"/\", \",\" or \"$\"")),
@@ -106,7 +105,7 @@ pub fn name(text: &str) -> Result<String, Error> {
     }
 }
 
-/// A jq program, or `file=` and the path of one.
+/// Compiles a jq program, which is given as text or as `file=path`.
 pub fn script(text: &str, conf: &Conf) -> Result<Script, Error> {
     let program = match text.strip_prefix("file=") {
         None => Program::compile(text)?,
@@ -127,7 +126,7 @@ pub fn parameter(text: &str) -> (&str, Option<&str>) {
     text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)))
 }
 
-/// Sets what may be given only once.
+/// Stores a value that may be given only once. `source` names it in the error.
 pub fn once<T>(slot: &mut Option<T>, value: T, source: &str) -> Result<(), Error> {
     slot.replace(value).map_or(Ok(()), |_| Err(Error::Duplicate(source.into())))
 }

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::declared::{Declared, Source};
+use super::declared::{Declared, SetSource};
 use super::error::Error;
 use crate::location::{Argument, Call, Script};
 use crate::nginx::conf::{Conf, Position, VariableId};
@@ -28,12 +28,12 @@ impl<'a> Variables<'a> {
         Self { declared, conf, nginx: IndexMap::new(), has_programs: false }
     }
 
-    /// What `Slot::Variable` counts.
+    /// Returns the nginx variables in use. `Slot::Variable` is an index into this list.
     pub fn finish(self) -> Vec<VariableId> {
         self.nginx.into_values().collect()
     }
 
-    /// Of those, so far.
+    /// Returns the names of the nginx variables in use so far, in the same order.
     pub fn names(&self) -> Vec<String> {
         self.nginx.keys().cloned().collect()
     }
@@ -50,8 +50,7 @@ impl<'a> Variables<'a> {
         source.map(|source| self.template(source, reach)).transpose()
     }
 
-    /// Binds the program of the directive `name`. `result` is what it calls `Argument::Result`, if it
-    /// has that.
+    /// Binds the variables of a directive's program. `result` names its `Argument::Result`, if any.
     pub fn call(
         &mut self,
         name: &str,
@@ -63,7 +62,7 @@ impl<'a> Variables<'a> {
             if Some(variable) == result {
                 return Ok(Argument::Result);
             }
-            // nginx would find an unknown one too, but could not say where it stands.
+            // nginx would also refuse an unknown variable, but could not say where it stands.
             match self.lookup(variable, reach)? {
                 Slot::Variable(_) if !self.conf.has_variable(&variable.to_ascii_lowercase()) => {
                     Err(Error::UnknownVariable(variable.into()))
@@ -86,7 +85,7 @@ impl<'a> Variables<'a> {
     pub fn lookup(&mut self, name: &str, reach: Reach) -> Result<Slot, Error> {
         let name = name.to_ascii_lowercase();
         let slot = match self.declared.set_names.get(&name) {
-            Some(&set) if self.declared.sets[set].source == Source::Item => Slot::Field(set),
+            Some(&set) if self.declared.sets[set].source == SetSource::Item => Slot::Field(set),
             Some(&set) => Slot::Set(set),
             None if name == "fanout_item" => Slot::Item,
             None => {

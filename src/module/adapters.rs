@@ -1,13 +1,21 @@
-//! A client's request, as the sink of a job.
+//! Implements the crate's traits for nginx's responder, upstreams and resolver.
 
+use std::io;
+use std::net::IpAddr;
+use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
 
 use crate::job::{self, Sink};
 use crate::nginx::body::BodyWriter;
+use crate::nginx::resolver::Resolver;
 use crate::nginx::response::Responder;
-use crate::proto::{Head, Headers};
+use crate::nginx::upstream::Upstream;
+use crate::proto::{Head, Headers, PeerConfig};
+use crate::upstream;
 
 impl Sink for Responder {
     type Writer<'a> = BodyWriter<'a>;
@@ -52,5 +60,26 @@ impl job::BodyWriter for BodyWriter<'_> {
 
     fn abort(self) {
         self.abort();
+    }
+}
+
+impl upstream::Upstream for Upstream {
+    fn entries(&self) -> Vec<PeerConfig> {
+        self.entries()
+    }
+
+    fn version(&self) -> usize {
+        self.version()
+    }
+
+    fn is_fixed(&self) -> bool {
+        !self.has_zone()
+    }
+}
+
+impl upstream::Resolver for Resolver {
+    fn resolve(&self, name: Rc<str>) -> LocalBoxFuture<'static, io::Result<Vec<IpAddr>>> {
+        let resolver = *self;
+        async move { resolver.resolve(&name).await.map_err(io::Error::other) }.boxed_local()
     }
 }
