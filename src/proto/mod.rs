@@ -15,7 +15,7 @@ mod transport;
 
 pub use address::{Address, UNIX};
 pub use coding::Coding;
-pub use event::{Fields, ParsedHead, ResponseEvent};
+pub use event::{FieldList, Fields, ParsedHead, ResponseEvent};
 pub use head::Head;
 pub use headers::{Header, Headers};
 pub use media::{Media, essence, is_form};
