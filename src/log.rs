@@ -24,7 +24,7 @@ pub trait Writer {
 #[derive(Clone)]
 pub struct Log {
     writer: Rc<dyn Writer>,
-    /// Asked once, so that a debug line which is off costs one test of a flag.
+    /// The level is checked once, so a debug line that is off costs only the test of this flag.
     pub debugs: bool,
 }
 
@@ -43,7 +43,7 @@ impl Log {
     }
 }
 
-/// Notes a decision. The arguments are evaluated only if the line will show.
+/// Writes a debug line. The arguments are evaluated only if the line will show.
 macro_rules! debug {
     ($log:expr, $($message:tt)+) => {
         if $log.debugs {

@@ -1,4 +1,4 @@
-//! Keeps what fails many times over from flooding the error log.
+//! Keeps repeated failures from flooding the error log.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use crate::log::{Level, Log};
 
-/// The worker's lines about failures in one second.
-const LINES: usize = 100;
+/// A worker logs at most this many failures in one second.
+const MAX_LINES: usize = 100;
 
 thread_local! {
     static THROTTLE: RefCell<Throttle> = RefCell::default();
@@ -18,46 +18,46 @@ thread_local! {
 struct Throttle {
     second: RateLimited<1>,
     lines: usize,
-    /// How many failures had no line, and the log of the first.
-    left_out: Option<(usize, Log)>,
-    watcher: Option<Waker>,
+    /// How many failures were not logged, and the log that the first one was meant for.
+    suppressed: Option<(usize, Log)>,
+    waker: Option<Waker>,
 }
 
-/// Whether a failure may have a line in `log`. If not, and the log would have shown it, it is counted.
+/// Whether a failure may be written to `log`. A failure that the limit holds back is counted.
 pub fn admits(log: &Log, level: Level) -> bool {
     log.shows(level)
         && THROTTLE.with_borrow_mut(|throttle| {
             throttle.lines = if throttle.second.is_due() { 1 } else { throttle.lines + 1 };
-            if throttle.lines > LINES {
-                throttle.left_out.get_or_insert_with(|| (0, log.clone())).0 += 1;
-                throttle.watcher.take().inspect(Waker::wake_by_ref);
+            if throttle.lines > MAX_LINES {
+                throttle.suppressed.get_or_insert_with(|| (0, log.clone())).0 += 1;
+                throttle.waker.take().inspect(Waker::wake_by_ref);
             }
-            throttle.lines <= LINES
+            throttle.lines <= MAX_LINES
         })
 }
 
-/// Ready once there is something to sum up.
+/// Waits until the limit has held back a failure.
 pub fn overflowed() -> impl Future<Output = ()> {
     poll_fn(|cx| {
         THROTTLE.with_borrow_mut(|throttle| {
-            throttle.watcher = throttle.left_out.is_none().then(|| cx.waker().clone());
-            if throttle.left_out.is_some() { Poll::Ready(()) } else { Poll::Pending }
+            throttle.waker = throttle.suppressed.is_none().then(|| cx.waker().clone());
+            if throttle.suppressed.is_some() { Poll::Ready(()) } else { Poll::Pending }
         })
     })
 }
 
-pub fn sum_up() {
-    if let Some((count, log)) = THROTTLE.with_borrow_mut(|throttle| throttle.left_out.take()) {
+pub fn log_suppressed() {
+    if let Some((count, log)) = THROTTLE.with_borrow_mut(|throttle| throttle.suppressed.take()) {
         log.write(
             Level::Error,
             format_args!(
-                "fanout: {count} more failures were not logged, past {LINES} lines a second"
+                "fanout: {count} more failures were not logged, past {MAX_LINES} lines a second"
             ),
         );
     }
 }
 
-/// For a warning that every request would repeat.
+/// Lets a warning through once in `SECONDS`, where every request would otherwise repeat it.
 #[derive(Debug, Default)]
 pub struct RateLimited<const SECONDS: u64 = 10>(Cell<Option<Instant>>);
 

@@ -45,7 +45,7 @@ unsafe extern "C" fn preconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
     let conf = unsafe { Conf::new(cf) };
     let start = || {
         variables::add(&conf)?;
-        commands::overhear(&conf, LocationConf::overhears, overhear)
+        commands::intercept(&conf, LocationConf::overhears, overhear)
     };
     status(guard(|| start().is_ok()))
 }

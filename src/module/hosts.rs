@@ -7,12 +7,12 @@ use std::rc::Rc;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
-use crate::nginx::resolver::Resolver;
-use crate::nginx::upstream::Upstream;
+use crate::nginx::resolver::NginxResolver;
+use crate::nginx::upstream::UpstreamBlock;
 use crate::proto::PeerConfig;
 use crate::upstream;
 
-impl upstream::Upstream for Upstream {
+impl upstream::Upstream for UpstreamBlock {
     fn entries(&self) -> Vec<PeerConfig> {
         self.entries()
     }
@@ -26,7 +26,7 @@ impl upstream::Upstream for Upstream {
     }
 }
 
-impl upstream::Resolver for Resolver {
+impl upstream::Resolver for NginxResolver {
     fn resolve(&self, name: Rc<str>) -> LocalBoxFuture<'static, io::Result<Vec<IpAddr>>> {
         let resolver = *self;
         async move { resolver.resolve(&name).await.map_err(io::Error::other) }.boxed_local()

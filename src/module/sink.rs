@@ -5,12 +5,12 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 
 use crate::job::{self, Sink};
-use crate::nginx::body::BodyWriter;
+use crate::nginx::body::StreamedBody;
 use crate::nginx::response::Responder;
 use crate::proto::{Head, Headers};
 
 impl Sink for Responder {
-    type Writer<'a> = BodyWriter<'a>;
+    type Writer<'a> = StreamedBody<'a>;
 
     fn poll_closed(&self, cx: &Context) -> Poll<()> {
         self.poll_ended(cx)
@@ -28,12 +28,12 @@ impl Sink for Responder {
         self.fail(head.status, head.headers.get("allow").or(head.headers.get(job::FANOUT_JOB)));
     }
 
-    fn start(&self, head: &Head, length: Option<usize>) -> BodyWriter<'_> {
-        BodyWriter::start(self, head, length)
+    fn start(&self, head: &Head, length: Option<usize>) -> StreamedBody<'_> {
+        StreamedBody::start(self, head, length)
     }
 }
 
-impl job::BodyWriter for BodyWriter<'_> {
+impl job::BodyWriter for StreamedBody<'_> {
     fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<usize> {
         self.poll_write(cx, bytes)
     }

@@ -65,15 +65,15 @@ async fn send(exporter: &Exporter<'_>, worker: &'static Worker, log: Log) {
     };
     let is_last = async || {
         reached(Stage::Exiting).await;
-        exporter.has_all().await;
+        exporter.wait_for_traces().await;
     };
 
     loop {
-        exporter.has_batches(1).await;
+        exporter.wait_for_batches(1).await;
 
         let send_all = pin!(async {
             while !exporter.is_empty() {
-                let (full, last) = (pin!(exporter.has_batches(2)), pin!(is_last()));
+                let (full, last) = (pin!(exporter.wait_for_batches(2)), pin!(is_last()));
                 runtime::within(DELAY, select(full, last)).await;
                 exporter.post_batch(&post).await;
             }

@@ -15,8 +15,8 @@ use super::handle::FanoutHandle;
 use crate::delivery;
 use crate::job::Worker;
 use crate::log::Log;
-use crate::nginx::bell::Bell;
 use crate::nginx::log::ErrorLog;
+use crate::nginx::notifier::Notifier;
 use crate::nginx::timer::Sleep;
 use crate::nginx::{driver, process};
 use crate::spool::{Spool, SpoolOptions};
@@ -25,20 +25,25 @@ thread_local! {
     static THREAD: Cell<Option<JoinHandle<()>>> = const { Cell::new(None) };
 }
 
-pub fn open(options: &SpoolOptions) -> io::Result<(Spool, Bell)> {
-    let (bell, ring) = Bell::new()?;
-    let (spool, work) = Spool::new(options.clone(), main_log(), ring);
+pub fn open(options: &SpoolOptions) -> io::Result<(Spool, Notifier)> {
+    let (notifier, notify) = Notifier::new()?;
+    let (spool, work) = Spool::new(options.clone(), main_log(), notify);
     THREAD.set(Some(process::spawn_thread("fanout_spool", work)?));
-    Ok((spool, bell))
+    Ok((spool, notifier))
 }
 
-pub fn start(worker: &'static Worker, conf: &'static MainConf, spool: &'static Spool, bell: Bell) {
+pub fn start(
+    worker: &'static Worker,
+    conf: &'static MainConf,
+    spool: &'static Spool,
+    notifier: Notifier,
+) {
     driver::spawn(spool.keep_saving(|pause| Sleep::after(pause).cancelable()));
     driver::spawn(async move {
         loop {
             // An exiting worker waits for timers, but not for threads.
             let hold = pin!(spool.called().then(|()| Sleep::after(Duration::from_secs(3600))));
-            select(bell.rung(), hold).await;
+            select(notifier.notified(), hold).await;
             spool.take_replies();
         }
     });

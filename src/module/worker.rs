@@ -88,7 +88,7 @@ pub fn start(conf: &'static MainConf) -> bool {
         loop {
             throttle::overflowed().await;
             Sleep::after(Duration::from_secs(1)).await;
-            throttle::sum_up();
+            throttle::log_suppressed();
         }
     });
     process::watch()
@@ -112,7 +112,7 @@ async fn return_memory(conf: &MainConf) {
 
 pub fn stop() {
     process::finish();
-    throttle::sum_up();
+    throttle::log_suppressed();
     spans::stop();
     let Some((worker, _)) = WORKER.get() else { return };
     worker.client.connections.pool.shut();

@@ -20,16 +20,16 @@ use crate::proto::{Head, Headers};
 
 const BUFFER: usize = 32 * 1024;
 
-pub struct BodyWriter<'a> {
+pub struct StreamedBody<'a> {
     responder: &'a Responder,
-    /// In the request's pool, and filled again once the filters are done with it. Null if the
-    /// response has no body.
+    /// The buffer is in the request's pool, and is refilled once the filters are done with it.
+    /// It is null if the response has no body.
     buffer: *mut ngx_buf_t,
-    /// `send_timeout`, and the bytes that the client had been sent when it began.
+    /// The timer for `send_timeout`, and how many bytes had been sent when it started.
     stall: Option<(Sleep, nginx_sys::off_t)>,
 }
 
-impl<'a> BodyWriter<'a> {
+impl<'a> StreamedBody<'a> {
     /// Sends the head at once.
     pub fn start(responder: &'a Responder, head: &Head, length: Option<usize>) -> Self {
         let mut writer = Self { responder, buffer: ptr::null_mut(), stall: None };
@@ -38,7 +38,7 @@ impl<'a> BodyWriter<'a> {
             // SAFETY: the request is alive.
             unsafe {
                 (*r).write_event_handler = Some(response::on_write);
-                // Or a small piece would wait for the client to acknowledge the one before.
+                // Otherwise a small piece would wait for the client to acknowledge the one before.
                 if response::location(r).tcp_nodelay != 0 {
                     ngx_tcp_nodelay((*r).connection);
                 }
@@ -52,8 +52,8 @@ impl<'a> BodyWriter<'a> {
         writer
     }
 
-    /// Takes some of `bytes`, once all that came before has left. With nobody to read them, that
-    /// is all of them.
+    /// Waits until earlier bytes are sent, and then takes some of `bytes`. If nobody will read
+    /// them, it discards them all.
     pub fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<usize> {
         ready!(self.poll_flush(cx));
         let Some(r) = self.open().filter(|_| !bytes.is_empty()) else {
@@ -67,15 +67,13 @@ impl<'a> BodyWriter<'a> {
             buffer.start.copy_from_nonoverlapping(bytes.as_ptr(), size);
             (buffer.pos, buffer.last) = (buffer.start, buffer.start.add(size));
             buffer.set_flush(1);
-            self.check(ngx_http_output_filter(
-                r,
-                &mut ngx_chain_t { buf: buffer, next: ptr::null_mut() },
-            ));
+            let mut chain = ngx_chain_t { buf: buffer, next: ptr::null_mut() };
+            self.check(ngx_http_output_filter(r, &mut chain));
         }
         Poll::Ready(size)
     }
 
-    /// Ready once all that was written has left, or the request has ended.
+    /// Waits until all that was written is sent, or the request has ended.
     pub fn poll_flush(&mut self, cx: &mut Context) -> Poll<()> {
         let _ = self.responder.poll_ended(cx);
 
@@ -134,7 +132,7 @@ impl<'a> BodyWriter<'a> {
         self.open().is_some()
     }
 
-    /// The request, if it is alive and has a body.
+    /// Returns the request if it is alive and its response has a body.
     fn open(&self) -> Option<*mut ngx_http_request_t> {
         self.responder.request().filter(|_| !self.buffer.is_null())
     }

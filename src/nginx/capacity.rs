@@ -7,12 +7,12 @@ use nginx_sys::{ngx_connection_t, ngx_cycle, ngx_http_init_connection, ngx_liste
 use super::ffi::guard;
 
 thread_local! {
-    /// The slots that there is no descriptor for.
+    /// The number of connection slots for which there is no descriptor.
     static SURPLUS: Cell<usize> = const { Cell::new(0) };
     static ON_CLIENT: Cell<fn()> = const { Cell::new(|| {}) };
 }
 
-/// The connections that could still be opened, and all that there can be.
+/// Returns how many connections could still be opened, and how many there can be in all.
 pub fn connections() -> (usize, usize) {
     // SAFETY: a running process has a cycle.
     let (free, total) = unsafe { ((*ngx_cycle).free_connection_n, (*ngx_cycle).connection_n) };
@@ -31,7 +31,7 @@ pub fn measure(on_client: fn()) {
 
     // SAFETY: the array holds the listening sockets, of which this process has its own copy.
     let listening: &mut [ngx_listening_t] = unsafe { (*ngx_cycle).listening.as_slice_mut() };
-    // QUIC and UDP take slots without descriptors, so that one tells nothing of the other.
+    // QUIC and UDP take slots without descriptors, so the two counts cannot be compared.
     if listening.iter().any(|socket| socket.type_ == libc::SOCK_DGRAM) {
         return;
     }

@@ -1,4 +1,4 @@
-//! Overhears the directives of other modules, which keep their settings in private structures.
+//! Intercepts the directives of other modules, which keep their settings in private structures.
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_void};
@@ -15,9 +15,9 @@ type DirectiveReader =
     unsafe extern "C" fn(*mut ngx_conf_t, *mut ngx_command_t, *mut c_void) -> *mut c_char;
 
 /// It is called with the configuration that nginx is reading.
-pub type Listener = unsafe fn(*mut ngx_conf_t);
+type Listener = unsafe fn(*mut ngx_conf_t);
 
-/// The commands whose readers have been replaced, each with its own.
+/// The commands whose readers have been replaced, each with its original reader.
 struct Wrapped {
     commands: Vec<(*mut ngx_command_t, DirectiveReader)>,
     listener: Listener,
@@ -31,13 +31,13 @@ thread_local! {
 ///
 /// The tables of commands outlive a reload, and this module need not. So they are restored with the
 /// temporary pool, which nginx destroys once it has read this configuration, or has failed to.
-pub fn overhear(
+pub fn intercept(
     conf: &Conf,
     is_wanted: fn(&str) -> bool,
     listener: Listener,
 ) -> Result<(), NoMemory> {
-    // SAFETY: the cycle has so many modules, and each table of commands is writable and ends with an
-    // empty name. The pool keeps `wrapped` until its drop has undone all of this.
+    // SAFETY: the cycle has `modules_n` modules, and each table of commands is writable and ends
+    // with an empty name. The pool keeps `wrapped` until its drop has undone all of this.
     unsafe {
         let (cycle, pool) = (&*(*conf.as_ptr()).cycle, MemoryPool::new((*conf.as_ptr()).temp_pool));
         let wrapped = pool.keep(Wrapped { commands: Vec::new(), listener })?;

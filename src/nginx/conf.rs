@@ -20,7 +20,7 @@ use super::error::{Error, NoMemory};
 use super::ffi::{check, guard, shim};
 use super::log::ErrorLog;
 use super::memory::MemoryPool;
-use super::resolver::Resolver;
+use super::resolver::NginxResolver;
 use crate::log::{Level, Writer};
 
 pub type Handler = unsafe extern "C" fn(*mut ngx_http_request_t) -> ngx_int_t;
@@ -35,7 +35,7 @@ pub struct Position(pub String);
 #[derive(Clone, Copy)]
 pub enum VariableId {
     Indexed(usize),
-    /// With the index of a variable that is a request's header or cookie.
+    /// This is an indexed variable that holds a request's header or cookie.
     Header(usize),
     Capture(usize),
 }
@@ -68,24 +68,25 @@ impl Conf {
         NGX_CONF_ERROR.cast()
     }
 
-    /// Keeps `value` as long as the configuration; null if that fails.
+    /// Keeps `value` as long as the configuration lives. Returns null if there is no memory.
     pub fn keep<T: 'static>(&self, value: T) -> *mut c_void {
         self.pool().keep(value).map_or(std::ptr::null_mut(), <*mut T>::cast)
     }
 
+    fn args(&self) -> &[ngx_str_t] {
+        // SAFETY: while a directive is read, `args` holds its words.
+        unsafe { (*(*self.0).args).as_slice() }
+    }
+
     /// The name and the arguments of the directive being read.
     pub fn words(&self) -> Result<Vec<&str>, Error> {
-        // SAFETY: while a directive is read, `args` holds its words.
-        let words: &[ngx_str_t] = unsafe { (*(*self.0).args).as_slice() };
         let invalid = |word: &ngx_str_t| Error::NotUtf8(word.as_bytes().into());
-        words.iter().map(|word| word.to_str().map_err(|_| invalid(word))).collect()
+        self.args().iter().map(|word| word.to_str().map_err(|_| invalid(word))).collect()
     }
 
     /// The name of the directive being read, and its first argument if it has one, whatever their bytes.
     pub fn name_and_first_word(&self) -> (String, String) {
-        // SAFETY: while a directive is read, `args` holds its words.
-        let words: &[ngx_str_t] = unsafe { (*(*self.0).args).as_slice() };
-        let word = |index: usize| words.get(index).map(ngx_str_t::to_string).unwrap_or_default();
+        let word = |n: usize| self.args().get(n).map(ngx_str_t::to_string).unwrap_or_default();
         (word(0), word(1))
     }
 
@@ -107,7 +108,7 @@ impl Conf {
         index.try_into().map(kind).map_err(|_| Error::Variable(name.into()))
     }
 
-    /// Whether any module or directive defines it. Known only when merging.
+    /// Whether any module or directive defines the variable. This is known only when merging.
     pub fn has_variable(&self, name: &str) -> bool {
         // SAFETY: inside the `http` block the core module has these two lists, of these types.
         unsafe {
@@ -119,16 +120,14 @@ impl Conf {
         }
     }
 
-    /// Whether any directive names it. Known only once all is merged.
+    /// Whether any directive uses the variable. This is known only after all merging.
     pub fn uses_variable(&self, name: &str) -> bool {
         // SAFETY: inside the `http` block the core module has this list, of this type.
-        let used: &[ngx_http_variable_t] = unsafe {
-            NgxHttpCoreModule::main_conf(&*self.0)
-                .expect("inside the http block")
-                .variables
-                .as_slice()
-        };
-        used.iter().any(|it| it.name.as_bytes() == name.as_bytes())
+        unsafe {
+            let core = NgxHttpCoreModule::main_conf(&*self.0).expect("inside the http block");
+            let used: &[ngx_http_variable_t] = core.variables.as_slice();
+            used.iter().any(|it| it.name.as_bytes() == name.as_bytes())
+        }
     }
 
     /// Reads a file whose path may be relative to the configuration's folder.
@@ -151,14 +150,14 @@ impl Conf {
             // With this, nginx refuses to share it with a cache or with temporary files.
             (*added).data = added.cast();
 
-            let error = || Error::Directory(path.into());
+            let error = || Error::Unusable(format!("directory \"{path}\""));
             check(ngx_conf_full_name((*self.0).cycle, &raw mut (*added).name, 0), error)?;
             check(ngx_add_path(self.0, &mut added), error)?;
             Ok(OsStr::from_bytes((*added).name.as_bytes()).into())
         }
     }
 
-    /// The first name and one address of the `server` around a location. Known only when merging.
+    /// Returns the first name and one address of the enclosing `server`. Call it only when merging.
     pub fn server(&self) -> [String; 2] {
         // SAFETY: the core module has merged, so every server has a name and an address.
         let texts =
@@ -174,10 +173,9 @@ impl Conf {
         data: usize,
     ) -> Result<(), NoMemory> {
         let mut name = self.pool().string(name.as_bytes())?;
+        let flags = NGX_HTTP_VAR_NOCACHEABLE as _;
         // SAFETY: the name is in the pool, and a non-null variable is ours to fill.
-        let variable = unsafe {
-            ngx_http_add_variable(self.0, &mut name, NGX_HTTP_VAR_NOCACHEABLE as _).as_mut()
-        };
+        let variable = unsafe { ngx_http_add_variable(self.0, &mut name, flags).as_mut() };
         let variable = variable.ok_or(NoMemory)?;
         variable.get_handler = get;
         variable.data = data;
@@ -204,7 +202,7 @@ impl Conf {
         check(status, || Error::NoTransparent)
     }
 
-    /// The block being read or merged.
+    /// Returns the block that is being read or merged.
     pub fn block(&self) -> Block<'_> {
         // SAFETY: every block inside `http` has the core module's location configuration.
         let core = NgxHttpCoreModule::location_conf_mut(unsafe { &*self.0 });
@@ -235,7 +233,7 @@ impl Block<'_> {
         self.0.exact_match() != 0
     }
 
-    /// Known only when merging.
+    /// This is known only when merging.
     pub fn error_log(&self) -> ErrorLog {
         // SAFETY: it is a part of the configuration.
         unsafe { ErrorLog::new(self.0.error_log) }
@@ -260,10 +258,10 @@ impl Block<'_> {
         }
     }
 
-    /// Known only when merging.
-    pub fn resolver(&self) -> Option<Resolver> {
+    /// This is known only when merging.
+    pub fn resolver(&self) -> Option<NginxResolver> {
         // SAFETY: the core module merges before any other; until then the pointer is null or real.
-        unsafe { Resolver::of(self.0) }
+        unsafe { NginxResolver::of(self.0) }
     }
 }
 

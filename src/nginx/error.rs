@@ -2,7 +2,7 @@
 
 use std::io;
 
-/// nginx could not allocate, and has logged as much.
+/// nginx could not allocate memory, and has logged that.
 #[derive(Debug, thiserror::Error)]
 #[error("out of memory")]
 pub struct NoMemory;
@@ -15,10 +15,10 @@ pub enum Error {
     NoMemory(#[from] NoMemory),
     #[error(transparent)]
     System(#[from] io::Error),
-    /// In nginx's own words.
+    /// This is a message that nginx has logged.
     #[error("{0}")]
     Logged(String),
-    /// Of a connection, before its server had any part in it.
+    /// A connection failed on this machine, before its server was involved.
     #[error(transparent)]
     Local(Box<Error>),
     #[error("\"{}\" is not UTF-8", .0.escape_ascii())]
@@ -30,8 +30,9 @@ pub enum Error {
     #[error("{0}")]
     Lookup(String),
 
-    #[error("cannot use directory \"{0}\"")]
-    Directory(String),
+    /// The text names a setting that nginx or OpenSSL has refused.
+    #[error("cannot use {0}")]
+    Unusable(String),
     #[error("invalid syslog parameters")]
     Syslog,
     #[error("\"transparent\" is not supported on this platform")]
@@ -39,22 +40,6 @@ pub enum Error {
 
     #[error("https needs an nginx built with --with-http_ssl_module")]
     NoSsl,
-    #[error("cannot use TLS")]
-    TlsContext,
-    #[error("cannot use certificate \"{0}\" with key \"{1}\"")]
-    Certificate(String, String),
-    #[error("cannot use the client certificate with its \"data:\" key")]
-    InlineKey,
-    #[error("cannot use trusted certificate \"{0}\"")]
-    TrustedCertificate(String),
-    #[error("cannot use the system's trusted certificates")]
-    SystemCertificates,
-    #[error("cannot use CRL \"{0}\"")]
-    Crl(String),
-    #[error("cannot use ciphers \"{0}\"")]
-    Ciphers(String),
-    #[error("cannot use the OpenSSL commands {0:?}")]
-    Commands(Vec<[String; 2]>),
     #[error("cannot read passwords from \"{0}\"")]
     Passwords(String),
     #[error("the server refused the handshake: {0}")]

@@ -1,6 +1,7 @@
-//! Events of our own, which belong to no connection.
+//! Events that belong to no connection, and the signal by which a handler wakes a task.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
+use std::task::{Context, Waker};
 
 use nginx_sys::{ngx_del_timer, ngx_event_t};
 
@@ -25,5 +26,25 @@ pub fn disarm(event: &UnsafeCell<ngx_event_t>) {
         if (*event.get()).timer_set() != 0 {
             ngx_del_timer(event.get());
         }
+    }
+}
+
+/// Holds the waker of the task that waits for an nginx handler.
+#[derive(Default)]
+pub struct Signal(Cell<Option<Waker>>);
+
+impl Signal {
+    pub fn register(&self, cx: &Context) {
+        let current = self.0.take().filter(|waker| waker.will_wake(cx.waker()));
+        self.0.set(current.or_else(|| Some(cx.waker().clone())));
+    }
+
+    pub fn wake(&self) {
+        self.0.set(self.0.take().inspect(Waker::wake_by_ref));
+    }
+
+    /// Wakes the task and forgets it, so later calls do nothing until a task registers again.
+    pub fn wake_once(&self) {
+        self.0.take().into_iter().for_each(Waker::wake);
     }
 }

@@ -1,4 +1,4 @@
-//! The edge between Rust and C.
+//! Helpers for calls between Rust and C.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -19,12 +19,12 @@ pub fn guard<T>(code: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(code)).ok()
 }
 
-/// What a callback returns for the result of `guard`.
+/// Turns the result of `guard` into the status that a callback returns to nginx.
 pub fn status(ok: Option<bool>) -> ngx_int_t {
     if ok == Some(true) { OK } else { ERROR }
 }
 
-/// The result of a call into nginx that returned `status`.
+/// Turns the status of a call into nginx into a `Result`.
 pub fn check<E>(status: ngx_int_t, error: impl FnOnce() -> E) -> Result<(), E> {
     if status == OK { Ok(()) } else { Err(error()) }
 }

@@ -47,10 +47,9 @@ impl Writer for ErrorLog {
     fn shows(&self, level: Level) -> bool {
         // SAFETY: the log is alive.
         let own = unsafe { (*self.0).log_level };
-        if level == Level::Debug {
-            own & NGX_LOG_DEBUG_HTTP as ngx_uint_t != 0
-        } else {
-            own >= number(level)
+        match level {
+            Level::Debug => own & NGX_LOG_DEBUG_HTTP as ngx_uint_t != 0,
+            _ => own >= number(level),
         }
     }
 }
@@ -91,7 +90,7 @@ pub fn log_panics() {
 /// keeps the last message. Faults of the machine also go to the main log.
 #[repr(C)]
 pub(super) struct ConnectionLog {
-    /// First, so that a pointer to it is a pointer to this.
+    /// This field comes first, so that a pointer to it is also a pointer to the whole struct.
     log: UnsafeCell<ngx_log_t>,
     message: Cell<String>,
 }
@@ -107,7 +106,7 @@ impl ConnectionLog {
         Self { log: log.into(), message: Cell::default() }
     }
 
-    /// One for all connections that fail only in a call of ours, which asks why at once.
+    /// Connections can share this log if they fail only in our own calls, which read it at once.
     pub fn shared() -> &'static Self {
         thread_local! {
             static SHARED: &'static ConnectionLog = Box::leak(ConnectionLog::new().into());
@@ -119,7 +118,7 @@ impl ConnectionLog {
         ptr::from_ref(self).cast_mut().cast()
     }
 
-    /// What nginx last logged here, or else `fallback`.
+    /// Returns the last message that nginx logged here, or else `fallback`.
     pub fn last_error(&self, fallback: &str) -> Error {
         let message = self.message.take();
         Error::Logged(if message.is_empty() { fallback.to_owned() } else { message })

@@ -16,7 +16,7 @@ use super::conf::Conf;
 use super::error::{Error, NoMemory};
 use super::ffi::AGAIN;
 
-/// nginx opens it once it has read the configuration, and again on USR1.
+/// nginx opens the file once it has read the configuration, and again on USR1.
 pub struct OpenFile {
     file: *mut ngx_open_file_t,
     /// Whether a write has ended within a line, as on a full disk.
@@ -34,12 +34,11 @@ impl OpenFile {
         if file.is_null() { Err(NoMemory) } else { Ok(Self { file, is_torn: Cell::new(false) }) }
     }
 
-    /// Whether it is no pipe or device.
     pub fn is_regular(&self) -> bool {
         self.file().metadata().is_ok_and(|metadata| metadata.is_file())
     }
 
-    /// With one write, and on a line of their own.
+    /// Appends `lines` with one write. If the last write ended within a line, that is ended first.
     pub fn append(&self, lines: &[u8]) -> io::Result<()> {
         if self.is_torn.get() {
             self.file().write_all(b"\n")?;
@@ -57,7 +56,7 @@ impl OpenFile {
 }
 
 impl Syslog {
-    /// From the first argument of the directive that is being read, which nginx cuts at its commas.
+    /// Reads the first argument of the current directive. nginx cuts that text at its commas.
     pub fn new(conf: &Conf) -> Result<Self, Error> {
         let peer = conf.pool().zeroed(1)?;
         // SAFETY: the peer is zeroed and in the configuration's pool. nginx logs what is wrong.
@@ -65,7 +64,7 @@ impl Syslog {
         if read == NGX_CONF_OK { Ok(Self(peer)) } else { Err(Error::Syslog) }
     }
 
-    /// As one datagram, without waiting. nginx logs any failure but `WouldBlock`.
+    /// Sends one datagram without waiting. nginx logs any failure except `WouldBlock`.
     pub fn send(&self, message: &[u8]) -> io::Result<()> {
         // SAFETY: the peer lasts as long as the cycle, and the header takes no more than its names
         // and this punctuation.

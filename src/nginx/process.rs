@@ -15,7 +15,7 @@ use super::log::ErrorLog;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     Serving,
-    /// Told to exit once its work is done.
+    /// The worker has been told to exit once its work is done.
     Exiting,
     /// `worker_shutdown_timeout` has expired.
     Overdue,
@@ -33,8 +33,8 @@ pub fn stage() -> Stage {
     STAGE.get()
 }
 
-/// Starts following the stages. nginx announces them only to connections, so this takes one: an idle
-/// one with no socket. False if there is none.
+/// Starts to follow the stages. nginx announces them only to connections, so this takes an idle
+/// connection with no socket. Returns false if no connection is free.
 pub fn watch() -> bool {
     // SAFETY: the event module has set the connections up before any other module's turn. With the
     // poll method nginx files the connection under descriptor 0, which it never polls.
@@ -42,14 +42,14 @@ pub fn watch() -> bool {
         let c = ngx_get_connection(0, ErrorLog::main().as_ptr());
         if !c.is_null() {
             (*c).set_idle(1);
-            (*(*c).read).handler = Some(advance);
+            (*(*c).read).handler = Some(on_shutdown);
             WATCHER.set(c);
         }
         !c.is_null()
     }
 }
 
-unsafe extern "C" fn advance(event: *mut ngx_event_t) {
+unsafe extern "C" fn on_shutdown(event: *mut ngx_event_t) {
     // SAFETY: the event is the watcher's. Only the shutdown timer sets `error`.
     let overdue = unsafe { (*(*event).data.cast::<ngx_connection_t>()).error() != 0 };
     STAGE.set(if overdue { Stage::Overdue } else { Stage::Exiting });
@@ -77,7 +77,7 @@ pub fn identity() -> (usize, i32) {
     unsafe { (ngx_process_slot as usize, ngx_pid) }
 }
 
-/// Its number among the workers of its configuration. None for the cache manager and loader.
+/// Returns this worker's number in its configuration. The cache manager and loader have none.
 pub fn worker_number() -> Option<usize> {
     // SAFETY: as above.
     let (kind, number) = unsafe { (ngx_process as u32, ngx_worker) };

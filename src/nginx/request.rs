@@ -3,15 +3,17 @@
 use std::any::Any;
 use std::ffi::c_void;
 use std::fs::File;
+use std::iter::successors;
+use std::net::SocketAddr;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use nginx_sys::{
-    NGX_DONE, NGX_ESCAPE_URI, NGX_HTTP_SPECIAL_RESPONSE, ngx_escape_uri,
+    NGX_DONE, NGX_ESCAPE_URI, NGX_HTTP_SPECIAL_RESPONSE, ngx_connection_t, ngx_escape_uri,
     ngx_http_get_flushed_variable, ngx_http_read_client_request_body, ngx_http_request_t,
-    ngx_http_variable_value_t, ngx_int_t, ngx_str_t, ngx_table_elt_t,
+    ngx_http_variable_value_t, ngx_int_t, ngx_str_t, ngx_table_elt_t, socklen_t,
 };
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
@@ -19,18 +21,28 @@ use super::conf::VariableId;
 use super::error::{Error, NoMemory};
 use super::ffi::shim;
 use super::memory::{self, MemoryPool};
+use super::sockaddr::{self, is_local};
+use crate::proto::Address;
 
 pub struct ClientRequest(*mut ngx_http_request_t);
 
 pub enum BodyPart<'a> {
     Memory(&'a [u8]),
-    /// With a descriptor of its own, so it stays readable after the request has ended.
+    /// The file has its own descriptor, so it stays readable after the request has ended.
     File(File, Range<u64>),
 }
 
 struct Attachment {
     request: *mut ngx_http_request_t,
     value: Rc<dyn Any>,
+}
+
+/// Gives a connection its own address back when the request ends.
+struct OriginalAddress {
+    c: *mut ngx_connection_t,
+    sockaddr: *mut nginx_sys::sockaddr,
+    socklen: socklen_t,
+    text: ngx_str_t,
 }
 
 impl ClientRequest {
@@ -54,16 +66,13 @@ impl ClientRequest {
         unsafe { MemoryPool::new(self.raw().pool) }
     }
 
-    /// What a content handler returns to have `then` called once the body is in. That takes the one
-    /// reference to the request which finalizing gives back.
+    /// Has nginx call `then` once the body is read. The content handler must return the result.
+    /// This takes one reference to the request, which finalizing gives back.
     pub fn read_body(self, then: unsafe extern "C" fn(*mut ngx_http_request_t)) -> ngx_int_t {
         // SAFETY: the request is alive, and is not touched afterwards.
         let status = unsafe { ngx_http_read_client_request_body(self.0, Some(then)) };
-        if status >= NGX_HTTP_SPECIAL_RESPONSE as ngx_int_t {
-            status
-        } else {
-            NGX_DONE as ngx_int_t
-        }
+        let has_failed = status >= NGX_HTTP_SPECIAL_RESPONSE as ngx_int_t;
+        if has_failed { status } else { NGX_DONE as ngx_int_t }
     }
 
     pub fn method(&self) -> &[u8] {
@@ -114,18 +123,14 @@ impl ClientRequest {
     }
 
     fn header_list(&self) -> impl Iterator<Item = *mut ngx_table_elt_t> {
+        let first = &self.raw().headers_in.headers.part;
         // SAFETY: the parts of the list hold `nelts` headers each, and live as long as the request.
-        unsafe {
-            std::iter::successors(Some(&self.raw().headers_in.headers.part), |part| {
-                part.next.as_ref()
-            })
-            .flat_map(|part| {
-                (0..part.nelts).map(|index| part.elts.cast::<ngx_table_elt_t>().add(index))
-            })
-        }
+        successors(Some(first), |part| unsafe { part.next.as_ref() }).flat_map(|part| unsafe {
+            (0..part.nelts).map(|index| part.elts.cast::<ngx_table_elt_t>().add(index))
+        })
     }
 
-    /// HTTP/3's `:authority`, of which nginx 1.28 makes no `Host` header.
+    /// Returns HTTP/3's `:authority`, for which nginx 1.28 makes no `Host` header.
     pub fn authority(&self) -> &[u8] {
         let r = self.raw();
         if r.host_end.is_null() {
@@ -135,7 +140,7 @@ impl ClientRequest {
         unsafe { std::slice::from_raw_parts(r.host_start, r.host_end.addr() - r.host_start.addr()) }
     }
 
-    /// `client_max_body_size`, unless that is off.
+    /// Returns `client_max_body_size`, unless that is off.
     pub fn max_body(&self) -> Option<usize> {
         let limit = NgxHttpCoreModule::location_conf(self.raw())?.client_max_body_size;
         usize::try_from(limit).ok().filter(|&limit| limit > 0)
@@ -150,7 +155,7 @@ impl ClientRequest {
         unsafe { shim::ngx_shim_header_only(self.0) != 0 }
     }
 
-    /// The time since its first byte, as `$request_time` has it.
+    /// The time since the request's first byte, as in `$request_time`.
     pub fn age(&self) -> Duration {
         let r = self.raw();
         let start =
@@ -164,8 +169,39 @@ impl ClientRequest {
         unsafe { (*self.raw().connection).addr_text.as_bytes() }
     }
 
-    /// Whether a body was due that `body` has only part of, or none. That happens under `error_page`,
-    /// after nginx has refused it or an unbuffered proxy has begun to pass it on.
+    pub fn is_from_this_machine(&self) -> bool {
+        // SAFETY: a request has a connection, which has an address. The address of a Unix socket's
+        // client may end after its family.
+        unsafe {
+            let address = (*self.raw().connection).sockaddr;
+            i32::from((*address).sa_family) == libc::AF_UNIX
+                || matches!(sockaddr::read(address), Some(Address::Inet(it)) if is_local(it.ip()))
+        }
+    }
+
+    /// Sets the client's address, as the realip module does. `text` is a value of `$remote_addr`:
+    /// an IP address, or else the address of a Unix socket.
+    pub fn set_remote_address(&self, text: &[u8]) -> Result<(), NoMemory> {
+        let address = match String::from_utf8_lossy(text).parse() {
+            Ok(ip) => Address::Inet(SocketAddr::new(ip, 0)),
+            Err(_) => Address::Unix("".into()),
+        };
+        let (storage, size) = sockaddr::write(&address);
+        let (pool, c) = (self.pool(), self.raw().connection);
+        let (storage, name) = (pool.keep(storage)?, pool.string(text)?);
+
+        // SAFETY: the connection outlives the pool. The pool runs its last cleanup first, so the
+        // connection has its own address again before the new one is freed.
+        unsafe {
+            let (sockaddr, socklen, text) = ((*c).sockaddr, (*c).socklen, (*c).addr_text);
+            pool.keep(OriginalAddress { c, sockaddr, socklen, text })?;
+            ((*c).sockaddr, (*c).socklen, (*c).addr_text) = (storage.cast(), size, name);
+        }
+        Ok(())
+    }
+
+    /// Whether the request has a body that `body` cannot return whole. That happens under
+    /// `error_page`, after nginx has refused the body or an unbuffered proxy has begun to send it.
     pub fn lost_body(&self) -> bool {
         let r = self.raw();
         // SAFETY: both are null or live as long as the request.
@@ -175,7 +211,7 @@ impl ClientRequest {
         let sized =
             length.is_some_and(|length| length.value.as_bytes().iter().any(|&digit| digit != b'0'));
         let due = (sized || r.headers_in.chunked() != 0)
-            && r.main == self.0
+            && self.is_main()
             && !matches!(self.method(), b"GET" | b"HEAD");
         // SAFETY: the request is alive.
         let passed_on = unsafe { shim::ngx_shim_request_body_no_buffering(r) } != 0;
@@ -188,7 +224,7 @@ impl ClientRequest {
         // in memory or in a file, whose descriptor is -1 once it is closed.
         unsafe {
             let first = self.raw().request_body.as_ref().and_then(|body| body.bufs.as_ref());
-            std::iter::successors(first, |link| link.next.as_ref()).map(|link| {
+            successors(first, |link| link.next.as_ref()).map(|link| {
                 let buffer = &*link.buf;
                 if buffer.in_file() != 0 {
                     // `proxy_pass` closes it when the answer has come, so `post_action` finds none.
@@ -206,7 +242,7 @@ impl ClientRequest {
         }
     }
 
-    /// The value where nginx has it, not a copy. None if it is not found.
+    /// Returns a variable's value without copying it, or `None` if it is not found.
     pub fn evaluate(&self, variable: VariableId) -> Option<&[u8]> {
         // SAFETY: the request is alive, and the variable is of its configuration. Values are in
         // the request's memory, or outlive it.
@@ -242,12 +278,12 @@ impl ClientRequest {
         self.pool().keep_with(Attachment { request: self.0, value }, detach).map(drop)
     }
 
-    /// What was last attached to this request, or else to its parent or a subrequest.
+    /// Returns the value last attached to this request, or else to its parent or a subrequest.
     pub fn attached<T: 'static>(&self) -> Option<Rc<T>> {
         let ours = |handler| std::ptr::fn_addr_eq(handler, detach as unsafe extern "C" fn(_));
         // SAFETY: the cleanups live as long as the pool; one with our handler holds an attachment.
         let all = unsafe {
-            std::iter::successors((*self.raw().pool).cleanup.as_ref(), |entry| entry.next.as_ref())
+            successors((*self.raw().pool).cleanup.as_ref(), |entry| entry.next.as_ref())
                 .filter(|entry| entry.handler.is_some_and(ours))
                 .map(|entry| &*entry.data.cast::<Attachment>())
         };
@@ -258,4 +294,12 @@ impl ClientRequest {
 unsafe extern "C" fn detach(data: *mut c_void) {
     // SAFETY: `attach` boxed it, and the pool calls this once.
     unsafe { memory::release::<Attachment>(data) };
+}
+
+impl Drop for OriginalAddress {
+    fn drop(&mut self) {
+        // SAFETY: see `set_remote_address`.
+        let c = unsafe { &mut *self.c };
+        (c.sockaddr, c.socklen, c.addr_text) = (self.sockaddr, self.socklen, self.text);
+    }
 }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::ptr::NonNull;
 
 use nginx_sys::{ngx_http_core_loc_conf_t, ngx_msec_t, ngx_resolver_t};
+use ngx::async_::resolver::{Error as LookupError, Resolver};
 
 use super::error::Error;
 use super::log::ErrorLog;
@@ -11,18 +12,18 @@ use super::memory::{MemoryPool, OwnedMemoryPool};
 use super::sockaddr;
 use crate::proto::Address;
 
-/// nginx's own, which it does not fill in for the `http` block.
+/// This is nginx's default, which it does not fill in for the `http` block.
 const TIMEOUT: ngx_msec_t = 30_000;
 const UNSET: ngx_msec_t = ngx_msec_t::MAX;
 
-/// Lives as long as the configuration.
+/// The resolver lives as long as the configuration.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Resolver {
+pub struct NginxResolver {
     resolver: NonNull<ngx_resolver_t>,
     timeout: ngx_msec_t,
 }
 
-impl Resolver {
+impl NginxResolver {
     /// # Safety
     /// `core` must have been merged.
     pub(super) unsafe fn of(core: &ngx_http_core_loc_conf_t) -> Option<Self> {
@@ -44,11 +45,9 @@ impl Resolver {
         // nginx writes to the name.
         let name = pool.string(name.as_bytes())?;
 
-        let resolver = ngx::async_::resolver::Resolver::from_resolver(self.resolver, self.timeout);
+        let resolver = Resolver::from_resolver(self.resolver, self.timeout);
         let found = resolver.resolve_name(&name, &results).await.map_err(|error| match error {
-            ngx::async_::resolver::Error::Resolver(reason, _name) => {
-                Error::Lookup(reason.to_string())
-            }
+            LookupError::Resolver(reason, _name) => Error::Lookup(reason.to_string()),
             other => Error::Lookup(other.to_string()),
         })?;
 

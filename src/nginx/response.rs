@@ -19,13 +19,13 @@ use nginx_sys::{
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
 
 use super::error::NoMemory;
+use super::event::Signal;
 use super::ffi::{ERROR, OK, guard, shim};
 use super::headers::{self, set_head};
 use super::log::ErrorLog;
 use super::memory::MemoryPool;
 use super::process::{self, Stage};
 use super::request::ClientRequest;
-use super::signal::Signal;
 use crate::log::{Level, Writer};
 use crate::proto::{Head, Header};
 

@@ -16,29 +16,26 @@ use super::ffi::{ERROR, OK};
 /// may write to it at any time.
 pub unsafe trait Shareable: Sync {}
 
-pub struct Zone<T> {
-    zone: *mut ngx_shm_zone_t,
-    value: PhantomData<T>,
-}
+pub struct Zone<T>(*mut ngx_shm_zone_t, PhantomData<T>);
 
 impl<T: Shareable> Zone<T> {
     pub fn add(conf: &Conf, name: &str, owner: &'static ngx_module_t) -> Result<Self, NoMemory> {
         let mut name = conf.pool().string(name.as_bytes())?;
         // SAFETY: the name is in the configuration's pool, and the tag is only compared.
         unsafe {
-            // With space for the slab allocator's own tables.
+            // The size includes space for the slab allocator's own tables.
             let size = size_of::<T>() + size_of::<T>() / 64 + 8 * ngx_pagesize;
             let tag = std::ptr::from_ref(owner).cast_mut().cast();
             let zone = ngx_shared_memory_add(conf.as_ptr(), &mut name, size, tag);
             zone.as_mut().ok_or(NoMemory)?.init = Some(init::<T>);
-            Ok(Self { zone, value: PhantomData })
+            Ok(Self(zone, PhantomData))
         }
     }
 
-    /// None until nginx has read the whole configuration and mapped the zone.
+    /// Returns `None` until nginx has read the whole configuration and mapped the zone.
     pub fn get(&self) -> Option<&T> {
         // SAFETY: `data` is null or set by `init`, and stays mapped as long as the configuration.
-        unsafe { (*self.zone).data.cast::<T>().as_ref() }
+        unsafe { (*self.0).data.cast::<T>().as_ref() }
     }
 }
 

@@ -1,15 +1,18 @@
-//! Addresses to and from the kernel's form.
+//! Converts addresses to and from the kernel's form, and tells which of them are our own.
 
 use std::ffi::CStr;
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV6};
+use std::fs::canonicalize;
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6, UdpSocket};
 
 use libc::{AF_INET, AF_INET6, AF_UNIX, sockaddr_in, sockaddr_in6, sockaddr_storage, sockaddr_un};
+use nginx_sys::{ngx_cycle, ngx_listening_t};
 
 use crate::proto::Address;
 
 /// # Safety
 /// `raw` must point at a whole address of the family that it names.
-pub unsafe fn read(raw: *const nginx_sys::sockaddr) -> Option<Address> {
+pub(super) unsafe fn read(raw: *const nginx_sys::sockaddr) -> Option<Address> {
     // SAFETY: the caller's promise; nginx ends a socket's path with a NUL.
     unsafe {
         match i32::from((&raw const (*raw).sa_family).read_unaligned()) {
@@ -32,8 +35,8 @@ pub unsafe fn read(raw: *const nginx_sys::sockaddr) -> Option<Address> {
     }
 }
 
-/// The address, and how many of its bytes count.
-pub fn write(address: &Address) -> (sockaddr_storage, libc::socklen_t) {
+/// Returns the address in the kernel's form, and its length.
+pub(super) fn write(address: &Address) -> (sockaddr_storage, libc::socklen_t) {
     // SAFETY: zeros are a valid value of these types, and the storage is as large and as aligned as
     // any of them.
     unsafe {
@@ -64,4 +67,32 @@ pub fn write(address: &Address) -> (sockaddr_storage, libc::socklen_t) {
         };
         (storage, size as _)
     }
+}
+
+/// Whether a connection to `target` would reach one of this nginx's own sockets.
+pub fn listens_at(target: &Address) -> bool {
+    let is_reached = |own: Address| match (own, target) {
+        (Address::Inet(own), Address::Inet(target)) => {
+            let ips = [own.ip().to_canonical(), target.ip().to_canonical()];
+            let is_wildcard = ips.iter().any(IpAddr::is_unspecified);
+            own.port() == target.port() && (ips[0] == ips[1] || is_wildcard && is_local(ips[1]))
+        }
+        (Address::Unix(own), Address::Unix(target)) => {
+            own == *target
+                || canonicalize(&*own).is_ok_and(|it| canonicalize(&**target).ok() == Some(it))
+        }
+        _ => false,
+    };
+    // SAFETY: the cycle has this array, and each socket in it a whole address.
+    unsafe {
+        let sockets: &[ngx_listening_t] = (*ngx_cycle).listening.as_slice();
+        sockets.iter().filter_map(|socket| read(socket.sockaddr)).any(is_reached)
+    }
+}
+
+/// Whether this machine has the address. Only then can a socket be bound to it.
+pub(super) fn is_local(ip: IpAddr) -> bool {
+    let is_refused =
+        || UdpSocket::bind((ip, 0)).is_err_and(|it| it.kind() == ErrorKind::AddrNotAvailable);
+    ip.to_canonical().is_loopback() || !is_refused()
 }

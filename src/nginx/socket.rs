@@ -18,21 +18,21 @@ use nginx_sys::{
 };
 
 use super::error::Error;
+use super::event::Signal;
 use super::ffi::{AGAIN, ERROR, OK, guard, shim};
 use super::log::ConnectionLog;
-use super::signal::Signal;
 use super::sockaddr;
 use crate::proto::{Address, Bind};
 
-/// Refers to no request, so it can outlive the one that it was opened for.
+/// A socket refers to no request, so it can outlive the request that it was opened for.
 pub struct Socket {
     c: NonNull<ngx_connection_t>,
-    /// What `c->data` points at.
+    /// `c->data` points at this.
     signals: Rc<Signals>,
     layer: Option<Rc<dyn Layer>>,
 }
 
-/// What a connection has on top of its socket.
+/// A protocol on top of the socket. TLS is the only one, and nginx may be built without it.
 pub(super) trait Layer {
     /// Why the last call on the connection failed.
     fn last_error(&self, fallback: &str) -> Error;
@@ -56,7 +56,7 @@ struct Signals {
 }
 
 impl Socket {
-    /// `on_idle` hears of read events while the socket is idle, and may drop it.
+    /// `on_idle` is called for read events while the socket is idle, and may drop the socket.
     pub async fn connect(
         address: &Address,
         bind: Option<&Bind>,
@@ -65,7 +65,7 @@ impl Socket {
         let socket = Self::start(address, bind, on_idle)?;
         let c = socket.c.as_ptr();
 
-        // Until the socket is writable, no error on it means nothing.
+        // The result of connect() is known only once the socket is writable.
         // SAFETY: the connection lives as long as `socket`.
         socket.until(|| unsafe { (*(*c).write).ready() != 0 }).await;
 
@@ -115,8 +115,8 @@ impl Socket {
         })?;
 
         let (read, write, idle) = Default::default();
-        let socket =
-            Self { c, signals: Rc::new(Signals { read, write, idle, on_idle }), layer: None };
+        let signals = Rc::new(Signals { read, write, idle, on_idle });
+        let socket = Self { c, signals, layer: None };
         // SAFETY: the connection is ours, and is closed before the signals are freed.
         unsafe {
             (*c.as_ptr()).data = Rc::as_ptr(&socket.signals).cast_mut().cast();
@@ -125,7 +125,7 @@ impl Socket {
         Ok(socket)
     }
 
-    /// Waits until `done`, which is asked again after each write event.
+    /// Waits until `done` returns true. It is called again after each write event.
     pub(super) fn until(&self, done: impl Fn() -> bool) -> impl Future<Output = ()> {
         poll_fn(move |cx| {
             if done() {
@@ -161,7 +161,7 @@ impl Socket {
                 match sent {
                     AGAIN => {}
                     ..0 => {
-                        // The server's last words may have come since nginx looked.
+                        // The server may have sent a response since nginx last polled.
                         (*(*c).read).set_ready(1);
                         (*(*c).read).available = -1;
                         return Poll::Ready(Err(self.io_error("send() failed")));
@@ -183,7 +183,7 @@ impl Socket {
         !self.is_wanted() && self.read(&mut [0]).is_pending()
     }
 
-    /// Whether nginx has asked for the slot.
+    /// Whether nginx wants this connection closed, to use its slot for another.
     pub fn is_wanted(&self) -> bool {
         // SAFETY: the connection is ours.
         unsafe { self.c.as_ref() }.close() != 0
@@ -195,7 +195,8 @@ impl Socket {
         self.layer.as_ref().is_some_and(|layer| !unsafe { layer.is_http2(self.c.as_ptr()) })
     }
 
-    /// With a key, which `on_idle` is told, the socket is idle. nginx may then ask for its slot.
+    /// Marks the socket as idle if there is a `key`, which is passed to `on_idle`. nginx may ask
+    /// for the slot of an idle socket.
     pub fn set_idle(&mut self, key: Option<u64>) {
         // SAFETY: the connection is ours, and leaves nginx's queue before it is closed.
         unsafe { shim::ngx_shim_reusable(self.c.as_ptr(), key.is_some().into()) };
@@ -238,7 +239,7 @@ impl Socket {
         }
     }
 
-    /// The connection, for `layer` to take over. The layer outlives it.
+    /// Returns the connection for `layer` to take over. The layer outlives the connection.
     #[cfg_attr(not(ngx_feature = "http_ssl"), expect(dead_code))]
     pub(super) fn add_layer(&mut self, layer: Rc<dyn Layer>) -> *mut ngx_connection_t {
         self.layer = Some(layer);
@@ -246,7 +247,7 @@ impl Socket {
     }
 }
 
-/// Holds back what is written, to leave in one packet with the socket's next write.
+/// Holds back written bytes, so that they leave in one packet with the socket's next write.
 ///
 /// # Safety
 /// `c` must be the connection of a live socket.

@@ -1,4 +1,4 @@
-//! Work on one of nginx's thread pools.
+//! Runs work on one of nginx's thread pools.
 
 use std::ffi::c_void;
 use std::time::Duration;
@@ -16,20 +16,20 @@ use super::ffi::{OK, guard};
 use super::log::ErrorLog;
 use super::timer::Sleep;
 
-/// Lives as long as the configuration.
+/// The pool lives as long as the configuration.
 pub struct ThreadPool(*mut ngx_thread_pool_t);
 
-/// Belongs to nginx from when it is posted until it completes, so nobody need wait for it.
+/// nginx owns this from when it is posted until it completes, so nobody has to wait for it.
 struct Posted<F, T> {
     task: ngx_thread_task_t,
     work: F,
-    /// None if the work panicked.
+    /// This stays `None` if the work panicked.
     output: Option<T>,
     done: oneshot::Sender<Option<T>>,
 }
 
 impl ThreadPool {
-    /// The one that nginx makes by itself, unless the configuration defines it.
+    /// Returns the pool "default", which nginx creates unless the configuration defines it.
     pub fn standard(conf: &Conf) -> Result<Option<Self>, Error> {
         Self::named(conf, "default").map(Some)
     }

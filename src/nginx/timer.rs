@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 
 use nginx_sys::{ngx_add_timer, ngx_current_msec, ngx_event_t, ngx_msec_t};
 
-use super::event;
-use super::signal::Signal;
+use super::event::{self, Signal};
 
 /// nginx compares timers by their signed difference, which has 32 bits on some machines.
 const LONGEST: Duration = Duration::from_millis(i32::MAX as u64 / 2);

@@ -13,11 +13,11 @@ use super::ffi::shim;
 use super::sockaddr;
 use crate::proto::{PeerConfig, PeerState};
 
-/// Lives as long as the configuration.
-pub struct Upstream(*mut ngx_http_upstream_srv_conf_t);
+/// The block lives as long as the configuration.
+pub struct UpstreamBlock(*mut ngx_http_upstream_srv_conf_t);
 
 /// Holds the read lock of a list of peers, if it is in a zone.
-struct Locked(*mut ngx_http_upstream_rr_peers_t);
+struct PeersGuard(*mut ngx_http_upstream_rr_peers_t);
 
 /// A `server` line and a peer have the same parameters, though not of the same types.
 macro_rules! entry {
@@ -35,14 +35,14 @@ macro_rules! entry {
     };
 }
 
-impl Upstream {
-    /// Every `upstream` block, by its name in lower case.
+impl UpstreamBlock {
+    /// Returns every `upstream` block, with its name in lower case.
     pub fn all(conf: &Conf) -> impl Iterator<Item = (String, Self)> {
         // SAFETY: the array holds pointers to the upstreams, which are all parsed by now.
         unsafe {
             let main = NgxHttpUpstreamModule::main_conf(&*conf.as_ptr());
             let all = main.map_or(&[][..], |main| main.upstreams.as_slice());
-            // Those with no configuration are the hosts of `proxy_pass` and its kin.
+            // Upstreams with no configuration are the hosts of `proxy_pass` and similar directives.
             let is_block =
                 |&&conf: &&*mut ngx_http_upstream_srv_conf_t| !(*conf).srv_conf.is_null();
             all.iter().filter(is_block).map(|&conf| {
@@ -52,48 +52,55 @@ impl Upstream {
         }
     }
 
-    /// The primary servers and then the backups, as of now.
+    /// Returns the current primary servers, and then the backups.
     pub fn entries(&self) -> Vec<PeerConfig> {
         // SAFETY: nginx itself takes the data of an upstream with a zone for round-robin peers,
         // and replaces the pointer before the workers start. The backups have a lock of their own.
         unsafe {
-            if !is_shared(self.0) {
-                return self.written();
+            if !self.has_zone() {
+                return self.configured();
             }
             let peers = (*self.0).peer.data.cast::<ngx_http_upstream_rr_peers_t>();
-            [shared(peers, false), shared((*peers).next, true)].into_iter().flatten().collect()
-        }
-    }
-
-    pub fn has_zone(&self) -> bool {
-        // SAFETY: the upstream is alive.
-        unsafe { is_shared(self.0) }
-    }
-
-    /// The `server` lines. Unlike the peers, they have the same form under every balancer.
-    fn written(&self) -> Vec<PeerConfig> {
-        // SAFETY: a block has the array, and each server `naddrs` addresses, in the configuration.
-        unsafe {
-            let servers: &[ngx_http_upstream_server_t] = (*(*self.0).servers).as_slice();
-            (servers.iter().flat_map(|server| (0..server.naddrs).map(move |index| (server, index))))
-                .filter_map(|(server, index)| {
-                    entry!(
-                        server,
-                        (*server.addrs.add(index)).sockaddr,
-                        server.name,
-                        server.backup() != 0
-                    )
-                })
+            [read_zone(peers, false), read_zone((*peers).next, true)]
+                .into_iter()
+                .flatten()
                 .collect()
         }
     }
 
-    /// Changes when the entries are worth reading again. In a zone that is when nginx has changed them,
-    /// and each second, since other modules that do so tell nobody.
+    #[cfg(ngx_feature = "http_upstream_zone")]
+    pub fn has_zone(&self) -> bool {
+        // SAFETY: the upstream is alive.
+        unsafe { !(*self.0).shm_zone.is_null() }
+    }
+
+    #[cfg(not(ngx_feature = "http_upstream_zone"))]
+    pub fn has_zone(&self) -> bool {
+        false
+    }
+
+    /// Reads the `server` lines. Unlike the peers, they have the same form under every balancer.
+    fn configured(&self) -> Vec<PeerConfig> {
+        // SAFETY: a block has the array, and each server `naddrs` addresses, in the configuration.
+        unsafe {
+            let servers: &[ngx_http_upstream_server_t] = (*(*self.0).servers).as_slice();
+            let mut entries = Vec::new();
+            for server in servers {
+                for index in 0..server.naddrs {
+                    let address = (*server.addrs.add(index)).sockaddr;
+                    entries.extend(entry!(server, address, server.name, server.backup() != 0));
+                }
+            }
+            entries
+        }
+    }
+
+    /// This number changes when the entries should be read again. In a zone, that is when nginx has
+    /// changed them, and also each second, since other modules change them without notice.
     pub fn version(&self) -> usize {
         // SAFETY: the upstream is alive, and only this thread sets the clock.
         unsafe {
-            if !is_shared(self.0) {
+            if !self.has_zone() {
                 return 0;
             }
             shim::ngx_shim_peers_changes((*self.0).peer.data.cast())
@@ -111,20 +118,9 @@ fn state(down: ngx_uint_t) -> PeerState {
     }
 }
 
-#[cfg(ngx_feature = "http_upstream_zone")]
-unsafe fn is_shared(conf: *mut ngx_http_upstream_srv_conf_t) -> bool {
-    // SAFETY: the caller passes a live upstream.
-    unsafe { !(*conf).shm_zone.is_null() }
-}
-
-#[cfg(not(ngx_feature = "http_upstream_zone"))]
-unsafe fn is_shared(_: *mut ngx_http_upstream_srv_conf_t) -> bool {
-    false
-}
-
 /// # Safety
 /// `peers` must be null or a live list.
-unsafe fn shared(peers: *mut ngx_http_upstream_rr_peers_t, backup: bool) -> Vec<PeerConfig> {
+unsafe fn read_zone(peers: *mut ngx_http_upstream_rr_peers_t, backup: bool) -> Vec<PeerConfig> {
     if peers.is_null() {
         return Vec::new();
     }
@@ -132,14 +128,14 @@ unsafe fn shared(peers: *mut ngx_http_upstream_rr_peers_t, backup: bool) -> Vec<
     // SAFETY: the caller's promise. Under the lock no peer is freed, and no pointer outlasts it.
     unsafe {
         shim::ngx_shim_peers_rlock(peers);
-        let _locked = Locked(peers);
+        let _guard = PeersGuard(peers);
         std::iter::successors((*peers).peer.as_ref(), |peer| peer.next.as_ref())
             .filter_map(|peer| entry!(peer, peer.sockaddr, peer.server, backup))
             .collect()
     }
 }
 
-impl Drop for Locked {
+impl Drop for PeersGuard {
     fn drop(&mut self) {
         // SAFETY: made only right after taking the lock.
         unsafe { shim::ngx_shim_peers_unlock(self.0) };

@@ -7,8 +7,8 @@ use futures_util::future::OptionFuture;
 
 use super::types::{Capacity, ConnectError, Shutdown};
 pub use crate::nginx::driver::spawn;
-pub use crate::nginx::local::listens_at;
 use crate::nginx::process::{self, Stage};
+pub use crate::nginx::sockaddr::listens_at;
 pub use crate::nginx::socket::Socket;
 use crate::nginx::thread::ThreadPool;
 pub use crate::nginx::timer::{Sleep, turn_millis};

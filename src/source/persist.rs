@@ -58,7 +58,7 @@ pub async fn store(
         |index: usize| String::from_utf8_lossy(&context.snapshot.variables[index].bytes).into();
     let variables =
         persist.kept.iter().map(|&index| (persist.variables[index].clone(), value(index)));
-    let [request_id, traceparent, tracestate] = context.recorder.lineage();
+    let [request_id, traceparent, tracestate] = context.recorder.correlation_ids();
     let depth = context.snapshot.depth;
     let stored = StoredContext {
         key,

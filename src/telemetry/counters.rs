@@ -1,7 +1,7 @@
-//! What is counted of one location. Every worker adds to the same counters.
+//! The counters of each location, which all workers share, and the gauges of each worker.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use http::StatusCode;
@@ -9,7 +9,7 @@ use http::StatusCode;
 use crate::engine::Record;
 use crate::response::Outcome;
 
-const LABEL: usize = 256;
+pub const MAX_LABEL: usize = 256;
 pub const STATUSES: std::ops::Range<u16> = 100..600;
 
 pub const OUTCOMES: [&str; 16] = [
@@ -35,19 +35,19 @@ pub const BUCKETS_MS: [u64; 14] =
 
 pub type ByOutcome = [AtomicU64; OUTCOMES.len()];
 
-/// Padded with NULs.
+/// The text of a label is padded with NULs.
 #[repr(C)]
-pub struct MetricLabel([AtomicU8; LABEL]);
+pub struct MetricLabel([AtomicU8; MAX_LABEL]);
 
 #[repr(C)]
 pub struct Counters {
     pub label: MetricLabel,
     pub requests: [AtomicU64; (STATUSES.end - STATUSES.start) as usize],
     pub tasks: ByOutcome,
-    /// Of the tasks whose names have found no slot.
+    /// These count the tasks whose names did not get a slot of their own.
     pub other_tasks: ByOutcome,
     pub failed_attempts: ByOutcome,
-    /// Not cumulative; the last is for all beyond the bounds.
+    /// The buckets are not cumulative. The last one counts the times above all bounds.
     pub buckets: [AtomicU64; BUCKETS_MS.len() + 1],
     pub micros: AtomicU64,
     pub retries: AtomicU64,
@@ -56,16 +56,11 @@ pub struct Counters {
 
 pub struct LocationCounters<'a> {
     pub(super) own: &'a Counters,
-    /// For each directive. A batch has one for all of its items.
+    /// There is one entry for each directive. All items of a batch share one.
     pub(super) groups: Vec<&'a ByOutcome>,
 }
 
 impl MetricLabel {
-    /// As much of `text` as one holds.
-    pub fn cut(text: &str) -> &str {
-        super::text::prefix(text, LABEL)
-    }
-
     pub fn set(&self, text: &str) {
         self.0.iter().zip(text.bytes()).for_each(|(to, byte)| to.store(byte, Relaxed));
     }
@@ -83,7 +78,7 @@ impl LocationCounters<'_> {
     }
 
     pub(super) fn count_task(&self, task: &Record) {
-        let (own, outcome) = (self.own, index(&task.outcome));
+        let (own, outcome) = (self.own, outcome_index(&task.outcome));
         own.tasks[outcome].fetch_add(1, Relaxed);
         self.groups[task.group.min(self.groups.len() - 1)][outcome].fetch_add(1, Relaxed);
 
@@ -94,21 +89,9 @@ impl LocationCounters<'_> {
             own.micros.fetch_add(time.as_micros() as u64, Relaxed);
         }
     }
-
-    pub(super) fn count_failed_attempt(&self, outcome: &Outcome) {
-        self.own.failed_attempts[index(outcome)].fetch_add(1, Relaxed);
-    }
-
-    pub(super) fn count_retry(&self) {
-        self.own.retries.fetch_add(1, Relaxed);
-    }
-
-    pub(super) fn count_disagreement(&self) {
-        self.own.disagreements.fetch_add(1, Relaxed);
-    }
 }
 
-fn index(outcome: &Outcome) -> usize {
+pub fn outcome_index(outcome: &Outcome) -> usize {
     let label = match outcome {
         Outcome::Failed(failure) => failure.cause.name(),
         outcome if outcome.succeeded() => "ok",
@@ -116,4 +99,58 @@ fn index(outcome: &Outcome) -> usize {
         _ => "status",
     };
     OUTCOMES.iter().position(|&name| name == label).expect("every cause is listed")
+}
+
+/// Each worker has its own gauges, so that those of a killed worker can be left out.
+/// Each set has its own cache line.
+#[repr(C, align(64))]
+pub struct Gauges {
+    pub(super) pid: AtomicI32,
+    pub in_flight: Gauge,
+    pub queued: Gauge,
+    pub detached: Gauge,
+    pub buffered: Gauge,
+    pub spool_pending: Gauge,
+}
+
+#[repr(C)]
+pub struct Gauge(pub AtomicUsize);
+
+/// Adds one to a gauge until it is dropped.
+pub struct Entered<'a>(&'a Gauge);
+
+impl Gauges {
+    /// Returns each gauge with its name and its help text.
+    pub(super) fn all(&self) -> [(&'static str, &'static str, &Gauge); 5] {
+        let buffered_help = "Bytes that count against fanout_max_memory.";
+        [
+            ("fanout_tasks_in_flight", "Attempts running.", &self.in_flight),
+            ("fanout_tasks_queued", "Tasks waiting to make an attempt.", &self.queued),
+            ("fanout_detached", "Fan-outs that count against fanout_max_detached.", &self.detached),
+            ("fanout_buffered_bytes", buffered_help, &self.buffered),
+            ("fanout_spool_pending", "Stored tasks not yet delivered.", &self.spool_pending),
+        ]
+    }
+}
+
+impl Gauge {
+    pub fn enter(&self) -> Entered<'_> {
+        self.replace(0, 1);
+        Entered(self)
+    }
+
+    pub fn set(&self, value: usize) {
+        self.0.store(value, Relaxed);
+    }
+
+    /// Changes the caller's share from `old` to `new`. Only its own worker writes to a gauge.
+    pub fn replace(&self, old: usize, new: usize) {
+        self.0.store(self.0.load(Relaxed) + new - old, Relaxed);
+    }
+}
+
+impl Drop for Entered<'_> {
+    fn drop(&mut self) {
+        self.0.replace(1, 0);
+    }
 }

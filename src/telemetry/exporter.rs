@@ -23,19 +23,17 @@ use crate::runtime;
 use crate::throttle::RateLimited;
 use crate::upstream::Resolver;
 
-/// A batch is full at this size, and the queue with so many.
-const BATCH: usize = 256 * 1024;
-const BATCHES: usize = 32;
-/// Of a string in a span.
-const STRING: usize = 2048;
+const BATCH_SIZE: usize = 256 * 1024;
+const MAX_BATCHES: usize = 32;
+const MAX_STRING: usize = 2048;
 
-/// Where spans go, and in whose name.
+/// Where spans are sent, and the service name that they carry.
 pub struct Collector {
     pub url: Prefix,
     pub tls: Option<Rc<Tls>>,
     pub resolver: Option<Rc<dyn Resolver>>,
     pub service: String,
-    /// Any other is `_OTHER`.
+    /// A method that is not in this list is reported as `_OTHER`.
     pub methods: Vec<String>,
 }
 
@@ -43,19 +41,23 @@ pub struct Exporter<'a> {
     pub collector: &'a Collector,
     metrics: Option<&'a Metrics>,
     log: Log,
-    /// What stands before the spans of a batch.
+    /// The JSON that comes before the spans of each batch.
     opening: String,
+    queue: SpanQueue,
+}
+
+#[derive(Default)]
+struct SpanQueue {
     batches: RefCell<VecDeque<SpanBatch>>,
-    /// The memory of the last batch, which saves the next one a fault on every page.
+    batch_added: Notify,
+    /// The last batch's memory is used again, which saves a page fault on every page.
     spare: Cell<Vec<u8>>,
-    /// The spans of the batch that is being posted.
+    /// The number of spans in the batch that is being posted.
     posting: Cell<usize>,
-    /// Of a new batch.
-    grown: Notify,
-    /// The fan-outs that have spans to come, and word of the last one's end.
-    open: Cell<usize>,
-    closed: Notify,
-    /// The spans dropped since the last warning.
+    /// The number of fan-outs that will still add spans.
+    open_traces: Cell<usize>,
+    traces_closed: Notify,
+    /// The number of spans that were dropped since the last warning.
     dropped: Cell<usize>,
     warning: RateLimited,
 }
@@ -73,84 +75,65 @@ impl<'a> Exporter<'a> {
         let opening = format!(
             r#"{{"resourceSpans":[{{"resource":{{"attributes":[{service}]}},"scopeSpans":[{{"scope":{scope},"spans":["#
         );
-        let (batches, spare, posting, grown, open, closed, dropped, warning) = Default::default();
-        Self {
-            collector,
-            metrics,
-            log,
-            opening,
-            batches,
-            spare,
-            posting,
-            grown,
-            open,
-            closed,
-            dropped,
-            warning,
-        }
-    }
-
-    pub(super) fn knows(&self, method: &str) -> bool {
-        self.collector.methods.iter().any(|known| known == method)
+        Self { collector, metrics, log, opening, queue: SpanQueue::default() }
     }
 
     /// Queues the span that `write` makes, if there is room.
     pub(super) fn add(&self, write: impl FnOnce(&mut TextWriter)) {
-        let mut batches = self.batches.borrow_mut();
-        if batches.back().is_none_or(|batch| batch.text.len() >= BATCH) {
-            if batches.len() == BATCHES {
-                return self.lose(1, "the queue is full");
+        let mut batches = self.queue.batches.borrow_mut();
+        if batches.back().is_none_or(|batch| batch.text.len() >= BATCH_SIZE) {
+            if batches.len() == MAX_BATCHES {
+                return self.count_lost(1, "the queue is full");
             }
-            let mut text = self.spare.take();
+            let mut text = self.queue.spare.take();
             text.clear();
-            text.reserve(BATCH + 4 * STRING);
+            text.reserve(BATCH_SIZE + 4 * MAX_STRING);
             text.extend_from_slice(self.opening.as_bytes());
             batches.push_back(SpanBatch { text, spans: 0 });
-            self.grown.notify_one();
+            self.queue.batch_added.notify_one();
         }
 
         let batch = batches.back_mut().expect("there is one now");
-        write(&mut TextWriter { out: &mut batch.text, limit: STRING });
+        write(&mut TextWriter { out: &mut batch.text, limit: MAX_STRING });
         batch.text.push(b',');
         batch.spans += 1;
     }
 
     pub(super) fn open_trace(&self) {
-        self.open.set(self.open.get() + 1);
+        self.queue.open_traces.set(self.queue.open_traces.get() + 1);
     }
 
     pub(super) fn close_trace(&self) {
-        if self.open.replace(self.open.get() - 1) == 1 {
-            self.closed.notify_waiters();
+        if self.queue.open_traces.replace(self.queue.open_traces.get() - 1) == 1 {
+            self.queue.traces_closed.notify_waiters();
         }
     }
 
-    /// Ready once no fan-out has spans to come.
-    pub async fn has_all(&self) {
-        while self.open.get() > 0 {
-            self.closed.notified().await;
+    /// Waits until every fan-out has added its last span.
+    pub async fn wait_for_traces(&self) {
+        while self.queue.open_traces.get() > 0 {
+            self.queue.traces_closed.notified().await;
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.batches.borrow().is_empty()
+        self.queue.batches.borrow().is_empty()
     }
 
-    /// Ready once so many batches are begun.
-    pub async fn has_batches(&self, count: usize) {
-        while self.batches.borrow().len() < count {
-            self.grown.notified().await;
+    /// Waits until the queue has `count` batches. The last one need not be full.
+    pub async fn wait_for_batches(&self, count: usize) {
+        while self.queue.batches.borrow().len() < count {
+            self.queue.batch_added.notified().await;
         }
     }
 
-    /// Posts the oldest batch, again and again as far as OTLP allows.
+    /// Posts the oldest batch, and retries where OTLP allows it.
     pub async fn post_batch(&self, send: impl AsyncFn(Rc<Request>) -> AttemptResult) {
-        let Some(SpanBatch { mut text, spans }) = self.batches.borrow_mut().pop_front() else {
-            return;
-        };
+        let oldest = self.queue.batches.borrow_mut().pop_front();
+        let Some(SpanBatch { mut text, spans }) = oldest else { return };
         text.pop();
         text.extend_from_slice(b"]}]}]}");
-        self.posting.set(spans);
+        self.queue.posting.set(spans);
 
         let (backoff, max) = (Duration::from_millis(250), Some(Duration::from_secs(60)));
         let retries = Retries { count: 4, backoff, max, ..Retries::default() };
@@ -166,23 +149,23 @@ impl<'a> Exporter<'a> {
         };
 
         drop(request);
-        self.spare.set(body.into());
-        self.posting.set(0);
+        self.queue.spare.set(body.into());
+        self.queue.posting.set(0);
         match Outcome::from(result) {
             Outcome::Responded(response) if response.ok => {
                 let (rejected, why) = rejected(&response.body).unwrap_or_default();
                 let rejected = rejected.min(spans);
                 self.metrics.map(|it| it.spans_sent.fetch_add((spans - rejected) as u64, Relaxed));
-                self.lose(rejected, format_args!("the collector rejected some: {why}"));
+                self.count_lost(rejected, format_args!("the collector rejected some: {why}"));
             }
-            failed => self.lose(spans, failed),
+            failed => self.count_lost(spans, failed),
         }
     }
 
-    /// Gives up all that are not delivered, and tells of every loss that it has not yet.
+    /// Drops all undelivered spans, and logs every loss that has not been logged yet.
     pub fn abandon(&self, why: &str) {
-        let queued: usize = self.batches.take().iter().map(|batch| batch.spans).sum();
-        self.lose(queued + self.posting.take(), why);
+        let queued: usize = self.queue.batches.take().iter().map(|batch| batch.spans).sum();
+        self.count_lost(queued + self.queue.posting.take(), why);
         self.warn(why);
     }
 
@@ -198,16 +181,16 @@ impl<'a> Exporter<'a> {
         Request::new(draft, tls.clone(), Protocol::Http1, 0)
     }
 
-    fn lose(&self, spans: usize, why: impl Display) {
+    fn count_lost(&self, spans: usize, why: impl Display) {
         self.metrics.map(|metrics| metrics.spans_dropped.fetch_add(spans as u64, Relaxed));
-        self.dropped.set(self.dropped.get() + spans);
-        if spans > 0 && self.warning.is_due() {
+        self.queue.dropped.set(self.queue.dropped.get() + spans);
+        if spans > 0 && self.queue.warning.is_due() {
             self.warn(why);
         }
     }
 
     fn warn(&self, why: impl Display) {
-        if let count @ 1.. = self.dropped.take() {
+        if let count @ 1.. = self.queue.dropped.take() {
             let origin = &self.collector.url.origin;
             self.log.write(
                 Level::Warn,
@@ -217,7 +200,7 @@ impl<'a> Exporter<'a> {
     }
 }
 
-/// What a response says of a partial success. A count may be a number or a string.
+/// Reads the count and the message of a partial success. The count may be a number or a string.
 fn rejected(response: &[u8]) -> Option<(usize, String)> {
     let partial = &serde_json::from_slice::<Value>(response).ok()?["partialSuccess"];
     let count = partial["rejectedSpans"].to_string().trim_matches('"').parse().ok()?;

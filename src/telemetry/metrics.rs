@@ -8,22 +8,23 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use foldhash::HashMap;
 
 use super::counters::{
-    BUCKETS_MS, ByOutcome, Counters, LocationCounters, MetricLabel, OUTCOMES, STATUSES,
+    BUCKETS_MS, ByOutcome, Counters, Gauges, LocationCounters, MAX_LABEL, MetricLabel, OUTCOMES,
+    STATUSES,
 };
-use super::gauges::Gauges;
+use super::text::prefix;
 use crate::format::escape_label;
 
-/// The locations, and the names of tasks, with a label of their own. SlotTable are never reused, since
+/// This many locations and task names get their own label. Slots are never reused, since
 /// workers of an earlier configuration may still write to theirs.
 const LOCATIONS: usize = 512;
 const NAMES: usize = 2048;
 const OVERFLOW: &str = "(other)";
-/// The module's own statuses that alerts look for, which are shown before they have been seen.
+/// Alerts look for these statuses, so they are shown even while their count is zero.
 const USUAL_STATUSES: [u16; 6] = [200, 500, 502, 503, 504, 508];
-/// NGX_MAX_PROCESSES.
+/// This equals nginx's `NGX_MAX_PROCESSES`.
 const WORKERS: usize = 1024;
 
-/// Atomic integers and nothing else, starting from zeros.
+/// This lives in shared memory, so it holds only atomic integers, which start as zeros.
 #[repr(C)]
 pub struct Metrics {
     workers: [Gauges; WORKERS],
@@ -63,15 +64,16 @@ impl<T, const N: usize> SlotTable<T, N> {
 }
 
 impl Metrics {
-    /// The counters of a location whose directives have these `names`, made if need be. Only the
-    /// master process may make them.
+    /// Finds or creates the counters of a location whose directives have these `names`. Only the
+    /// master process may create them.
     pub fn location(&self, label: &str, names: &[Rc<str>]) -> LocationCounters<'_> {
-        let index = self.find(MetricLabel::cut(label));
+        let index = self.find(prefix(label, MAX_LABEL));
         let own = &self.locations.slots[index];
 
         let known = self.names.used().iter().filter(|it| it.location.load(Relaxed) == index);
         let mut known: HashMap<_, _> = known.map(|it| (it.label.get(), &it.results)).collect();
-        let mut find = |name: &str| {
+        let find = |name: &Rc<str>| {
+            let name = prefix(name, MAX_LABEL);
             *known.entry(name.into()).or_insert_with(|| {
                 let added = self.names.add(|it| {
                     it.location.store(index, Relaxed);
@@ -80,10 +82,7 @@ impl Metrics {
                 added.map_or(&own.other_tasks, |it| &it.results)
             })
         };
-        LocationCounters {
-            own,
-            groups: names.iter().map(|it| find(MetricLabel::cut(it))).collect(),
-        }
+        LocationCounters { own, groups: names.iter().map(find).collect() }
     }
 
     fn find(&self, label: &str) -> usize {
@@ -117,22 +116,18 @@ impl Metrics {
     }
 
     fn write(&self, out: &mut String, is_alive: impl Fn(i32) -> bool) -> fmt::Result {
-        let locations: Vec<_> = (self.locations.used().iter())
-            .map(|counters| {
-                (format!("location=\"{}\"", escape_label(&counters.label.get())), counters)
-            })
-            .collect();
+        let label = |it: &Counters| format!("location=\"{}\"", escape_label(&it.label.get()));
+        let locations = Vec::from_iter(self.locations.used().iter().map(|it| (label(it), it)));
 
-        let name = family(out, "fanout_requests_total", "counter", "Fan-outs answered.")?;
+        let name = family(out, "fanout_requests_total", "counter", "Fan-outs answered.");
         for (location, counters) in &locations {
-            for (status, count) in
-                shown(STATUSES, &counters.requests, |it| USUAL_STATUSES.contains(it))
-            {
+            let is_usual = |status: &u16| USUAL_STATUSES.contains(status);
+            for (status, count) in shown(STATUSES, &counters.requests, is_usual) {
                 writeln!(out, "{name}{{{location},status=\"{status}\"}} {count}")?;
             }
         }
 
-        let name = family(out, "fanout_tasks_total", "counter", "Tasks ended.")?;
+        let name = family(out, "fanout_tasks_total", "counter", "Tasks ended.");
         for (location, counters) in &locations {
             for (outcome, count) in shown(OUTCOMES, &counters.tasks, |_| true) {
                 writeln!(out, "{name}{{{location},outcome=\"{outcome}\"}} {count}")?;
@@ -140,7 +135,7 @@ impl Metrics {
         }
 
         let help = "Tasks ended, by the name that the configuration gives them.";
-        let name = family(out, "fanout_task_results_total", "counter", help)?;
+        let name = family(out, "fanout_task_results_total", "counter", help);
         let is_full = self.names.used().len() == NAMES;
         let others = locations.iter().filter(|_| is_full);
         let others = others.map(|(location, it)| (location, OVERFLOW.into(), &it.other_tasks));
@@ -150,15 +145,12 @@ impl Metrics {
         for (location, task, results) in named.chain(others) {
             let task = escape_label(&task);
             for (outcome, count) in shown(OUTCOMES, results, |_| true) {
-                writeln!(
-                    out,
-                    "{name}{{{location},task=\"{task}\",outcome=\"{outcome}\"}} {count}"
-                )?;
+                writeln!(out, r#"{name}{{{location},task="{task}",outcome="{outcome}"}} {count}"#)?;
             }
         }
 
         let help = "Attempts that failed on one server.";
-        let name = family(out, "fanout_failed_attempts_total", "counter", help)?;
+        let name = family(out, "fanout_failed_attempts_total", "counter", help);
         for (location, counters) in &locations {
             let is_failure = |outcome: &&str| !["ok", "cancelled"].contains(outcome);
             for (outcome, count) in shown(OUTCOMES, &counters.failed_attempts, is_failure) {
@@ -167,7 +159,7 @@ impl Metrics {
         }
 
         let help = "Time from a task's first attempt to its end.";
-        let name = family(out, "fanout_task_duration_seconds", "histogram", help)?;
+        let name = family(out, "fanout_task_duration_seconds", "histogram", help);
         for (location, counters) in &locations {
             let bounds = BUCKETS_MS.iter().map(|&ms| (ms as f64 / 1e3).to_string());
             let mut count = 0;
@@ -176,20 +168,17 @@ impl Metrics {
                 writeln!(out, "{name}_bucket{{{location},le=\"{bound}\"}} {count}")?;
             }
             let seconds = counters.micros.load(Relaxed) as f64 / 1e6;
-            writeln!(
-                out,
-                "{name}_sum{{{location}}} {seconds}\n{name}_count{{{location}}} {count}"
-            )?;
+            writeln!(out, "{name}_sum{{{location}}} {seconds}")?;
+            writeln!(out, "{name}_count{{{location}}} {count}")?;
         }
 
-        let name =
-            family(out, "fanout_retries_total", "counter", "Attempts after a task's first.")?;
+        let name = family(out, "fanout_retries_total", "counter", "Attempts after a task's first.");
         for (location, counters) in &locations {
             writeln!(out, "{name}{{{location}}} {}", counters.retries.load(Relaxed))?;
         }
 
         let help = "Successes whose value was not that of the most.";
-        let name = family(out, "fanout_disagreements_total", "counter", help)?;
+        let name = family(out, "fanout_disagreements_total", "counter", help);
         for (location, counters) in &locations {
             writeln!(out, "{name}{{{location}}} {}", counters.disagreements.load(Relaxed))?;
         }
@@ -200,14 +189,14 @@ impl Metrics {
             ("fanout_spans_sent_total", "Spans that a collector took.", &self.spans_sent),
             ("fanout_spans_dropped_total", "Spans that none took.", &self.spans_dropped),
         ] {
-            family(out, name, "counter", help)?;
+            family(out, name, "counter", help);
             writeln!(out, "{name} {}", count.load(Relaxed))?;
         }
 
         let live = self.workers.iter().filter(|gauges| is_alive(gauges.pid.load(Relaxed)));
         let live = Vec::from_iter(live.map(Gauges::all));
         for (index, (name, help, _)) in self.workers[0].all().into_iter().enumerate() {
-            family(out, name, "gauge", help)?;
+            family(out, name, "gauge", help);
             let sum: usize = live.iter().map(|all| all[index].2.0.load(Relaxed)).sum();
             writeln!(out, "{name} {sum}")?;
         }
@@ -215,13 +204,10 @@ impl Metrics {
     }
 }
 
-fn family<'a>(
-    out: &mut String,
-    name: &'a str,
-    kind: &str,
-    help: &str,
-) -> Result<&'a str, fmt::Error> {
-    writeln!(out, "# HELP {name} {help}\n# TYPE {name} {kind}").map(|()| name)
+/// Writes the two comment lines that begin a metric family, and returns its name.
+fn family<'a>(out: &mut String, name: &'a str, kind: &str, help: &str) -> &'a str {
+    writeln!(out, "# HELP {name} {help}\n# TYPE {name} {kind}").expect("writing to a string");
+    name
 }
 
 /// The labels whose counters are above zero, and those that are shown from the start. Prometheus's

@@ -1,16 +1,18 @@
-//! The one place that hears how a fan-out goes.
+//! Passes the events of one fan-out on to the logs, the metrics, the trace and the variables.
 
 use std::cell::Cell;
 use std::fmt;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use http::StatusCode;
 
-use super::counters::LocationCounters;
+use super::counters::{Counters, LocationCounters, outcome_index};
 use super::span::Trace;
 use super::summary::Summary;
+use super::task_log::{TaskLog, common_members};
 use super::timeline::AttemptLog;
-use super::watch::Watch;
+use super::trace_context::span_id;
 use crate::engine::{self, Record, Results, TaskId, Totals};
 use crate::log::{Level, Log};
 use crate::response::Outcome;
@@ -18,11 +20,11 @@ use crate::throttle;
 
 pub struct Recorder<'a> {
     pub log: Log,
-    /// Present if any location serves metrics.
+    /// This is `None` unless some location serves metrics.
     pub counters: Option<&'a LocationCounters<'a>>,
     pub summary: Rc<Summary>,
     pub watch: Option<Box<Watch<'a>>>,
-    /// Whether what ends from now on has outlived the answer, or the client.
+    /// Whether the answer has been sent or the client has left, so that later work is detached.
     pub detached: Cell<bool>,
 }
 
@@ -46,7 +48,7 @@ impl fmt::Display for Failed<'_> {
 }
 
 impl<'a> Recorder<'a> {
-    /// Makes one that writes only to the error log.
+    /// Makes a recorder that writes only to the error log.
     pub fn new(log: Log) -> Self {
         let summary = Summary::new(false).into();
         Self { log, counters: None, summary, watch: None, detached: Cell::new(false) }
@@ -56,29 +58,34 @@ impl<'a> Recorder<'a> {
         self.watch.as_ref()?.trace.as_ref()
     }
 
-    /// The request's id, and a `traceparent` and a `tracestate` for what follows from this fan-out.
-    /// Empty where nobody watches.
-    pub fn lineage(&self) -> [String; 3] {
-        self.watch.as_ref().map(|watch| watch.lineage()).unwrap_or_default()
+    /// Returns the request's id, and a `traceparent` and a `tracestate` for later work to use.
+    /// All three are empty if the fan-out has no `Watch`.
+    pub fn correlation_ids(&self) -> [String; 3] {
+        let Some(watch) = &self.watch else { return Default::default() };
+        let trace = watch.trace.as_ref();
+        let (span, flags) = trace.map_or((span_id(), 0), |it| (it.id, it.context.flags));
+        let parent = watch.trace_id.map(|id| format!("00-{id:032x}-{span:016x}-{flags:02x}"));
+        let state = trace.map(|it| it.context.state.clone());
+        [watch.request_id.clone(), parent.unwrap_or_default(), state.unwrap_or_default()]
     }
 
-    /// Whether it makes a line or a span of each attempt, which must then be timed.
+    /// Whether each attempt gets a log line or a span, and so must be timed.
     pub fn wants_attempts(&self) -> bool {
-        self.watch.as_ref().is_some_and(|watch| watch.records())
+        self.watch.as_ref().is_some_and(|watch| !watch.logs.is_empty() || watch.sampled().is_some())
     }
 
-    /// Hears of each attempt that has failed, and where they are timed, of all and of a task that
-    /// made none.
+    /// Is called for each failed attempt. If attempts are timed, it is called for all of them,
+    /// and also for a task that made none.
     pub fn attempt_ended(&self, attempt: Option<&AttemptLog>, outcome: &Outcome) {
         if outcome.failed() && attempt.is_none_or(|attempt| attempt.timing.number > 0) {
-            self.counters.inspect(|counters| counters.count_failed_attempt(outcome));
+            self.count(|counters| &counters.failed_attempts[outcome_index(outcome)]);
         }
         if let Some((watch, attempt)) = self.watch.as_ref().zip(attempt) {
             watch.add(attempt, outcome, self.detached.get() && !attempt.is_answer);
         }
     }
 
-    /// `last` is asked only of a task that failed.
+    /// `last` describes the task's last attempt. It is called only if the task failed.
     pub fn task_ended<'b>(&self, task: TaskId, record: &Record, last: impl Fn() -> Failed<'b>) {
         self.counters.inspect(|counters| counters.count_task(record));
         self.summary.count(task, record);
@@ -89,30 +96,28 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    /// The task goes on at once, with another server.
+    /// Logs a failed attempt whose task continues at once with another server.
     pub fn failed_over(&self, attempt: &Failed) {
         self.failure(Level::Error, format_args!("fanout attempt of {attempt}"));
     }
 
-    /// The task goes on after a pause.
+    /// Logs a failed attempt whose task continues after a pause.
     pub fn retrying(&self, attempt: &Failed) {
-        self.counters.inspect(|counters| counters.count_retry());
+        self.count(|counters| &counters.retries);
         self.failed_over(attempt);
     }
 
-    /// Writes out the lines that it has gathered. Before nginx has control again.
+    /// Writes the gathered log lines. This must happen before control returns to nginx.
     pub fn flush(&self) {
         self.watch.as_ref().inspect(|watch| watch.flush());
     }
 
     pub fn disagreed(&self, task: &str, with: &str, location: &str) {
-        self.counters.inspect(|counters| counters.count_disagreement());
+        self.count(|counters| &counters.disagreements);
         let [task, with] = [task, with].map(|key| engine::label(key).escape_debug());
         self.failure(
             Level::Warn,
-            format_args!(
-                "fanout task \"{task}\" disagrees with \"{with}\", location: \"{location}\""
-            ),
+            format_args!(r#"fanout task "{task}" disagrees with "{with}", location: "{location}""#),
         );
     }
 
@@ -122,7 +127,7 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    /// The answer is due, or the client has left without it.
+    /// Is called when the answer is due, or when the client has left without it.
     pub fn settled(&self, results: &Results) {
         self.summary.settle(results);
         self.flush();
@@ -135,16 +140,72 @@ impl<'a> Recorder<'a> {
 
     pub fn detached_work_ended(&self, totals: Totals, location: &str) {
         let Totals { succeeded, failed, unfinished } = totals;
-        let is_failure = failed + unfinished > 0;
-        if is_failure && !throttle::admits(&self.log, Level::Warn) {
+        let level = if failed + unfinished > 0 { Level::Warn } else { Level::Notice };
+        if level == Level::Warn && !throttle::admits(&self.log, level) {
             return;
         }
         self.log.write(
-            if is_failure { Level::Warn } else { Level::Notice },
+            level,
             format_args!(
                 "detached fanout finished: {succeeded} succeeded, {failed} failed, \
                  {unfinished} cancelled, location: \"{location}\""
             ),
         );
+    }
+
+    fn count(&self, counter: impl FnOnce(&Counters) -> &AtomicU64) {
+        self.counters.map(|counters| counter(counters.own).fetch_add(1, Relaxed));
+    }
+}
+
+/// The task logs and the trace of one fan-out. Dropping it ends the fan-out's span.
+pub struct Watch<'a> {
+    location: &'a str,
+    request_id: String,
+    trace_id: Option<u128>,
+    logs: Vec<&'a TaskLog>,
+    common: Vec<u8>,
+    trace: Option<Trace<'a>>,
+    status: Cell<Option<StatusCode>>,
+    totals: Cell<Totals>,
+}
+
+impl<'a> Watch<'a> {
+    /// `trace_id` comes from the client. Log lines show it even if there is no `trace`.
+    pub fn new(
+        location: &'a str,
+        request_id: String,
+        logs: Vec<&'a TaskLog>,
+        trace: Option<Trace<'a>>,
+        trace_id: Option<u128>,
+    ) -> Self {
+        let trace_id = trace.as_ref().map(|trace| trace.context.trace_id).or(trace_id);
+        let common = (!logs.is_empty()).then(|| common_members(&request_id, trace_id, location));
+        let (common, status, totals) = (common.unwrap_or_default(), None.into(), Cell::default());
+        Self { location, request_id, trace_id, logs, common, trace, status, totals }
+    }
+
+    pub(super) fn add(&self, attempt: &AttemptLog, outcome: &Outcome, detached: bool) {
+        self.logs.iter().for_each(|log| log.add(&self.common, attempt, outcome, detached));
+        if let Some(trace) = self.sampled().filter(|_| attempt.timing.number > 0) {
+            trace.add_attempt(attempt, outcome, detached);
+        }
+    }
+
+    fn flush(&self) {
+        self.logs.iter().for_each(|log| log.flush());
+    }
+
+    fn sampled(&self) -> Option<&Trace<'a>> {
+        self.trace.as_ref().filter(|trace| trace.context.is_sampled())
+    }
+}
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        self.flush();
+        if let Some(trace) = self.sampled() {
+            trace.add_fanout(self.location, &self.request_id, self.status.get(), self.totals.get());
+        }
     }
 }

@@ -16,7 +16,7 @@ use crate::response::Outcome;
 const INTERNAL: u8 = 1;
 const CLIENT: u8 = 3;
 
-/// Among a span's flags: that it knows whether its parent is remote, and that it is.
+/// These span flags say that we know whether the parent is remote, and that it is remote.
 const KNOWS_PARENT: u32 = 0x100;
 const REMOTE_PARENT: u32 = 0x200;
 
@@ -39,22 +39,25 @@ macro_rules! attribute {
 pub struct Trace<'a> {
     exporter: &'a Exporter<'a>,
     pub(super) context: TraceContext,
-    /// Of the fan-out's span.
+    /// The id of the fan-out's own span.
     pub(super) id: u64,
     start: SystemTime,
-    /// How the span of each attempt begins.
-    child: Vec<u8>,
+    /// The span of each attempt begins with this JSON.
+    child_opening: Vec<u8>,
 }
 
 impl<'a> Trace<'a> {
     pub fn new(exporter: &'a Exporter<'a>, context: TraceContext) -> Self {
         let id = span_id();
-        let child = context.is_sampled().then(|| begin(&context, Some(id), 0));
-        child.as_ref().inspect(|_| exporter.open_trace());
-        Self { exporter, context, id, start: SystemTime::now(), child: child.unwrap_or_default() }
+        let mut child_opening = Vec::new();
+        if context.is_sampled() {
+            child_opening = opening(&context, Some(id), 0);
+            exporter.open_trace();
+        }
+        Self { exporter, context, id, start: SystemTime::now(), child_opening }
     }
 
-    /// `request` with a `traceparent` of its own, and the id in that.
+    /// Returns a copy of `request` with a new `traceparent`, and the span id in that header.
     pub fn inject(&self, request: &Request) -> (Request, u64) {
         let id = span_id();
         (self.context.inject(request, id), id)
@@ -63,19 +66,16 @@ impl<'a> Trace<'a> {
     pub(super) fn add_attempt(&self, attempt: &AttemptLog, outcome: &Outcome, detached: bool) {
         let AttemptLog { timing, epoch, period, .. } = attempt;
         let request = attempt.request.as_deref();
-        let method = request.map(|it| it.method.as_str()).filter(|it| self.exporter.knows(it));
+        let is_known = |name: &&str| self.exporter.collector.methods.iter().any(|it| it == name);
+        let method = request.map(|it| it.method.as_str()).filter(is_known);
 
         self.exporter.add(|text| {
-            // With no request, it is no client's span.
+            // An attempt that made no request gets an internal span, not a client span.
             let (kind, name) =
                 request.map_or((INTERNAL, "task"), |_| (CLIENT, method.unwrap_or("HTTP")));
-            text.put(&self.child).number(r#","kind":"#, kind).string(r#","name":"#, name);
-            identify(
-                text,
-                attempt.span_id.unwrap_or_else(span_id),
-                *epoch + period.start,
-                *epoch + period.end,
-            );
+            text.put(&self.child_opening).number(r#","kind":"#, kind).string(r#","name":"#, name);
+            let id = attempt.span_id.unwrap_or_else(span_id);
+            write_id_and_times(text, id, *epoch + period.start, *epoch + period.end);
 
             request.inspect(|request| write_request(text, request, method.is_some()));
             timing.server.as_ref().inspect(|server| write_peer(text, server));
@@ -98,7 +98,7 @@ impl<'a> Trace<'a> {
         });
     }
 
-    /// The last of a trace that is sampled. `status` is that of the answer, if it came to one.
+    /// Adds the last span of a sampled trace. `status` is the answer's, if there was an answer.
     pub(super) fn add_fanout(
         &self,
         location: &str,
@@ -109,10 +109,10 @@ impl<'a> Trace<'a> {
         self.exporter.close_trace();
         let remote = if self.context.parent.is_some() { REMOTE_PARENT } else { 0 };
         self.exporter.add(|text| {
-            text.put(begin(&self.context, self.context.parent, remote))
+            text.put(opening(&self.context, self.context.parent, remote))
                 .number(r#","kind":"#, INTERNAL);
             text.string(r#","name":"#, &format!("fanout {location}"));
-            identify(text, self.id, self.start, SystemTime::now().max(self.start));
+            write_id_and_times(text, self.id, self.start, SystemTime::now().max(self.start));
 
             attribute!(text, "fanout.location": string location);
             attribute!(text, "fanout.request_id": string request_id);
@@ -120,15 +120,13 @@ impl<'a> Trace<'a> {
             attribute!(text, "fanout.failed": int totals.failed);
             attribute!(text, "fanout.unfinished": int totals.unfinished);
             status.map(|it| attribute!(text, "http.response.status_code": int it.as_u16()));
-            end(
-                text,
-                status.as_ref().filter(|it| it.is_server_error()).map(|it| (it.as_str(), "")),
-            );
+            let error = status.filter(StatusCode::is_server_error);
+            write_end(text, error.as_ref().map(|status| (status.as_str(), "")));
         });
     }
 }
 
-fn begin(context: &TraceContext, parent: Option<u64>, flags: u32) -> Vec<u8> {
+fn opening(context: &TraceContext, parent: Option<u64>, flags: u32) -> Vec<u8> {
     let mut out = format!(r#"{{"traceId":"{:032x}""#, context.trace_id).into_bytes();
     let mut text = TextWriter { out: &mut out, limit: usize::MAX };
     text.number(r#","flags":"#, u32::from(context.flags) | KNOWS_PARENT | flags);
@@ -139,8 +137,7 @@ fn begin(context: &TraceContext, parent: Option<u64>, flags: u32) -> Vec<u8> {
     out
 }
 
-/// Up to the first attribute.
-fn identify(text: &mut TextWriter, id: u64, start: SystemTime, end: SystemTime) {
+fn write_id_and_times(text: &mut TextWriter, id: u64, start: SystemTime, end: SystemTime) {
     let nanos = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
     text.put(r#","spanId":""#).put(hex(id));
     text.number(r#"","startTimeUnixNano":""#, nanos(start) as u64);
@@ -164,7 +161,7 @@ fn write_request(text: &mut TextWriter, Label { method, origin, path }: &Label, 
     attribute!(text, "server.port": int origin.port());
 }
 
-/// `server` is an address as text, which has been made once for all attempts.
+/// `server` is an address in text form, which is formatted once for all attempts.
 fn write_peer(text: &mut TextWriter, server: &str) {
     if let Some(path) = server.strip_prefix(UNIX) {
         attribute!(text, "network.peer.address": string path);
@@ -174,7 +171,7 @@ fn write_peer(text: &mut TextWriter, server: &str) {
     }
 }
 
-/// Whether it is an error is for `fanout_success` to say. One that was cancelled is none.
+/// `fanout_success` decides whether an attempt is an error. A cancelled attempt is not one.
 fn write_outcome(text: &mut TextWriter, outcome: &Outcome) {
     let response = outcome.response();
     if let Some(status) = response.and_then(|response| response.grpc.as_ref()) {
@@ -188,11 +185,11 @@ fn write_outcome(text: &mut TextWriter, outcome: &Outcome) {
         Outcome::Responded(response) if response.is_failed_call() => ("grpc_status", ""),
         _ => (outcome.word(), ""),
     });
-    end(text, error);
+    write_end(text, error);
 }
 
-/// After the last attribute. An error has a type, and perhaps a message.
-fn end(text: &mut TextWriter, error: Option<(&str, &str)>) {
+/// Ends the attributes and the span. `error` has a type and a message, which may be empty.
+fn write_end(text: &mut TextWriter, error: Option<(&str, &str)>) {
     error.map(|(kind, _)| attribute!(text, "error.type": string kind));
     text.out.pop();
     text.put("]");

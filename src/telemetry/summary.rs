@@ -1,4 +1,4 @@
-//! What the `$fanout_*` variables say.
+//! The values of the `$fanout_*` variables.
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
@@ -18,22 +18,22 @@ const MAX_NAMES: usize = 2048;
 /// Keys may be a client's text, and the variable may go into a header.
 const UNSAFE: &AsciiSet = &CONTROLS.add(b',').add(b'%');
 
-/// The tasks in `$fanout_server_timing`, and the bytes of each one's key.
+/// `$fanout_server_timing` shows this many tasks, and cuts each key at `MAX_KEY` bytes.
 const SLOWEST: usize = 20;
 const MAX_KEY: usize = 40;
 
-/// What a quoted string cannot hold, and what would mislead a careless reader of the list.
+/// These cannot stand in a quoted string, or would mislead a careless parser of the list.
 const UNQUOTABLE: &AsciiSet = &UNSAFE.add(b'"').add(b'\\').add(b';');
 
 /// A task's time, and its key.
 type Ranked = (Reverse<Duration>, Rc<str>);
 
-/// How a request's fan-out stands, up to its answer.
+/// The state of a request's fan-out. It stops changing when the answer is due.
 pub struct Summary {
     succeeded: Cell<usize>,
-    /// Keys, in declared order.
+    /// The keys of the failed tasks, in the order of their declaration.
     failed: RefCell<BTreeMap<(usize, TaskId), Rc<str>>>,
-    /// None unless `$fanout_server_timing` is in use.
+    /// This is `None` unless `$fanout_server_timing` is in use.
     slowest: Option<RefCell<Vec<Ranked>>>,
     pub started: Instant,
     time: Cell<Option<Duration>>,
@@ -41,7 +41,8 @@ pub struct Summary {
 
 impl Summary {
     pub fn new(ranks: bool) -> Self {
-        let ((succeeded, failed, time), slowest) = (Default::default(), ranks.then(<_>::default));
+        let (succeeded, failed, time) = Default::default();
+        let slowest = ranks.then(RefCell::default);
         Self { succeeded, failed, slowest, started: runtime::now(), time }
     }
 
@@ -74,12 +75,12 @@ impl Summary {
             tasks.select_nth_unstable_by_key(SLOWEST, |(time, _)| *time);
         }
         tasks.truncate(SLOWEST);
-        slowest
-            .replace(tasks.into_iter().map(|(time, task)| (time, task.variable_key())).collect());
-        slowest.borrow_mut().sort_unstable();
+        let mut slowest = slowest.borrow_mut();
+        *slowest = tasks.into_iter().map(|(time, task)| (time, task.variable_key())).collect();
+        slowest.sort_unstable();
     }
 
-    /// A metric's name is a token, so a key that is none goes into its description.
+    /// A metric's name must be a token. A key that is not a token goes into the description.
     pub fn server_timing(&self) -> String {
         let Some(slowest) = &self.slowest else { return String::new() };
         let metric = |(Reverse(time), key): &Ranked| {

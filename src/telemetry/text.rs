@@ -1,4 +1,4 @@
-//! JSON that is written piece by piece, since a line or a span must cost less than its task.
+//! Writes JSON piece by piece, since a log line or a span must cost less than its task.
 
 use std::time::Duration;
 
@@ -45,7 +45,7 @@ impl TextWriter<'_> {
     }
 }
 
-/// The whole characters among the first `bytes` of `text`.
+/// Cuts `text` to at most `bytes` bytes, without splitting a character.
 pub fn prefix(text: &str, bytes: usize) -> &str {
     let end = (0..=bytes.min(text.len())).rfind(|&end| text.is_char_boundary(end));
     &text[..end.unwrap_or(0)]

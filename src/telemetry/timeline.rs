@@ -17,44 +17,43 @@ use crate::runtime;
 /// How many attempts of one task an answer can show.
 const KEPT: usize = 20;
 
-/// The end of a stretch that has not ended.
+/// This stands for the end of a time range that has not ended yet.
 const OPEN: Duration = Duration::MAX;
 
 /// Makes the timelines of one job.
 pub struct Stopwatch {
-    /// The start of the fan-out, by both clocks.
+    /// When the fan-out started, by the monotonic clock and by the wall clock.
     epoch: Cell<(Instant, SystemTime)>,
-    /// Whether the answer shows timings.
-    keeps: bool,
-    /// For each group whose tasks are the addresses of a name, the time that it took to find them.
+    shows_timings: bool,
+    /// How long the DNS lookup took, for each group that has a task for each address of a name.
     lookups: RefCell<HashMap<usize, Range<Duration>>>,
 }
 
-/// The attempts of one task. They all share it.
+/// The timings of one task, which all of its attempts share.
 pub struct Timeline {
     key: Rc<str>,
     epoch: (Instant, SystemTime),
     count: usize,
     pub current: Option<AttemptLog>,
-    /// `None` unless the answer shows timings.
+    /// The attempts that have ended. This is `None` unless the answer shows timings.
     earlier: Option<VecDeque<Timing>>,
 }
 
-/// All that a log line or a span says of one attempt, but for its outcome.
+/// Everything that a log line or a span says about one attempt, except its outcome.
 pub struct AttemptLog {
     key: Rc<str>,
     pub timing: Timing,
-    /// What the times count from.
+    /// The times in `timing` and `period` count from this moment.
     pub epoch: SystemTime,
     /// When the attempt had its turn, and when it ended.
     pub period: Range<Duration>,
-    /// `None` until the request has been made.
+    /// This is `None` until the request has been made.
     pub request: Option<Rc<Label>>,
-    /// The id in its `traceparent`.
+    /// The span id in the request's `traceparent`.
     pub span_id: Option<u64>,
-    /// The version and the status of a head that has come, whatever happened after it.
+    /// The HTTP version and the status of the response's head, even if the attempt failed later.
     pub head: Option<(&'static str, StatusCode)>,
-    /// The bytes of the body, as they came.
+    /// The size of the body as it was received.
     pub bytes: u64,
     /// Whether the body is streamed to the client, who therefore waits for its end.
     pub is_answer: bool,
@@ -68,17 +67,17 @@ impl AttemptLog {
 }
 
 impl Stopwatch {
-    pub fn new(keeps: bool) -> Self {
+    pub fn new(shows_timings: bool) -> Self {
         let epoch = (runtime::now(), SystemTime::UNIX_EPOCH).into();
-        Self { epoch, keeps, lookups: RefCell::default() }
+        Self { epoch, shows_timings, lookups: RefCell::default() }
     }
 
-    /// Must be called before any attempt starts.
+    /// Sets the start of the fan-out. This must happen before any attempt starts.
     pub fn count_from(&self, epoch: Instant) {
         self.epoch.set((epoch, SystemTime::now() - (runtime::now() - epoch)));
     }
 
-    /// Each task of `group` will have the time of `lookup` in its first attempt.
+    /// Times `lookup`. Each task of `group` shows that time in its first attempt.
     pub async fn look_up<T>(&self, group: usize, lookup: impl Future<Output = T>) -> T {
         let now = || runtime::now() - self.epoch.get().0;
         let start = now();
@@ -100,7 +99,7 @@ impl Stopwatch {
         let shared = previous.unwrap_or_else(|| {
             let (key, epoch, count) =
                 (record.key.clone(), self.epoch.get(), record.earlier as usize);
-            let earlier = self.keeps.then(VecDeque::new);
+            let earlier = self.shows_timings.then(VecDeque::new);
             Rc::new(Timeline { key, epoch, count, current: None, earlier }.into())
         });
         let mut timeline = shared.borrow_mut();
@@ -161,7 +160,7 @@ impl Timeline {
         Some(failed)
     }
 
-    /// The timings that the answer shows. One that is under way is shown as it is at `now`.
+    /// Returns the timings for the answer. A running attempt is shown as if it ended at `now`.
     pub fn timings(&self, now: Duration) -> Box<[Timing]> {
         let Some(earlier) = &self.earlier else { return Box::default() };
         let mut current = self.current.as_ref().map(|attempt| attempt.timing.clone());

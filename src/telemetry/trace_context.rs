@@ -11,21 +11,21 @@ const SAMPLED: u8 = 1;
 const RANDOM: u8 = 2;
 
 const MAX_MEMBERS: usize = 32;
-/// What is passed on of a `tracestate`, and the size of the members that give way first.
+/// A longer `tracestate` is cut. Members larger than `LARGE_MEMBER` are removed first.
 const MAX_STATE: usize = 512;
 const LARGE_MEMBER: usize = 128;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct TraceContext {
     pub trace_id: u128,
-    /// The client's span, unless the trace starts here.
+    /// The id of the client's span, or `None` if the trace starts here.
     pub parent: Option<u64>,
     pub flags: u8,
     pub state: String,
 }
 
 impl TraceContext {
-    /// None unless there is one `traceparent`, and it is well formed.
+    /// Returns `None` unless there is exactly one `traceparent`, and it is well formed.
     pub fn read<'a>(headers: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Option<Self> {
         let (mut parents, mut states) = (Vec::new(), Vec::new());
         for (name, value) in headers {
@@ -51,8 +51,8 @@ impl TraceContext {
         })
     }
 
-    /// A new trace. Of all, the share `ratio` is sampled. `RANDOM` stays clear, since Level 1 of the
-    /// specification does not know it.
+    /// Starts a trace, which is sampled with the probability `ratio`. `RANDOM` stays clear, since
+    /// Level 1 of the specification does not know it.
     pub fn start(ratio: f64) -> Self {
         let flags = if fastrand::f64() < ratio { SAMPLED } else { 0 };
         Self { trace_id: fastrand::u128(1..), parent: None, flags, state: String::new() }
@@ -62,7 +62,7 @@ impl TraceContext {
         self.flags & SAMPLED != 0
     }
 
-    /// `request`, as that of the span `id`.
+    /// Returns a copy of `request` with the trace headers of the span `id`.
     pub fn inject(&self, request: &Request, id: u64) -> Request {
         let (high, low) = (hex((self.trace_id >> 64) as u64), hex(self.trace_id as u64));
         let flags = [b'-', b'0', b'0' + self.flags];
@@ -76,7 +76,7 @@ impl TraceContext {
     }
 }
 
-/// For the ids of each attempt, where `format!` is too slow.
+/// Formats an id. `format!` is too slow to use for each attempt.
 pub fn hex(id: u64) -> [u8; 16] {
     std::array::from_fn(|digit| b"0123456789abcdef"[(id >> (60 - 4 * digit)) as usize & 15])
 }
@@ -92,7 +92,7 @@ fn parse_hex(field: &[u8], digits: usize) -> Option<u128> {
         .filter(|_| is_hex && field.len() == digits)
 }
 
-/// What is passed on of `list`. None if it is malformed.
+/// Returns the part of a `tracestate` that is passed on, or `None` if it is malformed.
 fn state(list: &[u8]) -> Option<String> {
     let members = std::str::from_utf8(list).ok()?.split(',').map(str::trim_ascii);
     let mut members = Vec::from_iter(members.filter(|member| !member.is_empty()));

@@ -13,7 +13,7 @@ use crate::nginx::NoMemory;
 use crate::nginx::conf::Conf;
 use crate::nginx::shm::{Shareable, Zone};
 use crate::nginx::thread::ThreadPool;
-use crate::nginx::upstream::Upstream;
+use crate::nginx::upstream::UpstreamBlock;
 use crate::spool;
 use crate::telemetry::Metrics;
 use crate::upstream::Hosts;
@@ -52,7 +52,7 @@ pub struct MainConf {
 
 impl MainConf {
     pub fn add_upstreams(&mut self, conf: &Conf) {
-        for (name, upstream) in Upstream::all(conf) {
+        for (name, upstream) in UpstreamBlock::all(conf) {
             self.hosts.add_upstream(&name, Box::new(upstream));
         }
     }

@@ -10,7 +10,7 @@ use super::tls::{self, Contexts};
 use super::values::{self, once, parameter};
 use crate::location::{Overrides, Settings};
 use crate::nginx::conf::{Conf, Position};
-use crate::nginx::resolver::Resolver;
+use crate::nginx::resolver::NginxResolver;
 use crate::proto::Tls;
 use crate::request::{Prefix, Template, TlsTemplate};
 use crate::telemetry::Collector;
@@ -29,7 +29,7 @@ pub struct Trace {
 }
 
 /// By their URL, service, TLS and resolver. Blocks that say the same share one, and so its queue.
-pub type Collectors = IndexMap<(String, String, Option<Rc<Tls>>, Option<Resolver>), Collector>;
+pub type Collectors = IndexMap<(String, String, Option<Rc<Tls>>, Option<NginxResolver>), Collector>;
 
 impl Trace {
     pub fn read(args: &[&str], conf: &Conf) -> Result<Self, Error> {

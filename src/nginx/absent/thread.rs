@@ -1,4 +1,4 @@
-//! In place of `thread`, for an nginx without thread pools.
+//! This replaces `thread.rs` for an nginx without thread pools.
 
 use super::conf::Conf;
 use super::error::Error;

@@ -1,4 +1,4 @@
-//! What one TLS connection holds, and what OpenSSL tells it.
+//! The state of one TLS connection, and its callbacks from OpenSSL.
 
 use std::cell::{Cell, OnceCell};
 use std::ffi::{CStr, c_int};
@@ -23,9 +23,9 @@ use crate::nginx::socket::{self, Layer, Socket};
 const REFUSALS: [u8; 10] = [40, 42, 43, 44, 45, 46, 48, 49, 51, 116];
 
 pub struct TlsConnection {
-    /// Dropped before the log that it refers to.
+    /// The pool comes first, so that it is dropped before the log that it refers to.
     pool: OnceCell<OwnedMemoryPool>,
-    /// Its own, since a handshake fails in one of nginx's handlers, and is asked why only later.
+    /// The log is not shared, since a handshake fails in an nginx handler and we ask why later.
     log: ConnectionLog,
     refusal: Cell<Option<u8>>,
     session: OnceCell<Rc<SavedSession>>,
@@ -54,7 +54,7 @@ impl TlsConnection {
         Ok((this, c))
     }
 
-    /// Listens for alerts, and offers the `saved` session and saves the next ones there.
+    /// Listens for alerts, offers the `saved` session, and stores later sessions in its place.
     ///
     /// # Safety
     /// `c` must be this connection, with `ssl` and before its handshake.
@@ -160,7 +160,7 @@ unsafe extern "C" fn on_info(ssl: *const SSL, event: c_int, value: c_int) {
             && SSL_get_state(ssl) == OSSL_HANDSHAKE_STATE_TLS_ST_CR_FINISHED
             && (*(*c).ssl).handshaked() == 0
         {
-            // The server has said all, so the end of the handshake can leave with the request.
+            // The server has finished, so our end of the handshake can leave with the request.
             socket::cork(c);
         }
     }

@@ -1,11 +1,14 @@
-//! Handshakes, with the sessions and certificates that earlier ones have left.
+//! Makes TLS handshakes, and caches sessions and client certificates for later ones.
 
+use std::cell::RefCell;
 use std::ffi::{CStr, CString};
+use std::hash::Hash;
 use std::net::IpAddr;
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use indexmap::IndexMap;
 use nginx_sys::{
     NGX_SSL_CLIENT, SSL, SSL_free, SSL_get_verify_result, SSL_get0_param, SSL_new,
     SSL_set_alpn_protos, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS, X509_V_OK,
@@ -14,7 +17,6 @@ use nginx_sys::{
     ngx_ssl_handshake, ngx_ssl_preserve_passwords, ngx_ssl_read_password_file, ngx_ssl_t,
 };
 
-use super::cache::Cache;
 use super::connection::{SavedSession, TlsConnection};
 use super::options::{Passwords, TlsOptions};
 use super::setup;
@@ -31,14 +33,14 @@ const MAX_IDENTITIES: usize = 1000;
 /// After this time the files of an identity are read again, since they may have been renewed.
 const IDENTITY_VALID: Duration = Duration::from_secs(60);
 
-/// Lives as long as the configuration.
+/// The context lives as long as the configuration.
 pub struct TlsContext {
     ssl: *mut ngx_ssl_t,
     verify: bool,
     passwords: *mut ngx_array_t,
-    /// A session stands for the certificate that it began with, so the key also has when that was read.
-    sessions: Option<Cache<SessionKey, Rc<SavedSession>>>,
-    identities: Cache<[String; 2], Rc<Identity>>,
+    /// A session is tied to its client certificate, so the key includes when that was read.
+    sessions: Option<BoundedCache<SessionKey, Rc<SavedSession>>>,
+    identities: BoundedCache<[String; 2], Rc<Identity>>,
 }
 
 type SessionKey = (Address, Transport, Option<Instant>);
@@ -59,18 +61,17 @@ impl TlsContext {
 
     pub fn new(conf: &Conf, options: &TlsOptions) -> Result<Self, Error> {
         let kept = options.passwords.filter(|_| options.loads_identities);
+        let kept = kept.map_or(ptr::null_mut(), |list| list.0);
         // SAFETY: the list is of the configuration that is being read. For none, nginx gives an
         // empty one, with which OpenSSL does not ask the terminal.
-        let passwords = unsafe {
-            ngx_ssl_preserve_passwords(conf.as_ptr(), kept.map_or(ptr::null_mut(), |list| list.0))
-        };
+        let passwords = unsafe { ngx_ssl_preserve_passwords(conf.as_ptr(), kept) };
 
         Ok(Self {
             ssl: setup::create(conf, options)?,
             verify: options.verify,
             passwords: NonNull::new(passwords).ok_or(NoMemory)?.as_ptr(),
-            sessions: options.session_reuse.then(|| Cache::new(MAX_SESSIONS)),
-            identities: Cache::new(MAX_IDENTITIES),
+            sessions: options.session_reuse.then(|| BoundedCache::new(MAX_SESSIONS)),
+            identities: BoundedCache::new(MAX_IDENTITIES),
         })
     }
 
@@ -89,28 +90,28 @@ impl TlsContext {
             if ngx_ssl_create_connection(self.ssl, c, NGX_SSL_CLIENT as _) != OK {
                 return Err(connection.last_error("could not start TLS"));
             }
-            expect_name((*(*c).ssl).connection, &tls.name)?;
+            let ssl = (*(*c).ssl).connection;
+            expect_name(ssl, &tls.name)?;
 
-            let alpn = alpn(transport.protocol);
-            if !alpn.is_empty()
-                && SSL_set_alpn_protos((*(*c).ssl).connection, alpn.as_ptr(), alpn.len() as _) != 0
-            {
+            // These are the protocols that the handshake offers (RFC 7301).
+            let alpn: &[u8] = match transport.protocol {
+                Protocol::Http1 => b"",
+                Protocol::Http2 => b"\x02h2\x08http/1.1",
+                Protocol::Grpc => b"\x02h2",
+            };
+            if !alpn.is_empty() && SSL_set_alpn_protos(ssl, alpn.as_ptr(), alpn.len() as _) != 0 {
                 return Err(NoMemory.into());
             }
 
             let identify = |files: &[String; 2]| {
                 self.identify(c, files).ok_or_else(|| match files[1].starts_with("data:") {
                     // nginx's message quotes the name, which here is the key itself.
-                    true => Error::InlineKey,
+                    true => Error::Unusable("the client certificate with its \"data:\" key".into()),
                     false => connection.last_error("the client certificate and key do not match"),
                 })
             };
-            let read = tls
-                .identity
-                .as_ref()
-                .map(identify)
-                .transpose()
-                .map_err(|it| Error::Local(it.into()))?;
+            let read = tls.identity.as_ref().map(identify).transpose();
+            let read = read.map_err(|error| Error::Local(error.into()))?;
             connection.begin(c, self.session((address.clone(), transport.clone(), read)));
 
             if ngx_ssl_handshake(c) == AGAIN {
@@ -180,16 +181,7 @@ impl Drop for Identity {
     }
 }
 
-/// What a handshake offers (RFC 7301).
-fn alpn(protocol: Protocol) -> &'static [u8] {
-    match protocol {
-        Protocol::Http1 => b"",
-        Protocol::Http2 => b"\x02h2\x08http/1.1",
-        Protocol::Grpc => b"\x02h2",
-    }
-}
-
-/// Has the certificate checked for `name`, a DNS name or an IP address, and sends the former as SNI.
+/// Has the certificate checked for `name`, a DNS name or an IP address. A DNS name is sent as SNI.
 ///
 /// # Safety
 /// `ssl` must be alive.
@@ -216,5 +208,31 @@ unsafe extern "C" fn handshake_ended(c: *mut ngx_connection_t) {
     unsafe {
         (*(*c).ssl).handler = None;
         socket::resume(c);
+    }
+}
+
+/// Variables may choose any number of keys, so the number of entries has a limit.
+struct BoundedCache<K, V> {
+    entries: RefCell<IndexMap<K, V>>,
+    limit: usize,
+}
+
+impl<K: Hash + Eq, V: Clone> BoundedCache<K, V> {
+    fn new(limit: usize) -> Self {
+        Self { entries: RefCell::default(), limit }
+    }
+
+    fn get(&self, key: &K) -> Option<V> {
+        self.entries.borrow().get(key).cloned()
+    }
+
+    /// A full cache drops a random entry. If it dropped the oldest, a broadcast to one server too
+    /// many would lose each entry just before its use.
+    fn insert(&self, key: K, value: V) {
+        let mut entries = self.entries.borrow_mut();
+        if entries.len() == self.limit && !entries.contains_key(&key) {
+            entries.swap_remove_index(fastrand::usize(..self.limit));
+        }
+        entries.insert(key, value);
     }
 }

@@ -1,8 +1,6 @@
 //! TLS to servers, through the OpenSSL that nginx is linked with.
 
 #[cfg(ngx_feature = "http_ssl")]
-mod cache;
-#[cfg(ngx_feature = "http_ssl")]
 mod connection;
 #[cfg_attr(not(ngx_feature = "http_ssl"), path = "absent/context.rs")]
 mod context;

@@ -1,4 +1,4 @@
-//! What a TLS context is made from.
+//! The options of a TLS context.
 
 use nginx_sys::ngx_array_t;
 
@@ -8,16 +8,16 @@ pub const PROTOCOLS: [&str; 6] = ["SSLv2", "SSLv3", "TLSv1", "TLSv1.1", "TLSv1.2
 pub struct TlsOptions {
     pub verify: bool,
     pub verify_depth: usize,
-    /// A file; empty for the system's store.
+    /// The file of trusted certificates. If this is empty, the system's store is used.
     pub trusted: String,
-    /// A file; empty for none.
+    /// The file of revoked certificates. It is empty if there is none.
     pub crl: String,
     /// The files of a client certificate and its key.
     pub identity: Option<[String; 2]>,
-    /// Whether connections name such files of their own.
+    /// Whether each connection may name its own certificate and key.
     pub loads_identities: bool,
     pub passwords: Option<Passwords>,
-    /// Some of `PROTOCOLS`.
+    /// Each of these is one of `PROTOCOLS`.
     pub protocols: Vec<&'static str>,
     pub ciphers: Option<String>,
     /// Names and values for `SSL_CONF_cmd`.

@@ -1,4 +1,4 @@
-//! Applies the options to a new context, as the proxy module applies their twins.
+//! Applies the options to a new context, as the proxy module does for `proxy_ssl_*`.
 
 use std::io::IsTerminal;
 use std::ptr;
@@ -25,10 +25,11 @@ const BITS: [u32; PROTOCOLS.len()] = [
     NGX_SSL_TLSv1_3,
 ];
 
-/// A context that lives as long as the configuration.
+/// Creates a context that lives as long as the configuration.
 pub fn create(conf: &Conf, options: &TlsOptions) -> Result<*mut ngx_ssl_t, Error> {
     let (cf, pool) = (conf.as_ptr(), conf.pool());
     let ssl = pool.zeroed::<ngx_ssl_t>(1)?;
+    let require = |status, setting: &str| check(status, || Error::Unusable(setting.into()));
     let string = |text: &str| pool.string(text.as_bytes());
 
     let chosen = PROTOCOLS.iter().zip(BITS).filter(|(name, _)| options.protocols.contains(name));
@@ -39,12 +40,15 @@ pub fn create(conf: &Conf, options: &TlsOptions) -> Result<*mut ngx_ssl_t, Error
     unsafe {
         (*ssl).log = (*cf).log;
         let cleanup = ngx_pool_cleanup_add((*cf).pool, 0).as_mut().ok_or(NoMemory)?;
-        check(ngx_ssl_create(ssl, protocols as _, ptr::null_mut()), || Error::TlsContext)?;
+        require(ngx_ssl_create(ssl, protocols as _, ptr::null_mut()), "TLS")?;
         cleanup.handler = Some(ngx_ssl_cleanup_ctx);
         cleanup.data = ssl.cast();
 
         if let Some(list) = &options.ciphers {
-            check(ngx_ssl_ciphers(cf, ssl, &mut string(list)?, 0), || Error::Ciphers(list.into()))?;
+            require(
+                ngx_ssl_ciphers(cf, ssl, &mut string(list)?, 0),
+                &format!("ciphers \"{list}\""),
+            )?;
         }
 
         if let Some([certificate, key]) = &options.identity {
@@ -56,28 +60,27 @@ pub fn create(conf: &Conf, options: &TlsOptions) -> Result<*mut ngx_ssl_t, Error
             };
             let (one, two) = (&mut string(certificate)?, &mut string(key)?);
             let status = ngx_ssl_certificate(cf, ssl, one, two, passwords);
-            check(status, || Error::Certificate(certificate.into(), key.into()))?;
+            require(status, &format!("certificate \"{certificate}\" with key \"{key}\""))?;
         }
 
         let TlsOptions { verify, verify_depth, trusted, crl, .. } = options;
         let status =
             ngx_ssl_trusted_certificate(cf, ssl, &mut string(trusted)?, *verify_depth as _);
-        check(status, || Error::TrustedCertificate(trusted.into()))?;
+        require(status, &format!("trusted certificate \"{trusted}\""))?;
         if trusted.is_empty() && *verify && SSL_CTX_set_default_verify_paths((*ssl).ctx) == 0 {
-            return Err(Error::SystemCertificates);
+            return Err(Error::Unusable("the system's trusted certificates".into()));
         }
-        check(ngx_ssl_crl(cf, ssl, &mut string(crl)?), || Error::Crl(crl.into()))?;
+        require(ngx_ssl_crl(cf, ssl, &mut string(crl)?), &format!("CRL \"{crl}\""))?;
 
-        // In place of nginx's callback, which lets every handshake finish.
+        // This removes nginx's callback, which lets every handshake finish.
         let mode = if *verify { SSL_VERIFY_PEER } else { SSL_VERIFY_NONE };
         SSL_CTX_set_verify((*ssl).ctx, mode as _, None);
         // A write that is tried again brings the same bytes, but perhaps from another address.
         shim::ngx_shim_ssl_accept_moving_buffer((*ssl).ctx);
 
-        let status = ngx_ssl_client_session_cache(cf, ssl, options.session_reuse.into());
-        check(status, || Error::TlsContext)?;
+        require(ngx_ssl_client_session_cache(cf, ssl, options.session_reuse.into()), "TLS")?;
 
-        // Last, so that they can override the rest.
+        // The commands come last, so that they can override the other options.
         let command = |[key, value]: &[String; 2]| {
             Ok::<_, NoMemory>(ngx_keyval_t { key: string(key)?, value: string(value)? })
         };
@@ -85,7 +88,7 @@ pub fn create(conf: &Conf, options: &TlsOptions) -> Result<*mut ngx_ssl_t, Error
         let (elts, nelts) = (commands.as_mut_ptr().cast(), commands.len());
         let status =
             ngx_ssl_conf_commands(cf, ssl, &mut ngx_array_t { elts, nelts, ..std::mem::zeroed() });
-        check(status, || Error::Commands(options.commands.clone()))?;
+        require(status, &format!("the OpenSSL commands {:?}", options.commands))?;
     }
     Ok(ssl)
 }

@@ -1,5 +1,5 @@
-//! In place of `tls::context`, for an nginx without SSL: one reference to it would keep the module
-//! from loading.
+//! This replaces `tls/context.rs` for an nginx without SSL, where any reference to an SSL
+//! function would keep the module from loading.
 
 use super::options::{Passwords, TlsOptions};
 use crate::nginx::conf::Conf;

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::mem::ManuallyDrop;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::rc::Rc;
 use std::task::Poll;
 
@@ -13,21 +13,21 @@ use nginx_sys::{
     ngx_close_connection, ngx_connection_t, ngx_event_t, ngx_get_connection, ngx_handle_read_event,
 };
 
+use super::event::Signal;
 use super::ffi::OK;
 use super::log::ErrorLog;
-use super::signal::Signal;
 
 /// One end of a socket pair, as a connection of the worker.
-pub struct Bell {
+pub struct Notifier {
     c: NonNull<ngx_connection_t>,
-    /// nginx closes it.
+    /// nginx closes this socket, so Rust must not.
     socket: ManuallyDrop<UnixStream>,
-    /// What `c->data` points at.
+    /// `c->data` points at this.
     signal: Rc<Signal>,
 }
 
-impl Bell {
-    /// With what rings it, from any thread.
+impl Notifier {
+    /// Also returns the function that sends a notification. Any thread may call it.
     pub fn new() -> io::Result<(Self, impl Fn() + Send)> {
         let (socket, other) = UnixStream::pair()?;
         socket.set_nonblocking(true).and(other.set_nonblocking(true))?;
@@ -36,40 +36,44 @@ impl Bell {
         // SAFETY: the event module has set the connections up before any other module's turn.
         let c = NonNull::new(unsafe { ngx_get_connection(socket.as_raw_fd(), log) });
         let c = c.ok_or_else(|| io::Error::other("no free connection"))?;
-        let bell = Self { c, socket: ManuallyDrop::new(socket), signal: Rc::default() };
+        let notifier = Self { c, socket: ManuallyDrop::new(socket), signal: Rc::default() };
 
         // SAFETY: the connection is ours, and is closed before the signal is freed.
         let status = unsafe {
             let c = c.as_ptr();
-            (*c).data = ptr::from_ref(&*bell.signal).cast_mut().cast();
+            (*c).data = Rc::as_ptr(&notifier.signal).cast_mut().cast();
             for event in [(*c).read, (*c).write] {
                 (*event).log = log;
                 (*event).handler = Some(on_event);
             }
             ngx_handle_read_event((*c).read, 0)
         };
-        // A socket that is full has rung already.
-        let ring = move || _ = (&other).write(&[0]);
-        if status == OK { Ok((bell, ring)) } else { Err(io::Error::other("cannot wait to read")) }
+        // If the socket is full, a notification is already waiting.
+        let notify = move || _ = (&other).write(&[0]);
+        if status == OK {
+            Ok((notifier, notify))
+        } else {
+            Err(io::Error::other("cannot wait to read"))
+        }
     }
 
-    /// Ready once it has rung since the last time.
-    pub fn rung(&self) -> impl Future<Output = ()> + Unpin {
+    /// Waits until a notification has come since the last wait.
+    pub fn notified(&self) -> impl Future<Output = ()> + Unpin {
         poll_fn(|cx| {
             self.signal.register(cx);
             let reads = std::iter::repeat_with(|| (&*self.socket).read(&mut [0; 256]));
-            let rings = reads.take_while(|read| matches!(read, Ok(1..))).count();
-            if rings > 0 { Poll::Ready(()) } else { Poll::Pending }
+            let count = reads.take_while(|read| matches!(read, Ok(1..))).count();
+            if count > 0 { Poll::Ready(()) } else { Poll::Pending }
         })
     }
 }
 
 unsafe extern "C" fn on_event(event: *mut ngx_event_t) {
-    // SAFETY: the event belongs to the connection of a live bell.
+    // SAFETY: the event belongs to the connection of a live notifier.
     unsafe { &*(*(*event).data.cast::<ngx_connection_t>()).data.cast::<Signal>() }.wake();
 }
 
-impl Drop for Bell {
+impl Drop for Notifier {
     fn drop(&mut self) {
         // SAFETY: the connection is ours, and this is the one place that closes it.
         unsafe { ngx_close_connection(self.c.as_ptr()) };
