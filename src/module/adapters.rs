@@ -10,15 +10,15 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
 use crate::job::{self, Sink};
-use crate::nginx::body::BodyWriter;
-use crate::nginx::resolver::Resolver;
+use crate::nginx::body::StreamedBody;
+use crate::nginx::resolver::NginxResolver;
 use crate::nginx::response::Responder;
-use crate::nginx::upstream::Upstream;
+use crate::nginx::upstream::UpstreamBlock;
 use crate::proto::{Head, Headers, PeerConfig};
 use crate::upstream;
 
 impl Sink for Responder {
-    type Writer<'a> = BodyWriter<'a>;
+    type Writer<'a> = StreamedBody<'a>;
 
     fn poll_closed(&self, cx: &Context) -> Poll<()> {
         self.poll_ended(cx)
@@ -36,12 +36,12 @@ impl Sink for Responder {
         self.fail(head.status, head.headers.get("allow").or(head.headers.get(job::FANOUT_JOB)));
     }
 
-    fn start(&self, head: &Head, length: Option<usize>) -> BodyWriter<'_> {
-        BodyWriter::start(self, head, length)
+    fn start(&self, head: &Head, length: Option<usize>) -> StreamedBody<'_> {
+        StreamedBody::start(self, head, length)
     }
 }
 
-impl job::BodyWriter for BodyWriter<'_> {
+impl job::BodyWriter for StreamedBody<'_> {
     fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<usize> {
         self.poll_write(cx, bytes)
     }
@@ -63,7 +63,7 @@ impl job::BodyWriter for BodyWriter<'_> {
     }
 }
 
-impl upstream::Upstream for Upstream {
+impl upstream::Upstream for UpstreamBlock {
     fn entries(&self) -> Vec<PeerConfig> {
         self.entries()
     }
@@ -77,7 +77,7 @@ impl upstream::Upstream for Upstream {
     }
 }
 
-impl upstream::Resolver for Resolver {
+impl upstream::Resolver for NginxResolver {
     fn resolve(&self, name: Rc<str>) -> LocalBoxFuture<'static, io::Result<Vec<IpAddr>>> {
         let resolver = *self;
         async move { resolver.resolve(&name).await.map_err(io::Error::other) }.boxed_local()

@@ -13,7 +13,7 @@ use super::lookup::Module;
 use super::{directives, handler, variables, worker};
 use crate::location::Tasks;
 use crate::nginx::conf::Conf;
-use crate::nginx::upstream::Upstream;
+use crate::nginx::upstream::UpstreamBlock;
 use crate::nginx::{commands, guard, status};
 use crate::request::batch;
 
@@ -47,7 +47,7 @@ unsafe extern "C" fn preconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
     let conf = unsafe { Conf::new(cf) };
     let start = || {
         variables::add(&conf)?;
-        commands::overhear(&conf, LocationConf::is_relevant, note_directive)
+        commands::intercept(&conf, LocationConf::is_relevant, note_directive)
     };
     status(guard(|| start().is_ok()))
 }
@@ -87,7 +87,7 @@ unsafe extern "C" fn init_main_conf(cf: *mut ngx_conf_t, main: *mut c_void) -> *
     let (conf, main, http) =
         unsafe { (Conf::new(cf), &mut *main.cast::<MainConf>(), Module::location_conf(&*cf)) };
     conf.report(|| {
-        for (name, upstream) in Upstream::all(&conf) {
+        for (name, upstream) in UpstreamBlock::all(&conf) {
             main.hosts.add_upstream(&name, Box::new(upstream));
         }
         // The `http` block is never merged, so its collector is made here.

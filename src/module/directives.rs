@@ -224,7 +224,7 @@ fn stragglers(line: &mut DirectiveLine) -> Result<(), Error> {
         ("persist", Detach),
     ];
     let overrides = &mut line.location.overrides;
-    overrides.persists = Some(line.args[0] == "persist");
+    overrides.persists = Some(line.args[0].eq_ignore_ascii_case("persist"));
     once(&mut overrides.stragglers, choice(line.args[0], &all)?, line.name)
 }
 

@@ -62,15 +62,15 @@ async fn send(exporter: &Exporter<'_>, worker: &'static Worker, log: Log) {
     };
     let last_span_added = async || {
         reached(Stage::Exiting).await;
-        exporter.has_all().await;
+        exporter.wait_for_traces().await;
     };
 
     loop {
-        exporter.has_batches(1).await;
+        exporter.wait_for_batches(1).await;
 
         let send_all = pin!(async {
             while !exporter.is_empty() {
-                let (full, last) = (pin!(exporter.has_batches(2)), pin!(last_span_added()));
+                let (full, last) = (pin!(exporter.wait_for_batches(2)), pin!(last_span_added()));
                 runtime::within(DELAY, select(full, last)).await;
                 exporter.post_batch(&post).await;
             }

@@ -16,8 +16,8 @@ use super::spans;
 use crate::attempt::{Client, Keepalive};
 use crate::job::{self, Worker};
 use crate::log::{Level, Log, Writer};
-use crate::nginx::bell::Bell;
 use crate::nginx::log::ErrorLog;
+use crate::nginx::notifier::Notifier;
 use crate::nginx::timer::Sleep;
 use crate::nginx::{allocator, capacity, driver, log, process};
 use crate::runtime::{self, ProgramThreads, RuntimeConf};
@@ -62,7 +62,7 @@ pub fn start(conf: &'static MainConf) -> bool {
     gauges.inspect(|gauges| memory::set_gauge(&gauges.buffered.0));
 
     let options = conf.spool.as_ref().filter(|_| process::worker_number().is_some());
-    let (spool, bell) = match options.map(open_spool).transpose() {
+    let (spool, notifier) = match options.map(open_spool).transpose() {
         Ok(opened) => opened.unzip(),
         Err(error) => {
             ErrorLog::main()
@@ -77,8 +77,8 @@ pub fn start(conf: &'static MainConf) -> bool {
     let worker = &*Box::leak(Box::new(worker));
     WORKER.set(Some((worker, conf)));
     spans::start(worker, conf, main_log());
-    if let Some((spool, bell)) = worker.spool.as_ref().zip(bell) {
-        start_spool(worker, conf, spool, bell);
+    if let Some((spool, notifier)) = worker.spool.as_ref().zip(notifier) {
+        start_spool(worker, conf, spool, notifier);
     }
     for fanout in conf.fanouts.iter().filter(|_| process::worker_number() == Some(0)) {
         if let Some(period) = fanout.period {
@@ -98,31 +98,31 @@ pub fn start(conf: &'static MainConf) -> bool {
         loop {
             throttle::overflowed().await;
             Sleep::after(Duration::from_secs(1)).await;
-            throttle::sum_up();
+            throttle::log_suppressed();
         }
     });
     process::watch()
 }
 
-fn open_spool(options: &SpoolOptions) -> io::Result<(Spool, Bell)> {
-    let (bell, ring) = Bell::new()?;
-    let (spool, work) = Spool::new(options.clone(), main_log(), ring);
+fn open_spool(options: &SpoolOptions) -> io::Result<(Spool, Notifier)> {
+    let (notifier, notify) = Notifier::new()?;
+    let (spool, work) = Spool::new(options.clone(), main_log(), notify);
     SPOOL_THREAD.set(Some(process::spawn_thread("fanout_spool", work)?));
-    Ok((spool, bell))
+    Ok((spool, notifier))
 }
 
 fn start_spool(
     worker: &'static Worker,
     conf: &'static MainConf,
     spool: &'static Spool,
-    bell: Bell,
+    notifier: Notifier,
 ) {
     driver::spawn(spool.keep_saving(|pause| Sleep::after(pause).cancelable()));
     driver::spawn(async move {
         loop {
             // An exiting worker waits for timers, but not for threads.
             let hold = pin!(spool.called().then(|()| Sleep::after(Duration::from_secs(3600))));
-            select(bell.rung(), hold).await;
+            select(notifier.notified(), hold).await;
             spool.take_replies();
         }
     });
@@ -158,7 +158,7 @@ async fn return_memory(conf: &MainConf) {
 
 pub fn stop() {
     process::finish();
-    throttle::sum_up();
+    throttle::log_suppressed();
     spans::stop();
     let Some((worker, _)) = WORKER.get() else { return };
     worker.client.connections.pool.shut();

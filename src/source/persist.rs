@@ -81,7 +81,7 @@ fn context_json(job: &JobContext, persist: &Persist, key: u128) -> String {
     let text = |index: usize| String::from_utf8_lossy(&variables[index].bytes).into();
     let variables =
         persist.kept.iter().map(|&it| (persist.variables[it].clone(), text(it))).collect();
-    let [request_id, traceparent, tracestate] = job.recorder.lineage();
+    let [request_id, traceparent, tracestate] = job.recorder.correlation_ids();
     let context = StoredContext {
         key,
         depth: *depth,

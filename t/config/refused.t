@@ -215,6 +215,7 @@ server { listen 127.0.0.1:$TEST_NGINX_PORT_1; location / { fanout_job $arg_id; }
 --- refused
 fanout_stragglers persist; fanout_task a http://127.0.0.1/; fanout_task b http://127.0.0.1/ after=a; => after=a
 fanout_stragglers persist; fanout_batch http://127.0.0.1;                        => fanout_stragglers persist
+fanout_stragglers PERSIST; fanout_batch http://127.0.0.1;                        => fanout_stragglers persist
 fanout_stragglers persist; fanout_each http://127.0.0.1; fanout_format ndjson;   => fanout_stragglers persist
 fanout_task t http://127.0.0.1/; fanout_stragglers wait; fanout_retries max=1s;  => "fanout_retries" needs a number
 fanout_job 1; fanout_each http://127.0.0.1;                                      => alone

@@ -14,7 +14,7 @@ use super::watching::{TraceDirective, WatchDirectives, Watching};
 use crate::location::{Location, Overrides, Settings};
 use crate::nginx::conf::{Conf, VariableId};
 use crate::nginx::log::ErrorLog;
-use crate::nginx::resolver::Resolver;
+use crate::nginx::resolver::NginxResolver;
 use crate::nginx::shm::{Shareable, Zone};
 use crate::nginx::thread::ThreadPool;
 use crate::proto::Tls;
@@ -30,7 +30,7 @@ const KNOWN_METHODS_VARIABLE: &str = "OTEL_INSTRUMENTATION_HTTP_KNOWN_METHODS";
 // SAFETY: the metrics are nothing but atomic integers.
 unsafe impl Shareable for Metrics {}
 
-type CollectorKey = (String, String, Option<Rc<Tls>>, Option<Resolver>);
+type CollectorKey = (String, String, Option<Rc<Tls>>, Option<NginxResolver>);
 
 #[derive(Default)]
 pub struct MainConf {
