@@ -4,28 +4,25 @@ pub use wide::u8x16 as Chunk;
 
 /// Returns the place of the first byte from `at` on that `marks` has marked, or else that of the end.
 #[inline(always)]
-pub fn find(text: &[u8], mut at: usize, marks: impl Fn(Chunk) -> Chunk) -> usize {
-    let mask = |bytes: &[u8; 16]| marks(Chunk::new(*bytes)).move_mask() as u32;
-    while at < text.len().saturating_sub(15) {
-        match mask(text[at..].first_chunk().expect("sixteen bytes are left")) {
-            0 => at += 16,
-            found => return at + found.trailing_zeros() as usize,
+pub fn find(text: &[u8], at: usize, marks: impl Fn(Chunk) -> Chunk) -> usize {
+    let mask = |bytes: [u8; 16]| marks(Chunk::new(bytes)).move_mask() as u32;
+    let Some(mut rest) = text.get(at..) else { return at };
+    while let Some((&bytes, more)) = rest.split_first_chunk() {
+        match mask(bytes) {
+            0 => rest = more,
+            found => return text.len() - rest.len() + found.trailing_zeros() as usize,
         }
     }
 
-    let left = text.len().saturating_sub(at);
     let found = match text.last_chunk() {
-        Some(last) => mask(last) >> (16 - left),
-        None => mask(&padded(&text[text.len() - left..])),
+        Some(&last) => mask(last) >> (16 - rest.len()),
+        None => {
+            let mut padded = [0; 16];
+            padded[..rest.len()].copy_from_slice(rest);
+            mask(padded)
+        }
     };
-    at + (found | (1 << left)).trailing_zeros() as usize
-}
-
-#[inline(always)]
-fn padded(short: &[u8]) -> [u8; 16] {
-    let mut bytes = [0; 16];
-    bytes[..short.len()].copy_from_slice(short);
-    bytes
+    text.len() - rest.len() + (found | (1 << rest.len())).trailing_zeros() as usize
 }
 
 /// Whether `marks` marks any byte. Only the top bit of a mark counts, so a chunk itself marks the

@@ -238,7 +238,10 @@ pub fn text_chunks(mut bytes: &[u8], size: usize) -> impl Iterator<Item = &[u8]>
 /// This and the next return where the run that begins `at` ends.
 #[inline(always)]
 fn space(text: &[u8], mut at: usize) -> usize {
-    while let Some(b' ' | b'\n' | b'\r' | b'\t') = text.get(at) {
+    while text
+        .get(at)
+        .is_some_and(|&byte| byte <= b' ' && matches!(byte, b' ' | b'\n' | b'\r' | b'\t'))
+    {
         at += 1;
     }
     at

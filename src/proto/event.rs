@@ -8,14 +8,13 @@ use super::headers::Header;
 /// Where the fields of a head are gathered.
 pub type FieldList<'a> = smallvec::SmallVec<[Header<'a>; 32]>;
 
-/// A head, any number of chunks, perhaps trailers, and the end. Interim responses make none.
+/// A response is a head, any number of chunks, and perhaps trailers. Interim responses make none.
 #[derive(Debug)]
 pub enum ResponseEvent<'a> {
     Head(ParsedHead<'a>),
     /// A piece of the body, never empty. Where pieces are cut means nothing.
     Chunk(&'a [u8]),
     Trailers(Fields<'a>),
-    End,
 }
 
 #[derive(Debug)]

@@ -137,7 +137,7 @@ struct HeaderLines {
     /// The lines as HTTP/1 spells them.
     text: Vec<u8>,
     /// The sizes of each line's name and value.
-    sizes: SmallVec<[(u32, u32); 16]>,
+    sizes: SmallVec<[(u32, u32); 8]>,
     /// Has the `bit` of each name, so that most searches for an absent header end at once.
     names: u64,
 }

@@ -203,7 +203,7 @@ impl Http1Exchange {
 
             let emit = &mut |event: ResponseEvent| reader.read(event);
             match size {
-                0 => self.decoder.close(emit)?,
+                0 => self.decoder.close()?,
                 _ => self.decoder.decode(&buffer[..size], emit)?,
             }
             if may_pause && !self.decoder.is_done() {

@@ -67,9 +67,6 @@ impl Decoder {
     ) -> Result<(), E> {
         while !input.is_empty() && !self.is_done() {
             self.state = self.step(&mut input, emit)?;
-            if self.is_done() {
-                emit(ResponseEvent::End)?;
-            }
         }
         // Bytes that nobody asked for would pass for the next response.
         self.keep_alive &= input.is_empty();
@@ -77,15 +74,11 @@ impl Decoder {
     }
 
     /// The server has closed the connection.
-    pub fn close<E: From<Error>>(
-        &mut self,
-        emit: &mut impl FnMut(ResponseEvent) -> Result<(), E>,
-    ) -> Result<(), E> {
+    pub fn close(&mut self) -> Result<(), Error> {
         self.keep_alive = false;
         match std::mem::replace(&mut self.state, DecoderState::Done) {
-            DecoderState::Done => Ok(()),
-            DecoderState::UntilClose => emit(ResponseEvent::End),
-            _ => Err(Error::Incomplete.into()),
+            DecoderState::Done | DecoderState::UntilClose => Ok(()),
+            _ => Err(Error::Incomplete),
         }
     }
 

@@ -12,18 +12,18 @@ use crate::proto::headers::{Header, unusual_in_name, unusual_in_value};
 /// size, or `None` if any is written otherwise or has not come yet.
 #[inline(always)]
 pub fn parse_usual<'a>(text: &'a [u8], fields: &mut FieldList<'a>) -> Option<usize> {
-    let mut at = 0;
-    while !text.get(at..)?.starts_with(b"\r\n") {
-        let colon = ascii::find(text, at, unusual_in_name);
-        let end = ascii::find(text, colon, unusual_in_value);
-        let [b':', b' ', value @ .., b'\r', b'\n'] = text.get(colon..end + 2)? else { return None };
-        if colon == at || matches!(value, [b' ', ..] | [.., b' ']) {
+    let mut rest = text;
+    while !rest.starts_with(b"\r\n") {
+        let (line, more) = rest.split_at_checked(ascii::find(rest, 0, unusual_in_value) + 2)?;
+        let (name, tail) = line.split_at_checked(ascii::find(rest, 0, unusual_in_name))?;
+        let [b':', b' ', value @ .., b'\r', b'\n'] = tail else { return None };
+        if name.is_empty() || matches!(value, [b' ', ..] | [.., b' ']) {
             return None;
         }
-        fields.push(Header { name: &text[at..colon], value });
-        at = end + 2;
+        fields.push(Header { name, value });
+        rest = more;
     }
-    (fields.len() <= MAX_HEADERS).then_some(at + 2)
+    (fields.len() <= MAX_HEADERS).then_some(text.len() - rest.len() + 2)
 }
 
 /// Calls `then` with the fields in `text`, which ends in a blank line.
