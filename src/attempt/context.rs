@@ -51,6 +51,7 @@ pub struct StoredValues {
 }
 
 impl JobContext {
+    #[inline(always)]
     pub fn new(
         location: &'static Location,
         snapshot: Snapshot,

@@ -76,7 +76,7 @@ pub async fn fetch(
     request: Rc<Request>,
 ) -> AttemptResult {
     let (handling, limit): (_, Duration) = (&job.location.other_tasks, job.settings().timeout);
-    let attempt = Rc::new(Attempt::new(job.into(), handling, runtime::now()));
+    let attempt = Attempt::new(job.into(), handling, runtime::now());
     let result = runtime::within(limit, pin!(run(client, attempt.clone(), |_| Ok(request)))).await;
     result.unwrap_or_else(|| Err(attempt.time_out(limit))).map_err(|it| it.at(attempt.server()))
 }

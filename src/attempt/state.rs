@@ -88,9 +88,10 @@ impl TaskInput {
 
 impl Attempt {
     /// Makes an attempt that belongs to no task.
-    #[inline]
-    pub(super) fn new(job: Rc<JobContext>, handling: &'static Handling, now: Instant) -> Self {
-        Self {
+    #[inline(always)]
+    pub(super) fn new(job: Rc<JobContext>, handling: &'static Handling, now: Instant) -> Rc<Self> {
+        // This builds it on the heap, where `Rc::new` would copy it there.
+        Rc::new_cyclic(|_| Self {
             is_after_answer: job.is_answered.get(),
             job,
             handling,
@@ -110,7 +111,7 @@ impl Attempt {
             since: Cell::new(now),
             connection: Cell::new(None),
             in_flight: Cell::new(None),
-        }
+        })
     }
 
     /// Makes the attempt that the engine starts. It takes over what the previous one has learned.
@@ -119,8 +120,9 @@ impl Attempt {
         job: &Rc<JobContext>,
         handling: &'static Handling,
         Start { task, record, input, previous, deadline, now, queued }: Start<W>,
-    ) -> Self {
-        let mut attempt = Self::new(job.clone(), handling, now);
+    ) -> Rc<Self> {
+        let mut shared = Self::new(job.clone(), handling, now);
+        let attempt = Rc::get_mut(&mut shared).expect("it is new");
         (attempt.task, attempt.key, attempt.deadline) = (task, Some(record.key.clone()), deadline);
         (attempt.input, attempt.is_optional) = (input.clone(), record.optional);
         attempt.earlier = record.earlier + record.pauses.len() as u32;
@@ -134,7 +136,7 @@ impl Attempt {
         if let Some(stopwatch) = &job.stopwatch {
             attempt.timeline = Some(stopwatch.start(attempt.timeline.take(), record, queued));
         }
-        attempt
+        shared
     }
 
     /// The server that it has come to.

@@ -53,10 +53,11 @@ pub struct Fanout<'a, W: Work> {
 }
 
 impl<'a, W: Work> Fanout<'a, W> {
-    /// The times in the results count from `epoch`. Nothing is sent before the first poll.
+    /// The times in the results count from `epoch`. The fan-out is large, so it gets its tasks from
+    /// `plan` once it is in its place.
+    #[inline(always)]
     pub fn new(
         work: &'a W,
-        plan: Plan<'a, W::Input>,
         policy: Policy,
         epoch: Instant,
         runners: &'static SharedRunners,
@@ -64,7 +65,7 @@ impl<'a, W: Work> Fanout<'a, W> {
     ) -> Self {
         let answer_timeout = policy.answer_timeout.filter(|&time| time < policy.timeout);
         Self {
-            queue: Queue::new(work, plan, log),
+            queue: Queue::new(work, log),
             scheduler: Scheduler::new(policy, epoch, runners),
             timer: runtime::sleep_until(epoch + answer_timeout.unwrap_or(policy.timeout)),
             times_answer: answer_timeout.is_some(),
@@ -78,6 +79,11 @@ impl<'a, W: Work> Fanout<'a, W> {
             verdict: None,
             announced: false,
         }
+    }
+
+    /// Nothing is sent before the first poll.
+    pub fn plan(&mut self, plan: Plan<'a, W::Input>) {
+        self.queue.plan(plan);
     }
 
     pub fn results(&self) -> &Results {
@@ -320,16 +326,20 @@ impl<'a, W: Work> Fanout<'a, W> {
         let mut result = result.unwrap_or_else(time_out);
 
         let Record { group, earlier, ref pauses, .. } = self.queue.results[task];
-        let (retries, left) = (&rules.retries, self.scheduler.policy.timeout.saturating_sub(now));
+        let (retries, left) =
+            (&rules.retries, || self.scheduler.policy.timeout.saturating_sub(now));
         let is_idempotent = || work.is_idempotent(group, self.queue.input(task));
-        let pause = retries.pause(earlier as usize + pauses.len(), &result, left, is_idempotent);
+        let retried = earlier as usize + pauses.len();
+        let pause = (retried < retries.count)
+            .then(|| retries.pause(retried, &result, left(), is_idempotent))
+            .flatten();
         let spend =
             || retries.budget.as_ref().is_none_or(|it| it.spend(self.scheduler.epoch + now));
 
         let (pause, release) =
-            match work.on_result(attempt, &mut result, pause.filter(|&it| it < left), spend) {
-                Disposition::Retry(pause) if pause < left => (pause, None),
-                Disposition::Release(pause, failure) if pause < left => (pause, Some(failure)),
+            match work.on_result(attempt, &mut result, pause.filter(|&it| it < left()), spend) {
+                Disposition::Retry(pause) if pause < left() => (pause, None),
+                Disposition::Release(pause, failure) if pause < left() => (pause, Some(failure)),
                 _ => {
                     self.end(task, result.into(), now);
                     return None;

@@ -72,36 +72,52 @@ pub(super) struct Queue<'a, W: Work> {
 }
 
 impl<'a, W: Work> Queue<'a, W> {
-    pub fn new(work: &'a W, plan: Plan<'a, W::Input>, log: &'a Log) -> Self {
+    #[inline(always)]
+    pub fn new(work: &'a W, log: &'a Log) -> Self {
+        let (results, tasks, tally, votes, lookups, ended) = Default::default();
+        let (groups, ready, events, open, total) = Default::default();
+        Self {
+            work,
+            log,
+            results,
+            tasks,
+            tally,
+            votes,
+            lookups,
+            ended,
+            groups,
+            ready,
+            events,
+            open,
+            total,
+        }
+    }
+
+    pub fn plan(&mut self, plan: Plan<'a, W::Input>) {
         let progress = |blockers| GroupProgress { blockers, ..GroupProgress::default() };
-        let mut groups = Vec::from_iter(plan.iter().map(|it| (it.0, progress(it.0.after.len()))));
+        self.groups = plan.iter().map(|(rules, _)| (*rules, progress(rules.after.len()))).collect();
         for (index, (rules, _)) in plan.iter().enumerate() {
-            rules.after.iter().for_each(|&after| groups[after].1.dependents.push(index));
+            rules.after.iter().for_each(|&after| self.groups[after].1.dependents.push(index));
         }
 
         let size = plan.iter().map(|(_, expansion)| expansion.tasks.len()).sum();
         let roles = plan.iter().map(|(rules, _)| (rules.role(), rules.after.clone()));
-        let (tally, votes, lookups, events, open, total) = Default::default();
-        let (ended, ready) = (VecDeque::with_capacity(4), VecDeque::with_capacity(groups.len()));
-        let (results, tasks) = (Results::new(roles, size), Vec::with_capacity(size));
-        #[rustfmt::skip]
-        let mut queue = Self {
-            work, log, results, tasks, tally, votes, lookups, ended, groups, ready, events, open, total,
-        };
+        (self.results, self.tasks) = (Results::new(roles, size), Vec::with_capacity(size));
+        (self.ended, self.ready) =
+            (VecDeque::with_capacity(4), VecDeque::with_capacity(plan.len()));
 
         // What is left out goes first, with all that depends on it, so that none of it can fail.
         for (group, (_, expansion)) in plan.iter().enumerate() {
             if matches!(expansion.rest, Rest::LeftOut) {
-                queue.expand(group, Rest::LeftOut.into(), Duration::ZERO);
+                self.expand(group, Rest::LeftOut.into(), Duration::ZERO);
             }
         }
-        queue.propagate(Duration::ZERO);
+        self.propagate(Duration::ZERO);
 
         for (group, (_, expansion)) in plan.into_iter().enumerate() {
-            queue.expand(group, expansion, Duration::ZERO);
+            self.expand(group, expansion, Duration::ZERO);
         }
-        queue.propagate(Duration::ZERO);
-        queue
+        self.propagate(Duration::ZERO);
     }
 
     pub fn is_finished(&self) -> bool {
@@ -287,6 +303,7 @@ impl<'a, W: Work> Queue<'a, W> {
 
     /// Passes over the group's tasks that need no start, and keeps `ready` true to what is left.
     /// Returns whether the group has a task to start.
+    #[inline(always)]
     fn update_ready(&mut self, index: usize) -> bool {
         let is_ready = loop {
             let Some(task) = self.next_task(index) else { break false };
@@ -296,17 +313,16 @@ impl<'a, W: Work> Queue<'a, W> {
             self.groups[index].1.taken += 1;
         };
 
-        let place = match (self.ready.front(), self.ready.back()) {
-            (Some(&first), _) if first == index => Ok(0),
-            (_, Some(&last)) if last >= index => self.ready.binary_search(&index),
-            _ => Err(self.ready.len()),
-        };
-        match (place, is_ready) {
-            (Ok(0), false) => _ = self.ready.pop_front(),
-            (Ok(place), false) => _ = self.ready.remove(place),
-            (Err(place), true) if place == self.ready.len() => self.ready.push_back(index),
-            (Err(place), true) => self.ready.insert(place, index),
-            _ => {}
+        // Groups nearly always join at the back, and leave at the front.
+        match (self.ready.front(), self.ready.back(), is_ready) {
+            (Some(&first), _, true) if first == index => {}
+            (Some(&first), _, false) if first == index => _ = self.ready.pop_front(),
+            (_, last, true) if last.is_none_or(|&last| last < index) => self.ready.push_back(index),
+            _ => match (self.ready.binary_search(&index), is_ready) {
+                (Ok(place), false) => _ = self.ready.remove(place),
+                (Err(place), true) => self.ready.insert(place, index),
+                _ => {}
+            },
         }
         is_ready
     }

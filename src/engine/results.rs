@@ -177,6 +177,8 @@ pub struct Results {
     /// In the order they became known. A placeholder that tasks have replaced is in no group.
     records: Vec<Record>,
     groups: Vec<GroupRecord>,
+    /// Whether `records` has anything but the tasks in declared order.
+    is_mixed: bool,
     /// The groups that `if=` has left out, which is not the same as having no tasks.
     pub left_out: BTreeSet<usize>,
     /// The id under which a client can ask for these results later.
@@ -194,7 +196,7 @@ impl Results {
             queued: None,
         };
         let (records, groups) = (Vec::with_capacity(tasks), groups.map(group).collect());
-        Self { records, groups, left_out: BTreeSet::new(), job: None }
+        Self { records, groups, ..Self::default() }
     }
 
     /// Keeps the first `kept` tasks of `group`, and adds `records` after them.
@@ -204,6 +206,7 @@ impl Results {
         kept: usize,
         records: impl IntoIterator<Item = Record>,
     ) {
+        self.is_mixed |= self.records.last().is_some_and(|last| last.group >= group);
         let (GroupRecord { tasks, more, .. }, first) =
             (&mut self.groups[group], self.records.len());
         self.records.extend(records);
@@ -280,7 +283,9 @@ impl Results {
     }
 
     pub fn ids(&self) -> impl Iterator<Item = TaskId> + Clone {
-        self.groups.iter().flat_map(GroupRecord::ids)
+        let (in_order, others) =
+            if self.is_mixed { (0, &self.groups[..]) } else { (self.records.len(), &[][..]) };
+        (0..in_order).chain(others.iter().flat_map(GroupRecord::ids))
     }
 
     /// Every task, in declared order.

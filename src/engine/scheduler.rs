@@ -54,6 +54,7 @@ impl Future for Pause {
 }
 
 impl<'a, W: Work> Scheduler<'a, W> {
+    #[inline(always)]
     pub fn new(policy: Policy, epoch: Instant, shared: &'static SharedRunners) -> Self {
         let (running, pausing, due, stagger, paused, burst, sliced) = Default::default();
         let runners = Runners::new(shared);

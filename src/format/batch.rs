@@ -124,7 +124,7 @@ async fn write_response_fields(out: &mut Output, response: &Response, dialect: D
     if !body.is_empty() {
         out.put(r#","body":"#);
         match (value, text) {
-            (Some(value), _) if out.try_embed(value) => {}
+            (Some(value), _) if response.is_one_line => out.put(value),
             (Some(value), _) => out.embed(value, &response.body).await,
             _ if dialect == Dialect::Graph => out.base64(&STANDARD, body).await,
             (None, Some(text)) => out.string(text).await,

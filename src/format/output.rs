@@ -14,7 +14,6 @@ use futures_util::future::LocalBoxFuture;
 use memchr::{memchr2, memchr2_iter};
 use serde::Serialize;
 
-use crate::ascii;
 use crate::json::{self, Minifier};
 use crate::memory::{self, Full};
 use crate::response::Body;
@@ -152,14 +151,6 @@ impl Output {
             ..LARGE => self.put(bytes),
             _ => self.inserts.push((self.text.len(), bytes)),
         }
-    }
-
-    /// Does the work of `embed` if `value` is small and on one line, which needs no future.
-    #[inline]
-    pub(super) fn try_embed(&mut self, value: &[u8]) -> bool {
-        let breaks = |it| ascii::equal(it, b'\n') | ascii::equal(it, b'\r');
-        let fits = value.len() <= 512 && !ascii::any(value, breaks);
-        fits.then(|| self.put(value)).is_some()
     }
 
     /// Appends `value`, the JSON in `body`, on one line. In valid JSON a line break can only be

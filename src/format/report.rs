@@ -95,11 +95,9 @@ pub async fn write_result(out: &mut Output, task: &Record, detail: &Detail) {
     write_outcome(out, task);
     if let Some(response) = task.outcome.response().filter(|_| !task.hidden) {
         write_headers(out, response, Some(&detail.headers));
-        if let Some(value) = response.known_json().filter(|_| detail.body) {
+        if let Some(value) = response.json_line().filter(|_| detail.body) {
             out.put(r#","body":"#);
-            if !out.try_embed(value) {
-                out.embed(value, &response.body).await;
-            }
+            out.put(value);
         } else if detail.body && !response.body.is_empty() {
             write_body(out, response, [r#","body":"#, r#","body_base64":"#]).await;
         }
@@ -119,15 +117,13 @@ pub fn result(task: &Record, names: Option<&[String]>) -> Vec<u8> {
 }
 
 fn write_outcome(out: &mut Output, task: &Record) {
-    if task.outcome.succeeded() {
-        out.put(r#""ok":true"#)
-    } else {
-        out.put(r#""ok":false"#)
-    }
     match &task.outcome {
         Outcome::Responded(response) => {
-            out.put(r#","status":"#);
-            out.put(response.head.status.as_str());
+            match response.ok {
+                true => out.put(r#""ok":true,"status":"#),
+                false => out.put(r#""ok":false,"status":"#),
+            }
+            out.put(&response.head.status.as_str().as_bytes()[..3]);
             if let Some(status) = &response.grpc {
                 out.field(r#","grpc_status":"#, status.code);
                 if !status.message.is_empty() && !task.hidden {
@@ -141,13 +137,15 @@ fn write_outcome(out: &mut Output, task: &Record) {
             response.agrees.inspect(|agrees| out.field(r#","agrees":"#, agrees));
         }
         Outcome::Failed(failure) => {
-            out.field(r#","error":"#, failure.cause.name());
+            out.field(r#""ok":false,"error":"#, failure.cause.name());
             out.field(r#","message":"#, failure.message());
             if matches!(failure.cause, Cause::Cancelled | Cause::Timeout) {
                 out.field(r#","sent":"#, task.sent);
             }
         }
-        Outcome::Pending => out.put(r#","error":"pending","message":"goes on after this answer""#),
+        Outcome::Pending => {
+            out.put(r#""ok":false,"error":"pending","message":"goes on after this answer""#)
+        }
     }
 
     out.milliseconds(r#","start_ms":"#, task.span().start);

@@ -45,11 +45,10 @@ pub struct Job<'a, S: Sink> {
 }
 
 impl<'a, S: Sink> Job<'a, S> {
-    #[inline]
+    #[inline(always)]
     pub fn new(
         work: &'a JobWork<'a>,
         sink: &'a S,
-        plan: Plan<'a, TaskInput>,
         mut policy: Policy,
         claim: Option<Box<Claim>>,
     ) -> Self {
@@ -60,9 +59,8 @@ impl<'a, S: Sink> Job<'a, S> {
         let left = context.client_deadline.map(|end| end.saturating_duration_since(now));
         work.timeout.set(Some(policy.timeout).filter(|&own| left.is_none_or(|left| own <= left)));
         policy.timeout = policy.timeout.min(left.unwrap_or(Duration::MAX));
-        work.writes.set(work.any_writes(plan.len()));
 
-        let fanout = Fanout::new(work, plan, policy, now, &work.worker.runners, context.log());
+        let fanout = Fanout::new(work, policy, now, &work.worker.runners, context.log());
         let (parts, permit, is_settled, queued, shutdown) = Default::default();
         Self { work, context, sink, fanout, parts, permit, claim, is_settled, queued, shutdown }
     }
@@ -79,8 +77,8 @@ impl<'a, S: Sink> Job<'a, S> {
         let permit = (settings.detaches() && claim.is_none()).then(detach).transpose()?;
 
         let answer_timeout = S::IS_CLIENT.then(|| settings.client_limit().0);
-        let mut job =
-            Self::new(work, sink, plan, Policy { answer_timeout, ..location.policy() }, claim);
+        let mut job = Self::new(work, sink, Policy { answer_timeout, ..location.policy() }, claim);
+        job.plan(plan);
         job.permit = permit;
         job.fanout.results_mut().job = job.claim.as_ref().and_then(|claim| claim.id.clone());
         if !settings.outlasts_client(work.writes.get()) {
@@ -101,7 +99,8 @@ impl<'a, S: Sink> Job<'a, S> {
     }
 
     /// Runs a job whose one task comes from the spool, and goes back there for any retry.
-    pub async fn deliver(mut self, earlier: u32) -> Option<bool> {
+    pub async fn deliver(mut self, plan: Plan<'a, TaskInput>, earlier: u32) -> Option<bool> {
+        self.plan(plan);
         self.fanout.results_mut()[0].earlier = earlier;
         (self.is_settled, self.shutdown) = (true, Some(Shutdown::Graceful));
         self.context.recorder.detached.set(true);
@@ -110,6 +109,11 @@ impl<'a, S: Sink> Job<'a, S> {
 
         while self.advance().await.is_some() {}
         self.claim.as_ref()?.was_taken
+    }
+
+    fn plan(&mut self, plan: Plan<'a, TaskInput>) {
+        self.work.writes.set(self.work.any_writes(plan.len()));
+        self.fanout.plan(plan);
     }
 
     async fn run(&mut self) {

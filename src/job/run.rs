@@ -50,7 +50,7 @@ pub async fn resume(
 ) -> Option<bool> {
     let (work, sink) = (JobWork::new(worker, job, source), &NullSink::default());
     let policy = Policy { timeout, require: Require::Count(0), ..job.location.policy() };
-    Job::new(&work, &sink, source.plan().ok()?, policy, Some(claim.into())).deliver(earlier).await
+    Job::new(&work, &sink, policy, Some(claim.into())).deliver(source.plan().ok()?, earlier).await
 }
 
 async fn run_directives(

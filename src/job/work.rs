@@ -79,7 +79,7 @@ impl Work for JobWork<'_> {
     #[inline]
     fn start(&self, start: Start<Self>) -> (Rc<Attempt>, LocalBoxFuture<'_, AttemptResult>) {
         let (source, group) = (self.source, start.record.group);
-        let attempt = Rc::new(Attempt::of_task(self.job, source.handling(group), start));
+        let attempt = Attempt::of_task(self.job, source.handling(group), start);
         let request = move |attempt: &Attempt| source.request(group, &attempt.input);
         (attempt.clone(), attempt::run(&self.worker.client, attempt, request).boxed_local())
     }

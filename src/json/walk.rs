@@ -47,11 +47,15 @@ impl Invalid {
 /// The largest text that `check_small` should get.
 pub const SMALL: usize = SLICE / 16;
 
-/// Does what `walk` does, with no pause.
-pub fn check_small(text: &[u8]) -> Option<Range<usize>> {
-    slices::add(text.len());
+/// Does what `walk` does, with no pause. Also returns whether the text is ASCII on one line.
+#[inline]
+pub fn check_small(text: &[u8]) -> Option<(Range<usize>, bool)> {
+    if text.len() > 1024 {
+        slices::add(text.len());
+    }
     let value = read::<_, false>(text, &mut (), &mut Vec::new()).now_or_never()?.ok()?;
-    (!ascii::any(text, |it| it) || std::str::from_utf8(text).is_ok()).then_some(value)
+    let is_simple = !ascii::any(&text[value.clone()], |it| it | ascii::within(it, b'\n', b'\r'));
+    (is_simple || std::str::from_utf8(text).is_ok()).then_some((value, is_simple))
 }
 
 /// Returns where the one value in `text` lies, less a byte-order mark and the space around it.
@@ -284,7 +288,7 @@ mod tests {
         for found in [count_polls(walk(bytes, &mut ())), count_polls(walk(bytes, &mut Slow))] {
             assert_eq!(found.0.ok().map(|it| &bytes[it]), expected, "{}", bytes.escape_ascii());
         }
-        assert_eq!(check_small(bytes).map(|it| &bytes[it]), expected);
+        assert_eq!(check_small(bytes).map(|it| &bytes[it.0]), expected);
         valid
     }
 

@@ -51,7 +51,9 @@ unsafe extern "C" fn start(r: *mut ngx_http_request_t) {
         prepared.unwrap_or_else(|| Err(Refusal::internal("the request could not be prepared")));
 
     guard(|| match prepared {
-        Ok(Prepared::Fanout(job)) => driver::spawn(job::run(worker::current(), job, responder)),
+        Ok(Prepared::Fanout(job)) => {
+            driver::spawn_with(|| job::run(worker::current(), job, responder))
+        }
         other => driver::spawn(answer(other, content, responder)),
     });
 }
@@ -91,7 +93,7 @@ fn job_context(
     });
     let (log, counters, detached) = (Log::new(responder.log()), handle.counters(), false.into());
     let recorder = Recorder { log, counters, summary, watch, detached };
-    Ok(JobContext::new(&fanout.location, snapshot, recorder).into())
+    Ok(Rc::new_cyclic(|_| JobContext::new(&fanout.location, snapshot, recorder)))
 }
 
 /// Answers every request that does not become a fan-out.

@@ -61,10 +61,23 @@ thread_local! {
 
 /// Starts `future` from a timer of no delay, once the current handler has returned.
 pub fn spawn(future: impl Future<Output = ()> + 'static) {
+    spawn_with(|| future);
+}
+
+/// Does what `spawn` does, but makes the future on the heap, so that a large one is not copied.
+#[inline(always)]
+pub fn spawn_with<F: Future<Output = ()> + 'static>(make: impl FnOnce() -> F) {
+    let mut future = Box::new_uninit();
+    future.write(make());
+    // SAFETY: it has just been written.
+    start(Box::<F>::into_pin(unsafe { future.assume_init() }));
+}
+
+fn start(future: LocalBoxFuture<'static, ()>) {
     let id = LAST_ID.get().wrapping_add(1);
     LAST_ID.set(id);
 
-    let (busy, future) = (Cell::new(false), future.boxed_local().into());
+    let (busy, future) = (Cell::new(false), future.into());
     let task = Rc::new(DriverTask { event: event::new(run), id, busy, future });
     // SAFETY: the event has its final address, and leaves the timer tree when the task is dropped.
     unsafe { ngx_add_timer(event::prepare(&task.event), 0) };

@@ -4,7 +4,7 @@ use std::ptr::{self, NonNull};
 
 use http::StatusCode;
 use nginx_sys::{
-    NGX_HTTP_HEAD, ngx_hash_strlow, ngx_http_request_t, ngx_list_push, ngx_list_t, ngx_table_elt_t,
+    NGX_HTTP_HEAD, ngx_http_request_t, ngx_list_push, ngx_list_t, ngx_str_t, ngx_table_elt_t,
 };
 
 use super::error::NoMemory;
@@ -42,65 +42,63 @@ pub unsafe fn set_head(
             shim::ngx_shim_expect_trailers(r);
             add_trailers(r, trailers)?;
         }
-        // `expires` finds a header only by the link that `add` and `relay` make to it.
-        let is_kept = |header: &Header| head.keeps_cache_control && header.is("cache-control");
-        for header in head.headers.iter().take_while(|_| head.keeps_cache_control).filter(is_kept) {
-            push(&raw mut (*out).headers, element(MemoryPool::new((*r).pool), header)?)?;
-        }
-        let mut others = head.headers.iter().filter(|header| !is_kept(header));
-        if head.relayed { relay(r, head, others) } else { others.try_for_each(|it| add(r, it)) }
-    }
-}
-
-/// Hands a server's head to nginx's own code for those of `proxy_pass`, so that filters,
-/// `auth_request` and the `$upstream_http_` variables cannot tell the two apart.
-unsafe fn relay<'a>(
-    r: *mut ngx_http_request_t,
-    head: &Head,
-    headers: impl Iterator<Item = Header<'a>>,
-) -> Result<(), NoMemory> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let pool = MemoryPool::new((*r).pool);
-        // nginx has this line itself.
-        if head.status != StatusCode::OK || *head.reason != *b"OK" {
-            let line = [head.status.as_str().as_bytes(), b" ", &head.reason].concat();
-            (*r).headers_out.status_line = pool.string(&line)?;
+        let (pool, is_relayed) = (MemoryPool::new((*r).pool), head.relayed);
+        if is_relayed {
+            // nginx has the line for `200 OK` itself.
+            if head.status != StatusCode::OK || *head.reason != *b"OK" {
+                let line = [head.status.as_str().as_bytes(), b" ", &head.reason].concat();
+                (*out).status_line = pool.string(&line)?;
+            }
+            check(shim::ngx_shim_upstream_create(r), || NoMemory)?;
         }
 
-        check(shim::ngx_shim_upstream_create(r), || NoMemory)?;
-        for header in headers {
-            let passes = !is_hidden(header) && !header.is("content-length");
-            let status = shim::ngx_shim_upstream_header(r, &element(pool, header)?, passes.into());
-            check(status, || NoMemory)?;
+        for (header, element) in elements(pool, &head.headers)? {
+            if head.keeps_cache_control && header.is("cache-control") {
+                // `expires` finds a header only by the link that the other two ways make to it.
+                push(&raw mut (*out).headers, element)?;
+            } else if is_relayed {
+                // nginx's own code for the headers of `proxy_pass` gets them, so that filters,
+                // `auth_request` and the `$upstream_http_` variables cannot tell the two apart.
+                let passes = !is_hidden(header) && !header.is("content-length");
+                check(shim::ngx_shim_upstream_header(r, &element, passes.into()), || NoMemory)?;
+            } else {
+                add(r, header, element)?;
+            }
         }
     }
     Ok(())
 }
 
-/// What `proxy_pass` keeps from the client too.
+/// Whether `proxy_pass` keeps this header from the client too.
 fn is_hidden(header: Header) -> bool {
     let is_accel = header.name().get(..8).is_some_and(|it| ascii::eq_any_case(it, b"x-accel-"));
     is_accel || header.is_any(&["date", "server", "x-pad"])
 }
 
-/// Adds a header to an answer of the module's own.
-pub unsafe fn add(r: *mut ngx_http_request_t, header: Header) -> Result<(), NoMemory> {
+/// Adds headers to an answer that nginx will make.
+pub unsafe fn add_all(r: *mut ngx_http_request_t, headers: &Headers) -> Result<(), NoMemory> {
+    // SAFETY: the caller's promise.
+    unsafe { elements(MemoryPool::new((*r).pool), headers)?.try_for_each(|it| add(r, it.0, it.1)) }
+}
+
+unsafe fn add(
+    r: *mut ngx_http_request_t,
+    header: Header,
+    element: ngx_table_elt_t,
+) -> Result<(), NoMemory> {
     // SAFETY: the caller's promise.
     unsafe {
-        let (pool, out) = (MemoryPool::new((*r).pool), &raw mut (*r).headers_out);
-
+        let out = &raw mut (*r).headers_out;
         if header.is("content-type") {
             (*out).content_type_len = essence(header.value()).len();
-            (*out).content_type = pool.string(header.value())?;
+            (*out).content_type = element.value;
             (*out).content_type_lowcase = ptr::null_mut();
             return Ok(());
         }
 
-        let place = push(&raw mut (*out).headers, element(pool, header)?)?;
-
         // nginx would add a second of these, or its filters look for them.
-        match std::slice::from_raw_parts((*place).lowcase_key, header.name().len()) {
+        let place = push(&raw mut (*out).headers, element)?;
+        match std::slice::from_raw_parts(element.lowcase_key, element.key.len) {
             b"cache-control" => check(shim::ngx_shim_link_cache_control(r, place), || NoMemory)?,
             b"date" => (*out).date = place,
             b"etag" => (*out).etag = place,
@@ -117,7 +115,7 @@ pub unsafe fn add_trailers(r: *mut ngx_http_request_t, trailers: &Headers) -> Re
     // SAFETY: the caller's promise.
     unsafe {
         let (pool, list) = (MemoryPool::new((*r).pool), &raw mut (*r).headers_out.trailers);
-        trailers.iter().try_for_each(|trailer| push(list, element(pool, trailer)?).map(drop))
+        elements(pool, trailers)?.try_for_each(|(_, element)| push(list, element).map(drop))
     }
 }
 
@@ -134,11 +132,26 @@ unsafe fn push(
     }
 }
 
-fn element(pool: MemoryPool, header: Header) -> Result<ngx_table_elt_t, NoMemory> {
-    let [key, value, lower] = pool.strings([header.name(), header.value(), header.name()])?;
-    // SAFETY: `lower` has so many bytes. What else an element may have is a pointer.
-    unsafe {
-        let hash = ngx_hash_strlow(lower.data, lower.data, lower.len);
-        Ok(ngx_table_elt_t { hash, key, value, lowcase_key: lower.data, ..std::mem::zeroed() })
-    }
+/// Copies the lines into `pool` twice, the second time in lower case, and points into the copies.
+#[inline]
+fn elements(
+    pool: MemoryPool,
+    headers: &Headers,
+) -> Result<impl Iterator<Item = (Header<'_>, ngx_table_elt_t)>, NoMemory> {
+    let (copy, lower) = (pool.string(headers.text())?, pool.string(headers.text())?);
+    // SAFETY: the copy is fresh, and has so many bytes.
+    unsafe { std::slice::from_raw_parts_mut(lower.data, lower.len) }.make_ascii_lowercase();
+
+    let offset = |part: &[u8]| part.as_ptr().addr() - headers.text().as_ptr().addr();
+    // SAFETY: each name and value is a part of the text, and a `:` or a CR follows it there. That byte
+    // becomes a NUL, as in nginx's own headers. What else an element may have is a pointer.
+    Ok(headers.iter().map(move |header| unsafe {
+        let [key, value] = [header.name(), header.value()].map(|part| {
+            let data = copy.data.add(offset(part));
+            data.add(part.len()).write(0);
+            ngx_str_t { len: part.len(), data }
+        });
+        let lowcase_key = lower.data.add(offset(header.name()));
+        (header, ngx_table_elt_t { hash: 1, key, value, lowcase_key, ..std::mem::zeroed() })
+    }))
 }

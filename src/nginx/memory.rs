@@ -31,23 +31,13 @@ impl MemoryPool {
 
     /// A copy of `bytes`, with the NUL behind it that file names need.
     pub fn string(self, bytes: &[u8]) -> Result<ngx_str_t, NoMemory> {
-        self.strings([bytes]).map(|[copy]| copy)
-    }
-
-    /// Copies several strings as `string` does, with one allocation.
-    #[inline(always)]
-    pub fn strings<const N: usize>(self, all: [&[u8]; N]) -> Result<[ngx_str_t; N], NoMemory> {
-        // SAFETY: the pool is alive, and the fresh space has room for each string and its NUL.
+        // SAFETY: the pool is alive, and the fresh space is longer than `bytes`.
         unsafe {
-            let space = ngx_pnalloc(self.0, all.iter().map(|it| it.len() + 1).sum());
-            let mut next = NonNull::new(space.cast::<u8>()).ok_or(NoMemory)?.as_ptr();
-            Ok(all.map(|bytes| {
-                let (len, data) = (bytes.len(), next);
-                data.copy_from_nonoverlapping(bytes.as_ptr(), len);
-                data.add(len).write(0);
-                next = data.add(len + 1);
-                ngx_str_t { len, data }
-            }))
+            let data = NonNull::new(ngx_pnalloc(self.0, bytes.len() + 1).cast::<u8>());
+            let data = data.ok_or(NoMemory)?.as_ptr();
+            data.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            data.add(bytes.len()).write(0);
+            Ok(ngx_str_t { len: bytes.len(), data })
         }
     }
 

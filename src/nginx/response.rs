@@ -126,7 +126,7 @@ impl Responder {
         // SAFETY: the request is alive, and whatever answers it next sets its own handlers.
         let added = unsafe {
             (*r).read_event_handler = Some(ngx_http_block_reading);
-            header.map_or(Ok(()), |header| headers::add(r, header))
+            headers::add_all(r, &header.into_iter().collect())
         };
         self.finalize(added.map_or(SERVER_ERROR, |()| status.as_u16() as ngx_int_t));
     }

@@ -301,6 +301,8 @@ ngx_shim_upstream_header(ngx_http_request_t *r, const ngx_table_elt_t *header,
         return NGX_OK;
     }
 
+    h->hash = ngx_hash_key(h->lowcase_key, h->key.len);
+
     umcf = ngx_http_get_module_main_conf(r, ngx_http_upstream_module);
 
     hh = ngx_hash_find(&umcf->headers_in_hash, h->hash, h->lowcase_key,

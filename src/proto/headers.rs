@@ -139,10 +139,11 @@ struct HeaderLines {
     /// The sizes of each line's name and value.
     sizes: SmallVec<[(u32, u32); 8]>,
     /// Has the `bit` of each name, so that most searches for an absent header end at once.
-    names: u64,
+    names: u128,
 }
 
 impl HeaderLines {
+    #[inline]
     fn push(&mut self, header: Header) {
         self.sizes.push((header.name.len() as u32, header.value.len() as u32));
         self.names |= bit(header.name);
@@ -206,8 +207,9 @@ impl Headers {
 }
 
 #[inline(always)]
-fn bit(name: &[u8]) -> u64 {
-    1 << ((5 * name.len() + usize::from(name.last().unwrap_or(&0) | 0x20)) % 64)
+fn bit(name: &[u8]) -> u128 {
+    let letter = |byte: Option<&u8>| usize::from(byte.unwrap_or(&0) | 0x20);
+    1 << ((name.len() + 3 * letter(name.first()) + 7 * letter(name.last())) % 128)
 }
 
 /// The headers that `Header::write` has written, up to a blank line.

@@ -16,13 +16,19 @@ pub struct FullBody {
     pub(super) _permit: Option<Permit>,
 }
 
+/// A body up to this size does not count against `fanout_max_memory`, if it comes in one piece. It is
+/// no larger than the rest of what its task holds.
+const SMALL_BODY: u64 = 1024;
+
+#[derive(Default)]
 pub struct BodyCollector {
     bytes: Buffer<u8>,
+    /// The body, if it is small and has come in one piece.
+    small: Option<Bytes>,
     /// `None` if the body is only counted, and not kept.
     permit: Option<Permit>,
     size: usize,
-    /// The size that the limits have allowed already.
-    reserved: usize,
+    stated_size: Option<u64>,
     max_size: usize,
     is_coded: bool,
 }
@@ -30,8 +36,7 @@ pub struct BodyCollector {
 impl BodyCollector {
     /// The body counts against `budget`. With no budget, it is dropped as it arrives.
     pub fn new(max_size: usize, budget: Option<&Rc<Limit>>) -> Self {
-        let permit = budget.map(|budget| budget.force(0));
-        Self { bytes: Buffer::default(), permit, size: 0, reserved: 0, max_size, is_coded: false }
+        Self { permit: budget.map(|budget| budget.force(0)), max_size, ..Self::default() }
     }
 
     /// For a body that is yet to be decoded. It may be a little larger than `max_size`.
@@ -39,30 +44,50 @@ impl BodyCollector {
         Self { is_coded: true, ..Self::new(max_size, Some(budget)) }
     }
 
-    /// Makes room for `more` bytes, or fails if a limit does not allow them.
-    pub fn reserve(&mut self, more: u64) -> Result<(), Failure> {
-        let slack = if self.is_coded { self.max_size / 8 + 64 * 1024 } else { 0 };
-        if more > (self.max_size.saturating_add(slack) - self.size) as u64 {
-            return Err(too_large("body exceeds fanout_max_body", self.max_size));
-        }
-
-        if let Some(permit) = &mut self.permit {
-            if !permit.try_grow_to(self.size + more as usize) {
-                return Err(too_large("bodies exceed fanout_max_buffered", permit.limit().max));
-            }
-            self.bytes.reserve_among(more as usize, permit.limit().used())?;
-        }
-        self.reserved = self.size + more as usize;
-        Ok(())
+    /// Takes the `size` that the head has stated, which the decoder holds the body to. Fails if a limit does not allow so much.
+    #[inline(always)]
+    pub fn expect(&mut self, size: u64) -> Result<(), Failure> {
+        self.stated_size = Some(size);
+        self.allow(size)?;
+        if size > SMALL_BODY { self.reserve(size as usize) } else { Ok(()) }
     }
 
     #[inline(always)]
     pub fn push(&mut self, bytes: &[u8]) -> Result<(), Failure> {
-        if self.size + bytes.len() > self.reserved {
-            self.reserve(bytes.len() as u64)?;
+        let more = bytes.len() as u64;
+        if self.stated_size.is_none() {
+            self.allow(more)?;
+        }
+        if self.permit.is_some()
+            && self.size == 0
+            && more <= SMALL_BODY
+            && self.stated_size == Some(more)
+        {
+            self.small = Some(Bytes::copy_from_slice(bytes));
+        } else if self.permit.is_some() {
+            self.reserve(bytes.len())?;
+            self.bytes.extend(bytes)?;
         }
         self.size += bytes.len();
-        Ok(self.permit.as_ref().map_or(Ok(()), |_| self.bytes.extend(bytes))?)
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn allow(&mut self, more: u64) -> Result<(), Failure> {
+        let slack = if self.is_coded { self.max_size / 8 + 64 * 1024 } else { 0 };
+        if more > (self.max_size.saturating_add(slack) - self.size) as u64 {
+            return Err(too_large("body exceeds fanout_max_body", self.max_size));
+        }
+        let Some(permit) = &mut self.permit else { return Ok(()) };
+        match permit.try_grow_to(self.size + more as usize) {
+            true => Ok(()),
+            false => Err(too_large("bodies exceed fanout_max_buffered", permit.limit().max)),
+        }
+    }
+
+    fn reserve(&mut self, more: usize) -> Result<(), Failure> {
+        let Some(permit) = &self.permit else { return Ok(()) };
+        Ok(self.bytes.reserve_among(more, permit.limit().used())?)
     }
 
     pub(super) fn size(&self) -> usize {
@@ -70,7 +95,7 @@ impl BodyCollector {
     }
 
     pub fn finish(self) -> FullBody {
-        FullBody { bytes: self.bytes.freeze(), _permit: self.permit }
+        FullBody { bytes: self.small.unwrap_or_else(|| self.bytes.freeze()), _permit: self.permit }
     }
 }
 

@@ -43,6 +43,8 @@ pub struct Response {
     pub grpc: Option<Box<grpc::Status>>,
     /// Where the body's value lies if it is well-formed JSON, once `json` has been called.
     pub json_range: OnceCell<Option<Range<usize>>>,
+    /// Whether that value is known to be small and to have no line break.
+    pub is_one_line: bool,
     /// The body as the filters' programs read it, so that it is parsed only once.
     pub document: OnceCell<Document>,
     /// Counts a large head against `fanout_max_memory`.
@@ -117,22 +119,23 @@ impl Response {
             let value = json::walk(&self.body, &mut ()).await;
             self.json_range.get_or_init(|| value.ok());
         }
-        self.known_json()
+        Some(&self.body[self.json_range.get()?.clone()?])
     }
 
-    /// Returns what `json` has found, if that has been called.
+    /// Returns what `json` has found, if that can be copied into an answer as it is.
     #[inline]
-    pub fn known_json(&self) -> Option<&[u8]> {
-        Some(&self.body[self.json_range.get()?.clone()?])
+    pub fn json_line(&self) -> Option<&[u8]> {
+        self.body.get(self.json_range.get()?.clone()?).filter(|_| self.is_one_line)
     }
 
     /// Does the work of `json` at once, unless the body is so large that it must pause. Returns whether
     /// the work is done.
     #[inline]
-    pub fn check_small_json(&self) -> bool {
+    pub fn check_small_json(&mut self) -> bool {
         let is_small = self.body.len() <= json::SMALL;
         if self.media == Media::Json && is_small {
-            self.json_range.get_or_init(|| json::check_small(&self.body));
+            let (range, is_one_line) = json::check_small(&self.body).unzip();
+            (self.json_range, self.is_one_line) = (range.into(), is_one_line == Some(true));
         }
         self.media != Media::Json || is_small
     }

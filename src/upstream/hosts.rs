@@ -116,12 +116,28 @@ impl Hosts {
         }
     }
 
+    #[inline]
     pub fn search(
         &self,
         origin: &Origin,
         resolver: Option<&dyn Resolver>,
         each: bool,
     ) -> Search<'_> {
+        if let (Host::Name(name), None) = (&origin.host, origin.written_port) {
+            if let Some(peers) = self.known.get(name).and_then(|known| self.upstream(known)) {
+                let is_down = peers.is_empty(each);
+                return Search::Done(if is_down {
+                    Err(HostError::AllDown(name.clone()))
+                } else {
+                    Ok(peers)
+                });
+            }
+        }
+        self.search_other(origin, resolver)
+    }
+
+    #[inline(never)]
+    fn search_other(&self, origin: &Origin, resolver: Option<&dyn Resolver>) -> Search<'_> {
         let port = origin.port();
         let key = (origin.host.clone(), port);
         let only = |address| Search::Done(Ok(self.only(&key, address)));
@@ -132,13 +148,7 @@ impl Hosts {
             Host::Name(name) => name.clone(),
         };
         let of_name = move |ips: &[IpAddr]| self.list(key.clone(), entries(ips, port));
-        let known = self.known.get(&name);
-        let upstream = known.filter(|_| origin.written_port.is_none());
-
-        if let Some(servers) = upstream.and_then(|known| self.upstream(known)) {
-            let is_down = servers.is_empty(each);
-            Search::Done(if is_down { Err(HostError::AllDown(name)) } else { Ok(servers) })
-        } else if is_localhost(&name) {
+        if is_localhost(&name) {
             Search::Done(Ok(of_name(&LOOPBACK)))
         } else if let Some(resolver) = resolver {
             let lookup = resolver.resolve(name.clone()).map(move |found| match found {
@@ -148,7 +158,7 @@ impl Hosts {
             });
             Search::Lookup(lookup.boxed_local())
         } else {
-            let ips = known.map(|known| &known.ips).filter(|ips| !ips.is_empty());
+            let ips = self.known.get(&name).map(|known| &known.ips).filter(|ips| !ips.is_empty());
             Search::Done(ips.map(|ips| of_name(ips)).ok_or(HostError::NoResolver(name)))
         }
     }

@@ -161,7 +161,7 @@ impl ResponseReader {
         head::charge(&mut response)?;
         (self.response, self.length) = (Some(response), parsed.length);
         match (&mut self.sink, parsed.length) {
-            (BodySink::Collected(body), Some(length)) => body.reserve(length),
+            (BodySink::Collected(body), Some(length)) => body.expect(length),
             _ => Ok(()),
         }
     }

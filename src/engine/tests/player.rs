@@ -133,7 +133,8 @@ impl<'a> Player<'a> {
             _ => (&group.rules, self.expand(index, &Results::default())),
         });
         let log = crate::fixtures::Lines::log().0;
-        let mut fanout = Fanout::new(self, plan.collect(), *policy, self.epoch, shared, &log);
+        let mut fanout = Fanout::new(self, *policy, self.epoch, shared, &log);
+        fanout.plan(plan.collect());
 
         let cues = [pause.start, pause.end].into_iter().chain(*cancel);
         let alarm = |at| runtime::sleep_until(self.epoch + at).into_stream();
