@@ -1,11 +1,14 @@
 //! Searches and compares ASCII text many bytes at a time. Every head and every JSON body passes here.
 
-pub use wide::u8x16 as Chunk;
+use wide::{CmpEq, CmpLt};
+
+/// Sixteen bytes, or a mark for each of sixteen bytes. They compare as signed numbers.
+pub type Chunk = wide::i8x16;
 
 /// Returns the place of the first byte from `at` on that `marks` has marked, or else that of the end.
 #[inline(always)]
 pub fn find(text: &[u8], at: usize, marks: impl Fn(Chunk) -> Chunk) -> usize {
-    let mask = |bytes: [u8; 16]| marks(Chunk::new(bytes)).move_mask() as u32;
+    let mask = |bytes: [u8; 16]| marks(bytemuck::cast(bytes)).move_mask() as u32;
     let Some(mut rest) = text.get(at..) else { return at };
     while let Some((&bytes, more)) = rest.split_first_chunk() {
         match mask(bytes) {
@@ -25,26 +28,21 @@ pub fn find(text: &[u8], at: usize, marks: impl Fn(Chunk) -> Chunk) -> usize {
     text.len() - rest.len() + (found | (1 << rest.len())).trailing_zeros() as usize
 }
 
-/// Whether `marks` marks any byte. Only the top bit of a mark counts, so a chunk itself marks the
-/// bytes that are not ASCII.
 #[inline(always)]
-pub fn any(text: &[u8], marks: impl Fn(Chunk) -> Chunk) -> bool {
-    let Some(last) = text.last_chunk() else { return find(text, 0, marks) < text.len() };
-    let chunks = text.chunks_exact(16).map(|it| Chunk::new(it.try_into().expect("it is exact")));
-    chunks.fold(marks(Chunk::new(*last)), |all, chunk| all | marks(chunk)).move_mask() != 0
+pub fn each(byte: u8) -> Chunk {
+    Chunk::splat(byte as i8)
 }
 
 /// Marks the bytes that are `byte`.
 #[inline(always)]
 pub fn equal(chunk: Chunk, byte: u8) -> Chunk {
-    chunk.cmp_eq(Chunk::splat(byte))
+    chunk.cmp_eq(each(byte))
 }
 
-/// Marks the bytes from `low` to `high`.
+/// Marks the bytes from `low` up to `high`. The range may wrap around, from 255 to 0.
 #[inline(always)]
 pub fn within(chunk: Chunk, low: u8, high: u8) -> Chunk {
-    let offset = chunk - Chunk::splat(low);
-    offset.min(Chunk::splat(high - low)).cmp_eq(offset)
+    (chunk - each(low ^ 0x80)).cmp_lt(each((high.wrapping_sub(low) + 1) ^ 0x80))
 }
 
 /// Does what `eq_ignore_ascii_case` does, and is several times faster when `name` is a constant.
@@ -69,15 +67,13 @@ fn same(text: &[u8; 8], name: &[u8; 8]) -> bool {
 }
 
 #[test]
-fn all_agree_with_the_standard_library() {
+fn both_agree_with_the_standard_library() {
     crate::fixtures::for_seeds(5000, |rng| {
         let size = rng.usize(..40);
         let text = Vec::from_iter((0..size).map(|_| rng.u8(..)));
         let (at, low) = (rng.usize(..=size), rng.u8(..240));
         let expected = (at..size).find(|&at| (low..=low + 9).contains(&text[at]));
         assert_eq!(find(&text, at, |it| within(it, low, low + 9)), expected.unwrap_or(size));
-
-        assert_eq!(any(&text[at..], |it| within(it, low, low + 9)), expected.is_some());
 
         let other = Vec::from_iter(text.iter().map(|byte| byte ^ [0x20, 0, 0, 0][rng.usize(..4)]));
         assert_eq!(eq_any_case(&text, &other), text.eq_ignore_ascii_case(&other));

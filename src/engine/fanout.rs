@@ -64,10 +64,11 @@ impl<'a, W: Work> Fanout<'a, W> {
         log: &'a Log,
     ) -> Self {
         let answer_timeout = policy.answer_timeout.filter(|&time| time < policy.timeout);
+        let timer = runtime::sleep_until(epoch + answer_timeout.unwrap_or(policy.timeout));
         Self {
             queue: Queue::new(work, log),
             scheduler: Scheduler::new(policy, epoch, runners),
-            timer: runtime::sleep_until(epoch + answer_timeout.unwrap_or(policy.timeout)),
+            timer,
             times_answer: answer_timeout.is_some(),
             starved: false,
             expired: false,
@@ -318,6 +319,7 @@ impl<'a, W: Work> Fanout<'a, W> {
 
     /// Ends a task with the result of its attempt, or has it try again. An attempt whose time is up
     /// has no result.
+    #[inline(always)]
     fn conclude(&mut self, task: TaskId, result: Option<AttemptResult>) -> Option<Event> {
         let (now, rules, work) = (self.elapsed(), self.queue.rules(task), self.queue.work);
         let attempt =

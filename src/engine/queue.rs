@@ -74,22 +74,20 @@ pub(super) struct Queue<'a, W: Work> {
 impl<'a, W: Work> Queue<'a, W> {
     #[inline(always)]
     pub fn new(work: &'a W, log: &'a Log) -> Self {
-        let (results, tasks, tally, votes, lookups, ended) = Default::default();
-        let (groups, ready, events, open, total) = Default::default();
         Self {
             work,
             log,
-            results,
-            tasks,
-            tally,
-            votes,
-            lookups,
-            ended,
-            groups,
-            ready,
-            events,
-            open,
-            total,
+            results: Results::default(),
+            tasks: Vec::new(),
+            tally: Tally::default(),
+            votes: Votes::default(),
+            lookups: FutureSet::default(),
+            ended: VecDeque::new(),
+            groups: Vec::new(),
+            ready: VecDeque::new(),
+            events: VecDeque::new(),
+            open: 0,
+            total: 0,
         }
     }
 
@@ -102,7 +100,8 @@ impl<'a, W: Work> Queue<'a, W> {
 
         let size = plan.iter().map(|(_, expansion)| expansion.tasks.len()).sum();
         let roles = plan.iter().map(|(rules, _)| (rules.role(), rules.after.clone()));
-        (self.results, self.tasks) = (Results::new(roles, size), Vec::with_capacity(size));
+        self.results.declare(roles, size);
+        self.tasks = Vec::with_capacity(size);
         (self.ended, self.ready) =
             (VecDeque::with_capacity(4), VecDeque::with_capacity(plan.len()));
 
@@ -264,7 +263,7 @@ impl<'a, W: Work> Queue<'a, W> {
             self.record(task, Outcome::Failed(failure), now);
         }
         if state == GroupState::LeftOut {
-            self.results.left_out.insert(index);
+            self.results.left_out.push(index);
             return self.announce(index, GroupEvent::LeftOut);
         }
         self.release(index, now);
@@ -277,8 +276,10 @@ impl<'a, W: Work> Queue<'a, W> {
         }
         if self.update_ready(index) {
             self.results.set_queued(index, now);
-            for task in self.results.group(index).take_while(|_| self.log.debugs) {
-                debug!(self.log, "task {:?} queued", self.results[task].label());
+            if self.log.debugs {
+                self.results.group(index).for_each(|task| {
+                    debug!(self.log, "task {:?} queued", self.results[task].label())
+                });
             }
         }
 

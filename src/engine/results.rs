@@ -1,7 +1,6 @@
 //! The results of a fan-out: one record for each task.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut, Range};
 use std::rc::Rc;
 use std::time::Duration;
@@ -53,7 +52,6 @@ pub enum KeyPrivacy {
 }
 
 impl Record {
-    #[inline]
     pub fn report_key(&self) -> Cow<'_, str> {
         if self.key_privacy == KeyPrivacy::Nowhere {
             return Cow::from(&*self.key);
@@ -180,14 +178,14 @@ pub struct Results {
     /// Whether `records` has anything but the tasks in declared order.
     is_mixed: bool,
     /// The groups that `if=` has left out, which is not the same as having no tasks.
-    pub left_out: BTreeSet<usize>,
+    pub left_out: Vec<usize>,
     /// The id under which a client can ask for these results later.
     pub job: Option<Rc<str>>,
 }
 
 impl Results {
     /// Each group has a role, and the groups that it waits for. `tasks` is a guess at their number.
-    pub fn new(groups: impl Iterator<Item = (Role, Vec<usize>)>, tasks: usize) -> Self {
+    pub fn declare(&mut self, groups: impl Iterator<Item = (Role, Vec<usize>)>, tasks: usize) {
         let group = |(role, after)| GroupRecord {
             tasks: 0..0,
             more: Vec::new(),
@@ -195,8 +193,7 @@ impl Results {
             after,
             queued: None,
         };
-        let (records, groups) = (Vec::with_capacity(tasks), groups.map(group).collect());
-        Self { records, groups, ..Self::default() }
+        (self.records, self.groups) = (Vec::with_capacity(tasks), groups.map(group).collect());
     }
 
     /// Keeps the first `kept` tasks of `group`, and adds `records` after them.

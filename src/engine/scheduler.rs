@@ -56,9 +56,18 @@ impl Future for Pause {
 impl<'a, W: Work> Scheduler<'a, W> {
     #[inline(always)]
     pub fn new(policy: Policy, epoch: Instant, shared: &'static SharedRunners) -> Self {
-        let (running, pausing, due, stagger, paused, burst, sliced) = Default::default();
-        let runners = Runners::new(shared);
-        Self { policy, epoch, runners, running, pausing, due, stagger, paused, burst, sliced }
+        Self {
+            policy,
+            epoch,
+            runners: Runners::new(shared),
+            running: FutureSet::default(),
+            pausing: FutureSet::default(),
+            due: VecDeque::new(),
+            stagger: None,
+            paused: false,
+            burst: 0,
+            sliced: false,
+        }
     }
 
     /// Starts what may start, retries first. It is pending if a task is left waiting for a runner.

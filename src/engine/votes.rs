@@ -1,15 +1,16 @@
 //! Which successes agree, under `fanout_agree`.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
-use foldhash::HashMap;
+use foldhash::fast::FixedState;
 
 use super::results::{Record, TaskId};
 use crate::response::Vote;
 
 #[derive(Default)]
 pub(super) struct Votes {
-    groups: HashMap<Vote, VoteGroup>,
+    groups: HashMap<Vote, VoteGroup, FixedState>,
     count: usize,
     /// The largest group. Of equal ones, it is the one with the earliest declared task.
     pub leader: Option<VoteGroup>,

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::answer::{Decision, Format, Needs, Sliced};
 use super::output::{LARGE, Output};
-use crate::engine::{Record, Results, Timing, Totals};
+use crate::engine::{KeyPrivacy, Record, Results, Timing, Totals};
 use crate::json;
 use crate::proto::{Header, Media};
 use crate::response::{Cause, Outcome, Response};
@@ -65,7 +65,10 @@ async fn write_report(out: &mut Output, start: &str, results: &Results, detail: 
         if index > 0 {
             out.put(",");
         }
-        out.text_field("", &*task.report_key());
+        match task.key_privacy {
+            KeyPrivacy::Nowhere => out.text_field("", &*task.key),
+            _ => out.text_field("", &*task.report_key()),
+        }
         out.put(":{");
         write_result(out, task, detail).await;
     }

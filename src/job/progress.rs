@@ -60,8 +60,8 @@ impl<'a, S: Sink> Job<'a, S> {
         work.timeout.set(Some(policy.timeout).filter(|&own| left.is_none_or(|left| own <= left)));
         policy.timeout = policy.timeout.min(left.unwrap_or(Duration::MAX));
 
+        let (parts, permit, is_settled, queued, shutdown) = (None, None, false, 0, None);
         let fanout = Fanout::new(work, policy, now, &work.worker.runners, context.log());
-        let (parts, permit, is_settled, queued, shutdown) = Default::default();
         Self { work, context, sink, fanout, parts, permit, claim, is_settled, queued, shutdown }
     }
 

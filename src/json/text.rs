@@ -8,7 +8,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 
-use crate::ascii::{self, Chunk};
+use crate::ascii;
 use crate::memory::{Buffer, Full};
 use crate::slices;
 
@@ -24,16 +24,15 @@ pub fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes)
 }
 
-/// Returns the end of the bytes from `at` on that stand for themselves in a string.
+/// Returns the end of the bytes from `at` on that stand for themselves in a string, and with
+/// `ASCII` are ASCII too.
 #[inline(always)]
-pub(super) fn plain(text: &[u8], at: usize) -> usize {
-    ascii::find(text, at, special)
-}
-
-#[inline(always)]
-fn special(chunk: Chunk) -> Chunk {
+pub(super) fn plain<const ASCII: bool>(text: &[u8], at: usize) -> usize {
     // Flipping one bit makes 0x20 of a quote, and leaves the control characters below that.
-    ascii::within(chunk ^ Chunk::splat(2), 0, 0x20) | ascii::equal(chunk, b'\\')
+    let low = if ASCII { 0x80 } else { 0 };
+    ascii::find(text, at, |it| {
+        ascii::within(it ^ ascii::each(2), low, 0x20) | ascii::equal(it, b'\\')
+    })
 }
 
 /// The text that a quoted key stands for. One that is very long, or has half a surrogate pair, is
@@ -145,7 +144,7 @@ pub fn write_milliseconds(out: &mut Vec<u8>, time: Duration) {
 
 /// Appends the inside of a string: `text` with its escapes, and no quotes around it.
 pub fn write_escaped(out: &mut Vec<u8>, text: &[u8]) {
-    if !ascii::any(text, |it| special(it) | it) {
+    if plain::<true>(text, 0) == text.len() {
         return out.extend_from_slice(text);
     }
     let start = out.len();

@@ -6,7 +6,6 @@ use std::ops::Range;
 use futures_util::FutureExt;
 
 use super::text::{plain, without_bom};
-use crate::ascii;
 use crate::slices::{self, SLICE};
 
 /// Hears where the parts of a document lie, until it turns out not to be JSON.
@@ -47,33 +46,41 @@ impl Invalid {
 /// The largest text that `check_small` should get.
 pub const SMALL: usize = SLICE / 16;
 
-/// Does what `walk` does, with no pause. Also returns whether the text is ASCII on one line.
+/// Does what `walk` does, with no pause. Also returns whether the text is short ASCII on one line.
 #[inline]
 pub fn check_small(text: &[u8]) -> Option<(Range<usize>, bool)> {
-    if text.len() > 1024 {
-        slices::add(text.len());
+    let simple = || read::<_, false, true>(text, &mut (), &mut Vec::new()).now_or_never()?.ok();
+    match (text.len() <= 1024).then(simple).flatten() {
+        Some(value) => Some((value, true)),
+        None => check_whole(text).map(|value| (value, false)),
     }
-    let value = read::<_, false>(text, &mut (), &mut Vec::new()).now_or_never()?.ok()?;
-    let is_simple = !ascii::any(&text[value.clone()], |it| it | ascii::within(it, b'\n', b'\r'));
-    (is_simple || std::str::from_utf8(text).is_ok()).then_some((value, is_simple))
+}
+
+#[inline(never)]
+fn check_whole(text: &[u8]) -> Option<Range<usize>> {
+    slices::add(text.len());
+    std::str::from_utf8(text).ok()?;
+    read::<_, false, false>(text, &mut (), &mut Vec::new()).now_or_never()?.ok()
 }
 
 /// Returns where the one value in `text` lies, less a byte-order mark and the space around it.
 pub async fn walk<V: Visitor>(text: &[u8], visitor: &mut V) -> Result<Range<usize>, Invalid> {
-    let value = read::<V, true>(text, visitor, &mut Vec::new()).await?;
+    let value = read::<V, true, false>(text, visitor, &mut Vec::new()).await;
+    let value = value.map_err(|at| Invalid::new(text, at))?;
     slices::spend(text.len() * V::COST % SLICE).await;
     check_utf8(text).await.map_err(|at| Invalid::new(text, at))?;
     Ok(value)
 }
 
-/// Checks everything but the UTF-8 within strings. The caller owns `rest`, so that the state of this
-/// future can stay in registers.
+/// Checks everything but the UTF-8 within strings, and fails with the place of the fault. With
+/// `SIMPLE` it also fails at a byte that is not printable ASCII. The caller owns `rest`, so that the
+/// state of this future can stay in registers.
 #[inline(always)]
-async fn read<V: Visitor, const PAUSES: bool>(
+async fn read<V: Visitor, const PAUSES: bool, const SIMPLE: bool>(
     text: &[u8],
     visitor: &mut V,
     rest: &mut Vec<u64>,
-) -> Result<Range<usize>, Invalid> {
+) -> Result<Range<usize>, usize> {
     let mut at = text.len() - without_bom(text).len();
     // The text up to the end of this slice.
     let mut slice = if PAUSES { &text[..text.len().min(SLICE / V::COST)] } else { text };
@@ -83,11 +90,11 @@ async fn read<V: Visitor, const PAUSES: bool>(
     // A run of one kind of byte may be of any length, so this is where the walk pauses.
     macro_rules! skip {
         ($run:ident) => {
-            at = $run(slice, at);
+            at = $run::<SIMPLE>(slice, at);
             while PAUSES && at >= slice.len() && slice.len() < text.len() {
                 slices::spend(SLICE).await;
                 slice = &text[..text.len().min(at + SLICE / V::COST)];
-                at = $run(slice, at);
+                at = $run::<SIMPLE>(slice, at);
             }
         };
     }
@@ -104,7 +111,7 @@ async fn read<V: Visitor, const PAUSES: bool>(
     macro_rules! require {
         ($holds:expr) => {
             if !$holds {
-                return Err(Invalid::new(text, at));
+                return Err(at);
             }
         };
     }
@@ -116,7 +123,7 @@ async fn read<V: Visitor, const PAUSES: bool>(
                 if take!(b'"') {
                     break;
                 }
-                at = escape(text, at).ok_or_else(|| Invalid::new(text, at))?;
+                at = escape(text, at).ok_or(at)?;
             }
         };
     }
@@ -135,12 +142,14 @@ async fn read<V: Visitor, const PAUSES: bool>(
             let key = at;
             string!();
             visitor.key(key..at);
-            skip!(space);
-            require!(take!(b':'));
+            if !take!(b':') {
+                skip!(space);
+                require!(take!(b':'));
+            }
             skip!(space);
         }
 
-        let Some(&first) = text.get(at) else { return Err(Invalid::new(text, at)) };
+        let Some(&first) = text.get(at) else { return Err(at) };
         visitor.begin(at);
         match first {
             b'"' => {
@@ -177,8 +186,10 @@ async fn read<V: Visitor, const PAUSES: bool>(
         loop {
             visitor.end(at);
             let Some(expected) = closer else { break 'value at };
-            skip!(space);
-            if take!(b',') {
+            if take!(b',') || {
+                skip!(space);
+                take!(b',')
+            } {
                 skip!(space);
                 break;
             }
@@ -241,18 +252,16 @@ pub fn text_chunks(mut bytes: &[u8], size: usize) -> impl Iterator<Item = &[u8]>
 
 /// This and the next return where the run that begins `at` ends.
 #[inline(always)]
-fn space(text: &[u8], mut at: usize) -> usize {
-    while text
-        .get(at)
-        .is_some_and(|&byte| byte <= b' ' && matches!(byte, b' ' | b'\n' | b'\r' | b'\t'))
-    {
+fn space<const SIMPLE: bool>(text: &[u8], mut at: usize) -> usize {
+    let is_other = |byte: u8| !SIMPLE && byte < b' ' && matches!(byte, b'\n' | b'\r' | b'\t');
+    while text.get(at).is_some_and(|&byte| byte == b' ' || is_other(byte)) {
         at += 1;
     }
     at
 }
 
 #[inline(always)]
-fn digits(text: &[u8], mut at: usize) -> usize {
+fn digits<const SIMPLE: bool>(text: &[u8], mut at: usize) -> usize {
     while text.get(at).is_some_and(u8::is_ascii_digit) {
         at += 1;
     }

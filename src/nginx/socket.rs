@@ -147,6 +147,7 @@ impl Socket {
     }
 
     /// After `Pending`, the next call must begin with the same bytes.
+    #[inline(always)]
     pub fn poll_write(&mut self, cx: &Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let c = self.c.as_ptr();
         // SAFETY: the connection is ours; send() only reads the bytes.
@@ -203,6 +204,7 @@ impl Socket {
         self.signals.idle.set(key);
     }
 
+    #[inline(always)]
     fn read(&mut self, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         let c = self.c.as_ptr();
         // SAFETY: the connection is ours; recv() writes no more than it is allowed.

@@ -51,6 +51,7 @@ impl Sleep {
 impl Future for Sleep {
     type Output = ();
 
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<()> {
         // SAFETY: the event is ours, and nginx is not running meanwhile.
         let is_armed = |timer: &&Rc<Timer>| unsafe { (*timer.event.get()).timer_set() != 0 };
@@ -58,7 +59,13 @@ impl Future for Sleep {
             timer.signal.register(cx);
             return Poll::Pending;
         }
+        self.arm(cx)
+    }
+}
 
+impl Sleep {
+    #[inline(never)]
+    fn arm(&mut self, cx: &Context) -> Poll<()> {
         // nginx's clock stands still while a handler runs, so its timers can fire early.
         let left = self.deadline.saturating_duration_since(Instant::now());
         if left.is_zero() {

@@ -1,6 +1,8 @@
 //! What a response is read as. Events borrow from the bytes that came, so that only what somebody
 //! keeps is copied.
 
+use std::borrow::Cow;
+
 use http::StatusCode;
 
 use super::headers::Header;
@@ -30,7 +32,10 @@ pub struct ParsedHead<'a> {
 
 impl ParsedHead<'_> {
     /// The reason phrase, less any control characters but tabs.
-    pub fn reason(&self) -> Box<[u8]> {
+    pub fn reason(&self) -> Cow<'static, [u8]> {
+        if self.reason == b"OK" {
+            return b"OK".into();
+        }
         let mut reason = Vec::from(self.reason);
         reason.retain(|&byte| byte == b'\t' || !byte.is_ascii_control());
         reason.into()

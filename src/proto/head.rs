@@ -1,5 +1,7 @@
 //! The head of a response.
 
+use std::borrow::Cow;
+
 use http::StatusCode;
 
 use super::headers::Headers;
@@ -11,7 +13,7 @@ pub struct Head {
     pub relayed: bool,
     /// Whether its `Cache-Control` must outlast nginx's `expires`, which would replace it.
     pub keeps_cache_control: bool,
-    pub reason: Box<[u8]>,
+    pub reason: Cow<'static, [u8]>,
     pub headers: Headers,
     /// If any are to follow the body. They may not be known yet.
     pub trailers: Option<Headers>,

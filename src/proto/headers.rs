@@ -28,12 +28,13 @@ impl<'a> Header<'a> {
         let is_token =
             |byte: &u8| byte.is_ascii_alphanumeric() || b"-!#$%&'*+.^_`|~".contains(byte);
 
-        let is_usual = ascii::find(name, 0, unusual_in_name) == name.len();
-        let control = ascii::find(value, 0, |it| unusual_in_value(it) ^ ascii::equal(it, b'\t'));
+        let is_control = |&byte: &u8| byte.is_ascii_control() && byte != b'\t';
+        let odd_name = &name[ascii::find(name, 0, unusual_in_name)..];
+        let odd_value = &value[ascii::find(value, 0, unusual_in_value)..];
 
-        if name.is_empty() || !is_usual && !name.iter().all(is_token) {
+        if name.is_empty() || !odd_name.iter().all(is_token) {
             Err(InvalidHeader::Name)
-        } else if control < value.len() {
+        } else if odd_value.iter().any(is_control) {
             Err(InvalidHeader::Value)
         } else {
             Ok(Self { name, value })
@@ -116,16 +117,16 @@ impl<'a> Header<'a> {
 /// Marks all but letters, digits, `-` and `_`.
 #[inline(always)]
 pub(super) fn unusual_in_name(chunk: Chunk) -> Chunk {
-    let letters = ascii::within(chunk | Chunk::splat(0x20), b'a', b'z');
+    let letters = ascii::within(chunk | ascii::each(0x20), b'a', b'z');
     let others =
         ascii::within(chunk, b'0', b'9') | ascii::equal(chunk, b'-') | ascii::equal(chunk, b'_');
-    (letters | others) ^ Chunk::splat(0xFF)
+    (letters | others) ^ ascii::each(0xFF)
 }
 
-/// Marks the control characters.
+/// Marks all but printable ASCII.
 #[inline(always)]
 pub(super) fn unusual_in_value(chunk: Chunk) -> Chunk {
-    ascii::within(chunk, 0, 0x1F) | ascii::equal(chunk, 0x7F)
+    ascii::within(chunk, 0x7F, 0x1F)
 }
 
 /// A clone shares the lines until either is changed.
@@ -139,7 +140,7 @@ struct HeaderLines {
     /// The sizes of each line's name and value.
     sizes: SmallVec<[(u32, u32); 8]>,
     /// Has the `bit` of each name, so that most searches for an absent header end at once.
-    names: u128,
+    names: u64,
 }
 
 impl HeaderLines {
@@ -207,9 +208,9 @@ impl Headers {
 }
 
 #[inline(always)]
-fn bit(name: &[u8]) -> u128 {
+fn bit(name: &[u8]) -> u64 {
     let letter = |byte: Option<&u8>| usize::from(byte.unwrap_or(&0) | 0x20);
-    1 << ((name.len() + 3 * letter(name.first()) + 7 * letter(name.last())) % 128)
+    1 << ((name.len() + letter(name.first()) + 4 * letter(name.last())) % 64)
 }
 
 /// The headers that `Header::write` has written, up to a blank line.

@@ -57,6 +57,7 @@ impl Pattern {
         fixed.then(|| self.prepare(&scope, &snapshot, &body).ok())?
     }
 
+    #[inline(always)]
     pub fn method(&self, scope: &Scope, snapshot: &Snapshot) -> Result<Method, Error> {
         if self.is_grpc(scope) {
             return Ok(Method::POST);

@@ -55,7 +55,10 @@ impl Request {
                 None => out.extend_from_slice(headers.text()),
                 Some(_) => headers.iter().filter(|it| !it.is("host")).for_each(|it| it.write(out)),
             }
-            Header::trusted(FANOUT_DEPTH, itoa::Buffer::new().format(depth + 1)).write(out);
+            match depth {
+                0 => Header::trusted(FANOUT_DEPTH, "1").write(out),
+                _ => Header::trusted(FANOUT_DEPTH, &(depth + 1).to_string()).write(out),
+            }
             if is_sized {
                 Header::trusted("Content-Length", itoa::Buffer::new().format(body.len()))
                     .write(out);

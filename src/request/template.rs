@@ -49,6 +49,7 @@ pub struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
+    #[inline(always)]
     pub fn value(&self, slot: Slot) -> Result<Value<'a>, Error> {
         match slot {
             Slot::Variable(index) => Ok(self.variables[index].value()),

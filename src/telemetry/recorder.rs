@@ -86,6 +86,7 @@ impl<'a> Recorder<'a> {
     }
 
     /// `last` describes the task's last attempt. It is called only if the task failed.
+    #[inline(always)]
     pub fn task_ended<'b>(&self, task: TaskId, record: &Record, last: impl Fn() -> Failed<'b>) {
         self.counters.inspect(|counters| counters.count_task(record));
         self.summary.count(task, record);

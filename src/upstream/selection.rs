@@ -39,6 +39,7 @@ impl Selection {
         Self { tried: self.tried.take(), ..Self::default() }
     }
 
+    #[inline(always)]
     pub fn choose(
         &mut self,
         candidates: &Candidates,

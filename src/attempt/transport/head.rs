@@ -25,7 +25,7 @@ const OF_CODED_BYTES: &[&str] = &[
 const SMALL_HEAD: usize = 1024;
 
 /// Returns the response without its body, and whether it has a `Content-Encoding`.
-#[inline]
+#[inline(always)]
 pub fn read(head: &ParsedHead, request: &Request, location: &Location) -> (Box<Response>, bool) {
     #[cfg(any(test, feature = "planted-panic"))]
     assert!(head.fields.get("x-panic").is_none(), "a planted panic");

@@ -52,7 +52,7 @@ impl Pool {
     }
 
     /// Returns the connection that was used last, which is the least likely to be stale.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&self, server: &Server, transport: &Transport) -> Option<IdleConnection> {
         loop {
             let key = server.with_idle(transport, |keys| keys.pop_back())?;
@@ -66,7 +66,7 @@ impl Pool {
     }
 
     /// Keeps `connection` if it is fit for another request, and closes it otherwise.
-    #[inline]
+    #[inline(always)]
     pub(super) fn park(
         &self,
         server: &Rc<Server>,

@@ -80,7 +80,8 @@ fn attempts_that_are_not_kept_are_one_bar() {
 #[test]
 fn a_link_leads_from_the_last_of_a_group_to_all_that_wait_for_it() {
     let after = [vec![2], vec![], vec![], vec![1, 2]];
-    let mut results = Results::new(after.into_iter().map(|after| (Role::Required, after)), 0);
+    let mut results = Results::default();
+    results.declare(after.into_iter().map(|after| (Role::Required, after)), 0);
     for (group, ends) in [&[90][..], &[20, 10], &[30], &[90, 90]].into_iter().enumerate() {
         let task = |&end| Record { group, ..ran(&format!("g{group}/x"), 0..end, Outcome::Pending) };
         results.extend_group(group, 0, ends.iter().map(task));

@@ -13,11 +13,15 @@ pub struct StatusLine<'a> {
 
 /// Reads the line at the start of `head`, and returns the lines after it too. `Incomplete` if more
 /// bytes could make a status line of it.
-#[inline]
+#[inline(always)]
 pub fn parse(head: &[u8]) -> Result<(StatusLine<'_>, &[u8]), Error> {
     if let Some(rest) = head.strip_prefix(b"HTTP/1.1 200 OK\r\n") {
         return Ok((StatusLine { http_1_0: false, status: StatusCode::OK, reason: b"OK" }, rest));
     }
+    parse_any(head)
+}
+
+fn parse_any(head: &[u8]) -> Result<(StatusLine<'_>, &[u8]), Error> {
     let mut cursor = Scanner(head);
 
     for expected in b"HTTP/" {
