@@ -19,13 +19,20 @@ pub fn find(text: &[u8], at: usize, marks: impl Fn(Chunk) -> Chunk) -> usize {
 
     let found = match text.last_chunk() {
         Some(&last) => mask(last) >> (16 - rest.len()),
-        None => {
-            let mut padded = [0; 16];
-            padded[..rest.len()].copy_from_slice(rest);
-            mask(padded)
-        }
+        None => mask(padded(rest).to_le_bytes()),
     };
     text.len() - rest.len() + (found | (1 << rest.len())).trailing_zeros() as usize
+}
+
+/// Returns fewer than sixteen bytes as a number. Its two loads overlap, which is cheaper than a copy.
+#[inline(always)]
+fn padded(short: &[u8]) -> u128 {
+    if let (Some(&first), Some(&last)) = (short.first_chunk(), short.last_chunk()) {
+        let [first, last] = [u64::from_le_bytes(first), u64::from_le_bytes(last)];
+        u128::from(first) | (u128::from(last) << (8 * (short.len() - 8)))
+    } else {
+        short.iter().rev().fold(0, |all, &byte| (all << 8) | u64::from(byte)).into()
+    }
 }
 
 #[inline(always)]

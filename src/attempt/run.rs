@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::context::JobContext;
 use super::filter::{self, Step};
 use super::state::Attempt;
-use super::transport::Client;
+use super::transport::{Client, Outgoing};
 use crate::engine::Phase;
 use crate::request::Request;
 use crate::response::{AttemptResult, Body, Failure};
@@ -52,7 +52,7 @@ pub async fn run(
                 }),
             };
             filter::of(&attempt).for_each(|it| it.peers(&attempt, &candidates, &mut request));
-            client.send(&attempt, &request, &candidates).await?
+            client.send(&Outgoing { attempt: &attempt, request: &request, candidates }).await?
         }
     };
     if !matches!(response.body, Body::Stream(_)) {

@@ -1,6 +1,6 @@
 //! The state of one attempt.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -205,8 +205,8 @@ impl Attempt {
     }
 
     #[inline]
-    pub(super) fn peer(&self) -> Rc<Peer> {
-        self.selection.borrow().peer.clone().expect("a peer has been chosen")
+    pub(super) fn peer(&self) -> Ref<'_, Rc<Peer>> {
+        Ref::map(self.selection.borrow(), |it| it.peer.as_ref().expect("a peer has been chosen"))
     }
 
     /// Notes that nothing more stands between the attempt and its peer.

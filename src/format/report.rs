@@ -156,7 +156,7 @@ fn write_outcome(out: &mut Output, task: &Record) {
         Some(timing) => write_timing(out, timing, task.time()),
         None => out.milliseconds(r#","time_ms":"#, task.time()),
     }
-    if task.attempts() > 1 {
+    if (task.earlier > 0 || !task.pauses.is_empty()) && task.attempts() > 1 {
         out.field(r#","attempts":"#, task.attempts());
     }
 }

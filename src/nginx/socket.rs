@@ -51,8 +51,8 @@ pub(super) trait Layer {
 struct Signals {
     read: Signal,
     write: Signal,
-    idle: Cell<Option<u64>>,
-    on_idle: fn(u64),
+    idle: Cell<Option<usize>>,
+    on_idle: fn(usize),
 }
 
 impl Socket {
@@ -60,7 +60,7 @@ impl Socket {
     pub async fn connect(
         address: &Address,
         bind: Option<&Bind>,
-        on_idle: fn(u64),
+        on_idle: fn(usize),
     ) -> Result<Self, Error> {
         let socket = Self::start(address, bind, on_idle)?;
         let c = socket.c.as_ptr();
@@ -82,7 +82,7 @@ impl Socket {
         Ok(socket)
     }
 
-    fn start(address: &Address, bind: Option<&Bind>, on_idle: fn(u64)) -> Result<Self, Error> {
+    fn start(address: &Address, bind: Option<&Bind>, on_idle: fn(usize)) -> Result<Self, Error> {
         let (mut storage, socklen) = sockaddr::write(address);
         let (mut name, log) = (ngx::ngx_string!("server"), ConnectionLog::shared());
         let mut pc = ngx_peer_connection_t {
@@ -138,6 +138,7 @@ impl Socket {
 
     /// Reads nothing once the server has closed its side. `PermissionDenied` means that the server
     /// refuses the handshake after all, as it may under TLS 1.3.
+    #[inline(always)]
     pub fn poll_read(&mut self, cx: &Context, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         let read = self.read(buffer);
         if read.is_pending() {
@@ -180,6 +181,7 @@ impl Socket {
 
     /// Whether nothing has arrived, not even the end, and nginx has not asked for the slot. If anything
     /// has arrived, a byte of it is lost.
+    #[inline(always)]
     pub fn is_quiet(&mut self) -> bool {
         !self.is_wanted() && self.read(&mut [0]).is_pending()
     }
@@ -198,7 +200,7 @@ impl Socket {
 
     /// Marks the socket as idle if there is a `key`, which is passed to `on_idle`. nginx may ask
     /// for the slot of an idle socket.
-    pub fn set_idle(&mut self, key: Option<u64>) {
+    pub fn set_idle(&mut self, key: Option<usize>) {
         // SAFETY: the connection is ours, and leaves nginx's queue before it is closed.
         unsafe { shim::ngx_shim_reusable(self.c.as_ptr(), key.is_some().into()) };
         self.signals.idle.set(key);

@@ -44,6 +44,7 @@ impl Destination {
             || self.origins().any(|origin| is(origin.scheme))
     }
 
+    #[inline(always)]
     pub fn render(&self, scope: &Scope) -> Result<Url, Error> {
         match self {
             Self::Written(target) => target.render(scope),

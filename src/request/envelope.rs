@@ -57,6 +57,7 @@ impl Envelope {
     }
 
     /// Adds the TLS settings and the protocol, and makes the final request.
+    #[inline(always)]
     pub fn seal(&self, draft: Draft, scope: &Scope, depth: usize) -> Result<Request, Error> {
         let tls = draft.origin.scheme.is_tls().then(|| {
             let tls = self.tls.as_ref().expect("a secure target is compiled with its TLS settings");

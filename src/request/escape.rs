@@ -47,10 +47,6 @@ pub fn in_uri(uri: &mut Vec<u8>, value: Value, around: Around) {
     const FIELDS: &AsciiSet = &UNFIT.add(b'%');
 
     let Value { bytes, spelling } = value;
-    // Most values are ids and words, which are the same in every place and spelling.
-    if bytes.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-') {
-        return uri.extend_from_slice(bytes);
-    }
     let query = memchr::memchr(b'?', uri).map(|at| &uri[at + 1..]);
 
     match (query.map(|query| is_in_field(query, value, around)), spelling) {

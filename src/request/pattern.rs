@@ -94,6 +94,7 @@ impl Pattern {
         }
     }
 
+    #[inline(always)]
     fn url(&self, scope: &Scope, snapshot: &Snapshot) -> Result<Url, Error> {
         let mut url = self.target.render(scope)?;
         if url.uri.is_empty() {

@@ -9,6 +9,7 @@ use super::escape;
 use super::origin::{Origin, Scheme, is_name_byte};
 use super::template::{Around, Piece, Scope, Slot, Template};
 use super::value::Value;
+use crate::ascii;
 use crate::proto::UNIX;
 
 pub(super) const MAX_URI: usize = 65_534;
@@ -102,7 +103,13 @@ impl Target {
         for (piece, index) in pieces.iter().zip(self.template.pieces().len() - pieces.len()..) {
             match piece {
                 Piece::Text(text) if self.is_escaped => uri.extend_from_slice(text.as_bytes()),
-                _ => append(&mut uri, piece, value_of(piece, scope)?, self.template.around(index)),
+                _ => match value_of(piece, scope)? {
+                    // Most values are ids and words, which are the same in every place and spelling.
+                    Value { bytes, .. } if bytes.iter().all(u8::is_ascii_alphanumeric) => {
+                        uri.extend_from_slice(bytes)
+                    }
+                    value => append(&mut uri, piece, value, self.template.around(index)),
+                },
             }
         }
 
@@ -164,6 +171,7 @@ fn take_authority(
     Ok(authority)
 }
 
+#[inline(always)]
 fn value_of<'a>(piece: &'a Piece, scope: &Scope<'a>) -> Result<Value<'a>, Error> {
     match piece {
         Piece::Text(text) => Ok(Value { bytes: text.as_bytes(), ..Value::default() }),
@@ -240,7 +248,7 @@ pub fn path_and_query(mut uri: Vec<u8>) -> Result<Vec<u8>, Error> {
         uri.insert(0, b'/');
     }
 
-    if memchr::memchr2(b'.', b'%', &uri).is_some() {
+    if ascii::find(&uri, 0, |it| ascii::equal(it, b'.') | ascii::equal(it, b'%')) < uri.len() {
         let path = uri.split(|&byte| byte == b'?').next().unwrap_or_default();
         if has_dot_segment(&std::borrow::Cow::from(percent_decode(path))) {
             return Err(Error::DotSegment(path.into()));

@@ -23,7 +23,7 @@ pub struct RuntimeConf {
     pub tls_contexts: Vec<&'static TlsContext>,
     pub threads: Option<&'static ThreadPool>,
     /// Gets the key of an idle socket whenever something may have arrived on it.
-    pub on_idle_event: fn(u64),
+    pub on_idle_event: fn(usize),
 }
 
 thread_local! {

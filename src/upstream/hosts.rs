@@ -5,9 +5,11 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
 use std::rc::Rc;
 
+use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use indexmap::IndexMap;
 
 use super::peer::Peer;
 use super::peers::Peers;
@@ -41,7 +43,9 @@ pub trait Resolver {
 /// Every name that the configuration knows.
 #[derive(Default)]
 pub struct Hosts {
-    known: HashMap<Rc<str>, Known>,
+    known: IndexMap<Rc<str>, Known, RandomState>,
+    /// The place of the name that was asked for last. The next task is likely to have the same.
+    latest: Cell<usize>,
     /// Holds the peers of the other hosts in two generations, the newer first. The older one is dropped
     /// when the newer is full, because names that come from variables must not grow the table for ever.
     recent: RefCell<[Lists; 2]>,
@@ -124,7 +128,7 @@ impl Hosts {
         each: bool,
     ) -> Search<'_> {
         if let (Host::Name(name), None) = (&origin.host, origin.written_port) {
-            if let Some(peers) = self.known.get(name).and_then(|known| self.upstream(known)) {
+            if let Some(peers) = self.find(name).and_then(|known| self.upstream(known)) {
                 let is_down = peers.is_empty(each);
                 return Search::Done(if is_down {
                     Err(HostError::AllDown(name.clone()))
@@ -170,6 +174,14 @@ impl Hosts {
             Address::Unix(path) => (Host::Unix(path.clone()), 0),
         };
         self.only(&key, address).distinct()[0][0].clone()
+    }
+
+    #[inline]
+    fn find(&self, name: &str) -> Option<&Known> {
+        if self.known.get_index(self.latest.get()).is_none_or(|(own, _)| **own != *name) {
+            self.latest.set(self.known.get_index_of(name)?);
+        }
+        Some(&self.known[self.latest.get()])
     }
 
     fn upstream(&self, known: &Known) -> Option<Rc<Peers>> {

@@ -8,13 +8,15 @@ use foldhash::HashMap;
 
 use crate::proto::{Address, Protocol, Transport};
 
+type Keys = VecDeque<usize>;
+
 /// Each address has one `Server`, however many hosts name it.
 pub struct Server {
     pub address: Address,
     name: OnceCell<Rc<str>>,
     /// These are the pool's keys of the idle connections, oldest first. Plain HTTP/1 has its own list.
-    plain_idle: RefCell<VecDeque<u64>>,
-    other_idle: RefCell<HashMap<Transport, VecDeque<u64>>>,
+    plain_idle: RefCell<Keys>,
+    other_idle: RefCell<HashMap<Transport, Keys>>,
 }
 
 impl Server {
@@ -29,16 +31,16 @@ impl Server {
     }
 
     /// Lets the pool change the keys of the connections that have `transport`.
-    #[inline]
-    pub fn with_idle<T>(
-        &self,
-        transport: &Transport,
-        change: impl FnOnce(&mut VecDeque<u64>) -> T,
-    ) -> T {
+    #[inline(always)]
+    pub fn with_idle<T>(&self, transport: &Transport, change: impl FnOnce(&mut Keys) -> T) -> T {
         if let Transport { tls: None, bind: None, protocol: Protocol::Http1 } = transport {
             return change(&mut self.plain_idle.borrow_mut());
         }
+        self.with_other_idle(transport, change)
+    }
 
+    #[inline(never)]
+    fn with_other_idle<T>(&self, transport: &Transport, change: impl FnOnce(&mut Keys) -> T) -> T {
         let mut idle = self.other_idle.borrow_mut();
         let keys = idle.entry(transport.clone()).or_default();
         let output = change(keys);

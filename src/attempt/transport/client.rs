@@ -1,18 +1,15 @@
 //! Sends a request to one of a host's servers, and to the next if that one cannot take it.
 
-use std::rc::Rc;
-
 use super::connections::Connections;
 use super::multiplex::Multiplexer;
 use super::pool::Keepalive;
-use super::{h1, reader, selection};
-use crate::attempt::state::Attempt;
+use super::selection::Outgoing;
+use super::{h1, reader};
 use crate::proto::Protocol;
-use crate::request::Request;
-use crate::response::{AttemptResult, Cause, ErrorSource, Failure, RetrySafety};
+use crate::response::{AttemptResult, Cause, ErrorSource};
 use crate::slices;
 use crate::telemetry::{Gauges, Metrics};
-use crate::upstream::{Candidates, Health, Hosts};
+use crate::upstream::{Health, Hosts};
 
 /// A connection that fails at once, and the choice of the next server, cost as much as so many bytes.
 const FAILOVER_COST: usize = 32 * 1024;
@@ -37,46 +34,30 @@ impl Client {
     }
 
     /// Returns the response of the first server that takes the request, with its body decoded.
-    ///
-    /// An `async fn` would hold its arguments twice.
-    #[expect(clippy::manual_async_fn)]
-    pub(in crate::attempt) fn send(
-        &'static self,
-        attempt: &Rc<Attempt>,
-        request: &Rc<Request>,
-        candidates: &Candidates,
-    ) -> impl Future<Output = AttemptResult> {
-        async move {
-            loop {
-                if !selection::try_choose(attempt, request, candidates)? {
-                    Box::pin(selection::wait_for_peer(attempt, request, candidates)).await?;
-                }
-
-                let result = match request.protocol {
-                    Protocol::Http1 => {
-                        h1::send(&self.connections, attempt, request, candidates).await
-                    }
-                    _ => {
-                        let send =
-                            self.multiplexer.send(&self.connections, attempt, request, candidates);
-                        Box::pin(send).await
-                    }
-                };
-                // A server that gives up when the client's time is over has done as it was told.
-                attempt.report(health(&result).filter(|_| !attempt.job.is_overdue()));
-
-                match result {
-                    Ok(response) => {
-                        attempt.deadline.stop();
-                        return match response.coding {
-                            None => Ok(response),
-                            Some(_) => Box::pin(reader::decode(attempt, request, response)).await,
-                        };
-                    }
-                    Err(failure) => fail_over(attempt, request, candidates, failure)?,
-                }
-                slices::spend(FAILOVER_COST).await;
+    pub async fn send(&'static self, outgoing: &Outgoing<'_>) -> AttemptResult {
+        loop {
+            if !outgoing.try_choose()? {
+                Box::pin(outgoing.wait_for_peer()).await?;
             }
+            let result = match outgoing.request.protocol {
+                Protocol::Http1 => h1::send(&self.connections, outgoing).await,
+                _ => Box::pin(self.multiplexer.send(&self.connections, outgoing)).await,
+            };
+
+            // A server that gives up when the client's time is over has done as it was told.
+            let Outgoing { attempt, request, .. } = outgoing;
+            attempt.report(health(&result).filter(|_| !attempt.job.is_overdue()));
+            match result {
+                Ok(response) => {
+                    attempt.deadline.stop();
+                    return match response.coding {
+                        None => Ok(response),
+                        Some(_) => Box::pin(reader::decode(attempt, request, response)).await,
+                    };
+                }
+                Err(failure) => outgoing.fail_over(failure)?,
+            }
+            slices::spend(FAILOVER_COST).await;
         }
     }
 }
@@ -91,20 +72,4 @@ fn health(result: &AttemptResult) -> Option<Health> {
         Err(it) if it.error_source != ErrorSource::Server => None,
         Err(it) => matches!(it.cause, Connect | Tls | Timeout | Protocol).then_some(Health::Failed),
     }
-}
-
-/// Gives the failure back, unless nothing was sent and another server can be tried.
-fn fail_over(
-    attempt: &Attempt,
-    request: &Request,
-    candidates: &Candidates,
-    failure: Failure,
-) -> Result<(), Failure> {
-    let has_other =
-        attempt.selection.borrow().can_fail_over(candidates, attempt.job.settings().breaker);
-    if failure.retry_safety != RetrySafety::Any || !has_other {
-        return Err(failure);
-    }
-    attempt.fail_over(request, failure);
-    Ok(())
 }

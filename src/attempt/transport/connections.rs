@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::error::Error;
 use super::pool::{IdleConnection, Keepalive, Pool};
 use super::quota::Slots;
-use super::selection;
+use super::selection::{Outgoing, transport};
 use crate::attempt::state::{Attempt, AttemptStage};
 use crate::engine::Phase;
 use crate::limit::{SharePermit, Shares};
@@ -18,7 +18,7 @@ use crate::response::Failure;
 use crate::runtime::{self, Socket};
 use crate::telemetry::Metrics;
 use crate::throttle::RateLimited;
-use crate::upstream::{Candidates, Server};
+use crate::upstream::Server;
 
 /// Nothing tells a module that a client's connection has closed, so the next waiter looks again
 /// this often.
@@ -66,10 +66,9 @@ impl Connections {
     pub(super) async fn wait<T>(
         &self,
         wait: impl Future<Output = T>,
-        attempt: &Attempt,
-        request: &Request,
-        candidates: &Candidates<'_>,
+        outgoing: &Outgoing<'_>,
     ) -> Result<T, Error> {
+        let Outgoing { attempt, request, .. } = outgoing;
         let (log, origin) = (attempt.job.log(), &request.origin);
         debug!(log, "no connection is free for {request}, waiting");
         if self.warning.is_due() {
@@ -80,11 +79,11 @@ impl Connections {
             );
         }
 
-        let (peer, breaker) = (attempt.peer(), attempt.job.settings().breaker);
+        let (peer, breaker) = (attempt.peer().clone(), attempt.job.settings().breaker);
         let failures = peer.failures();
         let found = attempt.wait(AttemptStage::WaitingForConnection, wait).await;
         if peer.failures() != failures && (peer.is_failed() || peer.is_barred(breaker)) {
-            selection::choose(attempt, request, candidates)?;
+            outgoing.choose()?;
         }
         Ok(found)
     }
@@ -109,7 +108,7 @@ impl Connections {
 
     pub(super) async fn connect(attempt: &Attempt, request: &Request) -> Result<Socket, Failure> {
         attempt.enter(Phase::Connect);
-        let (peer, transport) = (attempt.peer(), transport(attempt, request));
+        let (peer, transport) = (attempt.peer().clone(), transport(attempt, request));
         let connect =
             runtime::connect(&peer.server.address, &transport, || attempt.enter(Phase::Tls));
 
@@ -121,11 +120,11 @@ impl Connections {
 
     /// Notes that an attempt has its connection.
     #[inline]
-    pub(super) fn count(&self, attempt: &Attempt, server: &Server, reused: bool) {
+    pub(super) fn count(&self, attempt: &Attempt, reused: bool) {
         attempt.enter(Phase::FirstByte);
         self.metrics.inspect(|metrics| metrics.count_connection(reused));
         let how = if reused { "reused" } else { "opened" };
-        debug!(attempt.job.log(), "connection to {} {how}", server.name());
+        debug!(attempt.job.log(), "connection to {} {how}", attempt.peer().server.name());
     }
 
     #[inline]
@@ -133,14 +132,5 @@ impl Connections {
         let mut capacity = runtime::capacity();
         capacity.free = capacity.free.saturating_sub(self.promised.get());
         Slots { capacity, idle: self.pool.len(), usage: self.shares.usage() }
-    }
-}
-
-#[inline]
-pub(super) fn transport(attempt: &Attempt, request: &Request) -> Transport {
-    Transport {
-        tls: request.tls.clone(),
-        bind: attempt.job.bind.clone(),
-        protocol: request.protocol,
     }
 }

@@ -2,23 +2,21 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-use super::connections::{self, Connections};
+use super::connections::Connections;
 use super::error::Error;
 use super::exchange::{self, Exchange};
 use super::pool::IdleConnection;
 use super::reader::ResponseReader;
-use crate::attempt::state::Attempt;
+use super::selection::{Outgoing, transport};
 use crate::engine::Phase;
 use crate::log::debug;
 use crate::proto::{ResponseEvent, h1};
-use crate::request::{Request, is_idempotent};
+use crate::request::is_idempotent;
 use crate::response::{AttemptResult, Cause, Failure, RetrySafety};
 use crate::runtime::Socket;
 use crate::slices;
-use crate::upstream::Candidates;
 
 /// The largest write. What a socket does not take of it is copied again for the next one.
 const WRITE_SIZE: usize = 64 * 1024;
@@ -35,39 +33,29 @@ struct Http1Exchange {
     answered: bool,
 }
 
-/// An `async fn` would hold its arguments twice.
-#[expect(clippy::manual_async_fn)]
-pub fn send(
-    connections: &'static Connections,
-    attempt: &Rc<Attempt>,
-    request: &Rc<Request>,
-    candidates: &Candidates,
-) -> impl Future<Output = AttemptResult> {
-    async move {
-        attempt.connection.set(Some(match connections.try_acquire(request) {
-            Some(permit) => permit,
-            None => {
-                let acquire = connections.acquire(request);
-                Box::pin(connections.wait(acquire, attempt, request, candidates)).await?
-            }
-        }));
-        attempt.reach_server();
+pub async fn send(connections: &'static Connections, outgoing: &Outgoing<'_>) -> AttemptResult {
+    let permit = match connections.try_acquire(outgoing.request) {
+        Some(permit) => permit,
+        None => Box::pin(connections.wait(connections.acquire(outgoing.request), outgoing)).await?,
+    };
+    outgoing.attempt.connection.set(Some(permit));
+    outgoing.attempt.reach_server();
 
-        let mut may_reuse = true;
-        loop {
-            let (socket, reused) = 'open: {
-                let transport = connections::transport(attempt, request);
-                let idle = connections.reuse(&attempt.peer().server, &transport, may_reuse);
-                if let Some(IdleConnection::Http1(socket)) = idle {
-                    break 'open (socket, true);
-                }
-                drop((idle, transport));
-                (Box::pin(Connections::connect(attempt, request)).await?, false)
-            };
-            match exchange(connections, socket, reused, attempt, request).await {
-                Some(result) => return result,
-                None => may_reuse = false,
+    let mut may_reuse = true;
+    loop {
+        let (socket, reused) = 'open: {
+            let Outgoing { attempt, request, .. } = outgoing;
+            let transport = transport(attempt, request);
+            let idle = connections.reuse(&attempt.peer().server, &transport, may_reuse);
+            if let Some(IdleConnection::Http1(socket)) = idle {
+                break 'open (socket, true);
             }
+            drop((idle, transport));
+            (Box::pin(Connections::connect(attempt, request)).await?, false)
+        };
+        match exchange(connections, socket, reused, outgoing).await {
+            Some(result) => return result,
+            None => may_reuse = false,
         }
     }
 }
@@ -78,10 +66,9 @@ pub fn exchange(
     connections: &'static Connections,
     socket: Socket,
     reused: bool,
-    attempt: &Rc<Attempt>,
-    request: &Rc<Request>,
+    Outgoing { attempt, request, .. }: &Outgoing,
 ) -> impl Future<Output = Option<AttemptResult>> + use<> {
-    connections.count(attempt, &attempt.peer().server, reused);
+    connections.count(attempt, reused);
     let mut reader = ResponseReader::new(attempt, request);
     let mut exchange = Some(Http1Exchange {
         connections,
@@ -93,12 +80,11 @@ pub fn exchange(
     });
 
     poll_fn(move |cx| {
-        Poll::Ready(
-            match (ready!(exchange::poll_response(cx, &mut exchange, &mut reader)), &exchange) {
-                (Err(failure), Some(exchange)) => exchange.judge(failure, reused, &reader).map(Err),
-                (result, _) => Some(result),
-            },
-        )
+        let result = ready!(exchange::poll_response(cx, &mut exchange, &mut reader));
+        Poll::Ready(match (result, &exchange) {
+            (Err(failure), Some(exchange)) => exchange.judge(failure, reused, &reader).map(Err),
+            (result, _) => Some(result),
+        })
     })
 }
 
@@ -121,12 +107,8 @@ impl Exchange for Http1Exchange {
         let ResponseReader { attempt, request, .. } = reader;
         let keeps_alive = self.unsent == 0 && !request.closes && self.decoder.keeps_alive();
         if let Some(socket) = self.socket.take().filter(|_| keeps_alive) {
-            let transport = connections::transport(attempt, request);
-            self.connections.pool.park(
-                &attempt.peer().server,
-                transport,
-                IdleConnection::Http1(socket),
-            );
+            let (idle, transport) = (IdleConnection::Http1(socket), transport(attempt, request));
+            self.connections.pool.park(&attempt.peer().server, transport, idle);
         }
         Poll::Ready(Ok(()))
     }

@@ -15,3 +15,4 @@ mod selection;
 
 pub use client::Client;
 pub use pool::Keepalive;
+pub use selection::Outgoing;

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use hashlink::LinkedHashMap;
+use slab::Slab;
 use tokio::sync::Notify;
 
 use super::h2::Connection;
@@ -25,9 +25,11 @@ pub enum IdleConnection {
 
 pub struct Pool {
     keepalive: Cell<Keepalive>,
-    /// The oldest is first. Keys count up, and each server lists the keys that are its own.
-    idle: RefCell<LinkedHashMap<u64, PoolEntry>>,
-    last_key: Cell<u64>,
+    /// Each server lists the keys that are its own.
+    idle: RefCell<Slab<PoolEntry>>,
+    /// The two ends of the list that the entries form.
+    oldest: Cell<Option<usize>>,
+    newest: Cell<Option<usize>>,
     /// Whether `reap` has no timer running, and waits for `parked`.
     is_dormant: Cell<bool>,
     parked: Notify,
@@ -39,12 +41,14 @@ struct PoolEntry {
     transport: Transport,
     /// By `runtime::turn_millis`.
     since: usize,
+    older: Option<usize>,
+    newer: Option<usize>,
 }
 
 impl Pool {
     pub(super) fn new(keepalive: Keepalive) -> Self {
-        let (idle, last_key, is_dormant, parked) = Default::default();
-        Self { keepalive: keepalive.into(), idle, last_key, is_dormant, parked }
+        let (idle, oldest, newest, is_dormant, parked) = Default::default();
+        Self { keepalive: keepalive.into(), idle, oldest, newest, is_dormant, parked }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -56,7 +60,7 @@ impl Pool {
     pub(super) fn take(&self, server: &Server, transport: &Transport) -> Option<IdleConnection> {
         loop {
             let key = server.with_idle(transport, |keys| keys.pop_back())?;
-            let mut connection = self.idle.borrow_mut().remove(&key)?.connection;
+            let mut connection = self.remove(key).connection;
             connection.set_idle(None);
             // The event that says that the server has left may still be on its way.
             if connection.is_quiet() {
@@ -81,26 +85,32 @@ impl Pool {
             self.close_oldest();
         }
 
-        let key = self.last_key.replace(self.last_key.get() + 1);
+        let idle = &mut *self.idle.borrow_mut();
+        let key = idle.vacant_key();
+        let older = self.newest.replace(Some(key));
+        match older {
+            Some(older) => idle[older].newer = Some(key),
+            None => self.oldest.set(Some(key)),
+        }
         connection.set_idle(Some(key));
         server.with_idle(&transport, |keys| keys.push_back(key));
         let (server, since) = (server.clone(), runtime::turn_millis());
-        self.idle.borrow_mut().insert(key, PoolEntry { connection, server, transport, since });
+        idle.insert(PoolEntry { connection, server, transport, since, older, newer: None });
         if self.is_dormant.take() {
             self.parked.notify_one();
         }
     }
 
     /// Closes an idle connection if its server has left or spoken, or if nginx wants its slot.
-    pub fn check(&self, key: u64) {
-        if !self.idle.borrow_mut().get_mut(&key).is_none_or(|it| it.connection.is_quiet()) {
+    pub fn check(&self, key: usize) {
+        if !self.idle.borrow_mut().get_mut(key).is_none_or(|it| it.connection.is_quiet()) {
             self.close(key);
         }
     }
 
     /// Returns false if there is none.
     pub(super) fn close_oldest(&self) -> bool {
-        self.oldest().map(|(key, _)| self.close(key)).is_some()
+        self.oldest.get().map(|key| self.close(key)).is_some()
     }
 
     /// Closes every connection, and keeps none from now on.
@@ -112,11 +122,12 @@ impl Pool {
     /// Closes connections as they expire, with one timer for all. It never ends.
     pub async fn reap(&self) {
         loop {
-            let Some((key, since)) = self.oldest() else {
+            let Some(key) = self.oldest.get() else {
                 self.is_dormant.set(true);
                 self.parked.notified().await;
                 continue;
             };
+            let since = self.idle.borrow()[key].since;
             let age = Duration::from_millis(runtime::turn_millis().wrapping_sub(since) as u64);
             match self.keepalive.get().timeout.saturating_sub(age) {
                 Duration::ZERO => self.close(key),
@@ -125,14 +136,25 @@ impl Pool {
         }
     }
 
-    fn oldest(&self) -> Option<(u64, usize)> {
-        self.idle.borrow().front().map(|(&key, entry)| (key, entry.since))
+    #[inline(always)]
+    fn remove(&self, key: usize) -> PoolEntry {
+        let idle = &mut *self.idle.borrow_mut();
+        let entry = idle.remove(key);
+        match entry.older {
+            Some(older) => idle[older].newer = entry.newer,
+            None => self.oldest.set(entry.newer),
+        }
+        match entry.newer {
+            Some(newer) => idle[newer].older = entry.older,
+            None => self.newest.set(entry.older),
+        }
+        entry
     }
 
-    fn close(&self, key: u64) {
-        let Some(entry) = self.idle.borrow_mut().remove(&key) else { return };
+    fn close(&self, key: usize) {
+        let entry = self.remove(key);
         entry.server.with_idle(&entry.transport, |keys| {
-            keys.binary_search(&key).map(|at| keys.remove(at)).ok()
+            keys.remove(keys.iter().position(|&it| it == key)?)
         });
     }
 }
@@ -149,7 +171,7 @@ impl IdleConnection {
 
     /// While there is a `key`, `Pool::check` gets it whenever something may have arrived.
     #[inline]
-    fn set_idle(&mut self, key: Option<u64>) {
+    fn set_idle(&mut self, key: Option<usize>) {
         match self {
             Self::Http1(socket) => socket.set_idle(key),
             Self::Http2(connection) => connection.set_idle(key),
@@ -159,7 +181,6 @@ impl IdleConnection {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::VecDeque;
     use std::time::Instant;
 
     use futures_util::FutureExt;
@@ -179,8 +200,7 @@ mod tests {
             let pool = Pool::new(Keepalive { connections, timeout });
             let mut reaper = pool.reap().boxed_local();
             // All that were parked and not taken, oldest first. A closed one has lost its socket's `Rc`.
-            let mut parked: Vec<(_, Instant, Rc<RefCell<VecDeque<_>>>, Rc<Cell<Option<u64>>>)> =
-                Vec::new();
+            let mut parked: Vec<(_, Instant, runtime::Input, Rc<Cell<Option<usize>>>)> = Vec::new();
 
             runtime::block_on(async {
                 for _ in 0..200 {

@@ -16,8 +16,10 @@ pub fn encode_head(
     write_headers: impl FnOnce(&mut Vec<u8>),
 ) -> Vec<u8> {
     let mut head = Vec::with_capacity(method.as_str().len() + target.len() + size + 14);
-    head.extend_from_slice(method.as_str().as_bytes());
-    head.push(b' ');
+    match *method {
+        Method::GET => head.extend_from_slice(b"GET "),
+        _ => head.extend(method.as_str().bytes().chain(*b" ")),
+    }
     head.extend_from_slice(target);
     head.extend_from_slice(VERSION);
     write_headers(&mut head);

@@ -165,7 +165,7 @@ impl Connection {
             && self.wire().socket.as_ref().is_some_and(|socket| !socket.is_wanted())
     }
 
-    pub fn set_idle(&self, key: Option<u64>) {
+    pub fn set_idle(&self, key: Option<usize>) {
         self.wire().set_idle(key);
     }
 }

@@ -64,7 +64,7 @@ pub async fn drive(
     connect: impl Future<Output = Result<Socket, Failure>>,
     protocol: Protocol,
     buffer: &'static RefCell<Box<[u8]>>,
-) -> Option<u64> {
+) -> Option<usize> {
     let wire = connection.upgrade()?.wire.clone();
     let mut run = pin!(async {
         let socket = connect.await?;

@@ -21,7 +21,7 @@ const PING: &[u8] = b"\0\0\x08\x06\0\0\0\0\0--fanout";
 pub struct Wire {
     pub socket: Option<Socket>,
     /// The key that the pool has for it, while it is idle.
-    pub key: Option<u64>,
+    pub key: Option<usize>,
     pub driver: Option<Waker>,
     pub liveness: Liveness,
     pub wants_ping: bool,
@@ -60,7 +60,7 @@ impl Wire {
 }
 
 impl Wire {
-    pub fn set_idle(&mut self, key: Option<u64>) {
+    pub fn set_idle(&mut self, key: Option<usize>) {
         self.key = key;
         self.unsent.shrink_to(GATHERED / 8);
         if let Some(socket) = &mut self.socket {

@@ -10,11 +10,12 @@ use super::exchange::exchange;
 use super::group::ConnectionGroup;
 use super::permit::StreamPermit;
 use crate::attempt::state::Attempt;
-use crate::attempt::transport::connections::{self, Connections};
+use crate::attempt::transport::connections::Connections;
 use crate::attempt::transport::error::Error;
 use crate::attempt::transport::h1;
 use crate::attempt::transport::h2::{self, Connection, Opened};
 use crate::attempt::transport::pool::IdleConnection;
+use crate::attempt::transport::selection::{Outgoing, transport};
 use crate::engine::Phase;
 use crate::log::debug;
 use crate::proto::Transport;
@@ -22,7 +23,7 @@ use crate::proto::h2::Error::{GoingAway, Lost, Refused};
 use crate::request::{Request, is_idempotent};
 use crate::response::{AttemptResult, Failure, RetrySafety};
 use crate::runtime::{self, Socket};
-use crate::upstream::{Candidates, Server};
+use crate::upstream::Server;
 use crate::weak_map::WeakMap;
 
 /// How often a server that does no work may turn an attempt away before it fails.
@@ -43,10 +44,9 @@ impl Multiplexer {
     pub async fn send(
         &self,
         connections: &'static Connections,
-        attempt: &Rc<Attempt>,
-        request: &Rc<Request>,
-        candidates: &Candidates<'_>,
+        outgoing: &Outgoing<'_>,
     ) -> AttemptResult {
+        let Outgoing { attempt, request, .. } = *outgoing;
         let (mut may_reuse, mut refusals) = (true, 0);
         loop {
             let group = self.group(attempt, request);
@@ -55,18 +55,13 @@ impl Multiplexer {
                     attempt.reach_server();
                     Route::Stream(StreamPermit::new(&connections.pool, group, open))
                 }
-                _ => {
-                    Box::pin(self.find(connections, attempt, request, candidates, may_reuse))
-                        .await?
-                }
+                _ => Box::pin(self.find(connections, outgoing, may_reuse)).await?,
             };
 
             let permit = match route {
                 Route::Stream(permit) => permit,
                 Route::Http1(socket, reused) => {
-                    match Box::pin(h1::exchange(connections, socket, reused, attempt, request))
-                        .await
-                    {
+                    match Box::pin(h1::exchange(connections, socket, reused, outgoing)).await {
                         Some(result) => return result,
                         None => may_reuse = false,
                     }
@@ -76,7 +71,7 @@ impl Multiplexer {
             };
 
             let is_first = !permit.connection.is_used.replace(true);
-            connections.count(attempt, &permit.group.server, !is_first);
+            connections.count(attempt, !is_first);
             let was_sent = attempt.sent.replace(true);
             let (error, permit) = match exchange(permit, attempt, request).await {
                 Ok(result) => return result,
@@ -105,7 +100,7 @@ impl Multiplexer {
     }
 
     fn group(&self, attempt: &Attempt, request: &Request) -> Rc<ConnectionGroup> {
-        let (peer, transport) = (attempt.peer(), connections::transport(attempt, request));
+        let (peer, transport) = (attempt.peer(), transport(attempt, request));
         let key = (Rc::as_ptr(&peer.server), transport.clone());
         self.groups.get(key, || ConnectionGroup::new(peer.server.clone(), transport))
     }
@@ -114,23 +109,21 @@ impl Multiplexer {
     async fn find(
         &self,
         connections: &'static Connections,
-        attempt: &Attempt,
-        request: &Request,
-        candidates: &Candidates<'_>,
+        outgoing: &Outgoing<'_>,
         may_reuse: bool,
     ) -> Result<Route, Failure> {
-        let (patience, mut group) =
+        let Outgoing { attempt, request, .. } = *outgoing;
+        let (timeout, mut group) =
             (attempt.job.settings().connect_timeout, self.group(attempt, request));
         loop {
-            let found = group.find(patience).map(Either::Left);
+            let found = group.find(timeout).map(Either::Left);
             let found = match found.or_else(|| connections.try_acquire(request).map(Either::Right))
             {
                 Some(found) => found,
                 None => {
                     let (room, permit) =
-                        (pin!(group.wait(patience)), pin!(connections.acquire(request)));
-                    let first =
-                        connections.wait(select(room, permit), attempt, request, candidates);
+                        (pin!(group.wait(timeout)), pin!(connections.acquire(request)));
+                    let first = connections.wait(select(room, permit), outgoing);
                     match first.await? {
                         Either::Left((connection, _)) => Either::Left(connection),
                         Either::Right((permit, _)) => Either::Right(permit),
@@ -167,7 +160,7 @@ impl Multiplexer {
             if permit.was_open {
                 return Ok(Route::Stream(permit));
             }
-            if let Some(route) = wait_until_open(permit, attempt, patience).await? {
+            if let Some(route) = wait_until_open(permit, attempt, timeout).await? {
                 return Ok(route);
             }
         }
