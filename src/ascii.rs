@@ -25,7 +25,7 @@ pub fn find(text: &[u8], at: usize, marks: impl Fn(Chunk) -> Chunk) -> usize {
 }
 
 /// Returns fewer than sixteen bytes as a number. Its two loads overlap, which is cheaper than a copy.
-#[inline(always)]
+#[inline(never)]
 fn padded(short: &[u8]) -> u128 {
     if let (Some(&first), Some(&last)) = (short.first_chunk(), short.last_chunk()) {
         let [first, last] = [u64::from_le_bytes(first), u64::from_le_bytes(last)];

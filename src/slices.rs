@@ -43,12 +43,15 @@ pub fn ended() -> usize {
     ENDED.get()
 }
 
+/// This is not inlined, or its callers would look up the thread's variables on every path.
+#[inline(never)]
 fn completes_slice(bytes: usize) -> bool {
     let spent = SPENT.get() + bytes;
     SPENT.set(if spent < SLICE { spent } else { 0 });
     spent >= SLICE
 }
 
+#[cold]
 fn pause(cx: &Context) -> Poll<()> {
     ENDED.set(ENDED.get().wrapping_add(1));
     cx.waker().wake_by_ref();

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::context::JobContext;
-use super::filter::{self, Step};
+use super::filter::{self, REQUEST, RESPONSE, Step};
 use super::state::Attempt;
 use super::transport::{Client, Outgoing};
 use crate::engine::Phase;
@@ -29,7 +29,7 @@ pub async fn run(
     let mut request = request?;
 
     let mut early = None;
-    for filter in filter::of(&attempt) {
+    for filter in filter::of(&attempt, REQUEST) {
         early = match filter.request(&attempt, &mut request) {
             Step::Done(response) => response,
             Step::Wait(future) => future.await?,
@@ -51,7 +51,8 @@ pub async fn run(
                     search => Box::pin(finish_search(&attempt, &request, search)).await?,
                 }),
             };
-            filter::of(&attempt).for_each(|it| it.peers(&attempt, &candidates, &mut request));
+            filter::of(&attempt, REQUEST)
+                .for_each(|it| it.peers(&attempt, &candidates, &mut request));
             client.send(&Outgoing { attempt: &attempt, request: &request, candidates }).await?
         }
     };
@@ -61,7 +62,7 @@ pub async fn run(
     // The exchange could not pause after its last read.
     slices::spend_if_large(response.body.len().min(SLICE / 2)).await;
 
-    for filter in filter::of(&attempt) {
+    for filter in filter::of(&attempt, RESPONSE) {
         if let Step::Wait(future) = filter.response(&attempt, &mut response) {
             future.await?;
         }

@@ -68,8 +68,8 @@ pub struct Handling {
     pub reads_body: bool,
     /// Whether a response counts as a success as soon as its head has arrived.
     pub streams: bool,
-    /// The indexes of the filters that apply. The first attempt computes them.
-    pub filters: OnceCell<Vec<usize>>,
+    /// For each phase, the indexes of the filters that apply. The first attempt works them out.
+    pub filters: [OnceCell<Vec<usize>>; 2],
 }
 
 impl Group {

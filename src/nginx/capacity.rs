@@ -1,14 +1,17 @@
 //! How many connections the worker can have. Each takes a slot and a descriptor.
 
 use std::cell::Cell;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use nginx_sys::{ngx_connection_t, ngx_cycle, ngx_http_init_connection, ngx_listening_t};
 
 use super::ffi::guard;
 
+/// The number of connection slots for which there is no descriptor.
+static SURPLUS: AtomicUsize = AtomicUsize::new(0);
+
 thread_local! {
-    /// The number of connection slots for which there is no descriptor.
-    static SURPLUS: Cell<usize> = const { Cell::new(0) };
     static ON_CLIENT: Cell<fn()> = const { Cell::new(|| {}) };
 }
 
@@ -16,7 +19,7 @@ thread_local! {
 pub fn connections() -> (usize, usize) {
     // SAFETY: a running process has a cycle.
     let (free, total) = unsafe { ((*ngx_cycle).free_connection_n, (*ngx_cycle).connection_n) };
-    (free.saturating_sub(SURPLUS.get()), total - SURPLUS.get())
+    (free.saturating_sub(SURPLUS.load(Relaxed)), total - SURPLUS.load(Relaxed))
 }
 
 /// Takes the limit on descriptors into account, at the start of a worker.
@@ -37,8 +40,8 @@ pub fn measure(on_client: fn()) {
     }
 
     let (free, total) = connections();
-    SURPLUS.set(free.saturating_sub((limit.rlim_cur as usize).saturating_sub(open)));
-    if SURPLUS.get() <= total / 32 {
+    SURPLUS.store(free.saturating_sub((limit.rlim_cur as usize).saturating_sub(open)), Relaxed);
+    if SURPLUS.load(Relaxed) <= total / 32 {
         return;
     }
 

@@ -10,11 +10,11 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use nginx_sys::{
-    ngx_addr_t, ngx_close_connection, ngx_connection_t,
+    NGX_USE_CLEAR_EVENT, ngx_addr_t, ngx_close_connection, ngx_connection_t,
     ngx_connection_tcp_nopush_e_NGX_TCP_NOPUSH_SET as NOPUSH_SET,
-    ngx_connection_tcp_nopush_e_NGX_TCP_NOPUSH_UNSET as NOPUSH_UNSET, ngx_event_get_peer,
-    ngx_event_t, ngx_handle_read_event, ngx_handle_write_event, ngx_peer_connection_t, ngx_str_t,
-    ngx_tcp_nodelay, ngx_tcp_nopush, ngx_tcp_push,
+    ngx_connection_tcp_nopush_e_NGX_TCP_NOPUSH_UNSET as NOPUSH_UNSET, ngx_event_flags,
+    ngx_event_get_peer, ngx_event_t, ngx_handle_read_event, ngx_handle_write_event,
+    ngx_peer_connection_t, ngx_str_t, ngx_tcp_nodelay, ngx_tcp_nopush, ngx_tcp_push,
 };
 
 use super::error::Error;
@@ -221,7 +221,7 @@ impl Socket {
                     size => return Poll::Ready(Ok(size as usize)),
                 }
             }
-            if ngx_handle_read_event(event, 0) != OK {
+            if !is_watched(event) && ngx_handle_read_event(event, 0) != OK {
                 return Poll::Ready(Err(self.io_error("could not wait to read")));
             }
         }
@@ -278,6 +278,12 @@ pub(super) unsafe extern "C" fn resume(c: *mut ngx_connection_t) {
     }
 }
 
+/// Whether nginx will report each change of a live `event`, as under epoll, without being asked again.
+unsafe fn is_watched(event: *mut ngx_event_t) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { ngx_event_flags & NGX_USE_CLEAR_EVENT as usize != 0 && (*event).active() != 0 }
+}
+
 unsafe extern "C" fn on_event(event: *mut ngx_event_t) {
     // SAFETY: the event belongs to the connection of a live socket. Neither is touched after
     // `on_idle`, and nginx expects a handler to close its connection.
@@ -287,7 +293,9 @@ unsafe extern "C" fn on_event(event: *mut ngx_event_t) {
             // epoll reports a writable socket along with every read; that must wake nobody.
             (*signals).write.wake_once();
             // The poll method would go on reporting it.
-            ngx_handle_write_event(event, 0);
+            if !is_watched(event) {
+                ngx_handle_write_event(event, 0);
+            }
         } else if let Some(key) = (*signals).idle.get() {
             let on_idle = (*signals).on_idle;
             guard(|| on_idle(key));

@@ -24,12 +24,13 @@ const SMALL_BODY: u64 = 1024;
 pub struct BodyCollector {
     bytes: Buffer<u8>,
     /// The body, if it is small and has come in one piece.
-    small: Option<Bytes>,
+    small: Option<Box<[u8]>>,
     /// `None` if the body is only counted, and not kept.
     permit: Option<Permit>,
     size: usize,
-    stated_size: Option<u64>,
     max_size: usize,
+    /// The size that the head has stated, up to one over `SMALL_BODY`.
+    stated_size: Option<u16>,
     is_coded: bool,
 }
 
@@ -47,7 +48,7 @@ impl BodyCollector {
     /// Takes the `size` that the head has stated, which the decoder holds the body to. Fails if a limit does not allow so much.
     #[inline(always)]
     pub fn expect(&mut self, size: u64) -> Result<(), Failure> {
-        self.stated_size = Some(size);
+        self.stated_size = Some(size.min(SMALL_BODY + 1) as u16);
         self.allow(size)?;
         if size > SMALL_BODY { self.reserve(size as usize) } else { Ok(()) }
     }
@@ -58,12 +59,9 @@ impl BodyCollector {
         if self.stated_size.is_none() {
             self.allow(more)?;
         }
-        if self.permit.is_some()
-            && self.size == 0
-            && more <= SMALL_BODY
-            && self.stated_size == Some(more)
-        {
-            self.small = Some(Bytes::copy_from_slice(bytes));
+        let is_whole = more <= SMALL_BODY && self.stated_size == Some(more as u16);
+        if self.permit.is_some() && is_whole {
+            self.small = Some(bytes.into());
         } else if self.permit.is_some() {
             self.reserve(bytes.len())?;
             self.bytes.extend(bytes)?;
@@ -95,7 +93,10 @@ impl BodyCollector {
     }
 
     pub fn finish(self) -> FullBody {
-        FullBody { bytes: self.small.unwrap_or_else(|| self.bytes.freeze()), _permit: self.permit }
+        FullBody {
+            bytes: self.small.map_or_else(|| self.bytes.freeze(), Bytes::from),
+            _permit: self.permit,
+        }
     }
 }
 

@@ -204,6 +204,14 @@ impl Source for DirectiveSource<'_> {
             return Ok(request.clone());
         }
 
+        // Nothing will ask for such a request again, unless it is retried.
+        let is_lone = matches!(input, TaskInput::Alone) && !self.job.settings().detaches();
+        if is_lone && pattern.body.is_none() {
+            return Ok(pattern
+                .prepare(&self.job.scope(None), snapshot, &SharedBody::default())?
+                .into());
+        }
+
         let all = || self.list.groups.iter().map(|_| CommonParts::default()).collect();
         let common = &self.common.get_or_init(all)[index];
         let prepare =

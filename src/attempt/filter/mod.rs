@@ -16,23 +16,28 @@ pub use hooks::Step;
 
 use super::state::Attempt;
 
-/// Every filter, in the order in which they see a request, and then its response.
-const ALL: &[&dyn Filter] = &[
-    &idempotency_key::IdempotencyKey,
-    &trace::TraceHeaders,
-    &caller::Caller,
-    &json_check::JsonCheck,
-    &success_if::SuccessIf,
-    &format_check::FormatCheck,
-    &set::SetValues,
-    &agree::Agree,
-    &release_body::ReleaseBody,
+/// The filters that see a request, and those that see a response, each in their order.
+const PHASES: [&[&dyn Filter]; 2] = [
+    &[&idempotency_key::IdempotencyKey, &trace::TraceHeaders, &caller::Caller],
+    &[
+        &idempotency_key::IdempotencyKey,
+        &json_check::JsonCheck,
+        &success_if::SuccessIf,
+        &format_check::FormatCheck,
+        &set::SetValues,
+        &agree::Agree,
+        &release_body::ReleaseBody,
+    ],
 ];
 
-/// The filters that apply to an attempt. The others cost it nothing.
+pub const REQUEST: usize = 0;
+pub const RESPONSE: usize = 1;
+
+/// Returns the filters of a `phase` that apply to an attempt. The others cost it nothing.
 #[inline]
-pub fn of(attempt: &Attempt) -> impl Iterator<Item = &'static dyn Filter> + use<> {
-    let applies = |&index: &usize| ALL[index].applies(attempt.job.location, attempt.handling);
-    let indexes = attempt.handling.filters.get_or_init(|| (0..ALL.len()).filter(applies).collect());
-    indexes.iter().map(|&index| ALL[index])
+pub fn of(attempt: &Attempt, phase: usize) -> impl Iterator<Item = &'static dyn Filter> + use<> {
+    let all = PHASES[phase];
+    let applies = |&index: &usize| all[index].applies(attempt.job.location, attempt.handling);
+    let find = || (0..all.len()).filter(applies).collect();
+    attempt.handling.filters[phase].get_or_init(find).iter().map(move |&index| all[index])
 }

@@ -165,6 +165,7 @@ impl Http1Exchange {
         }
     }
 
+    #[inline(always)]
     fn poll_read(
         &mut self,
         cx: &mut Context,
@@ -172,26 +173,30 @@ impl Http1Exchange {
         buffer: &mut [u8],
         may_pause: bool,
     ) -> Poll<Result<(), Failure>> {
-        let socket = self.socket.as_mut().expect("the exchange has not ended");
         while !self.decoder.is_done() {
             let room = reader.room().min(buffer.len());
             if room == 0 {
                 return Poll::Pending;
             }
+            let socket = self.socket.as_mut().expect("the exchange has not ended");
             let size = ready!(socket.poll_read(cx, &mut buffer[..room])).map_err(Error::Socket)?;
-            if size > 0 && !std::mem::replace(&mut self.answered, true) {
-                reader.attempt.enter(Phase::Body);
-            }
-
-            let emit = &mut |event: ResponseEvent| reader.read(event);
-            match size {
-                0 => self.decoder.close()?,
-                _ => self.decoder.decode(&buffer[..size], emit)?,
-            }
+            self.decode(&buffer[..size], reader)?;
             if may_pause && !self.decoder.is_done() {
                 ready!(slices::poll_spend(cx, size));
             }
         }
         Poll::Ready(Ok(()))
+    }
+
+    /// No `bytes` mean that the server has closed the connection.
+    #[inline(never)]
+    fn decode(&mut self, bytes: &[u8], reader: &mut ResponseReader) -> Result<(), Failure> {
+        if bytes.is_empty() {
+            return Ok(self.decoder.close()?);
+        }
+        if !std::mem::replace(&mut self.answered, true) {
+            reader.attempt.enter(Phase::Body);
+        }
+        self.decoder.decode(bytes, &mut |event: ResponseEvent| reader.read(event))
     }
 }
