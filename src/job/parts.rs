@@ -64,7 +64,7 @@ impl<'a, B: BodyWriter> PartSender<'a, B> {
     pub async fn finish(mut self, results: &mut Results, status: StatusCode) {
         poll_fn(|cx| self.poll_send(cx, results)).await;
 
-        let (format, decision) = (self.format, Decision { results: results, status });
+        let (format, decision) = (self.format, Decision { results, status });
         let mut end = Transfer::new(Rendering::new(async |out| format.render(decision, out).await));
         poll_fn(|cx| end.poll(cx, &mut self.writer)).await;
         self.writer.finish(None);

@@ -144,8 +144,10 @@ impl Pattern {
         let mut request = self.envelope.seal(draft, scope, snapshot.depth)?;
 
         // As in nginx, an empty key leaves the choice to the weights.
-        let key = self.hash.as_ref().map(|key| key.render(scope)).transpose()?;
-        request.hash = key.filter(|key| !key.is_empty()).map(|key| crc32fast::hash(&key));
+        if let Some(key) = &self.hash {
+            let key = key.render(scope)?;
+            request.hash = (!key.is_empty()).then(|| crc32fast::hash(&key));
+        }
         Ok(request)
     }
 

@@ -243,6 +243,7 @@ pub fn without_query(url: &str) -> &str {
 }
 
 /// Turns an escaped URI into a request target, unless a server could read a dot segment in it.
+#[inline(always)]
 pub fn path_and_query(mut uri: Vec<u8>) -> Result<Vec<u8>, Error> {
     if !uri.starts_with(b"/") {
         uri.insert(0, b'/');
