@@ -375,6 +375,33 @@ matches finished_job(post_job 'POST /?user=bob', body => $body), { results => { 
 
 
 
+=== an attempt from the spool is checked as one in memory is
+--- spool
+--- backend
+'/same' => reply_json('{"v": 1}'),
+'/late/same'  => in_turn(reply(503), reply(503), reply_json('{"v": 1}')),
+'/late/other' => in_turn(reply(503), reply(503), reply_json('{"v": 2}')),
+'/late/text'  => in_turn(reply(503), reply(503), reply(200, 'not JSON'))
+--- config
+    fanout_stragglers persist;
+    fanout_retries backoff=200ms;
+    location /agree {
+        fanout_task first http://$TEST_NGINX_BACKEND/same;
+        fanout_task same  http://$TEST_NGINX_BACKEND/late/same;
+        fanout_task other http://$TEST_NGINX_BACKEND/late/other;
+        fanout_require 1;
+        fanout_agree .v;
+    }
+    location /merge { fanout_task t http://$TEST_NGINX_BACKEND/late/text; fanout_require 0; fanout_format merge; }
+    location ~ ^/jobs/(\w+)$ { fanout_job $1; }
+--- scenario
+matches finished_job(fetch('/agree')->{headers}{'fanout-job'})->{results},
+    { same => { attempts => 3, agrees => true }, other => { attempts => 3, agrees => false } };
+nginx->wait_for_log(qr/task "other" disagrees with "first"/);
+matches finished_job(post_job 'GET /merge'), { failed => 1, results => { t => { error => 'protocol', attempts => 3 } } };
+
+
+
 === a retry from the spool keeps its TLS name, its protocol and its local address
 --- needs: nginx->built_with('http_ssl') && nginx->built_with('http_v2') && certificate('a', names => 'DNS:a.test')
 --- spool
