@@ -25,7 +25,7 @@ pub const CHECKS: [(&str, FuzzCheck); 5] = [
     ("bodies", bodies),
 ];
 
-/// Parts an input that holds several texts.
+/// Separates the texts of an input that holds several.
 const SEPARATOR: u8 = b'|';
 
 /// A response reads the same however it is split.
@@ -96,10 +96,8 @@ fn batches(posted: &[u8]) -> bool {
     };
     let mut entities: Entities = (0..20).map(|index| (index, Entity::default())).collect();
 
-    let items = count_polls(batch::parse(posted.to_vec().into(), 20, dialect))
-        .0
-        .map_err(|error| error.to_string())
-        .unwrap_or_default();
+    let (parsed, _) = count_polls(batch::parse(posted.to_vec().into(), 20, dialect));
+    let items = parsed.map_err(|error| error.to_string()).unwrap_or_default();
     for (index, item) in items.iter().enumerate() {
         assert!(item.after.iter().all(|&other| other < items.len() && other != index));
         let Ok(request) = gateway.prepare(item, &snapshot, &entities) else { continue };
@@ -130,25 +128,17 @@ fn scrapes(input: &[u8]) -> bool {
 /// The JSON check agrees with serde_json, and no body makes an answer anything but JSON.
 fn bodies(input: &[u8]) -> bool {
     let is_json = |text: &str| serde_json::from_str::<IgnoredAny>(text).is_ok();
-    assert_eq!(
-        count_polls(json::walk(input, &mut ())).0.is_ok(),
-        json::is_valid(json::without_bom(input))
-    );
+    let (walked, _) = count_polls(json::walk(input, &mut ()));
+    assert_eq!(walked.is_ok(), json::is_valid(json::without_bom(input)));
     picked("/a/0", input);
     assert!(is_json(&jq("[., (.. | strings | fromjson?, tonumber?)]", input).unwrap()));
 
     let named =
         [Name::Json, Name::Ndjson, Name::Bodies, Name::Merge].map(|it| it.format(everything()));
-    for format in named.into_iter().chain([Box::new(Batch {
-        streams: false,
-        bodies: true,
-        dialect: Dialect::Mixed,
-    }) as _])
-    {
-        let bodies = input
-            .split(|&byte| byte == SEPARATOR)
-            .filter_map(|it| checked(&*format, it))
-            .enumerate();
+    let batch = Batch { streams: false, bodies: true, dialect: Dialect::Mixed };
+    for format in named.into_iter().chain([Box::new(batch) as _]) {
+        let parts = input.split(|&byte| byte == SEPARATOR);
+        let bodies = parts.filter_map(|it| checked(&*format, it)).enumerate();
         let task = |(key, body)| record(&format!("{key}"), response(200, "application/json", body));
 
         let answer = render(&*format, &results(bodies.map(task)));
@@ -158,7 +148,7 @@ fn bodies(input: &[u8]) -> bool {
     json::is_valid(input)
 }
 
-/// The decoded path, once it is seen to have no segment that leads elsewhere.
+/// Returns the decoded path, and asserts that it has no dot segment.
 fn checked_path(request: &Request) -> String {
     let sent = sent_bytes(request, 64);
     let target = String::from_utf8_lossy(sent.split(|&byte| byte == b' ').nth(1).unwrap());

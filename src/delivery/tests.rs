@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::engine::{Require, Retries, Stragglers};
-use crate::fixtures::Lines;
+use crate::fixtures::MemoryLog;
 use crate::fixtures::gateway::{Received, TestWorker, location, reply};
 use crate::format::Name;
 use crate::job::{self, FANOUT_JOB, LocationHandle};
@@ -23,7 +23,7 @@ impl LocationHandle for &'static Location {
     }
 
     fn resume(&self, _: &StoredContext) -> (Vec<Variable>, Recorder<'static>) {
-        (Vec::new(), Recorder::new(Lines::log().0))
+        (Vec::new(), Recorder::new(MemoryLog::log().0))
     }
 }
 
@@ -55,7 +55,7 @@ fn deliver(format: Name, replies: [(u16, &'static str); 3]) -> (Value, Vec<Strin
     let (directory, (ring, bell)) = (tempfile::tempdir().unwrap(), std::sync::mpsc::channel());
     let keep = Duration::from_secs(60);
     let options = SpoolOptions { directory: directory.path().into(), max_size: 1 << 30, keep };
-    let (spool, thread) = Spool::new(options, Lines::log().0, move || _ = ring.send(()));
+    let (spool, thread) = Spool::new(options, MemoryLog::log().0, move || _ = ring.send(()));
     std::thread::spawn(thread);
     let gateway = TestWorker::new(&[80], Some(spool));
     let (worker, spool) = (gateway.worker, gateway.worker.spool());

@@ -19,7 +19,7 @@ pub const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// Work that pauses after each slice, so that the worker can serve others.
 pub type Sliced<'a, T = ()> = LocalBoxFuture<'a, T>;
 
-/// Ends in the part of a body that the format will use.
+/// A future that returns the range of a body that the format will use.
 pub type Check<'a> = Sliced<'a, Result<Range<usize>, Error>>;
 
 pub trait Format {
@@ -30,7 +30,7 @@ pub trait Format {
         std::future::ready(Ok(0..body.len())).boxed_local()
     }
 
-    /// With `Needs::alike`, the successes whose bodies do not go with the others.
+    /// With `Needs::alike`, returns the successes whose bodies conflict with the others.
     fn conflicts(&self, _results: &Results) -> Vec<(TaskId, Error)> {
         Vec::new()
     }
@@ -44,7 +44,7 @@ pub trait Format {
         }
     }
 
-    /// If not, the answer is a report without bodies.
+    /// Whether the format can show this decision. If not, the answer is a report without bodies.
     fn can_show(&self, _results: Decision) -> bool {
         true
     }
@@ -83,15 +83,15 @@ pub trait Format {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Needs {
     pub body: bool,
-    /// To know whether the body is JSON.
+    /// The format must know whether the body is JSON.
     pub json: bool,
     /// The reason phrase and every end-to-end header, instead of `fanout_report_headers`.
     pub whole_head: bool,
-    /// The body still compressed, where it can be passed on so.
+    /// The body stays compressed if it can be passed on in that form.
     pub verbatim: bool,
-    /// To judge each body, because it cannot take them all.
+    /// The format checks each body, because it cannot use every kind.
     pub check: bool,
-    /// Bodies that go together.
+    /// The bodies must be compatible with each other.
     pub alike: bool,
     /// The phases of each attempt.
     pub timings: bool,

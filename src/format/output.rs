@@ -1,4 +1,4 @@
-//! An answer in the making. It refers to large bodies rather than copying them, pauses after each
+//! An answer that is being written. It refers to large bodies instead of copying, pauses after each
 //! slice of work, and can be sent while it is made.
 
 use std::cell::RefCell;
@@ -28,11 +28,11 @@ const STEP: usize = 12 * 1024;
 /// The reading end of an `Output`. It is written only as far as this is polled.
 pub struct Rendering<'a> {
     work: Option<LocalBoxFuture<'a, ()>>,
-    made: Rc<RefCell<Made>>,
+    made: Rc<RefCell<Rendered>>,
 }
 
 #[derive(Default)]
-struct Made {
+struct Rendered {
     pieces: VecDeque<Bytes>,
     copied: usize,
     failure: Option<Full>,
@@ -58,17 +58,17 @@ impl<'a> Rendering<'a> {
         Poll::Ready(self.made.borrow().failure.map_or(Ok(()), Err))
     }
 
-    /// The next of the pieces that are made.
+    /// Takes the next finished piece.
     pub fn next_piece(&mut self) -> Option<Bytes> {
         self.made.borrow_mut().pieces.pop_front()
     }
 
-    /// The size of those.
+    /// Returns the size of the finished pieces that have not been taken.
     pub fn size(&self) -> usize {
         self.made.borrow().pieces.iter().map(Bytes::len).sum()
     }
 
-    /// The bytes so far that are no part of a body.
+    /// Returns how many bytes have been copied so far, as opposed to shared with a body.
     pub fn copied(&self) -> usize {
         self.made.borrow().copied
     }
@@ -77,15 +77,15 @@ impl<'a> Rendering<'a> {
 #[derive(Default)]
 pub struct Output {
     pub(super) text: Vec<u8>,
-    /// Each with its place in the text.
+    /// Shared pieces, each with its offset in `text`.
     inserts: Vec<(usize, Bytes)>,
     /// How much of the text has been counted as work.
     counted: usize,
-    made: Rc<RefCell<Made>>,
+    made: Rc<RefCell<Rendered>>,
 }
 
 impl Output {
-    /// Says that there is no answer. Only before anything has been written.
+    /// Fails the answer. Call this only before anything has been written.
     pub(super) fn fail(&mut self, full: Full) {
         self.made.borrow_mut().failure = Some(full);
     }

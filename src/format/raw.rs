@@ -46,7 +46,7 @@ impl Format for Raw {
         } else if !self.is_for_grpc && response.is_failed_call() {
             head.status = response.meaning();
         }
-        if head.status != response.head.status {
+        if hidden || head.status != response.head.status {
             head.reason = head.status.canonical_reason().unwrap_or_default().as_bytes().into();
         }
         // A status in the head must end the stream, which nginx does only for a known length.
@@ -57,10 +57,9 @@ impl Format for Raw {
         if hidden {
             head.trailers = None;
             head.headers = [Header::trusted("Content-Length", "0")].into_iter().collect();
-            head.reason = head.status.canonical_reason().unwrap_or_default().as_bytes().into();
         }
 
-        // A server's word on caching holds, unless its response only stands in for a better one.
+        // A server's `Cache-Control` is kept, unless its response only replaces a better one.
         let is_only = || !hidden && candidates(decision.results).all(|it| it == task);
         if !(response.ok || is_only()) || response.looks_like_success() {
             head.headers.retain(|header| !header.is("cache-control"));
@@ -76,8 +75,8 @@ impl Format for Raw {
 }
 
 impl Raw {
-    /// The first success if the requirement is met. Otherwise the last failure, and of those
-    /// rather one whose status says that it is a failure.
+    /// Returns the first success if the requirement is met. Otherwise returns the last failure,
+    /// and prefers one whose status shows that it failed.
     fn chosen<'a>(
         &self,
         Decision { results, status }: Decision<'a>,

@@ -76,7 +76,7 @@ async fn write_report(out: &mut Output, start: &str, results: &Results, detail: 
     write_totals(out, results.totals());
 }
 
-/// About the bytes that a report copies, up to a slice.
+/// Estimates how many bytes a report copies, up to a slice.
 pub fn estimate(results: &Results) -> usize {
     let copied =
         |response: &&Response| response.media != Media::Json || response.body.len() < LARGE;
@@ -85,7 +85,7 @@ pub fn estimate(results: &Results) -> usize {
     SLICE.min(sum + OVERHEAD)
 }
 
-/// The last members of the answer, and its end.
+/// Writes the last members of the answer, and its end.
 pub fn write_totals(out: &mut Output, totals: Totals) {
     out.field(r#","succeeded":"#, totals.succeeded);
     out.field(r#","failed":"#, totals.failed);
@@ -93,7 +93,7 @@ pub fn write_totals(out: &mut Output, totals: Totals) {
     out.put("}\n");
 }
 
-/// The members of a result, and the brace that closes it.
+/// Writes the members of a result, and the brace that closes it.
 pub async fn write_result(out: &mut Output, task: &Record, detail: &Detail) {
     write_outcome(out, task);
     if let Some(response) = task.outcome.response().filter(|_| !task.hidden) {
@@ -161,7 +161,7 @@ fn write_outcome(out: &mut Output, task: &Record) {
     }
 }
 
-/// Of a task's last attempt, except that `time` is still that of all of them.
+/// Writes the timing of a task's last attempt. `time` covers all its attempts.
 fn write_timing(out: &mut Output, timing: &Timing, time: Duration) {
     timing.server.as_deref().inspect(|server| out.field(r#","server":"#, server));
     for (name, time) in timing.phases().map(|(it, time)| (it.name(), time)).chain([("time", time)])

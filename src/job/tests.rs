@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Sink;
 use crate::fixtures::gateway::{Received, TestWorker, location, reply};
-use crate::fixtures::{Lines, awkward, for_seeds};
+use crate::fixtures::{MemoryLog, awkward, for_seeds};
 use crate::format::Name;
 use crate::location::{Location, Overrides, Tasks};
 use crate::request::batch::{Bounds, Dialect, Gateway};
@@ -117,7 +117,7 @@ fn a_stream_is_whole_however_little_its_sink_takes() {
 fn a_refusal_is_json_for_any_message() {
     for_seeds(300, |rng| {
         let (message, answer) = (awkward(rng), &Received::default());
-        answer.refuse(&Refusal::internal(&*message), &Lines::log().0, false);
+        answer.refuse(&Refusal::internal(&*message), &MemoryLog::log().0, false);
 
         assert_eq!(answer.status(), 500);
         assert_eq!(answer.json(), json!({"error": {"code": "internal", "message": message}}));

@@ -15,7 +15,7 @@ use crate::slices;
 /// A string is decoded about this much at a time, and a longer key not at all.
 const STEP: usize = 32 * 1024;
 
-/// For small values: it does not pause.
+/// Checks a small value, without pausing.
 pub fn is_valid(bytes: &[u8]) -> bool {
     std::str::from_utf8(bytes).is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok())
 }
@@ -28,7 +28,7 @@ pub fn without_bom(bytes: &[u8]) -> &[u8] {
 /// `ASCII` are ASCII too.
 #[inline(always)]
 pub(super) fn plain<const ASCII: bool>(text: &[u8], at: usize) -> usize {
-    // Flipping one bit makes 0x20 of a quote, and leaves the control characters below that.
+    // Flipping one bit turns a quote into 0x20, and keeps the control characters below 0x20.
     let low = if ASCII { 0x80 } else { 0 };
     ascii::find(text, at, |it| {
         ascii::within(it ^ ascii::each(2), low, 0x20) | ascii::equal(it, b'\\')
@@ -59,7 +59,7 @@ pub fn decode_string(quoted: &[u8]) -> Bytes {
     text.into()
 }
 
-/// As `decode_string`, for a string of any size.
+/// Does what `decode_string` does, for a string of any size.
 pub async fn unescape(string: Bytes) -> Result<Bytes, Full> {
     let mut rest = &string[1..string.len() - 1];
     if memchr::memchr(b'\\', rest).is_none() {
@@ -77,30 +77,25 @@ pub async fn unescape(string: Bytes) -> Result<Bytes, Full> {
     Ok(text.freeze())
 }
 
-/// The first place after a step that is within no character, escape or surrogate pair.
+/// Returns the first offset from `STEP` on that splits no character, escape or surrogate pair.
 fn end_of_step(text: &[u8]) -> usize {
     let mut at = 0;
     while at < text.len() && (at < STEP || text[at] >> 6 == 0b10) {
         at += match text[at..] {
-            [
-                b'\\',
-                b'u',
-                b'd' | b'D',
-                b'8' | b'9' | b'a' | b'b' | b'A' | b'B',
-                _,
-                _,
-                b'\\',
-                b'u',
-                b'd' | b'D',
-                b'c'..=b'f' | b'C'..=b'F',
-                ..,
-            ] => 12,
+            [b'\\', b'u', ..] if is_surrogate_pair(&text[at..]) => 12,
             [b'\\', b'u', ..] => 6,
             [b'\\', ..] => 2,
             _ => 1,
         };
     }
     at
+}
+
+fn is_surrogate_pair(text: &[u8]) -> bool {
+    let [b'\\', b'u', b'd' | b'D', high, _, _, b'\\', b'u', b'd' | b'D', low, ..] = text else {
+        return false;
+    };
+    b"89abAB".contains(high) && b"cdefCDEF".contains(low)
 }
 
 /// Drops the space between the tokens of valid JSON, which may come in any pieces.

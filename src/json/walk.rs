@@ -8,17 +8,17 @@ use futures_util::FutureExt;
 use super::text::{plain, without_bom};
 use crate::slices::{self, SLICE};
 
-/// Hears where the parts of a document lie, until it turns out not to be JSON.
+/// Is told where the parts of a document lie, until the walk ends or finds an error.
 pub trait Visitor {
     /// How many times longer than a plain check the walk may take.
     const COST: usize = 16;
 
-    /// With its quotes. Its value is the next to begin.
+    /// Receives a key with its quotes. The next value to begin belongs to this key.
     fn key(&mut self, _key: Range<usize>) {}
 
     fn begin(&mut self, _at: usize) {}
 
-    /// Of the value that began last and has not ended.
+    /// Marks the end of the innermost open value.
     fn end(&mut self, _at: usize) {}
 }
 
@@ -206,7 +206,7 @@ async fn read<V: Visitor, const PAUSES: bool, const SIMPLE: bool>(
 /// A stack of closing brackets. With a byte for each, it could be as large as the text.
 struct Closers<'a> {
     count: usize,
-    /// A bit for each, set for a brace: the latest, and the full words before them.
+    /// The latest brackets, one bit each, set for a brace. Full words move to `rest`.
     top: u64,
     rest: &'a mut Vec<u64>,
 }
@@ -250,7 +250,7 @@ pub fn text_chunks(mut bytes: &[u8], size: usize) -> impl Iterator<Item = &[u8]>
     })
 }
 
-/// This and the next return where the run that begins `at` ends.
+/// Returns the end of the white space that begins at `at`.
 #[inline(always)]
 fn space<const SIMPLE: bool>(text: &[u8], mut at: usize) -> usize {
     let is_other = |byte: u8| !SIMPLE && byte < b' ' && matches!(byte, b'\n' | b'\r' | b'\t');

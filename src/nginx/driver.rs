@@ -25,29 +25,29 @@ use nginx_sys::{
 use super::event;
 use super::ffi::{guard, shim};
 
-/// Polls of a task that keeps waking itself, before nginx gets to look for I/O.
-const TURNS: usize = 2;
+/// A task that keeps waking itself is polled this many times before nginx looks for I/O.
+const MAX_POLLS: usize = 2;
 
-/// How long busy tasks go on before it does.
-const MOMENT: Duration = Duration::from_micros(500);
+/// Busy tasks run for this long before nginx looks for I/O.
+const BUSY_BUDGET: Duration = Duration::from_micros(500);
 
 /// A worker that is exiting waits for timers, but not for posted events. So the busy tasks also have
 /// a timer of this many milliseconds.
-const HOLD: ngx_msec_t = 1000;
+const BUSY_TIMER: ngx_msec_t = 1000;
 
 #[repr(C)]
 struct DriverTask {
-    /// First, so that a pointer to it is a pointer to the task.
+    /// The event comes first, so that a pointer to it is a pointer to the task.
     event: UnsafeCell<ngx_event_t>,
     id: usize,
-    /// Whether it is in line with the busy ones, where no wake-up can move it ahead.
+    /// Whether the task is in the busy queue, where no wake-up can move it ahead.
     busy: Cell<bool>,
     future: RefCell<LocalBoxFuture<'static, ()>>,
 }
 
 struct Busy {
     event: UnsafeCell<ngx_event_t>,
-    line: RefCell<VecDeque<usize>>,
+    queue: RefCell<VecDeque<usize>>,
 }
 
 thread_local! {
@@ -55,7 +55,7 @@ thread_local! {
     static TASKS: ManuallyDrop<RefCell<HashMap<usize, Rc<DriverTask>, FixedState>>> =
         const { ManuallyDrop::new(RefCell::new(HashMap::with_hasher(FixedState::with_seed(0)))) };
     static BUSY: &'static Busy =
-        Box::leak(Box::new(Busy { event: event::new(run_busy), line: RefCell::default() }));
+        Box::leak(Box::new(Busy { event: event::new(run_busy), queue: RefCell::default() }));
     static LAST_ID: Cell<usize> = const { Cell::new(0) };
 }
 
@@ -110,8 +110,8 @@ unsafe extern "C" fn run(event: *mut ngx_event_t) {
 
 unsafe extern "C" fn run_busy(_: *mut ngx_event_t) {
     let (busy, start) = (BUSY.with(|&busy| busy), Instant::now());
-    while start.elapsed() < MOMENT {
-        let Some(id) = busy.line.borrow_mut().pop_front() else { break };
+    while start.elapsed() < BUSY_BUDGET {
+        let Some(id) = busy.queue.borrow_mut().pop_front() else { break };
         run_task(id);
     }
     busy.schedule();
@@ -129,10 +129,10 @@ fn run_task(id: usize) {
 impl Busy {
     fn schedule(&self) {
         event::disarm(&self.event);
-        if !self.line.borrow().is_empty() {
+        if !self.queue.borrow().is_empty() {
             // SAFETY: the event is never freed.
             unsafe {
-                ngx_add_timer(event::prepare(&self.event), HOLD);
+                ngx_add_timer(event::prepare(&self.event), BUSY_TIMER);
                 ngx_post_event(self.event.get(), &raw mut ngx_posted_next_events);
             }
         }
@@ -140,13 +140,13 @@ impl Busy {
 }
 
 impl DriverTask {
-    /// Whether the future has ended.
+    /// Polls the future, and returns whether it has ended.
     fn poll(&self) -> bool {
         // SAFETY: the functions of the table treat the pointer as a mere number.
         let waker = unsafe { Waker::new(ptr::without_provenance(self.id), &WAKER) };
         event::disarm(&self.event);
 
-        for _ in 0..if self.busy.take() { 1 } else { TURNS } {
+        for _ in 0..if self.busy.take() { 1 } else { MAX_POLLS } {
             if self.future.borrow_mut().poll_unpin(&mut Context::from_waker(&waker)).is_ready() {
                 return true;
             }
@@ -157,7 +157,7 @@ impl DriverTask {
 
         self.busy.set(true);
         BUSY.with(|busy| {
-            busy.line.borrow_mut().push_back(self.id);
+            busy.queue.borrow_mut().push_back(self.id);
             busy.schedule();
         });
         false
@@ -170,7 +170,7 @@ impl DriverTask {
         }
     }
 
-    /// Whether the task had been woken.
+    /// Removes the posted event, and returns whether the task had been woken.
     fn unpost(&self) -> bool {
         let event = self.event.get();
         // SAFETY: the event is ours, and is in a queue exactly when it says so.

@@ -22,13 +22,13 @@ pub unsafe fn set_head(
 ) -> Result<(), NoMemory> {
     // SAFETY: the caller's promise; the names and values are copied into the request's pool.
     unsafe {
-        // The client's conditions are for the servers to judge.
+        // The servers evaluate the client's conditional headers, so nginx must not.
         shim::ngx_shim_disable_not_modified(r);
         let out = &raw mut (*r).headers_out;
         (*out).status = head.status.as_u16().into();
 
-        // A server's length stands for a body that the client expects to be absent, and where it
-        // states none, nor do we.
+        // A server's `Content-Length` is kept when the client expects no body. A relayed response
+        // that has no `Content-Length` gets none.
         let is_absent =
             (*r).method == NGX_HTTP_HEAD as usize || head.status == StatusCode::NOT_MODIFIED;
         let length = match (head.headers.get("content-length"), length) {
@@ -96,7 +96,7 @@ unsafe fn add(
             return Ok(());
         }
 
-        // nginx would add a second of these, or its filters look for them.
+        // nginx needs a pointer to these headers, or it would add them again or its filters would miss them.
         let place = push(&raw mut (*out).headers, element)?;
         match std::slice::from_raw_parts(element.lowcase_key, element.key.len) {
             b"cache-control" => check(shim::ngx_shim_link_cache_control(r, place), || NoMemory)?,

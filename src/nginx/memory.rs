@@ -22,14 +22,14 @@ impl MemoryPool {
         Self(pool)
     }
 
-    /// Space for `count` values, filled with zeros.
+    /// Allocates space for `count` values, filled with zeros.
     pub fn zeroed<T>(self, count: usize) -> Result<*mut T, NoMemory> {
         // SAFETY: the pool is alive, and aligns for any of nginx's own types.
         let memory = unsafe { ngx_pcalloc(self.0, count * size_of::<T>()) };
         NonNull::new(memory.cast()).map(NonNull::as_ptr).ok_or(NoMemory)
     }
 
-    /// A copy of `bytes`, with the NUL behind it that file names need.
+    /// Copies `bytes`, and adds the NUL that file names need.
     pub fn string(self, bytes: &[u8]) -> Result<ngx_str_t, NoMemory> {
         // SAFETY: the pool is alive, and the fresh space is longer than `bytes`.
         unsafe {
@@ -46,7 +46,7 @@ impl MemoryPool {
         self.keep_with(value, release::<T>)
     }
 
-    /// As `keep`, with a `handler` that calls `release` and by which the value can be found again.
+    /// Works like `keep`. `handler` must call `release`, and identifies the value for a later search.
     pub fn keep_with<T: 'static>(
         self,
         value: T,

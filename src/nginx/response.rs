@@ -131,8 +131,8 @@ impl Responder {
         self.finalize(added.map_or(SERVER_ERROR, |()| status.as_u16() as ngx_int_t));
     }
 
-    /// Whether a body should follow. If not, the request has ended, unless it is one for the head
-    /// alone and of unknown length: a body writer's, which that ends.
+    /// Sends the head, and returns whether a body should follow. If not, the request has ended, except
+    /// when only the head is wanted and the length is unknown: then the body writer ends it.
     pub(super) fn send_head(&self, head: &Head, length: Option<usize>) -> bool {
         let Some(r) = self.request() else { return false };
         // SAFETY: the request is alive; a filter that ends it does so by its result.
@@ -281,7 +281,7 @@ unsafe fn send_last(r: *mut ngx_http_request_t, body: Vec<Bytes>) -> Result<ngx_
             let bytes = piece.as_ptr_range();
             (buffer.start, buffer.end) = (bytes.start.cast_mut(), bytes.end.cast_mut());
             (buffer.pos, buffer.last) = (buffer.start, buffer.end);
-            // Not `temporary`, which would let a filter write to it.
+            // The buffer is not `temporary`, which would let a filter write to it.
             buffer.set_memory(1);
             buffer.set_last_buf((chain.is_null() && r == (*r).main).into());
             buffer.set_last_in_chain(chain.is_null().into());

@@ -22,7 +22,7 @@ pub struct Sleep {
 
 #[repr(C)]
 struct Timer {
-    /// First, so that a pointer to it is a pointer to the timer.
+    /// The event comes first, so that a pointer to it is a pointer to the timer.
     event: UnsafeCell<ngx_event_t>,
     signal: Signal,
 }
@@ -42,28 +42,11 @@ impl Sleep {
         Self::until(Instant::now() + delay)
     }
 
-    /// One that an exiting worker does not wait for.
+    /// Makes a sleep that an exiting worker does not wait for.
     pub fn cancelable(self) -> Self {
         Self { is_cancelable: true, ..self }
     }
-}
 
-impl Future for Sleep {
-    type Output = ();
-
-    #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<()> {
-        // SAFETY: the event is ours, and nginx is not running meanwhile.
-        let is_armed = |timer: &&Rc<Timer>| unsafe { (*timer.event.get()).timer_set() != 0 };
-        if let Some(timer) = self.timer.as_ref().filter(is_armed) {
-            timer.signal.register(cx);
-            return Poll::Pending;
-        }
-        self.arm(cx)
-    }
-}
-
-impl Sleep {
     #[inline(never)]
     fn arm(&mut self, cx: &Context) -> Poll<()> {
         // nginx's clock stands still while a handler runs, so its timers can fire early.
@@ -84,6 +67,21 @@ impl Sleep {
             ngx_add_timer(event, delay);
         }
         Poll::Pending
+    }
+}
+
+impl Future for Sleep {
+    type Output = ();
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<()> {
+        // SAFETY: the event is ours, and nginx is not running meanwhile.
+        let is_armed = |timer: &&Rc<Timer>| unsafe { (*timer.event.get()).timer_set() != 0 };
+        if let Some(timer) = self.timer.as_ref().filter(is_armed) {
+            timer.signal.register(cx);
+            return Poll::Pending;
+        }
+        self.arm(cx)
     }
 }
 

@@ -5,10 +5,9 @@ use std::time::Duration;
 use http::StatusCode;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 
-use super::event::{Fields, ParsedHead};
-use super::head::Head;
+use super::content::essence;
 use super::headers::{Header, Headers};
-use super::media::essence;
+use super::response::{Fields, Head, ParsedHead};
 
 pub const CONTENT_TYPE: &str = "application/grpc";
 pub const TIMEOUT: &str = "grpc-timeout";
@@ -32,7 +31,7 @@ pub const UNAVAILABLE: u32 = 14;
 const AS_HTTP: [u16; 17] =
     [200, 499, 500, 400, 504, 404, 409, 403, 429, 400, 409, 400, 501, 500, 503, 500, 401];
 
-/// A timeout has at most eight digits, of one of these.
+/// A timeout is at most eight digits and one of these units.
 const UNITS: [(u8, Duration); 6] = [
     (b'n', Duration::from_nanos(1)),
     (b'u', Duration::from_micros(1)),
@@ -59,7 +58,7 @@ impl Status {
         Self { code, message: message.into(), is_stated: false }
     }
 
-    /// The one in these headers or trailers.
+    /// Returns the status that these headers or trailers state.
     pub fn stated(fields: Fields) -> Option<Self> {
         let code = fields.get("grpc-status")?.text();
         let code = code.parse().ok().filter(|_| !code.starts_with('+')).unwrap_or(UNKNOWN);
@@ -68,7 +67,7 @@ impl Status {
         Some(Self { code, message, is_stated: true })
     }
 
-    /// The one that a head has or stands for. None if it is for the trailers to say.
+    /// Returns the status that a head states or implies, or `None` if the trailers will give it.
     pub fn of_head(&ParsedHead { status, fields, length, .. }: &ParsedHead) -> Option<Self> {
         let is_grpc = fields.get("content-type").is_some_and(|it| is_content_type(it.value()));
         Self::stated(fields).filter(|_| length == Some(0)).or_else(|| {
@@ -100,7 +99,7 @@ impl Status {
         status
     }
 
-    /// The head of a response that says this. A success has a message, and so trailers.
+    /// Makes a response head with this status. A success has a message, so its status is a trailer.
     pub fn head(&self) -> Head {
         let (mut head, status) = (Head::default(), self.fields());
         head.headers.push(Header::trusted("Content-Type", CONTENT_TYPE));
@@ -112,7 +111,7 @@ impl Status {
     }
 }
 
-/// With or without a suffix such as `+proto`. gRPC-Web is another protocol.
+/// Accepts a suffix such as `+proto`, but not gRPC-Web, which is another protocol.
 pub fn is_content_type(value: &[u8]) -> bool {
     let base = essence(value).split(|&byte| byte == b'+').next();
     base.is_some_and(|base| base.eq_ignore_ascii_case(CONTENT_TYPE.as_bytes()))
@@ -147,7 +146,7 @@ pub fn parse_timeout(text: &[u8]) -> Option<Duration> {
     Some(*unit * std::str::from_utf8(digits).ok().filter(|_| is_count)?.parse::<u32>().ok()?)
 }
 
-/// Rounded up, so that the server does not give up before the caller does.
+/// Rounds up, so that the server does not give up before the caller does.
 pub fn format_timeout(timeout: Duration) -> String {
     let in_unit = |&(letter, unit): &(u8, Duration)| {
         let count = timeout.as_nanos().div_ceil(unit.as_nanos()).max(1);

@@ -82,7 +82,7 @@ impl<'a> Header<'a> {
             || self.is_any(&["proxy-authenticate", "proxy-authorization", "proxy-connection"])
     }
 
-    /// Whether it is a `Connection` that says more than every server's does.
+    /// Whether this is a `Connection` header with any value but the usual `keep-alive`.
     #[inline(always)]
     fn has_options(self) -> bool {
         self.is("connection") && self.value != b"keep-alive"
@@ -153,11 +153,11 @@ impl HeaderLines {
 }
 
 impl Headers {
-    /// The names of those that identify one body, and so are not true of any other.
+    /// These headers identify one body, and so are not true of any other.
     pub const VALIDATORS: &[&str] =
         &["content-digest", "content-md5", "digest", "etag", "last-modified", "repr-digest"];
 
-    /// All but the hop-by-hop headers and those that `Connection` names.
+    /// Leaves out the hop-by-hop headers and those that `Connection` names.
     pub fn end_to_end<'a>(
         headers: impl Iterator<Item = Header<'a>> + Clone,
     ) -> impl Iterator<Item = Header<'a>> {

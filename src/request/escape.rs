@@ -70,14 +70,14 @@ pub fn in_uri(uri: &mut Vec<u8>, value: Value, around: Around) {
         (Some(true), Spelling::Text | Spelling::Header) => keeping_escapes(uri, bytes, FIELD),
         (Some(true), _) => in_field(uri, value),
 
-        // For whole fields, as `$args` is.
+        // The value stands for whole fields, as `$args` does.
         (Some(false), Spelling::Text | Spelling::Header) => keeping_escapes(uri, bytes, UNFIT),
         (Some(false), Spelling::Decoded) => encode(uri, bytes, FIELDS),
         (Some(false), _) => verbatim(uri, bytes, b""),
     }
 }
 
-/// An `application/x-www-form-urlencoded` body.
+/// Renders an `application/x-www-form-urlencoded` body.
 pub fn form(template: &Template, scope: &Scope) -> Result<Vec<u8>, Error> {
     template.render_with(scope, |form, value, around| {
         match is_in_field(form, value, around) {

@@ -9,15 +9,15 @@ pub const FANOUT_DEPTH: &str = "Fanout-Depth";
 /// Headers that only the module writes.
 pub const RESERVED: &[&str] = &["content-length", "transfer-encoding", FANOUT_DEPTH];
 
-/// Headers of a client's request that never hold for a task.
-fn is_personal(header: Header) -> bool {
+/// Whether a header of the client's request never applies to a task.
+fn is_client_only(header: Header) -> bool {
     header.is_any(RESERVED) || header.is_any(&["host", "expect", "accept-encoding"])
 }
 
-/// What `forward` repeats. See `is_about_answer` for `verbatim`.
+/// Returns the headers that `forward` repeats. `verbatim` also keeps ranges and conditions.
 pub fn forwarded(headers: &[Header], method: &Method, verbatim: bool) -> Headers {
     Headers::end_to_end(headers.iter().copied())
-        .filter(|&header| !is_personal(header) && (verbatim || !is_about_answer(header, method)))
+        .filter(|&header| !is_client_only(header) && (verbatim || !is_about_answer(header, method)))
         .collect()
 }
 
@@ -49,8 +49,8 @@ pub fn batched(own: &Headers, is_taken: impl Fn(&str) -> bool) -> Headers {
     let passes = |header: &Header| {
         let name = header.lower_case_name().replace('_', "-");
         let speaks_for_gateway = name.starts_with("x-forwarded-") || proxies.contains(&&*name);
-        let personal = Header::new(name.as_bytes(), b"").is_ok_and(is_personal);
-        !(speaks_for_gateway || personal || is_taken(&name))
+        let is_dropped = Header::new(name.as_bytes(), b"").is_ok_and(is_client_only);
+        !(speaks_for_gateway || is_dropped || is_taken(&name))
     };
     Headers::end_to_end(own.iter()).filter(passes).collect()
 }

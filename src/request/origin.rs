@@ -125,7 +125,7 @@ impl Origin {
         self.written_port.unwrap_or(self.scheme.default_port())
     }
 
-    /// Whose share its tasks count against, for a request of that `depth`.
+    /// Returns the key of the share that tasks for this origin count against at this `depth`.
     pub fn share_key(&self, depth: usize) -> ShareKey {
         ShareKey { host: self.hash, depth: depth.try_into().unwrap_or(u8::MAX) }
     }

@@ -1,14 +1,14 @@
 //! The requests that a task directive describes.
 
+use bytes::Bytes;
 use http::Method;
 
 use super::body::{SharedBody, Syntax};
 use super::destination::Destination;
 use super::envelope::Envelope;
 use super::error::Error;
-use super::label::Label;
 use super::origin::Scheme;
-use super::prepared::{Draft, Request, is_purge};
+use super::prepared::{Draft, Label, Request, is_purge};
 use super::snapshot::Snapshot;
 use super::target::{self, Url};
 use super::template::{Scope, Slot, Template};
@@ -76,17 +76,17 @@ impl Pattern {
         Ok(if must_get { Method::GET } else { method })
     }
 
-    /// What its request would show in a log, without the cost of making its body.
+    /// Returns the label of the request for a log, without the cost of making its body.
     pub fn describe(&self, scope: &Scope, snapshot: &Snapshot) -> Result<Label, Error> {
-        let (method, Url { origin, uri }) =
-            (self.method(scope, snapshot)?, self.url(scope, snapshot)?);
+        let method = self.method(scope, snapshot)?;
+        let Url { origin, uri } = self.url(scope, snapshot)?;
         Ok(Label::new(method, origin, &target::path_and_query(uri)?))
     }
 
     fn is_grpc(&self, scope: &Scope) -> bool {
         match &self.target {
             Destination::Written(target) => target.scheme().is_grpc(),
-            // One that is not known yet may be.
+            // A URL that is not known yet may turn out to be gRPC.
             allowed => {
                 allowed.may_be(Scheme::is_grpc)
                     && allowed.render(scope).ok().is_none_or(|url| url.origin.scheme.is_grpc())
@@ -111,7 +111,6 @@ impl Pattern {
         shared: &SharedBody,
     ) -> Result<Request, Error> {
         let Url { origin, uri } = self.url(scope, snapshot)?;
-
         let method = self.method(scope, snapshot)?;
 
         let mut headers = self.clients_headers(&method, snapshot)?;
@@ -120,7 +119,7 @@ impl Pattern {
         }
         let is_grpc = origin.scheme.is_grpc();
         if is_grpc {
-            // Each attempt says how much of it is left.
+            // Each attempt sends the time that is left instead.
             headers.retain(|header| !header.is(grpc::TIMEOUT));
         }
         self.envelope.apply(&mut headers, scope)?;
@@ -139,7 +138,7 @@ impl Pattern {
         let mut draft = Draft { method, origin, path, headers, body };
         if is_grpc {
             let repeats_call = self.forward && snapshot.is_grpc && self.body.is_none();
-            draft = super::grpc::call(draft, repeats_call)?;
+            draft = grpc_call(draft, repeats_call)?;
         }
         let mut request = self.envelope.seal(draft, scope, snapshot.depth)?;
 
@@ -173,4 +172,22 @@ impl Pattern {
         }
         Ok(all)
     }
+}
+
+/// Turns a request into a gRPC call. A body that is not framed yet becomes its one message.
+fn grpc_call(draft: Draft, is_framed: bool) -> Result<Draft, Error> {
+    let Draft { mut headers, mut body, .. } = draft;
+
+    let is_other_type = |it: Header| it.is("content-type") && !grpc::is_content_type(it.value());
+    headers.retain(|header| !is_other_type(header) && !header.is("te"));
+    if headers.get("content-type").is_none() {
+        headers.push(Header::trusted("Content-Type", grpc::CONTENT_TYPE));
+    }
+    headers.push(Header::trusted("TE", "trailers"));
+
+    if !is_framed {
+        let size = body.len().try_into().or(Err(Error::LongMessage))?;
+        body.prepend(Bytes::copy_from_slice(&grpc::prefix(size)));
+    }
+    Ok(Draft { headers, body, ..draft })
 }

@@ -10,7 +10,7 @@ use super::target::{self, without_query};
 #[derive(Clone, Debug)]
 pub struct Prefix {
     pub origin: Rc<Origin>,
-    /// Escaped, and at least `/`.
+    /// The path is escaped, and begins with `/`.
     pub path: String,
 }
 
@@ -52,7 +52,7 @@ pub(super) fn place(allowed: &[Prefix], url: &str) -> Result<(Rc<Origin>, String
     Ok((prefix.ok_or(UrlError::Outside)?.origin.clone(), uri))
 }
 
-/// `escaped`, then `text`.
+/// Escapes `text`, appends it to `escaped`, and checks the result as a request target.
 pub(super) fn request_target(escaped: &str, text: &str) -> Result<String, UrlError> {
     // Some servers take a backslash for a slash, so there is no telling where it leads.
     if without_query(text).contains('\\') {

@@ -6,7 +6,6 @@ use std::{fmt, io};
 use http::Method;
 
 use super::headers::FANOUT_DEPTH;
-use super::label::Label;
 use super::origin::Origin;
 use super::payload::Payload;
 use crate::limit::ShareKey;
@@ -16,7 +15,7 @@ use crate::proto::{Header, Headers, Protocol, Tls, h1};
 pub struct Draft {
     pub method: Method,
     pub origin: Rc<Origin>,
-    /// Escaped.
+    /// The path is escaped, and includes the query.
     pub path: Vec<u8>,
     pub headers: Headers,
     pub body: Payload,
@@ -29,13 +28,13 @@ pub struct Request {
     pub tls: Option<Rc<Tls>>,
     pub protocol: Protocol,
     pub share_key: ShareKey,
-    /// Of the key that chooses its server.
+    /// The hash of the key that chooses the server.
     pub hash: Option<u32>,
     /// Whether it says `Connection: close`.
     pub closes: bool,
     /// Whether it has an `Accept-Encoding`.
     pub accepts_encoding: bool,
-    /// As HTTP/1 spells it.
+    /// The head is kept in the form that HTTP/1 sends.
     head: Vec<u8>,
     pub body: Payload,
 }
@@ -45,7 +44,7 @@ impl Request {
     pub fn new(draft: Draft, tls: Option<Rc<Tls>>, protocol: Protocol, depth: usize) -> Self {
         let Draft { method, origin, path, headers, body } = draft;
         let host = headers.get("host");
-        // Servers answer 411 to these without a length.
+        // Servers answer 411 to these methods if there is no `Content-Length`.
         let writes = matches!(method, Method::POST | Method::PUT | Method::PATCH);
         let is_sized = (writes || !body.is_empty()) && protocol != Protocol::Grpc;
         let size = headers.size() + origin.host_header.len() + if is_sized { 56 } else { 25 };
@@ -93,7 +92,7 @@ impl Request {
         Label::new(self.method.clone(), self.origin.clone(), self.head().0)
     }
 
-    /// The same request, with `new` in place of its headers of those `names`.
+    /// Returns a copy in which `new` replaces the headers that have these `names`.
     pub fn with_headers<'a>(
         &'a self,
         names: &[&str],
@@ -113,12 +112,12 @@ impl Request {
         }
     }
 
-    /// The bytes that HTTP/1 sends.
+    /// Returns the number of bytes that HTTP/1 sends.
     pub fn size(&self) -> u64 {
         self.head.len() as u64 + self.body.len()
     }
 
-    /// Some of those from `offset` on, and always the same ones. A head is joined with its body in
+    /// Returns some bytes from `offset` on, the same each time. A head is joined with its body in
     /// `buffer`, so that both take one system call.
     pub fn bytes_at<'a>(&'a self, offset: u64, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
         let sent = offset.min(self.head.len() as u64);
@@ -139,7 +138,29 @@ impl fmt::Display for Request {
     }
 }
 
-/// The same methods as `proxy_next_upstream` holds safe to send twice.
+/// What a log may say of a request. It leaves out the query, which can hold a secret.
+#[derive(Debug)]
+pub struct Label {
+    pub method: Method,
+    pub origin: Rc<Origin>,
+    /// The path is percent-encoded.
+    pub path: String,
+}
+
+impl Label {
+    pub(super) fn new(method: Method, origin: Rc<Origin>, uri: &[u8]) -> Self {
+        let path = uri.split(|&byte| byte == b'?').next().unwrap_or_default();
+        Self { method, origin, path: String::from_utf8_lossy(path).into() }
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}{}", self.method, self.origin, self.path)
+    }
+}
+
+/// Accepts the same methods that `proxy_next_upstream` considers safe to send twice.
 pub fn is_idempotent(method: &Method) -> bool {
     !["POST", "PATCH", "LOCK"].iter().any(|name| name.eq_ignore_ascii_case(method.as_str()))
 }

@@ -11,9 +11,9 @@ use crate::proto::Headers;
 /// An owned copy, so a job can outlive its request or have none.
 #[derive(Debug, Default)]
 pub struct Snapshot {
-    /// What `Slot::Variable` counts.
+    /// `Slot::Variable` is an index into this list.
     pub variables: Vec<Variable>,
-    /// With its query, escaped as a client would send it.
+    /// The URI includes its query, and is escaped as a client would send it.
     pub uri: Vec<u8>,
     /// How many fan-outs the request has passed through.
     pub depth: usize,
@@ -34,7 +34,7 @@ pub struct Snapshot {
     pub body: Payload,
     /// The body's `Content-Encoding` lines.
     pub codings: Headers,
-    /// `client_max_body_size`, which nginx could hold only the coded body to.
+    /// The value of `client_max_body_size`. nginx applies it only to the compressed body.
     pub max_body: Option<usize>,
     /// What the client calls this server, with any port.
     pub host: Vec<u8>,

@@ -31,7 +31,7 @@ pub struct Target {
 #[derive(Debug)]
 pub struct Url {
     pub origin: Rc<Origin>,
-    /// Escaped; empty when the target has no URI.
+    /// The URI is escaped. It is empty when the target has none.
     pub uri: Vec<u8>,
 }
 
@@ -76,7 +76,7 @@ impl Target {
         self.origin.as_ref()
     }
 
-    /// Whether the operator has written the start of one.
+    /// Whether the operator has written the start of a URI.
     pub fn has_uri(&self) -> bool {
         match self.template.pieces() {
             [Piece::Text(text), ..] if text.starts_with(UNIX) => {
@@ -113,7 +113,7 @@ impl Target {
             }
         }
 
-        // A socket's path has no port or suffix to hold it in, so only the operator may begin one.
+        // No port or suffix confines a socket's path, so only the operator may write `unix:`.
         let written =
             || matches!(self.template.pieces(), [Piece::Text(text), ..] if text.starts_with(UNIX));
         if authority.starts_with(UNIX.as_bytes()) && !written() {
@@ -176,7 +176,7 @@ fn value_of<'a>(piece: &'a Piece, scope: &Scope<'a>) -> Result<Value<'a>, Error>
     match piece {
         Piece::Text(text) => Ok(Value { bytes: text.as_bytes(), ..Value::default() }),
         Piece::Slot(slot) => match scope.value(*slot)? {
-            // Before it is escaped, which would take long.
+            // The size is checked first, because escaping a long value is slow.
             value if value.bytes.len() > MAX_URI => Err(Error::LongUri),
             value => Ok(value),
         },

@@ -132,7 +132,7 @@ impl<'a> Player<'a> {
             _ if group.late => (&group.rules, Rest::Later(key(Subject::Late)).into()),
             _ => (&group.rules, self.expand(index, &Results::default())),
         });
-        let log = crate::fixtures::Lines::log().0;
+        let log = crate::fixtures::MemoryLog::log().0;
         let mut fanout = Fanout::new(self, *policy, self.epoch, shared, &log);
         fanout.plan(plan.collect());
 

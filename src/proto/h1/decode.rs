@@ -7,9 +7,9 @@ use super::fields;
 use super::framing::{self, Framing};
 use super::lines::{self, Lines};
 use super::status::{self, StatusLine};
-use crate::proto::event::{FieldList, Fields, ParsedHead, ResponseEvent};
+use crate::proto::response::{FieldList, Fields, ParsedHead, ResponseEvent};
 
-/// With its extensions.
+/// This limit includes the chunk's extensions.
 const MAX_CHUNK_LINE: usize = 16 * 1024;
 
 /// This much of an unfinished head is checked, so that a server which speaks something else, and
@@ -26,9 +26,9 @@ pub struct Decoder {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum DecoderState {
-    /// With the bytes that interim responses have left for it.
+    /// Holds how many bytes the head may take, after any interim responses.
     Head(usize),
-    /// With the bytes still to come, here and in `ChunkData`.
+    /// Holds how many bytes are still to come, as `ChunkData` does.
     Sized(u64),
     UntilClose,
     ChunkSize,
@@ -39,15 +39,11 @@ enum DecoderState {
 }
 
 impl Decoder {
-    /// For the response to a request with this method.
+    /// Makes a decoder for the response to a request with this method.
     pub fn new(method: &Method) -> Self {
         let head_only = method == Method::HEAD;
-        Self {
-            state: DecoderState::Head(MAX_HEAD),
-            lines: Lines::default(),
-            head_only,
-            keep_alive: true,
-        }
+        let state = DecoderState::Head(MAX_HEAD);
+        Self { state, lines: Lines::default(), head_only, keep_alive: true }
     }
 
     pub fn is_done(&self) -> bool {
@@ -68,12 +64,12 @@ impl Decoder {
         while !input.is_empty() && !self.is_done() {
             self.state = self.step(&mut input, emit)?;
         }
-        // Bytes that nobody asked for would pass for the next response.
+        // Extra bytes would be mistaken for the next response.
         self.keep_alive &= input.is_empty();
         Ok(())
     }
 
-    /// The server has closed the connection.
+    /// Tells the decoder that the server has closed the connection.
     pub fn close(&mut self) -> Result<(), Error> {
         self.keep_alive = false;
         match std::mem::replace(&mut self.state, DecoderState::Done) {

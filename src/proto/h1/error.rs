@@ -1,6 +1,6 @@
 //! How a response can be wrong.
 
-/// With the heads of any interim responses. Trailers may take as much again.
+/// This limit includes the heads of interim responses. Trailers may take as many bytes again.
 pub const MAX_HEAD: usize = 64 * 1024;
 pub const MAX_HEADERS: usize = 1024;
 

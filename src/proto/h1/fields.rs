@@ -5,8 +5,8 @@ use httparse::{EMPTY_HEADER, ParserConfig, Response, Status};
 use super::error::{Error, MAX_HEADERS};
 use super::lines;
 use crate::ascii;
-use crate::proto::event::{FieldList, Fields};
 use crate::proto::headers::{Header, unusual_in_name, unusual_in_value};
+use crate::proto::response::{FieldList, Fields};
 
 /// Reads lines that are written as nearly every server writes them, up to a blank one. Returns their
 /// size, or `None` if any is written otherwise or has not come yet.

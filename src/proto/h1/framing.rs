@@ -3,8 +3,8 @@
 use httparse::Status;
 
 use super::error::Error;
-use crate::proto::event::Fields;
 use crate::proto::headers::Header;
+use crate::proto::response::Fields;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
@@ -13,8 +13,8 @@ pub enum Framing {
     UntilClose,
 }
 
-/// Also returns whether the server will close the connection. What could be read in two ways is
-/// refused, because the rest would pass for the next response.
+/// Returns the framing, and whether the server will close the connection. Ambiguous framing is
+/// refused, because the rest of the body could be mistaken for the next response.
 #[inline(always)]
 pub fn of(fields: Fields, has_body: bool) -> Result<(Framing, bool), Error> {
     // `length` is `Some(None)` once a value is invalid, or differs from another.

@@ -1,5 +1,5 @@
-//! Gathers lines until they make a whole, such as a head. Nothing is parsed before it is whole, so
-//! its meaning cannot depend on how it was split into reads.
+//! Gathers the lines of a head, of trailers or of a chunk size. Parsing waits for the last line, so
+//! the result cannot depend on how the bytes were split into reads.
 
 use std::borrow::Cow;
 
@@ -7,7 +7,7 @@ use memchr::memchr_iter;
 
 #[derive(Debug, Default)]
 pub struct Lines {
-    /// What earlier reads brought. Most wholes come in one read, and are never copied here.
+    /// The bytes of earlier reads. Lines that all come in one read are never copied here.
     held: Vec<u8>,
     /// Where the unfinished line begins.
     start: usize,

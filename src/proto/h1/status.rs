@@ -64,7 +64,7 @@ impl<'a> Scanner<'a> {
         run
     }
 
-    /// Digits, the first of them `lowest` or more.
+    /// Reads digits, of which the first must be at least `lowest`.
     fn number(&mut self, lowest: u8) -> Result<&'a [u8], Error> {
         Self(self.0).byte(|byte| (lowest..=b'9').contains(&byte))?;
         Ok(self.run(|byte| byte.is_ascii_digit()))

@@ -5,15 +5,15 @@ use http::HeaderMap;
 use http::response::Parts;
 use hyper::body::{Body, Frame};
 
-use crate::proto::event::{Fields, ParsedHead, ResponseEvent};
 use crate::proto::h1::{self, MAX_HEAD, MAX_HEADERS};
 use crate::proto::headers::Header;
+use crate::proto::response::{Fields, ParsedHead, ResponseEvent};
 
-/// hyper closes the whole connection over a head that is much larger than its limit. So that is well
-/// above ours, which costs one stream.
+/// hyper closes the whole connection if a head is much larger than this limit. So the limit is well
+/// above `MAX_HEAD`, which fails only one stream.
 pub const MAX_HEADER_LIST: u32 = 8 * MAX_HEAD as u32;
 
-/// The frames of `body` are for `decode_frame`.
+/// Emits the head. The caller passes each frame of `body` to `decode_frame`.
 pub fn decode_head<E: From<h1::Error>>(
     head: &Parts,
     body: &impl Body,
@@ -39,7 +39,7 @@ pub fn decode_frame<E: From<h1::Error>>(
     }
 }
 
-/// Within the limits of HTTP/1.
+/// Lists the headers, and applies the same limits as for HTTP/1.
 fn fields(headers: &HeaderMap) -> Result<Vec<Header<'_>>, h1::Error> {
     let (mut fields, mut size) = (Vec::with_capacity(headers.len()), 0);
     for (name, value) in headers {

@@ -19,7 +19,7 @@ pub enum Error {
     Reset(Reason),
     #[error("invalid HTTP/2 response: {0}")]
     Malformed(Reason),
-    /// The fault need not be this stream's.
+    /// The connection failed, perhaps because of another stream.
     #[error("connection lost before the response was complete: {0}")]
     Lost(String),
 }
@@ -41,7 +41,7 @@ impl From<hyper::Error> for Error {
             return Self::Lost(error.source().map_or(error.to_string(), ToString::to_string));
         };
         match cause.reason() {
-            // Streams up to the last that a GOAWAY names never hear of it.
+            // A stream that the server has accepted does not get this error from a GOAWAY.
             Some(_) if cause.is_go_away() && cause.is_remote() => Self::GoingAway,
             Some(Reason::REFUSED_STREAM) if cause.is_remote() => Self::Refused,
             Some(reason) if cause.is_remote() => Self::Reset(reason),

@@ -5,14 +5,14 @@ use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use bytes::Bytes;
 use http::Method;
 
-use super::dialect::Dialect;
+use super::bounds::Dialect;
 use super::error::ItemError;
 use crate::json::{self, Minifier};
 use crate::memory::{Buffer, Full};
 use crate::proto::{Header, Headers, Media, essence};
 use crate::slices;
 
-/// A multiple of four, for base64.
+/// A body is decoded this many bytes at a time. Base64 needs a multiple of four.
 const STEP: usize = 32 * 1024;
 
 /// The bytes that `value` stands for under the item's `Content-Type`, which is added if missing.
@@ -24,7 +24,7 @@ pub async fn decode(
 ) -> Result<Bytes, ItemError> {
     if matches!(*method, Method::GET | Method::HEAD | Method::DELETE) {
         return match &*minify(value).await? {
-            // What clients send when they fill in every member of every request.
+            // Clients send these when they fill in every member of every request.
             b"{}" | b"\"\"" => Ok(Bytes::new()),
             _ => Err(ItemError::BodyWith(method.clone())),
         };
@@ -76,7 +76,7 @@ async fn is_document(bytes: &[u8]) -> bool {
     json::walk(bytes, &mut ()).await.is_ok_and(|value| b"{[".contains(&bytes[value.start]))
 }
 
-/// Without its indentation, so that the layout of the batch never shows at the server.
+/// Removes the indentation, so that the layout of the batch never shows at the server.
 async fn minify(value: &[u8]) -> Result<Bytes, Full> {
     let (mut body, mut minifier) = (Buffer::default(), Minifier::default());
     for part in value.chunks(STEP) {

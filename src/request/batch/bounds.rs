@@ -2,13 +2,24 @@
 
 use std::rc::Rc;
 
-use super::dialect::Dialect;
 use crate::request::error::{UrlError, quote};
 use crate::request::origin::Origin;
 use crate::request::prefix::{self, Prefix, request_target};
 use crate::request::snapshot::Snapshot;
 use crate::request::target::{self, without_query};
 use crate::response::{Cause, Failure};
+
+/// Settles the points on which the clients of OData and of Microsoft Graph disagree.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Dialect {
+    /// Bodies are read as in OData, and URLs as in Graph.
+    #[default]
+    Mixed,
+    /// Every body that is not JSON is standard base64, text too.
+    Graph,
+    /// A URL that starts with `/` is a path on the host.
+    OData,
+}
 
 #[derive(Clone, Debug)]
 pub struct Bounds {
@@ -19,7 +30,7 @@ pub struct Bounds {
 
 #[derive(Debug)]
 pub struct Placed {
-    /// Always one of `Bounds::origins`, however the client spelled it.
+    /// This is always one of `Bounds::origins`, however the client spelled it.
     pub origin: Rc<Origin>,
     pub path: String,
     /// Whether it lies under BASE, and so may be given the caller's credentials.
@@ -31,13 +42,13 @@ impl Bounds {
         std::iter::once(&self.base).chain(&self.allowed).map(|prefix| &prefix.origin)
     }
 
-    /// Where `url` leads, or else that of BASE.
+    /// Returns the origin that `url` leads to, or else the origin of BASE.
     pub fn origin_of(&self, url: &str) -> Rc<Origin> {
         let placed = has_scheme(url).then(|| self.absolute(url).ok()).flatten();
         placed.map_or_else(|| self.base.origin.clone(), |placed| placed.origin)
     }
 
-    /// A URL that the client of `snapshot` wrote.
+    /// Resolves a URL that the client of `snapshot` wrote.
     pub fn place(&self, url: &str, snapshot: &Snapshot) -> Result<Placed, Failure> {
         let placed = if has_scheme(url) {
             self.absolute(url).or_else(|cause| self.on_gateway(url, snapshot).unwrap_or(Err(cause)))
@@ -49,7 +60,7 @@ impl Bounds {
         placed.map_err(|cause| forbidden(url, cause))
     }
 
-    /// An absolute URL that a server gave, which unlike a client may name BASE's own origin.
+    /// Resolves an absolute URL from a server. Unlike a client, a server may name BASE's own origin.
     pub fn follow(&self, url: &str, snapshot: &Snapshot) -> Result<Placed, UrlError> {
         match target::split(url) {
             Ok((origin, uri)) if origin == *self.base.origin => self.under_base(uri),
@@ -58,7 +69,7 @@ impl Bounds {
         .or_else(|_| self.absolute(url))
     }
 
-    /// None unless `url` names the host that the batch was posted to.
+    /// Returns `None` unless `url` names the host that the batch was posted to.
     fn on_gateway(&self, url: &str, snapshot: &Snapshot) -> Option<Result<Placed, UrlError>> {
         let (uri, posted) = (on_host(url, &snapshot.host)?, String::from_utf8_lossy(&snapshot.uri));
         let under_base = self.under_base(uri);

@@ -26,7 +26,7 @@ pub fn make_key() {
     LazyLock::force(&SIGNER);
 }
 
-/// The same request, with proof that it is from `address`.
+/// Returns a copy of the request with a header that proves it is from `address`.
 pub fn vouch(request: &Request, address: &[u8]) -> Request {
     let value = sign(address);
     request.with_headers(&[HEADER], Header::new(HEADER.as_bytes(), &value).into_iter())

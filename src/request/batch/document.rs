@@ -1,11 +1,11 @@
-//! The posted document, and what holds between its items.
+//! Reads the posted document, and checks the references between its items.
 
 use std::rc::Rc;
 
 use bytes::Bytes;
 use foldhash::{HashMap, HashMapExt};
 
-use super::dialect::Dialect;
+use super::bounds::Dialect;
 use super::error::{Error, ItemError};
 use super::item::{self, BatchItem};
 use super::outline::{self, Members};
@@ -28,17 +28,19 @@ pub async fn parse(
     for (index, members) in requests.iter().enumerate() {
         let id = item::id(members).map_err(|cause| Error::Nameless { index, cause })?;
         let item = BatchItem::new(&id, members, &text, dialect).await;
-        items.push(item.map_err(|cause| blame(index, &id, cause))?);
+        items.push(item.map_err(|cause| item_error(index, &id, cause))?);
         slices::spend(1024).await;
     }
 
     let positions = positions(&items).await?;
     for (index, (item, members)) in items.iter_mut().zip(&requests).enumerate() {
-        link(item, members, &positions).await.map_err(|cause| blame(index, &item.id, cause))?;
+        link(item, members, &positions)
+            .await
+            .map_err(|cause| item_error(index, &item.id, cause))?;
     }
 
     match find_cycle(items.len(), |index| &items[index].after) {
-        Some(index) => Err(blame(index, &items[index].id, ItemError::Cycle)),
+        Some(index) => Err(item_error(index, &items[index].id, ItemError::Cycle)),
         None => Ok(items),
     }
 }
@@ -50,7 +52,7 @@ async fn positions(items: &[BatchItem]) -> Result<Positions, Error> {
     let mut positions = Positions::with_capacity(items.len());
     for (index, item) in items.iter().enumerate() {
         if let Some(first) = positions.insert(item.id.clone(), index) {
-            return Err(blame(index, &item.id, ItemError::DuplicateId(first)));
+            return Err(item_error(index, &item.id, ItemError::DuplicateId(first)));
         }
         slices::spend(item.id.len()).await;
     }
@@ -60,7 +62,7 @@ async fn positions(items: &[BatchItem]) -> Result<Positions, Error> {
         // Nothing here could undo one request when another fails.
         if let Some(other) = positions.insert(group.clone(), index).filter(|&it| it != index) {
             let cause = ItemError::SharedGroup { name: group.to_string(), other };
-            return Err(blame(index, &item.id, cause));
+            return Err(item_error(index, &item.id, cause));
         }
         slices::spend(group.len()).await;
     }
@@ -87,21 +89,19 @@ async fn link(
         found => Ok(found.map(|(_, &at)| at)),
     };
     let condition = item.headers.get("if-match").map(Header::text).unwrap_or_default();
-    (item.location_of, item.etag_of) = (
-        position(reference(&item.url).map(|(name, _)| name))?,
-        position(condition.strip_prefix('$'))?,
-    );
+    item.location_of = position(reference(&item.url).map(|(name, _)| name))?;
+    item.etag_of = position(condition.strip_prefix('$'))?;
     Ok(())
 }
 
-/// The `1` and the `/orders` of `$1/orders`.
+/// Splits a URL such as `$1/orders` into `1` and `/orders`.
 pub(super) fn reference(url: &str) -> Option<(&str, &str)> {
     let url = url.strip_prefix('$')?;
     let (name, rest) = url.split_at(url.find(['/', '?']).unwrap_or(url.len()));
     (!SYSTEM_RESOURCES.contains(&name)).then_some((name, rest))
 }
 
-fn blame(index: usize, id: &str, cause: ItemError) -> Error {
+fn item_error(index: usize, id: &str, cause: ItemError) -> Error {
     match cause {
         ItemError::Memory(full) => Error::Memory(full),
         _ => Error::Item { index, id: id.into(), cause },

@@ -24,7 +24,7 @@ impl Entity {
         }
     }
 
-    /// Its URL, and then `rest`: the `/Orders?$top=1` of `$1/Orders?$top=1`.
+    /// Returns the entity's URL followed by `rest`, which is `/Orders` in `$1/Orders`.
     pub fn url(&self, rest: &str) -> Option<String> {
         let location = self.location.as_deref()?;
         let (path, query) = location.split_at(without_query(location).len());
@@ -33,7 +33,7 @@ impl Entity {
     }
 }
 
-/// As RFC 3986, section 5.2 says, for a request that was sent to `origin` under the name `host`.
+/// Resolves `location` (RFC 3986, section 5.2) for a request sent to `origin` under the name `host`.
 /// A dot segment that does not come first is left for `Bounds` to refuse.
 fn resolve(location: &str, origin: &str, host: &[u8], uri: &str) -> String {
     let mut location = location.split('#').next().unwrap_or_default();

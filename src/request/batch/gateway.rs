@@ -15,7 +15,7 @@ use crate::request::snapshot::Snapshot;
 use crate::request::template::Scope;
 use crate::response::{Cause, Failure};
 
-/// Of the items that others refer to, by position.
+/// The entities of the items that other items refer to, by position.
 pub type Entities = HashMap<usize, Entity>;
 
 /// A `fanout_batch` directive.
@@ -34,7 +34,7 @@ impl Gateway {
     ) -> Result<Request, Failure> {
         let Placed { origin, path, at_base } = match item.location_of.zip(reference(&item.url)) {
             Some((other, (_, rest))) => {
-                let url = entities[&other].url(rest).ok_or_else(|| lacks("Location"))?;
+                let url = entities[&other].url(rest).ok_or_else(|| missing_header("Location"))?;
                 self.bounds.follow(&url, snapshot).map_err(|cause| forbidden(&item.url, cause))?
             }
             None => self.bounds.place(&item.url, snapshot)?,
@@ -48,7 +48,7 @@ impl Gateway {
         let mut headers = headers::batched(&item.headers, is_taken);
 
         if let Some(other) = item.etag_of {
-            let etag = entities[&other].etag.as_deref().ok_or_else(|| lacks("ETag"))?;
+            let etag = entities[&other].etag.as_deref().ok_or_else(|| missing_header("ETag"))?;
             headers.retain(|header| !header.is("if-match"));
             headers.extend(Header::new(b"If-Match", etag));
         }
@@ -68,6 +68,6 @@ impl Gateway {
     }
 }
 
-fn lacks(header: &str) -> Failure {
+fn missing_header(header: &str) -> Failure {
     Failure::new(Cause::Dependency, format!("the response that it refers to has no {header}"))
 }

@@ -11,7 +11,7 @@ use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::body;
-use super::dialect::Dialect;
+use super::bounds::Dialect;
 use super::error::{ItemError, MAX_HEADERS, MAX_MEMBER};
 use super::outline::Members;
 use crate::proto::{Header, Headers};
@@ -21,9 +21,9 @@ use crate::slices;
 pub struct BatchItem {
     pub id: Rc<str>,
     pub method: Method,
-    /// As the client wrote it; `Bounds` says where it leads.
+    /// The URL as the client wrote it. `Bounds` says where it leads.
     pub url: String,
-    /// As the client wrote them, with a `Content-Type` for any body.
+    /// The client's headers, with a `Content-Type` if there is a body.
     pub headers: Headers,
     pub body: Bytes,
     /// The positions of the items that must succeed first.
@@ -42,7 +42,7 @@ impl BatchItem {
         batch: &Bytes,
         dialect: Dialect,
     ) -> Result<Self, ItemError> {
-        // To ignore it would run a request that the client meant to be held back.
+        // Ignoring `if` would run a request that the client meant to hold back.
         if members.get("if")?.is_some() {
             return Err(ItemError::Condition);
         }
@@ -77,7 +77,7 @@ pub(super) fn id<'a>(members: &Members<'a>) -> Result<Cow<'a, str>, ItemError> {
     name(members, "id")?.ok_or(ItemError::Missing("id"))
 }
 
-/// What `dependsOn` can call an item by.
+/// Reads a member whose value `dependsOn` can refer to.
 #[inline(always)]
 fn name<'a>(
     members: &Members<'a>,
@@ -93,10 +93,8 @@ pub(super) fn depends_on<'a>(
 ) -> Result<impl Iterator<Item = Result<Cow<'a, str>, ItemError>>, ItemError> {
     // Some releases of Graph's Python SDK send the second spelling.
     let ids = small(members, "dependsOn")?.or(small(members, "depends_on")?);
-    Ok(ids
-        .into_iter()
-        .flat_map(scalars)
-        .map(|id| id.ok_or(ItemError::Type("dependsOn", "an array of ids"))))
+    let ids = ids.into_iter().flat_map(scalars);
+    Ok(ids.map(|id| id.ok_or(ItemError::Type("dependsOn", "an array of ids"))))
 }
 
 /// Returns a member that is read in one go.
@@ -134,7 +132,7 @@ impl<'a> Visitor<'a> for HeaderFields<'a> {
 
 fn method(name: &str) -> Result<Method, ItemError> {
     match Method::from_bytes(&name.as_bytes().to_ascii_uppercase()) {
-        // One opens a tunnel; the other echoes the credentials that the gateway adds.
+        // CONNECT opens a tunnel, and TRACE echoes the credentials that the gateway adds.
         Ok(method @ (Method::CONNECT | Method::TRACE)) => Err(ItemError::ForbiddenMethod(method)),
         Ok(method) => Ok(method),
         Err(_) => Err(ItemError::Method(name.into())),
@@ -142,8 +140,8 @@ fn method(name: &str) -> Result<Method, ItemError> {
 }
 
 fn headers(object: &[u8]) -> Result<Headers, ItemError> {
-    let fields =
-        serde_json::Deserializer::from_slice(object).deserialize_map(HeaderFields(Vec::new()));
+    let mut reader = serde_json::Deserializer::from_slice(object);
+    let fields = reader.deserialize_map(HeaderFields(Vec::new()));
     let fields = fields.map_err(|_| ItemError::Type("headers", "an object"))?;
     let (mut headers, mut count) = (Headers::default(), 0);
 

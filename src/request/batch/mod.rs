@@ -3,7 +3,6 @@
 mod body;
 mod bounds;
 pub mod caller;
-mod dialect;
 mod document;
 mod entity;
 mod error;
@@ -13,8 +12,7 @@ mod outline;
 #[cfg(test)]
 mod tests;
 
-pub use bounds::Bounds;
-pub use dialect::Dialect;
+pub use bounds::{Bounds, Dialect};
 pub use document::parse;
 pub use entity::Entity;
 pub use error::Error;

@@ -55,16 +55,16 @@ pub async fn read(text: &[u8], limit: usize) -> Result<Vec<Members<'_>>, Error> 
 struct Outline<'a> {
     text: &'a [u8],
     limit: usize,
-    /// The values that are open.
+    /// The number of values that are open.
     depth: usize,
-    /// The latest of an item, or of the document.
+    /// The latest key of an item or of the document.
     key: Range<usize>,
     /// Where the latest member's value begins.
     start: usize,
-    /// The arrays called `requests`, and whether one is open.
+    /// The number of arrays called `requests`, and whether one is open.
     lists: usize,
     in_list: bool,
-    /// Their elements, of which no more than the limit are kept.
+    /// The number of their elements. No more than `limit` are kept in `items`.
     count: usize,
     items: Vec<Members<'a>>,
 }
@@ -77,9 +77,8 @@ impl<'a> Outline<'a> {
     }
 
     fn item(&mut self) -> Option<&mut Members<'a>> {
-        self.items
-            .last_mut()
-            .filter(|item| item.is_object && self.in_list && self.count <= self.limit)
+        let is_kept = self.in_list && self.count <= self.limit;
+        self.items.last_mut().filter(|item| item.is_object && is_kept)
     }
 }
 

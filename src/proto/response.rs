@@ -1,11 +1,12 @@
-//! What a response is read as. Events borrow from the bytes that came, so that only what somebody
-//! keeps is copied.
+//! The parts of a response. Events borrow from the bytes that were read, so only what a caller keeps
+//! is copied.
 
 use std::borrow::Cow;
+use std::ops::RangeInclusive;
 
 use http::StatusCode;
 
-use super::headers::Header;
+use super::headers::{Header, Headers};
 
 /// Where the fields of a head are gathered.
 pub type FieldList<'a> = smallvec::SmallVec<[Header<'a>; 32]>;
@@ -21,7 +22,7 @@ pub enum ResponseEvent<'a> {
 
 #[derive(Debug)]
 pub struct ParsedHead<'a> {
-    /// As in "1.1" or "2".
+    /// The version is written as "1.1" or "2", for example.
     pub version: &'static str,
     pub status: StatusCode,
     pub fields: Fields<'a>,
@@ -53,5 +54,32 @@ impl<'a> Fields<'a> {
 
     pub fn get(self, name: &str) -> Option<Header<'a>> {
         self.iter().find(|field| field.is(name))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Head {
+    pub status: StatusCode,
+    /// Whether the head came from a server, and is passed on as a proxy would pass it.
+    pub relayed: bool,
+    /// Whether its `Cache-Control` must outlast nginx's `expires`, which would replace it.
+    pub keeps_cache_control: bool,
+    pub reason: Cow<'static, [u8]>,
+    pub headers: Headers,
+    /// This is `Some` if trailers will follow the body, even if they are not known yet.
+    pub trailers: Option<Headers>,
+}
+
+/// A set of statuses, as a directive lists them.
+#[derive(Clone, Debug, Default)]
+pub struct Statuses(pub Vec<RangeInclusive<u16>>);
+
+impl Statuses {
+    pub fn contains(&self, status: StatusCode) -> bool {
+        self.0.iter().any(|range| range.contains(&status.as_u16()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 }
