@@ -11,7 +11,7 @@ use crate::proto::Media;
 use crate::response::Response;
 use crate::{format, memory, slices};
 
-/// Making one result costs as much as so many bytes.
+/// Making one result counts as this many bytes of work.
 const RESULT: usize = 1024;
 
 /// The bodies that a later program may read, kept so that it need not parse them again.
@@ -43,14 +43,14 @@ impl Bodies {
             .then(|| Input::Object(results.group(index).map(member).collect()))
     }
 
-    /// The input of `fanout_format jq`.
+    /// Makes the input of `fanout_format jq`.
     pub async fn all(&self, results: &Results, groups: &[Group]) -> Input {
         let body =
             |task| results[task].outcome.success().and_then(|response| self.shown(task, response));
         by_group(results, groups, |task| body(task).map(Input::Document).unwrap_or_default()).await
     }
 
-    /// `$results`, with the headers of those `names`.
+    /// Makes `$results`, which shows only the headers in `names`.
     pub async fn results(&self, results: &Results, groups: &[Group], names: &[String]) -> Input {
         let body =
             |task| results[task].outcome.response().and_then(|response| self.shown(task, response));
@@ -60,25 +60,23 @@ impl Bodies {
     /// As in a report, a body is JSON only if its `Content-Type` says so.
     fn shown(&self, task: TaskId, Response { body, media, .. }: &Response) -> Option<Document> {
         (!body.is_empty()).then(|| match media {
-            Media::Json => self
-                .0
-                .borrow_mut()
-                .entry(task)
-                .or_insert_with(|| Document::new(body.to_bytes()))
-                .clone(),
+            Media::Json => {
+                let mut parsed = self.0.borrow_mut();
+                parsed.entry(task).or_insert_with(|| Document::new(body.to_bytes())).clone()
+            }
             _ => Document::text(body.to_bytes()),
         })
     }
 }
 
-/// Makes a `$result` that has the headers of those `names`, or else all headers.
+/// Makes a `$result`. It shows the headers in `names`, or all headers if that is `None`.
 pub(super) fn result(task: &Record, names: Option<&[String]>, body: Option<Document>) -> Input {
     let rest = Document::new(memory::adopt(format::result(task, names)));
     let body = Vec::from_iter(body.map(|body| ("body".into(), Input::Document(body))));
     Input::Joined([Input::Document(rest), Input::Object(body)].into())
 }
 
-/// A value for each task under its key, and those of a named group in an object of their own.
+/// Makes an object with each task's value under its key. A named group gets a nested object.
 async fn by_group(results: &Results, groups: &[Group], value: impl Fn(TaskId) -> Input) -> Input {
     let mut all = Vec::new();
     for (index, group) in groups.iter().enumerate().filter(|it| !results.left_out.contains(&it.0)) {

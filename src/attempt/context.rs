@@ -30,19 +30,19 @@ pub struct JobContext {
     pub is_answered: Cell<bool>,
     /// The `Idempotency-Key` of the first task, if the job is stored.
     pub first_key: Cell<Option<u128>>,
-    /// Set if the job's one task comes from the spool.
+    /// This is set if the job's one task comes from the spool.
     pub stored: Option<Box<StoredValues>>,
     pub bodies: Bodies,
     /// The `fanout_set` variables, and the documents of those that a program has read.
     pub(super) sets: Vec<Set<'static>>,
     pub(super) documents: Vec<OnceCell<Document>>,
     pub(super) bind: Option<Rc<Bind>>,
-    /// `fanout_max_buffered`, once for the bodies that are kept and once for those not yet decoded.
+    /// `fanout_max_buffered` applies twice: to the kept bodies, and to those not yet decoded.
     pub(super) budget: Rc<Limit>,
     pub(super) coded_budget: OnceCell<Rc<Limit>>,
 }
 
-/// What the programs of a task from the spool have in place of a request.
+/// The values that the programs of a task from the spool read, since it has no client request.
 pub struct StoredValues {
     /// What the log calls the task's directive.
     pub label: Rc<str>,

@@ -2,7 +2,6 @@
 
 use std::pin::pin;
 use std::rc::Rc;
-use std::time::Duration;
 
 use super::context::JobContext;
 use super::filter::{self, REQUEST, RESPONSE, Step};
@@ -22,7 +21,7 @@ pub async fn run(
     request: impl FnOnce(&Attempt) -> Result<Rc<Request>, Failure>,
 ) -> AttemptResult {
     let request = request(&attempt);
-    // The tasks of `fanout_each` share one request. One that failed may have been of any size.
+    // The tasks of `fanout_each` share one request. A request that failed to build may be large.
     if attempt.input.peer().is_none() {
         slices::spend_if_large(request.as_ref().map_or(SLICE, |it| it.size() as usize)).await;
     }
@@ -76,7 +75,7 @@ pub async fn fetch(
     job: JobContext,
     request: Rc<Request>,
 ) -> AttemptResult {
-    let (handling, limit): (_, Duration) = (&job.location.other_tasks, job.settings().timeout);
+    let (handling, limit) = (&job.location.other_tasks, job.settings().timeout);
     let attempt = Attempt::new(job.into(), handling, runtime::now());
     let result = runtime::within(limit, pin!(run(client, attempt.clone(), |_| Ok(request)))).await;
     result.unwrap_or_else(|| Err(attempt.time_out(limit))).map_err(|it| it.at(attempt.server()))

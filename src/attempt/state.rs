@@ -15,7 +15,7 @@ use crate::runtime;
 use crate::telemetry::{AttemptLog, Entered, Failed, Timeline};
 use crate::upstream::{Health, Peer, Selection};
 
-/// What tells a task from the others of its directive.
+/// The data that differs between the tasks of one directive.
 #[derive(Clone)]
 pub enum TaskInput {
     Alone,
@@ -51,7 +51,7 @@ pub struct Attempt {
     pub(super) body_wait: Cell<BodyWait>,
     /// When it began, or when it last stopped waiting for something other than its server.
     pub(super) since: Cell<Instant>,
-    /// These are held until `release`.
+    /// The connection's permit and the gauge below are held until `release`.
     pub(super) connection: Cell<Option<SharePermit>>,
     pub(super) in_flight: Cell<Option<Entered<'static>>>,
 }
@@ -139,14 +139,14 @@ impl Attempt {
         shared
     }
 
-    /// The server that it has come to.
+    /// Returns the name of the attempt's server, once the attempt no longer waits for its turn.
     pub fn server(&self) -> Option<Rc<str>> {
         let selection = self.selection.borrow();
         let is_there = matches!(self.stage.get(), AttemptStage::AtServer | AttemptStage::Reported);
         Some(selection.peer.as_ref().filter(|_| is_there)?.server.name().clone())
     }
 
-    /// What it waits for, if that is the worker and not a server.
+    /// Says what the attempt waits for, if the worker holds it back and not a server.
     pub fn wait_reason(&self) -> Option<&'static str> {
         match self.stage.get() {
             AttemptStage::WaitingForPeer => Some("no server came under its max_conns"),
@@ -173,7 +173,7 @@ impl Attempt {
         Failure::new(Cause::Timeout, format!("no response in {limit:?}")).retry_safety(safety)
     }
 
-    /// Gives back its places in the limits, once it needs its server no more.
+    /// Gives back the attempt's permits, once it no longer needs its server.
     #[inline]
     pub fn release(&self) {
         self.connection.set(None);
@@ -181,7 +181,7 @@ impl Attempt {
         self.in_flight.set(None);
     }
 
-    /// Changes what the log will say of it, if it is timed.
+    /// Changes the attempt's log entry, if it has one.
     #[inline]
     pub fn note(&self, change: impl FnOnce(&mut AttemptLog)) {
         if let Some(timeline) = &self.timeline {
@@ -209,14 +209,14 @@ impl Attempt {
         Ref::map(self.selection.borrow(), |it| it.peer.as_ref().expect("a peer has been chosen"))
     }
 
-    /// Notes that nothing more stands between the attempt and its peer.
+    /// Notes that the attempt has all its permits, so that a failure from now on is the server's.
     #[inline]
     pub(super) fn reach_server(&self) {
         self.stage.set(AttemptStage::AtServer);
         self.note(|log| log.timing.server = self.server());
     }
 
-    /// Tells the peer, once, what the attempt has shown of it.
+    /// Reports the peer's health. Only the first call for each peer counts.
     #[inline(always)]
     pub(super) fn report(&self, health: Option<Health>) {
         if self.stage.get() == AttemptStage::AtServer {
@@ -228,7 +228,7 @@ impl Attempt {
         }
     }
 
-    /// Logs the failure of the current peer, and leaves that for another.
+    /// Logs the failure of the current peer, and prepares the attempt to choose another.
     #[cold]
     pub(super) fn fail_over(&self, request: &Request, failure: Failure) {
         let (outcome, recorder) = (Outcome::Failed(failure.at(self.server())), &self.job.recorder);

@@ -106,7 +106,7 @@ impl JobContext {
         output
     }
 
-    /// As `run`, but an error of the program's own gives `None`.
+    /// Works like `run`, but returns `None` if the program itself fails.
     pub(super) async fn try_run<T: ProgramOutput>(
         &self,
         call: &Call,
@@ -199,7 +199,7 @@ impl JobContext {
     }
 }
 
-/// For the errors that are not the program's own fault.
+/// Converts the errors that are not the program's own fault.
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let cause = if let Error::Late(..) = error { Cause::Timeout } else { Cause::Overloaded };

@@ -30,7 +30,7 @@ impl Deadline {
         self.0.set(None);
     }
 
-    /// Is ready once the time is up. The caller keeps `timer` between calls.
+    /// Returns `Ready` once the time is up. The caller keeps `timer` between calls.
     pub(super) fn poll_passed(
         &self,
         timer: &mut Option<Box<(Instant, Sleep)>>,

@@ -22,7 +22,7 @@ pub enum Event {
     Retrying(TaskId, Outcome, Duration),
     /// A task has its outcome. This comes once for each task.
     Ended(TaskId),
-    /// The value of the first task is not that of the second, which most tasks have.
+    /// The first task's value differs from the second's, which is the value that most tasks have.
     Disagreed(TaskId, TaskId),
     /// A task had to wait because the worker has no spare runner. This comes at most once.
     Starved,
@@ -35,7 +35,7 @@ pub enum Event {
 pub struct Fanout<'a, W: Work> {
     queue: Queue<'a, W>,
     scheduler: Scheduler<'a, W>,
-    /// It runs until the answer's timeout if that comes first, and then until the fan-out's.
+    /// The timer runs until the answer's timeout if that comes first, and then until the fan-out's.
     timer: Sleep,
     times_answer: bool,
     starved: bool,
@@ -43,8 +43,8 @@ pub struct Fanout<'a, W: Work> {
     draining: bool,
     /// The successes whose end is not announced until they have been reviewed and compared.
     held: Vec<TaskId>,
-    /// What votes are compared with: the leader at the verdict, or if there was none, at the end.
-    standard: Option<VoteGroup>,
+    /// Votes are compared with this: the leader at the verdict, or else the leader at the end.
+    reference: Option<VoteGroup>,
     uncompared: VecDeque<TaskId>,
     /// The successes and the open tasks at the last review, which is repeated only if they change.
     reviewed: Option<(usize, usize)>,
@@ -74,7 +74,7 @@ impl<'a, W: Work> Fanout<'a, W> {
             expired: false,
             draining: false,
             held: Vec::new(),
-            standard: None,
+            reference: None,
             uncompared: VecDeque::new(),
             reviewed: None,
             verdict: None,
@@ -82,7 +82,7 @@ impl<'a, W: Work> Fanout<'a, W> {
         }
     }
 
-    /// Nothing is sent before the first poll.
+    /// Queues the tasks. Nothing is sent before the first poll.
     pub fn plan(&mut self, plan: Plan<'a, W::Input>) {
         self.queue.plan(plan);
     }
@@ -115,7 +115,7 @@ impl<'a, W: Work> Fanout<'a, W> {
         self.queue.open.saturating_sub(self.scheduler.running())
     }
 
-    /// While it is paused, tasks in flight go on and no other starts.
+    /// While the fan-out is paused, tasks in flight go on and no other task starts.
     pub fn pause(&mut self, paused: bool) {
         self.scheduler.paused = paused;
     }
@@ -228,7 +228,7 @@ impl<'a, W: Work> Fanout<'a, W> {
 
     fn set_verdict(&mut self, verdict: Verdict) {
         self.verdict = Some(verdict);
-        self.standard = self.queue.votes.leader;
+        self.reference = self.queue.votes.leader;
         self.held.drain(..).for_each(|task| self.queue.ended.push_back(task));
 
         let Tally { succeeded, failed, open, .. } = self.queue.tally;
@@ -293,12 +293,14 @@ impl<'a, W: Work> Fanout<'a, W> {
         (rejected, is_enough)
     }
 
-    /// Notes whether a task agrees, if it has a vote and there is a standard to compare that with.
+    /// Notes whether a task agrees, if it has a vote and there is a reference to compare that with.
     fn mark_agreement(&mut self, task: TaskId) {
         if let Outcome::Responded(response) = &mut self.queue.results[task].outcome {
-            response.agrees = match (response.vote, self.standard) {
+            response.agrees = match (response.vote, self.reference) {
                 (Some(Vote::Void), _) => Some(false),
-                (own, standard) => own.zip(standard).map(|(own, standard)| own == standard.vote),
+                (own, reference) => {
+                    own.zip(reference).map(|(own, reference)| own == reference.vote)
+                }
             };
             if response.vote.is_some() && response.agrees != Some(true) {
                 self.uncompared.push_back(task);
@@ -308,13 +310,13 @@ impl<'a, W: Work> Fanout<'a, W> {
 
     fn next_disagreement(&mut self) -> Option<Event> {
         self.uncompared.front()?;
-        self.standard =
-            self.standard.or(self.queue.votes.leader.filter(|_| self.queue.is_finished()));
-        let VoteGroup { vote, first: (_, speaker), .. } = self.standard?;
+        self.reference =
+            self.reference.or(self.queue.votes.leader.filter(|_| self.queue.is_finished()));
+        let VoteGroup { vote, first: (_, leader), .. } = self.reference?;
 
         let task = std::iter::from_fn(|| self.uncompared.pop_front())
             .find(|&task| self.queue.results[task].vote() != Some(vote))?;
-        Some(Event::Disagreed(task, speaker))
+        Some(Event::Disagreed(task, leader))
     }
 
     /// Ends a task with the result of its attempt, or has it try again. An attempt whose time is up
@@ -358,14 +360,14 @@ impl<'a, W: Work> Fanout<'a, W> {
         Some(Event::Retrying(task, outcome, now + pause))
     }
 
-    /// The next task need not wait for its stagger, since one has ended.
+    /// Ends a task, and lets the next one start without waiting for its stagger.
     #[inline(always)]
     fn end(&mut self, task: TaskId, outcome: Outcome, now: Duration) {
         self.scheduler.stagger = None;
         self.queue.end(task, outcome, now);
     }
 
-    /// The client has waited long enough. The tasks go on.
+    /// Makes the answer due because its timeout has passed. The tasks go on.
     fn expire_answer(&mut self) {
         self.timer = runtime::sleep_until(self.scheduler.epoch + self.scheduler.policy.timeout);
         if self.verdict.is_none() {

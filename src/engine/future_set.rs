@@ -39,7 +39,7 @@ impl<F: Future + Unpin> FutureSet<F> {
         output
     }
 
-    /// Drops the futures that `keep` refuses. If there are any, the others are polled again.
+    /// Drops the futures that `keep` refuses. If any is dropped, the rest are polled again.
     pub fn retain(&mut self, keep: impl Fn(&F) -> bool) {
         if self.len > 0 && !self.only.iter().chain(self.many.iter().flatten()).all(&keep) {
             self.drain().filter(keep).for_each(|future| self.push(future));

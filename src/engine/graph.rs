@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-/// A group that depends on itself, directly or not, if there is one.
+/// Returns a group that depends on itself, directly or not, if there is one.
 pub fn find_cycle<'a>(count: usize, after: impl Fn(usize) -> &'a [usize]) -> Option<usize> {
     #[derive(Clone, Copy, PartialEq)]
     enum Mark {
@@ -12,7 +12,7 @@ pub fn find_cycle<'a>(count: usize, after: impl Fn(usize) -> &'a [usize]) -> Opt
     }
 
     let mut marks = vec![Mark::New; count];
-    // Depth first, on the heap: a client may post one chain of 10,000 items.
+    // The search keeps its path on the heap, because a client may post a chain of 10,000 items.
     let mut path = Vec::new();
 
     for root in 0..count {

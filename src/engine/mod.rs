@@ -1,6 +1,5 @@
 //! Decides what runs when, and when the answer is due. It knows nothing of what a task does.
 
-mod attempt;
 mod deadline;
 mod fanout;
 mod future_set;

@@ -29,7 +29,7 @@ pub enum Concurrency {
 }
 
 impl Concurrency {
-    /// How many of so many `tasks` may be in flight at once.
+    /// Returns how many tasks may be in flight at once, out of a total of `tasks`.
     pub fn of(self, tasks: usize) -> usize {
         match self {
             Self::Count(count) => count,
@@ -47,17 +47,17 @@ pub struct Policy {
     pub require: Require,
     pub stragglers: Stragglers,
     pub stagger: Duration,
-    /// Whether a success stands only once `Work::review` has let it, just before the verdict.
+    /// Whether `Work::review` must confirm the successes just before the verdict.
     pub reviews: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Met,
-    /// Met without a single task, and tasks go on after the answer.
+    /// The requirement needs no success, and the tasks go on after the answer.
     Accepted,
     Unmet,
-    /// Unmet when the time of the fan-out, or of its answer, ran out.
+    /// The requirement was not met when the time of the fan-out, or of its answer, ran out.
     Expired,
 }
 
@@ -72,7 +72,7 @@ pub(super) struct Tally {
     pub failed: usize,
     /// The tasks without an outcome. A placeholder counts as one.
     pub open: usize,
-    /// The placeholders among those.
+    /// The open tasks that are placeholders.
     pub unknown: usize,
     /// The placeholders that wait for a lookup and for no other task.
     pub resolving: usize,

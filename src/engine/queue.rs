@@ -55,7 +55,7 @@ pub(super) struct Queue<'a, W: Work> {
     pub work: &'a W,
     pub log: &'a Log,
     pub results: Results,
-    /// One for each record of `results`.
+    /// This has one entry for each record of `results`.
     pub tasks: Vec<Task<W>>,
     pub tally: Tally,
     pub votes: Votes,
@@ -175,7 +175,7 @@ impl<'a, W: Work> Queue<'a, W> {
         self.propagate(now);
     }
 
-    /// Makes failures of successes. Tasks that have started because of them go on.
+    /// Turns successes into failures. Dependent tasks that have already started go on.
     pub fn reject(&mut self, rejected: Vec<(TaskId, Failure)>) {
         (self.tally, self.votes) = self.without(&rejected);
         for (task, failure) in rejected {
@@ -196,7 +196,7 @@ impl<'a, W: Work> Queue<'a, W> {
         (Tally { dissent: votes.dissent(), ..tally }, votes)
     }
 
-    /// Takes in the answer to a lookup, unless its placeholder has ended meanwhile.
+    /// Adds the tasks that a lookup has found, unless its placeholder has ended meanwhile.
     pub fn resolve(&mut self, group: usize, expansion: Expansion<'a, W::Input>, now: Duration) {
         if self.groups[group].1.state == GroupState::Lookup {
             self.expand(group, expansion, now);
@@ -302,8 +302,7 @@ impl<'a, W: Work> Queue<'a, W> {
         self.results.task_at(index, offset).filter(|&task| Some(task) != placeholder)
     }
 
-    /// Passes over the group's tasks that need no start, and keeps `ready` true to what is left.
-    /// Returns whether the group has a task to start.
+    /// Skips the group's tasks that need no start, and updates `ready`. Returns whether one may start.
     #[inline(always)]
     fn update_ready(&mut self, index: usize) -> bool {
         let is_ready = loop {
@@ -359,7 +358,7 @@ impl<'a, W: Work> Queue<'a, W> {
         }
     }
 
-    /// Only a group's first event counts.
+    /// Passes an event to a group's dependents. They get only the group's first event.
     #[inline(never)]
     fn tell_dependents(&mut self, source: usize, event: GroupEvent, now: Duration) {
         for index in std::mem::take(&mut self.groups[source].1.dependents) {
@@ -447,7 +446,7 @@ impl<'a, W: Work> Queue<'a, W> {
         }
     }
 
-    /// The one place that changes a group's state and its open tasks, and the sums of them.
+    /// Sets a group's state and its count of open tasks, and updates the totals. Nothing else may.
     #[inline]
     fn set_progress(&mut self, index: usize, state: GroupState, open: usize) {
         let ((rules, group), tally) = (&mut self.groups[index], &mut self.tally);

@@ -39,8 +39,8 @@ pub struct Record {
     pub timings: Box<[Timing]>,
 }
 
-/// Where a task's position stands in for its key. Programs, the logs, and the formats that are made
-/// of bodies always have the key.
+/// Says where a task's position is shown instead of its key. Programs, logs, and formats that
+/// are made of bodies always have the key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum KeyPrivacy {
     #[default]
@@ -64,7 +64,7 @@ impl Record {
         }
     }
 
-    /// Its key in the `$fanout_*` variables.
+    /// Returns the task's key as the `$fanout_*` variables show it.
     pub fn variable_key(&self) -> Rc<str> {
         match self.key_privacy {
             KeyPrivacy::InReportsAndVariables => self.report_key().into(),
@@ -72,7 +72,7 @@ impl Record {
         }
     }
 
-    /// The name that the configuration gives it or its group.
+    /// Returns the name that the configuration gives the task or its group.
     pub(super) fn group_name(&self) -> Option<&str> {
         self.key.split('/').next().filter(|_| self.is_named)
     }
@@ -86,7 +86,7 @@ impl Record {
         self.outcome.success().filter(|_| !self.hidden)
     }
 
-    /// The body counts against `fanout_max_buffered` until it is dropped.
+    /// Takes the body out. It counts against `fanout_max_buffered` until it is dropped.
     pub fn take_body(&mut self) -> Body {
         match &mut self.outcome {
             Outcome::Responded(response) => std::mem::take(&mut response.body),
@@ -98,7 +98,7 @@ impl Record {
         self.outcome.success()?.vote
     }
 
-    /// From the first attempt to the outcome; empty for a task that never started.
+    /// Returns the time from the first attempt to the outcome. It is empty if the task never started.
     pub fn span(&self) -> Range<Duration> {
         self.started.unwrap_or(self.ended)..self.ended
     }
@@ -107,7 +107,7 @@ impl Record {
         self.ended.saturating_sub(self.span().start)
     }
 
-    /// Whether it had an attempt under way at its end, and was not waiting to make one.
+    /// Whether the task ended during an attempt, and not while it waited for one.
     pub fn was_attempting(&self) -> bool {
         self.attempts() > self.earlier as usize + self.pauses.len()
     }
@@ -156,7 +156,7 @@ impl Totals {
 
 #[derive(Clone)]
 struct GroupRecord {
-    /// Its first tasks, and those that it has gained since.
+    /// The group's first tasks. `more` has those that were added later.
     tasks: Range<TaskId>,
     more: Vec<TaskId>,
     role: Role,
@@ -172,7 +172,7 @@ impl GroupRecord {
 
 #[derive(Clone, Default)]
 pub struct Results {
-    /// In the order they became known. A placeholder that tasks have replaced is in no group.
+    /// The records are in the order they became known. A replaced placeholder is in no group.
     records: Vec<Record>,
     groups: Vec<GroupRecord>,
     /// Whether `records` has anything but the tasks in declared order.
@@ -246,7 +246,7 @@ impl Results {
         &self.groups[group].after
     }
 
-    /// Since when the tasks of `group` have been known and free to start, if they have.
+    /// Returns when the tasks of `group` became free to start, if they have.
     pub fn queued(&self, group: usize) -> Option<Duration> {
         self.groups[group].queued
     }

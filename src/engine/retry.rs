@@ -13,12 +13,12 @@ const MAX_GROWTH: u32 = 64;
 /// With no backoff, attempts that fail at once would never let the worker do anything else.
 const MIN_BACKOFF: Duration = Duration::from_millis(1);
 
-/// The seconds that a budget looks back on, and the retries that it allows in each on top of its share.
+/// A budget looks back `WINDOW` seconds, and allows `FREE` retries a second besides its share.
 const WINDOW: usize = 10;
 const FREE: usize = 10;
 
-/// What another attempt usually mends.
-const USUAL: &[Trigger] =
+/// These results are retried unless the configuration names others.
+const DEFAULT_TRIGGERS: &[Trigger] =
     &[Trigger::Transient, Trigger::Status(429..=429), Trigger::Status(502..=504)];
 
 #[derive(Clone, Debug)]
@@ -39,7 +39,7 @@ pub struct Retries {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Trigger {
-    /// Any failure that another attempt may mend.
+    /// Any failure that may not happen again.
     Transient,
     Error(Cause),
     Status(RangeInclusive<u16>),
@@ -104,7 +104,7 @@ impl Retries {
             _ => false,
         };
         !result.as_ref().is_ok_and(|response| response.ok || response.forbids_retry)
-            && self.on.as_deref().unwrap_or(USUAL).iter().any(matches)
+            && self.on.as_deref().unwrap_or(DEFAULT_TRIGGERS).iter().any(matches)
     }
 }
 

@@ -9,7 +9,7 @@ use futures_util::future::LocalBoxFuture;
 use super::results::TaskId;
 use crate::limit::{Quota, ShareKey, SharePermit, Shares};
 
-/// `fanout_max_runners`.
+/// The runners that a worker lends to its fan-outs, up to `fanout_max_runners`.
 pub struct SharedRunners {
     pub(super) shares: Shares,
     quota: Quota,

@@ -1,13 +1,14 @@
 //! Starts a fan-out's attempts when they may start, and holds those in flight.
 
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
 
-use super::attempt::Running;
 use super::deadline::Deadline;
 use super::future_set::FutureSet;
 use super::policy::Policy;
@@ -16,14 +17,14 @@ use super::results::TaskId;
 use super::runners::{Runners, SharedRunners};
 use super::work::{Start, Task, Work};
 use crate::limit::SharePermit;
-use crate::response::{AttemptResult, Response};
+use crate::response::{AttemptResult, Cause, Failure, Response};
 use crate::runtime::{self, Sleep};
 use crate::slices;
 
 /// The most attempts that start before the rest of the worker gets a turn.
 const BURST: usize = 256;
 
-/// When a task waits for a runner, so many later groups may try to start ahead of it.
+/// When a task waits for a runner, this many later groups may try to start ahead of it.
 const OVERTAKERS: usize = 16;
 
 pub(super) struct Scheduler<'a, W: Work> {
@@ -40,6 +41,37 @@ pub(super) struct Scheduler<'a, W: Work> {
     /// The attempts started since the worker last had a turn, and whether one completed a slice.
     burst: usize,
     sliced: bool,
+}
+
+/// An attempt in flight. This holds it to its deadline, and turns a panic into a failure.
+struct Running<'a, W: Work> {
+    task: TaskId,
+    future: LocalBoxFuture<'a, AttemptResult>,
+    attempt: W::Attempt,
+    timer: Option<Box<(Instant, Sleep)>>,
+    /// The shared runner that it holds, or `None` if it has the fan-out's own.
+    _runner: Option<SharePermit>,
+}
+
+impl<W: Work> Future for Running<'_, W> {
+    /// There is no result if the attempt's time is up.
+    type Output = (TaskId, Option<AttemptResult>);
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
+        let Self { task, future, attempt, timer, .. } = self.get_mut();
+        loop {
+            let polled = catch_unwind(AssertUnwindSafe(|| future.poll_unpin(cx)));
+            let panicked = |_| Poll::Ready(Err(Failure::new(Cause::Internal, "the task panicked")));
+            if let Poll::Ready(result) = polled.unwrap_or_else(panicked) {
+                return Poll::Ready((*task, Some(result)));
+            }
+
+            ready!(W::deadline(attempt).poll_passed(timer, cx));
+            if !W::stop_reading(attempt) {
+                return Poll::Ready((*task, None));
+            }
+        }
+    }
 }
 
 /// A task, and the end of its pause.
@@ -107,7 +139,7 @@ impl<'a, W: Work> Scheduler<'a, W> {
         self.pausing.push(Pause(task, resume, runtime::sleep_until(self.epoch + resume)));
     }
 
-    /// Is called before the worker gets its turn. Asks for another poll if work was put off for that.
+    /// Resets the counts before the worker's turn, and asks for another poll if work was put off.
     pub fn yield_turn(&mut self, cx: &Context) {
         if (std::mem::take(&mut self.burst) == BURST) | std::mem::take(&mut self.sliced) {
             cx.waker().wake_by_ref();

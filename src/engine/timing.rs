@@ -32,7 +32,7 @@ impl Phase {
     }
 }
 
-/// A failover begins a new timing, so each timing has one server. Times count from the start of the fan-out.
+/// Each timing has one server, so a failover begins a new one. Times count from the fan-out's start.
 #[derive(Clone, Debug, Default)]
 pub struct Timing {
     /// Attempts count from 1. A task that made no attempt has one timing, with 0.
@@ -40,7 +40,7 @@ pub struct Timing {
     pub server: Option<Rc<str>>,
     /// The phases in order. A phase may come more than once.
     pub stretches: Vec<(Phase, Range<Duration>)>,
-    /// If the attempt has failed: its status or error in a word, and the full text.
+    /// A failed attempt has two texts here: its status or error in a word, and the full message.
     pub failure: Option<Box<[String; 2]>>,
 }
 

@@ -12,11 +12,11 @@ use crate::response::Vote;
 pub(super) struct Votes {
     groups: HashMap<Vote, VoteGroup, FixedState>,
     count: usize,
-    /// The largest group. Of equal ones, it is the one with the earliest declared task.
+    /// The largest group. In a tie, the group with the earliest declared task leads.
     pub leader: Option<VoteGroup>,
 }
 
-/// The tasks that have one value.
+/// The tasks that have voted for the same value.
 #[derive(Clone, Copy)]
 pub(super) struct VoteGroup {
     pub vote: Vote,
@@ -42,7 +42,7 @@ impl Votes {
         self.leader = self.leader.into_iter().chain([*group]).max_by_key(rank);
     }
 
-    /// The votes that are not the leader's.
+    /// Counts the votes that differ from the leader's.
     pub fn dissent(&self) -> usize {
         self.count - self.leader.map_or(0, |leader| leader.size)
     }

@@ -16,7 +16,7 @@ pub type Plan<'a, I> = Vec<(&'a Rules, Expansion<'a, I>)>;
 
 /// Carries out the tasks of one fan-out. The job implements this, and so do the engine's tests.
 pub trait Work: Sized {
-    /// What tells a task from the others of its group. Every queued task holds one, so it is small.
+    /// The data that differs between a group's tasks. Every queued task holds one, so it is small.
     type Input;
 
     /// A handle to the state of an attempt, which can still be read after its future is dropped.
@@ -61,7 +61,7 @@ pub trait Work: Sized {
         pause.filter(|_| spend_budget()).map_or(Disposition::End, Disposition::Retry)
     }
 
-    /// Makes `count` outcomes of one, for a request that answers for so many tasks.
+    /// Splits the outcome of one request among the `count` tasks that it answers for.
     fn split(&self, group: usize, outcome: Outcome, count: usize) -> Vec<Outcome>;
 
     /// Whether a fan-out with no tasks at all meets any requirement, as the read of an empty list does.
@@ -79,7 +79,6 @@ pub trait Work: Sized {
 pub struct Task<W: Work> {
     /// `None` for a task that makes no request of its own, and for a placeholder.
     pub input: Option<W::Input>,
-    /// Its latest attempt.
     pub attempt: Option<W::Attempt>,
 }
 
@@ -91,7 +90,7 @@ pub struct Start<'a, W: Work> {
     pub previous: Option<W::Attempt>,
     pub deadline: Deadline,
     pub now: Instant,
-    /// Since when it has waited for its turn.
+    /// When the task began to wait for its turn.
     pub queued: Option<Duration>,
 }
 

@@ -6,8 +6,7 @@ use std::task::Poll;
 use http::StatusCode;
 use serde_json::json;
 
-use super::sink::{BodyWriter, FANOUT_JOB, Sink};
-use super::transfer::Transfer;
+use super::sink::{BodyWriter, FANOUT_JOB, Sink, Transfer};
 use super::work::JobWork;
 use super::{caching, pass, winner};
 use crate::attempt::JobContext;
@@ -37,8 +36,8 @@ pub async fn answer(work: &JobWork<'_>, sink: &impl Sink, decision: Decision<'_>
     let Location { settings, format, .. } = location;
     recorder.settled(decision.results);
 
-    let instead = instead(work.job, decision);
-    let shows = instead.is_none() && format.can_show(decision);
+    let replacement = replacement_format(work.job, decision);
+    let shows = replacement.is_none() && format.can_show(decision);
     let shaped = match shows.then(|| work.source.shape(decision.results)).flatten() {
         Some(shape) => sink.while_open(shape).await.map(Some),
         None => Some(None),
@@ -51,7 +50,7 @@ pub async fn answer(work: &JobWork<'_>, sink: &impl Sink, decision: Decision<'_>
     if let Some(relay) = winner {
         let (head, task) =
             (head(&**format, settings, decision), &decision.results[relay.attempt.task]);
-        // Boxed, so that other jobs do not carry the space.
+        // The future is boxed, so that other jobs do not carry its space.
         return Box::pin(winner::send(work.job, sink, &head, relay, task)).await;
     }
 
@@ -68,13 +67,13 @@ pub async fn answer(work: &JobWork<'_>, sink: &impl Sink, decision: Decision<'_>
             send(&error("timeout", &late.to_string()), StatusCode::GATEWAY_TIMEOUT).await
         }
         Some(Err(program::Error::Overloaded(why))) => Err(why),
-        None if shows || instead.is_some() => {
-            send(instead.as_deref().unwrap_or(&**format), decision.status).await
+        None if shows || replacement.is_some() => {
+            send(replacement.as_deref().unwrap_or(&**format), decision.status).await
         }
         None => {
             let detail =
                 if format.needs().whole_head { Detail::default() } else { settings.detail() };
-            // `raw` has none that may answer, since only hidden tasks are in the set that counts.
+            // `raw` also comes here if only hidden tasks count, since none of them may be the answer.
             let disagrees = |task: &Record| task.shown().is_some_and(|it| it.agrees == Some(false));
             let is_outvoted =
                 decision.status == StatusCode::OK && decision.results.iter().any(disagrees);
@@ -91,8 +90,8 @@ pub async fn answer(work: &JobWork<'_>, sink: &impl Sink, decision: Decision<'_>
     }
 }
 
-/// The format of an answer that is not the location's own to make.
-fn instead(job: &JobContext, decision: Decision) -> Option<Box<dyn Format>> {
+/// Returns the format that replaces the location's own, for a passed failure or a gRPC status.
+fn replacement_format(job: &JobContext, decision: Decision) -> Option<Box<dyn Format>> {
     let (Location { settings, format, .. }, results) = (job.location, decision.results);
     let passed = pass::failure(settings, results);
     let is_call = job.snapshot.wants_grpc && settings.format == Name::Raw;
@@ -120,7 +119,7 @@ fn head(format: &dyn Format, settings: &Settings, decision: Decision) -> Head {
         pass::headers(&settings.pass_headers, decision.results, format.relays(decision), &mut head);
     }
 
-    // A server's own response is made from no other, except for the steps that have led to it.
+    // A relayed response is restricted only by the steps that have led to it.
     let (results, response) =
         (decision.results, |task: TaskId| decision.results[task].outcome.response());
     let must_outlast_expires = match head.relayed {
@@ -143,7 +142,7 @@ fn error(code: &str, message: &str) -> Jq {
     Jq(json!({"error": {"code": code, "message": message}}).to_string().into())
 }
 
-/// Fails, with the reason, if there is no memory for the answer.
+/// Renders and sends the answer. Fails, with the reason, if there is no memory for it.
 async fn send(
     format: &dyn Format,
     Location { settings, .. }: &Location,
@@ -171,7 +170,7 @@ async fn send(
     let mut rendering = Rendering::new(async |out| format.render(decision, out).await);
 
     let is_whole = sink.while_open(poll_fn(|cx| match rendering.poll(cx) {
-        Poll::Pending if is_enough(rendering.copied()) => Poll::Ready(Ok(false)),
+        Poll::Pending if must_flush(rendering.copied()) => Poll::Ready(Ok(false)),
         made => made.map_ok(|()| true),
     }));
     let is_whole = is_whole.await.transpose().map_err(|full: Full| full.to_string())?;
@@ -191,7 +190,7 @@ async fn send(
     Ok(())
 }
 
-/// Whether the rest of an answer must wait until so much of it has been sent.
-fn is_enough(copied: usize) -> bool {
+/// Whether rendering must wait until the `copied` bytes have been sent.
+fn must_flush(copied: usize) -> bool {
     copied >= AT_ONCE || copied > 0 && !memory::has_room(SLICE)
 }

@@ -27,7 +27,7 @@ pub fn restrict<'a>(head: &mut Head, parts: impl Iterator<Item = &'a Response> +
     let mut found =
         RESTRICTIONS.map(|name| headers.clone().any(|it| directive(it, name).is_some()));
 
-    // A shared cache keeps no response that sets a cookie, and it cannot see one that stays behind.
+    // A shared cache keeps no response that sets a cookie, but it cannot see a cookie we drop.
     found[0] |= parts.clone().any(|part| part.sets_cookie)
         && head.headers.get("set-cookie").is_none()
         && directive(&head.headers, "no-store").is_none();
@@ -57,11 +57,11 @@ pub fn is_restricted(head: &Head) -> bool {
     RESTRICTIONS.iter().any(|name| directive(&head.headers, name).is_some())
 }
 
-/// The `Cache-Control` that allows only what all `parts` do, if there is anything to say. The
-/// restrictions are left to `restrict`.
+/// Returns a `Cache-Control` that allows only what all `parts` allow, or no header if it would be
+/// empty. `restrict` adds the restrictions.
 pub fn strictest<'a>(parts: impl Iterator<Item = &'a Headers> + Clone) -> Headers {
     let has = |part: &Headers, name| directive(part, name).is_some();
-    // A lifetime that is no number has passed.
+    // A lifetime that is not a number counts as expired.
     let seconds = |part: &Headers, name| {
         let text = String::from_utf8_lossy(directive(part, name)?);
         Some(text.trim_matches('"').parse::<u64>().unwrap_or(0))
@@ -87,13 +87,11 @@ pub fn strictest<'a>(parts: impl Iterator<Item = &'a Headers> + Clone) -> Header
     all.extend(is_in_all("immutable").then_some("immutable".into()));
 
     let value = all.join(", ");
-    Header::new(CACHE_CONTROL.as_bytes(), value.as_bytes())
-        .into_iter()
-        .filter(|_| !all.is_empty())
-        .collect()
+    let header = Header::new(CACHE_CONTROL.as_bytes(), value.as_bytes());
+    header.into_iter().filter(|_| !all.is_empty()).collect()
 }
 
-/// The earliest of these `Expires` headers. One that is no date has passed.
+/// Returns the earliest of these `Expires` headers. An invalid date counts as expired.
 pub fn earliest<'a>(all: impl Iterator<Item = Header<'a>>) -> Headers {
     all.min_by_key(|header| httpdate::parse_http_date(&header.text()).ok()).into_iter().collect()
 }
@@ -126,7 +124,7 @@ fn elements<'a>(headers: &'a Headers, name: &'static str) -> impl Iterator<Item 
     lines.flat_map(Header::elements).filter(|element| !element.is_empty())
 }
 
-/// nginx's own cache reads only one line of each of these headers.
+/// Replaces all lines of a header with one, because nginx's own cache reads only one line.
 fn replace(head: &mut Head, name: &str, value: &[u8]) {
     head.headers.retain(|header| !header.is(name));
     head.headers

@@ -2,7 +2,6 @@
 
 mod answer;
 mod caching;
-mod handle;
 mod parts;
 mod pass;
 mod periodic;
@@ -15,13 +14,11 @@ mod sink;
 mod status;
 #[cfg(test)]
 mod tests;
-mod transfer;
 mod winner;
 mod work;
 mod worker;
 
-pub use handle::LocationHandle;
-pub use periodic::repeat;
+pub use periodic::{LocationHandle, repeat};
 pub use run::{resume, run};
 pub use sink::{BodyWriter, FANOUT_JOB, Sink};
 pub use status::show;

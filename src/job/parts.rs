@@ -6,15 +6,14 @@ use std::task::{Context, Poll, ready};
 
 use http::StatusCode;
 
-use super::sink::BodyWriter;
-use super::transfer::Transfer;
+use super::sink::{BodyWriter, Transfer};
 use crate::engine::{Record, Results, TaskId};
 use crate::format::{Decision, Format, Rendering};
 use crate::response::Outcome;
 
 /// Parts are written together up to about this size.
-const TOGETHER: usize = 16 * 1024;
-/// The size of a part, less its key, headers and body.
+const WRITE_SIZE: usize = 16 * 1024;
+/// The size of a part without its key, headers and body.
 const OVERHEAD: usize = 96;
 
 pub struct PartSender<'a, B> {
@@ -40,7 +39,7 @@ impl<'a, B: BodyWriter> PartSender<'a, B> {
         self.transfer.is_some() || !self.backlog.is_empty()
     }
 
-    /// Ready once the sink has caught up, or has closed.
+    /// Returns `Ready` once the sink has caught up, or has closed.
     pub fn poll_send(&mut self, cx: &mut Context, results: &mut Results) -> Poll<()> {
         loop {
             if let Some(transfer) = &mut self.transfer {
@@ -72,7 +71,7 @@ impl<'a, B: BodyWriter> PartSender<'a, B> {
 
     fn take_some(&mut self, results: &mut Results) -> Vec<Record> {
         let (mut tasks, mut size) = (Vec::new(), 0);
-        while let Some(task) = (size < TOGETHER).then(|| self.backlog.pop_front()).flatten() {
+        while let Some(task) = (size < WRITE_SIZE).then(|| self.backlog.pop_front()).flatten() {
             let body = results[task].take_body();
             let mut task = results[task].clone();
             if let Outcome::Responded(response) = &mut task.outcome {

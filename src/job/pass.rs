@@ -20,11 +20,8 @@ pub fn grpc_failure(Decision { results, status }: Decision) -> Box<dyn Format> {
     let optional = results.answering_role() == Role::Optional;
     let with_status = first_failure(results, optional, Response::is_failed_call);
     let is_unavailable = |task: TaskId| {
-        results[task]
-            .outcome
-            .response()
-            .and_then(|it| it.grpc.as_ref())
-            .is_some_and(|it| it.code == grpc::UNAVAILABLE)
+        let status = results[task].outcome.response().and_then(|it| it.grpc.as_ref());
+        status.is_some_and(|it| it.code == grpc::UNAVAILABLE)
     };
     let own = Grpc::unmet(status, results.iter().filter(|task| optional || !task.optional));
 
@@ -35,7 +32,7 @@ pub fn grpc_failure(Decision { results, status }: Decision) -> Box<dyn Format> {
     }
 }
 
-/// In declared order, and with the `optional` tasks or without.
+/// Returns the first declared failure that `fits`. Optional tasks count only if `optional` is set.
 fn first_failure(
     results: &Results,
     optional: bool,
@@ -48,7 +45,7 @@ fn first_failure(
     })
 }
 
-/// Adds the headers of those `names` to the head of an answer, which may be that of a `relayed` task.
+/// Adds the tasks' headers in `names` to the answer's head, which may be a `relayed` task's own.
 pub fn headers(names: &[String], results: &Results, relayed: Option<TaskId>, head: &mut Head) {
     let others = results.ids().filter(|&task| Some(task) != relayed);
     let parts = others.filter_map(|task| Some(&results[task].shown()?.head.headers));

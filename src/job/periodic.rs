@@ -1,17 +1,26 @@
-//! `fanout_every`.
+//! Runs a fan-out periodically, for `fanout_every`.
 
 use std::time::Duration;
 
-use super::handle::LocationHandle;
 use super::run::run;
 use super::sink::NullSink;
 use super::status;
 use super::worker::{Worker, while_serving};
 use crate::attempt::JobContext;
-use crate::request::Snapshot;
+use crate::location::Location;
+use crate::request::{Snapshot, Variable};
 use crate::runtime;
 use crate::source::Refusal;
 use crate::spool::StoredContext;
+use crate::telemetry::Recorder;
+
+/// Gives access to a location, for work that no request has started.
+pub trait LocationHandle: 'static {
+    fn location(&self) -> &'static Location;
+
+    /// Returns the variables and the recorder of a job that has only this `context`.
+    fn resume(&self, context: &StoredContext) -> (Vec<Variable>, Recorder<'static>);
+}
 
 /// Runs the location's fan-out now and at each `period` from now, until the worker exits.
 pub async fn repeat(worker: &'static Worker, handle: &impl LocationHandle, period: Duration) {

@@ -24,7 +24,7 @@ use crate::runtime::{self, Shutdown};
 use crate::slices;
 use crate::source::{Claim, Refusal};
 
-/// An attempt's line, its span or its stored result costs as much as so many bytes.
+/// An attempt's log line, span or stored result counts as this many bytes of work.
 const RECORD_COST: usize = 1024;
 
 pub struct Job<'a, S: Sink> {
@@ -32,13 +32,13 @@ pub struct Job<'a, S: Sink> {
     context: &'a JobContext,
     sink: &'a S,
     fanout: Fanout<'a, JobWork<'a>>,
-    /// For a format that sends a part as each task ends.
+    /// This is set if the format sends a part as each task ends.
     parts: Option<Box<PartSender<'a, S::Writer<'a>>>>,
     permit: Option<DetachPermit>,
     claim: Option<Box<Claim>>,
     /// Whether the answer is decided, or the sink has closed without one.
     is_settled: bool,
-    /// Its part of `fanout_tasks_queued`.
+    /// The job's share of the `fanout_tasks_queued` gauge.
     queued: usize,
     /// The last stage of the worker's exit that the job has acted on.
     shutdown: Option<Shutdown>,
@@ -137,7 +137,7 @@ impl<'a, S: Sink> Job<'a, S> {
         } else {
             self.is_settled = true;
             let permit = self.finish().await;
-            // All that can end from here on is a body that is dropped, or the answer's own.
+            // From here on, only a discarded body or the answer's own body can still end.
             context.recorder.detached.set(true);
             let answer = answer(work, sink, Decision { results: self.fanout.results(), status });
             if work.relays.is_none() {
@@ -145,7 +145,7 @@ impl<'a, S: Sink> Job<'a, S> {
                 return answer.await;
             }
             Box::pin(join(answer, linger(work, permit))).await;
-            // A head is not the end of a task that is waited for.
+            // A task that is waited for ends with its body, so the discarded bodies are read to the end.
             linger(work, work.worker.detach(context.location)).await;
         }
     }
@@ -164,8 +164,8 @@ impl<'a, S: Sink> Job<'a, S> {
         join(answer, async { linger(work, self.finish().await).await }).await;
     }
 
-    /// Runs what is left after the verdict. The client may take longer over its answer, so this gives
-    /// up the permit.
+    /// Runs the tasks that are left after the verdict. Returns the detach permit, so that a slow
+    /// client need not hold it.
     async fn finish(&mut self) -> Option<DetachPermit> {
         self.advance().await;
         let JobContext { recorder, location, .. } = self.context;
@@ -251,7 +251,7 @@ impl<'a, S: Sink> Job<'a, S> {
         let sent = self.fanout.task(task).attempt.as_ref().is_some_and(|it| it.sent.get());
         claim.retrying(task, &self.fanout.results()[task], outcome, resume, sent);
 
-        // Retries stay in memory for the client's sake alone, and may go on for hours.
+        // Retries stay in memory only while a client waits, and may take hours. So watch for its leaving.
         if !self.is_settled && self.context.settings().ignore_client_abort != IgnoreAbort::On {
             self.sink.close_on_abort();
         }

@@ -3,7 +3,6 @@
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use http::StatusCode;
 
@@ -27,7 +26,7 @@ impl Relay {
         Self { attempt, stream, status, end: None }
     }
 
-    /// Reads until the stream's buffer is full. A small response needs its connection no longer.
+    /// Reads until the stream's buffer is full, so that a small response frees its connection early.
     pub fn read(&mut self, cx: &mut Context) {
         if self.end.is_none() {
             if let Poll::Ready(end) = self.stream.poll_end(cx) {
@@ -62,7 +61,7 @@ impl Relay {
 
     /// Returns true once the buffer has bytes, and false if it will get no more.
     async fn more(&mut self) -> bool {
-        let timeout: Duration = self.attempt.job.settings().read_timeout;
+        let timeout = self.attempt.job.settings().read_timeout;
         runtime::within(timeout, poll_fn(|cx| self.poll_more(cx))).await.unwrap_or_else(|| {
             self.finish(Err(Failure::new(Cause::Timeout, format!("nothing read in {timeout:?}"))));
             false

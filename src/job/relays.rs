@@ -18,7 +18,7 @@ use crate::runtime;
 
 pub struct Relays {
     job: Rc<JobContext>,
-    /// By whether the task is optional, and by its vote. Of the successes that are alike in both, only
+    /// The key is whether the task is optional, and its vote. Of the successes with the same key, only
     /// the first can be the answer.
     held: RefCell<HashMap<(bool, Option<Vote>), Relay>>,
     dropped: RefCell<FutureSet<LocalBoxFuture<'static, ()>>>,
@@ -54,7 +54,7 @@ impl Relays {
         held.remove(&kind).inspect(|relay| relay.attempt.note(|log| log.is_answer = true))
     }
 
-    /// None of the responses that are left will be the answer.
+    /// Discards the responses that are still held, since none of them will be the answer.
     pub fn on_answer(&self) {
         self.held.take().into_values().for_each(|relay| self.drain(relay));
         if self.job.settings().stragglers == Stragglers::Cancel {
@@ -62,7 +62,7 @@ impl Relays {
         }
     }
 
-    /// Reads them all. It is ready if no body is being dropped.
+    /// Reads every stream. Returns `Ready` if no body is being discarded.
     pub fn poll(&self, cx: &mut Context) -> Poll<()> {
         self.held.borrow_mut().values_mut().for_each(|relay| relay.read(cx));
 
@@ -71,7 +71,7 @@ impl Relays {
         if dropped.len() == 0 { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    /// `fanout_timeout` still holds for a body that is dropped.
+    /// Reads and discards a body, within `fanout_timeout`.
     fn drain(&self, mut relay: Relay) {
         let job = self.job.clone();
         let drain = async move {

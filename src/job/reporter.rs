@@ -30,7 +30,7 @@ pub fn retrying<'w>(
     work.job.recorder.retrying(&view.failed(outcome));
 }
 
-/// Also lets go of the task's last attempt.
+/// Reports a task that has ended, and drops its last attempt.
 #[inline(always)]
 pub fn task_ended<'w>(work: &JobWork<'w>, fanout: &mut Fanout<'w, JobWork<'w>>, task: TaskId) {
     let attempt = fanout.take_attempt(task);
@@ -70,7 +70,7 @@ fn keep_timings(
 }
 
 impl TaskView<'_, '_> {
-    /// Returns the task's timeline.
+    /// Logs the end of the task's last attempt, and returns the task's timeline.
     #[cold]
     fn end_last_attempt(&self) -> Option<Rc<RefCell<Timeline>>> {
         let (results, record) = (self.fanout.results(), &self.fanout.results()[self.task]);

@@ -38,8 +38,8 @@ pub async fn run(worker: &'static Worker, mut job: Rc<JobContext>, sink: impl Si
     }
 }
 
-/// Gives a task from the spool its next attempt, after so many `earlier` ones. It has `timeout` left.
-/// Returns whether the server could take it, or `None` if there was no attempt.
+/// Makes the next attempt of a task from the spool, which has made `earlier` attempts and has
+/// `timeout` left. Returns whether the server could take it, or `None` if there was no attempt.
 pub async fn resume(
     worker: &'static Worker,
     job: &Rc<JobContext>,

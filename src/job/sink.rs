@@ -3,14 +3,15 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 
+use crate::format::Rendering;
 use crate::log::{Level, Log};
 use crate::proto::{Head, Headers};
 use crate::source::Refusal;
-use crate::throttle;
+use crate::{slices, throttle};
 
 /// The header with the id of a stored job.
 pub const FANOUT_JOB: &str = "Fanout-Job";
@@ -66,10 +67,10 @@ pub trait BodyWriter {
     /// Takes some of `bytes`, no faster than they are read.
     fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<usize>;
 
-    /// Ready once all that was written has left.
+    /// Returns `Ready` once all that was written has been sent.
     fn poll_flush(&mut self, cx: &mut Context) -> Poll<()>;
 
-    /// False if the client wants only the head.
+    /// Returns false if the client wants only the head.
     fn wants_body(&self) -> bool;
 
     /// `trailers` follow the body if the head has said that some would.
@@ -77,6 +78,41 @@ pub trait BodyWriter {
 
     /// Ends the answer so that the client sees that it is not whole.
     fn abort(self);
+}
+
+/// Moves an answer to its sink. No more of the answer is rendered than the sink has taken.
+pub struct Transfer<'a> {
+    rendering: Rendering<'a>,
+    /// What is left of the piece that is being written.
+    piece: Bytes,
+}
+
+impl<'a> Transfer<'a> {
+    pub fn new(rendering: Rendering<'a>) -> Self {
+        Self { rendering, piece: Bytes::new() }
+    }
+
+    /// Returns `Ready` once the whole answer has been sent.
+    pub fn poll(&mut self, cx: &mut Context, writer: &mut impl BodyWriter) -> Poll<()> {
+        ready!(self.poll_write(cx, writer));
+        ready!(self.rendering.poll(cx)).expect("an answer fails only before it has begun");
+        ready!(self.poll_write(cx, writer));
+        writer.poll_flush(cx)
+    }
+
+    /// Returns `Ready` once the writer has taken all that has been rendered.
+    fn poll_write(&mut self, cx: &mut Context, writer: &mut impl BodyWriter) -> Poll<()> {
+        loop {
+            while !self.piece.is_empty() {
+                let size = ready!(writer.poll_write(cx, &self.piece));
+                self.piece.advance(size);
+                ready!(slices::poll_spend(cx, size));
+            }
+            self.piece = Bytes::new();
+            let Some(next) = self.rendering.next_piece() else { return Poll::Ready(()) };
+            self.piece = next;
+        }
+    }
 }
 
 /// The sink of a job that has no client. It keeps only the id of a stored job.

@@ -1,4 +1,4 @@
-//! `fanout_job`.
+//! Reports the status of a stored job, for `fanout_job`.
 
 use http::StatusCode;
 

@@ -19,7 +19,7 @@ pub async fn send(job: &JobContext, sink: &impl Sink, head: &Head, relay: Relay,
     let server = relay.attempt.server();
     recorder.answered(head.status);
 
-    // Even a write has been made by now, and its server may say nothing for a long time.
+    // The server has acted on the request by now, and may be silent for long. So watch the client.
     if location.settings.ignore_client_abort != IgnoreAbort::On {
         sink.close_on_abort();
     }

@@ -17,8 +17,8 @@ use crate::request::{is_idempotent, is_safe};
 use crate::response::{AttemptResult, Body, Cause, Failure, Outcome};
 use crate::source::Source;
 
-/// How long a stored task waits that the worker has turned away. That is not one of its retries.
-const POSTPONED: Duration = Duration::from_secs(1);
+/// How long a stored task waits after the worker has refused it. This does not count as a retry.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct JobWork<'a> {
     pub worker: &'static Worker,
@@ -41,7 +41,7 @@ impl<'a> JobWork<'a> {
         Self { worker, job, source, relays, writes, timeout, hands_over }
     }
 
-    /// Whether any of so many `groups` may change something. A method that is not known yet may be any.
+    /// Whether any of the `groups` may change something. An unknown method counts as a write.
     pub fn any_writes(&self, groups: usize) -> bool {
         !(0..groups)
             .all(|it| self.source.method(it, &TaskInput::Alone).as_ref().is_some_and(is_safe))
@@ -103,11 +103,11 @@ impl Work for JobWork<'_> {
     fn expire(&self, attempt: Option<&Rc<Attempt>>) -> Failure {
         let name = match self.timeout.get() {
             None => "the client's timeout".into(),
-            // A task from the spool has only what is left of it.
+            // A task from the spool has only the rest of the timeout, so the message gives no number.
             Some(_) if self.hands_over.get() => "fanout_timeout".into(),
             Some(timeout) => format!("fanout_timeout ({timeout:?})"),
         };
-        // Only the operator's limit judges servers, or a client could have them all left out.
+        // Only the configured timeout counts against a server, or a client could mark them all as failed.
         attempt
             .zip(self.timeout.get())
             .inspect(|(attempt, timeout)| attempt.blame_timeout(*timeout));
@@ -139,7 +139,7 @@ impl Work for JobWork<'_> {
         let is_stored = self.job.settings().persists;
         let is_refused = || result.as_ref().is_err_and(|it| it.is_refusal(attempt.sent.get()));
         match pause {
-            _ if is_stored && is_refused() => Disposition::Release(POSTPONED, handed_over()),
+            _ if is_stored && is_refused() => Disposition::Release(REFUSAL_PAUSE, handed_over()),
             Some(pause) if !self.hands_over.get() && spend_budget() => Disposition::Retry(pause),
             Some(pause) if is_stored => Disposition::Release(pause, handed_over()),
             _ => Disposition::End,
@@ -150,7 +150,7 @@ impl Work for JobWork<'_> {
         self.source.split(group, outcome, count)
     }
 
-    /// A write that went nowhere has no quorum, and a check that asked nobody allows nothing.
+    /// A write to no server has no quorum, and an access check that asked no server must deny.
     fn may_be_empty(&self) -> bool {
         !(self.writes.get() || self.job.snapshot.is_check)
     }

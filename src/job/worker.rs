@@ -23,7 +23,7 @@ pub struct Worker {
     pub lost: Cell<usize>,
     pub(super) runners: SharedRunners,
     pub(super) runner_warning: RateLimited,
-    /// `fanout_max_detached`.
+    /// Counts the detached jobs against `fanout_max_detached`.
     detached: Rc<Limit>,
     /// For each lane, the stored jobs that go on in memory after their answers.
     lanes: WeakMap<i64, Limit>,
@@ -51,7 +51,7 @@ impl Worker {
         self.spool.as_ref().expect("a configuration that needs a spool has one")
     }
 
-    /// A location that holds little may pass the limit, if another has used that up.
+    /// Returns a permit to detach. A location with few detached jobs gets one even past the limit.
     pub(super) fn detach(&self, location: &Location) -> Option<DetachPermit> {
         let (all, own) = (&self.detached, &location.detached);
         (all.used() < all.max || own.used() * 16 < all.max).then(|| DetachPermit {

@@ -19,7 +19,7 @@ use crate::runtime;
 
 #[derive(Default)]
 pub struct WaitQueue {
-    /// By their numbers, which count up. A waiter whose turn has come has no waker.
+    /// The key is a waiter's number, which counts up. A waiter whose turn has come has no waker.
     waiters: RefCell<BTreeMap<u64, Option<Waker>>>,
     last_number: Cell<u64>,
 }

@@ -80,7 +80,7 @@ impl Shares {
         first.is_none_or(|first| account.rank() < first).then(|| account.take(quota))?
     }
 
-    /// Waits for a permit. If `quota` can change by itself, the next in turn asks it every `recheck`.
+    /// Waits for a permit. With a `recheck`, the first waiter also calls `quota` again at that interval.
     pub async fn acquire(
         &'static self,
         key: ShareKey,

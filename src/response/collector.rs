@@ -40,12 +40,12 @@ impl BodyCollector {
         Self { permit: budget.map(|budget| budget.force(0)), max_size, ..Self::default() }
     }
 
-    /// For a body that is yet to be decoded. It may be a little larger than `max_size`.
+    /// Collects a body that is yet to be decoded, and so may be a little larger than `max_size`.
     pub fn coded(max_size: usize, budget: &Rc<Limit>) -> Self {
         Self { is_coded: true, ..Self::new(max_size, Some(budget)) }
     }
 
-    /// Takes the `size` that the head has stated, which the decoder holds the body to. Fails if a limit does not allow so much.
+    /// Notes the `size` that the head states and the decoder enforces. Fails if it exceeds a limit.
     #[inline(always)]
     pub fn expect(&mut self, size: u64) -> Result<(), Failure> {
         self.stated_size = Some(size.min(SMALL_BODY + 1) as u16);
@@ -93,10 +93,8 @@ impl BodyCollector {
     }
 
     pub fn finish(self) -> FullBody {
-        FullBody {
-            bytes: self.small.map_or_else(|| self.bytes.freeze(), Bytes::from),
-            _permit: self.permit,
-        }
+        let bytes = self.small.map_or_else(|| self.bytes.freeze(), Bytes::from);
+        FullBody { bytes, _permit: self.permit }
     }
 }
 

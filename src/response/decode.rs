@@ -11,10 +11,10 @@ use super::message::Body;
 use crate::proto::Coding;
 use crate::slices;
 
-/// The input that is decoded between two looks at the work done. It can grow a thousandfold.
+/// This much input is decoded between two chances to pause. It can grow a thousandfold.
 const STEP: usize = 512;
 
-/// flate2's writer for this format takes a stream that is cut short for a whole one.
+/// Decodes deflate. flate2's own writer is not used, because it accepts a truncated stream.
 struct Inflater {
     state: Decompress,
     ended: bool,
@@ -32,8 +32,8 @@ pub async fn decode(coding: Coding, coded: &[u8], out: BodyCollector) -> Result<
     out.map(|out| Body::Full(out.finish())).map_err(failure)
 }
 
-/// What a step that `made` so much is worth in bytes. One that made next to nothing may have been a run
-/// of empty blocks or streams, each of which takes new tables.
+/// Returns the work of a step that `made` this many bytes. A step with little output may have
+/// been a run of empty blocks or streams, each of which needs new tables.
 fn cost(made: usize) -> usize {
     made + if made < STEP / 2 { 64 * STEP } else { 16 * STEP }
 }
@@ -75,9 +75,10 @@ impl Inflater {
                 break;
             }
         }
-        bytes
-            .is_empty()
-            .then_some(())
-            .ok_or_else(|| io::Error::other("bytes after the deflate stream"))
+        if bytes.is_empty() {
+            Ok(())
+        } else {
+            Err(io::Error::other("bytes after the deflate stream"))
+        }
     }
 }

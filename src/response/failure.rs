@@ -35,8 +35,8 @@ impl Failure {
         Self { cause, texts, retry_safety, error_source, reset: None }
     }
 
-    /// As `new`, for an `error` that may name a host or quote a value. If it does, clients get the
-    /// `public` text in its place.
+    /// Makes a failure of an `error` that may name a host or quote a value. If there is a `public`
+    /// text, clients get that instead.
     pub fn redacted(cause: Cause, error: impl ToString, public: Option<impl ToString>) -> Self {
         let Some(public) = public else { return Self::new(cause, error) };
         let mut failure = Self::new(cause, public);
@@ -64,7 +64,7 @@ impl Failure {
         Self { retry_safety, ..self }
     }
 
-    /// Names the server in the logs, if there was one and the fault may be its.
+    /// Adds the server's name to the text for the logs, unless the fault is the worker's own.
     pub fn at(mut self, server: Option<Rc<str>>) -> Self {
         let is_own = matches!(self.cause, Cause::Internal | Cause::Overloaded);
         if let Some(server) = server.filter(|_| !is_own) {

@@ -21,7 +21,7 @@ pub type AttemptResult = Result<Box<Response>, Failure>;
 
 #[derive(Clone, Default)]
 pub struct Response {
-    /// It has only the headers that the answer or a program may need.
+    /// The head has only the headers that the answer or a program may need.
     pub head: Head,
     pub body: Body,
     /// Whether it counts as a success.
@@ -56,7 +56,7 @@ pub struct Response {
     pub is_key_in_use: bool,
 }
 
-/// Only a full body has any bytes to read here.
+/// A response's body. Only a `Full` one dereferences to any bytes.
 pub enum Body {
     Full(FullBody),
     /// The head has counted as a success, and the body is still arriving.
@@ -103,7 +103,7 @@ impl Response {
         !self.ok && self.meaning().is_success()
     }
 
-    /// Whether its body is at hand, or can be had, to be passed on to the client.
+    /// Whether the body is in memory or can still be read, so that it can be passed to the client.
     pub fn can_be_passed(&self) -> bool {
         !matches!(self.body, Body::Dropped) && self.body_error.is_none()
     }
@@ -113,7 +113,7 @@ impl Response {
         self.grpc.as_ref().is_some_and(|status| status.code != grpc::OK)
     }
 
-    /// Returns the body if it says that it is JSON and is. Only the first call reads it.
+    /// Returns the body if its media type is JSON and it is well-formed. Only the first call parses it.
     pub async fn json(&self) -> Option<&[u8]> {
         if self.media == Media::Json && self.json_range.get().is_none() {
             let value = json::walk(&self.body, &mut ()).await;

@@ -46,7 +46,7 @@ pub fn sleep_until(deadline: Instant) -> Sleep {
     Sleep::until(deadline)
 }
 
-/// Every spawned future is polled when this changes.
+/// Returns how far the worker's exit has come. Every spawned future is polled when this changes.
 pub fn shutdown() -> Option<Shutdown> {
     match process::stage() {
         Stage::Serving => None,

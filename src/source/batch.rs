@@ -87,9 +87,8 @@ impl Source for BatchSource<'_> {
         let is_referred = self.entities.borrow().contains_key(&record.group);
         let Some(response) = record.outcome.success().filter(|_| is_referred) else { return };
         if let Ok(request) = self.request(record.group, &TaskInput::Alone) {
-            self.entities
-                .borrow_mut()
-                .insert(record.group, Entity::new(&request, &response.head.headers));
+            let entity = Entity::new(&request, &response.head.headers);
+            self.entities.borrow_mut().insert(record.group, entity);
         }
     }
 }

@@ -27,7 +27,7 @@ pub struct DirectiveSource<'a> {
     pub(super) list: &'static TaskList,
     hosts: &'static Hosts,
     values: GroupValues<'a>,
-    /// One for each group, made when a task first needs one.
+    /// This has an entry for each group. It is made when a task first needs it.
     common: OnceCell<Vec<CommonParts>>,
     /// What is left of `fanout_max_tasks`.
     items_left: Cell<usize>,
@@ -45,15 +45,8 @@ struct CommonParts {
 impl<'a> DirectiveSource<'a> {
     pub fn new(job: &'a JobContext, list: &'static TaskList, hosts: &'static Hosts) -> Self {
         let (values, items_left) = (GroupValues::new(job, list), job.settings().max_tasks.into());
-        Self {
-            job,
-            list,
-            hosts,
-            values,
-            common: OnceCell::new(),
-            items_left,
-            charges: <_>::default(),
-        }
+        let (common, charges) = Default::default();
+        Self { job, list, hosts, values, common, items_left, charges }
     }
 
     /// Returns a group's tasks. Until its dependencies are `ready`, what needs their values must wait.
@@ -124,11 +117,8 @@ impl<'a> DirectiveSource<'a> {
         for (own, item) in items {
             if condition.is_none_or(|it| it.holds(&self.job.scope(Some(&item)))) {
                 let index = item.number.map(|number| number.get() - 1);
-                tasks.push(NewTask {
-                    key: key(group, own),
-                    index,
-                    input: Some(TaskInput::Item(item)),
-                });
+                let input = Some(TaskInput::Item(item));
+                tasks.push(NewTask { key: key(group, own), index, input });
             }
         }
         tasks.into()
@@ -144,10 +134,8 @@ impl<'a> DirectiveSource<'a> {
             Ok(peers) => {
                 let [primary, backup] = peers.distinct();
                 let task = |peer: &Rc<Peer>| {
-                    NewTask::new(
-                        key(group, peer.server.name().clone()),
-                        TaskInput::Peer(peer.clone()),
-                    )
+                    let key = key(group, peer.server.name().clone());
+                    NewTask::new(key, TaskInput::Peer(peer.clone()))
                 };
                 let tasks = primary.iter().chain(backup).map(task).collect();
                 Expansion { tasks, first, reserves: backup.len(), rest: Rest::None }
@@ -204,12 +192,12 @@ impl Source for DirectiveSource<'_> {
             return Ok(request.clone());
         }
 
-        // Nothing will ask for such a request again, unless it is retried.
+        // Only a retry would need this request again, so it is not cached.
         let is_lone = matches!(input, TaskInput::Alone) && !self.job.settings().detaches();
         if is_lone && pattern.body.is_none() {
-            return Ok(pattern
-                .prepare(&self.job.scope(None), snapshot, &SharedBody::default())?
-                .into());
+            let request =
+                pattern.prepare(&self.job.scope(None), snapshot, &SharedBody::default())?;
+            return Ok(request.into());
         }
 
         let all = || self.list.groups.iter().map(|_| CommonParts::default()).collect();
@@ -234,10 +222,8 @@ impl Source for DirectiveSource<'_> {
     }
 
     fn method(&self, index: usize, input: &TaskInput) -> Option<Method> {
-        self.list.groups[index]
-            .pattern
-            .method(&self.job.scope(input.item()), &self.job.snapshot)
-            .ok()
+        let scope = self.job.scope(input.item());
+        self.list.groups[index].pattern.method(&scope, &self.job.snapshot).ok()
     }
 
     fn describe(&self, index: usize, input: Option<&TaskInput>) -> Result<Label, String> {

@@ -15,7 +15,7 @@ use crate::program;
 use crate::request::{Label, Request};
 use crate::response::{Failure, Outcome};
 
-/// Its tasks are in groups, which it numbers in the order of its plan.
+/// Supplies a job's tasks. They are in groups, which are numbered in the order of the plan.
 pub trait Source {
     /// Returns the groups, each with the tasks that are known at the start.
     fn plan(&self) -> Result<Plan<'_, TaskInput>, Refusal>;
@@ -25,7 +25,7 @@ pub trait Source {
         unreachable!("the plan has left nothing for later")
     }
 
-    /// Is called for each attempt, so that a task which waits holds no request.
+    /// Builds the request anew for each attempt, so that a waiting task holds none.
     fn request(&self, group: usize, input: &TaskInput) -> Result<Rc<Request>, Failure>;
 
     fn handling(&self, group: usize) -> &'static Handling;
@@ -57,6 +57,6 @@ pub trait Source {
         None
     }
 
-    /// Is called once nothing more is needed for the answer.
+    /// Lets the source drop what only the answer needed.
     fn on_answer(&self) {}
 }

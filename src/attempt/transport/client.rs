@@ -11,10 +11,10 @@ use crate::slices;
 use crate::telemetry::{Gauges, Metrics};
 use crate::upstream::{Health, Hosts};
 
-/// A connection that fails at once, and the choice of the next server, cost as much as so many bytes.
+/// A connection that fails at once, and choosing the next server, count as this many bytes of work.
 const FAILOVER_COST: usize = 32 * 1024;
 
-/// The worker has one.
+/// The HTTP client of one worker.
 pub struct Client {
     pub hosts: &'static Hosts,
     pub gauges: Option<&'static Gauges>,
@@ -62,7 +62,7 @@ impl Client {
     }
 }
 
-/// What a result shows of its server.
+/// Returns what a result says about the health of its server.
 #[inline]
 fn health(result: &AttemptResult) -> Option<Health> {
     use Cause::{Connect, Protocol, Timeout, Tls};

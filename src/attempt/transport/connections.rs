@@ -6,16 +6,15 @@ use std::time::Duration;
 
 use super::error::Error;
 use super::pool::{IdleConnection, Keepalive, Pool};
-use super::quota::Slots;
 use super::selection::{Outgoing, transport};
 use crate::attempt::state::{Attempt, AttemptStage};
 use crate::engine::Phase;
-use crate::limit::{SharePermit, Shares};
+use crate::limit::{Quota, SharePermit, Shares, Usage};
 use crate::log::{Level, debug};
 use crate::proto::Transport;
 use crate::request::Request;
 use crate::response::Failure;
-use crate::runtime::{self, Socket};
+use crate::runtime::{self, Capacity, Socket};
 use crate::telemetry::Metrics;
 use crate::throttle::RateLimited;
 use crate::upstream::Server;
@@ -113,9 +112,8 @@ impl Connections {
             runtime::connect(&peer.server.address, &transport, || attempt.enter(Phase::Tls));
 
         let timeout = attempt.job.settings().connect_timeout;
-        Ok(runtime::within(timeout, pin!(connect))
-            .await
-            .ok_or(Error::ConnectTimeout(timeout))??)
+        let connected = runtime::within(timeout, pin!(connect)).await;
+        Ok(connected.ok_or(Error::ConnectTimeout(timeout))??)
     }
 
     /// Notes that an attempt has its connection.
@@ -132,5 +130,63 @@ impl Connections {
         let mut capacity = runtime::capacity();
         capacity.free = capacity.free.saturating_sub(self.promised.get());
         Slots { capacity, idle: self.pool.len(), usage: self.shares.usage() }
+    }
+}
+
+/// Decides how many connections to servers the worker may have. They must leave nginx enough for
+/// its clients, and those to one host must leave some for the other hosts.
+#[derive(Clone, Copy)]
+struct Slots {
+    capacity: Capacity,
+    /// The idle connections, which could be closed to free more slots.
+    idle: usize,
+    /// The connections in use.
+    usage: Usage,
+}
+
+impl Slots {
+    /// Whether one more connection would make nginx evict idle clients to accept new ones.
+    fn is_short(self) -> bool {
+        self.capacity.free <= self.sixteenth() + 1
+    }
+
+    /// Whether an idle connection must close before another opens. A few may always stay, or a
+    /// healthy host would lose its own while a stalled one holds the slots.
+    fn is_crowded(self) -> bool {
+        self.idle > self.sixteenth() && self.capacity.free < self.usage.total + self.margin()
+    }
+
+    /// Leaves a free slot for each connection in use, because its other end takes one if the server is
+    /// this nginx. The margin gives way in a worker full of clients, which must still be served.
+    #[inline]
+    fn quota(self, depth: u8) -> Quota {
+        let (usage, unused) = (self.usage, self.capacity.free + self.idle);
+        let all = unused + usage.total;
+        let common = (all.saturating_sub(self.margin()) / 2).max(all.div_ceil(3));
+        if usage.total < common {
+            return Quota { common, ..Quota::default() };
+        }
+
+        // Once clients have taken the slots that were left for the other ends, the reserve may use
+        // more of what is spare.
+        let (spare, reserve) = (unused + usage.reserved, self.sixteenth());
+        let is_overrun = usage.total - usage.reserved > spare;
+        let part = if is_overrun { spare * 3 / 4 } else { spare.saturating_sub(1) / 2 };
+        // The tasks of a nested fan-out must find a connection when no other task does.
+        let stretch = match depth {
+            0 => (2 * reserve).min(part),
+            _ => (2 * reserve + reserve / 4 + 1).min(spare * 7 / 8),
+        };
+        Quota { common, reserve: reserve.min(part), stretch }
+    }
+
+    /// With fewer free slots than this, nginx evicts idle clients. It is also the size of the reserve.
+    fn sixteenth(self) -> usize {
+        self.capacity.total / 16
+    }
+
+    /// The slots that stay free besides one for each connection in use.
+    fn margin(self) -> usize {
+        5 * self.capacity.total / 32
     }
 }

@@ -20,7 +20,7 @@ struct Stream<E> {
     reader: ResponseReader,
 }
 
-/// Takes the `exchange` if the response is streamed.
+/// Polls for the response. If it is streamed, the `exchange` is moved into its body.
 #[inline]
 pub fn poll_response<E: Exchange>(
     cx: &mut Context,

@@ -21,7 +21,7 @@ use crate::slices;
 /// The largest write. What a socket does not take of it is copied again for the next one.
 const WRITE_SIZE: usize = 64 * 1024;
 
-/// The request and the response move at once, since a server may answer before it has read all.
+/// The request is written while the response is read, since a server may answer early.
 struct Http1Exchange {
     connections: &'static Connections,
     /// `None` once the connection has gone back to the pool.
@@ -119,8 +119,8 @@ impl Exchange for Http1Exchange {
 }
 
 impl Http1Exchange {
-    /// Returns the failure in the light of what was sent. It is `None` if the request should go again
-    /// on a new connection: a server may close an idle one at the very moment that it is `reused`.
+    /// Adjusts a failure's retry safety to what was sent. Returns `None` if the request should be
+    /// resent on a new connection: a server may close an idle one just as it is `reused`.
     #[cold]
     fn judge(&self, failure: Failure, reused: bool, reader: &ResponseReader) -> Option<Failure> {
         use RetrySafety::{Any, Idempotent};
@@ -188,7 +188,7 @@ impl Http1Exchange {
         Poll::Ready(Ok(()))
     }
 
-    /// No `bytes` mean that the server has closed the connection.
+    /// Decodes what was read. Empty `bytes` mean that the server has closed the connection.
     #[inline(never)]
     fn decode(&mut self, bytes: &[u8], reader: &mut ResponseReader) -> Result<(), Failure> {
         if bytes.is_empty() {

@@ -21,7 +21,7 @@ const OF_CODED_BYTES: &[&str] = &[
     "repr-digest",
 ];
 
-/// A larger head counts as memory held.
+/// A head larger than this counts against `fanout_max_memory`.
 const SMALL_HEAD: usize = 1024;
 
 /// Returns the response without its body, and whether it has a `Content-Encoding`.
@@ -66,7 +66,7 @@ pub fn read(head: &ParsedHead, request: &Request, location: &Location) -> (Box<R
     (response, has_coding)
 }
 
-/// Only the trailers of a gRPC call count.
+/// Reads the trailers of a gRPC call. Those of other responses are ignored.
 pub fn read_trailers(
     response: &mut Response,
     fields: Fields,

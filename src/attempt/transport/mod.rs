@@ -9,7 +9,6 @@ mod h2;
 mod head;
 mod multiplex;
 mod pool;
-mod quota;
 mod reader;
 mod selection;
 

@@ -25,13 +25,13 @@ pub enum IdleConnection {
 
 pub struct Pool {
     keepalive: Cell<Keepalive>,
-    /// Each server lists the keys that are its own.
+    /// Each server keeps a list of the keys of its own entries.
     idle: RefCell<Slab<PoolEntry>>,
     /// The two ends of the list that the entries form.
     oldest: Cell<Option<usize>>,
     newest: Cell<Option<usize>>,
     /// Whether `reap` has no timer running, and waits for `parked`.
-    is_dormant: Cell<bool>,
+    reaper_waits: Cell<bool>,
     parked: Notify,
 }
 
@@ -39,7 +39,7 @@ struct PoolEntry {
     connection: IdleConnection,
     server: Rc<Server>,
     transport: Transport,
-    /// By `runtime::turn_millis`.
+    /// When the connection became idle, by the clock of `runtime::turn_millis`.
     since: usize,
     older: Option<usize>,
     newer: Option<usize>,
@@ -47,8 +47,8 @@ struct PoolEntry {
 
 impl Pool {
     pub(super) fn new(keepalive: Keepalive) -> Self {
-        let (idle, oldest, newest, is_dormant, parked) = Default::default();
-        Self { keepalive: keepalive.into(), idle, oldest, newest, is_dormant, parked }
+        let (idle, oldest, newest, reaper_waits, parked) = Default::default();
+        Self { keepalive: keepalive.into(), idle, oldest, newest, reaper_waits, parked }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -96,19 +96,19 @@ impl Pool {
         server.with_idle(&transport, |keys| keys.push_back(key));
         let (server, since) = (server.clone(), runtime::turn_millis());
         idle.insert(PoolEntry { connection, server, transport, since, older, newer: None });
-        if self.is_dormant.take() {
+        if self.reaper_waits.take() {
             self.parked.notify_one();
         }
     }
 
-    /// Closes an idle connection if its server has left or spoken, or if nginx wants its slot.
+    /// Closes an idle connection if its server has closed it or sent data, or nginx wants its slot.
     pub fn check(&self, key: usize) {
         if !self.idle.borrow_mut().get_mut(key).is_none_or(|it| it.connection.is_quiet()) {
             self.close(key);
         }
     }
 
-    /// Returns false if there is none.
+    /// Returns false if the pool is empty.
     pub(super) fn close_oldest(&self) -> bool {
         self.oldest.get().map(|key| self.close(key)).is_some()
     }
@@ -123,7 +123,7 @@ impl Pool {
     pub async fn reap(&self) {
         loop {
             let Some(key) = self.oldest.get() else {
-                self.is_dormant.set(true);
+                self.reaper_waits.set(true);
                 self.parked.notified().await;
                 continue;
             };
@@ -160,7 +160,7 @@ impl Pool {
 }
 
 impl IdleConnection {
-    /// Whether its server has neither left nor spoken out of turn, and nginx does not want its slot.
+    /// Whether the server has neither closed nor sent anything, and nginx does not want the slot.
     #[inline]
     fn is_quiet(&mut self) -> bool {
         match self {
@@ -189,6 +189,8 @@ mod tests {
     use crate::fixtures::{for_seeds, pick};
     use crate::proto::{Address, Bind, Protocol, Tls};
 
+    type IdleKey = Rc<Cell<Option<usize>>>;
+
     #[test]
     fn the_pool_lends_the_newest_of_its_kind_and_closes_the_rest() {
         let timeout = Duration::from_millis(20);
@@ -200,7 +202,7 @@ mod tests {
             let pool = Pool::new(Keepalive { connections, timeout });
             let mut reaper = pool.reap().boxed_local();
             // All that were parked and not taken, oldest first. A closed one has lost its socket's `Rc`.
-            let mut parked: Vec<(_, Instant, runtime::Input, Rc<Cell<Option<usize>>>)> = Vec::new();
+            let mut parked: Vec<(_, Instant, runtime::Input, IdleKey)> = Vec::new();
 
             runtime::block_on(async {
                 for _ in 0..200 {

@@ -13,7 +13,7 @@ use crate::proto::{Coding, Header, ParsedHead, Protocol, ResponseEvent};
 use crate::request::Request;
 use crate::response::{self, AttemptResult, Body, BodyCollector, Failure, Response};
 
-/// A server that streams is not read while so many bytes wait for the client.
+/// A streamed response is not read while this many bytes wait for the client.
 const STREAM_BUFFER: usize = 64 * 1024;
 
 pub struct ResponseReader {
@@ -43,22 +43,16 @@ enum KeepBody {
     /// The body is read and dropped.
     No,
     Verbatim,
-    /// As it came, for the client to decode, except for gzip that nobody asked for.
+    /// The body stays coded for the client to decode, except for gzip that nobody asked for.
     Relayed,
     Decoded,
 }
 
 impl ResponseReader {
     pub fn new(attempt: &Rc<Attempt>, request: &Rc<Request>) -> Self {
+        let (attempt, request) = (attempt.clone(), request.clone());
         let (response, sink, length, streamed) = Default::default();
-        Self {
-            attempt: attempt.clone(),
-            request: request.clone(),
-            response,
-            sink,
-            length,
-            streamed,
-        }
+        Self { attempt, request, response, sink, length, streamed }
     }
 
     pub fn is_streamed(&self) -> bool {
@@ -114,7 +108,7 @@ impl ResponseReader {
         Ok(response)
     }
 
-    /// Is called when the exchange must wait. Does the same, once the attempt's time is up.
+    /// Is called when the exchange must wait. Once the attempt's time is up, it tries `without_body`.
     #[inline]
     pub fn if_late(&mut self, is_sent: bool) -> Option<AttemptResult> {
         self.response.as_ref()?;
@@ -230,7 +224,7 @@ fn keeps_body(attempt: &Attempt, request: &Request) -> KeepBody {
 /// Whether the status alone decides if the body cannot be read. gRPC's status comes after the body.
 fn can_lose_body(attempt: &Attempt, request: &Request, response: &Response) -> bool {
     let (job, format) = (&attempt.job, attempt.job.settings().format);
-    // A stored task that the server has taken must not fail, or go again, for a report's sake.
+    // A stored task that the server has accepted must not fail or be resent because of a report.
     let is_in_answer = match (response.ok, job.settings().persists) {
         (true, is_stored) => !(is_stored && format == Name::Json),
         (false, is_stored) => !is_stored && matches!(format, Name::Json | Name::Ndjson | Name::Raw),

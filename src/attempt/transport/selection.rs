@@ -1,4 +1,4 @@
-//! Finds an attempt its peer, and waits for one while all are at `max_conns`.
+//! Chooses a peer for an attempt, and waits for one while all are at `max_conns`.
 
 use std::rc::Rc;
 use std::time::Duration;

@@ -1,16 +1,16 @@
-//! The engine on a fake clock: random scripts, checked against the rules, and a few large ones.
+//! The engine on a fake clock: random scenarios, checked against the rules, and a few large ones.
 
 mod player;
 mod rules;
-mod script;
+mod scenario;
 mod sharing;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use self::player::{End, Player, Trace, play};
+use self::player::{End, Player, Recording, play};
 use self::rules::Run;
-use self::script::{Group, Script};
+use self::scenario::{GroupSpec, Scenario};
 use super::{Concurrency, Require, SharedRunners, Stragglers, find_cycle, find_unordered};
 use crate::fixtures::{for_seeds, pick};
 use crate::response::Cause;
@@ -20,11 +20,14 @@ fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
 }
 
-/// Plays `scripts` as the fan-outs of one worker, and holds them to every rule.
-fn check(scripts: &[Script], shared: usize) -> Vec<Trace> {
-    let traces = play(scripts, shared);
-    let runs: Vec<_> =
-        scripts.iter().zip(&traces).map(|(script, trace)| Run { script, trace }).collect();
+/// Plays `scenarios` as the fan-outs of one worker, and holds them to every rule.
+fn check(scenarios: &[Scenario], shared: usize) -> Vec<Recording> {
+    let recordings = play(scenarios, shared);
+    let runs: Vec<_> = scenarios
+        .iter()
+        .zip(&recordings)
+        .map(|(scenario, recording)| Run { scenario, recording })
+        .collect();
 
     for run in &runs {
         run.each_task_has_one_result();
@@ -40,9 +43,10 @@ fn check(scripts: &[Script], shared: usize) -> Vec<Trace> {
         assert!(borrowed <= shared, "{borrowed} runners borrowed at {now:?}");
         // A fan-out's own runner may be idle while it has borrowed others.
         let at_most: usize = runs.iter().map(|run| run.running(now)).sum();
-        runs.iter().for_each(|run| run.no_task_waits_in_vain(now, at_most < shared - shared / 8));
+        runs.iter()
+            .for_each(|run| run.no_task_waits_without_reason(now, at_most < shared - shared / 8));
     }
-    traces
+    recordings
 }
 
 /// Tries `stragglers` with every requirement, with and without a stagger, and returns the names of
@@ -58,12 +62,12 @@ fn check_every_mix(stragglers: Stragglers) -> BTreeSet<String> {
                 // The engine draws its jitter from the thread's generator.
                 fastrand::seed(rng.u64(..));
                 let count = rng.usize(1..4);
-                let script = |_| Script::random(rng, require, stragglers, stagger);
-                let scripts: Vec<_> = (0..count).map(script).collect();
+                let scenario = |_| Scenario::random(rng, require, stragglers, stagger);
+                let scenarios: Vec<_> = (0..count).map(scenario).collect();
 
-                for trace in check(&scripts, pick(rng, &[0, 1, 3, 8, 1000])) {
-                    seen.extend(trace.verdicts().map(|verdict| format!("{verdict:?}")));
-                    seen.extend(trace.finished.rows.iter().filter_map(|row| match row.end {
+                for recording in check(&scenarios, pick(rng, &[0, 1, 3, 8, 1000])) {
+                    seen.extend(recording.verdicts().map(|verdict| format!("{verdict:?}")));
+                    seen.extend(recording.finished.rows.iter().filter_map(|row| match row.end {
                         End::Failed(cause) => Some(cause.name().into()),
                         _ => None,
                     }));
@@ -74,7 +78,7 @@ fn check_every_mix(stragglers: Stragglers) -> BTreeSet<String> {
     seen
 }
 
-/// Guards against scripts so tame that the rules hold by default.
+/// Checks that the scenarios reached every verdict and failure, so that the rules were tested.
 fn assert_varied(seen: &BTreeSet<String>) {
     let expected = "Met Unmet Expired resolve timeout protocol dependency internal cancelled";
     expected.split(' ').for_each(|name| assert!(seen.contains(name), "no {name} in {seen:?}"));
@@ -105,46 +109,44 @@ fn the_rules_hold_when_stragglers_drain() {
 #[test]
 fn a_wave_is_a_share_of_the_tasks_and_at_least_one() {
     for (tasks, percent, wave) in [(100, 25, 25), (10, 25, 2), (3, 10, 1), (7, 100, 7)] {
-        let mut script = Script::gather(vec![Group::of(tasks, 100, 200)]);
-        script.policy.concurrency = Concurrency::Percent(percent);
-        assert_eq!(
-            check(&[script], 1000)[0].calls.iter().map(|call| call.in_flight).max(),
-            Some(wave)
-        );
+        let mut scenario = Scenario::gather(vec![GroupSpec::of(tasks, 100, 200)]);
+        scenario.policy.concurrency = Concurrency::Percent(percent);
+        let recording = check(&[scenario], 1000).remove(0);
+        assert_eq!(recording.calls.iter().map(|call| call.in_flight).max(), Some(wave));
     }
 }
 
 #[test]
 fn concurrency_divides_the_time() {
     for (tasks, concurrency, time) in [(100, 1, 10_000), (100, 10, 1000), (10_000, 10_000, 100)] {
-        let mut script = Script::gather(vec![Group::of(tasks, 100, 200)]);
-        script.policy.concurrency = Concurrency::Count(concurrency);
-        let trace = play(&[script], 20_000).remove(0);
+        let mut scenario = Scenario::gather(vec![GroupSpec::of(tasks, 100, 200)]);
+        scenario.policy.concurrency = Concurrency::Count(concurrency);
+        let recording = play(&[scenario], 20_000).remove(0);
 
-        assert_eq!(trace.finished.at, ms(time));
-        assert_eq!(trace.calls.iter().map(|call| call.in_flight).max(), Some(concurrency));
+        assert_eq!(recording.finished.at, ms(time));
+        assert_eq!(recording.calls.iter().map(|call| call.in_flight).max(), Some(concurrency));
     }
 }
 
 #[test]
 fn a_group_that_grows_starts_each_page_at_once_and_holds_its_dependents_to_the_end() {
-    let pages = Group { lookup: Some(ms(10)), page: Some(2), ..Group::of(5, 1, 200) };
-    let mut last = Group::of(1, 1, 200);
+    let pages = GroupSpec { lookup: Some(ms(10)), page: Some(2), ..GroupSpec::of(5, 1, 200) };
+    let mut last = GroupSpec::of(1, 1, 200);
     last.rules.after = vec![0];
 
-    let rows = play(&[Script::gather(vec![pages, last])], 9).remove(0).finished.rows;
+    let rows = play(&[Scenario::gather(vec![pages, last])], 9).remove(0).finished.rows;
     let starts = Vec::from_iter(rows.iter().map(|row| row.started.unwrap()));
     assert_eq!(starts, [10, 10, 20, 20, 30, 31].map(ms));
 }
 
 #[test]
 fn one_request_answers_for_several_tasks() {
-    let mut group = Group { followers: 2, ..Group::of(7, 5, 200) };
-    group.tasks[3] = Group::of(1, 9, 500).tasks.remove(0);
+    let mut group = GroupSpec { followers: 2, ..GroupSpec::of(7, 5, 200) };
+    group.tasks[3] = GroupSpec::of(1, 9, 500).tasks.remove(0);
 
-    let trace = play(&[Script::gather(vec![group])], 9).remove(0);
-    assert_eq!(Vec::from_iter(trace.calls.iter().map(|call| call.task)), [0, 3, 6]);
-    let ends = Vec::from_iter(trace.finished.rows.iter().map(|row| row.end));
+    let recording = play(&[Scenario::gather(vec![group])], 9).remove(0);
+    assert_eq!(Vec::from_iter(recording.calls.iter().map(|call| call.task)), [0, 3, 6]);
+    let ends = Vec::from_iter(recording.finished.rows.iter().map(|row| row.end));
     assert_eq!(ends, [200, 200, 200, 500, 500, 500, 200].map(End::Status));
 }
 
@@ -154,35 +156,35 @@ fn a_long_chain_needs_no_stack() {
 }
 
 fn play_chains() {
-    let chain = |head: Group, link: Group| {
+    let chain = |head: GroupSpec, link: GroupSpec| {
         let links = (0..9999).map(|before| {
             let mut link = link.clone();
             link.rules.after = vec![before];
             link
         });
-        let script = Script::gather([head].into_iter().chain(links).collect());
+        let scenario = Scenario::gather([head].into_iter().chain(links).collect());
 
-        let finished = play(&[script], 0).remove(0).finished;
+        let finished = play(&[scenario], 0).remove(0).finished;
         (finished.at, finished.rows.len(), finished.rows.last().map(|row| row.end))
     };
 
-    let task = || Group::of(1, 1, 200);
+    let task = || GroupSpec::of(1, 1, 200);
     let blocked = Some(End::Failed(Cause::Dependency));
     assert_eq!(chain(task(), task()), (ms(10_000), 10_000, Some(End::Status(200))));
-    assert_eq!(chain(Group::of(1, 1, 500), task()), (ms(1), 10_000, blocked));
-    assert_eq!(chain(Group { left_out: true, ..task() }, task()), (ms(0), 0, None));
+    assert_eq!(chain(GroupSpec::of(1, 1, 500), task()), (ms(1), 10_000, blocked));
+    assert_eq!(chain(GroupSpec { left_out: true, ..task() }, task()), (ms(0), 0, None));
 
-    let empty_list = Group { late: true, ..Group::default() };
+    let empty_list = GroupSpec { late: true, ..GroupSpec::default() };
     assert_eq!(chain(task(), empty_list), (ms(1), 1, Some(End::Status(200))));
 }
 
 #[test]
 fn a_dropped_fan_out_leaves_nothing_behind() {
-    let script = Script::gather(vec![Group::of(9, 100, 200)]);
+    let scenario = Scenario::gather(vec![GroupSpec::of(9, 100, 200)]);
     let shared = &*Box::leak(Box::new(SharedRunners::new(3)));
 
     block_on(async {
-        let player = Player::new(&script);
+        let player = Player::new(&scenario);
         assert!(runtime::within(ms(150), Box::pin(player.play(shared))).await.is_none());
         assert_eq!(
             (player.calls.borrow().len(), player.in_flight(), shared.shares.usage().total),

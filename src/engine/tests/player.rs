@@ -1,4 +1,4 @@
-//! Plays scripts through the engine on a fake clock, and writes down what happened.
+//! Plays scenarios through the engine on a fake clock, and writes down what happened.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -12,15 +12,15 @@ use futures_util::stream::{self, FuturesOrdered};
 use futures_util::{FutureExt, StreamExt};
 use http::StatusCode;
 
-use super::script::{Act, Script};
+use super::scenario::{Act, Scenario};
 use crate::engine::*;
 use crate::limit::ShareKey;
 use crate::response::{AttemptResult, Cause, Failure, Outcome, Response};
 use crate::runtime::{self, block_on};
 
-/// What a record is about. This is also its key.
+/// The key of a record: a task, or the kind of placeholder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Subject {
+pub enum RowKey {
     Task(usize),
     Late,
     Lookup,
@@ -32,7 +32,7 @@ pub enum End {
     Pending,
     Status(u16),
     Failed(Cause),
-    /// By the deadline of the whole fan-out.
+    /// The deadline of the whole fan-out has ended the task.
     Expired,
 }
 
@@ -40,7 +40,7 @@ pub enum End {
 #[derive(Clone, Debug)]
 pub struct Row {
     pub group: usize,
-    pub subject: Subject,
+    pub key: RowKey,
     pub started: Option<Duration>,
     pub ended: Duration,
     pub attempts: usize,
@@ -55,7 +55,7 @@ pub struct Sent {
     pub retried: usize,
     /// Ends at `Duration::MAX` until the attempt is dropped.
     pub span: Range<Duration>,
-    /// How many were in flight, with this one.
+    /// The number of attempts in flight, including this one.
     pub in_flight: usize,
 }
 
@@ -77,10 +77,10 @@ pub enum Seen {
 }
 
 #[derive(Debug, Default)]
-pub struct Trace {
+pub struct Recording {
     pub calls: Vec<Sent>,
     pub events: Vec<(Duration, Seen)>,
-    /// Each time that the engine went to rest with no verdict.
+    /// The results at each poll that was pending before the verdict.
     pub undecided: Vec<View>,
     pub decided: View,
     pub finished: View,
@@ -88,7 +88,7 @@ pub struct Trace {
     pub tasks: Vec<TaskId>,
 }
 
-impl Trace {
+impl Recording {
     pub fn verdicts(&self) -> impl Iterator<Item = Verdict> {
         self.events.iter().filter_map(|(_, event)| match event {
             Seen::Decided(verdict) => Some(*verdict),
@@ -98,38 +98,39 @@ impl Trace {
 }
 
 pub struct Player<'a> {
-    script: &'a Script,
+    scenario: &'a Scenario,
     epoch: Instant,
     pub calls: RefCell<Vec<Sent>>,
     in_flight: Rc<()>,
 }
 
-/// Plays `scripts` side by side, as the fan-outs of one worker.
-pub fn play(scripts: &[Script], shared: usize) -> Vec<Trace> {
+/// Plays `scenarios` side by side, as the fan-outs of one worker.
+pub fn play(scenarios: &[Scenario], shared: usize) -> Vec<Recording> {
     let runners = &*Box::leak(Box::new(SharedRunners::new(shared)));
-    let traces = block_on(async {
-        let players: Vec<_> = scripts.iter().map(Player::new).collect();
-        players
-            .iter()
-            .map(|player| player.play(runners))
-            .collect::<FuturesOrdered<_>>()
-            .collect()
-            .await
+    let recordings = block_on(async {
+        let players: Vec<_> = scenarios.iter().map(Player::new).collect();
+        let plays = players.iter().map(|player| player.play(runners));
+        FuturesOrdered::from_iter(plays).collect().await
     });
     assert_eq!(runners.shares.usage().total, 0, "every runner is given back");
-    traces
+    recordings
 }
 
 impl<'a> Player<'a> {
-    pub fn new(script: &'a Script) -> Self {
-        Self { script, epoch: runtime::now(), calls: RefCell::default(), in_flight: Rc::default() }
+    pub fn new(scenario: &'a Scenario) -> Self {
+        Self {
+            scenario,
+            epoch: runtime::now(),
+            calls: RefCell::default(),
+            in_flight: Rc::default(),
+        }
     }
 
-    pub async fn play(&self, shared: &'static SharedRunners) -> Trace {
-        let Script { policy, groups, pause, cancel } = self.script;
+    pub async fn play(&self, shared: &'static SharedRunners) -> Recording {
+        let Scenario { policy, groups, pause, cancel } = self.scenario;
         let plan = groups.iter().enumerate().map(|(index, group)| match group {
             _ if group.left_out => (&group.rules, Rest::LeftOut.into()),
-            _ if group.late => (&group.rules, Rest::Later(key(Subject::Late)).into()),
+            _ if group.late => (&group.rules, Rest::Later(key(RowKey::Late)).into()),
             _ => (&group.rules, self.expand(index, &Results::default())),
         });
         let log = crate::fixtures::Lines::log().0;
@@ -139,10 +140,10 @@ impl<'a> Player<'a> {
         let cues = [pause.start, pause.end].into_iter().chain(*cancel);
         let alarm = |at| runtime::sleep_until(self.epoch + at).into_stream();
         let mut alarms = pin!(stream::select_all(cues.map(alarm)));
-        let mut trace = Trace::default();
+        let mut recording = Recording::default();
         let (mut decided, mut client_left) = (false, false);
 
-        while !matches!(trace.events.last(), Some((_, Seen::Finished))) {
+        while !matches!(recording.events.last(), Some((_, Seen::Finished))) {
             let event = poll_fn(|cx| {
                 while let std::task::Poll::Ready(Some(())) = alarms.poll_next_unpin(cx) {}
                 fanout.pause(pause.contains(&self.now()));
@@ -154,7 +155,7 @@ impl<'a> Player<'a> {
                 let event = fanout.poll_event(cx);
                 // Copying huge results at every rest would take quadratic time.
                 if event.is_pending() && !decided && fanout.results().iter().nth(100).is_none() {
-                    trace.undecided.push(self.view(fanout.results(), client_left));
+                    recording.undecided.push(self.view(fanout.results(), client_left));
                 }
                 event
             })
@@ -165,19 +166,20 @@ impl<'a> Player<'a> {
                 Event::Ended(task) => Seen::Ended(task),
                 Event::Starved => Seen::Starved,
                 Event::Decided(verdict) => {
-                    (decided, trace.decided) = (true, self.view(fanout.results(), client_left));
+                    (decided, recording.decided) = (true, self.view(fanout.results(), client_left));
                     Seen::Decided(verdict)
                 }
                 Event::Finished => Seen::Finished,
             };
-            trace.events.push((self.now(), seen));
+            recording.events.push((self.now(), seen));
         }
 
-        trace.finished = self.view(fanout.results(), client_left);
-        trace.tasks = (0..groups.len()).flat_map(|group| fanout.results().group(group)).collect();
+        recording.finished = self.view(fanout.results(), client_left);
+        recording.tasks =
+            (0..groups.len()).flat_map(|group| fanout.results().group(group)).collect();
         assert_eq!(self.in_flight(), 0, "a finished fan-out holds no attempt");
-        trace.calls = self.calls.take();
-        trace
+        recording.calls = self.calls.take();
+        recording
     }
 
     pub fn in_flight(&self) -> usize {
@@ -194,15 +196,15 @@ impl<'a> Player<'a> {
 
     /// Returns the tasks of a group from the one at `start`.
     fn found(&self, index: usize, start: usize) -> Expansion<'_, usize> {
-        let group = &self.script.groups[index];
+        let group = &self.scenario.groups[index];
         if group.broken {
-            return Rest::Failed(key(Subject::Broken), Failure::new(Cause::Resolve, "")).into();
+            return Rest::Failed(key(RowKey::Broken), Failure::new(Cause::Resolve, "")).into();
         }
 
         let end = group.tasks.len().min(start + group.page.unwrap_or(group.tasks.len()));
         let new = |task: usize| {
             let input = (task % (1 + group.followers) == 0).then_some(task);
-            NewTask { key: key(Subject::Task(task)), index: None, input }
+            NewTask { key: key(RowKey::Task(task)), index: None, input }
         };
         let rest = if end < group.tasks.len() { self.look_up(index, end) } else { Rest::None };
         let tasks = (start..end).map(new).collect();
@@ -210,11 +212,9 @@ impl<'a> Player<'a> {
     }
 
     fn look_up(&self, index: usize, start: usize) -> Rest<'_, usize> {
-        let delay = tokio::time::sleep(self.script.groups[index].lookup.unwrap());
-        Rest::Lookup(
-            key(Subject::Lookup),
-            delay.map(move |()| self.found(index, start)).boxed_local(),
-        )
+        let delay = tokio::time::sleep(self.scenario.groups[index].lookup.unwrap());
+        let found = delay.map(move |()| self.found(index, start)).boxed_local();
+        Rest::Lookup(key(RowKey::Lookup), found)
     }
 
     // Nothing is asserted here: the engine would take the panic for the task's.
@@ -232,7 +232,7 @@ impl<'a> Player<'a> {
         let (span, in_flight) = (self.now()..Duration::MAX, self.in_flight());
         self.calls.borrow_mut().push(Sent { group, task, retried, span, in_flight });
 
-        let (delay, act) = self.script.groups[group].tasks[task][retried];
+        let (delay, act) = self.scenario.groups[group].tasks[task][retried];
         tokio::time::sleep(delay).await;
 
         let (status, retry_after) = match act {
@@ -252,18 +252,18 @@ impl Work for Player<'_> {
     type Attempt = Rc<Deadline>;
 
     fn expand(&self, group: usize, _: &Results) -> Expansion<'_, usize> {
-        match self.script.groups[group].lookup {
+        match self.scenario.groups[group].lookup {
             Some(_) => self.look_up(group, 0).into(),
             None => self.found(group, 0),
         }
     }
 
     fn share_key(&self, group: usize, _: &usize) -> ShareKey {
-        ShareKey { host: self.script.groups[group].host, depth: 0 }
+        ShareKey { host: self.scenario.groups[group].host, depth: 0 }
     }
 
     fn is_idempotent(&self, group: usize, _: &usize) -> bool {
-        self.script.groups[group].idempotent
+        self.scenario.groups[group].idempotent
     }
 
     fn start(&self, start: Start<Self>) -> (Rc<Deadline>, LocalBoxFuture<'_, AttemptResult>) {
@@ -292,19 +292,19 @@ impl Work for Player<'_> {
     }
 }
 
-fn key(subject: Subject) -> Rc<str> {
-    match subject {
-        Subject::Task(task) => task.to_string().into(),
-        _ => format!("{subject:?}").into(),
+fn key(key: RowKey) -> Rc<str> {
+    match key {
+        RowKey::Task(task) => task.to_string().into(),
+        _ => format!("{key:?}").into(),
     }
 }
 
 fn row(record: &Record) -> Row {
-    let subject = match &*record.key {
-        "Late" => Subject::Late,
-        "Lookup" => Subject::Lookup,
-        "Broken" => Subject::Broken,
-        task => Subject::Task(task.parse().unwrap()),
+    let key = match &*record.key {
+        "Late" => RowKey::Late,
+        "Lookup" => RowKey::Lookup,
+        "Broken" => RowKey::Broken,
+        task => RowKey::Task(task.parse().unwrap()),
     };
     let end = match &record.outcome {
         Outcome::Pending => End::Pending,
@@ -313,5 +313,5 @@ fn row(record: &Record) -> Row {
         Outcome::Failed(failure) => End::Failed(failure.cause),
     };
     let Record { group, started, ended, .. } = *record;
-    Row { group, subject, started, ended, attempts: record.attempts(), end }
+    Row { group, key, started, ended, attempts: record.attempts(), end }
 }

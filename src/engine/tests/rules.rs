@@ -1,50 +1,48 @@
-//! What the manual promises, stated over traces with none of the engine's bookkeeping.
+//! What the manual promises, stated over recordings with none of the engine's bookkeeping.
 
 use std::time::Duration;
 
 use super::ms;
-use super::player::{End, Row, Seen, Sent, Subject, Trace, View};
-use super::script::{Act, Group, Script};
+use super::player::{End, Recording, Row, RowKey, Seen, Sent, View};
+use super::scenario::{Act, GroupSpec, Scenario};
 use crate::engine::{Require, Stragglers, Verdict};
 use crate::response::{Cause, RetrySafety};
 
 const SUCCESS: End = End::Status(200);
 const CANCELLED: End = End::Failed(Cause::Cancelled);
 
-/// A script, and what came of it.
+/// A scenario, and what came of it.
 #[derive(Debug)]
 pub struct Run<'a> {
-    pub script: &'a Script,
-    pub trace: &'a Trace,
+    pub scenario: &'a Scenario,
+    pub recording: &'a Recording,
 }
 
 impl Run<'_> {
     pub fn each_task_has_one_result(&self) {
-        for (index, group) in self.script.groups.iter().enumerate() {
-            let subjects: Vec<_> = self.rows_of(index).map(|row| row.subject).collect();
-            match subjects[..] {
-                _ if self.is_left_out(index) => assert_eq!(subjects, []),
-                [Subject::Late | Subject::Lookup] => {
+        for (index, group) in self.scenario.groups.iter().enumerate() {
+            let keys: Vec<_> = self.rows_of(index).map(|row| row.key).collect();
+            match keys[..] {
+                _ if self.is_left_out(index) => assert_eq!(keys, []),
+                [RowKey::Late | RowKey::Lookup] => {
                     let ended = self.rows_of(index).next().unwrap().ended;
                     assert!(self.known_at(index).is_none_or(|known| ended <= known));
                 }
-                _ if group.broken => assert_eq!(subjects, [Subject::Broken]),
+                _ if group.broken => assert_eq!(keys, [RowKey::Broken]),
                 _ => {
-                    assert_eq!(subjects, Vec::from_iter((0..group.tasks.len()).map(Subject::Task)))
+                    assert_eq!(keys, Vec::from_iter((0..group.tasks.len()).map(RowKey::Task)))
                 }
             }
         }
         assert!(self.rows().is_sorted_by_key(|row| row.group));
 
-        for (&task, row) in self.trace.tasks.iter().zip(self.rows()) {
-            let ends = self
-                .trace
-                .events
-                .iter()
-                .filter(|(_, event)| matches!(event, Seen::Ended(it) if *it == task));
+        for (&task, row) in self.recording.tasks.iter().zip(self.rows()) {
+            let ends =
+                self.recording.events.iter().filter(|(_, event)| *event == Seen::Ended(task));
             assert_eq!(Vec::from_iter(ends.map(|&(at, _)| at)), [row.ended]);
         }
-        let ends = self.trace.events.iter().filter(|(_, event)| matches!(event, Seen::Ended(_)));
+        let ends =
+            self.recording.events.iter().filter(|(_, event)| matches!(event, Seen::Ended(_)));
         assert_eq!(ends.count(), self.rows().len());
     }
 
@@ -58,7 +56,7 @@ impl Run<'_> {
 
             match row.end {
                 End::Pending => panic!("{row:?} has no result"),
-                End::Expired => assert_eq!(row.ended, self.script.policy.timeout),
+                End::Expired => assert_eq!(row.ended, self.scenario.policy.timeout),
                 CANCELLED if row.started.is_none() && self.drains() => {}
                 CANCELLED => assert_eq!(Some(row.ended), self.cancelled_at()),
                 End::Failed(Cause::Dependency) => assert_eq!(Some(row.ended), blocked_at),
@@ -75,13 +73,13 @@ impl Run<'_> {
 
     pub fn all_is_done_by_the_deadline(&self) {
         let last = self.rows().iter().map(|row| row.ended).max().unwrap_or_default();
-        let finished = self.trace.finished.at;
-        assert!(last <= finished && finished <= self.script.policy.timeout);
+        let finished = self.recording.finished.at;
+        assert!(last <= finished && finished <= self.scenario.policy.timeout);
         assert!(self.cancelled_at().is_none_or(|at| finished <= at));
 
         // Only a lookup that finds nothing can end a fan-out without a result.
         let found =
-            (0..self.script.groups.len()).any(|group| self.known_at(group) == Some(finished));
+            (0..self.scenario.groups.len()).any(|group| self.known_at(group) == Some(finished));
         assert!(finished == last || found);
     }
 
@@ -97,15 +95,13 @@ impl Run<'_> {
                     (Some(next), Some((least, most))) => {
                         assert_eq!(call.span.end, at);
                         assert!(at + least <= next.span.start, "{next:?}");
-                        assert!(
-                            next.span.start <= at + most || self.starved_by(at + most),
-                            "{next:?}"
-                        );
+                        let is_prompt = next.span.start <= at + most || self.starved_by(at + most);
+                        assert!(is_prompt, "{next:?}");
                     }
                     // A retry that is due is left out only if the fan-out would be over by then.
                     (None, Some((_, most))) => {
                         let over = self.cancelled_at().unwrap_or(Duration::MAX);
-                        let is_late = at + most >= over.min(self.script.policy.timeout);
+                        let is_late = at + most >= over.min(self.scenario.policy.timeout);
                         assert!(is_late || self.starved_by(at + most), "{call:?}");
                     }
                     (None, None) => {}
@@ -115,8 +111,8 @@ impl Run<'_> {
     }
 
     pub fn the_verdict_is_prompt_and_right(&self) {
-        let Trace { undecided, decided, finished, .. } = self.trace;
-        let stragglers = self.script.policy.stragglers;
+        let Recording { undecided, decided, finished, .. } = self.recording;
+        let stragglers = self.scenario.policy.stragglers;
         let unfinished = decided.rows.iter().any(|row| row.end == End::Pending);
 
         let settled = || undecided.iter().filter(|view| self.is_met(view).is_some());
@@ -145,38 +141,36 @@ impl Run<'_> {
             false if decided.rows.iter().any(|row| row.end == End::Expired) => Verdict::Expired,
             false => Verdict::Unmet,
         };
-        assert_eq!(Vec::from_iter(self.trace.verdicts()), [verdict]);
+        assert_eq!(Vec::from_iter(self.recording.verdicts()), [verdict]);
     }
 
     pub fn no_task_starts_early(&self) {
-        let policy = self.script.policy;
-        assert!(self.trace.calls.iter().all(|call| call.in_flight <= self.concurrency()));
+        let policy = self.scenario.policy;
+        assert!(self.recording.calls.iter().all(|call| call.in_flight <= self.concurrency()));
 
         let mut starts: Vec<_> = self.rows().iter().filter_map(|row| row.started).collect();
         starts.sort();
         for pair in starts.windows(2) {
-            let hastened = self.ends().any(|end| (pair[0]..=pair[1]).contains(&end));
-            assert!(pair[0] + policy.stagger <= pair[1] || hastened, "stagger: {pair:?}");
+            let skipped_stagger = self.ends().any(|end| (pair[0]..=pair[1]).contains(&end));
+            assert!(pair[0] + policy.stagger <= pair[1] || skipped_stagger, "stagger: {pair:?}");
         }
 
         for (row, at) in self.rows().iter().filter_map(|row| Some((row, row.started?))) {
             assert!(self.ready_at(row).is_some_and(|ready| ready <= at), "{row:?}");
-            assert!(!self.script.pause.contains(&at), "{row:?}");
+            assert!(!self.scenario.pause.contains(&at), "{row:?}");
             assert!(self.busy(at) <= self.concurrency());
 
             let mut earlier = self.rows().iter().filter(|other| self.turn(other) < self.turn(row));
             let waited = |other| self.waits(other, at) && self.ready_at(other) < Some(at);
             let may_pass = |other: &Row| other.group != row.group && self.starved_by(at);
-            assert!(
-                earlier.all(|other| !waited(other) || may_pass(other)),
-                "{row:?} jumped the queue"
-            );
+            let is_in_turn = earlier.all(|other| !waited(other) || may_pass(other));
+            assert!(is_in_turn, "{row:?} jumped the queue");
         }
     }
 
     /// With everything at `now` done, a task waits only for a reason.
-    pub fn no_task_waits_in_vain(&self, now: Duration, spare_is_free: bool) {
-        let policy = self.script.policy;
+    pub fn no_task_waits_without_reason(&self, now: Duration, spare_is_free: bool) {
+        let policy = self.scenario.policy;
         let Some(row) = self.rows().iter().find(|row| self.waits(row, now)) else { return };
 
         let starts = self.rows().iter().filter_map(|row| row.started);
@@ -184,7 +178,7 @@ impl Run<'_> {
             now < last + policy.stagger && !self.ends().any(|end| last < end && end <= now)
         });
         let busy = self.busy(now);
-        if staggered || busy == self.concurrency() || self.script.pause.contains(&now) {
+        if staggered || busy == self.concurrency() || self.scenario.pause.contains(&now) {
             return;
         }
 
@@ -193,21 +187,22 @@ impl Run<'_> {
     }
 
     fn starved_by(&self, now: Duration) -> bool {
-        let warnings = self.trace.events.iter().filter(|(_, event)| matches!(event, Seen::Starved));
+        let warnings =
+            self.recording.events.iter().filter(|(_, event)| matches!(event, Seen::Starved));
         matches!(Vec::from_iter(warnings)[..], [&(at, _)] if at <= now)
     }
 
     fn concurrency(&self) -> usize {
-        self.script.policy.concurrency.of(self.rows().len())
+        self.scenario.policy.concurrency.of(self.rows().len())
     }
 
     fn drains(&self) -> bool {
-        self.script.policy.stragglers == Stragglers::Drain
+        self.scenario.policy.stragglers == Stragglers::Drain
     }
 
     /// The runners in use once everything at `now` is done.
     pub fn running(&self, now: Duration) -> usize {
-        self.trace.calls.iter().filter(|call| call.span.contains(&now)).count()
+        self.recording.calls.iter().filter(|call| call.span.contains(&now)).count()
     }
 
     /// The tasks that count against the concurrency then: those that pause too.
@@ -219,19 +214,19 @@ impl Run<'_> {
     /// Every instant at which a task could become free to start.
     pub fn instants(&self) -> impl Iterator<Item = Duration> {
         let of_row = |row: &Row| {
-            let next = row.started.map(|at| at + self.script.policy.stagger);
+            let next = row.started.map(|at| at + self.scenario.policy.stagger);
             [self.ready_at(row), row.started, next, Some(row.ended)]
         };
         self.rows()
             .iter()
             .flat_map(of_row)
             .flatten()
-            .chain([self.script.pause.end])
-            .chain(self.trace.calls.iter().map(|call| call.span.end))
+            .chain([self.scenario.pause.end])
+            .chain(self.recording.calls.iter().map(|call| call.span.end))
     }
 
     fn rows(&self) -> &[Row] {
-        &self.trace.finished.rows
+        &self.recording.finished.rows
     }
 
     fn rows_of(&self, group: usize) -> impl Iterator<Item = &Row> {
@@ -239,9 +234,8 @@ impl Run<'_> {
     }
 
     fn calls_of(&self, row: &Row) -> Vec<&Sent> {
-        let same =
-            |call: &&Sent| (call.group, Subject::Task(call.task)) == (row.group, row.subject);
-        self.trace.calls.iter().filter(same).collect()
+        let same = |call: &&Sent| (call.group, RowKey::Task(call.task)) == (row.group, row.key);
+        self.recording.calls.iter().filter(same).collect()
     }
 
     /// When each task that ran gave up its runner.
@@ -250,11 +244,12 @@ impl Run<'_> {
     }
 
     fn after(&self, group: usize) -> impl Iterator<Item = usize> {
-        self.script.groups[group].rules.after.iter().copied()
+        self.scenario.groups[group].rules.after.iter().copied()
     }
 
     fn is_left_out(&self, group: usize) -> bool {
-        self.script.groups[group].left_out || self.after(group).any(|other| self.is_left_out(other))
+        self.scenario.groups[group].left_out
+            || self.after(group).any(|other| self.is_left_out(other))
     }
 
     /// When the last of a group's dependencies succeeded.
@@ -276,13 +271,13 @@ impl Run<'_> {
     }
 
     fn known_at(&self, index: usize) -> Option<Duration> {
-        let Group { late, lookup, .. } = self.script.groups[index];
+        let GroupSpec { late, lookup, .. } = self.scenario.groups[index];
         let asked = if late { self.released_at(index)? } else { Duration::ZERO };
         Some(asked + lookup.unwrap_or_default())
     }
 
     fn ready_at(&self, row: &Row) -> Option<Duration> {
-        let Subject::Task(_) = row.subject else { return None };
+        let RowKey::Task(_) = row.key else { return None };
         Some(self.released_at(row.group)?.max(self.known_at(row.group)?))
     }
 
@@ -292,21 +287,21 @@ impl Run<'_> {
 
     /// A task's place in the queue.
     fn turn(&self, row: &Row) -> (usize, Option<usize>) {
-        let Group { tasks, first, reserves, .. } = &self.script.groups[row.group];
-        let mut order: Vec<_> = (0..tasks.len()).map(Subject::Task).collect();
+        let GroupSpec { tasks, first, reserves, .. } = &self.scenario.groups[row.group];
+        let mut order: Vec<_> = (0..tasks.len()).map(RowKey::Task).collect();
         let rotating = tasks.len() - reserves;
         order[..rotating].rotate_left(first.checked_rem(rotating).unwrap_or(0));
-        (row.group, order.iter().position(|&subject| subject == row.subject))
+        (row.group, order.iter().position(|&key| key == row.key))
     }
 
     fn cancelled_at(&self) -> Option<Duration> {
-        let by_policy = self.script.policy.stragglers == Stragglers::Cancel;
-        by_policy.then_some(self.trace.decided.at).into_iter().chain(self.script.cancel).min()
+        let by_policy = self.scenario.policy.stragglers == Stragglers::Cancel;
+        by_policy.then_some(self.recording.decided.at).into_iter().chain(self.scenario.cancel).min()
     }
 
     /// When and how an attempt ends if it is left alone.
     fn due(&self, call: &Sent) -> (Duration, End, Act) {
-        let group = &self.script.groups[call.group];
+        let group = &self.scenario.groups[call.group];
         let (delay, act) = group.tasks[call.task][call.retried];
 
         if let Some(limit) = group.rules.timeout.filter(|&limit| limit < delay) {
@@ -324,7 +319,7 @@ impl Run<'_> {
 
     /// The shortest and longest pause before the next attempt, if there may be one.
     fn pause_after(&self, call: &Sent) -> Option<(Duration, Duration)> {
-        let group = &self.script.groups[call.group];
+        let group = &self.scenario.groups[call.group];
         let retries = &group.rules.retries;
         let repeatable = group.idempotent || retries.non_idempotent;
 
@@ -346,11 +341,11 @@ impl Run<'_> {
     }
 
     fn counted<'v>(&self, view: &'v View) -> impl Iterator<Item = &'v Row> {
-        view.rows.iter().filter(|row| !self.script.groups[row.group].rules.optional)
+        view.rows.iter().filter(|row| !self.scenario.groups[row.group].rules.optional)
     }
 
     fn needed(&self, view: &View) -> usize {
-        match (self.script.policy.require, self.counted(view).count()) {
+        match (self.scenario.policy.require, self.counted(view).count()) {
             (Require::Count(count), _) => count,
             (Require::All, tasks) | (Require::Majority, tasks @ 0) => tasks,
             (Require::Majority, tasks) => tasks / 2 + 1,
@@ -359,15 +354,15 @@ impl Run<'_> {
 
     /// True when the requirement is met, false when it is out of reach.
     fn is_met(&self, view: &View) -> Option<bool> {
-        let require = self.script.policy.require;
+        let require = self.scenario.policy.require;
         // What the verdict itself cancelled was still open when the verdict fell.
         let is_open =
             |row: &&Row| row.end == End::Pending || row.end == CANCELLED && !view.client_left;
-        let open: Vec<_> = self.counted(view).filter(is_open).map(|row| row.subject).collect();
+        let open: Vec<_> = self.counted(view).filter(is_open).map(|row| row.key).collect();
         let succeeded = self.counted(view).filter(|row| row.end == SUCCESS).count();
 
-        let resolving = open.contains(&Subject::Lookup);
-        let may_grow = require != Require::All && (resolving || open.contains(&Subject::Late));
+        let resolving = open.contains(&RowKey::Lookup);
+        let may_grow = require != Require::All && (resolving || open.contains(&RowKey::Late));
 
         if require == Require::Majority && resolving {
             None

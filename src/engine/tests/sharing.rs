@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use super::player::play;
-use super::script::{Act, Group, Script};
+use super::scenario::{Act, GroupSpec, Scenario};
 use super::{check, ms};
 use crate::engine::{Concurrency, RetryBudget};
 use crate::fixtures::{for_seeds, pick};
@@ -30,11 +30,9 @@ fn hosts_that_hang_never_keep_another_from_its_turn() {
     for_seeds(300, |rng| {
         let reserve = rng.usize(2..12);
         let quota = Quota { common: rng.usize(..30), reserve, stretch: 2 * reserve };
-        let (shares, hung, served) = (
-            &*Box::leak(Box::<Shares>::default()),
-            rng.u32(..reserve as u32),
-            RefCell::new(Vec::new()),
-        );
+        let shares = &*Box::leak(Box::<Shares>::default());
+        let hung = rng.u32(..reserve as u32);
+        let served = RefCell::new(Vec::new());
 
         // Hosts below `hung` never answer. Some of the other tasks give up, in line or not.
         let task = |number: u64, host: u32, hold: Duration, patience: Duration| {
@@ -59,10 +57,8 @@ fn hosts_that_hang_never_keep_another_from_its_turn() {
 
         assert_eq!(shares.usage(), Usage::default());
         for host in 0..hung + 3 {
-            assert!(
-                served.borrow().iter().filter(|it| it.0 == host).is_sorted(),
-                "{host} kept no order"
-            );
+            let is_in_order = served.borrow().iter().filter(|it| it.0 == host).is_sorted();
+            assert!(is_in_order, "{host} kept no order");
         }
     });
 }
@@ -93,31 +89,37 @@ fn hosts_that_want_all_end_up_with_as_much() {
 
 #[test]
 fn a_host_alone_has_most_runners_and_leaves_some_for_the_next() {
-    let hung = || Script::gather(vec![Group::of(100, 1_000_000, 200)]);
-    let healthy = Script::gather(vec![Group { host: 1, ..Group::of(10, 10, 200) }]);
-    let traces = check(&[hung(), hung(), hung(), healthy], 160);
+    let hung = || Scenario::gather(vec![GroupSpec::of(100, 1_000_000, 200)]);
+    let healthy = Scenario::gather(vec![GroupSpec { host: 1, ..GroupSpec::of(10, 10, 200) }]);
+    let recordings = check(&[hung(), hung(), hung(), healthy], 160);
 
-    assert_eq!(traces[..3].iter().map(|trace| trace.calls.len()).sum::<usize>(), 140 + 3);
-    assert_eq!(traces[3].finished.at, ms(10));
+    assert_eq!(
+        recordings[..3].iter().map(|recording| recording.calls.len()).sum::<usize>(),
+        140 + 3
+    );
+    assert_eq!(recordings[3].finished.at, ms(10));
 }
 
 #[test]
 fn a_group_passes_one_whose_host_has_its_share() {
-    let groups = vec![Group::of(100, 1_000_000, 200), Group { host: 1, ..Group::of(2, 10, 200) }];
-    let rows = check(&[Script::gather(groups)], 16).remove(0).finished.rows;
+    let groups = vec![
+        GroupSpec::of(100, 1_000_000, 200),
+        GroupSpec { host: 1, ..GroupSpec::of(2, 10, 200) },
+    ];
+    let rows = check(&[Scenario::gather(groups)], 16).remove(0).finished.rows;
     assert_eq!([rows[99].started, rows[101].started], [None, Some(ms(0))]);
 }
 
 #[test]
 fn a_task_that_pauses_keeps_its_place_but_not_its_runner() {
     for (concurrency, start) in [(2, 1), (1, 1002)] {
-        let mut group = Group::of(2, 1, 200);
+        let mut group = GroupSpec::of(2, 1, 200);
         group.tasks[0].insert(0, (ms(1), Act::Defer(ms(1000))));
         (group.rules.retries.count, group.idempotent) = (1, true);
-        let mut script = Script::gather(vec![group]);
-        script.policy.concurrency = Concurrency::Count(concurrency);
+        let mut scenario = Scenario::gather(vec![group]);
+        scenario.policy.concurrency = Concurrency::Count(concurrency);
 
-        assert_eq!(check(&[script], 0)[0].finished.rows[1].started, Some(ms(start)));
+        assert_eq!(check(&[scenario], 0)[0].finished.rows[1].started, Some(ms(start)));
     }
 }
 
@@ -148,10 +150,10 @@ fn a_budget_allows_its_share_and_ten_a_second() {
 #[test]
 fn a_task_that_the_budget_refuses_ends_with_its_result() {
     let failing = vec![(ms(1), Act::Fail(RetrySafety::Any)); 4];
-    let mut group = Group { tasks: vec![failing; 200], ..Group::default() };
+    let mut group = GroupSpec { tasks: vec![failing; 200], ..GroupSpec::default() };
     (group.rules.retries.count, group.rules.retries.budget) = (3, Some(RetryBudget::new(10)));
 
-    let trace = play(&[Script::gather(vec![group])], 1000).remove(0);
-    assert_eq!(trace.calls.len(), 200 + 20 + 10);
-    assert!(trace.finished.at < ms(100));
+    let recording = play(&[Scenario::gather(vec![group])], 1000).remove(0);
+    assert_eq!(recording.calls.len(), 200 + 20 + 10);
+    assert!(recording.finished.at < ms(100));
 }

@@ -18,17 +18,17 @@ use crate::request::is_idempotent;
 use crate::response::Failure;
 use crate::runtime::{self, Socket};
 
-/// The windows of so many streams fit into that of the connection, so no stream can stall another.
+/// The windows of this many streams fit into the connection's, so no stream can stall another.
 pub const MAX_STREAMS: usize = 4096;
 
-/// Dropping it closes it.
+/// An HTTP/2 connection, which is closed when it is dropped.
 pub struct Connection {
     pub(super) wire: Rc<RefCell<Wire>>,
     state: RefCell<ConnectionState>,
     /// Announces each step of its opening.
     progress: Notify,
     has_handshake: Cell<bool>,
-    /// The streams that the server allows, or until it has said, those that it is likely to.
+    /// The server's limit on streams, or a guess until the server has stated it.
     pub limit: Cell<usize>,
     /// The tasks that have a stream, or wait for it to open.
     pub streams: Cell<usize>,
@@ -60,7 +60,7 @@ pub enum Opened {
 impl Connection {
     pub fn new(limit: usize) -> Self {
         Self {
-            wire: Rc::new(Wire::new().into()),
+            wire: Rc::default(),
             state: ConnectionState::Opening(runtime::now()).into(),
             progress: Notify::new(),
             has_handshake: Cell::new(false),
@@ -88,12 +88,12 @@ impl Connection {
         self.wire().liveness.is_in_doubt()
     }
 
-    /// Whether one more task may join. One that has been opening for over `patience` may be stuck.
-    pub fn has_room(&self, patience: Duration) -> bool {
+    /// Whether one more task may join. A connection still opening after `timeout` may be stuck.
+    pub fn has_room(&self, timeout: Duration) -> bool {
         self.streams.get() < self.limit.get()
             && match *self.state.borrow() {
-                ConnectionState::Opening(since) => runtime::now() - since < patience,
-                _ => self.is_fit(),
+                ConnectionState::Opening(since) => runtime::now() - since < timeout,
+                _ => self.is_usable(),
             }
     }
 
@@ -102,7 +102,7 @@ impl Connection {
         self.progress.notify_waiters();
     }
 
-    /// Calls `on_handshake` if it waits for TLS.
+    /// Waits until the opening has ended. Calls `on_handshake` if it has to wait for TLS.
     pub async fn opened(&self, on_handshake: impl Fn()) -> Result<Opened, Failure> {
         loop {
             match &mut *self.state.borrow_mut() {
@@ -116,7 +116,7 @@ impl Connection {
         }
     }
 
-    /// It must be open. Dropping the future resets the stream.
+    /// Sends a request. The connection must be open. Dropping the future resets the stream.
     pub fn send(
         &self,
         request: Request<Upload>,
@@ -124,22 +124,21 @@ impl Connection {
         let ConnectionState::Open(sender) = &mut *self.state.borrow_mut() else {
             unreachable!("it is open")
         };
-        self.wire().liveness.ask(runtime::now);
+        self.wire().liveness.on_request(runtime::now);
 
         // hyper gives back a request that it has not touched. One that it cancels may just have left.
-        let is_harmless = is_idempotent(request.method());
+        let may_repeat = is_idempotent(request.method());
         sender.try_send_request(request).map_err(move |error| {
-            let goes_again =
-                error.message().is_some() || error.error().is_canceled() && is_harmless;
+            let goes_again = error.message().is_some() || error.error().is_canceled() && may_repeat;
             if goes_again { h2::Error::GoingAway } else { error.into_error().into() }
         })
     }
 
     pub fn note_answer(&self) {
-        self.wire().liveness.answer();
+        self.wire().liveness.on_response();
     }
 
-    /// Ends the opening, unless it has ended.
+    /// Sets the result of opening the connection, unless it already has one.
     pub(super) fn settle(&self, new: ConnectionState) {
         if let state @ ConnectionState::Opening(_) = &mut *self.state.borrow_mut() {
             *state = new;
@@ -151,16 +150,16 @@ impl Connection {
         self.wire.borrow_mut()
     }
 
-    fn is_fit(&self) -> bool {
+    fn is_usable(&self) -> bool {
         matches!(&*self.state.borrow(), ConnectionState::Open(sender) if !sender.is_closed())
             && !self.is_retired.get()
             && !self.is_in_doubt()
     }
 
-    /// Whether the pool can keep it. What arrives is for the driver, which says when the server has left.
+    /// Whether the pool can keep the connection. This wakes the driver, which reads what has arrived.
     pub fn is_quiet(&self) -> bool {
         self.wire().wake();
-        self.is_fit()
+        self.is_usable()
             && self.limit.get() > 0
             && self.wire().socket.as_ref().is_some_and(|socket| !socket.is_wanted())
     }

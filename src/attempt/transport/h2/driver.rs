@@ -22,20 +22,20 @@ use crate::response::Failure;
 use crate::runtime::{self, Sleep, Socket};
 use crate::slices;
 
-/// What a server may send on a stream before its task has read any.
+/// The most bytes that a server may send on a stream before its task has read any.
 const STREAM_WINDOW: u32 = 256 * 1024;
 const CONNECTION_WINDOW: u32 = i32::MAX as u32;
 const _: () = assert!(STREAM_WINDOW as usize * MAX_STREAMS < CONNECTION_WINDOW as usize);
 
-/// What hyper holds of a request's body that the socket has not taken.
+/// The most bytes of a request's body that hyper buffers for the socket.
 const SEND_BUFFER: usize = 32 * 1024;
 
 /// hyper's limit on streams until the server's SETTINGS have come. No server can state this one.
-const UNHEARD: usize = usize::MAX - 1;
+const NO_SETTINGS_YET: usize = usize::MAX - 1;
 
 type HyperFuture = LocalBoxFuture<'static, ()>;
 
-/// Where hyper leaves its futures.
+/// Collects the futures that hyper spawns, for the driver to poll.
 #[derive(Clone, Default)]
 struct Executor(Rc<RefCell<Vec<HyperFuture>>>);
 
@@ -44,7 +44,7 @@ struct Driver {
     transport: Option<HyperFuture>,
     /// Makes streams of requests, until the server takes no more.
     dispatch: Option<http2::Connection<Io, Upload, Executor>>,
-    /// One for each stream that waits for its head, and one for each upload.
+    /// This has a future for each stream that waits for its head, and one for each upload.
     streams: FuturesUnordered<HyperFuture>,
     executor: Executor,
     /// The connection takes this over when it opens.
@@ -102,7 +102,7 @@ impl Driver {
     async fn new(io: Io) -> Result<Self, Error> {
         let executor = Executor::default();
         let (sender, dispatch) = Builder::new(executor.clone())
-            .initial_max_send_streams(UNHEARD)
+            .initial_max_send_streams(NO_SETTINGS_YET)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_header_list_size(h2::MAX_HEADER_LIST)
@@ -118,7 +118,7 @@ impl Driver {
         Ok(Self { transport, dispatch, streams, executor, sender, timer: None })
     }
 
-    /// Ready once the connection has ended, and each stream has been told.
+    /// Returns `Ready` once the connection has ended, and each stream has been told.
     fn poll(&mut self, cx: &mut Context, connection: &Connection) -> Poll<()> {
         self.turn(cx, connection);
         self.check_liveness(cx, &mut connection.wire());
@@ -154,7 +154,7 @@ impl Driver {
 
     fn follow_limit(&mut self, connection: &Connection) {
         let limit = self.dispatch.as_ref().map(http2::Connection::current_max_send_streams);
-        let Some(limit) = limit.filter(|&limit| limit != UNHEARD) else { return };
+        let Some(limit) = limit.filter(|&limit| limit != NO_SETTINGS_YET) else { return };
 
         // A server that allows no stream may yet do so. The tasks wait, and others may join them.
         if limit > 0 || self.sender.is_none() {

@@ -6,13 +6,13 @@
 
 use std::time::{Duration, Instant};
 
-/// A request that meets this much silence leads to a ping, and a ping that does leads to doubt.
-const PATIENCE: Duration = Duration::from_millis(200);
+/// After this much silence a request leads to a ping, and a ping puts the connection in doubt.
+const PING_TIMEOUT: Duration = Duration::from_millis(200);
 
-/// gRPC servers allow so many pings between two responses.
+/// gRPC servers allow this many pings between two responses.
 const PINGS: u8 = 2;
 
-/// The silence that leads to doubt when no ping is left.
+/// When no ping is left, this much silence puts the connection in doubt.
 const SILENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -31,36 +31,34 @@ enum LivenessState {
 }
 
 impl Liveness {
-    /// Notes that a request has been sent.
-    pub fn ask(&mut self, now: impl FnOnce() -> Instant) {
+    pub fn on_request(&mut self, now: impl FnOnce() -> Instant) {
         self.state = match self.state {
-            LivenessState::Alive if self.pings < PINGS => LivenessState::PingAt(now() + PATIENCE),
+            LivenessState::Alive if self.pings < PINGS => {
+                LivenessState::PingAt(now() + PING_TIMEOUT)
+            }
             LivenessState::Alive => LivenessState::DoubtAt(now() + SILENCE),
             state => state,
         };
     }
 
-    /// Notes any sign of life.
-    pub fn hear(&mut self) {
+    pub fn on_activity(&mut self) {
         self.state = LivenessState::Alive;
     }
 
-    /// Notes that the head of a response has come.
-    pub fn answer(&mut self) {
+    pub fn on_response(&mut self) {
         self.pings = 0;
     }
 
-    /// Whether a new stream had better go elsewhere.
+    /// Whether the connection may be dead, so that new streams should use another.
     pub fn is_in_doubt(&self) -> bool {
         matches!(self.state, LivenessState::InDoubt)
     }
 
     /// When `advance` has something to do.
     pub fn due(&self) -> Option<Instant> {
-        if let LivenessState::PingAt(due) | LivenessState::DoubtAt(due) = self.state {
-            Some(due)
-        } else {
-            None
+        match self.state {
+            LivenessState::PingAt(due) | LivenessState::DoubtAt(due) => Some(due),
+            _ => None,
         }
     }
 
@@ -68,7 +66,8 @@ impl Liveness {
     pub fn advance(&mut self, now: Instant) -> bool {
         match self.state {
             LivenessState::PingAt(due) if due <= now => {
-                (self.state, self.pings) = (LivenessState::DoubtAt(now + PATIENCE), self.pings + 1);
+                (self.state, self.pings) =
+                    (LivenessState::DoubtAt(now + PING_TIMEOUT), self.pings + 1);
                 return true;
             }
             LivenessState::DoubtAt(due) if due <= now => self.state = LivenessState::InDoubt,
@@ -85,13 +84,13 @@ mod tests {
     /// Sends a request, and waits for doubt. Returns the milliseconds to each step, and if it pinged.
     fn silence(liveness: &mut Liveness) -> Vec<(u128, bool)> {
         let (start, mut steps) = (Instant::now(), Vec::new());
-        liveness.ask(|| start);
+        liveness.on_request(|| start);
         while let Some(due) = liveness.due() {
             assert!(!liveness.advance(due - Duration::from_millis(1)) && !liveness.is_in_doubt());
             steps.push(((due - start).as_millis(), liveness.advance(due)));
         }
         assert!(liveness.is_in_doubt());
-        liveness.hear();
+        liveness.on_activity();
         steps
     }
 
@@ -101,7 +100,7 @@ mod tests {
         assert_eq!([silence(&mut liveness), silence(&mut liveness)], [pinged, pinged]);
         assert_eq!(silence(&mut liveness), [(10_000, false)]);
 
-        liveness.answer();
+        liveness.on_response();
         assert_eq!(silence(&mut liveness), pinged);
     }
 }

@@ -14,7 +14,7 @@ use crate::slices;
 /// The largest frame that every server takes.
 const PIECE: usize = 16 * 1024;
 
-/// Fails once its exchange has let go of the body, which resets the stream.
+/// A request's body for hyper. It fails once its exchange drops the body, which resets the stream.
 pub struct Upload {
     body: Weak<Payload>,
     sent: u64,

@@ -12,12 +12,13 @@ use super::liveness::Liveness;
 use crate::runtime::Socket;
 use crate::slices;
 
-/// hyper writes each frame of a body by itself. Up to so many bytes are gathered for one system call.
+/// hyper writes each frame separately. Up to this many bytes are gathered for one system call.
 const GATHERED: usize = 64 * 1024;
 
 /// hyper ignores the answer to a ping that is not its own.
 const PING: &[u8] = b"\0\0\x08\x06\0\0\0\0\0--fanout";
 
+#[derive(Default)]
 pub struct Wire {
     pub socket: Option<Socket>,
     /// The key that the pool has for it, while it is idle.
@@ -39,27 +40,10 @@ pub struct Wire {
 pub struct Io(pub Rc<RefCell<Wire>>, pub &'static RefCell<Box<[u8]>>);
 
 impl Wire {
-    pub fn new() -> Self {
-        Self {
-            socket: None,
-            key: None,
-            driver: None,
-            liveness: Liveness::default(),
-            wants_ping: false,
-            reads_paused: false,
-            error: None,
-            unsent: Vec::new(),
-            is_blocked: false,
-            is_broken: false,
-        }
-    }
-
     pub fn wake(&self) {
         self.driver.iter().for_each(Waker::wake_by_ref);
     }
-}
 
-impl Wire {
     pub fn set_idle(&mut self, key: Option<usize>) {
         self.key = key;
         self.unsent.shrink_to(GATHERED / 8);
@@ -68,7 +52,7 @@ impl Wire {
         }
     }
 
-    /// Ready once nothing is left to send.
+    /// Returns `Ready` once nothing is left to send.
     pub fn poll_flush(&mut self, cx: &mut Context) -> Poll<()> {
         while let Some(socket) = self.socket.as_mut().filter(|_| !self.unsent.is_empty()) {
             match socket.poll_write(cx, &self.unsent) {
@@ -76,7 +60,7 @@ impl Wire {
                     self.unsent.drain(..size);
                     // A ping may be stuck behind an upload, which the server is seen to take.
                     if std::mem::take(&mut self.is_blocked) {
-                        self.liveness.hear();
+                        self.liveness.on_activity();
                     }
                 }
                 Poll::Ready(_) => {
@@ -103,7 +87,7 @@ impl Wire {
             Poll::Pending if self.is_broken => Err(io::ErrorKind::BrokenPipe.into()),
             Poll::Pending => return Poll::Pending,
             Poll::Ready(Ok(size)) => {
-                self.liveness.hear();
+                self.liveness.on_activity();
                 Ok(size)
             }
             Poll::Ready(Err(error)) => Err(io::Error::other(self.error.insert(error).to_string())),
@@ -139,7 +123,7 @@ impl Write for Io {
         Poll::Ready(Ok(bytes.len()))
     }
 
-    /// The driver does that, once for each turn. hyper is between two frames here.
+    /// Only adds a ping, since hyper is between two frames here. The driver flushes once a turn.
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
         let wire = &mut *self.0.borrow_mut();
         if std::mem::take(&mut wire.wants_ping) {
@@ -148,7 +132,7 @@ impl Write for Io {
         Poll::Ready(Ok(()))
     }
 
-    /// Sends the last words if the socket takes them at once.
+    /// Sends the remaining bytes if the socket takes them at once.
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
         let _ = self.0.borrow_mut().poll_flush(cx);
         Poll::Ready(Ok(()))

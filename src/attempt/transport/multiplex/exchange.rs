@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use futures_util::FutureExt;
 use hyper::body::{Body, Incoming};
 
-use super::permit::StreamPermit;
+use super::group::StreamPermit;
 use crate::attempt::state::Attempt;
 use crate::attempt::transport::error::Error;
 use crate::attempt::transport::exchange::{self, Exchange};
@@ -128,7 +128,7 @@ impl Drop for Http2Exchange {
 }
 
 impl<F: Future> Drop for AwaitedHead<'_, F> {
-    /// The same holds if the head has come, although the task has not seen it yet.
+    /// Retires the connection if it is still uploading and the head has come unseen by the task.
     fn drop(&mut self) {
         if is_uploading(self.upload) && self.head.take().and_then(|it| it.now_or_never()).is_some()
         {

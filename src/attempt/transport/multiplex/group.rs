@@ -7,11 +7,13 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use crate::attempt::transport::h2::{Connection, MAX_STREAMS};
+use crate::attempt::transport::pool::{IdleConnection, Pool};
 use crate::limit::WaitQueue;
 use crate::proto::Transport;
+use crate::response::{ErrorSource, Failure};
 use crate::upstream::Server;
 
-/// It lives as long as a task has a stream here, or looks for one.
+/// A group lives as long as a task has a stream in it, or looks for one.
 pub struct ConnectionGroup {
     pub server: Rc<Server>,
     pub transport: Transport,
@@ -28,11 +30,11 @@ impl ConnectionGroup {
         Rc::new(Self { server, transport, limit: MAX_STREAMS.into(), vacant, queue })
     }
 
-    /// Returns a connection with room, for a task that would wait up to `patience` for it to open.
-    pub fn find(&self, patience: Duration) -> Option<Rc<Connection>> {
+    /// Returns a connection with room. One that has been opening for over `timeout` is skipped.
+    pub fn find(&self, timeout: Duration) -> Option<Rc<Connection>> {
         let mut vacant = self.vacant.borrow_mut();
         let first = vacant.values().next()?.upgrade();
-        if let Some(found) = first.filter(|it| it.has_room(patience)) {
+        if let Some(found) = first.filter(|it| it.has_room(timeout)) {
             return Some(found);
         }
 
@@ -40,7 +42,7 @@ impl ConnectionGroup {
         loop {
             let (&place, next) = vacant.range((after, Unbounded)).next()?;
             match next.upgrade() {
-                Some(found) if found.has_room(patience) => return Some(found),
+                Some(found) if found.has_room(timeout) => return Some(found),
                 // It stays listed, because nothing would offer it again when its server speaks.
                 Some(silent) if silent.is_in_doubt() => after = Excluded(place),
                 _ => drop(vacant.remove(&place)),
@@ -48,12 +50,12 @@ impl ConnectionGroup {
         }
     }
 
-    /// As `find`, but waits until there is such a connection.
-    pub async fn wait(&self, patience: Duration) -> Rc<Connection> {
+    /// Works like `find`, but waits until there is such a connection.
+    pub async fn wait(&self, timeout: Duration) -> Rc<Connection> {
         let waiter = self.queue.join();
         loop {
             waiter.turn(None).await;
-            if let Some(found) = self.find(patience) {
+            if let Some(found) = self.find(timeout) {
                 return found;
             }
         }
@@ -67,9 +69,57 @@ impl ConnectionGroup {
     }
 
     /// Notes that `connection` is no longer in use.
-    pub fn withdraw(&self, connection: &Rc<Connection>) {
+    fn withdraw(&self, connection: &Rc<Connection>) {
         for is_opening in [false, true] {
             self.vacant.borrow_mut().remove(&(is_opening, Rc::as_ptr(connection).addr()));
         }
+    }
+}
+
+/// A task's right to one stream. Dropping a connection's last permit hands it to the pool.
+pub struct StreamPermit {
+    pub connection: Rc<Connection>,
+    pub group: Rc<ConnectionGroup>,
+    /// Whether the connection was open already, so that its server may have closed it since.
+    pub was_open: bool,
+    pool: &'static Pool,
+}
+
+impl StreamPermit {
+    pub fn new(
+        pool: &'static Pool,
+        group: Rc<ConnectionGroup>,
+        connection: Rc<Connection>,
+    ) -> Self {
+        let was_open = connection.is_open();
+        connection.streams.set(connection.streams.get() + 1);
+        if was_open {
+            group.limit.set(connection.limit.get());
+        }
+        Self { connection, group, was_open, pool }
+    }
+
+    /// A connection that fails counts against its server once, however many tasks it takes with it.
+    pub fn blame(&self, failure: impl Into<Failure>) -> Failure {
+        let mut failure = failure.into();
+        let has_failed = !(self.connection.is_open() && self.connection.is_connected());
+        if has_failed && self.connection.is_blamed.replace(true) {
+            failure.error_source = ErrorSource::SharedConnection;
+        }
+        failure
+    }
+}
+
+impl Drop for StreamPermit {
+    fn drop(&mut self) {
+        let Self { connection, group, pool, .. } = self;
+        connection.streams.set(connection.streams.get() - 1);
+        if connection.streams.get() > 0 {
+            return group.offer(connection);
+        }
+        group.withdraw(connection);
+        connection.permit.set(None);
+        let idle = IdleConnection::Http2(connection.clone());
+        pool.park(&group.server, group.transport.clone(), idle);
     }
 }

@@ -3,6 +3,5 @@
 mod exchange;
 mod group;
 mod multiplexer;
-mod permit;
 
 pub use multiplexer::Multiplexer;

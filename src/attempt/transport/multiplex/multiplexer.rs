@@ -1,4 +1,4 @@
-//! Finds a request a stream, and another if the server turns that one away.
+//! Finds a stream for a request, and another one if the server refuses the first.
 
 use std::pin::pin;
 use std::rc::Rc;
@@ -7,8 +7,7 @@ use std::time::Duration;
 use futures_util::future::{Either, select};
 
 use super::exchange::exchange;
-use super::group::ConnectionGroup;
-use super::permit::StreamPermit;
+use super::group::{ConnectionGroup, StreamPermit};
 use crate::attempt::state::Attempt;
 use crate::attempt::transport::connections::Connections;
 use crate::attempt::transport::error::Error;
@@ -83,7 +82,7 @@ impl Multiplexer {
                 Refused | GoingAway => {
                     attempt.sent.set(was_sent);
                     served_nothing.set(served_nothing.get() || is_first);
-                    // A server that serves a few on each connection gets through them all in the end.
+                    // A GOAWAY from a server that has served a request is progress, and does not count.
                     refusals += usize::from(error == Refused || served_nothing.get());
                     is_retired.set(is_retired.get() || error == GoingAway || refusals > 1);
                     if refusals == MAX_REFUSALS {

@@ -11,9 +11,9 @@ use crate::fixtures::pick;
 use crate::response::RetrySafety;
 
 #[derive(Debug)]
-pub struct Script {
+pub struct Scenario {
     pub policy: Policy,
-    pub groups: Vec<Group>,
+    pub groups: Vec<GroupSpec>,
     /// When a slow client holds the queue.
     pub pause: Range<Duration>,
     /// When the client leaves.
@@ -21,18 +21,18 @@ pub struct Script {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Group {
+pub struct GroupSpec {
     pub rules: Rules,
     pub left_out: bool,
     /// The tasks come from a dependency's answer.
     pub late: bool,
     /// The tasks are known only after this long.
     pub lookup: Option<Duration>,
-    /// Each lookup finds only so many.
+    /// The most tasks that one lookup finds.
     pub page: Option<usize>,
-    /// Each request answers for its own task and for so many more.
+    /// The number of further tasks that each request answers for.
     pub followers: usize,
-    /// The tasks turn out to be unknowable.
+    /// Finding the tasks fails.
     pub broken: bool,
     pub host: u32,
     pub idempotent: bool,
@@ -51,9 +51,9 @@ pub enum Act {
     Panic,
 }
 
-impl Script {
+impl Scenario {
     /// Waits for all of `groups`, with no limit in the way.
-    pub fn gather(groups: Vec<Group>) -> Self {
+    pub fn gather(groups: Vec<GroupSpec>) -> Self {
         let policy = Policy {
             concurrency: Concurrency::Count(usize::MAX),
             timeout: ms(60_000),
@@ -73,7 +73,7 @@ impl Script {
         rng.shuffle(&mut order);
 
         let trouble = pick(rng, &[0.0, 0.1, 0.5]);
-        let mut groups: Vec<_> = order.iter().map(|_| Group::random(rng, trouble)).collect();
+        let mut groups: Vec<_> = order.iter().map(|_| GroupSpec::random(rng, trouble)).collect();
         for (rank, &group) in order.iter().enumerate() {
             let after = order[..rank].iter().copied().filter(|_| rng.u8(..4) == 0);
             groups[group].rules.after = after.collect();
@@ -83,6 +83,7 @@ impl Script {
         let timeout = ms(if rng.u8(..4) == 0 { rng.u64(1..60) } else { 1000 });
         let pause = (rng.u8(..4) == 0).then(|| ms(rng.u64(..30))..ms(rng.u64(30..70)));
 
+        let usual = Self::gather(Vec::new()).policy;
         Self {
             policy: Policy {
                 concurrency,
@@ -90,7 +91,7 @@ impl Script {
                 require,
                 stragglers,
                 stagger: ms(stagger),
-                ..Self::gather(Vec::new()).policy
+                ..usual
             },
             groups,
             pause: pause.unwrap_or_default(),
@@ -99,7 +100,7 @@ impl Script {
     }
 }
 
-impl Group {
+impl GroupSpec {
     /// `count` tasks that each answer `status` after `delay`.
     pub fn of(count: usize, delay: u64, status: u16) -> Self {
         Self { tasks: vec![vec![(ms(delay), Act::Answer(status))]; count], ..Self::default() }
