@@ -20,7 +20,7 @@ use crate::log::Level;
 use crate::memory::{self, Buffer};
 use crate::request::{Payload, Request, Snapshot, idempotency};
 use crate::response::{Cause, Failure, Outcome};
-use crate::spool::{self, NewJob, NewRequest, Spool, StoredContext, StoredHead, TaskRow};
+use crate::spool::{self, NewJob, NewRequest, NewStoredTask, Spool, StoredContext, StoredHead};
 use crate::{format, json, program, runtime, slices};
 
 /// Preparing a task for the spool costs about as much time as handling this many bytes.
@@ -66,8 +66,9 @@ pub async fn store(
         writer.add_group(index, expansion).await?;
     }
 
-    let lane =
-        |row: &TaskRow| if let TaskRow::Open { lane, .. } = *row { Some(lane) } else { None };
+    let lane = |row: &NewStoredTask| {
+        if let NewStoredTask::Open { lane, .. } = *row { Some(lane) } else { None }
+    };
     let lanes = writer.job.tasks.iter().map(lane).collect();
     let id = spool.add(writer.job).await.map_err(not_stored)?;
     context.first_key.set(Some(key));
@@ -136,7 +137,7 @@ impl JobWriter<'_> {
             None => (self.job.requests.len(), self.add_request(group, input, &request)?),
         };
         self.last = Some((request, number));
-        self.job.tasks.push(TaskRow::Open { key: key.into(), request: number, server, lane });
+        self.job.tasks.push(NewStoredTask::Open { key: key.into(), request: number, server, lane });
         Ok(size)
     }
 
@@ -195,7 +196,7 @@ impl JobWriter<'_> {
         }
         let record = Record { outcome: Outcome::Failed(failure), ..Record::default() };
         let result = format::result(&record, None);
-        self.job.tasks.push(TaskRow::Failed { key: key.into(), result });
+        self.job.tasks.push(NewStoredTask::Failed { key: key.into(), result });
         Ok(())
     }
 }

@@ -27,7 +27,7 @@ pub struct NewJob {
     pub created: i64,
     pub deadline: i64,
     pub requests: Vec<NewRequest>,
-    pub tasks: Vec<TaskRow>,
+    pub tasks: Vec<NewStoredTask>,
 }
 
 pub struct NewRequest {
@@ -36,7 +36,7 @@ pub struct NewRequest {
     pub texts: Vec<Payload>,
 }
 
-pub enum TaskRow {
+pub enum NewStoredTask {
     /// The task belongs to the process that adds it.
     Open { key: String, request: usize, server: Option<String>, lane: i64 },
     /// The task's request could not be made.
@@ -78,7 +78,8 @@ impl Store {
         getrandom::fill(&mut secret).map_err(Error::failed)?;
 
         let NewJob { location, context, created, deadline, .. } = job;
-        let open = job.tasks.iter().filter(|task| matches!(task, TaskRow::Open { .. })).count();
+        let open =
+            job.tasks.iter().filter(|task| matches!(task, NewStoredTask::Open { .. })).count();
         let (context, finished) =
             if open > 0 { (Some(context), None) } else { (None, Some(created)) };
         self.execute(
@@ -94,10 +95,10 @@ impl Store {
         )?;
         for (number, task) in job.tasks.iter().enumerate() {
             match task {
-                TaskRow::Open { key, request, server, lane } => {
+                NewStoredTask::Open { key, request, server, lane } => {
                     insert.execute((row, number, key, request, server, lane, self.owner.id))?
                 }
-                TaskRow::Failed { key, result } => self.execute(
+                NewStoredTask::Failed { key, result } => self.execute(
                     "INSERT INTO tasks (job, number, key, ok, result)
                      VALUES (?, ?, ?, 0, CAST(? AS TEXT))",
                     (row, number, key, result),
@@ -137,7 +138,7 @@ impl NewJob {
     /// Estimates the bytes that the job takes in the database.
     fn size(&self, chunks: &Chunks) -> u64 {
         let tasks = self.tasks.iter().map(|task| match task {
-            TaskRow::Open { key, .. } | TaskRow::Failed { key, .. } => key.len(),
+            NewStoredTask::Open { key, .. } | NewStoredTask::Failed { key, .. } => key.len(),
         });
         let heads = self.requests.iter().map(|request| request.head.len());
         let rows = tasks.chain(heads).chain([self.location.len() + self.context.len()]);

@@ -15,7 +15,7 @@ mod store;
 mod tests;
 mod thread;
 
-pub use add::{NewJob, NewRequest, TaskRow};
+pub use add::{NewJob, NewRequest, NewStoredTask};
 pub use claim::{ClaimLimits, Claimed, StoredText};
 pub use format::{Agreed, StoredContext, StoredHead};
 pub use handle::Spool;

@@ -21,7 +21,8 @@ fn open(directory: &TempDir) -> Store {
 
 /// Makes a job with one request, and a task in each of `lanes`.
 fn job(body: &[u8], lanes: &[i64]) -> NewJob {
-    let task = |(n, &lane)| TaskRow::Open { key: format!("{n}"), request: 0, server: None, lane };
+    let task =
+        |(n, &lane)| NewStoredTask::Open { key: format!("{n}"), request: 0, server: None, lane };
     let texts = vec![Bytes::copy_from_slice(body).into()];
     NewJob {
         deadline: i64::MAX,

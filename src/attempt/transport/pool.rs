@@ -202,7 +202,7 @@ mod tests {
             let pool = Pool::new(Keepalive { connections, timeout });
             let mut reaper = pool.reap().boxed_local();
             // All that were parked and not taken, oldest first. A closed one has lost its socket's `Rc`.
-            let mut parked: Vec<(_, Instant, runtime::Input, IdleKey)> = Vec::new();
+            let mut parked: Vec<(_, Instant, runtime::Arrivals, IdleKey)> = Vec::new();
 
             runtime::block_on(async {
                 for _ in 0..200 {
