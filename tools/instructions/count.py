@@ -1,6 +1,6 @@
 """Counts the user-space instructions of a few loads with callgrind, beside proxy_pass.
 
-A count depends on the compiler and the C library, so a budget is a ratio to the count of proxy_pass.
+A count depends on the compiler and the C library, so a budget is a ratio to proxy_pass's count.
 """
 
 import argparse
