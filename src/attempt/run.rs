@@ -3,6 +3,8 @@
 use std::pin::pin;
 use std::rc::Rc;
 
+use futures_util::FutureExt;
+
 use super::context::JobContext;
 use super::filter::{self, REQUEST, RESPONSE, Step};
 use super::state::Attempt;
@@ -14,59 +16,66 @@ use crate::runtime;
 use crate::slices::{self, SLICE};
 use crate::upstream::{Candidates, Peers, Search};
 
-/// Every task in flight holds this future, so whatever is rare or large in it is boxed.
-pub async fn run(
+/// Every task in flight holds this future, so whatever is rare or large in it is boxed. An `async fn`
+/// would hold its arguments twice.
+#[expect(clippy::manual_async_fn)]
+pub fn run(
     client: &'static Client,
     attempt: Rc<Attempt>,
-    request: impl FnOnce(&Attempt) -> Result<Rc<Request>, Failure>,
-) -> AttemptResult {
-    let request = request(&attempt);
-    // The tasks of `fanout_each` share one request. A request that failed to build may be large.
-    if attempt.input.peer().is_none() {
-        slices::spend_if_large(request.as_ref().map_or(SLICE, |it| it.size() as usize)).await;
-    }
-    let mut request = request?;
-
-    let mut early = None;
-    for filter in filter::of(&attempt, REQUEST) {
-        early = match filter.request(&attempt, &mut request) {
-            Step::Done(response) => response,
-            Step::Wait(future) => future.await?,
+    make_request: impl FnOnce(&Attempt) -> Result<Rc<Request>, Failure>,
+) -> impl Future<Output = AttemptResult> {
+    async move {
+        let mut request = match make_request(&attempt) {
+            Ok(request) => request,
+            // It may have been large before it failed.
+            Err(failure) => return slices::spend_if_large(SLICE).map(|()| Err(failure)).await,
         };
-        if early.is_some() {
-            break;
+        // The tasks of `fanout_each` share one request.
+        if attempt.input.peer().is_none() {
+            slices::spend_if_large(request.size() as usize).await;
         }
-    }
-    attempt.note(|log| log.request = Some(request.label().into()));
 
-    let mut response = match early {
-        Some(response) => response,
-        None => {
+        let mut response = 'response: {
+            for filter in filter::of(&attempt, REQUEST) {
+                let given = match filter.request(&attempt, &mut request) {
+                    Step::Done(response) => response,
+                    Step::Wait(future) => future.await?,
+                };
+                if let Some(response) = given {
+                    break 'response response;
+                }
+            }
+            attempt.note(|log| log.request = Some(request.label().into()));
             attempt.in_flight.set(client.gauges.map(|gauges| gauges.in_flight.enter()));
-            let candidates = match attempt.input.peer() {
-                Some(peer) => Candidates::Only(peer),
-                None => Candidates::Any(match search(client, &attempt, &request) {
-                    Search::Done(peers) if request.hash.is_none() => peers?,
-                    search => Box::pin(finish_search(&attempt, &request, search)).await?,
-                }),
-            };
-            filter::of(&attempt, REQUEST)
-                .for_each(|it| it.peers(&attempt, &candidates, &mut request));
-            client.send(&Outgoing { attempt: &attempt, request: &request, candidates }).await?
-        }
-    };
-    if !matches!(response.body, Body::Stream(_)) {
-        attempt.release();
-    }
-    // The exchange could not pause after its last read.
-    slices::spend_if_large(response.body.len().min(SLICE / 2)).await;
 
-    for filter in filter::of(&attempt, RESPONSE) {
-        if let Step::Wait(future) = filter.response(&attempt, &mut response) {
-            future.await?;
+            let outgoing = {
+                let candidates = match attempt.input.peer() {
+                    Some(peer) => Candidates::Only(peer),
+                    None => Candidates::Any(match search(client, &attempt, &request) {
+                        Search::Done(peers) if request.hash.is_none() => peers?,
+                        search => Box::pin(finish_search(&attempt, &request, search)).await?,
+                    }),
+                };
+                for filter in filter::of(&attempt, REQUEST) {
+                    filter.peers(&attempt, &candidates, &mut request);
+                }
+                Outgoing { attempt: &attempt, request: &request, candidates }
+            };
+            client.send(&outgoing).await?
+        };
+        if !matches!(response.body, Body::Stream(_)) {
+            attempt.release();
         }
+        // The exchange could not pause after its last read.
+        slices::spend_if_large(response.body.len().min(SLICE / 2)).await;
+
+        for filter in filter::of(&attempt, RESPONSE) {
+            if let Step::Wait(future) = filter.response(&attempt, &mut response) {
+                future.await?;
+            }
+        }
+        Ok(response)
     }
-    Ok(response)
 }
 
 /// Sends a request of the module's own, which belongs to no task.

@@ -14,7 +14,13 @@ use crate::proto::{Head, grpc};
 use crate::response::{Cause, Failure};
 use crate::runtime;
 
-pub async fn send(job: &JobContext, sink: &impl Sink, head: &Head, relay: Relay, task: &Record) {
+pub async fn send(
+    job: &JobContext,
+    sink: &impl Sink,
+    head: &Head,
+    mut relay: Relay,
+    task: &Record,
+) {
     let JobContext { location, recorder, client_deadline, .. } = job;
     let server = relay.attempt.server();
     recorder.answered(head.status);

@@ -21,7 +21,7 @@ const SMALLEST_PAGE: usize = 4096;
 /// Small blocks have one of these many sizes, 24, 40, 56 and so on, which malloc does not round up.
 const CLASSES: usize = 160;
 
-/// The bytes that are kept of each size: many of the smallest 40, which tasks and programs use, and a few of
+/// The bytes that are kept of each size: many of the smallest 32, which tasks and programs use, and a few of
 /// the others, which are for a job's future and a request's head.
 const KEPT: [usize; 2] = [128 * 1024, 16 * 1024];
 
@@ -160,7 +160,7 @@ pub fn reset_cache() {
         // SAFETY: the list's blocks are free, and came from malloc with this layout.
         std::iter::from_fn(|| list.pop())
             .for_each(|block| unsafe { System.dealloc(block, layout) });
-        list.room.set(KEPT[usize::from(layout.size() > 648)] / layout.size());
+        list.room.set(KEPT[usize::from(layout.size() > 520)] / layout.size());
     }
 }
 

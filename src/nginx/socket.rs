@@ -8,20 +8,22 @@ use std::os::fd::FromRawFd;
 use std::ptr::NonNull;
 use std::rc::Rc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use nginx_sys::{
-    NGX_USE_CLEAR_EVENT, ngx_addr_t, ngx_close_connection, ngx_connection_t,
+    NGX_USE_CLEAR_EVENT, ngx_add_timer, ngx_addr_t, ngx_close_connection, ngx_connection_t,
     ngx_connection_tcp_nopush_e_NGX_TCP_NOPUSH_SET as NOPUSH_SET,
-    ngx_connection_tcp_nopush_e_NGX_TCP_NOPUSH_UNSET as NOPUSH_UNSET, ngx_event_flags,
-    ngx_event_get_peer, ngx_event_t, ngx_handle_read_event, ngx_handle_write_event,
-    ngx_peer_connection_t, ngx_str_t, ngx_tcp_nodelay, ngx_tcp_nopush, ngx_tcp_push,
+    ngx_connection_tcp_nopush_e_NGX_TCP_NOPUSH_UNSET as NOPUSH_UNSET, ngx_del_timer,
+    ngx_event_flags, ngx_event_get_peer, ngx_event_t, ngx_handle_read_event,
+    ngx_handle_write_event, ngx_peer_connection_t, ngx_str_t, ngx_tcp_nodelay, ngx_tcp_nopush,
+    ngx_tcp_push,
 };
 
 use super::error::Error;
 use super::event::Signal;
 use super::ffi::{AGAIN, ERROR, OK, guard, shim};
 use super::log::ConnectionLog;
-use super::sockaddr;
+use super::{sockaddr, timer};
 use crate::proto::{Address, Bind};
 
 /// A socket refers to no request, so it can outlive the request that it was opened for.
@@ -56,33 +58,57 @@ struct Signals {
 }
 
 impl Socket {
-    /// `on_idle` is called for read events while the socket is idle, and may drop the socket.
-    pub async fn connect(
+    /// Waits until the socket is connected. Returns `None` if that takes longer than `timeout`.
+    ///
+    /// The timer is that of the connection's write event, so a task that connects needs none of its own.
+    pub fn connected(
+        self,
+        timeout: Option<Duration>,
+    ) -> impl Future<Output = Result<Option<Self>, Error>> {
+        // SAFETY: here and below, the event lives as long as the socket, and closing that ends its timer.
+        let event = unsafe { (*self.c.as_ptr()).write };
+        // SAFETY: as above.
+        timeout.inspect(|&timeout| unsafe { ngx_add_timer(event, timer::millis(timeout)) });
+
+        async move {
+            // The result of connect() is known only once the socket is writable.
+            // SAFETY: as above.
+            self.until(move || unsafe { (*event).ready() != 0 || (*event).timedout() != 0 }).await;
+            // SAFETY: as above.
+            Ok(unsafe { self.finish_connecting(event) }?.then_some(self))
+        }
+    }
+
+    /// Returns false if the time has run out. `event` must be the socket's write event.
+    unsafe fn finish_connecting(&self, event: *mut ngx_event_t) -> Result<bool, Error> {
+        // SAFETY: the caller's promise. The descriptor is only borrowed, for getsockopt().
+        unsafe {
+            if (*event).ready() == 0 {
+                return Ok(false);
+            }
+            (*event).set_timedout(0);
+            if (*event).timer_set() != 0 {
+                ngx_del_timer(event);
+            }
+
+            let stream = std::mem::ManuallyDrop::new(TcpStream::from_raw_fd(self.c.as_ref().fd));
+            if let Some(error) = stream.take_error().unwrap_or_else(Some) {
+                return Err(error.into());
+            }
+            // nginx knows that a unix socket has no such option.
+            match ngx_tcp_nodelay(self.c.as_ptr()) {
+                OK => Ok(true),
+                _ => Err(self.last_error("could not set TCP_NODELAY")),
+            }
+        }
+    }
+
+    /// Begins to connect. `on_idle` is called for read events while the socket is idle, and may drop it.
+    pub fn start(
         address: &Address,
         bind: Option<&Bind>,
         on_idle: fn(usize),
     ) -> Result<Self, Error> {
-        let socket = Self::start(address, bind, on_idle)?;
-        let c = socket.c.as_ptr();
-
-        // The result of connect() is known only once the socket is writable.
-        // SAFETY: the connection lives as long as `socket`.
-        socket.until(|| unsafe { (*(*c).write).ready() != 0 }).await;
-
-        // SAFETY: as above; the descriptor is only borrowed, for getsockopt().
-        let stream = std::mem::ManuallyDrop::new(unsafe { TcpStream::from_raw_fd((*c).fd) });
-        if let Some(error) = stream.take_error().unwrap_or_else(Some) {
-            return Err(error.into());
-        }
-
-        // SAFETY: as above. nginx knows that a unix socket has no such option.
-        if unsafe { ngx_tcp_nodelay(c) } != OK {
-            return Err(socket.last_error("could not set TCP_NODELAY"));
-        }
-        Ok(socket)
-    }
-
-    fn start(address: &Address, bind: Option<&Bind>, on_idle: fn(usize)) -> Result<Self, Error> {
         let (mut storage, socklen) = sockaddr::write(address);
         let (mut name, log) = (ngx::ngx_string!("server"), ConnectionLog::shared());
         let mut pc = ngx_peer_connection_t {

@@ -59,12 +59,11 @@ impl Sleep {
         let is_cancelable = self.is_cancelable;
         let timer = self.timer.get_or_insert_with(new);
         timer.signal.register(cx);
-        let delay = left.min(LONGEST).as_nanos().div_ceil(1_000_000) as ngx_msec_t;
         // SAFETY: the event has its final address, and leaves the tree when the timer is dropped.
         unsafe {
             let event = event::prepare(&timer.event);
             (*event).set_cancelable(is_cancelable.into());
-            ngx_add_timer(event, delay);
+            ngx_add_timer(event, millis(left));
         }
         Poll::Pending
     }
@@ -83,6 +82,10 @@ impl Future for Sleep {
         }
         self.arm(cx)
     }
+}
+
+pub(super) fn millis(delay: Duration) -> ngx_msec_t {
+    delay.min(LONGEST).as_nanos().div_ceil(1_000_000) as ngx_msec_t
 }
 
 impl Drop for Timer {

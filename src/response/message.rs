@@ -78,7 +78,7 @@ pub trait BodyStream {
     fn bytes(&mut self) -> &mut Vec<u8>;
 
     /// The size of the whole body, if the head has stated it.
-    fn length(&self) -> Option<u64>;
+    fn length(&mut self) -> Option<u64>;
 
     /// The request, for the log.
     fn target(&self) -> String;

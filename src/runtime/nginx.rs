@@ -1,8 +1,9 @@
 //! nginx's timers, threads and connections.
 
 use std::cell::OnceCell;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use futures_util::TryFutureExt;
 use futures_util::future::OptionFuture;
 
 use super::types::{Capacity, ConnectError, Shutdown};
@@ -15,7 +16,7 @@ pub use crate::nginx::timer::{Sleep, turn_millis};
 use crate::nginx::tls::TlsContext;
 use crate::nginx::{Error, capacity};
 use crate::program::{self, Threads};
-use crate::proto::{Address, Transport};
+use crate::proto::{Address, Bind, Transport};
 
 /// What the runtime needs from the configuration.
 pub struct RuntimeConf {
@@ -77,22 +78,26 @@ impl Threads for ProgramThreads {
     }
 }
 
-/// Connects to `address`. With TLS, it then calls `on_handshake` and completes a handshake.
-pub async fn connect(
+/// Ends in `None` if the connection is not made within `timeout`.
+pub fn connect(
+    address: &Address,
+    bind: Option<&Bind>,
+    timeout: Option<Duration>,
+) -> Result<impl Future<Output = Result<Option<Socket>, ConnectError>> + use<>, ConnectError> {
+    let failed = |error| connect_error(&error, false);
+    let socket = Socket::start(address, bind, conf().on_idle_event).map_err(failed)?;
+    Ok(socket.connected(timeout).map_err(failed))
+}
+
+/// Completes a TLS handshake, if `transport` has TLS.
+pub async fn handshake(
+    socket: &mut Socket,
     address: &Address,
     transport: &Transport,
-    on_handshake: impl FnOnce(),
-) -> Result<Socket, ConnectError> {
-    let socket = Socket::connect(address, transport.bind.as_deref(), conf().on_idle_event).await;
-    let mut socket = socket.map_err(|error| connect_error(&error, false))?;
-
-    if let Some(tls) = &transport.tls {
-        on_handshake();
-        let context = conf().tls_contexts[tls.context];
-        let handshake = Box::pin(context.handshake(&mut socket, address, transport, tls));
-        handshake.await.map_err(|error| connect_error(&error, true))?;
-    }
-    Ok(socket)
+) -> Result<(), ConnectError> {
+    let Some(tls) = &transport.tls else { return Ok(()) };
+    let context = conf().tls_contexts[tls.context];
+    context.handshake(socket, address, transport, tls).await.map_err(|it| connect_error(&it, true))
 }
 
 fn connect_error(error: &Error, is_in_handshake: bool) -> ConnectError {

@@ -34,30 +34,35 @@ impl Client {
     }
 
     /// Returns the response of the first server that takes the request, with its body decoded.
-    pub async fn send(&'static self, outgoing: &Outgoing<'_>) -> AttemptResult {
-        loop {
-            if !outgoing.try_choose()? {
-                Box::pin(outgoing.wait_for_peer()).await?;
-            }
-            let result = match outgoing.request.protocol {
-                Protocol::Http1 => h1::send(&self.connections, outgoing).await,
-                _ => Box::pin(self.multiplexer.send(&self.connections, outgoing)).await,
-            };
-
-            // A server that gives up when the client's time is over has done as it was told.
-            let Outgoing { attempt, request, .. } = outgoing;
-            attempt.report(health(&result).filter(|_| !attempt.job.is_overdue()));
-            match result {
-                Ok(response) => {
-                    attempt.deadline.stop();
-                    return match response.coding {
-                        None => Ok(response),
-                        Some(_) => Box::pin(reader::decode(attempt, request, response)).await,
-                    };
+    ///
+    /// An `async fn` would hold its arguments twice.
+    #[expect(clippy::manual_async_fn)]
+    pub fn send(&'static self, outgoing: &Outgoing) -> impl Future<Output = AttemptResult> {
+        async move {
+            loop {
+                if !outgoing.try_choose()? {
+                    Box::pin(outgoing.wait_for_peer()).await?;
                 }
-                Err(failure) => outgoing.fail_over(failure)?,
+                let result = match outgoing.request.protocol {
+                    Protocol::Http1 => h1::send(&self.connections, outgoing).await,
+                    _ => Box::pin(self.multiplexer.send(&self.connections, outgoing)).await,
+                };
+
+                // A server that gives up when the client's time is over has done as it was told.
+                let Outgoing { attempt, request, .. } = outgoing;
+                attempt.report(health(&result).filter(|_| !attempt.job.is_overdue()));
+                match result {
+                    Ok(response) => {
+                        attempt.deadline.stop();
+                        return match response.coding {
+                            None => Ok(response),
+                            Some(_) => Box::pin(reader::decode(attempt, request, response)).await,
+                        };
+                    }
+                    Err(failure) => outgoing.fail_over(failure)?,
+                }
+                slices::spend(FAILOVER_COST).await;
             }
-            slices::spend(FAILOVER_COST).await;
         }
     }
 }

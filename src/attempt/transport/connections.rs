@@ -105,15 +105,28 @@ impl Connections {
         idle
     }
 
-    pub(super) async fn connect(attempt: &Attempt, request: &Request) -> Result<Socket, Failure> {
+    /// `fanout_connect_timeout` holds for the connection and its TLS handshake together.
+    pub(super) async fn connect(
+        Outgoing { attempt, request, .. }: &Outgoing<'_>,
+    ) -> Result<Socket, Failure> {
         attempt.enter(Phase::Connect);
-        let (peer, transport) = (attempt.peer().clone(), transport(attempt, request));
-        let connect =
-            runtime::connect(&peer.server.address, &transport, || attempt.enter(Phase::Tls));
+        let (timeout, bind) = (attempt.job.settings().connect_timeout, attempt.job.bind.as_deref());
+        let deadline = runtime::now() + timeout;
+        let late = || Error::ConnectTimeout(attempt.job.settings().connect_timeout);
 
-        let timeout = attempt.job.settings().connect_timeout;
-        let connected = runtime::within(timeout, pin!(connect)).await;
-        Ok(connected.ok_or(Error::ConnectTimeout(timeout))??)
+        let connect = runtime::connect(&attempt.peer().server.address, bind, Some(timeout))?;
+        let mut socket = connect.await?.ok_or_else(late)?;
+        if request.tls.is_some() {
+            attempt.enter(Phase::Tls);
+            let handshake = Box::pin(async {
+                let (peer, transport) = (attempt.peer().clone(), transport(attempt, request));
+                let handshake =
+                    pin!(runtime::handshake(&mut socket, &peer.server.address, &transport));
+                runtime::within(deadline.saturating_duration_since(runtime::now()), handshake).await
+            });
+            handshake.await.ok_or_else(late)??;
+        }
+        Ok(socket)
     }
 
     /// Notes that an attempt has its connection.

@@ -31,7 +31,7 @@ pub fn poll_response<E: Exchange>(
     let polled = open.poll(cx, reader);
 
     Poll::Ready(match polled {
-        _ if reader.is_streamed() => into_stream(polled, exchange, reader),
+        _ if reader.stream().is_some() => into_stream(polled, exchange, reader),
         Poll::Ready(Ok(())) => Ok(reader.finish()),
         Poll::Ready(Err(failure)) => reader.without_body(failure, open.is_sent()),
         Poll::Pending => return reader.if_late(open.is_sent()).map_or(Poll::Pending, Poll::Ready),
@@ -61,11 +61,11 @@ impl<E: Exchange> BodyStream for Stream<E> {
     }
 
     fn bytes(&mut self) -> &mut Vec<u8> {
-        &mut self.reader.streamed
+        self.reader.stream().expect("the body is streamed").1
     }
 
-    fn length(&self) -> Option<u64> {
-        self.reader.length
+    fn length(&mut self) -> Option<u64> {
+        self.reader.stream()?.0
     }
 
     fn target(&self) -> String {

@@ -33,30 +33,41 @@ struct Http1Exchange {
     answered: bool,
 }
 
-pub async fn send(connections: &'static Connections, outgoing: &Outgoing<'_>) -> AttemptResult {
-    let permit = match connections.try_acquire(outgoing.request) {
-        Some(permit) => permit,
-        None => Box::pin(connections.wait(connections.acquire(outgoing.request), outgoing)).await?,
-    };
-    outgoing.attempt.connection.set(Some(permit));
-    outgoing.attempt.reach_server();
-
-    let mut may_reuse = true;
-    loop {
-        let (socket, reused) = 'open: {
-            let Outgoing { attempt, request, .. } = outgoing;
-            let transport = transport(attempt, request);
-            let idle = connections.reuse(&attempt.peer().server, &transport, may_reuse);
-            if let Some(IdleConnection::Http1(socket)) = idle {
-                break 'open (socket, true);
+/// An `async fn` would hold its arguments twice.
+#[expect(clippy::manual_async_fn)]
+pub fn send(
+    connections: &'static Connections,
+    outgoing: &Outgoing,
+) -> impl Future<Output = AttemptResult> {
+    async move {
+        outgoing.attempt.connection.set(Some(match connections.try_acquire(outgoing.request) {
+            Some(permit) => permit,
+            None => {
+                Box::pin(connections.wait(connections.acquire(outgoing.request), outgoing)).await?
             }
-            drop((idle, transport));
-            (Box::pin(Connections::connect(attempt, request)).await?, false)
-        };
-        match exchange(connections, socket, reused, outgoing).await {
-            Some(result) => return result,
-            None => may_reuse = false,
+        }));
+        outgoing.attempt.reach_server();
+
+        let mut may_reuse = true;
+        loop {
+            let (socket, reused) = match take_idle(connections, outgoing, may_reuse) {
+                Some(socket) => (socket, true),
+                None => (Connections::connect(outgoing).await?, false),
+            };
+            match exchange(connections, socket, reused, outgoing).await {
+                Some(result) => return result,
+                None => may_reuse = false,
+            }
         }
+    }
+}
+
+#[inline(always)]
+fn take_idle(connections: &Connections, outgoing: &Outgoing, may_reuse: bool) -> Option<Socket> {
+    let transport = transport(outgoing.attempt, outgoing.request);
+    match connections.reuse(&outgoing.attempt.peer().server, &transport, may_reuse)? {
+        IdleConnection::Http1(socket) => Some(socket),
+        IdleConnection::Http2(_) => None,
     }
 }
 

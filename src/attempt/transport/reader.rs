@@ -22,18 +22,14 @@ pub struct ResponseReader {
     /// The response without its body, once the head has come.
     response: Option<Box<Response>>,
     sink: BodySink,
-    /// The size that the head has stated for a streamed body, and the bytes of it that wait.
-    pub length: Option<u64>,
-    pub streamed: Vec<u8>,
 }
 
 /// Where the body goes.
-#[derive(Default)]
 enum BodySink {
-    #[default]
     NoHeadYet,
     Collected(BodyCollector),
-    Streamed,
+    /// It has the size that the head has stated, and the bytes that wait for the client.
+    Streamed(Option<u64>, Vec<u8>),
     /// The body has this coding, which the module cannot undo. Only an empty one can be read.
     Undecodable(Box<str>),
 }
@@ -51,18 +47,25 @@ enum KeepBody {
 impl ResponseReader {
     pub fn new(attempt: &Rc<Attempt>, request: &Rc<Request>) -> Self {
         let (attempt, request) = (attempt.clone(), request.clone());
-        let (response, sink, length, streamed) = Default::default();
-        Self { attempt, request, response, sink, length, streamed }
+        Self { attempt, request, response: None, sink: BodySink::NoHeadYet }
     }
 
-    pub fn is_streamed(&self) -> bool {
-        matches!(self.sink, BodySink::Streamed)
+    /// Returns the stated size and the waiting bytes of a body that is streamed.
+    pub fn stream(&mut self) -> Option<(Option<u64>, &mut Vec<u8>)> {
+        if let BodySink::Streamed(length, bytes) = &mut self.sink {
+            Some((*length, bytes))
+        } else {
+            None
+        }
     }
 
     /// How many bytes it can take now.
     pub fn room(&self) -> usize {
-        let is_limited = self.attempt.handling.streams;
-        if is_limited { STREAM_BUFFER.saturating_sub(self.streamed.len()) } else { usize::MAX }
+        match &self.sink {
+            BodySink::Streamed(_, bytes) => STREAM_BUFFER.saturating_sub(bytes.len()),
+            _ if self.attempt.handling.streams => STREAM_BUFFER,
+            _ => usize::MAX,
+        }
     }
 
     #[inline(always)]
@@ -84,8 +87,8 @@ impl ResponseReader {
         if self.request.protocol == Protocol::Grpc {
             head::end_call(&mut response);
         }
-        if let BodySink::Collected(body) = std::mem::take(&mut self.sink) {
-            response.body = Body::Full(body.finish());
+        if let BodySink::Collected(body) = &mut self.sink {
+            response.body = Body::Full(std::mem::take(body).finish());
         }
         response
     }
@@ -138,7 +141,7 @@ impl ResponseReader {
         let is_whole = parsed.status != StatusCode::PARTIAL_CONTENT;
         let coding = if has_coding { Coding::of(parsed.fields.iter()) } else { Ok(None) };
         self.sink = match (coding, keep) {
-            _ if streams && response.ok => BodySink::Streamed,
+            _ if streams && response.ok => BodySink::Streamed(parsed.length, Vec::new()),
             (Ok(Some(coding)), KeepBody::Decoded)
             | (Ok(Some(coding @ Coding::Gzip)), KeepBody::Relayed)
                 if is_whole || keep == KeepBody::Decoded =>
@@ -153,7 +156,7 @@ impl ResponseReader {
         };
 
         head::charge(&mut response)?;
-        (self.response, self.length) = (Some(response), parsed.length);
+        self.response = Some(response);
         match (&mut self.sink, parsed.length) {
             (BodySink::Collected(body), Some(length)) => body.expect(length),
             _ => Ok(()),
@@ -166,7 +169,8 @@ impl ResponseReader {
         match &mut self.sink {
             BodySink::Collected(body) => return body.push(bytes),
             BodySink::Undecodable(coding) => return Err(Error::Coding(coding.clone()).into()),
-            _ => self.streamed.extend_from_slice(bytes),
+            BodySink::Streamed(_, waiting) => waiting.extend_from_slice(bytes),
+            BodySink::NoHeadYet => unreachable!("a head comes first"),
         }
         Ok(())
     }

@@ -175,8 +175,13 @@ fn open(connections: &'static Connections, group: &ConnectionGroup) -> Rc<Connec
     connections.promised.set(connections.promised.get() + 1);
     runtime::spawn(async move {
         connections.promised.set(connections.promised.get() - 1);
-        let on_handshake = || _ = weak.upgrade().inspect(|it| it.begin_handshake());
-        let connect = async { Ok(runtime::connect(&address, &transport, on_handshake).await?) };
+        let connect = async {
+            let socket = runtime::connect(&address, transport.bind.as_deref(), None)?.await?;
+            let mut socket = socket.expect("it has no timeout");
+            weak.upgrade().filter(|_| transport.tls.is_some()).inspect(|it| it.begin_handshake());
+            Box::pin(runtime::handshake(&mut socket, &address, &transport)).await?;
+            Ok(socket)
+        };
         if let Some(key) = h2::drive(&weak, connect, transport.protocol, &connections.buffer).await
         {
             connections.pool.check(key);
