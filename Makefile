@@ -1,6 +1,6 @@
 # Each command sets itself up on Debian and Ubuntu, and elsewhere says what to install.
 
-.PHONY: help demo run module deb lint test test-peers test-on test-install fuzz bench \
+.PHONY: help demo run module deb lint test test-peers test-suite test-install fuzz bench \
 	bench-instructions soak clean
 
 # The commands share one cargo target directory.
@@ -31,8 +31,8 @@ test: ## run the unit tests, and t/ but for t/peers, on the embedded nginx
 test-peers: ## run t/peers, against Prometheus, Varnish, gRPC and other outside programs
 	@scripts/test/suite embedded t/peers
 
-test-on: ## run t/, or FILES, on NGINX=embedded, system, asan, released, demo or matrix
-	@$(if $(filter matrix,$(NGINX)),scripts/test/matrix,scripts/test/suite '$(NGINX)' $(FILES))
+test-suite: ## run t/, or FILES, on the nginx that ON names: embedded, system, asan, released, demo or matrix
+	@$(if $(filter matrix,$(ON)),scripts/test/matrix,scripts/test/suite '$(ON)' $(FILES))
 
 INSTALLS = module no-ssl addon deb image deploy fresh
 test-install: $(filter deb,$(WAY)) ## check one WAY to install: module, no-ssl, addon, deb, image, deploy or fresh

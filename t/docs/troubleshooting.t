@@ -10,7 +10,7 @@ use Test::Fanout::Sandbox;
 use Test::Fanout::Tools;
 use Test::More;
 
-plan skip_all => "needs the demo's servers: make test-on NGINX=demo" if !$ENV{FLEET};
+plan skip_all => "needs the demo's servers: make test-suite ON=demo" if !$ENV{FLEET};
 
 my $output = sandbox . '/demo.out';
 @ENV{qw(TASK_LOG no_proxy)} = (sandbox . '/tasks.log', '*');
