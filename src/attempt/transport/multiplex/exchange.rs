@@ -48,7 +48,8 @@ pub async fn exchange(
             Ok(encoded) => connection.send(encoded),
             Err(error) => break 'head Err(error),
         };
-        let mut awaited = AwaitedHead { head: Some(pin!(sent)), upload: &upload, connection };
+        let sent = pin!(sent);
+        let mut awaited = AwaitedHead { head: Some(sent), upload: &upload, connection };
         let head = awaited.head.as_mut().expect("it is there").await;
         awaited.head = None;
 
