@@ -8,10 +8,10 @@ use std::os::fd::FromRawFd;
 use std::ptr::NonNull;
 use std::rc::Rc;
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nginx_sys::{
-    NGX_USE_CLEAR_EVENT, ngx_add_timer, ngx_addr_t, ngx_close_connection, ngx_connection_t,
+    NGX_USE_CLEAR_EVENT, ngx_addr_t, ngx_close_connection, ngx_connection_t,
     ngx_connection_tcp_nopush_e_NGX_TCP_NOPUSH_SET as NOPUSH_SET,
     ngx_connection_tcp_nopush_e_NGX_TCP_NOPUSH_UNSET as NOPUSH_UNSET, ngx_del_timer,
     ngx_event_flags, ngx_event_get_peer, ngx_event_t, ngx_handle_read_event,
@@ -61,22 +61,19 @@ impl Socket {
     /// Waits until the socket is connected. Returns `None` if that takes longer than `timeout`.
     ///
     /// The timer is that of the connection's write event, so a task that connects needs none of its own.
-    pub fn connected(
-        self,
-        timeout: Option<Duration>,
-    ) -> impl Future<Output = Result<Option<Self>, Error>> {
-        // SAFETY: here and below, the event lives as long as the socket, and closing that ends its timer.
+    pub async fn connected(self, timeout: Option<Duration>) -> Result<Option<Self>, Error> {
+        // SAFETY: the event lives as long as the socket, and closing that ends its timer.
         let event = unsafe { (*self.c.as_ptr()).write };
-        // SAFETY: as above.
-        timeout.inspect(|&timeout| unsafe { ngx_add_timer(event, timer::millis(timeout)) });
+        let deadline = timeout.map(|timeout| Instant::now() + timeout);
 
-        async move {
-            // The result of connect() is known only once the socket is writable.
-            // SAFETY: as above.
-            self.until(move || unsafe { (*event).ready() != 0 || (*event).timedout() != 0 }).await;
-            // SAFETY: as above.
-            Ok(unsafe { self.finish_connecting(event) }?.then_some(self))
-        }
+        // The result of connect() is known only once the socket is writable.
+        // SAFETY: as above.
+        self.until(move || unsafe {
+            (*event).ready() != 0 || deadline.is_some_and(|it| timer::has_passed(event, it))
+        })
+        .await;
+        // SAFETY: as above.
+        Ok(unsafe { self.finish_connecting(event) }?.then_some(self))
     }
 
     /// Returns false if the time has run out. `event` must be the socket's write event.

@@ -49,23 +49,15 @@ impl Sleep {
 
     #[inline(never)]
     fn arm(&mut self, cx: &Context) -> Poll<()> {
-        // nginx's clock stands still while a handler runs, so its timers can fire early.
-        let left = self.deadline.saturating_duration_since(Instant::now());
-        if left.is_zero() {
-            return Poll::Ready(());
-        }
-
         let new = || Rc::new(Timer { event: event::new(expire), signal: Signal::default() });
-        let is_cancelable = self.is_cancelable;
         let timer = self.timer.get_or_insert_with(new);
         timer.signal.register(cx);
         // SAFETY: the event has its final address, and leaves the tree when the timer is dropped.
         unsafe {
             let event = event::prepare(&timer.event);
-            (*event).set_cancelable(is_cancelable.into());
-            ngx_add_timer(event, millis(left));
+            (*event).set_cancelable(self.is_cancelable.into());
+            if has_passed(event, self.deadline) { Poll::Ready(()) } else { Poll::Pending }
         }
-        Poll::Pending
     }
 }
 
@@ -84,8 +76,23 @@ impl Future for Sleep {
     }
 }
 
-pub(super) fn millis(delay: Duration) -> ngx_msec_t {
-    delay.min(LONGEST).as_nanos().div_ceil(1_000_000) as ngx_msec_t
+/// Returns whether `deadline` has passed, and otherwise has the timer of `event` run until then.
+///
+/// # Safety
+/// `event` must be alive, and must leave nginx's timer tree before it is freed.
+pub(super) unsafe fn has_passed(event: *mut ngx_event_t, deadline: Instant) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if (*event).timer_set() != 0 {
+            return false;
+        }
+        // nginx's clock stands still while a handler runs, so its timers can fire early.
+        let left = deadline.saturating_duration_since(Instant::now());
+        if !left.is_zero() {
+            ngx_add_timer(event, left.min(LONGEST).as_nanos().div_ceil(1_000_000) as ngx_msec_t);
+        }
+        left.is_zero()
+    }
 }
 
 impl Drop for Timer {
