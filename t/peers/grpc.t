@@ -244,3 +244,22 @@ for (sort keys %expected) {
 
 backend->release;
 is call(method => '/test.Pod/Calm', kind => 'stream')->{code}, 8, 'a streamed winner passes the meaning of its reset on';
+
+
+
+=== a streamed reply that fails in its trailers is the same when all of it arrives at once
+--- streams: 10
+--- backend
+'*' => [ gate, head(200, 'content-type: application/grpc'), raw(::framed('{}')), trailers('grpc-status: 10') ]
+--- config
+    location / { fanout_task a grpc://$TEST_NGINX_BACKEND forward; fanout_format raw; fanout_buffering off; }
+--- scenario
+my $client = start 'POST /test.Pod/Call', body => framed('{}'), headers => ['Content-Type: application/grpc'];
+backend->wait_for(in_flight => 1);
+kill STOP => nginx->worker;
+backend->release;
+backend->wait_for(in_flight => 0);
+kill CONT => nginx->worker;
+matches $client->head, { status => 200, headers => { 'grpc-status' => undef } };
+is $client->chunk, framed('{}');
+is $client->take_through("\r\n\r\n"), "0\r\ngrpc-status: 10\r\n\r\n";

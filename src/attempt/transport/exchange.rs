@@ -28,7 +28,8 @@ pub fn poll_response<E: Exchange>(
     reader: &mut ResponseReader,
 ) -> Poll<AttemptResult> {
     let open = exchange.as_mut().expect("the exchange has not been taken");
-    let polled = open.poll(cx, reader);
+    // The job must get a streamed head as it came, so the trailers that may follow are not read yet.
+    let polled = if reader.stream().is_some() { Poll::Pending } else { open.poll(cx, reader) };
 
     Poll::Ready(match polled {
         _ if reader.stream().is_some() => into_stream(polled, exchange, reader),
