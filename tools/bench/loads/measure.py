@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import shutil
 import signal
 import sys
 import tempfile
@@ -69,9 +68,11 @@ def count_instructions(module: Path, load: Load, who: str, profile: Path) -> Non
             fetch(client.gateway.port, "/mark")
             client.send(load.requests)
             fetch(client.gateway.port, "/mark")
-            shutil.copyfile(folder / f"{client.gateway.worker}.2", profile)
+            counts = (folder / f"{client.gateway.worker}.2").read_text()
 
-    total = int(re.findall(r"^summary: (\d+)", profile.read_text(), re.MULTILINE)[0])
+    # callgrind_annotate would count a call that began before the profile as the caller's own cost.
+    profile.write_text(counts.replace("\ncalls=0 ", "\ncalls=1 "))
+    total = int(re.findall(r"^summary: (\d+)", counts, re.MULTILINE)[0])
     print(f"{total // load.requests:,} instructions a request; {profile} has {load.requests}")
 
 

@@ -117,7 +117,7 @@ def write_documents(folder: Path, loads: list[Load]) -> None:
 def nginx(folder: Path, name: str, core: str, wrapper: list[str]) -> Iterator[int]:
     """Runs nginx with NAME.conf on one core, and gives the process id of its worker."""
     command = ["taskset", "-c", core, *wrapper, "nginx", "-p", str(folder), "-c", f"{name}.conf"]
-    command += ["-e", "stderr", "-g", f"daemon off; pid {name}.pid; worker_rlimit_nofile 16384;"]
+    command += ["-e", "stderr", "-g", f"daemon off; pid {name}.pid;"]
     with subprocess.Popen(command) as master:
         try:
             children = Path(f"/proc/{master.pid}/task/{master.pid}/children")
