@@ -41,15 +41,16 @@ test-install: $(filter deb,$(WAY)) ## check one WAY to install: module, no-ssl, 
 fuzz: ## fuzz each parser for ten minutes
 	@tools/fuzz/run
 
-bench: ## measure the module beside Lua and njs
-	@tools/bench/run
+bench: ## measure the module beside Lua, njs and proxy_pass; SECTIONS=all adds the slow sections
+	@tools/bench/run $(SECTIONS)
 
 bench-instructions: ## count the instructions of five loads, and fail if one is over its budget
 	@tools/instructions/run
 
-soak: ## run tasks against faulty servers, and stored jobs through crashes; SIZE=short or long
+soak: ## run tasks against faulty servers, stored jobs through crashes, and the checks of isolation; SIZE=short or long
 	@tools/soak/run $(SIZE:%=--%)
 	@tools/soak/spool $(filter --short,--$(SIZE))
+	@test '$(SIZE)' = short || tools/soak/isolation/run
 
 clean: ## remove all that was built
 	@scripts/build/clean

@@ -1,6 +1,8 @@
-# Draws the first two columns of a Markdown table as an SVG bar chart.
+# Draws the first two columns of the first Markdown table of a file as an SVG bar chart.
 
 BEGIN { FS = " *[|] *" }
+
+NF == 0 { exit }
 
 NR > 2 {
     gsub("`", "")

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Samples in, Markdown out. A series is a file with a line for each round.
+# Turns samples into Markdown. A series is a file with a line for each round.
 
 SAMPLES=$SCRATCH/samples
 
@@ -42,4 +42,28 @@ target() {
         verdict=met
     fi
     row "$1" "$2$3" "${words[$4]} $5$3" "$verdict" >>"$SCRATCH/targets"
+}
+
+# report FILE COMMAND...: runs a measurement, and puts its tables and then its targets into the file.
+report() {
+    rm -rf "$SAMPLES" "$1"
+    mkdir "$SAMPLES"
+    : >"$SCRATCH/targets"
+
+    "${@:2}" >"$SCRATCH/tables"
+    stop_servers
+
+    {
+        cat "$SCRATCH/tables"
+        if [[ -s $SCRATCH/targets ]]; then
+            [[ ! -s $SCRATCH/tables ]] || echo
+            heading '' Measured Target ''
+            cat "$SCRATCH/targets"
+        fi
+    } | tee "$1"
+}
+
+# check_targets FILE...: fails if one of these reports has a missed target.
+check_targets() {
+    ! grep -hF '**missed**' "$@" >&2 || die "the targets above were missed"
 }

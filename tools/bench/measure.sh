@@ -1,7 +1,16 @@
 # shellcheck shell=bash
 # What the sections share: the gateway, the load, and checks that an answer is right.
 
-# shellcheck disable=SC2016 # Markdown
+WORKER_CORE=${WORKER_CORE:-0}
+LOAD_CORE=${LOAD_CORE:-1}
+export LC_ALL=C
+
+CLIENTS=4
+# A section may override these: the gateway's file in conf/, and a command to run it under.
+GATEWAY=gateway
+TRACER=()
+
+# shellcheck disable=SC2016,SC2034 # Markdown, for the sections
 declare -A TITLE=(
     [floor]='The floor'
     [fanout]='This module'
@@ -12,6 +21,9 @@ declare -A TITLE=(
     [proxy]='`proxy_pass`'
     [njs]='njs `Promise.all`'
 )
+
+# Pins this script, and so the servers and clients that it starts, to the core that is not the worker's.
+use_load_core() { taskset -pc "$LOAD_CORE" $$ >/dev/null; }
 
 build_floor() {
     local tree
@@ -26,7 +38,7 @@ start_gateway() {
         upstream fleet
         for_each_server 'upstream s% { server 127.0.0.1:%; keepalive 32; keepalive_requests 1000000; }'
     } >"$SCRATCH/upstreams.conf"
-    for_each_server "location = /to/% { internal; proxy_pass $SCHEME://s%/item; }" >"$SCRATCH/locations.conf"
+    for_each_server "location = /to/% { internal; proxy_pass http://s%/item; }" >"$SCRATCH/locations.conf"
 
     start_worker "$ROOT/tools/bench/conf/$GATEWAY.conf" "$(free_ports 1)" \
         taskset -c "$WORKER_CORE" "${TRACER[@]}"
@@ -99,27 +111,17 @@ load() {
     record "$1.memory" "$(worker_kib VmHWM) / 1024"
 }
 
-# contest ROUNDS CONTESTANT...: each takes a turn in every round, so that noise falls on all alike.
-contest() {
-    local rounds=${ROUNDS:-$1} round name
-    shift
-    for ((round = 0; round < rounds; round++)); do
-        for name; do
-            start_gateway
-            check "$name"
-            load "$name" "/$name"
-            stop_gateway
-            # What the fleet still had to read is not the next contestant's.
-            sleep 0.05
-        done
-    done
+# spend SERIES UNITS COMMAND...: records the worker's microseconds of CPU for each unit of work.
+spend() {
+    local before
+    before=$(worker_ns)
+    "${@:3}"
+    record "$1" "$(($(worker_ns) - before)) / 1000 / $2"
+}
 
-    heading '' 'µs of CPU a task' 'Against this module' 'Tasks a second' 'p50, ms' 'p99, ms' 'Peak MiB'
-    for name; do
-        row "${TITLE[$name]}" "$(median "$name.cpu" 1)" "$(ratio "$name.cpu" fanout.cpu)" \
-            "$(median "$name.rate" 0)" "$(median "$name.p50" 1)" "$(median "$name.p99" 1)" \
-            "$(median "$name.memory" 0)"
-    done
+# timed SERIES CLIENTS URLS: records the milliseconds that each request takes.
+timed() {
+    fetch_parallel "$2" -o /dev/null -w '%{time_total}\n' "$3" | awk '{ print $1 * 1000 }' >>"$SAMPLES/$1"
 }
 
 # ids COUNT: a query for fanout_map.

@@ -10,10 +10,9 @@ local semaphore = require "ngx.semaphore"
 local REQUEST = "GET /item HTTP/1.1\r\nHost: fleet\r\n\r\n"
 
 local peers = {}
-local ports, keys, subrequests, tls = {}, {}, {}, false
+local ports, keys, subrequests = {}, {}, {}
 
-function peers.init(first, count, scheme)
-    tls = scheme == "https"
+function peers.init(first, count)
     for i = 1, count do
         ports[i] = first + i - 1
         keys[i] = (i > 1 and "," or "") .. '"127.0.0.1:' .. ports[i] .. '":'
@@ -46,9 +45,6 @@ local FAILED = { status = 502 }
 local function fetch(port)
     local socket = ngx.socket.tcp()
     if not socket:connect("127.0.0.1", port) then
-        return FAILED
-    end
-    if tls and socket:getreusedtimes() == 0 and not socket:sslhandshake(false, "fleet", true) then
         return FAILED
     end
 

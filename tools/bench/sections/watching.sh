@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2034 # the capitals here are for the configurations
-# The section on what it costs to watch a fan-out.
+# shellcheck disable=SC2034 # the variables in capitals are for the configurations
+# Measures what it costs to watch a fan-out.
 
 # Many short turns in one worker, since they are closer than the machine is steady.
 section_watching() {

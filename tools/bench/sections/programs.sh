@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2034 # the capitals here are for the configurations
-# The section that sets programs against the same work in Lua and njs.
+# shellcheck disable=SC2034 # the variables in capitals are for the configurations
+# Sets programs beside the same work in Lua and njs.
 
 # Ten shards of 2 KB, each with its hits in order, and a cart with its 20 products.
 write_shop() {

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2034 # the capitals here are for the configurations
-# The section on stored jobs.
+# shellcheck disable=SC2034 # the variables in capitals are for the configurations
+# Measures how fast jobs are stored, with and without a backlog.
 
 pending() { fetch "$URL/metrics" | sed -n 's/^fanout_spool_pending //p'; }
 

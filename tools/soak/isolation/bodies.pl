@@ -1,4 +1,4 @@
-# Writes the large bodies of the benchmark into the current directory: about 4 MB each, but for the last three.
+# Writes the large bodies of the check "large" into the current directory: about 4 MB each, but for the last three.
 
 use v5.32;
 use warnings;
