@@ -117,19 +117,22 @@ fn batches(posted: &[u8]) -> bool {
 /// Scrapes that pass the check join into one that does.
 fn scrapes(input: &[u8]) -> bool {
     let format = Name::Prometheus.format(everything());
-    let passes = |body: &[u8]| checked(&*format, body).is_some();
+    crate::format::assert_parser_agrees(input);
 
-    let bodies: Vec<_> = input.split(|&byte| byte == SEPARATOR).filter(|it| passes(it)).collect();
+    let parts = input.split(|&byte| byte == SEPARATOR);
+    let bodies: Vec<_> = parts.filter_map(|it| checked(&*format, it)).collect();
     let joined = render(&*format, &successes(&bodies));
-    assert!(passes(joined.as_bytes()), "{joined}");
+    assert!(checked(&*format, joined.as_bytes()).is_some(), "{joined}");
     !bodies.is_empty()
 }
 
-/// The JSON check agrees with serde_json, and no body makes an answer anything but JSON.
+/// The JSON check agrees with serde_json on any processor, and no body makes an answer anything but JSON.
 fn bodies(input: &[u8]) -> bool {
     let is_json = |text: &str| serde_json::from_str::<IgnoredAny>(text).is_ok();
     let (walked, _) = count_polls(json::walk(input, &mut ()));
     assert_eq!(walked.is_ok(), json::is_valid(json::without_bom(input)));
+    assert_eq!(walked.ok(), json::check_small(input));
+    json::assert_portable(input);
     picked("/a/0", input);
     assert!(is_json(&jq("[., (.. | strings | fromjson?, tonumber?)]", input).unwrap()));
 

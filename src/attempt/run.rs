@@ -66,7 +66,7 @@ pub fn run(
         if !matches!(response.body, Body::Stream(_)) {
             attempt.release();
         }
-        // The exchange could not pause after its last read.
+        // The exchange could not pause after its last read, and the check of a small body cannot pause.
         slices::spend_if_large(response.body.len().min(SLICE / 2)).await;
 
         for filter in filter::of(&attempt, RESPONSE) {

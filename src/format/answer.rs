@@ -1,7 +1,5 @@
 //! What a job asks of a format.
 
-use std::ops::Range;
-
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
@@ -19,15 +17,15 @@ pub const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// Work that pauses after each slice, so that the worker can serve others.
 pub type Sliced<'a, T = ()> = LocalBoxFuture<'a, T>;
 
-/// A future that returns the range of a body that the format will use.
-pub type Check<'a> = Sliced<'a, Result<Range<usize>, Error>>;
+/// A future that returns a body in the form in which the format will use it.
+pub type Check = Sliced<'static, Result<Bytes, Error>>;
 
 pub trait Format {
     fn needs(&self) -> Needs;
 
     /// With `Needs::check`, judges the body of a success.
-    fn check<'a>(&self, body: &'a [u8]) -> Check<'a> {
-        std::future::ready(Ok(0..body.len())).boxed_local()
+    fn check(&self, body: Bytes) -> Check {
+        std::future::ready(Ok(body)).boxed_local()
     }
 
     /// With `Needs::alike`, returns the successes whose bodies conflict with the others.

@@ -7,7 +7,7 @@ use http::StatusCode;
 use super::answer::{Decision, Format, Needs, Sliced};
 use super::ndjson;
 use super::output::Output;
-use super::report::{by_name, has_same_name, write_name, write_values};
+use super::report::{by_name, estimate, has_same_name, write_name, write_values};
 use crate::engine::{Record, Verdict};
 use crate::json;
 use crate::proto::{Head, Header, Media};
@@ -39,6 +39,7 @@ impl Format for Batch {
 
     fn render_task<'a>(&'a self, task: &'a Record, out: &'a mut Output) -> Sliced<'a> {
         async move {
+            out.is_of_lines = true;
             write_response(out, task, self.dialect).await;
             out.put("\n");
         }
@@ -51,6 +52,9 @@ impl Format for Batch {
                 return ndjson::write_last_line(out, decision);
             }
 
+            let headers = |task: &Record| task.outcome.response().map(|it| it.head.headers.size());
+            let headers: usize = decision.results.iter().filter_map(headers).sum();
+            out.expect(estimate(decision.results) + headers);
             out.put(r#"{"responses":["#);
             for (index, task) in decision.results.iter().enumerate() {
                 out.put(if index == 0 { "" } else { "," });
@@ -62,7 +66,6 @@ impl Format for Batch {
     }
 }
 
-/// Appends one item's response, on one line.
 async fn write_response(out: &mut Output, task: &Record, dialect: Dialect) {
     out.text_field(r#"{"id":"#, &*task.key);
     if let Some(group) = &task.alias {
@@ -124,7 +127,6 @@ async fn write_response_fields(out: &mut Output, response: &Response, dialect: D
     if !body.is_empty() {
         out.put(r#","body":"#);
         match (value, text) {
-            (Some(value), _) if response.is_one_line => out.put(value),
             (Some(value), _) => out.embed(value, &response.body).await,
             _ if dialect == Dialect::Graph => out.base64(&STANDARD, body).await,
             (None, Some(text)) => out.string(text).await,

@@ -1,6 +1,7 @@
 //! Why a format cannot take a body.
 
 use crate::json;
+use crate::memory::Full;
 use crate::response::{Cause, Failure};
 
 #[derive(Debug, thiserror::Error)]
@@ -13,6 +14,8 @@ pub enum Error {
     Kind { kind: &'static str, first: &'static str },
     #[error("the body is not Prometheus text: {cause} in line {line}")]
     Sample { cause: SampleError, line: usize },
+    #[error(transparent)]
+    Memory(#[from] Full),
 }
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -41,6 +44,9 @@ pub enum SampleError {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self::new(Cause::Protocol, error)
+        match error {
+            Error::Memory(full) => full.into(),
+            _ => Self::new(Cause::Protocol, error),
+        }
     }
 }

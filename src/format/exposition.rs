@@ -4,34 +4,39 @@
 //! sample is given in a form that every version reads.
 
 use std::borrow::Cow;
-use std::ops::Range;
 
 use memchr::{memchr, memchr2, memchr3};
 
 use super::error::SampleError;
-use crate::json;
+use crate::{ascii, json};
 
 const BLANKS: [char; 2] = [' ', '\t'];
 
-/// The characters that names may have besides letters and digits.
-const METRIC: &[char] = &['_', ':'];
-const LABEL: &[char] = &['_'];
+/// Names have letters, underscores and digits, up to this character. A colon comes right after `9`.
+pub const METRIC: u8 = b':';
+pub const LABEL: u8 = b'9';
 
 /// A line is read in one go, so these bound how long that takes.
-const MAX_LINE: usize = 4 * 1024 * 1024;
+pub const MAX_LINE: usize = 4 * 1024 * 1024;
 const MAX_LABELS: usize = 10_000;
 
-/// The position of a line in the body, and its text.
-type RawLine<'a> = (Range<usize>, &'a [u8]);
+pub const KINDS: [&str; 5] = ["untyped", "counter", "gauge", "histogram", "summary"];
 
 /// The names of labels, and their values as they were written.
 type Labels<'a> = Vec<(Cow<'a, str>, &'a str)>;
 
 /// OpenMetrics names some families without the `suffix` that their samples have.
-pub enum ParsedLine<'a> {
-    Help { family: Cow<'a, str>, text: &'a str },
-    Type { family: Cow<'a, str>, kind: &'static str, suffix: &'static str },
-    Sample(Sample<'a>),
+pub enum Metadata<'a> {
+    Help {
+        family: Cow<'a, str>,
+        text: &'a str,
+    },
+    /// `kind` is an index into `KINDS`.
+    Type {
+        family: Cow<'a, str>,
+        kind: u8,
+        suffix: &'static str,
+    },
 }
 
 pub struct Sample<'a> {
@@ -42,49 +47,23 @@ pub struct Sample<'a> {
 }
 
 pub struct Exposition<'a> {
-    body: &'a [u8],
-    open_metrics: bool,
+    pub text: &'a [u8],
+    pub open_metrics: bool,
 }
 
 impl<'a> Exposition<'a> {
     pub fn new(body: &'a [u8]) -> Self {
-        let body = json::without_bom(body);
-        let end = &body[body.len().saturating_sub(1024)..];
-        Self { body, open_metrics: end.trim_ascii_end().ends_with(b"# EOF") }
-    }
-
-    pub fn lines(&self) -> impl Iterator<Item = RawLine<'a>> + use<'a> {
-        self.lines_in(0..self.body.len())
-    }
-
-    pub fn lines_in(&self, mut part: Range<usize>) -> impl Iterator<Item = RawLine<'a>> + use<'a> {
-        let body = self.body;
-        std::iter::from_fn(move || {
-            let start = part.start;
-            part.start += line_length(&body[part.clone()])?;
-            Some((start..part.start, &body[start..part.start]))
-        })
-    }
-
-    /// Parses a line. Returns `None` if it is blank or a plain comment.
-    pub fn read(&self, line: &'a [u8]) -> Result<Option<ParsedLine<'a>>, SampleError> {
-        match line.trim_ascii() {
-            _ if line.len() > MAX_LINE => Err(SampleError::Long(MAX_LINE)),
-            [] | [b'#', ..] => Ok(self.metadata(line)),
-            text => self.sample(text).map(|sample| Some(ParsedLine::Sample(sample))),
-        }
-    }
-
-    /// Returns the metric's name if the line is a sample. The line must be valid.
-    pub fn sample_name(&self, line: &'a [u8]) -> Option<Cow<'a, str>> {
-        let line = Some(line.trim_ascii()).filter(|line| !line.starts_with(b"#"))?;
-        let name = plain(std::str::from_utf8(line).ok()?, METRIC).map(|(name, _)| name);
-        name.or_else(|| Some(self.sample(line).ok()?.name))
+        let text = json::without_bom(body);
+        let end = &text[text.len().saturating_sub(1024)..];
+        Self { text, open_metrics: end.trim_ascii_end().ends_with(b"# EOF") }
     }
 
     /// Parses a line if it is a `HELP` or `TYPE` comment.
-    pub fn metadata(&self, line: &'a [u8]) -> Option<ParsedLine<'a>> {
-        let (keyword, family, text) = comment(line)?;
+    pub fn metadata(&self, line: &'a [u8]) -> Option<Metadata<'a>> {
+        let line = simdutf8::basic::from_utf8(line.trim_ascii().strip_prefix(b"#")?).ok()?;
+        let (keyword, rest) = line.trim_ascii_start().split_at_checked(4)?;
+        let (family, text) = name(rest.strip_prefix(BLANKS)?.trim_ascii_start(), METRIC)?;
+        let text = text.strip_prefix(BLANKS)?.trim_ascii_start();
         let suffix = match text {
             "counter" if self.open_metrics && !family.ends_with("_total") => "_total",
             "info" if self.open_metrics => "_info",
@@ -92,14 +71,19 @@ impl<'a> Exposition<'a> {
         };
 
         match keyword {
-            "HELP" if !text.is_empty() => Some(ParsedLine::Help { family, text }),
-            "TYPE" => Some(ParsedLine::Type { family, kind: kind(text), suffix }),
+            "HELP" if !text.is_empty() => Some(Metadata::Help { family, text }),
+            "TYPE" => Some(Metadata::Type { family, kind: kind(text), suffix }),
             _ => None,
         }
     }
 
-    fn sample(&self, line: &'a [u8]) -> Result<Sample<'a>, SampleError> {
-        let line = std::str::from_utf8(line).map_err(|_| SampleError::Encoding)?;
+    /// Parses a line. Returns `None` if it is blank or a comment.
+    pub fn sample(&self, line: &'a [u8]) -> Result<Option<Sample<'a>>, SampleError> {
+        let line = match line.trim_ascii() {
+            _ if line.len() > MAX_LINE => return Err(SampleError::Long(MAX_LINE)),
+            [] | [b'#', ..] => return Ok(None),
+            text => std::str::from_utf8(text).map_err(|_| SampleError::Encoding)?,
+        };
         let (mut name, rest) =
             plain(line, METRIC).map_or((None, line), |(it, rest)| (Some(it), rest));
         let (labels, rest) = match after(rest, '{') {
@@ -116,7 +100,7 @@ impl<'a> Exposition<'a> {
 
         match fields.next() {
             Some(_) => Err(SampleError::TrailingText),
-            None => Ok(Sample { name, labels, value, timestamp_ms: timestamp.transpose()? }),
+            None => Ok(Some(Sample { name, labels, value, timestamp_ms: timestamp.transpose()? })),
         }
     }
 
@@ -129,9 +113,9 @@ impl<'a> Exposition<'a> {
     }
 }
 
-/// Measures the first line with its line break. A break inside a label's value does not end a line,
+/// Returns the first line with its line break. A break inside a label's value does not end a line,
 /// and a line that begins with NUL ends the text. An overlong line is cut just past the limit.
-fn line_length(body: &[u8]) -> Option<usize> {
+pub fn first_line(body: &[u8]) -> Option<&[u8]> {
     let text = &body[..body.len().min(MAX_LINE + 1)];
     let start = text.iter().position(|byte| !b" \t".contains(byte));
     let start = start.or(text.len().checked_sub(1))?;
@@ -140,7 +124,7 @@ fn line_length(body: &[u8]) -> Option<usize> {
         b'#' => start,
         _ => end_of_labels(text).unwrap_or(start),
     };
-    Some(memchr(b'\n', &text[from..]).map_or(text.len(), |at| from + at + 1))
+    Some(memchr(b'\n', &text[from..]).map_or(text, |at| &text[..=from + at]))
 }
 
 /// Finds where the labels of the first sample end or break off. Returns `None` if it has none.
@@ -170,43 +154,40 @@ fn end_of_string(text: &[u8]) -> Option<usize> {
     }
 }
 
-/// Splits `# KEYWORD family text` into its three parts.
-fn comment(line: &[u8]) -> Option<(&str, Cow<'_, str>, &str)> {
-    let text = std::str::from_utf8(line.trim_ascii().strip_prefix(b"#")?).ok()?;
-    let (keyword, rest) = text.trim_ascii_start().split_once(BLANKS)?;
-    let (family, text) = name(rest.trim_ascii_start(), METRIC)?;
-    Some((keyword, family, text.strip_prefix(BLANKS)?.trim_ascii_start()))
+fn kind(word: &str) -> u8 {
+    let is_gauge = word.eq_ignore_ascii_case("info") || word.eq_ignore_ascii_case("stateset");
+    let word = if is_gauge { "gauge" } else { word };
+    KINDS.iter().position(|kind| word.eq_ignore_ascii_case(kind)).unwrap_or(0) as u8
 }
 
-fn kind(word: &str) -> &'static str {
-    match &*word.to_ascii_lowercase() {
-        "counter" => "counter",
-        "gauge" | "info" | "stateset" => "gauge",
-        "histogram" => "histogram",
-        "summary" => "summary",
-        _ => "untyped",
-    }
+/// Returns the end of the plain name that begins at `at`. `last` is `METRIC` or `LABEL`.
+#[inline(always)]
+pub fn end_of_name(text: &[u8], at: usize, last: u8) -> Option<usize> {
+    let end = ascii::find(text, at, |it| {
+        let letters = ascii::within(it | ascii::each(0x20), b'a', b'z');
+        !(letters | ascii::within(it, b'0', last) | ascii::equal(it, b'_'))
+    });
+    (end > at && !text[at].is_ascii_digit()).then_some(end)
 }
 
-/// Splits off a name made of letters, digits and `signs`.
-fn plain<'a>(text: &'a str, signs: &[char]) -> Option<(Cow<'a, str>, &'a str)> {
-    let rest = text.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || signs.contains(&c));
-    let name = &text[..text.len() - rest.len()];
-    name.starts_with(|c: char| !c.is_ascii_digit()).then_some((name.into(), rest))
+/// Splits off a plain name.
+fn plain(text: &str, last: u8) -> Option<(Cow<'_, str>, &str)> {
+    let (name, rest) = text.split_at(end_of_name(text.as_bytes(), 0, last)?);
+    Some((name.into(), rest))
 }
 
 /// Splits off a name that is plain or, as since Prometheus 3, quoted.
-fn name<'a>(text: &'a str, signs: &[char]) -> Option<(Cow<'a, str>, &'a str)> {
-    plain(text, signs).or_else(|| {
+fn name(text: &str, last: u8) -> Option<(Cow<'_, str>, &str)> {
+    plain(text, last).or_else(|| {
         let (name, rest) = quoted(text)?;
-        Some((with_underscores(name, signs)?, rest))
+        Some((with_underscores(name, last)?, rest))
     })
 }
 
 /// Spells a quoted name as Prometheus's clients do for a scraper that knows only plain names.
-fn with_underscores(name: &str, signs: &[char]) -> Option<Cow<'static, str>> {
+fn with_underscores(name: &str, last: u8) -> Option<Cow<'static, str>> {
     let fits = |(at, c): (usize, char)| {
-        c.is_ascii_alphabetic() || signs.contains(&c) || c.is_ascii_digit() && at > 0
+        c.is_ascii_alphabetic() || c == ':' && last == METRIC || c.is_ascii_digit() && at > 0
     };
     let name: String = name.char_indices().map(|it| if fits(it) { it.1 } else { '_' }).collect();
     (!name.is_empty()).then(|| name.into())
@@ -259,7 +240,7 @@ fn quoted(text: &str) -> Option<(&str, &str)> {
     end_of_string(text.as_bytes()).map(|end| (&text[..end], &text[end + 1..]))
 }
 
-fn value(field: &str) -> Option<&str> {
+pub fn value(field: &str) -> Option<&str> {
     match field.parse::<f64>().ok()? {
         // C prints `-nan`, which Prometheus refuses, as it does digits that overflow.
         number if number.is_nan() => Some("NaN"),

@@ -1,15 +1,19 @@
 //! Finds which lines of which scrapes belong to each family of metrics.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
-use super::exposition::{Exposition, ParsedLine};
+use memchr::memchr;
+
+use super::exposition::{Exposition, KINDS, Metadata};
 use super::table::{LOOKUP, Names};
+use super::tidy::UP;
+use crate::ascii;
 use crate::memory::{Buffer, Full};
-use crate::slices;
+use crate::slices::{self, SLICE};
 
-pub const UP: &str = "fanout_up";
-
-const KINDS: [&str; 5] = ["untyped", "counter", "gauge", "histogram", "summary"];
+/// The place of this type in `KINDS`.
+const GAUGE: u8 = 2;
 
 /// This is an index. A copy of the lines, with their added labels, could be many times the scrapes.
 #[derive(Default)]
@@ -36,7 +40,7 @@ struct Family {
     listed: bool,
 }
 
-/// Consecutive lines of one scrape, whose samples all belong to one family.
+/// A `HELP` line, or consecutive samples of one scrape that all belong to one family.
 #[derive(Clone, Copy, Default)]
 pub struct LineSpan {
     pub scrape: u32,
@@ -51,9 +55,25 @@ impl LineSpan {
     }
 }
 
-/// Returns the cost of reading a line, in bytes.
-pub fn cost(line: &[u8]) -> usize {
-    LOOKUP + 4 * line.len()
+/// Returns the first line of a tidy scrape, with its line break.
+#[inline(always)]
+pub fn first_line(text: &[u8]) -> &[u8] {
+    memchr(b'\n', text).map_or(text, |end| &text[..=end])
+}
+
+/// Returns the name of the tidy sample with which `text` begins.
+#[inline(always)]
+pub fn sample_name(text: &[u8]) -> &[u8] {
+    &text[..ascii::find(text, 0, |it| ascii::equal(it, b'{') | ascii::equal(it, b' '))]
+}
+
+/// Measures the first samples of `text` that are all called `name`, up to a part of a slice.
+fn run_of(name: &[u8], text: &[u8]) -> usize {
+    let mut size = first_line(text).len();
+    while size < SLICE / 4 && matches!(text[size..].strip_prefix(name), Some([b'{' | b' ', ..])) {
+        size += first_line(&text[size..]).len();
+    }
+    size
 }
 
 fn stem_key(scrape: u32, name: &str) -> Vec<u8> {
@@ -61,34 +81,18 @@ fn stem_key(scrape: u32, name: &str) -> Vec<u8> {
 }
 
 impl Families {
-    /// Every line of the scrapes must be valid.
+    /// The scrapes must be tidy.
     pub async fn new(scrapes: &[Exposition<'_>]) -> Result<Self, Full> {
         let mut this = Self::default();
-        this.declare(UP.as_bytes(), "gauge").await?;
+        this.declare(UP.as_bytes(), GAUGE).await?;
         this.families[0].listed = true;
 
+        // The types decide which samples belong together, whichever scrape states them.
         for (number, scrape) in (0..).zip(scrapes) {
-            for (_, line) in scrape.lines() {
-                if let Some(ParsedLine::Type { family, kind, suffix }) = scrape.metadata(line) {
-                    if !suffix.is_empty() {
-                        let stem = this.stems.add(&stem_key(number, &family)).await?;
-                        if stem as usize == this.suffixes.len() {
-                            this.suffixes.push(suffix)?;
-                        }
-                    }
-                    this.declare(&this.full_name(number, &family), kind).await?;
-                }
-                slices::spend(cost(line)).await;
-            }
+            this.add_types(number, scrape).await?;
         }
-
         for (number, scrape) in (0..).zip(scrapes) {
-            for (Range { start, end }, line) in scrape.lines() {
-                let span =
-                    LineSpan { scrape: number, start: start as u32, end: end as u32, next: 0 };
-                this.add_line(scrape, line, span).await?;
-                slices::spend(cost(line)).await;
-            }
+            this.add_lines(number, scrape).await?;
         }
         this.order.push(0)?;
         Ok(this)
@@ -120,25 +124,56 @@ impl Families {
         self.spans.get(number.checked_sub(1)? as usize)
     }
 
-    async fn add_line<'a>(
-        &mut self,
-        scrape: &Exposition<'a>,
-        line: &'a [u8],
-        span: LineSpan,
-    ) -> Result<(), Full> {
-        if let Some(name) = scrape.sample_name(line) {
-            let family = self.list(self.family_of(name.as_bytes())).await?;
-            return self.add_sample(family, span);
-        }
+    async fn add_types(&mut self, number: u32, scrape: &Exposition<'_>) -> Result<(), Full> {
+        let (text, mut at) = (scrape.text, 0);
+        while let Some(skipped) = memchr(b'#', &text[at..]) {
+            let (start, line) = (at + skipped, first_line(&text[at + skipped..]));
+            at = start + line.len();
+            slices::spend(LOOKUP + skipped / 16 + line.len()).await;
+            if start > 0 && text[start - 1] != b'\n' || line.starts_with(b"# HELP") {
+                continue;
+            }
 
-        let (name, is_help) = match scrape.metadata(line) {
-            Some(ParsedLine::Help { family, .. }) => (self.full_name(span.scrape, &family), true),
-            Some(ParsedLine::Type { family, .. }) => (self.full_name(span.scrape, &family), false),
-            _ => return Ok(()),
-        };
-        if self.family_of(&name) == name {
+            let Some(Metadata::Type { family, kind, suffix }) = scrape.metadata(line) else {
+                continue;
+            };
+            if !suffix.is_empty() {
+                let stem = self.stems.add(&stem_key(number, &family)).await?;
+                if stem as usize == self.suffixes.len() {
+                    self.suffixes.push(suffix)?;
+                }
+            }
+            self.declare(&self.full_name(number, &family), kind).await?;
+        }
+        Ok(())
+    }
+
+    async fn add_lines(&mut self, number: u32, scrape: &Exposition<'_>) -> Result<(), Full> {
+        let mut at = 0;
+        while let rest @ [first, ..] = &scrape.text[at..] {
+            let name = (!matches!(first, b'#' | b'\n')).then(|| sample_name(rest));
+            let size = name.map_or_else(|| first_line(rest).len(), |name| run_of(name, rest));
+            let span =
+                LineSpan { scrape: number, start: at as u32, end: (at + size) as u32, next: 0 };
+            at += size;
+
+            if let Some(name) = name {
+                let family = self.list(self.family_of(name)).await?;
+                self.add_sample(family, span)?;
+            } else if let Some(metadata) = scrape.metadata(&rest[..size]) {
+                self.add_metadata(metadata, span).await?;
+            }
+            slices::spend(LOOKUP + size).await;
+        }
+        Ok(())
+    }
+
+    async fn add_metadata(&mut self, metadata: Metadata<'_>, span: LineSpan) -> Result<(), Full> {
+        let (Metadata::Help { family, .. } | Metadata::Type { family, .. }) = &metadata;
+        let name = self.full_name(span.scrape, family);
+        if self.family_of(&name).len() == name.len() {
             let family = self.list(&name).await?;
-            if is_help && self.families[family].help == 0 {
+            if matches!(metadata, Metadata::Help { .. }) && self.families[family].help == 0 {
                 self.spans.push(span)?;
                 self.families[family].help = self.spans.len() as u32;
             }
@@ -149,7 +184,7 @@ impl Families {
     fn add_sample(&mut self, family: usize, span: LineSpan) -> Result<(), Full> {
         let (family, count) = (&mut self.families[family], self.spans.len() as u32);
         match family.last.checked_sub(1).map(|last| &mut self.spans[last as usize]) {
-            Some(last) if family.last == count && last.scrape == span.scrape => {
+            Some(last) if last.scrape == span.scrape && last.end == span.start => {
                 last.end = span.end;
                 return Ok(());
             }
@@ -176,28 +211,30 @@ impl Families {
         Ok(family)
     }
 
-    async fn declare(&mut self, name: &[u8], kind: &str) -> Result<(), Full> {
+    async fn declare(&mut self, name: &[u8], kind: u8) -> Result<(), Full> {
         let family = self.add(name).await?;
         if matches!(self.kind(family as u32), None | Some("untyped")) {
-            self.families[family].kind = (0..).zip(KINDS).find(|it| it.1 == kind).map(|it| it.0);
+            self.families[family].kind = Some(kind);
         }
         Ok(())
     }
 
     /// Returns the name of a family with the suffix that its samples have.
-    fn full_name(&self, scrape: u32, name: &str) -> Vec<u8> {
-        let stem = self.stems.find(&stem_key(scrape, name));
-        [name, stem.map_or("", |stem| self.suffixes[stem as usize])].concat().into()
+    fn full_name<'n>(&self, scrape: u32, name: &'n str) -> Cow<'n, [u8]> {
+        match (!self.suffixes.is_empty()).then(|| self.stems.find(&stem_key(scrape, name))) {
+            Some(Some(stem)) => [name, self.suffixes[stem as usize]].concat().into_bytes().into(),
+            _ => name.as_bytes().into(),
+        }
     }
 
     /// Returns the name of the family that the samples called `name` belong to.
     fn family_of<'n>(&self, name: &'n [u8]) -> &'n [u8] {
-        let Some(at) = memchr::memrchr(b'_', name) else { return name };
-        let kind = || self.kind(self.names.find(&name[..at])?);
-        match &name[at..] {
-            b"_bucket" if kind() == Some("histogram") => &name[..at],
-            b"_sum" | b"_count" if matches!(kind(), Some("histogram" | "summary")) => &name[..at],
-            _ => name,
-        }
+        let is = |stem: &&[u8], kinds: &[&str]| {
+            self.names.find(stem).and_then(|it| self.kind(it)).is_some_and(|it| kinds.contains(&it))
+        };
+        let total = || name.strip_suffix(b"_sum").or_else(|| name.strip_suffix(b"_count"));
+        (name.strip_suffix(b"_bucket").filter(|stem| is(stem, &["histogram"])))
+            .or_else(|| total().filter(|stem| is(stem, &["histogram", "summary"])))
+            .unwrap_or(name)
     }
 }

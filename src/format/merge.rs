@@ -3,6 +3,7 @@
 //! Objects merge by key, deeply; arrays are joined; otherwise the later value wins, though
 //! never over a whole body. Values are copied as they were written, so numbers keep their digits.
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 
 use super::answer::{Check, Decision, Format, Needs, Sliced};
@@ -10,7 +11,8 @@ use super::error::Error;
 use super::merger::Merger;
 use super::output::Output;
 use crate::engine::{Results, Role, TaskId};
-use crate::json::{self, Visitor};
+use crate::json;
+use crate::slices::{self, SLICE};
 
 /// How deeply a body may nest. This also bounds the merger's recursion.
 pub const MAX_DEPTH: usize = 512;
@@ -23,18 +25,17 @@ impl Format for Merge {
     }
 
     /// Keeps the value without the space around it. An empty container keeps only its first bracket.
-    fn check<'a>(&self, body: &'a [u8]) -> Check<'a> {
+    fn check(&self, body: Bytes) -> Check {
         let check = async move {
-            let mut counter = DepthCounter { body, open_values: 0, max_depth: 0, values: 0 };
-            match json::walk(body, &mut counter).await {
-                Err(error) if error.is_end && counter.values == 0 => Ok(0..0),
-                Err(error) => Err(error.into()),
-                Ok(_) if counter.max_depth > MAX_DEPTH => Err(Error::TooDeep(MAX_DEPTH)),
-                Ok(value) if counter.max_depth == 1 && counter.values == 1 => {
-                    Ok(value.start..value.start + 1)
+            Ok(body.slice(match json::walk_for_depth(&body, &mut ()).await {
+                Err(error) if error.is_end && is_blank(json::without_bom(&body)).await => 0..0,
+                Err(error) => return Err(error.into()),
+                Ok((_, depth)) if depth > MAX_DEPTH => return Err(Error::TooDeep(MAX_DEPTH)),
+                Ok((value, 1)) if is_blank(&body[value.start + 1..value.end - 1]).await => {
+                    value.start..value.start + 1
                 }
-                Ok(value) => Ok(value),
-            }
+                Ok((value, _)) => value,
+            }))
         };
         check.boxed_local()
     }
@@ -63,6 +64,7 @@ impl Format for Merge {
                 let bracket = all.find(|body| matches!(body, [b'[' | b'{']));
                 return out.put(if bracket == Some(b"[") { "[]\n" } else { "{}\n" });
             }
+            out.expect(bodies.clone().map(<[u8]>::len).sum());
             match Merger::new(bodies).await {
                 Ok(merger) => merger.write(out).await,
                 Err(full) => out.fail(full),
@@ -72,26 +74,14 @@ impl Format for Merge {
     }
 }
 
-struct DepthCounter<'a> {
-    body: &'a [u8],
-    open_values: usize,
-    max_depth: usize,
-    values: usize,
-}
-
-impl Visitor for DepthCounter<'_> {
-    const COST: usize = 2;
-
-    fn begin(&mut self, at: usize) {
-        let is_container = matches!(self.body[at], b'[' | b'{');
-        self.max_depth = self.max_depth.max(self.open_values + usize::from(is_container));
-        self.open_values += 1;
-        self.values += 1;
+async fn is_blank(text: &[u8]) -> bool {
+    for part in text.chunks(SLICE) {
+        if !part.trim_ascii_start().is_empty() {
+            return false;
+        }
+        slices::spend(part.len()).await;
     }
-
-    fn end(&mut self, _: usize) {
-        self.open_values -= 1;
-    }
+    true
 }
 
 /// Two bodies of different kinds cannot be merged without losing one.

@@ -20,6 +20,7 @@ mod report;
 mod table;
 #[cfg(test)]
 mod tests;
+mod tidy;
 mod waterfall;
 
 pub use answer::{Decision, Format, JSON, Needs, PROMETHEUS, head};
@@ -31,3 +32,5 @@ pub use output::Rendering;
 pub use prometheus::escape_label;
 pub use raw::Raw;
 pub use report::{Detail, Overloaded, Report, result};
+#[cfg(any(test, fuzzing))]
+pub use tidy::assert_parser_agrees;

@@ -22,6 +22,7 @@ impl Format for Ndjson {
 
     fn render_task<'a>(&'a self, task: &'a Record, out: &'a mut Output) -> Sliced<'a> {
         async move {
+            out.is_of_lines = true;
             out.field(r#"{"name":"#, &*task.report_key());
             out.put(",");
             report::write_result(out, task, &self.0).await;

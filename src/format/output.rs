@@ -8,10 +8,10 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use base64::Engine;
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use memchr::{memchr2, memchr2_iter};
+use memchr::memchr2;
 use serde::Serialize;
 
 use crate::json::{self, Minifier};
@@ -20,7 +20,10 @@ use crate::response::Body;
 use crate::slices::{self, SLICE};
 
 /// A smaller body is cheaper to copy than to send as a piece of its own.
-pub const LARGE: usize = 16 * 1024;
+pub const LARGE: usize = 4 * 1024;
+
+/// Near `fanout_max_memory`, text is handed over as soon as it has this size.
+const SHORT_PIECE: usize = 16 * 1024;
 
 /// Text is copied, escaped or encoded this much at a time. A multiple of three, for base64.
 const STEP: usize = 12 * 1024;
@@ -77,6 +80,8 @@ impl<'a> Rendering<'a> {
 #[derive(Default)]
 pub struct Output {
     pub(super) text: Vec<u8>,
+    /// Whether each value must stay on one line.
+    pub(super) is_of_lines: bool,
     /// Shared pieces, each with its offset in `text`.
     inserts: Vec<(usize, Bytes)>,
     /// How much of the text has been counted as work.
@@ -90,30 +95,38 @@ impl Output {
         self.made.borrow_mut().failure = Some(full);
     }
 
+    /// Makes room for about `size` bytes of text, before any is written.
+    pub(super) fn expect(&mut self, size: usize) {
+        // Text is handed over after the step that completes a slice, and an escape takes six bytes.
+        self.text = memory::spare_vec(if size < SLICE { size } else { SLICE + 6 * STEP });
+    }
+
     /// Pauses if what was written, and work that is worth `more` bytes, complete a slice.
     pub(super) fn pace(&mut self, more: usize) -> impl Future<Output = ()> + use<> {
         let size = self.text.len();
         let written = size - std::mem::replace(&mut self.counted, size);
 
         // Text is counted as held but cannot be refused, so little is made at a time near the limit.
-        let hands_over = size >= SLICE || size >= LARGE && !memory::has_room(SLICE);
+        let hands_over = size >= SLICE || size >= SHORT_PIECE && !memory::has_room(SLICE);
         if hands_over {
             self.seal();
+            self.expect(size);
         }
         slices::spend(if hands_over { SLICE } else { written + more })
     }
 
     /// Hands what is written to the reader.
     fn seal(&mut self) {
-        let text = memory::adopt(std::mem::take(&mut self.text));
+        let mut text = memory::adopt(std::mem::take(&mut self.text));
         let (made, mut start) = (&mut *self.made.borrow_mut(), 0);
 
         for (end, bytes) in self.inserts.drain(..) {
             made.pieces.extend([text.slice(start..end), bytes]);
             start = end;
         }
-        made.pieces.push_back(text.slice(start..));
         made.copied += text.len();
+        text.advance(start);
+        made.pieces.push_back(text);
         self.counted = 0;
     }
 
@@ -153,26 +166,29 @@ impl Output {
         }
     }
 
-    /// Appends `value`, the JSON in `body`, on one line. In valid JSON a line break can only be
-    /// space between tokens.
-    pub(super) async fn embed(&mut self, value: &[u8], body: &Body) {
-        for part in value.chunks(SLICE) {
-            if part.len() >= LARGE && memchr2(b'\n', b'\r', part).is_none() {
-                self.share(body.to_bytes().slice_ref(part));
-                // Searching takes about a sixteenth of the time that writing does.
-                self.pace(part.len() / 16).await;
-                continue;
-            }
+    /// Appends `value`, the JSON in `body`. The output must not be of lines.
+    #[inline]
+    pub(super) fn embed_as_is(&mut self, value: &[u8], body: &Body) {
+        match value.len() {
+            ..LARGE => self.put(value),
+            _ => self.inserts.push((self.text.len(), body.to_bytes().slice_ref(value))),
+        }
+    }
 
-            for part in part.chunks(STEP) {
-                let (mut start, mut breaks) = (0, 0);
-                for end in memchr2_iter(b'\n', b'\r', part) {
-                    self.put(&part[start..end]);
-                    (start, breaks) = (end + 1, breaks + 1);
-                }
-                self.put(&part[start..]);
-                self.pace(8 * breaks).await;
+    /// Appends `value`, the JSON in `body`. In valid JSON a line break can only be space between
+    /// tokens, so in an output of lines it becomes a space.
+    pub(super) async fn embed(&mut self, value: &[u8], body: &Body) {
+        if !self.is_of_lines {
+            return self.embed_as_is(value, body);
+        }
+        let on_one_line = |&byte: &u8| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte };
+        for part in value.chunks(SLICE / 4) {
+            match memchr2(b'\n', b'\r', part) {
+                None => self.embed_as_is(part, body),
+                Some(_) => self.text.extend(part.iter().map(on_one_line)),
             }
+            // Searching takes about a sixteenth of the time that writing does.
+            self.pace(part.len() / 16).await;
         }
     }
 
@@ -199,7 +215,9 @@ impl Output {
     pub(super) async fn base64(&mut self, alphabet: &impl Engine, bytes: &[u8]) {
         self.put("\"");
         for part in bytes.chunks(STEP) {
-            self.put(alphabet.encode(part));
+            let start = self.text.len();
+            self.text.resize(start + 4 * part.len().div_ceil(3), 0);
+            alphabet.encode_slice(part, &mut self.text[start..]).expect("there is room");
             self.pace(0).await;
         }
         self.put("\"");

@@ -5,6 +5,7 @@ use std::time::Duration;
 use base64::engine::general_purpose::STANDARD;
 use foldhash::HashMap;
 use futures_util::FutureExt;
+use serde_json::json;
 use smallvec::SmallVec;
 
 use super::answer::{Decision, Format, Needs, Sliced};
@@ -13,7 +14,6 @@ use crate::engine::{KeyPrivacy, Record, Results, Timing, Totals};
 use crate::json;
 use crate::proto::{Header, Media};
 use crate::response::{Cause, Outcome, Response};
-use crate::slices::SLICE;
 
 /// The size of one result, less its key and body.
 const OVERHEAD: usize = 96;
@@ -47,14 +47,14 @@ impl Format for Overloaded {
     }
 
     fn render<'a>(&'a self, decision: Decision<'a>, out: &'a mut Output) -> Sliced<'a> {
-        out.field(r#"{"error":{"code":"overloaded","message":"#, &self.0);
-        async move { write_report(out, "},", decision.results, &Detail::default()).await }
+        let start = format!(r#"{{"error":{{"code":"overloaded","message":{}}},"#, json!(self.0));
+        async move { write_report(out, &start, decision.results, &Detail::default()).await }
             .boxed_local()
     }
 }
 
 async fn write_report(out: &mut Output, start: &str, results: &Results, detail: &Detail) {
-    out.text.reserve(estimate(results));
+    out.expect(estimate(results));
     out.put(start);
     if let Some(job) = &results.job {
         out.field(r#""job":"#, &**job);
@@ -76,13 +76,17 @@ async fn write_report(out: &mut Output, start: &str, results: &Results, detail: 
     write_totals(out, results.totals());
 }
 
-/// Estimates how many bytes a report copies, up to a slice.
+/// Estimates how many bytes a report copies.
 pub fn estimate(results: &Results) -> usize {
-    let copied =
-        |response: &&Response| response.media != Media::Json || response.body.len() < LARGE;
-    let size = |task: &Record| task.outcome.response().filter(copied).map_or(0, |it| it.body.len());
-    let sum: usize = results.iter().map(|task| OVERHEAD + task.key.len() + size(task)).sum();
-    SLICE.min(sum + OVERHEAD)
+    let copied = |response: &Response| match (response.media, response.body.len()) {
+        (Media::Json, LARGE..) => 0,
+        (Media::Json, size) => size,
+        // This is the size of base64. Text with its escapes is seldom larger.
+        (_, size) => size + size / 3,
+    };
+    let size =
+        |task: &Record| OVERHEAD + task.key.len() + task.outcome.response().map_or(0, copied);
+    OVERHEAD + results.iter().map(size).sum::<usize>()
 }
 
 /// Writes the last members of the answer, and its end.
@@ -98,9 +102,9 @@ pub async fn write_result(out: &mut Output, task: &Record, detail: &Detail) {
     write_outcome(out, task);
     if let Some(response) = task.outcome.response().filter(|_| !task.hidden) {
         write_headers(out, response, Some(&detail.headers));
-        if let Some(value) = response.json_line().filter(|_| detail.body) {
+        if let Some(value) = response.checked_json().filter(|_| detail.body && !out.is_of_lines) {
             out.put(r#","body":"#);
-            out.put(value);
+            out.embed_as_is(value, &response.body);
         } else if detail.body && !response.body.is_empty() {
             write_body(out, response, [r#","body":"#, r#","body_base64":"#]).await;
         }

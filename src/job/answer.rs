@@ -51,7 +51,7 @@ pub async fn answer(work: &JobWork<'_>, sink: &impl Sink, decision: Decision<'_>
         let (head, task) =
             (head(&**format, settings, decision), &decision.results[relay.attempt.task]);
         // The future is boxed, so that other jobs do not carry its space.
-        return Box::pin(winner::send(work.job, sink, &head, relay, task)).await;
+        return Box::pin(winner::send(work.job, sink, head, relay, task)).await;
     }
 
     let send = async |format: &dyn Format, status| {
@@ -182,7 +182,8 @@ async fn send(
             sink.send(&head, std::iter::from_fn(|| rendering.next_piece()).collect())
         }
         Some(length) => {
-            let (mut writer, mut transfer) = (sink.start(&head, length), Transfer::new(rendering));
+            let (mut writer, mut transfer) =
+                (sink.start(&head, length, false), Transfer::new(rendering));
             sink.while_open(poll_fn(|cx| transfer.poll(cx, &mut writer))).await;
             writer.finish(None);
         }

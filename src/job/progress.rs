@@ -85,7 +85,8 @@ impl<'a, S: Sink> Job<'a, S> {
             sink.close_on_abort();
         }
         if let Some(head) = location.format.early_head() {
-            job.parts = Some(PartSender::new(sink.start(&head, None), &*location.format).into());
+            job.parts =
+                Some(PartSender::new(sink.start(&head, None, true), &*location.format).into());
         }
 
         let mut run = pin!(job.run());

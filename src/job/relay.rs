@@ -4,11 +4,12 @@ use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use http::StatusCode;
 
 use super::sink::BodyWriter;
 use crate::attempt::Attempt;
-use crate::proto::Head;
+use crate::proto::{Head, Headers};
 use crate::response::{AttemptResult, BodyStream, Cause, Failure, Outcome, Response};
 use crate::{runtime, slices};
 
@@ -33,6 +34,13 @@ impl Relay {
                 self.finish(end);
             }
         }
+    }
+
+    /// Returns the body and the trailers, if all of them have come without a failure.
+    pub fn take_whole(&mut self, cx: &mut Context) -> Option<(Bytes, Option<Headers>)> {
+        self.read(cx);
+        let trailers = self.end.as_mut()?.as_mut().ok()?.head.trailers.take();
+        Some((std::mem::take(self.stream.bytes()).into(), trailers))
     }
 
     /// Reads the body and drops it. Returns `None` if it has more than `limit` bytes.

@@ -36,8 +36,8 @@ pub trait Sink {
     /// `Fanout-Job` count.
     fn fail(&self, head: &Head);
 
-    /// Sends a head whose body follows piece by piece.
-    fn start(&self, head: &Head, length: Option<usize>) -> Self::Writer<'_>;
+    /// Sends a head whose body follows piece by piece. Without `flush`, the head waits for the first piece.
+    fn start(&self, head: &Head, length: Option<usize>, flush: bool) -> Self::Writer<'_>;
 
     /// Logs a refusal, and answers with it or, to `intercept` it, with one of nginx's error pages.
     #[cold]
@@ -136,14 +136,14 @@ impl<'s> Sink for &'s NullSink {
     fn close_on_abort(&self) {}
 
     fn send(&self, head: &Head, _: Vec<Bytes>) {
-        self.start(head, None);
+        self.start(head, None, true);
     }
 
     fn fail(&self, head: &Head) {
-        self.start(head, None);
+        self.start(head, None, true);
     }
 
-    fn start(&self, head: &Head, _: Option<usize>) -> Self {
+    fn start(&self, head: &Head, _: Option<usize>, _: bool) -> Self {
         self.job
             .replace(head.headers.get(FANOUT_JOB).map(|it| it.value().into()).unwrap_or_default());
         self

@@ -1,6 +1,8 @@
 //! Sends a winner's response as it arrives, under `fanout_buffering off`.
 
+use std::future::poll_fn;
 use std::pin::pin;
+use std::task::Poll;
 
 use futures_util::future::{Either, pending, select};
 
@@ -14,22 +16,22 @@ use crate::proto::{Head, grpc};
 use crate::response::{Cause, Failure};
 use crate::runtime;
 
-pub async fn send(
-    job: &JobContext,
-    sink: &impl Sink,
-    head: &Head,
-    mut relay: Relay,
-    task: &Record,
-) {
+pub async fn send(job: &JobContext, sink: &impl Sink, head: Head, mut relay: Relay, task: &Record) {
     let JobContext { location, recorder, client_deadline, .. } = job;
     let server = relay.attempt.server();
     recorder.answered(head.status);
+
+    // A response that has arrived whole needs no streaming, and leaves in one packet.
+    if let Some((body, trailers)) = poll_fn(|cx| Poll::Ready(relay.take_whole(cx))).await {
+        return sink.send(&Head { trailers, ..head }, vec![body]);
+    }
 
     // The server has acted on the request by now, and may be silent for long. So watch the client.
     if location.settings.ignore_client_abort != IgnoreAbort::On {
         sink.close_on_abort();
     }
-    let mut writer = sink.start(head, relay.stream.length().and_then(|it| it.try_into().ok()));
+    let length = relay.stream.length().and_then(|it| it.try_into().ok());
+    let mut writer = sink.start(&head, length, relay.stream.bytes().is_empty());
     if !writer.wants_body() {
         return writer.finish(None);
     }

@@ -1,5 +1,8 @@
 //! JSON that passes through without being taken apart, so numbers and key order stay as they are.
 
+mod grammar;
+#[allow(unsafe_code)]
+mod mask;
 mod pointer;
 mod text;
 mod walk;
@@ -9,4 +12,8 @@ pub use text::{
     Minifier, decode_string, is_valid, name, unescape, without_bom, write, write_escaped,
     write_milliseconds, write_string,
 };
-pub use walk::{Invalid, SMALL, Visitor, check_small, check_utf8, text_chunks, walk};
+#[cfg(any(test, fuzzing))]
+pub use walk::assert_portable;
+pub use walk::{
+    Invalid, SMALL, Visitor, check_small, check_utf8, text_chunks, walk, walk_for_depth,
+};

@@ -8,6 +8,8 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 
+use super::grammar::Strings;
+use super::mask::{self, Block, MAX_BLOCK, Mask};
 use crate::ascii;
 use crate::memory::{Buffer, Full};
 use crate::slices;
@@ -22,17 +24,6 @@ pub fn is_valid(bytes: &[u8]) -> bool {
 
 pub fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes)
-}
-
-/// Returns the end of the bytes from `at` on that stand for themselves in a string, and with
-/// `ASCII` are ASCII too.
-#[inline(always)]
-pub(super) fn plain<const ASCII: bool>(text: &[u8], at: usize) -> usize {
-    // Flipping one bit turns a quote into 0x20, and keeps the control characters below 0x20.
-    let low = if ASCII { 0x80 } else { 0 };
-    ascii::find(text, at, |it| {
-        ascii::within(it ^ ascii::each(2), low, 0x20) | ascii::equal(it, b'\\')
-    })
 }
 
 /// The text that a quoted key stands for. One that is very long, or has half a surrogate pair, is
@@ -100,19 +91,27 @@ fn is_surrogate_pair(text: &[u8]) -> bool {
 
 /// Drops the space between the tokens of valid JSON, which may come in any pieces.
 #[derive(Default)]
-pub struct Minifier {
-    in_string: bool,
-    escaped: bool,
-}
+pub struct Minifier(Strings);
 
 impl Minifier {
     pub fn write(&mut self, piece: &[u8], out: &mut Vec<u8>) {
-        out.reserve(piece.len());
-        out.extend(piece.iter().filter(|&&byte| {
-            self.in_string ^= byte == b'"' && !self.escaped;
-            self.escaped = byte == b'\\' && !self.escaped;
-            self.in_string || byte > b' '
-        }));
+        // The bytes from here on are kept, and have not been copied yet.
+        let (mut kept, spaces) = (0, &mut [b' '; MAX_BLOCK]);
+        for (part, start) in piece.chunks(u64::BLOCK).zip((0..).step_by(u64::BLOCK)) {
+            let block = Block::new(mask::first_block::<u64>(part, spaces));
+            let (strings, _) = self.0.read::<u64>(&block, part.len(), drop);
+            let text = u64::MAX >> (u64::BLOCK - part.len());
+            let mut dropped = (block.like(0, 0x1F) | block.equal(b' ')) & text & !strings;
+
+            while dropped != 0 {
+                let first = dropped.trailing_zeros();
+                let end = first + (dropped >> first).trailing_ones();
+                out.extend_from_slice(&piece[kept..start + first as usize]);
+                kept = start + end as usize;
+                dropped &= u64::MAX.checked_shl(end).unwrap_or(0);
+            }
+        }
+        out.extend_from_slice(&piece[kept..]);
     }
 }
 
@@ -139,7 +138,9 @@ pub fn write_milliseconds(out: &mut Vec<u8>, time: Duration) {
 
 /// Appends the inside of a string: `text` with its escapes, and no quotes around it.
 pub fn write_escaped(out: &mut Vec<u8>, text: &[u8]) {
-    if plain::<true>(text, 0) == text.len() {
+    // Flipping one bit turns a quote into 0x20, and keeps the control characters below 0x20.
+    let special = |it| ascii::within(it ^ ascii::each(2), 0x80, 0x20) | ascii::equal(it, b'\\');
+    if ascii::find(text, 0, special) == text.len() {
         return out.extend_from_slice(text);
     }
     let start = out.len();

@@ -1,17 +1,20 @@
-//! Reads JSON (RFC 8259) in slices. Every body in a report is checked, and with large ones that is
-//! most of the module's work; serde_json takes longer to skip a value, and cannot pause.
+//! Reads JSON in slices. Every body in a report is checked, and with large ones that is most of the
+//! module's work. Libraries take several times as long to skip a value, and cannot pause.
 
 use std::ops::Range;
 
-use futures_util::FutureExt;
-
-use super::text::{plain, without_bom};
+use super::grammar::{Fault, Grammar, Parts};
+use super::mask::{self, MAX_BLOCK, Mask, Vectorized, places};
+use super::text::without_bom;
 use crate::slices::{self, SLICE};
 
 /// Is told where the parts of a document lie, until the walk ends or finds an error.
 pub trait Visitor {
     /// How many times longer than a plain check the walk may take.
     const COST: usize = 16;
+
+    /// Whether the walk must call the methods below.
+    const WANTS_PARTS: bool = true;
 
     /// Receives a key with its quotes. The next value to begin belongs to this key.
     fn key(&mut self, _key: Range<usize>) {}
@@ -24,6 +27,7 @@ pub trait Visitor {
 
 impl Visitor for () {
     const COST: usize = 1;
+    const WANTS_PARTS: bool = false;
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -44,188 +48,132 @@ impl Invalid {
 }
 
 /// The largest text that `check_small` should get.
-pub const SMALL: usize = SLICE / 16;
+pub const SMALL: usize = SLICE;
 
-/// Does what `walk` does, with no pause. Also returns whether the text is short ASCII on one line.
+/// Does what `walk` does, with no pause.
 #[inline]
-pub fn check_small(text: &[u8]) -> Option<(Range<usize>, bool)> {
-    let simple = || read::<_, false, true>(text, &mut (), &mut Vec::new()).now_or_never()?.ok();
-    match (text.len() <= 1024).then(simple).flatten() {
-        Some(value) => Some((value, true)),
-        None => check_whole(text).map(|value| (value, false)),
-    }
-}
-
-#[inline(never)]
-fn check_whole(text: &[u8]) -> Option<Range<usize>> {
-    slices::add(text.len());
-    std::str::from_utf8(text).ok()?;
-    read::<_, false, false>(text, &mut (), &mut Vec::new()).now_or_never()?.ok()
+pub fn check_small(text: &[u8]) -> Option<Range<usize>> {
+    let (mut walk, visitor) = (Walk::new(text), &mut ());
+    mask::run(Step { walk: &mut walk, visitor, size: text.len() + 1 }).ok()?;
+    (!walk.grammar.has_unicode || simdutf8::basic::from_utf8(text).is_ok()).then_some(walk.value)
 }
 
 /// Returns where the one value in `text` lies, less a byte-order mark and the space around it.
 pub async fn walk<V: Visitor>(text: &[u8], visitor: &mut V) -> Result<Range<usize>, Invalid> {
-    let value = read::<V, true, false>(text, visitor, &mut Vec::new()).await;
-    let value = value.map_err(|at| Invalid::new(text, at))?;
-    slices::spend(text.len() * V::COST % SLICE).await;
-    check_utf8(text).await.map_err(|at| Invalid::new(text, at))?;
-    Ok(value)
+    Ok(walk_for_depth(text, visitor).await?.0)
 }
 
-/// Checks everything but the UTF-8 within strings, and fails with the place of the fault. With
-/// `SIMPLE` it also fails at a byte that is not printable ASCII. The caller owns `rest`, so that the
-/// state of this future can stay in registers.
-#[inline(always)]
-async fn read<V: Visitor, const PAUSES: bool, const SIMPLE: bool>(
+/// Does what `walk` does, and also returns the most containers that were open at once.
+pub async fn walk_for_depth<V: Visitor>(
     text: &[u8],
     visitor: &mut V,
-    rest: &mut Vec<u64>,
-) -> Result<Range<usize>, usize> {
-    let mut at = text.len() - without_bom(text).len();
-    // The text up to the end of this slice.
-    let mut slice = if PAUSES { &text[..text.len().min(SLICE / V::COST)] } else { text };
-    // The bracket that would end the innermost container, and those of the ones around it.
-    let (mut closer, mut outer) = (None, Closers { count: 0, top: 0, rest });
-
-    // A run of one kind of byte may be of any length, so this is where the walk pauses.
-    macro_rules! skip {
-        ($run:ident) => {
-            at = $run::<SIMPLE>(slice, at);
-            while PAUSES && at >= slice.len() && slice.len() < text.len() {
-                slices::spend(SLICE).await;
-                slice = &text[..text.len().min(at + SLICE / V::COST)];
-                at = $run::<SIMPLE>(slice, at);
-            }
-        };
+) -> Result<(Range<usize>, usize), Invalid> {
+    let mut walk = Walk::new(text);
+    while walk.at <= text.len() {
+        let size = (SLICE / V::COST).min(text.len() + 1 - walk.at);
+        mask::run(Step { walk: &mut walk, visitor, size }).map_err(|at| Invalid::new(text, at))?;
+        slices::spend(size * V::COST).await;
     }
-    macro_rules! take {
-        ($byte:pat) => {
-            if let Some($byte) = text.get(at) {
-                at += 1;
-                true
-            } else {
-                false
-            }
-        };
+    if walk.grammar.has_unicode {
+        check_utf8(text).await.map_err(|at| Invalid::new(text, at))?;
     }
-    macro_rules! require {
-        ($holds:expr) => {
-            if !$holds {
-                return Err(at);
-            }
-        };
-    }
-    macro_rules! string {
-        () => {
-            require!(take!(b'"'));
-            loop {
-                skip!(plain);
-                if take!(b'"') {
-                    break;
-                }
-                at = escape(text, at).ok_or(at)?;
-            }
-        };
-    }
-    macro_rules! some_digits {
-        () => {
-            require!(take!(b'0'..=b'9'));
-            skip!(digits);
-        };
-    }
-
-    skip!(space);
-    let start = at;
-
-    let end = 'value: loop {
-        if closer == Some(b'}') {
-            let key = at;
-            string!();
-            visitor.key(key..at);
-            if !take!(b':') {
-                skip!(space);
-                require!(take!(b':'));
-            }
-            skip!(space);
-        }
-
-        let Some(&first) = text.get(at) else { return Err(at) };
-        visitor.begin(at);
-        match first {
-            b'"' => {
-                string!();
-            }
-            b'{' | b'[' => {
-                at += 1;
-                skip!(space);
-                // In ASCII, each closing bracket is two after its opening one.
-                if text.get(at) != Some(&(first + 2)) {
-                    closer.replace(first + 2).into_iter().for_each(|it| outer.push(it));
-                    continue;
-                }
-                at += 1;
-            }
-            b't' if text[at..].starts_with(b"true") => at += 4,
-            b'f' if text[at..].starts_with(b"false") => at += 5,
-            b'n' if text[at..].starts_with(b"null") => at += 4,
-            _ => {
-                _ = take!(b'-');
-                if !take!(b'0') {
-                    some_digits!();
-                }
-                if take!(b'.') {
-                    some_digits!();
-                }
-                if take!(b'e' | b'E') {
-                    _ = take!(b'+' | b'-');
-                    some_digits!();
-                }
-            }
-        }
-
-        loop {
-            visitor.end(at);
-            let Some(expected) = closer else { break 'value at };
-            if take!(b',') || {
-                skip!(space);
-                take!(b',')
-            } {
-                skip!(space);
-                break;
-            }
-            require!(text.get(at) == Some(&expected));
-            (closer, at) = (outer.pop(), at + 1);
-        }
-    };
-
-    skip!(space);
-    require!(at == text.len());
-    Ok(start..end)
+    Ok((walk.value, walk.grammar.max_depth()))
 }
 
-/// A stack of closing brackets. With a byte for each, it could be as large as the text.
-struct Closers<'a> {
-    count: usize,
-    /// The latest brackets, one bit each, set for a brace. Full words move to `rest`.
-    top: u64,
-    rest: &'a mut Vec<u64>,
+struct Walk<'a> {
+    text: &'a [u8],
+    /// Where the next block begins. The last block has at least one space after the text.
+    at: usize,
+    grammar: Grammar,
+    /// The text so far, less the space around it.
+    value: Range<usize>,
+    /// Where the open string begins, if it is a key.
+    key: Option<usize>,
 }
 
-impl Closers<'_> {
-    #[inline(always)]
-    fn push(&mut self, closer: u8) {
-        if self.count > 0 && self.count % 64 == 0 {
-            self.rest.push(self.top);
-        }
-        (self.top, self.count) = ((self.top << 1) | u64::from(closer == b'}'), self.count + 1);
-    }
+/// Reads the blocks that have the next `size` bytes, and fails with the place of the first fault.
+struct Step<'w, 'a, V> {
+    walk: &'w mut Walk<'a>,
+    visitor: &'w mut V,
+    size: usize,
+}
+
+impl<V: Visitor> Vectorized for Step<'_, '_, V> {
+    type Output = Result<(), usize>;
 
     #[inline(always)]
-    fn pop(&mut self) -> Option<u8> {
-        self.count = self.count.checked_sub(1)?;
-        let closer = if self.top & 1 == 1 { b'}' } else { b']' };
-        self.top = if self.count % 64 == 0 { self.rest.pop().unwrap_or(0) } else { self.top >> 1 };
-        Some(closer)
+    fn run<M: Mask>(self) -> Result<(), usize> {
+        let Self { walk, visitor, size } = self;
+        let (text, start) = (walk.text, walk.at);
+        let (end, spaces) = ((start + size).min(text.len() + 1), &mut [b' '; MAX_BLOCK]);
+
+        while walk.at < end {
+            let (rest, mut fault) = (&text[walk.at..], Fault::default());
+            let block = mask::first_block::<M>(rest, spaces);
+            let parts = walk.grammar.read::<M>(block, rest, &mut fault);
+            if let Some(parts) = parts.filter(|_| V::WANTS_PARTS) {
+                walk.visit(parts, fault.0.unwrap_or(M::BLOCK), visitor);
+            }
+            if let Some(place) = fault.0 {
+                return Err(walk.at + place);
+            }
+            walk.at += M::BLOCK;
+        }
+
+        walk.extend_value(start..walk.at.min(text.len()));
+        if walk.at <= text.len() || walk.grammar.is_complete() { Ok(()) } else { Err(text.len()) }
+    }
+}
+
+impl<'a> Walk<'a> {
+    #[inline(always)]
+    fn new(text: &'a [u8]) -> Self {
+        let at = text.len() - without_bom(text).len();
+        Self { text, at, grammar: Grammar::default(), value: 0..0, key: None }
+    }
+
+    /// Tells `visitor` of the parts in the first `size` bytes of the block.
+    #[inline(always)]
+    fn visit<M: Mask>(&mut self, parts: Parts<M>, size: usize, visitor: &mut impl Visitor) {
+        let Parts { keys, values, closers, after_scalars } = parts;
+        let all = (keys | values | closers | after_scalars).words();
+        let masks = [keys.words(), values.words(), closers.words(), after_scalars.words()];
+
+        for (index, &word) in all.as_ref().iter().enumerate() {
+            let [keys, values, closers, after_scalars] =
+                masks.each_ref().map(|it| it.as_ref()[index]);
+            for place in places(word).take_while(|place| 64 * index + place < size) {
+                let (at, is) = (self.at + 64 * index + place, |word: u64| (word >> place) & 1 == 1);
+                if is(keys) {
+                    self.key = Some(at);
+                } else if is(values) {
+                    visitor.begin(at);
+                } else if let Some(start) = self.key.take() {
+                    visitor.key(start..at + 1);
+                } else {
+                    // A closing bracket right after a number ends two values.
+                    if is(after_scalars) {
+                        visitor.end(at);
+                    }
+                    if is(closers) {
+                        visitor.end(at + 1);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Takes a `part` that has been read into `value`. The space around a value may be of any length,
+    /// so it cannot be trimmed at the end.
+    #[inline(always)]
+    fn extend_value(&mut self, part: Range<usize>) {
+        let text = self.text[part.clone()].trim_ascii_end();
+        if !text.is_empty() {
+            if self.value.is_empty() {
+                self.value.start = part.start + text.len() - text.trim_ascii_start().len();
+            }
+            self.value.end = part.start + text.len();
+        }
     }
 }
 
@@ -233,8 +181,8 @@ impl Closers<'_> {
 pub async fn check_utf8(bytes: &[u8]) -> Result<(), usize> {
     let mut at = 0;
     for chunk in text_chunks(bytes, SLICE) {
-        at += std::str::from_utf8(chunk).map_err(|error| at + error.valid_up_to())?.len();
-        slices::spend(chunk.len() / 2).await;
+        at += simdutf8::compat::from_utf8(chunk).map_err(|error| at + error.valid_up_to())?.len();
+        slices::spend(chunk.len() / 8).await;
     }
     Ok(())
 }
@@ -250,41 +198,42 @@ pub fn text_chunks(mut bytes: &[u8], size: usize) -> impl Iterator<Item = &[u8]>
     })
 }
 
-/// Returns the end of the white space that begins at `at`.
-#[inline(always)]
-fn space<const SIMPLE: bool>(text: &[u8], mut at: usize) -> usize {
-    let is_other = |byte: u8| !SIMPLE && byte < b' ' && matches!(byte, b'\n' | b'\r' | b'\t');
-    while text.get(at).is_some_and(|&byte| byte == b' ' || is_other(byte)) {
-        at += 1;
+/// Lists the calls that a visitor gets.
+#[cfg(any(test, fuzzing))]
+impl Visitor for Vec<(char, usize)> {
+    fn key(&mut self, key: Range<usize>) {
+        self.extend([('"', key.start), (':', key.end)]);
     }
-    at
+
+    fn begin(&mut self, at: usize) {
+        self.push(('(', at));
+    }
+
+    fn end(&mut self, at: usize) {
+        self.push((')', at));
+    }
 }
 
-#[inline(always)]
-fn digits<const SIMPLE: bool>(text: &[u8], mut at: usize) -> usize {
-    while text.get(at).is_some_and(u8::is_ascii_digit) {
-        at += 1;
-    }
-    at
-}
-
-/// Where the escape that begins `at` ends, if one does.
-fn escape(text: &[u8], at: usize) -> Option<usize> {
-    match &text[at..] {
-        [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => Some(at + 2),
-        [b'\\', b'u', rest @ ..] => {
-            rest.get(..4)?.iter().all(u8::is_ascii_hexdigit).then_some(at + 6)
-        }
-        _ => None,
-    }
+/// Asserts that this processor's masks find in `text` what the portable ones do.
+#[cfg(any(test, fuzzing))]
+pub fn assert_portable(text: &[u8]) {
+    let [chosen, portable] = [false, true].map(|is_portable| {
+        let (mut walk, mut calls) = (Walk::new(text), Vec::new());
+        let step = Step { walk: &mut walk, visitor: &mut calls, size: text.len() + 1 };
+        let read = if is_portable { mask::run_portable(step) } else { mask::run(step) };
+        (read.map(|()| (walk.value, walk.grammar.max_depth(), walk.grammar.has_unicode)), calls)
+    });
+    assert_eq!(chosen, portable, "{}", text.escape_ascii());
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
     use crate::fixtures::{count_polls, damage, document, for_seeds, splice};
 
-    /// Has slices of four bytes, so that they end in every kind of place.
+    /// Has slices of one block.
     struct Slow;
 
     impl Visitor for Slow {
@@ -297,7 +246,8 @@ mod tests {
         for found in [count_polls(walk(bytes, &mut ())), count_polls(walk(bytes, &mut Slow))] {
             assert_eq!(found.0.ok().map(|it| &bytes[it]), expected, "{}", bytes.escape_ascii());
         }
-        assert_eq!(check_small(bytes).map(|it| &bytes[it.0]), expected);
+        assert_eq!(check_small(bytes).map(|it| &bytes[it]), expected);
+        assert_portable(bytes);
         valid
     }
 
@@ -319,10 +269,15 @@ mod tests {
         let mut valid = 0;
 
         for_seeds(20_000, |rng| {
-            let sound = format!("{:#}", document(rng, 3));
+            // The spaces make each kind of token cross the end of a block.
+            let spaces = " ".repeat(MAX_BLOCK - rng.usize(..80));
+            let sound = match document(rng, 3) {
+                document if rng.bool() => format!("{spaces}{document}"),
+                document => format!("{document:#}"),
+            };
             assert!(agree(sound.as_bytes()));
             valid += usize::from(agree(&damage(rng, sound)));
-            valid += usize::from(agree(splice(rng, &tokens, 6).as_bytes()));
+            valid += usize::from(agree((spaces + &splice(rng, &tokens, 6)).as_bytes()));
         });
         assert!((2000..20_000).contains(&valid), "{valid}");
     }
@@ -337,7 +292,67 @@ mod tests {
     }
 
     #[test]
+    fn agrees_on_every_short_number_across_the_end_of_a_block() {
+        let letters = b"01-+.e ";
+        for (number, size) in (0..7usize.pow(6)).zip((MAX_BLOCK - 6..=MAX_BLOCK).cycle()) {
+            let token = (0..6).map(|place| letters[number / 7usize.pow(place) % 7]);
+            let spaces = std::iter::repeat_n(b' ', size - number / 7 % 2);
+            agree(&Vec::from_iter(spaces.chain(token)));
+        }
+    }
+
+    /// Builds a value again from the parts that it is told of.
+    struct Rebuilder<'a> {
+        text: &'a [u8],
+        /// Each open value has its key, its start and its members.
+        open: Vec<(String, usize, Vec<(String, Value)>)>,
+        key: String,
+    }
+
+    impl Visitor for Rebuilder<'_> {
+        fn key(&mut self, key: Range<usize>) {
+            self.key = serde_json::from_slice(&self.text[key]).unwrap();
+        }
+
+        fn begin(&mut self, at: usize) {
+            self.open.push((std::mem::take(&mut self.key), at, Vec::new()));
+        }
+
+        fn end(&mut self, at: usize) {
+            let (key, start, members) = self.open.pop().unwrap();
+            let value: Value = serde_json::from_slice(&self.text[start..at]).unwrap();
+            match self.text[start] {
+                b'{' => assert_eq!(value, Value::from_iter(members)),
+                b'[' => assert_eq!(value, Value::from_iter(members.into_iter().map(|it| it.1))),
+                _ => assert!(members.is_empty() && !self.text[at - 1].is_ascii_whitespace()),
+            }
+            self.open.last_mut().unwrap().2.push((key, value));
+        }
+    }
+
+    #[test]
+    fn a_visitor_is_told_of_every_key_and_value() {
+        for_seeds(2000, |rng| {
+            let all = Value::from_iter((0..rng.usize(..9)).map(|_| document(rng, 3)));
+            let text = if rng.bool() { format!("{all}") } else { format!("{all:#}") };
+            let (text, open) = (text.as_bytes(), vec![Default::default()]);
+            let mut rebuilder = Rebuilder { text, open, key: String::new() };
+            count_polls(walk(text, &mut rebuilder)).0.unwrap();
+            assert_eq!(rebuilder.open[0].2[0].1, serde_json::from_slice::<Value>(text).unwrap());
+        });
+    }
+
+    #[test]
     fn any_depth_is_read() {
+        for_seeds(300, |rng| {
+            let kinds = Vec::from_iter((0..rng.usize(60..200)).map(|_| rng.usize(..2)));
+            let opens = String::from_iter(kinds.iter().map(|&kind| ["[0,", r#"{"":"#][kind]));
+            let closes = String::from_iter(kinds.iter().rev().map(|&kind| [",0]", "}"][kind]));
+            let text = format!("{opens}0{closes}");
+            let found = count_polls(walk_for_depth(text.as_bytes(), &mut ())).0;
+            assert_eq!(found.unwrap().1, kinds.len());
+            agree(&damage(rng, text));
+        });
         assert!(agree(format!("{}0{}", r#"[{"":"#.repeat(99_999), "}]".repeat(99_999)).as_bytes()));
     }
 }

@@ -15,7 +15,7 @@ const MAX_ITEMS: usize = i32::MAX as usize;
 
 /// The capacities that are worth keeping for the next body, which would otherwise pay for a fault on
 /// every page.
-const REUSED: RangeInclusive<usize> = 16 * 1024..=1024 * 1024;
+const REUSED: RangeInclusive<usize> = 4 * 1024..=1024 * 1024;
 
 /// The most bytes that are kept for reuse, but never more than a sixteenth of the limit.
 const KEPT: usize = 8 * 1024 * 1024;
@@ -142,17 +142,20 @@ fn add(charge: &mut Charge, more: usize, own: usize) -> Result<(), Full> {
 
 /// Counts text that already exists as held, even if that exceeds the limit.
 pub fn adopt(mut items: Vec<u8>) -> Bytes {
-    if items.capacity() > SLICE {
+    if items.capacity() > SLICE.max(2 * items.len()) {
         items.shrink_to_fit();
     }
     let mut charge = Charge::default();
     charge.set(items.capacity());
-    Bytes::from_owner(Buffer { charge, items })
+    Bytes::from_owner(Frozen(Buffer { charge, items }))
 }
 
-impl AsRef<[u8]> for Buffer<u8> {
-    fn as_ref(&self) -> &[u8] {
-        self
+/// Returns an empty vector with room for `size` bytes, for text that will go to `adopt`.
+pub fn spare_vec(size: usize) -> Vec<u8> {
+    let take = || FREE_LIST.with_borrow_mut(|list| list.take(size));
+    match REUSED.contains(&size).then(take).flatten() {
+        Some(mut spare) => std::mem::take(&mut spare.items),
+        None => Vec::with_capacity(size),
     }
 }
 

@@ -36,8 +36,8 @@ impl Sink for Responder {
         self.fail(head.status, head.headers.get("allow").or(head.headers.get(job::FANOUT_JOB)));
     }
 
-    fn start(&self, head: &Head, length: Option<usize>) -> StreamedBody<'_> {
-        StreamedBody::start(self, head, length)
+    fn start(&self, head: &Head, length: Option<usize>, flush: bool) -> StreamedBody<'_> {
+        StreamedBody::start(self, head, length, flush)
     }
 }
 

@@ -30,8 +30,13 @@ pub struct StreamedBody<'a> {
 }
 
 impl<'a> StreamedBody<'a> {
-    /// Sends the head at once.
-    pub fn start(responder: &'a Responder, head: &Head, length: Option<usize>) -> Self {
+    /// Sends the head: at once with `flush`, and otherwise in one packet with the first bytes.
+    pub fn start(
+        responder: &'a Responder,
+        head: &Head,
+        length: Option<usize>,
+        flush: bool,
+    ) -> Self {
         let mut writer = Self { responder, buffer: ptr::null_mut(), stall: None };
 
         if let (true, Some(r)) = (responder.send_head(head, length), responder.request()) {
@@ -45,7 +50,8 @@ impl<'a> StreamedBody<'a> {
                 writer.buffer = ngx_create_temp_buf((*r).pool, BUFFER);
                 writer.check(match writer.buffer.is_null() {
                     true => ERROR,
-                    false => ngx_http_send_special(r, NGX_HTTP_FLUSH as _),
+                    false if flush => ngx_http_send_special(r, NGX_HTTP_FLUSH as _),
+                    false => OK,
                 });
             }
         }

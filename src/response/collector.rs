@@ -1,6 +1,5 @@
 //! Gathers a body in memory, within `fanout_max_body` and `fanout_max_buffered`.
 
-use std::io::{self, Write};
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -88,10 +87,6 @@ impl BodyCollector {
         Ok(self.bytes.reserve_among(more, permit.limit().used())?)
     }
 
-    pub(super) fn size(&self) -> usize {
-        self.size
-    }
-
     pub fn finish(self) -> FullBody {
         let bytes = self.small.map_or_else(|| self.bytes.freeze(), Bytes::from);
         FullBody { bytes, _permit: self.permit }
@@ -101,14 +96,4 @@ impl BodyCollector {
 #[cold]
 fn too_large(what: &str, limit: usize) -> Failure {
     Failure::new(Cause::TooLarge, format!("{what} ({limit} bytes)"))
-}
-
-impl Write for BodyCollector {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.push(bytes).map(|()| bytes.len()).map_err(io::Error::other)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

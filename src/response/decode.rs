@@ -1,9 +1,8 @@
 //! Undoes a body's content coding. A body is decoded only once it is whole, when that work can pause.
 
-use std::io::{self, ErrorKind, Write};
+use std::cell::RefCell;
 
-use flate2::write::MultiGzDecoder;
-use flate2::{Decompress, FlushDecompress, Status};
+use zlib_rs::{Inflate, InflateError, InflateFlush, Status};
 
 use super::collector::BodyCollector;
 use super::failure::{Cause, Failure};
@@ -11,74 +10,63 @@ use super::message::Body;
 use crate::proto::Coding;
 use crate::slices;
 
-/// This much input is decoded between two chances to pause. It can grow a thousandfold.
-const STEP: usize = 512;
+/// One step reads and writes at most this many bytes. The work can pause between two steps.
+const STEP_IN: usize = 8 * 1024;
+const STEP_OUT: usize = 64 * 1024;
 
-/// Decodes deflate. flate2's own writer is not used, because it accepts a truncated stream.
-struct Inflater {
-    state: Decompress,
-    ended: bool,
-    out: BodyCollector,
+/// A byte of input counts as this many bytes of work. A step that makes little output counts as more,
+/// since it may have been a run of empty blocks, each of which needs new tables.
+const INPUT_COST: usize = 8;
+const EMPTY_COST: usize = 64;
+
+/// Starting a decoder counts as this many bytes of work.
+const START_COST: usize = 4 * 1024;
+
+thread_local! {
+    static OUTPUT: RefCell<Box<[u8]>> = RefCell::new(vec![0; STEP_OUT].into());
 }
 
-pub async fn decode(coding: Coding, coded: &[u8], out: BodyCollector) -> Result<Body, Failure> {
-    let out = match coding {
-        Coding::Gzip => gunzip(coded, out).await,
-        Coding::Deflate => inflate(coded, out).await,
-    };
-    // The error is either the collector's own failure or the decoder's.
-    let failure =
-        |error: io::Error| error.downcast().unwrap_or_else(|it| Failure::new(Cause::Protocol, it));
-    out.map(|out| Body::Full(out.finish())).map_err(failure)
-}
-
-/// Returns the work of a step that `made` this many bytes. A step with little output may have
-/// been a run of empty blocks or streams, each of which needs new tables.
-fn cost(made: usize) -> usize {
-    made + if made < STEP / 2 { 64 * STEP } else { 16 * STEP }
-}
-
-async fn gunzip(coded: &[u8], out: BodyCollector) -> io::Result<BodyCollector> {
-    let mut decoder = MultiGzDecoder::new(out);
-    for part in coded.chunks(STEP) {
-        let before = decoder.get_ref().size();
-        decoder.write_all(part)?;
-        slices::spend(cost(decoder.get_ref().size() - before)).await;
-    }
-    decoder.finish()
-}
-
-async fn inflate(coded: &[u8], out: BodyCollector) -> io::Result<BodyCollector> {
-    let mut inflater = Inflater { state: Decompress::new(true), ended: false, out };
-    for part in coded.chunks(STEP) {
-        let before = inflater.out.size();
-        inflater.push(part)?;
-        slices::spend(cost(inflater.out.size() - before)).await;
-    }
-    if inflater.ended { Ok(inflater.out) } else { Err(ErrorKind::UnexpectedEof.into()) }
-}
-
-impl Inflater {
-    fn push(&mut self, mut bytes: &[u8]) -> io::Result<()> {
-        let mut buffer = [0; 16 * 1024];
-
-        while !self.ended {
-            let before = (self.state.total_in(), self.state.total_out());
-            let status = self.state.decompress(bytes, &mut buffer, FlushDecompress::None)?;
-            let (read, made) =
-                (self.state.total_in() - before.0, self.state.total_out() - before.1);
-
-            bytes = &bytes[read as usize..];
-            self.out.write_all(&buffer[..made as usize])?;
-            self.ended = status == Status::StreamEnd;
-            if read + made == 0 {
-                break;
-            }
+pub async fn decode(coding: Coding, coded: &[u8], mut out: BodyCollector) -> Result<Body, Failure> {
+    let mut rest = inflate(coding, coded, &mut out).await?;
+    while !rest.is_empty() {
+        // Only gzip allows one stream to follow another.
+        if matches!(coding, Coding::Deflate) {
+            return Err(Failure::new(Cause::Protocol, "bytes after the deflate stream"));
         }
-        if bytes.is_empty() {
-            Ok(())
-        } else {
-            Err(io::Error::other("bytes after the deflate stream"))
+        rest = inflate(coding, rest, &mut out).await?;
+    }
+    Ok(Body::Full(out.finish()))
+}
+
+/// Decodes the first stream in `coded`, and returns what follows it.
+async fn inflate<'a>(
+    coding: Coding,
+    coded: &'a [u8],
+    out: &mut BodyCollector,
+) -> Result<&'a [u8], Failure> {
+    // As in zlib, adding 16 to the window's bits asks for the header of gzip.
+    let mut decoder = Inflate::new(true, if let Coding::Gzip = coding { 15 + 16 } else { 15 });
+    slices::add(START_COST);
+    loop {
+        let (start, before) = (decoder.total_in() as usize, decoder.total_out());
+        let input = &coded[start..coded.len().min(start + STEP_IN)];
+
+        let status = OUTPUT.with_borrow_mut(|output| {
+            let status = decoder.decompress(input, output, InflateFlush::NoFlush);
+            let reason = |error: InflateError| decoder.error_message().unwrap_or(error.as_str());
+            let status = status.map_err(|error| Failure::new(Cause::Protocol, reason(error)))?;
+            out.push(&output[..(decoder.total_out() - before) as usize]).map(|()| status)
+        })?;
+
+        let end = decoder.total_in() as usize;
+        let (read, made) = (end - start, (decoder.total_out() - before) as usize);
+        slices::spend(made + read * if made < read / 2 { EMPTY_COST } else { INPUT_COST }).await;
+        match status {
+            Status::StreamEnd => return Ok(&coded[end..]),
+            _ if read + made == 0 => {
+                return Err(Failure::new(Cause::Protocol, "unexpected end of file"));
+            }
+            _ => {}
         }
     }
 }

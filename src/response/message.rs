@@ -43,8 +43,6 @@ pub struct Response {
     pub grpc: Option<Box<grpc::Status>>,
     /// Where the body's value lies if it is well-formed JSON, once `json` has been called.
     pub json_range: OnceCell<Option<Range<usize>>>,
-    /// Whether that value is known to be small and to have no line break.
-    pub is_one_line: bool,
     /// The body as the filters' programs read it, so that it is parsed only once.
     pub document: OnceCell<Document>,
     /// Counts a large head against `fanout_max_memory`.
@@ -122,10 +120,10 @@ impl Response {
         Some(&self.body[self.json_range.get()?.clone()?])
     }
 
-    /// Returns what `json` has found, if that can be copied into an answer as it is.
+    /// Returns what `json` has found, if it has been called.
     #[inline]
-    pub fn json_line(&self) -> Option<&[u8]> {
-        self.body.get(self.json_range.get()?.clone()?).filter(|_| self.is_one_line)
+    pub fn checked_json(&self) -> Option<&[u8]> {
+        self.body.get(self.json_range.get()?.clone()?)
     }
 
     /// Does the work of `json` at once, unless the body is so large that it must pause. Returns whether
@@ -134,8 +132,7 @@ impl Response {
     pub fn check_small_json(&mut self) -> bool {
         let is_small = self.body.len() <= json::SMALL;
         if self.media == Media::Json && is_small {
-            let (range, is_one_line) = json::check_small(&self.body).unzip();
-            (self.json_range, self.is_one_line) = (range.into(), is_one_line == Some(true));
+            self.json_range = json::check_small(&self.body).into();
         }
         self.media != Media::Json || is_small
     }
@@ -151,10 +148,10 @@ impl Body {
         if let Self::Full(body) = self { body.bytes.clone() } else { Bytes::new() }
     }
 
-    /// Hides all but a `part` of the bytes.
-    pub fn narrow(&mut self, part: Range<usize>) {
+    /// Changes the bytes, but not what the body counts against `fanout_max_buffered`.
+    pub fn replace(&mut self, bytes: Bytes) {
         if let Self::Full(body) = self {
-            body.bytes = body.bytes.slice(part);
+            body.bytes = bytes;
         }
     }
 }

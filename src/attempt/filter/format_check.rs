@@ -1,4 +1,4 @@
-//! Fails a success whose body the format cannot use, and keeps only the part that it can.
+//! Fails a success whose body the format cannot use, and keeps the body in the form that it uses.
 
 use super::hooks::{Filter, Step};
 use crate::attempt::state::Attempt;
@@ -14,12 +14,12 @@ impl Filter for FormatCheck {
 
     fn response<'a>(&self, attempt: &'a Attempt, response: &'a mut Response) -> Step<'a> {
         Step::when(response.ok, async {
-            let part = attempt.job.location.format.check(&response.body).await?;
+            let checked = attempt.job.location.format.check(response.body.to_bytes()).await?;
             if attempt.handling.reads_body {
                 // The programs of later filters read the whole body.
                 response.document();
             }
-            response.body.narrow(part);
+            response.body.replace(checked);
             Ok(())
         })
     }

@@ -24,7 +24,8 @@ fn responses_come_in_request_order() {
     ]);
     let expected = concat!(
         r#"{"responses":[{"id":"b\"","status":200,"headers":{"Content-Type":"application/json"},"#,
-        r#""body":{"z":1.10,"a":123456789012345678901}},{"id":"a","status":204,"headers":{}}]}"#,
+        "\"body\":{\"z\":1.10,\r\n",
+        r#""a":123456789012345678901}},{"id":"a","status":204,"headers":{}}]}"#,
         "\n"
     );
     let format = Batch { streams: false, bodies: true, dialect: Mixed };

@@ -10,7 +10,10 @@ use crate::request::batch::Dialect;
 use crate::slices::SLICE;
 
 fn check(format: &dyn Format, body: impl AsRef<[u8]>) -> Result<(), String> {
-    count_polls(format.check(body.as_ref())).0.map(drop).map_err(|error| error.to_string())
+    count_polls(format.check(body.as_ref().to_vec().into()))
+        .0
+        .map(drop)
+        .map_err(|error| error.to_string())
 }
 
 #[test]
@@ -35,8 +38,9 @@ fn a_large_answer_is_written_in_slices() {
         (named(Name::Prometheus), vec![&scrape]),
         (named(Name::Html), vec![&many]),
     ]) {
-        for results in cases {
-            let (out, polls) = answer(&*format, results);
+        for case in cases {
+            // A response remembers that it is JSON, so each format gets a fresh copy.
+            let (out, polls) = answer(&*format, &results(case.iter().cloned()));
             let size = out.concat().len();
             assert!(size > 6 * SLICE && size / polls < 2 * SLICE, "{size} bytes in {polls} polls");
         }

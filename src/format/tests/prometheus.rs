@@ -6,18 +6,24 @@ use fastrand::Rng;
 use super::check;
 use crate::engine::Results;
 use crate::fixtures::*;
-use crate::format::exposition::{Exposition, ParsedLine};
-use crate::format::families::UP;
+use crate::format::Format;
+use crate::format::exposition::{Exposition, first_line};
 use crate::format::prometheus::{Prometheus, escape_label};
-use crate::response::Cause;
+use crate::format::tidy::{UP, assert_parser_agrees};
+use crate::response::{Cause, Outcome};
 
 fn text(results: &Results) -> String {
-    render(&Prometheus, results)
+    let mut results = Vec::from_iter(results.iter().cloned());
+    for record in &mut results {
+        if let Outcome::Responded(response) = &mut record.outcome {
+            response.body = checked(&Prometheus, &response.body).unwrap().into();
+        }
+    }
+    render(&Prometheus, &crate::fixtures::results(results))
 }
 
 /// Returns the answer up to the `fanout_up` family.
 fn joined(bodies: &[&str]) -> String {
-    bodies.iter().for_each(|body| check(&Prometheus, body).unwrap());
     text(&successes(bodies)).split("# HELP fanout_up").next().unwrap().into()
 }
 
@@ -75,6 +81,14 @@ a{fanout_task="t0"} +Inf
 }
 
 #[test]
+fn a_tidy_scrape_is_not_copied() {
+    let body =
+        "# TYPE a gauge\n\na 1\na{b=\"é\\n\",c=\"\",} -1.5e3 1700000000000\nb{c=\"}\"} +Inf\n";
+    let tidied = count_polls(Prometheus.check(body.into())).0.unwrap();
+    assert_eq!(tidied.as_ptr_range(), body.as_bytes().as_ptr_range());
+}
+
+#[test]
 fn quoted_names_get_underscores() {
     let body = "# TYPE \"a.b:c\" gauge\n{\"1é.x\"=\"v.w\", \"a.b:c\"} 1\n";
     assert_eq!(joined(&[body]), "# TYPE a_b:c gauge\na_b:c{___x=\"v.w\",fanout_task=\"t0\"} 1\n");
@@ -84,8 +98,13 @@ fn quoted_names_get_underscores() {
 fn labels_that_never_end_are_one_line() {
     for end in ["\"# EOF", "# EOF"] {
         let body = "\"{\"\n".repeat(100) + end;
-        assert_eq!(Exposition::new(body.as_bytes()).lines().count(), 1);
+        assert_eq!(first_line(body.as_bytes()), Some(body.as_bytes()));
     }
+}
+
+#[test]
+fn no_comment_smuggles_in_a_sample() {
+    assert_eq!(joined(&["\r#{\"\n<html>\"}\na 1\n"]), "a{fanout_task=\"t0\"} 1\n");
 }
 
 #[test]
@@ -171,10 +190,12 @@ fn exposition(rng: &mut Rng) -> String {
     let line = |_| {
         let name = pick(rng, &["a", "a_sum", "a_bucket", "b:c", "b:c_count", "d_total"]);
         let label = pick(rng, &["x", "fanout_task", "exported_fanout_task"]);
-        match rng.u8(..5) {
+        match rng.u8(..7) {
             0 => format!("# HELP {name} {}\n", escape_label(&awkward(rng))),
             1 => format!("# TYPE {name} {}\n", pick(rng, &["gauge", "histogram", "summary"])),
             2 => format!("{name} {} {}\r\n", rng.f64(), rng.u32(..)),
+            3 => format!("{name}{{y=\"\",{label}=\"}}#\",}} {:e}\n", rng.f64()),
+            4 => format!("{name} {} {}\n", rng.u64(..), rng.u32(..)),
             _ => format!("{name}{{{label}=\"{}\"}} 1\n", escape_label(&awkward(rng))),
         }
     };
@@ -184,11 +205,11 @@ fn exposition(rng: &mut Rng) -> String {
 /// Returns the name, the label values and the value of each sample.
 fn samples(text: &str) -> Vec<(Cow<'_, str>, Vec<&str>, &str)> {
     let exposition = Exposition::new(text.as_bytes());
-    let sample = |(_, line)| {
-        let ParsedLine::Sample(it) = exposition.read(line).unwrap()? else { return None };
+    let sample = |line| {
+        let it = exposition.sample(line).unwrap()?;
         Some((it.name, it.labels.iter().map(|label| label.1).collect(), it.value))
     };
-    exposition.lines().filter_map(sample).collect()
+    text.as_bytes().split_inclusive(|&byte| byte == b'\n').filter_map(sample).collect()
 }
 
 #[test]
@@ -243,6 +264,7 @@ fn any_body_that_passes_the_check_gives_output_that_does() {
     for_seeds(5000, |rng| {
         let body = exposition(rng) + pick(rng, &["", "# EOF\n"]);
         let body = damage(rng, body);
+        assert_parser_agrees(&body);
         if check(&Prometheus, &body).is_ok() {
             check(&Prometheus, text(&successes(&[body]))).unwrap();
         }

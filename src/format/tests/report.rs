@@ -48,7 +48,8 @@ fn random_results(rng: &mut Rng) -> Results {
     }))
 }
 
-fn assert_shows(result: &Object, record: &Record) {
+/// A line break in a JSON body must have become `line_break`, if that is given.
+fn assert_shows(result: &Object, record: &Record, line_break: Option<&str>) {
     assert_eq!(result["ok"].get(), record.outcome.succeeded().to_string());
     let Some(response) = record.outcome.response() else {
         return assert!(result.contains_key("error") && result.contains_key("message"));
@@ -60,7 +61,8 @@ fn assert_shows(result: &Object, record: &Record) {
     match (result.get("body"), result.get("body_base64"), as_json) {
         (None, None, _) => assert!(response.body.is_empty()),
         (Some(body), None, Some(value)) if response.media == Media::Json => {
-            assert_eq!(body.get(), value.get().replace(['\r', '\n'], ""));
+            let replaced = line_break.map(|it| value.get().replace(['\r', '\n'], it));
+            assert_eq!(body.get(), replaced.as_deref().unwrap_or(value.get()));
         }
         (Some(body), None, _) => assert_eq!(Some(&*string(body)), text),
         (None, Some(encoded), _) if text.is_none() => {
@@ -80,7 +82,7 @@ fn the_report_is_json_and_holds_every_body() {
 
         assert!(shown.keys().eq(results.iter().map(|record| &*record.key)));
         for (result, record) in shown.values().zip(results.iter()) {
-            assert_shows(&object(result.get()), record);
+            assert_shows(&object(result.get()), record, None);
         }
 
         let count = |name: &str| report[name].get().parse::<usize>().unwrap();
@@ -96,7 +98,7 @@ fn ndjson_has_one_line_for_each_task() {
         let mut lines = text.split_terminator(['\r', '\n']).map(object);
         for (record, line) in results.iter().zip(&mut lines) {
             assert_eq!(string(line["name"]), *record.key);
-            assert_shows(&line, record);
+            assert_shows(&line, record, Some(" "));
         }
         assert_eq!(Vec::from_iter(lines.map(|line| line["done"].get())), ["true"]);
     });
@@ -142,6 +144,6 @@ fn a_body_is_whole_across_the_steps_of_its_encoding() {
     {
         let results = results([record("a", response(200, "", body))]);
         let text = render(&Report(everything()), &results);
-        assert_shows(&object(object(object(&text)["results"].get())["a"].get()), &results[0]);
+        assert_shows(&object(object(object(&text)["results"].get())["a"].get()), &results[0], None);
     }
 }

@@ -1,0 +1,319 @@
+//! The grammar of JSON (RFC 8259), as rules on the masks of one block after another.
+//!
+//! A parser that reads byte by byte spends most of its time on mispredicted branches. Here each rule
+//! says what must follow a kind of byte, and holds for a whole block at once. Only brackets, escapes and
+//! the words `true`, `false` and `null` are looked at one by one. UTF-8 is not checked here.
+
+use super::mask::{Block, Carry, Mask, places};
+
+/// Setting this bit turns `[` and `]` into braces, and `E` into `e`.
+const CASE: u8 = 0x20;
+
+/// What the text so far leaves open.
+#[derive(Default)]
+pub struct Grammar {
+    strings: Strings,
+    numbers: Numbers,
+    brackets: Brackets,
+    after_bare: Carry,
+    in_word: Carry,
+    key: Carry,
+    after_key: Carry,
+    after_value: Carry,
+    after_separator: Carry,
+    /// Whether any byte is not ASCII, so that the text must be checked as UTF-8.
+    pub has_unicode: bool,
+}
+
+/// The masks of one block. They mean nothing from its first fault on.
+pub struct Parts<M> {
+    /// The first bytes of keys, and those of values.
+    pub keys: M,
+    pub values: M,
+    /// The quotes and brackets that close something.
+    pub closers: M,
+    /// The byte after each number or word.
+    pub after_scalars: M,
+}
+
+/// The place of the first fault in a block.
+#[derive(Default)]
+pub struct Fault(pub Option<usize>);
+
+impl Fault {
+    #[cold]
+    fn at(&mut self, place: usize) {
+        self.0 = Some(self.0.map_or(place, |first| first.min(place)));
+    }
+
+    #[inline(always)]
+    fn at_any<M: Mask>(&mut self, faults: M) {
+        if !faults.is_empty() {
+            for (index, &word) in faults.words().as_ref().iter().enumerate() {
+                places(word).take(1).for_each(|place| self.at(64 * index + place));
+            }
+        }
+    }
+}
+
+impl Grammar {
+    /// Reads the next block. `rest` is the text from the start of that block on. Returns `None` for a
+    /// block that lies within one string.
+    #[inline(always)]
+    pub fn read<M: Mask>(
+        &mut self,
+        text: &[u8],
+        rest: &[u8],
+        fault: &mut Fault,
+    ) -> Option<Parts<M>> {
+        let block = &Block::<M>::new(text);
+        self.has_unicode |= !block.like(0x80, 0x7F).is_empty();
+        let was_in_string = self.strings.inside.is_set();
+        let (inside, quotes) = self.strings.read::<M>(block, M::BLOCK, |at| {
+            if !is_escape(&rest[at..]) {
+                fault.at(at);
+            }
+        });
+        let controls = block.like(0, 0x1F);
+        let mut faults = controls & inside;
+        if was_in_string && quotes.is_empty() {
+            fault.at_any(faults);
+            return None;
+        }
+        if !controls.is_empty() {
+            let others = controls & !block.equal(b'\n');
+            if !others.is_empty() {
+                faults = faults | (others & !block.equal(b'\r') & !block.equal(b'\t'));
+            }
+        }
+
+        let outside = !(inside | quotes);
+        let opens = block.like(b'{', CASE) & outside;
+        let closes = block.like(b'}', CASE) & outside;
+        let (colons, commas) = (block.equal(b':') & outside, block.equal(b',') & outside);
+        let signs = opens | closes | colons | commas;
+
+        // Any other run of bytes outside strings must be a number or a word.
+        let bare = outside & !(signs | controls | block.equal(b' '));
+        let after_bare = bare.after(&mut self.after_bare);
+        let (scalars, strings) = (bare & !after_bare, quotes & inside);
+        let (digits, minuses) = (block.like(b'0', 7) | block.like(b'8', 1), block.equal(b'-'));
+
+        let words = scalars & !(digits | minuses);
+        for (index, &word) in words.words().as_ref().iter().enumerate() {
+            for at in places(word).map(|place| 64 * index + place) {
+                if !is_word(&rest[at..]) {
+                    fault.at(at);
+                }
+            }
+        }
+        // Adding a word's first bit to its run of bits clears them all.
+        let numbers = bare & bare.add(words, &mut self.in_word);
+        let (digits, minuses) = (digits & numbers, minuses & numbers);
+        faults = faults | self.numbers.read(block, numbers, scalars, digits, minuses);
+
+        let in_object = self.brackets.read(text, opens | closes, commas, fault);
+
+        // From here on, a token is its first byte.
+        let skipped = !(signs | scalars | strings);
+        let keys = ((opens | commas) & in_object).next(skipped, &mut self.key) & !closes;
+        let whole_values = (scalars | strings) & !keys;
+        let after_key = keys.next(skipped, &mut self.after_key);
+        let after_value = (whole_values | closes).next(skipped, &mut self.after_value);
+        let after_separator = (colons | commas).next(skipped, &mut self.after_separator);
+
+        // A key is a string. A colon follows each key, and nothing else.
+        faults = faults | (keys & !strings) | (after_key ^ colons);
+        // A comma or a closing bracket follows each value. A comma follows nothing else.
+        faults = faults | ((after_value & !closes) ^ commas) | (after_separator & closes);
+        fault.at_any(faults);
+
+        let (values, closers) = (whole_values | opens, closes | (quotes & !inside));
+        Some(Parts { keys, values, closers, after_scalars: after_bare & !bare })
+    }
+
+    /// Whether the text, which has had no fault and has ended in a space, is one whole value.
+    pub fn is_complete(&self) -> bool {
+        self.after_value.is_set() && self.brackets.depth == 0 && !self.strings.inside.is_set()
+    }
+
+    /// The most containers that have been open at once.
+    pub fn max_depth(&self) -> usize {
+        self.brackets.max_depth
+    }
+}
+
+/// Finds the strings in one block after another.
+#[derive(Default)]
+pub struct Strings {
+    inside: Carry,
+    /// Whether the last block has ended in the backslash that begins an escape.
+    is_escaped: bool,
+}
+
+impl Strings {
+    /// Reads a block that has `size` bytes of text, and calls `on_escape` with the place of each escape.
+    /// Returns the bytes of strings, less their closing quotes, and the quotes at both ends.
+    #[inline(always)]
+    pub fn read<M: Mask>(
+        &mut self,
+        block: &Block<M>,
+        size: usize,
+        mut on_escape: impl FnMut(usize),
+    ) -> (M, M) {
+        let (mut quotes, backslashes) = (block.equal(b'"'), block.equal(b'\\'));
+        if self.is_escaped || !backslashes.is_empty() {
+            let (mut words, mut escaped) = (backslashes.words(), u64::from(self.is_escaped));
+            for (index, word) in words.as_mut().iter_mut().enumerate() {
+                // A backslash begins an escape unless it is the second byte of one.
+                let (mut rest, mut escapes) = (*word & !escaped, 0);
+                while rest != 0 {
+                    let first = rest & rest.wrapping_neg();
+                    on_escape(64 * index + first.trailing_zeros() as usize);
+                    (escapes, rest) = (escapes | first, rest & !(first | (first << 1)));
+                }
+                (*word, escaped) = ((escapes << 1) | escaped, escapes >> (size.min(64) - 1));
+            }
+            (quotes, self.is_escaped) = (quotes & !M::from_words(words), escaped != 0);
+        }
+        (quotes.between(&mut self.inside), quotes)
+    }
+}
+
+/// Makes a table with a flag for each byte. Unlike a comparison, a table needs no branches.
+const fn table(bytes: &[u8]) -> [bool; 256] {
+    let (mut table, mut index) = ([false; 256], 0);
+    while index < bytes.len() {
+        table[bytes[index] as usize] = true;
+        index += 1;
+    }
+    table
+}
+
+#[inline(always)]
+fn is_escape(text: &[u8]) -> bool {
+    static IS_HEX: [bool; 256] = table(b"0123456789abcdefABCDEF");
+    static IS_SHORT: [bool; 256] = table(b"\"\\/bfnrt");
+    match *text {
+        [_, b'u', a, b, c, d, ..] => [a, b, c, d].iter().all(|&it| IS_HEX[usize::from(it)]),
+        [_, letter, ..] => IS_SHORT[usize::from(letter)],
+        _ => false,
+    }
+}
+
+/// Whether `text` begins with `true`, `false` or `null`, and with no more letters.
+#[inline(always)]
+fn is_word(text: &[u8]) -> bool {
+    static ENDS: [bool; 256] = table(b",]} \n\r\t");
+    let is_false = text[0] == b'f';
+    match &text[usize::from(is_false)..] {
+        &[a, b, c, d, ref rest @ ..] => {
+            let word = [a, b, c, d];
+            let is_known = (word == *b"true") | (word == *b"null");
+            (is_known & !is_false | (word == *b"alse") & is_false)
+                && rest.first().is_none_or(|&next| ENDS[usize::from(next)])
+        }
+        _ => false,
+    }
+}
+
+#[derive(Default)]
+struct Numbers {
+    after_digit: Carry,
+    after_sign: Carry,
+    after_first_minus: Carry,
+    after_first_zero: Carry,
+    after_e: Carry,
+    after_fraction: Carry,
+    after_exponent: Carry,
+}
+
+impl Numbers {
+    /// Returns the faults in the bytes of `numbers`, whose runs begin at `starts`.
+    #[inline(always)]
+    fn read<M: Mask>(
+        &mut self,
+        block: &Block<M>,
+        numbers: M,
+        starts: M,
+        digits: M,
+        minuses: M,
+    ) -> M {
+        let (dots, first_minuses) = (block.equal(b'.') & numbers, minuses & starts);
+        let after_digit = digits.after(&mut self.after_digit);
+
+        // A digit must follow each of `signs`. Any other byte is a fault, unless it is of an exponent.
+        let mut signs = dots | first_minuses;
+        let mut faults = numbers & !(digits | signs);
+        if !faults.is_empty() || self.after_exponent.is_set() {
+            let es = block.like(b'e', CASE) & numbers & after_digit;
+            let after_e = es.after(&mut self.after_e);
+            let exponent_signs = (minuses | block.equal(b'+')) & after_e;
+            let exponents = digits | exponent_signs;
+            faults = (faults & !(es | exponent_signs)) | (after_e & !exponents);
+            faults = faults | (es.next(exponents, &mut self.after_exponent) & numbers);
+            signs = signs | exponent_signs;
+        }
+        faults = faults | (signs.after(&mut self.after_sign) & !digits);
+
+        // A number has one dot at most, after a digit. No digit follows a zero that comes first.
+        faults = faults | (dots & (!after_digit | dots.next(digits, &mut self.after_fraction)));
+        let first_digits = starts | first_minuses.after(&mut self.after_first_minus);
+        faults | ((first_digits & block.equal(b'0')).after(&mut self.after_first_zero) & digits)
+    }
+}
+
+/// The stack of open containers. With a byte for each, it could be as large as the text.
+#[derive(Default)]
+struct Brackets {
+    depth: usize,
+    max_depth: usize,
+    /// The innermost containers, one bit each, which is set for an object. Full words move to `outer`.
+    inner: u64,
+    outer: Vec<u64>,
+    in_object: Carry,
+}
+
+impl Brackets {
+    /// Matches the `brackets`, and refuses `commas` that lie in no container. Returns the bytes whose
+    /// innermost container is an object.
+    #[inline(always)]
+    fn read<M: Mask>(&mut self, block: &[u8], brackets: M, commas: M, fault: &mut Fault) -> M {
+        let Self { mut depth, mut max_depth, mut inner, .. } = *self;
+        let mut words = brackets.words();
+
+        for (index, word) in words.as_mut().iter_mut().enumerate() {
+            let (start, mut edges) = (64 * index, 0);
+            let mut at_top = if depth == 0 { u64::MAX } else { 0 };
+            for place in places(*word) {
+                // This is arithmetic, since a branch on the kind of bracket would be mispredicted.
+                let byte = u64::from(block[start + place]);
+                let (closes, is_brace, before) = ((byte >> 2) & 1, (byte >> 5) & 1, inner);
+                let (pushed, popped) = ((before << 1) | is_brace, before >> 1);
+                inner = pushed ^ ((pushed ^ popped) & closes.wrapping_neg());
+                let around = depth.wrapping_sub(closes as usize);
+
+                if (before ^ is_brace) & closes != 0 || around == usize::MAX {
+                    fault.at(start + place);
+                    break;
+                } else if around % 64 == 0 {
+                    match (around, closes) {
+                        (0, _) => at_top ^= u64::MAX << place,
+                        (_, 0) => self.outer.push(before),
+                        _ => inner = self.outer.pop().expect("it was pushed at this depth"),
+                    }
+                }
+                depth = around + 1 - closes as usize;
+                max_depth = max_depth.max(depth);
+                edges |= ((before ^ inner) & 1) << place;
+            }
+            if at_top != 0 {
+                let outside = commas.words().as_ref()[index] & at_top;
+                places(outside).take(1).for_each(|place| fault.at(start + place));
+            }
+            *word = edges;
+        }
+        (self.depth, self.max_depth, self.inner) = (depth, max_depth, inner);
+        M::from_words(words).between(&mut self.in_object)
+    }
+}
