@@ -25,7 +25,7 @@ pub struct Batch {
 
 impl Format for Batch {
     fn needs(&self) -> Needs {
-        Needs { body: self.bodies, json: !self.streams, whole_head: true, ..Needs::default() }
+        Needs { body: self.bodies, json: true, whole_head: true, ..Needs::default() }
     }
 
     /// Each item has a status of its own.

@@ -1,7 +1,6 @@
 //! The `html` format: a waterfall of the tasks. The template escapes all text.
 
 use std::borrow::Cow;
-use std::io::Write;
 use std::time::Duration;
 
 use askama::Template;
@@ -10,7 +9,7 @@ use http::StatusCode;
 
 use super::answer::{Decision, Format, Needs, Sliced};
 use super::output::Output;
-use super::waterfall::{self, Axis, Links, Stretch, Track};
+use super::waterfall::{self, Axis, Links, Percent, Stretch, Track};
 use crate::engine::{Record, Results, Totals};
 use crate::proto::Head;
 use crate::response::{Cause, Outcome};
@@ -91,7 +90,7 @@ async fn write_page(Decision { results, status }: Decision<'_>, out: &mut Output
 }
 
 async fn write(out: &mut Output, block: impl Template) {
-    write!(out.text, "{block}").expect("a block renders into memory");
+    out.put(block.render().expect("a block renders into memory"));
     out.pace(0).await;
 }
 
@@ -137,7 +136,7 @@ struct TaskRow<'a> {
     message: Cow<'a, str>,
     servers: bool,
     lines: Vec<AttemptLine<'a>>,
-    links: Vec<(&'static str, f64)>,
+    links: Vec<(&'static str, Percent)>,
 }
 
 /// One attempt, across the columns of its task's row.
@@ -154,8 +153,8 @@ struct AttemptLine<'a> {
 /// A stretch, placed in percent of the axis.
 struct Bar {
     class: &'static str,
-    left: f64,
-    width: f64,
+    left: Percent,
+    width: Percent,
     title: String,
 }
 
@@ -230,8 +229,11 @@ fn name(class: &str) -> String {
 
 fn time(duration: Duration) -> String {
     match duration.as_secs_f64() {
-        seconds @ ..0.01 => format!("{:.1} ms", seconds * 1e3),
-        seconds @ ..1.0 => format!("{:.0} ms", seconds * 1e3),
+        seconds @ ..0.01 => {
+            let tenths = (seconds * 1e4).round() as u32;
+            format!("{}.{} ms", tenths / 10, tenths % 10)
+        }
+        seconds @ ..1.0 => format!("{} ms", (seconds * 1e3).round() as u32),
         seconds => format!("{seconds:.2} s"),
     }
 }

@@ -13,7 +13,7 @@ pub struct Ndjson(pub Detail);
 
 impl Format for Ndjson {
     fn needs(&self) -> Needs {
-        Needs { body: self.0.body, ..Needs::default() }
+        Needs { body: self.0.body, json: true, ..Needs::default() }
     }
 
     fn early_head(&self) -> Option<Head> {
@@ -23,7 +23,7 @@ impl Format for Ndjson {
     fn render_task<'a>(&'a self, task: &'a Record, out: &'a mut Output) -> Sliced<'a> {
         async move {
             out.is_of_lines = true;
-            out.field(r#"{"name":"#, &*task.report_key());
+            out.text_field(r#"{"name":"#, &*task.report_key());
             out.put(",");
             report::write_result(out, task, &self.0).await;
             out.put("\n");

@@ -204,8 +204,8 @@ impl Output {
     /// Appends a JSON string of `text`, which is UTF-8.
     pub(super) async fn string(&mut self, text: &[u8]) {
         self.put("\"");
-        for part in json::text_chunks(text, STEP) {
-            json::write_escaped(&mut self.text, part);
+        for part in text.chunks(STEP) {
+            json::write_escaped_utf8(&mut self.text, part);
             self.pace(part.len()).await;
         }
         self.put("\"");

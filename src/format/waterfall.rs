@@ -1,6 +1,7 @@
 //! Lays out a waterfall: its axis, the bars of each attempt, and the links of `after=`.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -56,8 +57,32 @@ impl Axis {
         }
     }
 
-    pub fn percent(&self, time: Duration) -> f64 {
-        (time.div_duration_f64(self.step * self.steps) * 1e4).round() / 100.0
+    pub fn percent(&self, time: Duration) -> Percent {
+        Percent((time.div_duration_f64(self.step * self.steps) * 1e4).round() as u32)
+    }
+}
+
+/// A place on the axis, in hundredths of a percent. Formatting a float would take most of a page's time.
+pub struct Percent(u32);
+
+impl Percent {
+    pub fn is_zero(&self) -> bool {
+        self.0 == 0
+    }
+
+    /// Widens a bar that would be too thin to see.
+    pub fn visible(&self) -> Self {
+        Self(self.0.max(10))
+    }
+}
+
+impl fmt::Display for Percent {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(itoa::Buffer::new().format(self.0 / 100))?;
+        match itoa::Buffer::new().format(100 + self.0 % 100)[1..].trim_end_matches('0') {
+            "" => Ok(()),
+            decimals => [".", decimals].iter().try_for_each(|part| f.write_str(part)),
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use crate::format::{Decision, Format, Rendering};
 use crate::response::Outcome;
 
 /// Parts are written together up to about this size.
-const WRITE_SIZE: usize = 16 * 1024;
+const WRITE_SIZE: usize = 64 * 1024;
 /// The size of a part without its key, headers and body.
 const OVERHEAD: usize = 96;
 

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http::StatusCode;
@@ -54,15 +54,8 @@ impl Relay {
     /// Passes the body on, no faster than `writer` takes it.
     pub async fn pass(mut self, writer: &mut impl BodyWriter) -> AttemptResult {
         while self.more().await {
-            let (bytes, mut sent) = (self.stream.bytes(), 0);
-            poll_fn(|cx| {
-                while sent < bytes.len() {
-                    sent += ready!(writer.poll_write(cx, &bytes[sent..]));
-                }
-                writer.poll_flush(cx)
-            })
-            .await;
-            bytes.clear();
+            writer.write(vec![std::mem::take(self.stream.bytes()).into()]);
+            poll_fn(|cx| writer.poll_flush(cx)).await;
         }
         self.end.clone().expect("the response has ended")
     }

@@ -5,16 +5,20 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 
 use crate::format::Rendering;
 use crate::log::{Level, Log};
 use crate::proto::{Head, Headers};
+use crate::slices::{self, SLICE};
 use crate::source::Refusal;
-use crate::{slices, throttle};
+use crate::throttle;
 
 /// The header with the id of a stored job.
 pub const FANOUT_JOB: &str = "Fanout-Job";
+
+/// One write has at most this many pieces, and a slice of bytes, since nginx's filters cannot pause.
+const MAX_PIECES: usize = 64;
 
 /// A sink may close at any moment, and does so once it has its answer. After that it ignores every call.
 pub trait Sink {
@@ -64,8 +68,8 @@ pub trait Sink {
 }
 
 pub trait BodyWriter {
-    /// Takes some of `bytes`, no faster than they are read.
-    fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<usize>;
+    /// Sends `pieces`. Before the next call, `poll_flush` must have been ready.
+    fn write(&mut self, pieces: Vec<Bytes>);
 
     /// Returns `Ready` once all that was written has been sent.
     fn poll_flush(&mut self, cx: &mut Context) -> Poll<()>;
@@ -96,21 +100,28 @@ impl<'a> Transfer<'a> {
     pub fn poll(&mut self, cx: &mut Context, writer: &mut impl BodyWriter) -> Poll<()> {
         ready!(self.poll_write(cx, writer));
         ready!(self.rendering.poll(cx)).expect("an answer fails only before it has begun");
-        ready!(self.poll_write(cx, writer));
-        writer.poll_flush(cx)
+        self.poll_write(cx, writer)
     }
 
-    /// Returns `Ready` once the writer has taken all that has been rendered.
+    /// Returns `Ready` once all that has been rendered is sent.
     fn poll_write(&mut self, cx: &mut Context, writer: &mut impl BodyWriter) -> Poll<()> {
         loop {
-            while !self.piece.is_empty() {
-                let size = ready!(writer.poll_write(cx, &self.piece));
-                self.piece.advance(size);
-                ready!(slices::poll_spend(cx, size));
+            ready!(writer.poll_flush(cx));
+            let (mut pieces, mut size) = (Vec::new(), 0);
+            while size < SLICE && pieces.len() < MAX_PIECES {
+                if self.piece.is_empty() {
+                    let Some(next) = self.rendering.next_piece() else { break };
+                    self.piece = next;
+                }
+                let piece = self.piece.split_to(self.piece.len().min(SLICE - size));
+                size += piece.len();
+                pieces.push(piece);
             }
-            self.piece = Bytes::new();
-            let Some(next) = self.rendering.next_piece() else { return Poll::Ready(()) };
-            self.piece = next;
+            if pieces.is_empty() {
+                return Poll::Ready(());
+            }
+            writer.write(pieces);
+            ready!(slices::poll_spend(cx, size));
         }
     }
 }
@@ -151,9 +162,7 @@ impl<'s> Sink for &'s NullSink {
 }
 
 impl BodyWriter for &NullSink {
-    fn poll_write(&mut self, _: &mut Context, bytes: &[u8]) -> Poll<usize> {
-        Poll::Ready(bytes.len())
-    }
+    fn write(&mut self, _: Vec<Bytes>) {}
 
     fn poll_flush(&mut self, _: &mut Context) -> Poll<()> {
         Poll::Ready(())

@@ -10,10 +10,8 @@ mod walk;
 pub use pointer::{Element, Picked, Picks, Pointer};
 pub use text::{
     Minifier, decode_string, is_valid, name, unescape, without_bom, write, write_escaped,
-    write_milliseconds, write_string,
+    write_escaped_utf8, write_milliseconds, write_string,
 };
 #[cfg(any(test, fuzzing))]
 pub use walk::assert_portable;
-pub use walk::{
-    Invalid, SMALL, Visitor, check_small, check_utf8, text_chunks, walk, walk_for_depth,
-};
+pub use walk::{Invalid, SMALL, Visitor, check_small, check_utf8, walk, walk_for_depth};

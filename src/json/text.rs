@@ -138,21 +138,69 @@ pub fn write_milliseconds(out: &mut Vec<u8>, time: Duration) {
 
 /// Appends the inside of a string: `text` with its escapes, and no quotes around it.
 pub fn write_escaped(out: &mut Vec<u8>, text: &[u8]) {
-    // Flipping one bit turns a quote into 0x20, and keeps the control characters below 0x20.
-    let special = |it| ascii::within(it ^ ascii::each(2), 0x80, 0x20) | ascii::equal(it, b'\\');
-    if ascii::find(text, 0, special) == text.len() {
-        return out.extend_from_slice(text);
+    if end_of_plain::<0x80>(text, 0) == text.len() {
+        out.extend_from_slice(text);
+    } else if simdutf8::basic::from_utf8(text).is_ok() {
+        write_escaped_utf8(out, text);
+    } else {
+        write_escaped_utf8(out, String::from_utf8_lossy(text).as_bytes());
     }
-    let start = out.len();
-    write(out, &String::from_utf8_lossy(text));
-    out.pop();
-    out.remove(start);
+}
+
+/// Does what `write_escaped` does, for text that is known to be UTF-8. serde_json looks at each byte.
+pub fn write_escaped_utf8(out: &mut Vec<u8>, text: &[u8]) {
+    let mut start = 0;
+    loop {
+        let end = end_of_plain::<0>(text, start);
+        out.extend_from_slice(&text[start..end]);
+        let Some(&byte) = text.get(end) else { return };
+        match b"\n\"\\\t\r\x08\x0c".iter().position(|&it| it == byte) {
+            Some(index) => out.extend_from_slice(&[b'\\', b"n\"\\trbf"[index]]),
+            None => {
+                let [high, low] = [byte >> 4, byte & 15].map(|it| b"0123456789abcdef"[it as usize]);
+                out.extend_from_slice(&[b'\\', b'u', b'0', b'0', high, low]);
+            }
+        }
+        start = end + 1;
+    }
+}
+
+/// Returns the place of the first byte from `at` on that needs an escape. With a `FIRST` of 0x80, it
+/// also stops at a byte that is not ASCII.
+#[inline(always)]
+fn end_of_plain<const FIRST: u8>(text: &[u8], at: usize) -> usize {
+    // Flipping one bit turns a quote into 0x20, and keeps the control characters below 0x20.
+    ascii::find(text, at, |it| {
+        ascii::within(it ^ ascii::each(2), FIRST, 0x20) | ascii::equal(it, b'\\')
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::{count_polls, for_seeds, splice};
+    use crate::fixtures::{awkward, count_polls, damage, document, for_seeds, splice};
+
+    #[test]
+    fn text_is_escaped_as_serde_json_does() {
+        for_seeds(3000, |rng| {
+            let (text, mut written) = (awkward(rng), Vec::new());
+            let text = [damage(rng, text), vec![rng.u8(..)]].concat();
+            write_string(&mut written, &text);
+            assert_eq!(written, serde_json::to_vec(&String::from_utf8_lossy(&text)).unwrap());
+        });
+    }
+
+    #[test]
+    fn minified_text_is_the_same_in_any_pieces() {
+        for_seeds(2000, |rng| {
+            let (value, mut minifier, mut out) =
+                (document(rng, 4), Minifier::default(), Vec::new());
+            for piece in format!("{value:#}").as_bytes().chunks(rng.usize(1..150)) {
+                minifier.write(piece, &mut out);
+            }
+            assert_eq!(String::from_utf8(out).unwrap(), value.to_string());
+        });
+    }
 
     #[test]
     fn a_string_is_whole_wherever_its_steps_end() {

@@ -188,7 +188,7 @@ pub async fn check_utf8(bytes: &[u8]) -> Result<(), usize> {
 }
 
 /// Pieces of about `size` bytes that split no character.
-pub fn text_chunks(mut bytes: &[u8], size: usize) -> impl Iterator<Item = &[u8]> {
+fn text_chunks(mut bytes: &[u8], size: usize) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let size = size.min(bytes.len());
         let rest_of_last = bytes[size..].iter().take(3).take_while(|&byte| byte >> 6 == 0b10);

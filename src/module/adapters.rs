@@ -42,8 +42,8 @@ impl Sink for Responder {
 }
 
 impl job::BodyWriter for StreamedBody<'_> {
-    fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<usize> {
-        self.poll_write(cx, bytes)
+    fn write(&mut self, pieces: Vec<Bytes>) {
+        self.write(pieces);
     }
 
     fn poll_flush(&mut self, cx: &mut Context) -> Poll<()> {

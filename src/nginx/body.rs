@@ -4,27 +4,29 @@ use std::ptr;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use nginx_sys::{
     NGX_HTTP_FLUSH, NGX_HTTP_LAST, NGX_HTTP_REQUEST_TIME_OUT, ngx_buf_t, ngx_chain_t,
-    ngx_create_temp_buf, ngx_handle_write_event, ngx_http_output_filter, ngx_http_request_t,
+    ngx_handle_write_event, ngx_http_output_filter, ngx_http_request_t,
     ngx_http_run_posted_requests, ngx_http_send_special, ngx_int_t, ngx_tcp_nodelay,
 };
 
 use super::ffi::{ERROR, OK};
 use super::headers;
+use super::memory::MemoryPool;
 use super::response::{self, Responder};
 use super::timer::Sleep;
 use crate::log::Level;
 use crate::proto::{Head, Headers};
 
-const BUFFER: usize = 32 * 1024;
-
 pub struct StreamedBody<'a> {
     responder: &'a Responder,
-    /// The buffer is in the request's pool, and is refilled once the filters are done with it.
-    /// It is null if the response has no body.
-    buffer: *mut ngx_buf_t,
+    /// The pieces that nginx is sending. They are in the request's pool, since nginx may need them for
+    /// longer than this lives. The pointer is null if the response has no body.
+    pieces: *mut Vec<Bytes>,
+    /// One buffer of that pool for each piece. They are used again once the filters are done with them.
+    buffers: Vec<*mut ngx_buf_t>,
     /// The timer for `send_timeout`, and how many bytes had been sent when it started.
     stall: Option<(Sleep, nginx_sys::off_t)>,
 }
@@ -37,9 +39,10 @@ impl<'a> StreamedBody<'a> {
         length: Option<usize>,
         flush: bool,
     ) -> Self {
-        let mut writer = Self { responder, buffer: ptr::null_mut(), stall: None };
+        let mut writer =
+            Self { responder, pieces: ptr::null_mut(), buffers: Vec::new(), stall: None };
 
-        if let (true, Some(r)) = (responder.send_head(head, length), responder.request()) {
+        if let (true, Some(r)) = (responder.send_head(head, length, false), responder.request()) {
             // SAFETY: the request is alive.
             unsafe {
                 (*r).write_event_handler = Some(response::on_write);
@@ -47,8 +50,9 @@ impl<'a> StreamedBody<'a> {
                 if response::location(r).tcp_nodelay != 0 {
                     ngx_tcp_nodelay((*r).connection);
                 }
-                writer.buffer = ngx_create_temp_buf((*r).pool, BUFFER);
-                writer.check(match writer.buffer.is_null() {
+                writer.pieces =
+                    MemoryPool::new((*r).pool).keep(Vec::new()).unwrap_or(ptr::null_mut());
+                writer.check(match writer.pieces.is_null() {
                     true => ERROR,
                     false if flush => ngx_http_send_special(r, NGX_HTTP_FLUSH as _),
                     false => OK,
@@ -58,25 +62,34 @@ impl<'a> StreamedBody<'a> {
         writer
     }
 
-    /// Waits until earlier bytes are sent, and then takes some of `bytes`. If nobody will read
-    /// them, it discards them all.
-    pub fn poll_write(&mut self, cx: &mut Context, bytes: &[u8]) -> Poll<usize> {
-        ready!(self.poll_flush(cx));
-        let Some(r) = self.open().filter(|_| !bytes.is_empty()) else {
-            return Poll::Ready(bytes.len());
-        };
+    /// Sends `pieces` from where they lie, or drops them if nobody will read them. `poll_flush` must
+    /// have been ready since the last call.
+    pub fn write(&mut self, mut pieces: Vec<Bytes>) {
+        // nginx takes an empty buffer for a fault.
+        pieces.retain(|piece| !piece.is_empty());
+        let Some(r) = self.open().filter(|_| !pieces.is_empty()) else { return };
 
-        let size = bytes.len().min(BUFFER);
-        // SAFETY: the request is alive, and the filters are done with the buffer.
+        // SAFETY: the request is alive. The filters are done with the buffers, and they copy the links.
         unsafe {
-            let buffer = &mut *self.buffer;
-            buffer.start.copy_from_nonoverlapping(bytes.as_ptr(), size);
-            (buffer.pos, buffer.last) = (buffer.start, buffer.start.add(size));
-            buffer.set_flush(1);
-            let mut chain = ngx_chain_t { buf: buffer, next: ptr::null_mut() };
-            self.check(ngx_http_output_filter(r, &mut chain));
+            assert!((*self.pieces).is_empty(), "the pieces before these have been sent");
+            *self.pieces = pieces;
+            while self.buffers.len() < (*self.pieces).len() {
+                let Ok(buffer) = MemoryPool::new((*r).pool).zeroed(1) else {
+                    return self.check(ERROR);
+                };
+                self.buffers.push(buffer);
+            }
+
+            let mut links =
+                Vec::from_iter((*self.pieces).iter().zip(&self.buffers).map(|(piece, &buf)| {
+                    buf.write(response::buffer_of(piece));
+                    ngx_chain_t { buf, next: ptr::null_mut() }
+                }));
+            let (first, last) = (links.as_mut_ptr(), links.len() - 1);
+            (0..last).for_each(|index| (*first.add(index)).next = first.add(index + 1));
+            (*self.buffers[last]).set_flush(1);
+            self.check(ngx_http_output_filter(r, first));
         }
-        Poll::Ready(size)
     }
 
     /// Waits until all that was written is sent, or the request has ended.
@@ -92,6 +105,7 @@ impl<'a> StreamedBody<'a> {
                 self.check(ngx_http_output_filter(r, ptr::null_mut()));
             }
             let Some(r) = self.blocked() else {
+                self.open().inspect(|_| (*self.pieces).clear());
                 self.stall = None;
                 return Poll::Ready(());
             };
@@ -140,13 +154,13 @@ impl<'a> StreamedBody<'a> {
 
     /// Returns the request if it is alive and its response has a body.
     fn open(&self) -> Option<*mut ngx_http_request_t> {
-        self.responder.request().filter(|_| !self.buffer.is_null())
+        self.responder.request().filter(|_| !self.pieces.is_null())
     }
 
     fn blocked(&self) -> Option<*mut ngx_http_request_t> {
-        // SAFETY: the buffer lives as long as the request.
+        // SAFETY: the buffers live as long as the request.
         self.open().filter(|&r| unsafe {
-            (*self.buffer).pos != (*self.buffer).last
+            self.buffers.iter().any(|&buffer| (*buffer).pos != (*buffer).last)
                 || r == (*r).main && (*(*r).connection).buffered() != 0
         })
     }

@@ -13,7 +13,7 @@ use nginx_sys::{
     NGX_HTTP_CLIENT_CLOSED_REQUEST, NGX_HTTP_INTERNAL_SERVER_ERROR, NGX_HTTP_LAST, ngx_buf_t,
     ngx_chain_t, ngx_handle_read_event, ngx_http_block_reading, ngx_http_cleanup_add,
     ngx_http_core_loc_conf_t, ngx_http_finalize_request, ngx_http_log_ctx_t,
-    ngx_http_output_filter, ngx_http_request_t, ngx_http_run_posted_requests, ngx_http_send_header,
+    ngx_http_output_filter, ngx_http_request_t, ngx_http_run_posted_requests,
     ngx_http_send_special, ngx_http_test_reading, ngx_int_t, ngx_post_event, ngx_posted_events,
 };
 use ngx::http::{HttpModuleLocationConf, NgxHttpCoreModule};
@@ -113,7 +113,7 @@ impl Responder {
     pub fn answer(&self, head: &Head, mut body: Vec<Bytes>) {
         // nginx takes an empty buffer for a fault.
         body.retain(|piece| !piece.is_empty());
-        if self.send_head(head, Some(body.iter().map(Bytes::len).sum())) {
+        if self.send_head(head, Some(body.iter().map(Bytes::len).sum()), !body.is_empty()) {
             let Some(r) = self.request() else { return };
             // SAFETY: the request is alive.
             self.finalize(unsafe { send_last(r, body) }.unwrap_or(ERROR));
@@ -132,13 +132,14 @@ impl Responder {
     }
 
     /// Sends the head, and returns whether a body should follow. If not, the request has ended, except
-    /// when only the head is wanted and the length is unknown: then the body writer ends it.
-    pub(super) fn send_head(&self, head: &Head, length: Option<usize>) -> bool {
+    /// when only the head is wanted and the length is unknown: then the body writer ends it. With
+    /// `more`, the caller will send the body before it returns to nginx.
+    pub(super) fn send_head(&self, head: &Head, length: Option<usize>, more: bool) -> bool {
         let Some(r) = self.request() else { return false };
         // SAFETY: the request is alive; a filter that ends it does so by its result.
         unsafe {
-            let status =
-                set_head(r, head, length).map_or(SERVER_ERROR, |()| ngx_http_send_header(r));
+            let status = set_head(r, head, length)
+                .map_or(SERVER_ERROR, |()| shim::ngx_shim_send_header(r, more.into()));
             let failed = status == ERROR || status > OK;
             let head_only = self.request().is_none() || shim::ngx_shim_header_only(r) != 0;
             if failed || head_only && length.is_some() {
@@ -259,12 +260,25 @@ pub(super) unsafe extern "C" fn on_write(r: *mut ngx_http_request_t) {
 }
 
 /// # Safety
-/// `r` must be alive, here and in the function below.
+/// `r` must be alive.
 pub(super) unsafe fn location(r: *mut ngx_http_request_t) -> &'static ngx_http_core_loc_conf_t {
     // SAFETY: the caller's promise.
     NgxHttpCoreModule::location_conf(unsafe { &*r }).expect("a request has a location")
 }
 
+/// Makes a buffer that points to `bytes`.
+pub(super) fn buffer_of(bytes: &[u8]) -> ngx_buf_t {
+    let (start, end) = (bytes.as_ptr().cast_mut(), bytes.as_ptr_range().end.cast_mut());
+    // SAFETY: a buffer has only pointers, numbers and flags.
+    let mut buffer =
+        ngx_buf_t { start, end, pos: start, last: end, ..unsafe { std::mem::zeroed() } };
+    // The buffer is not `temporary`, which would let a filter write to it.
+    buffer.set_memory(1);
+    buffer
+}
+
+/// # Safety
+/// `r` must be alive.
 unsafe fn send_last(r: *mut ngx_http_request_t, body: Vec<Bytes>) -> Result<ngx_int_t, NoMemory> {
     // SAFETY: the caller's promise; the pool keeps the body for as long as the filters may need it.
     unsafe {
@@ -278,11 +292,7 @@ unsafe fn send_last(r: *mut ngx_http_request_t, body: Vec<Bytes>) -> Result<ngx_
         for piece in (*pool.keep(body)?).iter().rev() {
             let (buffer, link) =
                 (&mut *pool.zeroed::<ngx_buf_t>(1)?, pool.zeroed::<ngx_chain_t>(1)?);
-            let bytes = piece.as_ptr_range();
-            (buffer.start, buffer.end) = (bytes.start.cast_mut(), bytes.end.cast_mut());
-            (buffer.pos, buffer.last) = (buffer.start, buffer.end);
-            // The buffer is not `temporary`, which would let a filter write to it.
-            buffer.set_memory(1);
+            *buffer = buffer_of(piece);
             buffer.set_last_buf((chain.is_null() && r == (*r).main).into());
             buffer.set_last_in_chain(chain.is_null().into());
 

@@ -255,6 +255,39 @@ ngx_shim_break_response(ngx_http_request_t *r)
 }
 
 
+/*
+ * nginx writes an HTTP/2 header at once, in a packet of its own, unless
+ * the socket is not ready.  So with "more" the socket seems not to be,
+ * and the header leaves with the body.  If a filter holds the body back,
+ * the posted event sends the header.
+ */
+
+ngx_int_t
+ngx_shim_send_header(ngx_http_request_t *r, ngx_uint_t more)
+{
+#if (NGX_HTTP_V2)
+    ngx_int_t     rc;
+    ngx_event_t  *wev;
+
+    if (more && r->stream && r == r->main && r->method != NGX_HTTP_HEAD) {
+        wev = r->stream->connection->connection->write;
+
+        if (wev->ready) {
+            wev->ready = 0;
+            rc = ngx_http_send_header(r);
+            wev->ready = 1;
+
+            ngx_post_event(wev, &ngx_posted_events);
+
+            return rc;
+        }
+    }
+#endif
+
+    return ngx_http_send_header(r);
+}
+
+
 /* an upstream that never connects, and only holds a server's headers */
 
 ngx_int_t

@@ -36,6 +36,7 @@ ngx_uint_t ngx_shim_header_only(const ngx_http_request_t *r);
 ngx_uint_t ngx_shim_header_sent(const ngx_http_request_t *r);
 void ngx_shim_disable_not_modified(ngx_http_request_t *r);
 void ngx_shim_expect_trailers(ngx_http_request_t *r);
+ngx_int_t ngx_shim_send_header(ngx_http_request_t *r, ngx_uint_t more);
 void ngx_shim_break_response(ngx_http_request_t *r);
 
 #if (NGX_HTTP_SSL)

@@ -228,7 +228,9 @@ impl<'a> Extend<Header<'a>> for Headers {
         let mut headers = headers.into_iter();
         let Some(first) = headers.next() else { return };
         let lines = Rc::make_mut(self.0.get_or_insert_default());
-        lines.text.reserve(if lines.text.is_empty() { 248 } else { 0 });
+        // A line has about this many bytes, so most heads need no second allocation.
+        let most = headers.size_hint().1.unwrap_or(0).min(32);
+        lines.text.reserve(if lines.text.is_empty() { 248.max(72 * most) } else { 0 });
         lines.push(first);
         headers.for_each(|header| lines.push(header));
     }

@@ -5,5 +5,5 @@ mod encode;
 mod error;
 
 pub use decode::{MAX_HEADER_LIST, decode_frame, decode_head};
-pub use encode::encode;
+pub use encode::Encoder;
 pub use error::Error;

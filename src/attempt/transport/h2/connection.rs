@@ -24,6 +24,7 @@ pub const MAX_STREAMS: usize = 4096;
 /// An HTTP/2 connection, which is closed when it is dropped.
 pub struct Connection {
     pub(super) wire: Rc<RefCell<Wire>>,
+    pub encoder: RefCell<h2::Encoder>,
     state: RefCell<ConnectionState>,
     /// Announces each step of its opening.
     progress: Notify,
@@ -61,6 +62,7 @@ impl Connection {
     pub fn new(limit: usize) -> Self {
         Self {
             wire: Rc::default(),
+            encoder: RefCell::default(),
             state: ConnectionState::Opening(runtime::now()).into(),
             progress: Notify::new(),
             has_handshake: Cell::new(false),

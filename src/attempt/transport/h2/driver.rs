@@ -15,6 +15,7 @@ use hyper::client::conn::http2::{self, Builder, SendRequest};
 
 use super::connection::{Connection, ConnectionState, MAX_STREAMS};
 use super::upload::Upload;
+use super::wakeup::Wakeup;
 use super::wire::{Io, Wire};
 use crate::attempt::transport::error::Error;
 use crate::proto::{Protocol, h2};
@@ -50,6 +51,9 @@ struct Driver {
     /// The connection takes this over when it opens.
     sender: Option<SendRequest<Upload>>,
     timer: Option<(Instant, Sleep)>,
+    /// The wakers of `transport` and of `streams`.
+    for_transport: Wakeup,
+    for_streams: Wakeup,
 }
 
 impl<F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for Executor {
@@ -101,6 +105,8 @@ fn why_unopened(wire: &mut Wire) -> Error {
 impl Driver {
     async fn new(io: Io) -> Result<Self, Error> {
         let executor = Executor::default();
+        let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        let (for_transport, for_streams) = (Wakeup::new(waker.clone()), Wakeup::new(waker));
         let (sender, dispatch) = Builder::new(executor.clone())
             .initial_max_send_streams(NO_SETTINGS_YET)
             .initial_stream_window_size(STREAM_WINDOW)
@@ -115,41 +121,69 @@ impl Driver {
 
         let transport = executor.0.borrow_mut().pop();
         let (sender, dispatch, streams) = (Some(sender), Some(dispatch), FuturesUnordered::new());
-        Ok(Self { transport, dispatch, streams, executor, sender, timer: None })
+        Ok(Self {
+            transport,
+            dispatch,
+            streams,
+            executor,
+            sender,
+            timer: None,
+            for_transport,
+            for_streams,
+        })
     }
 
     /// Returns `Ready` once the connection has ended, and each stream has been told.
     fn poll(&mut self, cx: &mut Context, connection: &Connection) -> Poll<()> {
-        self.turn(cx, connection);
+        self.for_transport.hold();
+        self.for_streams.hold();
+
+        // Reading comes first, so that no stream is made after a GOAWAY that has arrived.
+        self.poll_transport(connection);
+        if self.for_transport.hold() {
+            cx.waker().wake_by_ref();
+        }
+        self.dispatch.take_if(|dispatch| dispatch.poll_unpin(cx).is_ready());
         self.check_liveness(cx, &mut connection.wire());
 
-        // hyper holds on to the request that takes the last stream until it is written. If a GOAWAY
-        // were read in between, nobody could tell whether it had left.
-        if connection.streams.get() >= connection.limit.get() {
+        // New requests are written with no read in between. hyper holds on to the one that takes the last
+        // stream until it is written, and after a GOAWAY nobody could tell whether it had left.
+        if self.for_transport.hold() || connection.streams.get() >= connection.limit.get() {
             connection.wire().reads_paused = true;
-            self.turn(cx, connection);
+            self.poll_transport(connection);
             connection.wire().reads_paused = false;
+            self.dispatch.take_if(|dispatch| dispatch.poll_unpin(cx).is_ready());
         }
 
-        self.streams.extend(self.executor.0.borrow_mut().drain(..));
-        let slice = slices::ended();
-        while let Poll::Ready(Some(())) = self.streams.poll_next_unpin(cx) {
-            if slices::ended() != slice {
-                cx.waker().wake_by_ref();
-                break;
-            }
-        }
-
+        self.poll_streams(cx);
         let _ = connection.wire().poll_flush(cx);
+        self.for_transport.release();
+        self.for_streams.release();
+
         let has_ended = self.transport.is_none() && self.streams.is_empty();
         if has_ended { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    /// Reads first, so that no stream is made after a GOAWAY that has arrived.
-    fn turn(&mut self, cx: &mut Context, connection: &Connection) {
+    fn poll_transport(&mut self, connection: &Connection) {
+        let cx = &mut self.for_transport.context();
         self.transport.take_if(|transport| transport.poll_unpin(cx).is_ready());
         self.follow_limit(connection);
-        self.dispatch.take_if(|dispatch| dispatch.poll_unpin(cx).is_ready());
+    }
+
+    fn poll_streams(&mut self, cx: &Context) {
+        self.streams.extend(self.executor.0.borrow_mut().drain(..));
+        let slice = slices::ended();
+        // The set wakes itself once it has polled all of its futures, so it gets a second pass.
+        for _ in 0..2 {
+            self.for_streams.hold();
+            let own = &mut self.for_streams.context();
+            while self.streams.poll_next_unpin(own) == Poll::Ready(Some(()))
+                && slices::ended() == slice
+            {}
+            if slices::ended() != slice {
+                return cx.waker().wake_by_ref();
+            }
+        }
     }
 
     fn follow_limit(&mut self, connection: &Connection) {

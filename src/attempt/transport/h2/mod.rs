@@ -4,6 +4,7 @@ mod connection;
 mod driver;
 mod liveness;
 mod upload;
+mod wakeup;
 mod wire;
 
 pub use connection::{Connection, MAX_STREAMS, Opened};

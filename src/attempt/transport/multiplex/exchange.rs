@@ -44,7 +44,7 @@ pub async fn exchange(
     let (mut reader, connection) = (ResponseReader::new(attempt, request), &*permit.connection);
 
     let read = 'head: {
-        let sent = match encode(attempt, request, Upload::new(upload.as_ref())) {
+        let sent = match encode(connection, attempt, request, Upload::new(upload.as_ref())) {
             Ok(encoded) => connection.send(encoded),
             Err(error) => break 'head Err(error),
         };
@@ -77,12 +77,15 @@ pub async fn exchange(
 }
 
 fn encode(
+    connection: &Connection,
     attempt: &Attempt,
     request: &Request,
     body: Upload,
 ) -> Result<http::Request<Upload>, h2::Error> {
     let (target, headers) = request.head();
-    let mut encoded = h2::encode(&request.method, request.tls.is_some(), target, headers, body)?;
+    let encoder = &mut *connection.encoder.borrow_mut();
+    let mut encoded =
+        encoder.encode(&request.method, request.tls.is_some(), target, headers, body)?;
 
     let deadline = attempt.job.client_deadline.filter(|_| request.protocol == Protocol::Grpc);
     if let Some(deadline) = deadline {
