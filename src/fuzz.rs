@@ -4,21 +4,26 @@
 use http::Method;
 use percent_encoding::percent_decode_str;
 use serde::de::IgnoredAny;
+use zlib_rs::DeflateConfig;
 
 use crate::fixtures::*;
 use crate::format::{Batch, Detail, Name};
 use crate::json;
+use crate::limit::Limit;
+use crate::proto::Coding;
 use crate::request::batch::{self, Bounds, Dialect, Entities, Entity, Gateway};
 use crate::request::{Destination, Prefix};
 use crate::request::{
     Envelope, Error, Pattern, Request, Scope, Snapshot, Spelling, Target, Template, TlsTemplate,
     Value, Variable, list,
 };
+use crate::response::{self, BodyCollector};
 
 pub type FuzzCheck = fn(&[u8]) -> bool;
 
-pub const CHECKS: [(&str, FuzzCheck); 5] = [
+pub const CHECKS: [(&str, FuzzCheck); 6] = [
     ("codec", codec),
+    ("codings", codings),
     ("targets", targets),
     ("batches", batches),
     ("scrapes", scrapes),
@@ -38,6 +43,25 @@ fn codec(response: &[u8]) -> bool {
         whole.1
     });
     get.is_ok()
+}
+
+/// Decoding ends within its limit, gives back what was coded, and refuses a stream that is cut short.
+fn codings(input: &[u8]) -> bool {
+    let decode = |coding, coded: &[u8]| {
+        let out = BodyCollector::new(1 << 20, Some(&Limit::new(1 << 20)));
+        count_polls(response::decode(coding, coded, out)).0.ok().map(|body| body.to_vec())
+    };
+    let accepted = [(Coding::Gzip, 31), (Coding::Deflate, 15)].map(|(coding, window_bits)| {
+        // Repeating the input makes some of it take several steps.
+        let plain = input.repeat(1 + input.len() % 40);
+        let mut space = vec![0; zlib_rs::compress_bound(plain.len()) + 64];
+        let config = DeflateConfig { window_bits, level: input.len() as i32 % 3, ..<_>::default() };
+        let coded = &*zlib_rs::compress_slice(&mut space, &plain, config).0;
+        assert_eq!(decode(coding, coded), Some(plain));
+        assert_eq!(decode(coding, &coded[..input.len() % coded.len()]), None);
+        decode(coding, input).is_some()
+    });
+    accepted.contains(&true)
 }
 
 /// A target, a template and three values make one well-formed request to the promised origin, or none.

@@ -1,5 +1,6 @@
 //! One fan-out: runners take tasks from the queue until the policy or the deadline ends it.
 
+use std::cell::LazyCell;
 use std::collections::VecDeque;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
@@ -122,7 +123,8 @@ impl<'a, W: Work> Fanout<'a, W> {
 
     /// Ends every remaining task as cancelled, and closes its connection.
     pub fn cancel(&mut self, reason: &str) {
-        self.end_where(|_, _, _| Some(Failure::new(Cause::Cancelled, reason)));
+        let failure = LazyCell::new(|| Failure::new(Cause::Cancelled, reason));
+        self.end_where(|_, _, _| Some(failure.clone()));
     }
 
     /// Ends each open task for which `failure` returns one, and drops its attempt.

@@ -112,7 +112,9 @@ impl Grammar {
         let (digits, minuses) = (digits & numbers, minuses & numbers);
         faults = faults | self.numbers.read(block, numbers, scalars, digits, minuses);
 
-        let in_object = self.brackets.read(text, opens | closes, commas, fault);
+        // A brace closes an object, and a square bracket an array.
+        let (in_object, was_in_object) = self.brackets.read(text, opens | closes, commas, fault);
+        faults = faults | (closes & (was_in_object ^ block.like(CASE, !CASE)));
 
         // From here on, a token is its first byte.
         let skipped = !(signs | scalars | strings);
@@ -268,52 +270,65 @@ impl Numbers {
 struct Brackets {
     depth: usize,
     max_depth: usize,
-    /// The innermost containers, one bit each, which is set for an object. Full words move to `outer`.
+    /// Fewer than 64 of the innermost containers, with a set bit for each object. The others have moved
+    /// to `outer`, 32 at a time.
     inner: u64,
-    outer: Vec<u64>,
+    outer: Vec<u32>,
     in_object: Carry,
 }
 
 impl Brackets {
-    /// Matches the `brackets`, and refuses `commas` that lie in no container. Returns the bytes whose
-    /// innermost container is an object.
+    /// Follows the `brackets`, and refuses `commas` that lie in no container. Returns the bytes that have
+    /// an object as their innermost container: first as of each byte, and then as of the byte before.
     #[inline(always)]
-    fn read<M: Mask>(&mut self, block: &[u8], brackets: M, commas: M, fault: &mut Fault) -> M {
+    fn read<M: Mask>(&mut self, text: &[u8], brackets: M, commas: M, fault: &mut Fault) -> (M, M) {
+        // A branch on the kind of bracket would be mispredicted. So the stack is rotated by one bit, to
+        // the left or the right, and a brace then flips the bit that has gone round.
+        static FLIPS: [u64; 256] = {
+            let mut flips = [0; 256];
+            (flips[b'{' as usize], flips[b'}' as usize]) = (1, 1 << 63);
+            flips
+        };
         let Self { mut depth, mut max_depth, mut inner, .. } = *self;
-        let mut words = brackets.words();
+        let (mut words, mut moved) = (brackets.words(), 32 * self.outer.len());
 
         for (index, word) in words.as_mut().iter_mut().enumerate() {
-            let (start, mut edges) = (64 * index, 0);
-            let mut at_top = if depth == 0 { u64::MAX } else { 0 };
+            let (start, mut objects) = (64 * index, 0);
+            let mut at_top = if depth == 0 { !*word & word.wrapping_sub(1) } else { 0 };
             for place in places(*word) {
-                // This is arithmetic, since a branch on the kind of bracket would be mispredicted.
-                let byte = u64::from(block[start + place]);
-                let (closes, is_brace, before) = ((byte >> 2) & 1, (byte >> 5) & 1, inner);
-                let (pushed, popped) = ((before << 1) | is_brace, before >> 1);
-                inner = pushed ^ ((pushed ^ popped) & closes.wrapping_neg());
-                let around = depth.wrapping_sub(closes as usize);
+                // The lowest three bits are 3 in an opening bracket, and 5 in a closing one.
+                let byte = usize::from(text[start + place]);
+                let step = 4usize.wrapping_sub(byte & 7);
+                inner = inner.rotate_left(step as u32) ^ FLIPS[byte];
+                depth = depth.wrapping_add(step);
 
-                if (before ^ is_brace) & closes != 0 || around == usize::MAX {
-                    fault.at(start + place);
-                    break;
-                } else if around % 64 == 0 {
-                    match (around, closes) {
-                        (0, _) => at_top ^= u64::MAX << place,
-                        (_, 0) => self.outer.push(before),
-                        _ => inner = self.outer.pop().expect("it was pushed at this depth"),
+                if !(1..64).contains(&depth.wrapping_sub(moved)) {
+                    if depth == usize::MAX {
+                        fault.at(start + place);
+                        depth = 0;
+                    } else if depth == 0 {
+                        at_top |= u64::MAX << place;
+                    } else if depth == moved {
+                        (inner, moved) = (self.outer.pop().unwrap_or(0).into(), moved - 32);
+                    } else {
+                        self.outer.push((inner >> 32) as u32);
+                        (inner, moved) = (inner & u64::from(u32::MAX), moved + 32);
                     }
                 }
-                depth = around + 1 - closes as usize;
                 max_depth = max_depth.max(depth);
-                edges |= ((before ^ inner) & 1) << place;
+                objects |= (inner & 1) << place;
             }
             if at_top != 0 {
                 let outside = commas.words().as_ref()[index] & at_top;
                 places(outside).take(1).for_each(|place| fault.at(start + place));
             }
-            *word = edges;
+            *word = objects;
         }
         (self.depth, self.max_depth, self.inner) = (depth, max_depth, inner);
-        M::from_words(words).between(&mut self.in_object)
+
+        // As in `Mask::next`, a carry runs from each bracket that leads into an object to the next bracket.
+        let (objects, others) = (M::from_words(words), !brackets);
+        let before = (objects | others).add(objects, &mut self.in_object) ^ others;
+        (objects | (before & others), before)
     }
 }

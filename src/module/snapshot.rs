@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::Method;
 
-use crate::location::{Location, Tasks};
+use crate::location::{Group, Location, Tasks};
 use crate::memory::Buffer;
 use crate::nginx::Error;
 use crate::nginx::conf::VariableId;
@@ -27,6 +27,22 @@ pub fn take(
         ..Snapshot::default()
     };
 
+    let reads_body = match &location.tasks {
+        Tasks::Directives(list) => {
+            !list.from_request.is_empty() || location.body_variable.is_some()
+        }
+        Tasks::Batch(_) => true,
+    };
+    if reads_body {
+        take_codings(request, &mut snapshot);
+    }
+    // Only a batch and a purge use the client's name for this server.
+    let sets_method = |group: &Group| group.pattern.method.is_some();
+    let is_batch = matches!(location.tasks, Tasks::Batch(_));
+    if is_batch || is_purge(request.method()) || location.tasks.groups().iter().any(sets_method) {
+        snapshot.host = header(request, "host").unwrap_or_else(|| request.authority()).into();
+    }
+
     if let Tasks::Directives(list) = &location.tasks {
         if list.groups.iter().any(|group| group.pattern.target.may_be(Scheme::is_grpc)) {
             snapshot.is_grpc = header(request, "content-type").is_some_and(grpc::is_content_type);
@@ -36,17 +52,17 @@ pub fn take(
             snapshot.timeout = grpc_timeout(request)?.filter(|_| !detaches);
         }
         if !list.groups.iter().any(|group| group.pattern.forward) {
-            if !list.from_request.is_empty() || location.body_variable.is_some() {
+            if reads_body {
                 take_body(request, &mut snapshot)?;
             }
             if is_purge(request.method()) {
-                take_method_and_host(request, &mut snapshot)?;
+                take_method(request, &mut snapshot)?;
             }
             return Ok(snapshot);
         }
     }
 
-    take_method_and_host(request, &mut snapshot)?;
+    take_method(request, &mut snapshot)?;
     let check = |(name, value)| Header::new(name, value).map_err(|_| Refusal::Header(name.into()));
     let mut all = FieldList::new();
     for header in request.headers() {
@@ -107,9 +123,8 @@ fn grpc_timeout(request: &ClientRequest) -> Result<Option<Duration>, Refusal> {
     Ok(Some(timeout.saturating_sub(request.age())))
 }
 
-fn take_method_and_host(request: &ClientRequest, snapshot: &mut Snapshot) -> Result<(), Refusal> {
+fn take_method(request: &ClientRequest, snapshot: &mut Snapshot) -> Result<(), Refusal> {
     snapshot.method = Method::from_bytes(request.method()).map_err(|_| Refusal::Method)?;
-    snapshot.host = header(request, "host").unwrap_or_else(|| request.authority()).into();
     Ok(())
 }
 
@@ -129,12 +144,19 @@ fn take_body(request: &ClientRequest, snapshot: &mut Snapshot) -> Result<(), Ref
         }
         BodyPart::File(file, range) => Ok(Part::File(file.into(), range)),
     };
-    snapshot.body = request.body().map(own).collect::<Result<_, Refusal>>()?;
+    let mut parts = request.body().peekable();
+    if parts.peek().is_some() {
+        snapshot.body = parts.map(own).collect::<Result<_, Refusal>>()?;
+    }
 
+    Ok(())
+}
+
+/// Takes what a job needs to decode the body.
+fn take_codings(request: &ClientRequest, snapshot: &mut Snapshot) {
     let codings = request.headers().filter(|it| it.0.eq_ignore_ascii_case(b"content-encoding"));
     snapshot.codings = codings.flat_map(|(name, value)| Header::new(name, value)).collect();
     snapshot.max_body = request.max_body();
-    Ok(())
 }
 
 /// Returns how many fan-outs the request has passed through.

@@ -93,6 +93,45 @@ is result('/string')->{body}, 'text';
 
 
 
+=== line breaks stay in a body of any size, and become spaces in ndjson
+--- backend
+'*' => sub ($request) { reply_json("[\r\n" . "\t1,\n" x substr($request->{path}, 1) . "0]\n") }
+--- config
+    location /       { fanout_task a http://$TEST_NGINX_BACKEND/$arg_n; }
+    location /ndjson { fanout_task a http://$TEST_NGINX_BACKEND/$arg_n; fanout_format ndjson; }
+--- scenario
+for my $lines (1, 2000, 200_000) {
+    my $body = "[\r\n" . "\t1,\n" x $lines . '0]';
+    ok index(fetch("/?n=$lines")->{body}, qq("body":$body})) > 0, "json, $lines lines";
+    ok index(fetch("/ndjson?n=$lines")->{body}, qq("body":$body}) =~ tr/\r\n/ /r) > 0, "ndjson, $lines lines";
+}
+
+
+
+=== an HTTP/2 client gets head and body in one packet, and the head alone if it has no room for more
+--- needs: nginx->built_with('http_v2')
+--- backend
+'/held' => [ gate, reply(200, 'held') ]
+--- config
+    location / { fanout_task a http://$TEST_NGINX_BACKEND; }
+--- scenario
+my $client = http2_client;
+$client->response($client->request('/'));
+my $stream = $client->request('/held');
+backend->wait_for(in_flight => 1);
+my $before = $client->packets;
+backend->release;
+like $client->response($stream)->{body}, qr/"body":"held"/;
+is $client->packets - $before, 1;
+matches $client->response($client->request('HEAD /')), { status => 200, body => undef, reset => undef };
+
+my $full = http2_client window => 0;
+$stream = $full->request('/held');
+is $full->head($stream)->{status}, 200;
+like $full->widen($stream)->response($stream)->{body}, qr/"body":"held"/;
+
+
+
 === anything else is a string, or base64, or absent
 --- backend
 '/untyped'   => reply(200, '{"a":1}'),

@@ -71,6 +71,22 @@ matches $client->response($stream), { status => 200, body => "data: 1\n\ndata: 2
 
 
 
+=== a head leaves in one packet with the bytes that came with it
+--- backend
+'/whole' => reply(200, 'all'),
+'/begun' => [ raw("HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nab"), gate, raw('cd') ]
+--- scenario
+my $whole = start '/one?p=whole';
+is_deeply [ $whole->response->{body}, $whole->packets ], [ 'all', 1 ];
+
+my $begun = start '/one?p=begun';
+$begun->head;
+is_deeply [ $begun->take(2), $begun->packets ], [ 'ab', 1 ];
+backend->release;
+is $begun->take(2), 'cd';
+
+
+
 === no limit on size holds, and a stated length is passed on
 --- streams: 10
 --- backend

@@ -10,7 +10,7 @@ use Exporter 'import';
 use IO::Select;
 use IO::Socket::IP;
 use JSON::PP 'decode_json';
-use Socket qw(IPPROTO_TCP SOL_SOCKET SO_LINGER SO_RCVBUF TCP_NODELAY);
+use Socket qw(IPPROTO_TCP SOL_SOCKET SO_LINGER SO_RCVBUF TCP_INFO TCP_NODELAY);
 
 our @EXPORT = qw(client start fetch fetch_json);
 
@@ -33,6 +33,9 @@ sub write ($self, $bytes) {
     print { $self->{socket} } $bytes;
     return $self;
 }
+
+# The packets with data that have come so far: tcpi_data_segs_in of Linux's struct tcp_info.
+sub packets ($self) { unpack 'x152 L', getsockopt $self->{socket}, IPPROTO_TCP, TCP_INFO }
 
 sub method_and_target ($self, $request) {
     return $request =~ m{^/} ? ('GET', $request) : split / /, $request, 2;
