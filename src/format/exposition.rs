@@ -12,7 +12,7 @@ use crate::{ascii, json};
 
 const BLANKS: [char; 2] = [' ', '\t'];
 
-/// Names have letters, underscores and digits, up to this character. A colon comes right after `9`.
+/// A name has letters, underscores, and the characters from `0` up to this one. `:` comes right after `9`.
 pub const METRIC: u8 = b':';
 pub const LABEL: u8 = b'9';
 

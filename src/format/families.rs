@@ -12,7 +12,7 @@ use crate::ascii;
 use crate::memory::{Buffer, Full};
 use crate::slices::{self, SLICE};
 
-/// The place of this type in `KINDS`.
+/// The index of `gauge` in `KINDS`.
 const GAUGE: u8 = 2;
 
 /// This is an index. A copy of the lines, with their added labels, could be many times the scrapes.
@@ -126,7 +126,12 @@ impl Families {
 
     async fn add_types(&mut self, number: u32, scrape: &Exposition<'_>) -> Result<(), Full> {
         let (text, mut at) = (scrape.text, 0);
-        while let Some(skipped) = memchr(b'#', &text[at..]) {
+        while at < text.len() {
+            let Some(skipped) = memchr(b'#', &text[at..text.len().min(at + SLICE)]) else {
+                slices::spend((text.len() - at).min(SLICE) / 16).await;
+                at += SLICE;
+                continue;
+            };
             let (start, line) = (at + skipped, first_line(&text[at + skipped..]));
             at = start + line.len();
             slices::spend(LOOKUP + skipped / 16 + line.len()).await;

@@ -15,7 +15,7 @@ use memchr::memchr2;
 use serde::Serialize;
 
 use crate::json::{self, Minifier};
-use crate::memory::{self, Full};
+use crate::memory::{self, Charge, Full};
 use crate::response::Body;
 use crate::slices::{self, SLICE};
 
@@ -80,6 +80,8 @@ impl<'a> Rendering<'a> {
 #[derive(Default)]
 pub struct Output {
     pub(super) text: Vec<u8>,
+    /// Counts the room that `expect` has made, until the text is handed over.
+    room: Charge,
     /// Whether each value must stay on one line.
     pub(super) is_of_lines: bool,
     /// Shared pieces, each with its offset in `text`.
@@ -97,8 +99,14 @@ impl Output {
 
     /// Makes room for about `size` bytes of text, before any is written.
     pub(super) fn expect(&mut self, size: usize) {
-        // Text is handed over after the step that completes a slice, and an escape takes six bytes.
-        self.text = memory::spare_vec(if size < SLICE { size } else { SLICE + 6 * STEP });
+        let size = match size {
+            ..SHORT_PIECE => size,
+            _ if !memory::has_room(SLICE) => SHORT_PIECE,
+            ..SLICE => size,
+            // This is a slice, and one more step in which every byte becomes an escape of six.
+            _ => SLICE + 6 * STEP,
+        };
+        (self.text, self.room) = memory::spare_vec(size);
     }
 
     /// Pauses if what was written, and work that is worth `more` bytes, complete a slice.
@@ -106,7 +114,7 @@ impl Output {
         let size = self.text.len();
         let written = size - std::mem::replace(&mut self.counted, size);
 
-        // Text is counted as held but cannot be refused, so little is made at a time near the limit.
+        // Text that is handed over counts as held but cannot be refused, so little is made at a time near the limit.
         let hands_over = size >= SLICE || size >= SHORT_PIECE && !memory::has_room(SLICE);
         if hands_over {
             self.seal();
@@ -117,6 +125,7 @@ impl Output {
 
     /// Hands what is written to the reader.
     fn seal(&mut self) {
+        self.room = Charge::default();
         let mut text = memory::adopt(std::mem::take(&mut self.text));
         let (made, mut start) = (&mut *self.made.borrow_mut(), 0);
 

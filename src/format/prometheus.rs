@@ -70,7 +70,11 @@ async fn join(results: &Results, out: &mut Output) {
 
         if let Some(help) = help {
             [b"# HELP ", name, b" "].iter().for_each(|text| out.put(text));
-            tidy::write_escaped(&mut out.text, help, b"\"").await;
+            let mut rest = help.as_bytes();
+            while !rest.is_empty() {
+                rest = tidy::write_escaped(&mut out.text, rest, b"\"");
+                out.pace(0).await;
+            }
             out.put("\n");
         }
         if let Some(kind) = families.kind(family) {

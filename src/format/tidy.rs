@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::error::Error;
 use super::exposition::{self, Exposition, LABEL, MAX_LINE, METRIC, Sample, end_of_name};
-use crate::memory::Buffer;
+use crate::memory::{self, Buffer};
 use crate::slices::{self, SLICE};
 use crate::{ascii, json};
 
@@ -19,8 +19,11 @@ pub const UP: &str = "fanout_up";
 /// A line with more labels is left to the parser, which finds duplicates by sorting.
 const FEW_LABELS: usize = 32;
 
-/// Parsing a line takes as long as checking this many bytes, for the line and for each of its bytes.
-const PARSER_COST: [usize; 2] = [512, 4];
+/// The cost in bytes of parsing a line has a fixed part, and a part for each byte of the line.
+const LINE_COST: usize = 512;
+const BYTE_COST: usize = 4;
+
+const ESCAPES_AT_ONCE: usize = 1024;
 
 pub async fn tidy(body: Bytes) -> Result<Bytes, Error> {
     let scrape = Exposition::new(&body);
@@ -44,15 +47,18 @@ pub async fn tidy(body: Bytes) -> Result<Bytes, Error> {
 
         let Some(line) = exposition::first_line(&text[at..]) else { break };
         // Finding a long line may have taken as long as reading it will.
-        slices::spend(PARSER_COST[0] + PARSER_COST[1] * line.len()).await;
+        slices::spend(LINE_COST + BYTE_COST * line.len()).await;
         let sample = scrape.sample(line).map_err(|cause| Error::Sample { cause, line: number })?;
-        let mut tidied = Vec::new();
+        // Escapes can double the size of a line.
+        let (mut tidied, _charge) = (Vec::new(), memory::hold(2 * line.len())?);
         match sample {
             Some(sample) if mimics_up(&sample) => {}
             Some(sample) => write_sample(&mut tidied, &sample).await,
-            // A comment after odd white space may have been read on as if it had labels.
             None => {
-                tidied.extend(line.trim_ascii().iter().take_while(|&&it| it != b'\n').chain(b"\n"))
+                // `first_line` may join several lines if a comment begins with a CR. This keeps the first.
+                let comment = line.trim_ascii();
+                let end = memchr::memchr(b'\n', comment).unwrap_or(comment.len());
+                tidied = [&comment[..end], b"\n"].concat();
             }
         }
         if tidied != line {
@@ -151,7 +157,11 @@ async fn write_sample(out: &mut Vec<u8>, sample: &Sample<'_>) {
         }
         out.extend_from_slice(name.as_bytes());
         out.extend_from_slice(b"=\"");
-        write_escaped(out, value, b"\\\"").await;
+        let mut rest = value.as_bytes();
+        while !rest.is_empty() {
+            rest = write_escaped(out, rest, b"\\\"");
+            slices::spend(0).await;
+        }
         out.push(b'"');
     }
     out.extend_from_slice(if sample.labels.is_empty() { b" " } else { b"} " });
@@ -163,11 +173,15 @@ async fn write_sample(out: &mut Vec<u8>, sample: &Sample<'_>) {
     out.push(b'\n');
 }
 
-/// Writes text with only valid escapes. An escaped quote becomes `quote`, because help text has
-/// none outside OpenMetrics. The scraper takes a stray backslash or a line break literally.
-pub async fn write_escaped(out: &mut Vec<u8>, text: &str, quote: &[u8]) {
-    let mut text = text.as_bytes();
-    while let Some(at) = memchr::memchr2(b'\\', b'\n', text) {
+/// Writes some of `text` with only valid escapes, and returns the rest. An escaped quote becomes `quote`,
+/// because help text has none outside OpenMetrics. The scraper takes a stray backslash or a line break
+/// literally.
+pub fn write_escaped<'a>(out: &mut Vec<u8>, mut text: &'a [u8], quote: &[u8]) -> &'a [u8] {
+    for _ in 0..ESCAPES_AT_ONCE {
+        let Some(at) = memchr::memchr2(b'\\', b'\n', text) else {
+            out.extend_from_slice(text);
+            return b"";
+        };
         let (escape, size) = match text[at..] {
             [b'\\', b'"', ..] => (quote, 2),
             [b'\\', b'\\' | b'n', ..] => (&text[at..at + 2], 2),
@@ -177,9 +191,9 @@ pub async fn write_escaped(out: &mut Vec<u8>, text: &str, quote: &[u8]) {
         out.extend_from_slice(&text[..at]);
         out.extend_from_slice(escape);
         text = &text[at + size..];
-        slices::spend(32).await;
     }
-    out.extend_from_slice(text);
+    slices::add(ESCAPES_AT_ONCE * 32);
+    text
 }
 
 /// Asserts that the parser takes each line that passes for tidy, and would change nothing of meaning.

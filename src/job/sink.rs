@@ -17,7 +17,7 @@ use crate::throttle;
 /// The header with the id of a stored job.
 pub const FANOUT_JOB: &str = "Fanout-Job";
 
-/// One write has at most this many pieces, and a slice of bytes, since nginx's filters cannot pause.
+/// One write has at most this many pieces, and at most `SLICE` bytes, since nginx's filters cannot pause.
 const MAX_PIECES: usize = 64;
 
 /// A sink may close at any moment, and does so once it has its answer. After that it ignores every call.
@@ -40,7 +40,7 @@ pub trait Sink {
     /// `Fanout-Job` count.
     fn fail(&self, head: &Head);
 
-    /// Sends a head whose body follows piece by piece. Without `flush`, the head waits for the first piece.
+    /// Sends a head whose body follows piece by piece. Without `flush`, the head may wait for the first piece.
     fn start(&self, head: &Head, length: Option<usize>, flush: bool) -> Self::Writer<'_>;
 
     /// Logs a refusal, and answers with it or, to `intercept` it, with one of nginx's error pages.

@@ -203,7 +203,7 @@ fn is_escape(text: &[u8]) -> bool {
     }
 }
 
-/// Whether `text` begins with `true`, `false` or `null`, and with no more letters.
+/// Whether `text` begins with `true`, `false` or `null`, and the token ends there.
 #[inline(always)]
 fn is_word(text: &[u8]) -> bool {
     static ENDS: [bool; 256] = table(b",]} \n\r\t");

@@ -108,7 +108,7 @@ pub fn run_portable<W: Vectorized>(work: W) -> W::Output {
     work.run::<u64>()
 }
 
-/// Returns the next block of `text`. The last one is made in `spaces`, which fill what is left of it.
+/// Returns the next block of `text`. A short last block is copied into `spaces`, which pads it.
 #[inline(always)]
 pub fn first_block<'a, M: Mask>(text: &'a [u8], spaces: &'a mut [u8; MAX_BLOCK]) -> &'a [u8] {
     if text.len() >= M::BLOCK {
@@ -259,7 +259,8 @@ mod avx2 {
         }
     }
 
-    /// Swaps the `bits` of the row that is `DISTANCE` after each of `firsts` with the other bits of that one.
+    /// Pairs each of the rows `firsts` with the row `DISTANCE` after it. In every byte, the `bits` of the
+    /// second row change places with the bits of the first row that are `DISTANCE` higher.
     #[inline(always)]
     fn swap_bits<const DISTANCE: i32>(rows: &mut [Wide; 8], firsts: [usize; 4], bits: u8) {
         for first in firsts {

@@ -147,7 +147,8 @@ pub fn write_escaped(out: &mut Vec<u8>, text: &[u8]) {
     }
 }
 
-/// Does what `write_escaped` does, for text that is known to be UTF-8. serde_json looks at each byte.
+/// Does what `write_escaped` does, for any piece of a text that is known to be UTF-8. It is faster than
+/// serde_json, which looks at one byte at a time.
 pub fn write_escaped_utf8(out: &mut Vec<u8>, text: &[u8]) {
     let mut start = 0;
     loop {

@@ -50,7 +50,7 @@ impl Invalid {
 /// The largest text that `check_small` should get.
 pub const SMALL: usize = SLICE;
 
-/// Does what `walk` does, with no pause.
+/// Does what `walk` does, with no pause. The caller must count the work.
 #[inline]
 pub fn check_small(text: &[u8]) -> Option<Range<usize>> {
     let (mut walk, visitor) = (Walk::new(text), &mut ());
@@ -163,7 +163,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Takes a `part` that has been read into `value`. The space around a value may be of any length,
+    /// Extends `value` over a `part` that has just been read. The space around a value may be of any length,
     /// so it cannot be trimmed at the end.
     #[inline(always)]
     fn extend_value(&mut self, part: Range<usize>) {

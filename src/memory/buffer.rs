@@ -150,13 +150,16 @@ pub fn adopt(mut items: Vec<u8>) -> Bytes {
     Bytes::from_owner(Frozen(Buffer { charge, items }))
 }
 
-/// Returns an empty vector with room for `size` bytes, for text that will go to `adopt`.
-pub fn spare_vec(size: usize) -> Vec<u8> {
+/// Returns an empty vector with room for `size` bytes, for text that will go to `adopt`. Until then the
+/// charge counts it, even if that exceeds the limit.
+pub fn spare_vec(size: usize) -> (Vec<u8>, Charge) {
     let take = || FREE_LIST.with_borrow_mut(|list| list.take(size));
-    match REUSED.contains(&size).then(take).flatten() {
-        Some(mut spare) => std::mem::take(&mut spare.items),
-        None => Vec::with_capacity(size),
-    }
+    let mut buffer = REUSED.contains(&size).then(take).flatten().unwrap_or_else(|| {
+        let mut charge = Charge::default();
+        charge.set(if size < *REUSED.start() { 0 } else { size });
+        Buffer { items: Vec::with_capacity(size), charge }
+    });
+    (std::mem::take(&mut buffer.items), std::mem::take(&mut buffer.charge))
 }
 
 /// A buffer that goes to the free list when it is dropped.

@@ -32,7 +32,7 @@ pub struct StreamedBody<'a> {
 }
 
 impl<'a> StreamedBody<'a> {
-    /// Sends the head: at once with `flush`, and otherwise in one packet with the first bytes.
+    /// Sends the head. Without `flush`, nginx may keep it for one packet with the first bytes.
     pub fn start(
         responder: &'a Responder,
         head: &Head,
@@ -62,7 +62,7 @@ impl<'a> StreamedBody<'a> {
         writer
     }
 
-    /// Sends `pieces` from where they lie, or drops them if nobody will read them. `poll_flush` must
+    /// Sends `pieces` without copying them, or drops them if nobody will read them. `poll_flush` must
     /// have been ready since the last call.
     pub fn write(&mut self, mut pieces: Vec<Bytes>) {
         // nginx takes an empty buffer for a fault.

@@ -257,9 +257,9 @@ ngx_shim_break_response(ngx_http_request_t *r)
 
 /*
  * nginx writes an HTTP/2 header at once, in a packet of its own, unless
- * the socket is not ready.  So with "more" the socket seems not to be,
- * and the header leaves with the body.  If a filter holds the body back,
- * the posted event sends the header.
+ * the socket is not ready.  So with "more" the socket is marked as not
+ * ready for this call, and the header leaves with the body.  If a filter
+ * holds the body back, the posted event sends the header.
  */
 
 ngx_int_t
@@ -267,15 +267,24 @@ ngx_shim_send_header(ngx_http_request_t *r, ngx_uint_t more)
 {
 #if (NGX_HTTP_V2)
     ngx_int_t     rc;
-    ngx_event_t  *wev;
+    ngx_event_t  *wev, *stream;
 
     if (more && r->stream && r == r->main && r->method != NGX_HTTP_HEAD) {
         wev = r->stream->connection->connection->write;
+        stream = r->connection->write;
 
-        if (wev->ready) {
+        if (wev->ready && stream->ready) {
             wev->ready = 0;
             rc = ngx_http_send_header(r);
             wev->ready = 1;
+
+            /*
+             * the queued header has made the stream wait too, and then
+             * the write filter would stop after sendfile_max_chunk
+             */
+
+            stream->active = 0;
+            stream->ready = 1;
 
             ngx_post_event(wev, &ngx_posted_events);
 

@@ -22,7 +22,7 @@ const SMALL_BODY: u64 = 1024;
 #[derive(Default)]
 pub struct BodyCollector {
     bytes: Buffer<u8>,
-    /// The body, if it is small and has come in one piece.
+    /// The body, as long as it is small and has come in one piece.
     small: Option<Box<[u8]>>,
     /// `None` if the body is only counted, and not kept.
     permit: Option<Permit>,
@@ -58,11 +58,14 @@ impl BodyCollector {
         if self.stated_size.is_none() {
             self.allow(more)?;
         }
-        let is_whole = more <= SMALL_BODY && self.stated_size == Some(more as u16);
-        if self.permit.is_some() && is_whole {
+        let may_be_whole =
+            self.size == 0 && self.stated_size.is_none_or(|it| u64::from(it) == more);
+        if self.permit.is_some() && may_be_whole && more <= SMALL_BODY {
             self.small = Some(bytes.into());
         } else if self.permit.is_some() {
-            self.reserve(bytes.len())?;
+            let first = self.small.take().unwrap_or_default();
+            self.reserve(first.len() + bytes.len())?;
+            self.bytes.extend(&first)?;
             self.bytes.extend(bytes)?;
         }
         self.size += bytes.len();

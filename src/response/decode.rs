@@ -11,12 +11,12 @@ use crate::proto::Coding;
 use crate::slices;
 
 /// One step reads and writes at most this many bytes. The work can pause between two steps.
-const STEP_IN: usize = 8 * 1024;
+const STEP_IN: usize = 4 * 1024;
 const STEP_OUT: usize = 64 * 1024;
 
 /// A byte of input counts as this many bytes of work. A step that makes little output counts as more,
 /// since it may have been a run of empty blocks, each of which needs new tables.
-const INPUT_COST: usize = 8;
+const INPUT_COST: usize = 12;
 const EMPTY_COST: usize = 64;
 
 /// Starting a decoder counts as this many bytes of work.

@@ -132,6 +132,21 @@ like $full->widen($stream)->response($stream)->{body}, qr/"body":"held"/;
 
 
 
+=== an HTTP/2 client gets all of an answer that nginx writes in several steps
+--- needs: nginx->built_with('http_v2')
+--- backend
+'*' => reply(200, 'x' x 100_000)
+--- config
+    location /chunk { fanout_task a http://$TEST_NGINX_BACKEND; sendfile_max_chunk 16k; }
+    location /rate  { fanout_task a http://$TEST_NGINX_BACKEND; limit_rate 500k; sendfile_max_chunk 16k; }
+    location /gzip  { fanout_task a http://$TEST_NGINX_BACKEND; gzip on; gzip_types *; }
+--- scenario
+my $client = http2_client;
+is length decode_json($client->response($client->request($_))->{body})->{results}{a}{body}, 100_000, $_ for qw(/chunk /rate);
+like $client->response($client->request('/gzip', headers => ['Accept-Encoding: gzip']))->{body}, qr/^\x1f\x8b/;
+
+
+
 === anything else is a string, or base64, or absent
 --- backend
 '/untyped'   => reply(200, '{"a":1}'),

@@ -5,6 +5,8 @@ use std::borrow::Cow;
 
 use memchr::memchr_iter;
 
+const SHORT_LINE: usize = 8;
+
 #[derive(Debug, Default)]
 pub struct Lines {
     /// The bytes of earlier reads. Lines that all come in one read are never copied here.
@@ -20,7 +22,25 @@ impl Lines {
 
     /// Takes from `input` up to the end of a line that `is_last`, and returns all the lines. Without
     /// such a line it holds what there is, up to `limit` bytes in all.
+    #[inline(always)]
     pub fn gather<'a>(
+        &mut self,
+        input: &mut &'a [u8],
+        limit: usize,
+        is_last: impl Fn(&[u8]) -> bool,
+    ) -> Option<Cow<'a, [u8]>> {
+        // The lines around a chunk are short, and nearly always come whole.
+        let end = input.iter().take(limit.min(SHORT_LINE)).position(|&byte| byte == b'\n');
+        match end.map(|end| input.split_at(end + 1)) {
+            Some((line, rest)) if self.held.is_empty() && is_last(line) => {
+                *input = rest;
+                Some(line.into())
+            }
+            _ => self.gather_any(input, limit, is_last),
+        }
+    }
+
+    fn gather_any<'a>(
         &mut self,
         input: &mut &'a [u8],
         limit: usize,
