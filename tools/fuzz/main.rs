@@ -4,9 +4,9 @@
 
 use std::sync::LazyLock;
 
-use fanout::fuzz::{CHECKS, Check};
+use fanout::fuzz::{CHECKS, FuzzCheck};
 
-static CHECK: LazyLock<Check> = LazyLock::new(|| {
+static CHECK: LazyLock<FuzzCheck> = LazyLock::new(|| {
     let name = std::env::var("FUZZ_CHECK").expect("FUZZ_CHECK is set");
     CHECKS.into_iter().find(|check| check.0 == name).expect("a check has that name").1
 });
