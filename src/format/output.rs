@@ -86,8 +86,9 @@ pub struct Output {
     pub(super) is_of_lines: bool,
     /// Shared pieces, each with its offset in `text`.
     inserts: Vec<(usize, Bytes)>,
-    /// How much of the text has been counted as work.
+    /// How much of the text has been counted as work, and the work that is too little to report yet.
     counted: usize,
+    owed: usize,
     made: Rc<RefCell<Rendered>>,
 }
 
@@ -112,7 +113,7 @@ impl Output {
     /// Pauses if what was written, and work that is worth `more` bytes, complete a slice.
     pub(super) fn pace(&mut self, more: usize) -> impl Future<Output = ()> + use<> {
         let size = self.text.len();
-        let written = size - std::mem::replace(&mut self.counted, size);
+        self.owed += more + size - std::mem::replace(&mut self.counted, size);
 
         // Text that is handed over counts as held but cannot be refused, so little is made at a time near the limit.
         let hands_over = size >= SLICE || size >= SHORT_PIECE && !memory::has_room(SLICE);
@@ -120,7 +121,9 @@ impl Output {
             self.seal();
             self.expect(size);
         }
-        slices::spend(if hands_over { SLICE } else { written + more })
+        let owed =
+            if hands_over || self.owed >= SHORT_PIECE { std::mem::take(&mut self.owed) } else { 0 };
+        slices::spend_if_large(if hands_over { SLICE } else { owed })
     }
 
     /// Hands what is written to the reader.

@@ -123,6 +123,7 @@ pub fn result(task: &Record, names: Option<&[String]>) -> Vec<u8> {
     out.text
 }
 
+#[inline(always)]
 fn write_outcome(out: &mut Output, task: &Record) {
     match &task.outcome {
         Outcome::Responded(response) => {
