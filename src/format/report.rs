@@ -18,6 +18,8 @@ use crate::response::{Cause, Outcome, Response};
 /// The size of one result, less its key and body.
 const OVERHEAD: usize = 96;
 
+const SAMPLE: usize = 16;
+
 pub struct Report(pub Detail);
 
 /// A report without bodies, in place of an answer that there was no memory to make.
@@ -76,7 +78,7 @@ async fn write_report(out: &mut Output, start: &str, results: &Results, detail: 
     write_totals(out, results.totals());
 }
 
-/// Estimates how many bytes a report copies.
+/// Estimates how many bytes a report copies, from its first results.
 pub fn estimate(results: &Results) -> usize {
     let copied = |response: &Response| match (response.media, response.body.len()) {
         (Media::Json, LARGE..) => 0,
@@ -86,7 +88,8 @@ pub fn estimate(results: &Results) -> usize {
     };
     let size =
         |task: &Record| OVERHEAD + task.key.len() + task.outcome.response().map_or(0, copied);
-    OVERHEAD + results.iter().map(size).sum::<usize>()
+    let count = results.ids().count().max(SAMPLE);
+    OVERHEAD + results.iter().take(SAMPLE).map(size).sum::<usize>() * count / SAMPLE
 }
 
 /// Writes the last members of the answer, and its end.
@@ -127,11 +130,11 @@ pub fn result(task: &Record, names: Option<&[String]>) -> Vec<u8> {
 fn write_outcome(out: &mut Output, task: &Record) {
     match &task.outcome {
         Outcome::Responded(response) => {
-            match response.ok {
-                true => out.put(r#""ok":true,"status":"#),
-                false => out.put(r#""ok":false,"status":"#),
+            match (response.ok, response.head.status.as_u16()) {
+                (true, 200) => out.put(r#""ok":true,"status":200"#),
+                (true, status) => out.field(r#""ok":true,"status":"#, status),
+                (false, status) => out.field(r#""ok":false,"status":"#, status),
             }
-            out.put(&response.head.status.as_str().as_bytes()[..3]);
             if let Some(status) = &response.grpc {
                 out.field(r#","grpc_status":"#, status.code);
                 if !status.message.is_empty() && !task.hidden {

@@ -99,16 +99,18 @@ impl Grammar {
         let (scalars, strings) = (bare & !after_bare, quotes & inside);
         let (digits, minuses) = (block.like(b'0', 7) | block.like(b'8', 1), block.equal(b'-'));
 
-        let words = scalars & !(digits | minuses);
-        for (index, &word) in words.words().as_ref().iter().enumerate() {
-            for at in places(word).map(|place| 64 * index + place) {
-                if !is_word(&rest[at..]) {
-                    fault.at(at);
+        let (words, mut numbers) = (scalars & !(digits | minuses), bare);
+        if !words.is_empty() || self.in_word.is_set() {
+            for (index, &word) in words.words().as_ref().iter().enumerate() {
+                for at in places(word).map(|place| 64 * index + place) {
+                    if !is_word(&rest[at..]) {
+                        fault.at(at);
+                    }
                 }
             }
+            // Adding a word's first bit to its run of bits clears them all.
+            numbers = bare & bare.add(words, &mut self.in_word);
         }
-        // Adding a word's first bit to its run of bits clears them all.
-        let numbers = bare & bare.add(words, &mut self.in_word);
         let (digits, minuses) = (digits & numbers, minuses & numbers);
         faults = faults | self.numbers.read(block, numbers, scalars, digits, minuses);
 
@@ -241,26 +243,33 @@ impl Numbers {
         digits: M,
         minuses: M,
     ) -> M {
-        let (dots, first_minuses) = (block.equal(b'.') & numbers, minuses & starts);
         let after_digit = digits.after(&mut self.after_digit);
+        let (mut faults, mut first_digits) = (numbers & !digits, starts);
 
-        // A digit must follow each of `signs`. Any other byte is a fault, unless it is of an exponent.
-        let mut signs = dots | first_minuses;
-        let mut faults = numbers & !(digits | signs);
-        if !faults.is_empty() || self.after_exponent.is_set() {
-            let es = block.like(b'e', CASE) & numbers & after_digit;
-            let after_e = es.after(&mut self.after_e);
-            let exponent_signs = (minuses | block.equal(b'+')) & after_e;
-            let exponents = digits | exponent_signs;
-            faults = (faults & !(es | exponent_signs)) | (after_e & !exponents);
-            faults = faults | (es.next(exponents, &mut self.after_exponent) & numbers);
-            signs = signs | exponent_signs;
+        // Many blocks have no number but whole ones from 0 up.
+        let is_open = self.after_sign.0 | self.after_fraction.0 | self.after_exponent.0 != 0;
+        if is_open || !faults.is_empty() {
+            // A digit must follow each of `signs`. Any other byte is a fault, unless it is of an exponent.
+            let (dots, first_minuses) = (block.equal(b'.') & numbers, minuses & starts);
+            let mut signs = dots | first_minuses;
+            faults = faults & !signs;
+            if !faults.is_empty() || self.after_exponent.is_set() {
+                let es = block.like(b'e', CASE) & numbers & after_digit;
+                let after_e = es.after(&mut self.after_e);
+                let exponent_signs = (minuses | block.equal(b'+')) & after_e;
+                let exponents = digits | exponent_signs;
+                faults = (faults & !(es | exponent_signs)) | (after_e & !exponents);
+                faults = faults | (es.next(exponents, &mut self.after_exponent) & numbers);
+                signs = signs | exponent_signs;
+            }
+            faults = faults | (signs.after(&mut self.after_sign) & !digits);
+
+            // A number has one dot at most, and that comes after a digit.
+            faults = faults | (dots & (!after_digit | dots.next(digits, &mut self.after_fraction)));
+            first_digits = starts | first_minuses.after(&mut self.after_first_minus);
         }
-        faults = faults | (signs.after(&mut self.after_sign) & !digits);
 
-        // A number has one dot at most, after a digit. No digit follows a zero that comes first.
-        faults = faults | (dots & (!after_digit | dots.next(digits, &mut self.after_fraction)));
-        let first_digits = starts | first_minuses.after(&mut self.after_first_minus);
+        // No digit follows a zero that comes first.
         faults | ((first_digits & block.equal(b'0')).after(&mut self.after_first_zero) & digits)
     }
 }
