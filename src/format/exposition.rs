@@ -17,7 +17,7 @@ pub const METRIC: u8 = b':';
 pub const LABEL: u8 = b'9';
 
 /// A line is read in one go, so these bound how long that takes.
-pub const MAX_LINE: usize = 4 * 1024 * 1024;
+const MAX_LINE: usize = 4 * 1024 * 1024;
 const MAX_LABELS: usize = 10_000;
 
 pub const KINDS: [&str; 5] = ["untyped", "counter", "gauge", "histogram", "summary"];

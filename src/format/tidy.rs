@@ -8,13 +8,16 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::error::Error;
-use super::exposition::{self, Exposition, LABEL, MAX_LINE, METRIC, Sample, end_of_name};
+use super::exposition::{self, Exposition, LABEL, METRIC, Sample, end_of_name};
 use crate::memory::{self, Buffer};
 use crate::slices::{self, SLICE};
 use crate::{ascii, json};
 
 pub const TASK_LABEL: &str = "fanout_task";
 pub const UP: &str = "fanout_up";
+
+/// Tidy lines are read for this many bytes between two chances to pause. A longer one goes to the parser.
+const STEP: usize = SLICE / 4;
 
 /// A line with more labels is left to the parser, which finds duplicates by sorting.
 const FEW_LABELS: usize = 32;
@@ -33,15 +36,15 @@ pub async fn tidy(body: Bytes) -> Result<Bytes, Error> {
 
     while at < text.len() {
         let start = at;
-        while at - start < SLICE / 4 {
-            let rest = &text[at..text.len().min(at + MAX_LINE)];
+        while at - start < STEP {
+            let rest = &text[at..text.len().min(at + STEP)];
             let Some(size) = tidy_line(rest, scrape.open_metrics).filter(|_| is_utf8) else {
                 break;
             };
             (at, number) = (at + size, number + 1);
         }
         slices::spend(2 * (at - start)).await;
-        if at - start >= SLICE / 4 {
+        if at - start >= STEP {
             continue;
         }
 
