@@ -118,7 +118,10 @@ def nginx(folder: Path, name: str, core: str, wrapper: list[str]) -> Iterator[in
     """Runs nginx with NAME.conf on one core, and gives the process id of its worker."""
     command = ["taskset", "-c", core, *wrapper, "nginx", "-p", str(folder), "-c", f"{name}.conf"]
     command += ["-e", "stderr", "-g", f"daemon off; pid {name}.pid;"]
-    with subprocess.Popen(command) as master:
+    # glibc may give the peers' large buffers back after each request, or not, as earlier loads have
+    # left its heap. That can double their CPU, so they are told to keep their memory.
+    keep = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
+    with subprocess.Popen(command, env=os.environ | (keep if name == "peers" else {})) as master:
         try:
             children = Path(f"/proc/{master.pid}/task/{master.pid}/children")
             while not (workers := children.read_text().split()):
