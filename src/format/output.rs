@@ -103,7 +103,7 @@ impl Output {
         let size = match size {
             ..SHORT_PIECE => size,
             _ if !memory::has_room(SLICE) => SHORT_PIECE,
-            ..SLICE => size,
+            SHORT_PIECE..SLICE => size,
             // This is a slice, and one more step in which every byte becomes an escape of six.
             _ => SLICE + 6 * STEP,
         };

@@ -192,7 +192,7 @@ mod avx2 {
     use std::arch::x86_64::*;
     use std::ops::{BitAnd, BitOr, BitXor, Not};
 
-    use super::{Carry, Mask, Vectorized};
+    use crate::json::mask::{Carry, Mask, Vectorized, running_parity};
 
     /// Four words. Only `run` names this type, so its methods run only on a processor with AVX2.
     #[derive(Clone, Copy)]
@@ -347,7 +347,7 @@ mod avx2 {
                 inside = inside ^ Self(avx2!(_mm256_sll_epi64(inside.0, _mm_cvtsi32_si128(shift))));
             }
             // A word is inverted if it begins inside a range.
-            let carries = super::running_parity(u64::from((inside.tops() << 1) | carry.0)) as u32;
+            let carries = running_parity(u64::from((inside.tops() << 1) | carry.0)) as u32;
             carry.0 = (carries >> 4) & 1;
             inside ^ Self(avx2!(_mm256_sub_epi64(_mm256_setzero_si256(), Self::spread(carries).0)))
         }

@@ -301,11 +301,13 @@ mod tests {
         }
     }
 
+    type Members = Vec<(String, Value)>;
+
     /// Builds a value again from the parts that it is told of.
     struct Rebuilder<'a> {
         text: &'a [u8],
         /// Each open value has its key, its start and its members.
-        open: Vec<(String, usize, Vec<(String, Value)>)>,
+        open: Vec<(String, usize, Members)>,
         key: String,
     }
 
