@@ -86,7 +86,8 @@ impl Summary {
         let metric = |(Reverse(time), key): &Ranked| {
             let key = text::prefix(engine::label(key), MAX_KEY);
             let name = key.replace(|c: char| !c.is_ascii_alphanumeric() && !"-._".contains(c), "_");
-            let time = time.as_secs_f64() * 1e3;
+            // This cuts the time off as a report does, so that the two never differ by a rounding.
+            let time = time.as_micros() as f64 / 1e3;
             if name == key && !name.is_empty() {
                 return format!("{name};dur={time:.3}");
             }
