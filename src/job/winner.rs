@@ -23,6 +23,8 @@ pub async fn send(job: &JobContext, sink: &impl Sink, head: Head, mut relay: Rel
 
     // A response that has arrived whole needs no streaming, and leaves in one packet.
     if let Some((body, trailers)) = poll_fn(|cx| Poll::Ready(relay.take_whole(cx))).await {
+        // As with buffering, the attempt is in the log by the time that the client has its answer.
+        recorder.flush();
         return sink.send(&Head { trailers, ..head }, vec![body]);
     }
 

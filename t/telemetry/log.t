@@ -297,7 +297,7 @@ wait_for_lines 2;
 $client{left}->reset;
 wait_for_lines 3;
 fetch '/small';
-matches lines, [
+matches wait_for_lines(4), [
     { path => '/whole', ok => true,  status => 200,        bytes => 4 },
     { path => '/cut',   ok => false, error  => 'protocol', bytes => 2, server => '$TEST_NGINX_BACKEND' },
     { path => '/left',  ok => true,  status => 200,        bytes => 2 },
