@@ -54,7 +54,7 @@ impl Format for Batch {
 
             let headers = |task: &Record| task.outcome.response().map(|it| it.head.headers.size());
             let headers: usize = decision.results.iter().filter_map(headers).sum();
-            out.expect(estimate(decision.results) + headers);
+            out.make_room(estimate(decision.results) + headers);
             out.put(r#"{"responses":["#);
             for (index, task) in decision.results.iter().enumerate() {
                 out.put(if index == 0 { "" } else { "," });

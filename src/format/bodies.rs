@@ -19,7 +19,7 @@ impl Format for KeyedBodies {
 
     fn render<'a>(&'a self, decision: Decision<'a>, out: &'a mut Output) -> Sliced<'a> {
         async move {
-            out.expect(report::estimate(decision.results));
+            out.make_room(report::estimate(decision.results));
             out.put("{");
             for (index, task) in decision.results.iter().filter(|it| !it.hidden).enumerate() {
                 out.field(if index == 0 { "" } else { "," }, &*task.key);

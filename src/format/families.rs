@@ -57,7 +57,7 @@ impl LineSpan {
 
 /// Returns the first line of a tidy scrape, with its line break.
 #[inline(always)]
-pub fn first_line(text: &[u8]) -> &[u8] {
+pub fn first_tidy_line(text: &[u8]) -> &[u8] {
     memchr(b'\n', text).map_or(text, |end| &text[..=end])
 }
 
@@ -69,9 +69,9 @@ pub fn sample_name(text: &[u8]) -> &[u8] {
 
 /// Measures the first samples of `text` that are all called `name`, up to a part of a slice.
 fn run_of(name: &[u8], text: &[u8]) -> usize {
-    let mut size = first_line(text).len();
+    let mut size = first_tidy_line(text).len();
     while size < SLICE / 4 && matches!(text[size..].strip_prefix(name), Some([b'{' | b' ', ..])) {
-        size += first_line(&text[size..]).len();
+        size += first_tidy_line(&text[size..]).len();
     }
     size
 }
@@ -132,7 +132,7 @@ impl Families {
                 at += SLICE;
                 continue;
             };
-            let (start, line) = (at + skipped, first_line(&text[at + skipped..]));
+            let (start, line) = (at + skipped, first_tidy_line(&text[at + skipped..]));
             at = start + line.len();
             slices::spend(LOOKUP + skipped / 16 + line.len()).await;
             if start > 0 && text[start - 1] != b'\n' || line.starts_with(b"# HELP") {
@@ -157,7 +157,7 @@ impl Families {
         let mut at = 0;
         while let rest @ [first, ..] = &scrape.text[at..] {
             let name = (!matches!(first, b'#' | b'\n')).then(|| sample_name(rest));
-            let size = name.map_or_else(|| first_line(rest).len(), |name| run_of(name, rest));
+            let size = name.map_or_else(|| first_tidy_line(rest).len(), |name| run_of(name, rest));
             let span =
                 LineSpan { scrape: number, start: at as u32, end: (at + size) as u32, next: 0 };
             at += size;

@@ -64,7 +64,7 @@ impl Format for Merge {
                 let bracket = all.find(|body| matches!(body, [b'[' | b'{']));
                 return out.put(if bracket == Some(b"[") { "[]\n" } else { "{}\n" });
             }
-            out.expect(bodies.clone().map(<[u8]>::len).sum());
+            out.make_room(bodies.clone().map(<[u8]>::len).sum());
             match Merger::new(bodies).await {
                 Ok(merger) => merger.write(out).await,
                 Err(full) => out.fail(full),

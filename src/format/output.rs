@@ -80,7 +80,7 @@ impl<'a> Rendering<'a> {
 #[derive(Default)]
 pub struct Output {
     pub(super) text: Vec<u8>,
-    /// Counts the room that `expect` has made, until the text is handed over.
+    /// Counts the room that `make_room` has made, until the text is handed over.
     room: Charge,
     /// Whether each value must stay on one line.
     pub(super) is_of_lines: bool,
@@ -99,7 +99,7 @@ impl Output {
     }
 
     /// Makes room for about `size` bytes of text, before any is written.
-    pub(super) fn expect(&mut self, size: usize) {
+    pub(super) fn make_room(&mut self, size: usize) {
         let size = match size {
             ..SHORT_PIECE => size,
             _ if !memory::has_room(SLICE) => SHORT_PIECE,
@@ -116,14 +116,13 @@ impl Output {
         self.owed += more + size - std::mem::replace(&mut self.counted, size);
 
         // Text that is handed over counts as held but cannot be refused, so little is made at a time near the limit.
-        let hands_over = size >= SLICE || size >= SHORT_PIECE && !memory::has_room(SLICE);
-        if hands_over {
+        if size >= SLICE || size >= SHORT_PIECE && !memory::has_room(SLICE) {
             self.seal();
-            self.expect(size);
+            self.make_room(size);
+            self.owed = SLICE;
         }
-        let owed =
-            if hands_over || self.owed >= SHORT_PIECE { std::mem::take(&mut self.owed) } else { 0 };
-        slices::spend_if_large(if hands_over { SLICE } else { owed })
+        let owed = if self.owed >= SHORT_PIECE { std::mem::take(&mut self.owed) } else { 0 };
+        slices::spend_if_large(owed)
     }
 
     /// Hands what is written to the reader.
@@ -178,7 +177,7 @@ impl Output {
         }
     }
 
-    /// Appends `value`, the JSON in `body`. The output must not be of lines.
+    /// Appends `value`, a part of `body`, with any line breaks that it has.
     #[inline]
     pub(super) fn embed_as_is(&mut self, value: &[u8], body: &Body) {
         match value.len() {

@@ -5,7 +5,7 @@ use futures_util::FutureExt;
 
 use super::answer::{Check, Decision, Format, Needs, PROMETHEUS, Sliced};
 use super::exposition::{Exposition, Metadata};
-use super::families::{Families, first_line, sample_name};
+use super::families::{Families, first_tidy_line, sample_name};
 use super::output::Output;
 use super::table::LOOKUP;
 use super::tidy::{self, TASK_LABEL, UP};
@@ -54,7 +54,7 @@ async fn join(results: &Results, out: &mut Output) {
         Err(full) => return out.fail(full),
     };
     // A label adds about half to a sample.
-    out.expect(scrapes.iter().map(|scrape| scrape.text.len() * 3 / 2).sum());
+    out.make_room(scrapes.iter().map(|scrape| scrape.text.len() * 3 / 2).sum());
 
     for &family in families.order() {
         let name = families.name(family);
@@ -105,7 +105,7 @@ fn write_samples<'a>(out: &mut Output, mut samples: &'a [u8], label: &str) -> &'
     let enough = out.text.len() + STEP;
     while !samples.is_empty() && out.text.len() < enough {
         let line;
-        (line, samples) = samples.split_at(first_line(samples).len());
+        (line, samples) = samples.split_at(first_tidy_line(samples).len());
         if let Some(brace) = memchr::memrchr(b'}', line) {
             out.put(line[..brace].strip_suffix(b",").unwrap_or(&line[..brace]));
             out.put(label);

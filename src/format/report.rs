@@ -18,6 +18,7 @@ use crate::response::{Cause, Outcome, Response};
 /// The size of one result, less its key and body.
 const OVERHEAD: usize = 96;
 
+/// The size of a report is estimated from this many results.
 const SAMPLE: usize = 16;
 
 pub struct Report(pub Detail);
@@ -56,7 +57,7 @@ impl Format for Overloaded {
 }
 
 async fn write_report(out: &mut Output, start: &str, results: &Results, detail: &Detail) {
-    out.expect(estimate(results));
+    out.make_room(estimate(results));
     out.put(start);
     if let Some(job) = &results.job {
         out.field(r#""job":"#, &**job);
