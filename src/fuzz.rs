@@ -88,6 +88,7 @@ fn targets(input: &[u8]) -> bool {
             forward: false,
             adjustments: <_>::default(),
             envelope: Envelope {
+                upstream_keys: Default::default(),
                 protocol: <_>::default(),
                 headers: vec![("X-Own".into(), template)],
                 tls: Some(tls),

@@ -31,6 +31,7 @@ mod telemetry;
 mod throttle;
 mod upstream;
 mod weak_map;
+mod zone;
 
 #[cfg(not(any(test, fuzzing)))]
 #[allow(unsafe_code)]

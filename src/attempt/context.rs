@@ -7,7 +7,7 @@ use std::time::Instant;
 use foldhash::HashMap;
 
 use super::bodies::Bodies;
-use crate::limit::Limit;
+use crate::limit::{Limit, Pressure};
 use crate::location::{Location, Settings};
 use crate::log::Log;
 use crate::program::{Document, Input};
@@ -28,6 +28,12 @@ pub struct JobContext {
     pub client_deadline: Option<Instant>,
     /// Whether the answer has been made, so that no more bodies will be shown.
     pub is_answered: Cell<bool>,
+    /// What the job keeps from others while its tasks go on: a client's slot, and a permit to
+    /// outlive its client.
+    pub slot: Cell<Option<&'static Pressure>>,
+    pub permit: Cell<Option<&'static Pressure>>,
+    /// Counts the attempts that the worker holds back.
+    pub held_back: Cell<usize>,
     /// The `Idempotency-Key` of the first task, if the job is stored.
     pub first_key: Cell<Option<u128>>,
     /// This is set if the job's one task comes from the spool.
@@ -67,6 +73,9 @@ impl JobContext {
             client_deadline: snapshot.timeout.map(|timeout| runtime::now() + timeout),
             epoch: recorder.summary.started.into(),
             is_answered: Cell::new(false),
+            slot: Cell::new(None),
+            permit: Cell::new(None),
+            held_back: Cell::new(0),
             first_key: Cell::new(None),
             stored: None,
             bodies: Bodies::default(),

@@ -10,6 +10,6 @@ mod values;
 
 pub use context::{JobContext, StoredValues};
 pub use run::{fetch, run};
-pub use state::{Attempt, TaskInput};
-pub use transport::{Client, Keepalive};
+pub use state::{Attempt, Obstacle, TaskInput};
+pub use transport::{Client, ClientLimits, Keepalive};
 pub use values::Subject;

@@ -10,7 +10,7 @@ use super::filter::{self, REQUEST, RESPONSE, Step};
 use super::state::Attempt;
 use super::transport::{Client, Outgoing};
 use crate::engine::Phase;
-use crate::request::Request;
+use crate::request::{Affinity, Request};
 use crate::response::{AttemptResult, Body, Failure};
 use crate::runtime;
 use crate::slices::{self, SLICE};
@@ -37,7 +37,7 @@ pub fn run(
 
         let mut response = 'response: {
             for filter in filter::of(&attempt, REQUEST) {
-                let given = match filter.request(&attempt, &mut request) {
+                let given = match filter.request(client, &attempt, &mut request) {
                     Step::Done(response) => response,
                     Step::Wait(future) => future.await?,
                 };
@@ -52,7 +52,7 @@ pub fn run(
                 let candidates = match attempt.input.peer() {
                     Some(peer) => Candidates::Only(peer),
                     None => Candidates::Any(match search(client, &attempt, &request) {
-                        Search::Done(peers) if request.hash.is_none() => peers?,
+                        Search::Done(peers) if !needs_ring(&request) => peers?,
                         search => Box::pin(finish_search(&attempt, &request, search)).await?,
                     }),
                 };
@@ -94,7 +94,11 @@ fn search(client: &'static Client, attempt: &Attempt, request: &Request) -> Sear
     client.hosts.search(&request.origin, attempt.job.location.resolver.as_deref(), false)
 }
 
-/// Waits for the resolver, and for the ring of `hash=`.
+fn needs_ring(request: &Request) -> bool {
+    matches!(request.affinity, Some(Affinity::Consistent(_)))
+}
+
+/// Waits for the resolver, and for the ring of a consistent hash.
 async fn finish_search(
     attempt: &Attempt,
     request: &Request,
@@ -110,7 +114,7 @@ async fn finish_search(
             peers
         }
     };
-    if request.hash.is_some() {
+    if needs_ring(request) {
         peers.build_ring().await;
     }
     Ok(peers)

@@ -4,8 +4,10 @@ use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
+
 use super::context::JobContext;
-use crate::engine::{self, Deadline, Phase, Start, TaskId, Work};
+use crate::engine::{self, Deadline, Phase, SharedRunners, Start, TaskId, Work};
 use crate::limit::SharePermit;
 use crate::location::Handling;
 use crate::request::Request;
@@ -51,6 +53,8 @@ pub struct Attempt {
     pub(super) body_wait: Cell<BodyWait>,
     /// When it began, or when it last stopped waiting for something other than its server.
     pub(super) since: Cell<Instant>,
+    /// The runner that it has borrowed, until it has a result.
+    pub runner: Cell<Option<SharePermit>>,
     /// The connection's permit and the gauge below are held until `release`.
     pub(super) connection: Cell<Option<SharePermit>>,
     pub(super) in_flight: Cell<Option<Entered<'static>>>,
@@ -59,12 +63,23 @@ pub struct Attempt {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum AttemptStage {
     Choosing,
+    WaitingForRate,
     WaitingForPeer,
+    /// Its server is stalled, and the worker has no room for more tasks that wait for it.
+    WaitingForRoom,
     WaitingForConnection,
     /// From here on, a failure is the server's.
     AtServer,
     /// The peer has been told how the attempt went.
     Reported,
+}
+
+/// What keeps an attempt from being sent.
+pub enum Obstacle {
+    Rate,
+    /// It would take any of its host's peers.
+    Host,
+    Peer(Rc<Peer>),
 }
 
 /// Whether an attempt has its head, and waits for the body.
@@ -109,6 +124,7 @@ impl Attempt {
             stage: Cell::new(AttemptStage::Choosing),
             body_wait: Cell::new(BodyWait::No),
             since: Cell::new(now),
+            runner: Cell::new(None),
             connection: Cell::new(None),
             in_flight: Cell::new(None),
         })
@@ -119,14 +135,14 @@ impl Attempt {
     pub fn of_task<W: Work<Input = TaskInput, Attempt = Rc<Self>>>(
         job: &Rc<JobContext>,
         handling: &'static Handling,
-        Start { task, record, input, previous, deadline, now, queued }: Start<W>,
+        Start { task, record, input, previous, deadline, now, queued, runner }: Start<W>,
     ) -> Rc<Self> {
         let mut shared = Self::new(job.clone(), handling, now);
         let attempt = Rc::get_mut(&mut shared).expect("it is new");
         (attempt.task, attempt.key, attempt.deadline) = (task, Some(record.key.clone()), deadline);
         (attempt.input, attempt.is_optional) = (input.clone(), record.optional);
         attempt.earlier = record.earlier + record.pauses.len() as u32;
-        attempt.first_started = record.span().start;
+        (attempt.first_started, attempt.runner) = (record.span().start, runner.into());
 
         if let Some(previous) = previous {
             attempt.sent = previous.sent.clone();
@@ -143,14 +159,29 @@ impl Attempt {
     pub fn server(&self) -> Option<Rc<str>> {
         let selection = self.selection.borrow();
         let is_there = matches!(self.stage.get(), AttemptStage::AtServer | AttemptStage::Reported);
-        Some(selection.peer.as_ref().filter(|_| is_there)?.server.name().clone())
+        Some(selection.peer().filter(|_| is_there)?.server.name().clone())
     }
 
     /// Says what the attempt waits for, if the worker holds it back and not a server.
     pub fn wait_reason(&self) -> Option<&'static str> {
         match self.stage.get() {
+            AttemptStage::WaitingForRate => Some("its turn under fanout_rate did not come"),
+            AttemptStage::WaitingForRoom => Some("the worker had no room for its stalled server"),
             AttemptStage::WaitingForPeer => Some("no server came under its max_conns"),
             AttemptStage::WaitingForConnection => Some("no connection was free in the worker"),
+            _ => None,
+        }
+    }
+
+    /// Says what the attempt waits for, unless its request may be on its way.
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        let peer = || Some(Obstacle::Peer(self.peer().clone()));
+        match self.stage.get() {
+            AttemptStage::WaitingForRate => Some(Obstacle::Rate),
+            AttemptStage::WaitingForPeer => Some(Obstacle::Host),
+            AttemptStage::WaitingForRoom | AttemptStage::WaitingForConnection => peer(),
+            // It is still connecting.
+            AttemptStage::AtServer if !self.sent.get() => peer(),
             _ => None,
         }
     }
@@ -196,23 +227,59 @@ impl Attempt {
 
     /// Waits for something that is no fault of a server's. The attempt's clock stops meanwhile.
     pub(super) async fn wait<T>(&self, stage: AttemptStage, wait: impl Future<Output = T>) -> T {
+        struct HeldBack<'a>(&'a Cell<usize>);
+
+        impl Drop for HeldBack<'_> {
+            fn drop(&mut self) {
+                self.0.set(self.0.get() - 1);
+            }
+        }
+
+        let HeldBack(count) = &HeldBack(&self.job.held_back);
+        count.set(count.get() + 1);
         self.stage.set(stage);
+        self.selection.borrow_mut().wait();
         self.enter(Phase::Queue);
         self.note(|log| log.timing.server = None);
+
         let output = self.deadline.suspend(wait).await;
+        self.stage.set(AttemptStage::Choosing);
         self.since.set(runtime::now());
         output
     }
 
+    /// Works like `wait`, but leaves a borrowed runner to other tasks meanwhile.
+    pub(super) async fn wait_without_runner(
+        &self,
+        runners: &SharedRunners,
+        stage: AttemptStage,
+        wait: impl Future<Output = ()>,
+    ) {
+        let share = self.runner.take().map(|runner| runner.share().clone());
+        let wait = async {
+            wait.await;
+            self.runner.set(OptionFuture::from(share.map(|share| runners.acquire(share))).await);
+        };
+        self.wait(stage, wait).await;
+    }
+
+    pub(super) fn has_shared_runner(&self) -> bool {
+        let runner = self.runner.take();
+        let is_shared = runner.is_some();
+        self.runner.set(runner);
+        is_shared
+    }
+
     #[inline]
     pub(super) fn peer(&self) -> Ref<'_, Rc<Peer>> {
-        Ref::map(self.selection.borrow(), |it| it.peer.as_ref().expect("a peer has been chosen"))
+        Ref::map(self.selection.borrow(), |it| it.peer().expect("a peer has been chosen"))
     }
 
     /// Notes that the attempt has all its permits, so that a failure from now on is the server's.
     #[inline]
     pub(super) fn reach_server(&self) {
         self.stage.set(AttemptStage::AtServer);
+        self.selection.borrow_mut().open();
         self.note(|log| log.timing.server = self.server());
     }
 
@@ -221,10 +288,7 @@ impl Attempt {
     pub(super) fn report(&self, health: Option<Health>) {
         if self.stage.get() == AttemptStage::AtServer {
             self.stage.set(AttemptStage::Reported);
-            let Selection { peer, has_alternatives, .. } = &*self.selection.borrow();
-            if let Some((peer, health)) = peer.as_ref().zip(health) {
-                peer.report(health, self.job.settings().breaker, *has_alternatives, self.job.log());
-            }
+            self.selection.borrow_mut().report(health, self.job.settings().breaker, self.job.log());
         }
     }
 

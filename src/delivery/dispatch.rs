@@ -97,8 +97,9 @@ fn start<H: LocationHandle>(
 
     let (dispatcher, ended) = (dispatcher.clone(), ended.clone());
     runtime::spawn(async move {
+        let began = runtime::now();
         if let Some(was_taken) = dispatcher.deliver(task, &lane).await {
-            lane.adapt(was_taken);
+            lane.adapt(was_taken, runtime::now() - began);
             if !was_taken {
                 while_serving(runtime::sleep_until(runtime::now() + pause)).await;
             }

@@ -2,13 +2,17 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use crate::engine::Concurrency;
 use crate::limit::Limit;
+use crate::upstream::SLOW;
 
-/// The window is the number of attempts that a lane may have in flight.
+/// The window is the number of attempts that a lane may have in flight. Only a server that takes long
+/// over each attempt needs the largest.
 const FIRST_WINDOW: usize = 8;
-const MAX_WINDOW: usize = 32;
+const USUAL_WINDOW: usize = 32;
+const MAX_WINDOW: usize = 256;
 
 /// A lane holds at most this many bytes of bodies, unless one body alone is larger.
 const MAX_BYTES: usize = 8 << 20;
@@ -23,7 +27,7 @@ impl Lane {
     pub fn new(concurrency: Concurrency) -> Self {
         let most = match concurrency {
             Concurrency::Count(count) => count.min(MAX_WINDOW),
-            Concurrency::Percent(_) => MAX_WINDOW,
+            Concurrency::Percent(_) => USUAL_WINDOW,
         };
         let window = Cell::new(FIRST_WINDOW.min(most) as f32);
         Self { window, most, bytes: Limit::new(MAX_BYTES) }
@@ -33,10 +37,14 @@ impl Lane {
         self.window.get() as usize
     }
 
-    /// Changes the window according to whether the server could take an attempt.
-    pub fn adapt(&self, was_taken: bool) {
+    /// Changes the window according to whether the server could take an attempt, and the `time` of that.
+    pub fn adapt(&self, was_taken: bool, time: Duration) {
         let window = self.window.get();
-        let next = if was_taken { window + window.recip() } else { window / 2.0 };
+        let next = match was_taken {
+            false => window / 2.0,
+            true if time >= SLOW => window + 1.0,
+            true => (window + window.recip()).min(window.max(USUAL_WINDOW as f32)),
+        };
         self.window.set(next.clamp(1.0, self.most as f32));
     }
 }

@@ -116,6 +116,12 @@ impl<'a, W: Work> Fanout<'a, W> {
         self.queue.open.saturating_sub(self.scheduler.running())
     }
 
+    /// Whether a task waits for a runner, or pauses before a retry.
+    #[inline]
+    pub fn is_held_back(&self) -> bool {
+        self.scheduler.is_held_back()
+    }
+
     /// While the fan-out is paused, tasks in flight go on and no other task starts.
     pub fn pause(&mut self, paused: bool) {
         self.scheduler.paused = paused;

@@ -38,6 +38,8 @@ struct GroupProgress {
     has_failure: bool,
     /// How many tasks have started, or have been passed over because they need no start.
     taken: usize,
+    /// Those of the `taken` tasks that have yet to start, because later ones have overtaken them.
+    overtaken: Vec<TaskId>,
     /// The first `rotating` tasks start in turn from `first`.
     first: usize,
     rotating: usize,
@@ -135,18 +137,47 @@ impl<'a, W: Work> Queue<'a, W> {
         self.tasks[task].input.as_ref().expect("a task that makes attempts has an input")
     }
 
-    /// The next task of each group that has one to start, in declared order.
-    pub fn next_tasks(&self) -> impl Iterator<Item = TaskId> + use<'_, 'a, W> {
-        self.ready.iter().filter_map(|&index| self.next_task(index))
+    /// The task whose turn it is.
+    #[inline]
+    pub fn next_task_of_all(&self) -> Option<TaskId> {
+        self.next_task(*self.ready.front()?)
     }
 
-    /// Takes one of `next_tasks` out of the queue.
+    /// The groups that have a task to start, in declared order.
+    pub fn ready_groups(&self) -> impl Iterator<Item = usize> + use<'_, 'a, W> {
+        self.ready.iter().copied()
+    }
+
+    /// The tasks that a ready group has yet to start, in their order.
+    pub fn unstarted(&self, index: usize) -> impl Iterator<Item = TaskId> + use<'_, 'a, W> {
+        let GroupProgress { taken, ref overtaken, .. } = self.groups[index].1;
+        let rest = (taken..).map_while(move |turn| self.task_at_turn(index, turn));
+        overtaken.iter().copied().chain(rest).filter(|&task| self.needs_start(task))
+    }
+
+    /// Takes an `unstarted` task out of the queue.
     pub fn start(&mut self, task: TaskId, now: Duration) {
         debug!(self.log, "task {:?} started", self.results[task].label());
         (task..=task + self.followers(task)).for_each(|it| self.results[it].started = Some(now));
         let index = self.results[task].group;
-        self.groups[index].1.taken += 1;
+        if self.next_task(index) == Some(task) {
+            self.advance(index);
+        } else {
+            self.overtake(index, task);
+        }
         self.update_ready(index);
+    }
+
+    /// Takes a task out of the queue before its turn.
+    #[cold]
+    fn overtake(&mut self, index: usize, task: TaskId) {
+        while !self.groups[index].1.overtaken.contains(&task) {
+            let next = self.task_at_turn(index, self.groups[index].1.taken);
+            let GroupProgress { taken, overtaken, .. } = &mut self.groups[index].1;
+            overtaken.push(next.expect("the task is in the queue"));
+            *taken += 1;
+        }
+        self.groups[index].1.overtaken.retain(|&other| other != task);
     }
 
     /// Records the outcome of a task's request, and all that follows from it.
@@ -296,10 +327,28 @@ impl<'a, W: Work> Queue<'a, W> {
 
     #[inline(always)]
     fn next_task(&self, index: usize) -> Option<TaskId> {
-        let GroupProgress { taken, first, rotating, placeholder, .. } = self.groups[index].1;
-        let rotates = first > 0 && taken < rotating;
-        let offset = if rotates { (taken + first % rotating) % rotating } else { taken };
+        let GroupProgress { taken, ref overtaken, .. } = self.groups[index].1;
+        overtaken.first().copied().or_else(|| self.task_at_turn(index, taken))
+    }
+
+    #[inline(always)]
+    fn task_at_turn(&self, index: usize, turn: usize) -> Option<TaskId> {
+        let GroupProgress { first, rotating, placeholder, .. } = self.groups[index].1;
+        let rotates = first > 0 && turn < rotating;
+        let offset = if rotates { (turn + first % rotating) % rotating } else { turn };
         self.results.task_at(index, offset).filter(|&task| Some(task) != placeholder)
+    }
+
+    /// Takes a group's `next_task` out of the queue.
+    #[inline(always)]
+    fn advance(&mut self, index: usize) {
+        let GroupProgress { taken, overtaken, .. } = &mut self.groups[index].1;
+        if overtaken.is_empty() { *taken += 1 } else { _ = overtaken.remove(0) }
+    }
+
+    #[inline(always)]
+    fn needs_start(&self, task: TaskId) -> bool {
+        self.tasks[task].input.is_some() && self.results[task].outcome.is_pending()
     }
 
     /// Skips the group's tasks that need no start, and updates `ready`. Returns whether one may start.
@@ -307,10 +356,10 @@ impl<'a, W: Work> Queue<'a, W> {
     fn update_ready(&mut self, index: usize) -> bool {
         let is_ready = loop {
             let Some(task) = self.next_task(index) else { break false };
-            if self.tasks[task].input.is_some() && self.results[task].outcome.is_pending() {
+            if self.needs_start(task) {
                 break true;
             }
-            self.groups[index].1.taken += 1;
+            self.advance(index);
         };
 
         // Groups nearly always join at the back, and leave at the front.

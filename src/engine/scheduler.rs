@@ -16,7 +16,7 @@ use super::queue::Queue;
 use super::results::TaskId;
 use super::runners::{Runners, SharedRunners};
 use super::work::{Start, Task, Work};
-use crate::limit::SharePermit;
+use crate::limit::{Share, SharePermit};
 use crate::response::{AttemptResult, Cause, Failure, Response};
 use crate::runtime::{self, Sleep};
 use crate::slices;
@@ -24,8 +24,10 @@ use crate::slices;
 /// The most attempts that start before the rest of the worker gets a turn.
 const BURST: usize = 256;
 
-/// When a task waits for a runner, this many later groups may try to start ahead of it.
+/// When a task waits for a runner, this many later tasks may try to start ahead of it. Tasks whose
+/// servers are stalled do not count, up to the second number.
 const OVERTAKERS: usize = 16;
+const MAX_LOOKAHEAD: usize = 256;
 
 pub(super) struct Scheduler<'a, W: Work> {
     pub policy: Policy,
@@ -49,8 +51,6 @@ struct Running<'a, W: Work> {
     future: LocalBoxFuture<'a, AttemptResult>,
     attempt: W::Attempt,
     timer: Option<Box<(Instant, Sleep)>>,
-    /// The shared runner that it holds, or `None` if it has the fan-out's own.
-    _runner: Option<SharePermit>,
 }
 
 impl<W: Work> Future for Running<'_, W> {
@@ -119,7 +119,7 @@ impl<'a, W: Work> Scheduler<'a, W> {
             });
             self.start(queue, task, runner, now, elapsed);
         }
-        self.runners.waiting = None;
+        self.runners.stop_waiting();
         Poll::Ready(())
     }
 
@@ -133,6 +133,12 @@ impl<'a, W: Work> Scheduler<'a, W> {
 
     pub fn running(&self) -> usize {
         self.running.len()
+    }
+
+    /// Whether a task waits for a runner, or pauses before a retry.
+    #[inline]
+    pub fn is_held_back(&self) -> bool {
+        self.runners.is_waiting() || self.pausing.len() > 0
     }
 
     pub fn retry_at(&mut self, task: TaskId, resume: Duration) {
@@ -163,14 +169,14 @@ impl<'a, W: Work> Scheduler<'a, W> {
         self.pausing.retain(|pause| open(pause.0));
         self.due.retain(|&(task, _)| open(task));
         self.runners.own.take_if(|own| !open(*own));
-        self.runners.waiting = None;
+        self.runners.stop_waiting();
     }
 
     fn start(
         &mut self,
         queue: &mut Queue<'a, W>,
         task: TaskId,
-        _runner: Option<SharePermit>,
+        runner: Option<SharePermit>,
         now: Instant,
         elapsed: Duration,
     ) {
@@ -197,9 +203,10 @@ impl<'a, W: Work> Scheduler<'a, W> {
             deadline: Deadline::new(now, rules.timeout),
             now,
             queued,
+            runner,
         });
         *latest = Some(attempt.clone());
-        self.running.push(Running { task, future, attempt, timer: None, _runner });
+        self.running.push(Running { task, future, attempt, timer: None });
         self.burst += 1;
     }
 
@@ -215,17 +222,62 @@ impl<'a, W: Work> Scheduler<'a, W> {
             && !self.paused
             && in_flight < self.policy.concurrency.of(queue.total);
 
-        let mut new = queue.next_tasks().take_while(|_| has_place);
-        let Some(first) = self.due.front().map(|&(task, _)| task).or_else(|| new.next()) else {
+        let new = || queue.next_task_of_all().filter(|_| has_place);
+        let Some(first) = self.due.front().map(|&(task, _)| task).or_else(new) else {
             return Poll::Ready(None);
         };
-        let key = |task: TaskId| queue.work.share_key(queue.results[task].group, queue.input(task));
-        if let Poll::Ready(runner) = self.runners.poll_acquire(cx, first, || key(first)) {
-            return Poll::Ready(Some((first, runner)));
+        if self.runners.own.is_none() {
+            self.runners.own = Some(first);
+            return Poll::Ready(Some((first, None)));
+        }
+        let (task, runner) = match self.runners.try_borrow(self.share(queue, first)) {
+            Some(runner) => (first, runner),
+            None => ready!(self.poll_any(cx, queue, has_place)),
+        };
+        Poll::Ready(Some((task, Some(runner))))
+    }
+
+    /// Waits for a runner for any of the next tasks. So a task whose server has its full share of the
+    /// runners does not hold up the tasks for other servers.
+    #[cold]
+    fn poll_any(
+        &mut self,
+        cx: &mut Context,
+        queue: &Queue<'a, W>,
+        has_place: bool,
+    ) -> Poll<(TaskId, SharePermit)> {
+        self.runners.begin_round();
+        if let Some(&(task, _)) = self.due.front() {
+            if let Poll::Ready(runner) = self.runners.poll_borrow(cx, &self.share(queue, task)) {
+                return Poll::Ready((task, runner));
+            }
         }
 
-        // A task whose host has its full share of the runners does not hold up the next groups.
-        let overtake = |task| Some((task, Some(self.runners.try_borrow(key(task))?)));
-        new.take(OVERTAKERS).find_map(overtake).map_or(Poll::Pending, |it| Poll::Ready(Some(it)))
+        let (mut seen, mut healthy) = (0, 0);
+        'groups: for group in queue.ready_groups().take_while(|_| has_place) {
+            let mut last = None;
+            for task in queue.unstarted(group) {
+                // The rest of a list most likely has the same host too.
+                let share = self.share(queue, task);
+                if last.as_ref() == Some(&share) {
+                    break;
+                }
+                if let Poll::Ready(runner) = self.runners.poll_borrow(cx, last.insert(share)) {
+                    return Poll::Ready((task, runner));
+                }
+                seen += 1;
+                healthy += usize::from(!queue.work.is_stalled(group, queue.input(task)));
+                if healthy > OVERTAKERS || seen == MAX_LOOKAHEAD {
+                    break 'groups;
+                }
+            }
+        }
+        self.runners.forget_unwanted();
+        Poll::Pending
+    }
+
+    #[inline(always)]
+    fn share(&self, queue: &Queue<'a, W>, task: TaskId) -> Share {
+        queue.work.share(&self.runners.shared.shares, queue.results[task].group, queue.input(task))
     }
 }

@@ -8,7 +8,7 @@ use futures_util::future::LocalBoxFuture;
 use super::deadline::Deadline;
 use super::results::{KeyPrivacy, Record, Results, Role, TaskId};
 use super::retry::Retries;
-use crate::limit::ShareKey;
+use crate::limit::{Share, SharePermit, Shares};
 use crate::response::{AttemptResult, Failure, Outcome};
 
 /// The groups of a fan-out, in declared order. Their dependencies have no cycle.
@@ -25,7 +25,13 @@ pub trait Work: Sized {
     /// Returns the tasks behind a [`Rest::Later`], now that the group's dependencies have succeeded.
     fn expand(&self, group: usize, results: &Results) -> Expansion<'_, Self::Input>;
 
-    fn share_key(&self, group: usize, input: &Self::Input) -> ShareKey;
+    /// Returns the share of the `runners` that a task counts against.
+    fn share(&self, runners: &'static Shares, group: usize, input: &Self::Input) -> Share;
+
+    /// Whether a task is likely to wait long for its server.
+    fn is_stalled(&self, _group: usize, _input: &Self::Input) -> bool {
+        false
+    }
 
     fn is_idempotent(&self, group: usize, input: &Self::Input) -> bool;
 
@@ -92,6 +98,9 @@ pub struct Start<'a, W: Work> {
     pub now: Instant,
     /// When the task began to wait for its turn.
     pub queued: Option<Duration>,
+    /// The runner that the attempt has borrowed, unless it has the fan-out's own. It must be dropped
+    /// when the attempt ends.
+    pub runner: Option<SharePermit>,
 }
 
 /// What becomes of a task after an attempt. A pause that would pass the deadline ends the task.

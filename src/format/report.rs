@@ -151,7 +151,7 @@ fn write_outcome(out: &mut Output, task: &Record) {
         Outcome::Failed(failure) => {
             out.field(r#""ok":false,"error":"#, failure.cause.name());
             out.field(r#","message":"#, failure.message());
-            if matches!(failure.cause, Cause::Cancelled | Cause::Timeout) {
+            if matches!(failure.cause, Cause::Cancelled | Cause::Timeout | Cause::Unavailable) {
                 out.field(r#","sent":"#, task.sent);
             }
         }

@@ -1,5 +1,6 @@
 //! One running fan-out, from the snapshot of a request to the answer in a sink.
 
+mod admin;
 mod answer;
 mod caching;
 mod parts;
@@ -10,6 +11,7 @@ mod relay;
 mod relays;
 mod reporter;
 mod run;
+mod shedding;
 mod sink;
 mod status;
 #[cfg(test)]
@@ -18,6 +20,7 @@ mod winner;
 mod work;
 mod worker;
 
+pub use admin::{AdminRequest, administer};
 pub use periodic::{LocationHandle, repeat};
 pub use run::{resume, run};
 pub use sink::{BodyWriter, FANOUT_JOB, Sink};

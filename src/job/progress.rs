@@ -5,27 +5,32 @@ use std::pin::pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join;
 use http::StatusCode;
 
 use super::answer::{CLIENT_CLOSED, answer};
 use super::parts::PartSender;
 use super::reporter;
+use super::shedding::{self, Shedding};
 use super::sink::Sink;
 use super::work::{JobWork, handed_over};
 use super::worker::DetachPermit;
 use crate::attempt::{JobContext, TaskInput};
-use crate::engine::{Event, Fanout, Plan, Policy, TaskId, Verdict};
+use crate::engine::{Event, Fanout, Plan, Policy, Task, TaskId, Verdict};
 use crate::format::Decision;
-use crate::location::IgnoreAbort;
 use crate::log::Level;
 use crate::response::Outcome;
-use crate::runtime::{self, Shutdown};
+use crate::runtime::{self, Shutdown, Sleep};
 use crate::slices;
 use crate::source::{Claim, Refusal};
 
 /// An attempt's log line, span or stored result counts as this many bytes of work.
 const RECORD_COST: usize = 1024;
+
+/// nginx takes a client that has closed only its sending side for gone. Where the tasks would go on
+/// anyway, such a client still gets an answer that is ready within this time.
+const GRACE: Duration = Duration::from_millis(500);
 
 pub struct Job<'a, S: Sink> {
     work: &'a JobWork<'a>,
@@ -36,6 +41,9 @@ pub struct Job<'a, S: Sink> {
     parts: Option<Box<PartSender<'a, S::Writer<'a>>>>,
     permit: Option<DetachPermit>,
     claim: Option<Box<Claim>>,
+    shedding: Option<Box<Shedding>>,
+    /// When this ends, the job begins to watch for its client's leaving.
+    grace: Option<Box<Sleep>>,
     /// Whether the answer is decided, or the sink has closed without one.
     is_settled: bool,
     /// The job's share of the `fanout_tasks_queued` gauge.
@@ -60,9 +68,20 @@ impl<'a, S: Sink> Job<'a, S> {
         work.timeout.set(Some(policy.timeout).filter(|&own| left.is_none_or(|left| own <= left)));
         policy.timeout = policy.timeout.min(left.unwrap_or(Duration::MAX));
 
-        let (parts, permit, is_settled, queued, shutdown) = (None, None, false, 0, None);
-        let fanout = Fanout::new(work, policy, now, &work.worker.runners, context.log());
-        Self { work, context, sink, fanout, parts, permit, claim, is_settled, queued, shutdown }
+        Self {
+            fanout: Fanout::new(work, policy, now, &work.worker.client.runners, context.log()),
+            parts: None,
+            permit: None,
+            shedding: None,
+            grace: None,
+            is_settled: false,
+            queued: 0,
+            shutdown: None,
+            work,
+            context,
+            sink,
+            claim,
+        }
     }
 
     /// Runs a job that sends its answer to `sink`.
@@ -73,16 +92,18 @@ impl<'a, S: Sink> Job<'a, S> {
         claim: Option<Box<Claim>>,
     ) -> Result<(), Refusal> {
         let (location, settings) = (work.job.location, work.job.settings());
-        let detach = || work.worker.detach(location).ok_or(Refusal::TooManyDetached);
-        let permit = (settings.detaches() && claim.is_none()).then(detach).transpose()?;
-
         let answer_timeout = S::IS_CLIENT.then(|| settings.client_limit().0);
         let mut job = Self::new(work, sink, Policy { answer_timeout, ..location.policy() }, claim);
         job.plan(plan);
-        job.permit = permit;
+        if settings.detaches() && job.claim.is_none() {
+            job.detach()?;
+        }
+        work.job.slot.set(S::IS_CLIENT.then_some(&work.worker.client.connections.pressure));
         job.fanout.results_mut().job = job.claim.as_ref().and_then(|claim| claim.id.clone());
         if !settings.outlasts_client(work.writes.get()) {
             sink.close_on_abort();
+        } else if S::IS_CLIENT && !settings.accepts_at_once() {
+            job.grace = Some(runtime::sleep_until(work.job.epoch.get() + GRACE).into());
         }
         if let Some(head) = location.format.early_head() {
             job.parts =
@@ -112,6 +133,21 @@ impl<'a, S: Sink> Job<'a, S> {
         self.claim.as_ref()?.was_taken
     }
 
+    /// The last permits are kept for jobs that have a task for a server which is not stalled.
+    fn detach(&mut self) -> Result<(), Refusal> {
+        let (worker, location) = (self.work.worker, self.context.location);
+        let is_refused = worker.detached.is_short()
+            && !worker.has_few_detached(location)
+            && shedding::is_all_stalled(self.work, &self.fanout);
+        self.keep_permit((!is_refused).then(|| worker.detach(location)).flatten());
+        if self.permit.is_some() { Ok(()) } else { Err(Refusal::TooManyDetached) }
+    }
+
+    fn keep_permit(&mut self, permit: Option<DetachPermit>) {
+        self.context.permit.set(permit.as_ref().map(|permit| permit.pressure));
+        self.permit = permit;
+    }
+
     fn plan(&mut self, plan: Plan<'a, TaskInput>) {
         self.work.writes.set(self.work.any_writes(plan.len()));
         self.fanout.plan(plan);
@@ -136,7 +172,7 @@ impl<'a, S: Sink> Job<'a, S> {
         } else if self.fanout.pending() > 0 {
             Box::pin(self.answer_early(status)).await;
         } else {
-            self.is_settled = true;
+            self.stop_holding_client();
             let permit = self.finish().await;
             // From here on, only a discarded body or the answer's own body can still end.
             context.recorder.detached.set(true);
@@ -154,7 +190,7 @@ impl<'a, S: Sink> Job<'a, S> {
     /// Sends an answer that shows the tasks as they are now, while they go on.
     async fn answer_early(&mut self, status: StatusCode) {
         let (work, sink) = (self.work, self.sink);
-        self.is_settled = true;
+        self.stop_holding_client();
         self.context.recorder.detached.set(true);
         reporter::show_pending(&mut self.fanout);
         let results = self.fanout.results_mut().take_bodies();
@@ -181,7 +217,17 @@ impl<'a, S: Sink> Job<'a, S> {
     /// Runs the fan-out up to its verdict, and the next time up to its end.
     fn advance(&mut self) -> impl Future<Output = Option<Verdict>> {
         poll_fn(|cx| {
-            let polled = self.poll_advance(cx);
+            let polled = loop {
+                let polled = self.poll_advance(cx);
+                let is_held_back = self.context.held_back.get() > 0 || self.fanout.is_held_back();
+                if polled.is_ready() || !is_held_back {
+                    self.shedding = None;
+                    break polled;
+                }
+                if !self.shedding.get_or_insert_default().poll(cx, self.work, &mut self.fanout) {
+                    break polled;
+                }
+            };
             self.context.recorder.flush();
             self.set_queued(self.fanout.waiting());
             polled
@@ -223,9 +269,12 @@ impl<'a, S: Sink> Job<'a, S> {
     }
 
     /// Acts on the worker's exit, and on the client's leaving.
-    fn watch(&mut self, cx: &Context) {
+    fn watch(&mut self, cx: &mut Context) {
         if let Some(stage) = runtime::shutdown().filter(|&stage| self.shutdown != Some(stage)) {
             self.on_shutdown(stage);
+        }
+        if self.grace.take_if(|grace| grace.poll_unpin(cx).is_ready()).is_some() {
+            self.sink.close_on_abort();
         }
         if !self.is_settled && self.sink.poll_closed(cx).is_ready() {
             self.on_client_left();
@@ -251,11 +300,6 @@ impl<'a, S: Sink> Job<'a, S> {
         let Some(claim) = &mut self.claim else { return };
         let sent = self.fanout.task(task).attempt.as_ref().is_some_and(|it| it.sent.get());
         claim.retrying(task, &self.fanout.results()[task], outcome, resume, sent);
-
-        // Retries stay in memory only while a client waits, and may take hours. So watch for its leaving.
-        if !self.is_settled && self.context.settings().ignore_client_abort != IgnoreAbort::On {
-            self.sink.close_on_abort();
-        }
     }
 
     #[cold]
@@ -292,9 +336,10 @@ impl<'a, S: Sink> Job<'a, S> {
             return self.hand_over();
         }
         if location.settings.outlasts_client(self.work.writes.get()) && self.permit.is_none() {
-            self.permit = self.work.worker.detach(location);
+            self.keep_permit(self.work.worker.abandon());
             if self.permit.is_none() {
-                let message = "the client left and fanout_max_detached is reached, cancelling";
+                let message =
+                    "the client left, and too many fan-outs go on without theirs, cancelling";
                 recorder.failure(Level::Error, format_args!("{message}"));
             }
         }
@@ -308,20 +353,35 @@ impl<'a, S: Sink> Job<'a, S> {
     /// Is called once nobody waits for a stored job. It leaves to the spool each retry, each task that
     /// the worker has no room for, and in a worker that is exiting, each task that has not started.
     fn hand_over(&mut self) {
-        let (Some(claim), worker) = (&mut self.claim, self.work.worker) else { return };
-        self.work.hands_over.set(true);
-        self.permit = self.permit.take().or_else(|| worker.detach(self.context.location));
+        let work = self.work;
+        if self.claim.is_some() && self.permit.is_none() {
+            self.keep_permit(work.worker.detach(self.context.location));
+        }
+        let Some(claim) = &mut self.claim else { return };
+        work.hands_over.set(true);
 
-        let mut has_room = claim.enter_lanes(|lane| worker.enter_lane(lane));
-        self.fanout.end_where(|task, record, _| {
+        let mut has_lane = claim.enter_lanes(|lane| work.worker.enter_lane(lane));
+        self.fanout.end_where(|task, record, Task { input, .. }| {
+            // A server that is slow, but keeps answering, needs many tasks in flight.
+            let is_steady = |input| {
+                work.all_peers(record.group, input, |peer| peer.server.pace.is_slow_but_steady())
+            };
             let is_late = runtime::shutdown().is_some() && record.started.is_none();
-            let stays = !record.is_pausing() && !is_late && self.permit.is_some() && has_room(task);
+            let stays = !record.is_pausing()
+                && !is_late
+                && self.permit.is_some()
+                && (has_lane(task) || input.as_ref().is_some_and(is_steady));
             (!stays).then(handed_over)
         });
     }
 
+    fn stop_holding_client(&mut self) {
+        (self.is_settled, self.grace) = (true, None);
+        self.context.slot.set(None);
+    }
+
     fn settle(&mut self, status: StatusCode) {
-        self.is_settled = true;
+        self.stop_holding_client();
         self.context.recorder.settled(self.fanout.results());
         self.context.recorder.answered(status);
     }

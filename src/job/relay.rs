@@ -9,6 +9,7 @@ use http::StatusCode;
 
 use super::sink::BodyWriter;
 use crate::attempt::Attempt;
+use crate::memory::{self, Charge};
 use crate::proto::{Head, Headers};
 use crate::response::{AttemptResult, BodyStream, Cause, Failure, Outcome, Response};
 use crate::{runtime, slices};
@@ -20,15 +21,40 @@ pub struct Relay {
     status: StatusCode,
     /// How the response has ended, with its trailers.
     end: Option<AttemptResult>,
+    /// Counts what piles up while the stream is not read, against `fanout_max_memory`.
+    backlog: Option<Charge>,
 }
 
 impl Relay {
     pub fn new(attempt: Rc<Attempt>, status: StatusCode, stream: Box<dyn BodyStream>) -> Self {
-        Self { attempt, stream, status, end: None }
+        Self { attempt, stream, status, end: None, backlog: None }
     }
 
     /// Reads until the stream's buffer is full, so that a small response frees its connection early.
-    pub fn read(&mut self, cx: &mut Context) {
+    pub fn read_ahead(&mut self, cx: &mut Context) {
+        self.read(cx);
+        if self.stream.is_full() {
+            self.charge_backlog(0);
+        }
+    }
+
+    /// Counts what may pile up, with the `unsent` bytes that have left the stream and wait in nginx.
+    /// If the worker has no memory for that, the response fails, and this returns false.
+    fn charge_backlog(&mut self, unsent: usize) -> bool {
+        if self.backlog.is_some() || self.end.is_some() {
+            return true;
+        }
+        match memory::hold(unsent + self.stream.bytes().len() + self.stream.most_unread()) {
+            Ok(charge) => self.backlog = Some(charge),
+            Err(full) => {
+                self.stream.close(full.into());
+                self.finish(Err(full.into()));
+            }
+        }
+        self.backlog.is_some()
+    }
+
+    fn read(&mut self, cx: &mut Context) {
         if self.end.is_none() {
             if let Poll::Ready(end) = self.stream.poll_end(cx) {
                 self.finish(end);
@@ -54,8 +80,17 @@ impl Relay {
     /// Passes the body on, no faster than `writer` takes it.
     pub async fn pass(mut self, writer: &mut impl BodyWriter) -> AttemptResult {
         while self.more().await {
-            writer.write(vec![std::mem::take(self.stream.bytes()).into()]);
-            poll_fn(|cx| writer.poll_flush(cx)).await;
+            let piece = std::mem::take(self.stream.bytes());
+            let size = piece.capacity();
+            writer.write(vec![piece.into()]);
+            self.backlog = None;
+            if poll_fn(|cx| Poll::Ready(writer.poll_flush(cx))).await.is_pending() {
+                if !self.charge_backlog(size) {
+                    break;
+                }
+                poll_fn(|cx| writer.poll_flush(cx)).await;
+                self.backlog = None;
+            }
         }
         self.end.clone().expect("the response has ended")
     }

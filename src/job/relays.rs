@@ -64,7 +64,7 @@ impl Relays {
 
     /// Reads every stream. Returns `Ready` if no body is being discarded.
     pub fn poll(&self, cx: &mut Context) -> Poll<()> {
-        self.held.borrow_mut().values_mut().for_each(|relay| relay.read(cx));
+        self.held.borrow_mut().values_mut().for_each(|relay| relay.read_ahead(cx));
 
         let mut dropped = self.dropped.borrow_mut();
         while dropped.next(cx).is_some() {}

@@ -12,10 +12,11 @@ use super::relays::Relays;
 use super::worker::Worker;
 use crate::attempt::{self, Attempt, JobContext, TaskInput};
 use crate::engine::{Deadline, Disposition, Expansion, Results, Start, Task, TaskId, Work};
-use crate::limit::ShareKey;
+use crate::limit::{Share, Shares};
 use crate::request::{is_idempotent, is_safe};
 use crate::response::{AttemptResult, Body, Cause, Failure, Outcome};
 use crate::source::Source;
+use crate::upstream::{Peer, SLOW, Scarce};
 
 /// How long a stored task waits after the worker has refused it. This does not count as a retry.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
@@ -47,6 +48,16 @@ impl<'a> JobWork<'a> {
             .all(|it| self.source.method(it, &TaskInput::Alone).as_ref().is_some_and(is_safe))
     }
 
+    /// Whether the peers that a task could go to are known, and all pass the `test`.
+    pub fn all_peers(&self, group: usize, input: &TaskInput, test: impl Fn(&Peer) -> bool) -> bool {
+        if let Some(peer) = input.peer() {
+            return test(peer);
+        }
+        let origin = self.source.origin(group, input);
+        let peers = origin.and_then(|origin| self.worker.client.hosts.last_peers(&origin));
+        peers.is_some_and(|it| it.up().next().is_some() && it.up().all(|peer| test(peer)))
+    }
+
     /// Reads the responses that have outlived their attempts. It is ready if none is being dropped.
     pub fn poll_relays(&self, cx: &mut Context) -> Poll<()> {
         self.relays.as_ref().map_or(Poll::Ready(()), |relays| relays.poll(cx))
@@ -68,8 +79,18 @@ impl Work for JobWork<'_> {
         self.source.expand(group, results)
     }
 
-    fn share_key(&self, group: usize, input: &TaskInput) -> ShareKey {
-        self.source.share_key(group, input)
+    #[inline(always)]
+    fn share(&self, runners: &'static Shares, group: usize, input: &TaskInput) -> Share {
+        let origin = self.source.origin(group, input);
+        let key = origin.map(|it| it.share_key(self.job.snapshot.depth)).unwrap_or_default();
+        match input.peer() {
+            Some(peer) => peer.share(Scarce::Runners, runners, key),
+            None => runners.of_host(key),
+        }
+    }
+
+    fn is_stalled(&self, group: usize, input: &TaskInput) -> bool {
+        self.all_peers(group, input, |peer| peer.is_stalled(SLOW))
     }
 
     fn is_idempotent(&self, group: usize, input: &TaskInput) -> bool {
@@ -125,6 +146,7 @@ impl Work for JobWork<'_> {
         pause: Option<Duration>,
         spend_budget: impl FnOnce() -> bool,
     ) -> Disposition {
+        attempt.runner.set(None);
         match (&mut *result, &self.relays) {
             (Ok(response), Some(relays)) if matches!(response.body, Body::Stream(_)) => {
                 relays.add(attempt, response)

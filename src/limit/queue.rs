@@ -35,6 +35,10 @@ impl WaitQueue {
         self.waiters.borrow().is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.waiters.borrow().len()
+    }
+
     /// A waiter that finds the queue empty has its first turn at once.
     pub fn join(&self) -> Waiter<'_> {
         let waker = (!self.is_empty()).then(|| Waker::noop().clone());

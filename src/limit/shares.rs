@@ -1,18 +1,20 @@
-//! Shares something scarce among hosts, so that one which hangs cannot take it all.
+//! Shares something scarce among servers, so that one which hangs cannot take it all.
 //!
-//! Most permits are common, and go to whoever asks. The rest are a reserve, of which one host can
-//! take only a part. A permit that comes back goes to the waiting host that holds the fewest.
+//! Most permits are common, and go to whoever asks. The rest are a reserve, of which one server can
+//! take only a part, and all servers of one host together no more. A permit that comes back goes to
+//! the waiting server that holds the fewest.
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::queue::WaitQueue;
 use crate::weak_map::WeakMap;
 
-/// Names the share that a task counts against.
+/// Names the host whose share a task counts against.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ShareKey {
     /// A hash of the host.
@@ -25,10 +27,12 @@ pub struct ShareKey {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Quota {
     pub common: usize,
-    /// A host may take from the reserve while it holds less than twice what is left of the reserve.
+    /// A share may take from the reserve while it holds less than twice what is left of the reserve.
     pub reserve: usize,
-    /// The size of the reserve for a host that holds no permit.
+    /// The size of the reserve for a share that holds no permit.
     pub stretch: usize,
+    /// Whether the share waits behind all others, however few permits it holds.
+    pub yields: bool,
 }
 
 /// The permits that are in use, and how many of those are from the reserve.
@@ -41,21 +45,36 @@ pub struct Usage {
 #[derive(Default)]
 pub struct Shares {
     usage: Cell<Usage>,
-    accounts: WeakMap<ShareKey, Account>,
-    /// The account that was asked for last. The next task is likely to be for the same host.
+    accounts: WeakMap<(ShareKey, Option<NonZeroUsize>), Account>,
+    /// The host that was asked for last. The next task is likely to have the same.
     latest: Cell<Option<Rc<Account>>>,
     /// The accounts that have waiters, by their rank and then by when they came to that rank.
     waiting: RefCell<BTreeMap<(Rank, u64), Rc<Account>>>,
     last_number: Cell<u64>,
 }
 
-/// Hosts that hold fewer permits come first, and of those the ones at a greater depth.
-type Rank = (usize, Reverse<u8>);
+/// The order is such that if the first cannot have a permit, no other can.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    yields: bool,
+    holds_any: bool,
+    load: usize,
+    depth: Reverse<u8>,
+}
+
+/// The share of one server, or that of a host for tasks whose server is not known yet.
+#[derive(Clone)]
+pub struct Share(Rc<Account>);
 
 struct Account {
     shares: &'static Shares,
     key: ShareKey,
+    /// A server's account has that of its host.
+    host: Option<Rc<Account>>,
     held: Cell<usize>,
+    /// In a host's account, this counts what the host and all its servers hold of the reserve.
+    reserved: Cell<usize>,
+    yields: Cell<bool>,
     queue: WaitQueue,
     /// Its key in `Shares::waiting`.
     place: Cell<Option<(Rank, u64)>>,
@@ -63,7 +82,7 @@ struct Account {
 
 /// Counts against a share until it is dropped.
 pub struct SharePermit {
-    account: Rc<Account>,
+    share: Share,
     is_reserved: bool,
 }
 
@@ -72,79 +91,127 @@ impl Shares {
         self.usage.get()
     }
 
-    /// Takes a permit ahead of the queue only if every waiter already holds more than this host.
     #[inline(always)]
-    pub fn try_acquire(&'static self, key: ShareKey, quota: Quota) -> Option<SharePermit> {
-        let account = self.account(key);
-        let first = self.waiting.borrow().first_key_value().map(|((rank, _), _)| *rank);
-        first.is_none_or(|first| account.rank() < first).then(|| account.take(quota))?
+    pub fn of_host(&'static self, key: ShareKey) -> Share {
+        let latest = self.latest.take().filter(|it| it.key == key);
+        let account = latest.unwrap_or_else(|| self.account(key, None, None));
+        self.latest.set(Some(account.clone()));
+        Share(account)
+    }
+
+    /// `server` is any number that tells the host's servers apart.
+    pub fn of_server(&'static self, key: ShareKey, server: NonZeroUsize) -> Share {
+        Share(self.account(key, Some(server), Some(self.of_host(key).0)))
+    }
+
+    fn account(
+        &'static self,
+        key: ShareKey,
+        server: Option<NonZeroUsize>,
+        host: Option<Rc<Account>>,
+    ) -> Rc<Account> {
+        let (held, reserved, yields, queue, place) = Default::default();
+        let account = Account { shares: self, key, host, held, reserved, yields, queue, place };
+        self.accounts.get((key, server), || account.into())
+    }
+}
+
+impl Share {
+    /// Takes a permit ahead of the queue only if every waiter already holds more than this share.
+    #[inline(always)]
+    pub fn try_acquire(self, quota: Quota) -> Result<SharePermit, Self> {
+        let is_passable = self.0.shares.waiting.borrow().is_empty() || self.outranks_waiters(quota);
+        if is_passable { self.take(quota) } else { Err(self) }
     }
 
     /// Waits for a permit. With a `recheck`, the first waiter also calls `quota` again at that interval.
     pub async fn acquire(
-        &'static self,
-        key: ShareKey,
+        self,
         quota: impl Fn() -> Quota,
         recheck: Option<Duration>,
     ) -> SharePermit {
-        struct ReorderOnDrop(Rc<Account>);
+        struct ReorderOnDrop(Share);
 
         impl Drop for ReorderOnDrop {
             fn drop(&mut self) {
-                self.0.reorder();
+                self.0.0.reorder();
             }
         }
 
-        let ReorderOnDrop(account) = &ReorderOnDrop(self.account(key));
+        let ReorderOnDrop(share @ Share(account)) = &ReorderOnDrop(self);
         let waiter = account.queue.join();
         account.reorder();
 
-        let is_next = || self.waiting.borrow().keys().next().copied() == account.place.get();
+        let waiting = &account.shares.waiting;
+        let is_next = || waiting.borrow().keys().next().copied() == account.place.get();
         loop {
             waiter.turn(recheck.filter(|_| is_next())).await;
-            if let Some(permit) = is_next().then(|| account.clone().take(quota())).flatten() {
-                return permit;
+            if is_next() {
+                let quota = quota();
+                if let Ok(permit) = share.clone().take(quota) {
+                    return permit;
+                }
+                if account.yields.replace(quota.yields) != quota.yields {
+                    account.reorder();
+                }
             }
         }
     }
 
+    #[cold]
+    fn outranks_waiters(&self, quota: Quota) -> bool {
+        let Self(account) = self;
+        let rank = Rank { yields: quota.yields, ..account.rank() };
+        account.queue.is_empty()
+            && account.shares.waiting.borrow().keys().next().is_none_or(|(first, _)| rank < *first)
+    }
+
     #[inline(always)]
-    fn account(&'static self, key: ShareKey) -> Rc<Account> {
-        let account = self.latest.take().filter(|it| it.key == key).unwrap_or_else(|| {
-            let (held, queue, place) = Default::default();
-            self.accounts.get(key, || Rc::new(Account { shares: self, key, held, queue, place }))
-        });
-        self.latest.set(Some(account.clone()));
-        account
+    fn take(self, quota: Quota) -> Result<SharePermit, Self> {
+        let is_reserved = self.0.shares.usage().total >= quota.common;
+        if is_reserved && !self.0.fits_reserve(quota) {
+            return Err(self);
+        }
+        self.0.count(1, is_reserved);
+        Ok(SharePermit { share: self, is_reserved })
+    }
+}
+
+impl PartialEq for Share {
+    fn eq(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
     }
 }
 
 impl Account {
-    fn rank(&self) -> Rank {
-        (self.held.get(), Reverse(self.key.depth))
+    fn of_host(&self) -> &Self {
+        self.host.as_deref().unwrap_or(self)
     }
 
-    #[inline(always)]
-    fn take(self: Rc<Self>, quota: Quota) -> Option<SharePermit> {
-        let (Usage { total, reserved }, held) = (self.shares.usage(), self.held.get());
-        let is_reserved = total >= quota.common;
-        let fits = !is_reserved
-            || held < 2 * quota.reserve.saturating_sub(reserved)
-            || held == 0 && reserved < quota.stretch;
+    fn rank(&self) -> Rank {
+        let (held, depth) = (self.held.get(), Reverse(self.key.depth));
+        let load = held.max(self.of_host().reserved.get());
+        Rank { yields: self.yields.get(), holds_any: held > 0, load, depth }
+    }
 
-        fits.then(|| {
-            self.count(1, is_reserved);
-            SharePermit { account: self, is_reserved }
-        })
+    fn fits_reserve(&self, quota: Quota) -> bool {
+        let Rank { holds_any, load, .. } = self.rank();
+        let size = if holds_any { quota.reserve } else { quota.reserve.max(quota.stretch) };
+        load < 2 * size.saturating_sub(self.shares.usage().reserved)
     }
 
     #[inline]
     fn count(self: &Rc<Self>, change: isize, is_reserved: bool) {
-        let Usage { total, reserved } = self.shares.usage();
-        let reserved = reserved.wrapping_add_signed(if is_reserved { change } else { 0 });
+        let Usage { total, mut reserved } = self.shares.usage();
+        if is_reserved {
+            let of_host = &self.of_host().reserved;
+            of_host.set(of_host.get().wrapping_add_signed(change));
+            reserved = reserved.wrapping_add_signed(change);
+        }
         self.shares.usage.set(Usage { total: total.wrapping_add_signed(change), reserved });
         self.held.set(self.held.get().wrapping_add_signed(change));
         if !self.shares.waiting.borrow().is_empty() {
+            self.yields.set(false);
             self.reorder();
         }
     }
@@ -152,23 +219,36 @@ impl Account {
     /// Gives the account its place among those that wait, and wakes the waiter that is now next.
     #[cold]
     fn reorder(self: &Rc<Self>) {
-        let Shares { waiting, last_number, .. } = self.shares;
-        let (mut waiting, rank) = (waiting.borrow_mut(), self.rank());
+        let first = || self.shares.waiting.borrow().values().next().cloned();
+        self.move_to_rank();
+        // A rank also changes with what the other servers of its host hold.
+        while first().is_some_and(|first| first.move_to_rank()) {}
+        first().inspect(|first| first.queue.wake_first());
+    }
 
-        if self.queue.is_empty() || self.place.get().is_none_or(|(before, _)| before != rank) {
-            self.place.take().inspect(|place| _ = waiting.remove(place));
-            if !self.queue.is_empty() {
-                let place = (rank, last_number.replace(last_number.get() + 1));
-                self.place.set(Some(place));
-                waiting.insert(place, self.clone());
-            }
+    /// Returns whether the account has moved.
+    fn move_to_rank(self: &Rc<Self>) -> bool {
+        let Shares { waiting, last_number, .. } = self.shares;
+        let rank = (!self.queue.is_empty()).then(|| self.rank());
+        if rank == self.place.get().map(|(before, _)| before) {
+            return false;
         }
-        waiting.values().take(1).for_each(|next| next.queue.wake_first());
+
+        let place = rank.map(|rank| (rank, last_number.replace(last_number.get() + 1)));
+        self.place.replace(place).inspect(|before| _ = waiting.borrow_mut().remove(before));
+        waiting.borrow_mut().extend(place.map(|place| (place, self.clone())));
+        true
+    }
+}
+
+impl SharePermit {
+    pub fn share(&self) -> &Share {
+        &self.share
     }
 }
 
 impl Drop for SharePermit {
     fn drop(&mut self) {
-        self.account.count(-1, self.is_reserved);
+        self.share.0.count(-1, self.is_reserved);
     }
 }

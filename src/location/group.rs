@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::call::{Call, Setters};
 use crate::engine::Rules;
 use crate::request::{Pattern, Request, Template};
+use crate::zone::Rate;
 
 /// The task directives of a location, and the values that pass between them.
 #[derive(Default)]
@@ -58,6 +59,7 @@ pub struct Handling {
     /// The directive's name, or else its target.
     pub label: Rc<str>,
     pub hidden: bool,
+    pub rate: Option<Rate>,
     pub success_if: Option<Call>,
     pub agree: Option<Call>,
     /// The values that come from each task.

@@ -8,6 +8,7 @@ use crate::format::{self, Detail};
 use crate::program::Program;
 use crate::proto::{Protocol, Statuses};
 use crate::upstream::Breaker;
+use crate::zone::Rate;
 
 /// The default of `fanout_timeout` for a stored job.
 const STORED_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
@@ -80,6 +81,7 @@ settings! {
     // The count of `fanout_retries`, if one is given. It is inherited together with `retries`.
     retry_count: Option<usize> = None,
     breaker: Option<Breaker> = None,
+    rate: Option<Rate> = None,
     ignore_client_abort: IgnoreAbort = IgnoreAbort::Writes,
     headers: Vec<(String, String)> = Vec::new(),
     format: format::Name = format::Name::Json,

@@ -72,8 +72,8 @@ impl upstream::Upstream for UpstreamBlock {
         self.version()
     }
 
-    fn is_fixed(&self) -> bool {
-        !self.has_zone()
+    fn has_zone(&self) -> bool {
+        self.has_zone()
     }
 }
 

@@ -6,16 +6,18 @@ use nginx_sys::{
     NGX_HTTP_MODULE, ngx_conf_t, ngx_cycle_t, ngx_http_module_t, ngx_int_t, ngx_module_t,
 };
 use ngx::core::NGX_CONF_OK;
-use ngx::http::{HttpModuleLocationConf, HttpModuleMainConf};
+use ngx::http::{HttpModule, HttpModuleLocationConf, HttpModuleMainConf};
 
 use super::config::{Error, LocationConf, MainConf, compile_content};
 use super::lookup::Module;
 use super::{directives, handler, variables, worker};
 use crate::location::Tasks;
+use crate::nginx::commands::{self, Listener};
 use crate::nginx::conf::Conf;
 use crate::nginx::upstream::UpstreamBlock;
-use crate::nginx::{commands, guard, status};
+use crate::nginx::{guard, status};
 use crate::request::batch;
+use crate::upstream::Balancer;
 
 static CONTEXT: ngx_http_module_t = ngx_http_module_t {
     preconfiguration: Some(preconfiguration),
@@ -47,7 +49,9 @@ unsafe extern "C" fn preconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
     let conf = unsafe { Conf::new(cf) };
     let start = || {
         variables::add(&conf)?;
-        commands::intercept(&conf, LocationConf::is_relevant, note_directive)
+        let (is_wanted, on_location, on_balancer) =
+            (LocationConf::is_relevant, note_directive, note_balancer);
+        commands::intercept(&conf, Listener { is_wanted, on_location, on_balancer })
     };
     status(guard(|| start().is_ok()))
 }
@@ -62,6 +66,20 @@ unsafe fn note_directive(cf: *mut ngx_conf_t) {
     }
 }
 
+/// # Safety
+/// As for `note_directive`.
+unsafe fn note_balancer(cf: *mut ngx_conf_t, upstream: String, words: &[String]) {
+    // SAFETY: the caller guarantees that `cf` is valid.
+    let main = Module::main_conf_mut(unsafe { &*cf });
+    if let Some((main, balancer)) = main.zip(Balancer::read(words)) {
+        let last = main.balancers.entry(upstream).or_default();
+        // `sticky` stands above any method, wherever it is written.
+        if *last != Balancer::Unknown("sticky".into()) {
+            *last = balancer;
+        }
+    }
+}
+
 unsafe extern "C" fn postconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
     // SAFETY: nginx passes the configuration that it has merged.
     let (conf, main) = unsafe { (Conf::new(cf), Module::main_conf_mut(&*cf)) };
@@ -72,6 +90,7 @@ unsafe extern "C" fn postconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
             batch::caller::make_key();
             conf.add_first_handler(handler::post_read)?;
         }
+        main.add_tables(&conf, Module::module())?;
         main.proxy_settings.iter().try_for_each(|setting| setting.check())
     };
     status(Some(conf.report(finish) == NGX_CONF_OK))
@@ -87,8 +106,10 @@ unsafe extern "C" fn init_main_conf(cf: *mut ngx_conf_t, main: *mut c_void) -> *
     let (conf, main, http) =
         unsafe { (Conf::new(cf), &mut *main.cast::<MainConf>(), Module::location_conf(&*cf)) };
     conf.report(|| {
-        for (name, upstream) in UpstreamBlock::all(&conf) {
-            main.hosts.add_upstream(&name, Box::new(upstream));
+        for upstream in UpstreamBlock::all(&conf) {
+            let name = upstream.name();
+            let balancer = main.balancers.remove(&name).unwrap_or_default();
+            main.hosts.add_upstream(&name, Box::new(upstream), balancer);
         }
         // The `http` block is never merged, so its collector is made here.
         let http = http.ok_or(Error::NoHttp)?;

@@ -26,6 +26,7 @@ use crate::proto::{Bind, Statuses};
 use crate::response::Cause;
 use crate::spool::SpoolOptions;
 use crate::upstream::Breaker;
+use crate::zone::Rate;
 
 const HTTP: u32 = NGX_HTTP_MAIN_CONF;
 const INHERITED: u32 = NGX_HTTP_MAIN_CONF | NGX_HTTP_SRV_CONF | NGX_HTTP_LOC_CONF;
@@ -63,6 +64,7 @@ const DIRECTIVES: &[Directive] = &[
         line.main.add_metrics(line.conf, Module::module())?;
         declare(line)
     }),
+    Directive(c"fanout_admin", NGX_HTTP_LOC_CONF | NGX_CONF_NOARGS | NGX_CONF_TAKE1, declare),
     Directive(c"fanout_job", CONTENT | NGX_CONF_TAKE1, declare),
     Directive(c"fanout_every", NGX_HTTP_LOC_CONF | NGX_CONF_TAKE1, |line| {
         once(&mut line.location.period, (timeout(line.args[0])?, line.conf.position()), line.name)
@@ -130,6 +132,7 @@ const DIRECTIVES: &[Directive] = &[
     Directive(c"fanout_pass_header", INHERITED | NGX_CONF_1MORE, pass_header),
     Directive(c"fanout_retries", INHERITED | NGX_CONF_1MORE, retries),
     Directive(c"fanout_breaker", INHERITED | NGX_CONF_TAKE12, breaker),
+    Directive(c"fanout_rate", INHERITED | NGX_CONF_TAKE12, rate),
     Directive(c"fanout_set_header", INHERITED | NGX_CONF_TAKE2, |line| {
         let header = values::header(line.args[0], line.args[1])?;
         line.location.overrides.headers.get_or_insert_default().push(header);
@@ -306,6 +309,17 @@ fn breaker(line: &mut DirectiveLine) -> Result<(), Error> {
     let errors = (line.args[0] != "off").then(|| positive(line.args[0])).transpose()?;
     let breaker = errors.map(|errors| Breaker { errors, time });
     once(&mut line.location.overrides.breaker, breaker, line.name)
+}
+
+fn rate(line: &mut DirectiveLine) -> Result<(), Error> {
+    let interval = values::rate_interval(line.args[0])?;
+    let burst = match line.args.get(1).map(|text| parameter(text)) {
+        None => 1,
+        Some(("burst", Some(value))) if interval.is_some() => positive(value)? as u32,
+        Some(_) => return Err(Error::Parameter(line.args[1].into())),
+    };
+    let rate = interval.map(|interval| Rate { interval, burst });
+    once(&mut line.location.overrides.rate, rate, line.name)
 }
 
 fn add_names(names: &mut Vec<String>, args: &[&str]) -> Result<(), Error> {

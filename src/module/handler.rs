@@ -14,7 +14,7 @@ use super::lookup::Module;
 use super::{snapshot, worker};
 use crate::attempt::JobContext;
 use crate::format;
-use crate::job::{self, Sink};
+use crate::job::{self, AdminRequest, Sink};
 use crate::log::Log;
 use crate::nginx::request::ClientRequest;
 use crate::nginx::response::Responder;
@@ -29,6 +29,7 @@ enum Prepared {
     Fanout(Rc<JobContext>),
     Compute(&'static Compute, String),
     Job(Vec<u8>),
+    Admin(AdminRequest),
     Metrics,
 }
 
@@ -63,10 +64,17 @@ fn prepare(
     content: &'static Content,
     responder: &Responder,
 ) -> Result<Prepared, Refusal> {
+    let reads = || matches!(request.method(), b"GET" | b"HEAD");
     Ok(match content {
         Content::Fanout(fanout) => Prepared::Fanout(job_context(request, fanout, responder)?),
         Content::Compute(compute) => Prepared::Compute(compute, compute.key(request)?),
-        _ if !matches!(request.method(), b"GET" | b"HEAD") => return Err(Refusal::NoGet),
+        &Content::Admin { prefix, may_write } => Prepared::Admin(AdminRequest {
+            path: request.raw().uri.as_bytes().get(prefix..).unwrap_or_default().into(),
+            writes: !reads(),
+            may_write,
+            has_origin: request.headers().any(|(name, _)| name.eq_ignore_ascii_case(b"origin")),
+        }),
+        _ if !reads() => return Err(Refusal::NoGet),
         Content::Job { id, variables, .. } => {
             let variables = &snapshot::evaluate(request, variables);
             let id = id.render(&Scope { variables, ..Scope::default() });
@@ -107,9 +115,10 @@ async fn answer(
         Ok(Prepared::Fanout(_)) => unreachable!("a fan-out has a future of its own"),
         Ok(Prepared::Compute(compute, key)) => compute.run(&key, &sink, &log).await,
         Ok(Prepared::Job(id)) => job::show(worker::current(), &id, &sink).await,
+        Ok(Prepared::Admin(request)) => job::administer(worker::current(), &request, &sink),
         Ok(Prepared::Metrics) => {
             let metrics = conf.metrics().expect("this location made the zone");
-            let text = metrics.render(process::is_alive);
+            let text = metrics.render(&conf.hosts.upstreams.statuses(), process::is_alive);
             let head = format::head(StatusCode::OK, format::PROMETHEUS, true);
             return sink.send(&head, vec![text.into()]);
         }

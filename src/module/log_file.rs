@@ -53,9 +53,10 @@ impl LogTarget {
         }
     }
 
-    /// Reports the lost lines at the same log level as `access_log` would.
+    /// A file that cannot be written is an alert, as for `access_log`. A reader that is behind is not.
     fn report(&self) {
-        let level = if let LogKind::File(_) = self.kind { Level::Alert } else { Level::Warn };
+        let is_broken = matches!(self.kind, LogKind::File(_)) && self.failed.get().is_some();
+        let level = if is_broken { Level::Alert } else { Level::Warn };
         let (name, lost, reason) = (&self.name, self.lost.take(), self.reason.borrow());
         ErrorLog::main()
             .write(level, format_args!("fanout_log \"{name}\" lost {lost} lines: {reason}"));

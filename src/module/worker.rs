@@ -13,7 +13,7 @@ use futures_util::future::{join, select};
 use super::config::MainConf;
 use super::handle::FanoutHandle;
 use super::spans;
-use crate::attempt::{Client, Keepalive};
+use crate::attempt::{Client, ClientLimits, Keepalive};
 use crate::job::{self, Worker};
 use crate::log::{Level, Log, Writer};
 use crate::nginx::log::ErrorLog;
@@ -27,6 +27,9 @@ use crate::{delivery, memory, program, throttle};
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_DETACHED: usize = 1024;
 const MAX_MEMORY: usize = 512 << 20;
+
+/// A server's state can change just because time passes. The other workers see that within this time.
+const PUBLISH_PERIOD: Duration = Duration::from_millis(250);
 
 thread_local! {
     static WORKER: Cell<Option<(&'static Worker, &'static MainConf)>> = const { Cell::new(None) };
@@ -48,7 +51,7 @@ pub fn start(conf: &'static MainConf) -> bool {
     let default_memory = max_buffered.unwrap_or(0).saturating_mul(4).max(MAX_MEMORY);
     memory::set_limit(conf.max_memory.unwrap_or(default_memory));
 
-    capacity::measure(|| current().client.connections.make_way());
+    capacity::measure(on_client);
     let half = capacity::connections().1 / 2;
     let (connections, timeout) = conf.keepalive.unwrap_or((half, None));
     let keepalive = Keepalive { connections, timeout: timeout.unwrap_or(IDLE_TIMEOUT) };
@@ -71,11 +74,14 @@ pub fn start(conf: &'static MainConf) -> bool {
         }
     };
 
-    let client = Client::new(&conf.hosts, keepalive, conf.metrics().zip(gauges));
-    let max_detached = conf.max_detached.unwrap_or(MAX_DETACHED);
-    let worker = Worker::new(client, conf.max_runners.unwrap_or(half), max_detached, spool);
+    let (max_runners, rates) =
+        (conf.max_runners.unwrap_or(half), conf.tables().map(|it| &it.rates));
+    let limits = ClientLimits { keepalive, max_runners, rates };
+    let client = Client::new(&conf.hosts, limits, conf.metrics().zip(gauges));
+    let worker = Worker::new(client, conf.max_detached.unwrap_or(MAX_DETACHED), spool);
     let worker = &*Box::leak(Box::new(worker));
     WORKER.set(Some((worker, conf)));
+    share_servers(conf);
     spans::start(worker, conf, main_log());
     if let Some((spool, notifier)) = worker.spool.as_ref().zip(notifier) {
         start_spool(worker, conf, spool, notifier);
@@ -102,6 +108,28 @@ pub fn start(conf: &'static MainConf) -> bool {
         }
     });
     process::watch()
+}
+
+fn on_client() {
+    let connections = &current().client.connections;
+    if capacity::lacks_descriptors() {
+        connections.make_way();
+    }
+    connections.pressure.check();
+}
+
+fn share_servers(conf: &'static MainConf) {
+    let Some(tables) = conf.tables().filter(|_| process::worker_number().is_some()) else { return };
+    let ((slot, pid), upstreams) = (process::identity(), &conf.hosts.upstreams);
+    upstreams.share(tables.servers.join(slot, pid), conf.shows_servers(), main_log());
+    if conf.shows_servers() {
+        driver::spawn(async move {
+            loop {
+                Sleep::after(PUBLISH_PERIOD).cancelable().await;
+                upstreams.publish();
+            }
+        });
+    }
 }
 
 fn open_spool(options: &SpoolOptions) -> io::Result<(Spool, Notifier)> {

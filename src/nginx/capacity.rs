@@ -22,10 +22,21 @@ pub fn connections() -> (usize, usize) {
     (free.saturating_sub(SURPLUS.load(Relaxed)), total - SURPLUS.load(Relaxed))
 }
 
-/// Takes the limit on descriptors into account, at the start of a worker.
-///
-/// nginx closes idle connections when its slots run out, but not when its descriptors do. If those
-/// would go first, `on_client` is called for each new HTTP connection.
+/// Whether the descriptors would run out before the slots do. nginx closes idle connections only when
+/// its slots run out.
+pub fn lacks_descriptors() -> bool {
+    let surplus = SURPLUS.load(Relaxed);
+    surplus > (connections().1 + surplus) / 32
+}
+
+/// Counts the idle connections that nginx would close to accept a client.
+pub fn closable() -> usize {
+    // SAFETY: a running process has a cycle.
+    if lacks_descriptors() { 0 } else { unsafe { (*ngx_cycle).reusable_connections_n } }
+}
+
+/// Takes the limit on descriptors into account, at the start of a worker. From then on, `on_client`
+/// is called for each new HTTP connection over TCP or a Unix socket.
 pub fn measure(on_client: fn()) {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
     // SAFETY: it only fills in the value.
@@ -35,22 +46,19 @@ pub fn measure(on_client: fn()) {
     // SAFETY: the array holds the listening sockets, of which this process has its own copy.
     let listening: &mut [ngx_listening_t] = unsafe { (*ngx_cycle).listening.as_slice_mut() };
     // QUIC and UDP take slots without descriptors, so the two counts cannot be compared.
-    if listening.iter().any(|socket| socket.type_ == libc::SOCK_DGRAM) {
-        return;
-    }
-
-    let (free, total) = connections();
-    SURPLUS.store(free.saturating_sub((limit.rlim_cur as usize).saturating_sub(open)), Relaxed);
-    if SURPLUS.load(Relaxed) <= total / 32 {
-        return;
+    if listening.iter().all(|socket| socket.type_ != libc::SOCK_DGRAM) {
+        let descriptors = (limit.rlim_cur as usize).saturating_sub(open);
+        SURPLUS.store(connections().0.saturating_sub(descriptors), Relaxed);
     }
 
     ON_CLIENT.set(on_client);
     let is_http = |handler| {
         std::ptr::fn_addr_eq(handler, ngx_http_init_connection as unsafe extern "C" fn(_))
     };
-    for socket in listening.iter_mut().filter(|socket| socket.handler.is_some_and(is_http)) {
-        socket.handler = Some(init_connection);
+    for socket in listening.iter_mut().filter(|socket| socket.type_ == libc::SOCK_STREAM) {
+        if socket.handler.is_some_and(is_http) {
+            socket.handler = Some(init_connection);
+        }
     }
 }
 

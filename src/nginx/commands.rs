@@ -4,18 +4,29 @@ use std::cell::Cell;
 use std::ffi::{c_char, c_void};
 use std::ptr;
 
-use nginx_sys::{NGX_HTTP_LOC_CONF, NGX_HTTP_MODULE, ngx_command_t, ngx_conf_t, ngx_uint_t};
+use nginx_sys::{
+    NGX_HTTP_LOC_CONF, NGX_HTTP_MODULE, NGX_HTTP_UPS_CONF, ngx_command_t, ngx_conf_t, ngx_uint_t,
+};
 
 use super::conf::Conf;
 use super::error::NoMemory;
 use super::ffi::guard;
 use super::memory::MemoryPool;
+use super::upstream::UpstreamBlock;
 
 type DirectiveReader =
     unsafe extern "C" fn(*mut ngx_conf_t, *mut ngx_command_t, *mut c_void) -> *mut c_char;
 
-/// It is called with the configuration that nginx is reading.
-type Listener = unsafe fn(*mut ngx_conf_t);
+/// What the module wants to hear of. Each function gets the configuration that nginx is reading.
+#[derive(Clone, Copy)]
+pub struct Listener {
+    /// Says which directives of locations matter, by their names.
+    pub is_wanted: fn(&str) -> bool,
+    /// Is called before nginx reads one of those.
+    pub on_location: unsafe fn(*mut ngx_conf_t),
+    /// Is called with an upstream's name and a directive's words, after that has changed the balancer.
+    pub on_balancer: unsafe fn(*mut ngx_conf_t, String, &[String]),
+}
 
 /// The commands whose readers have been replaced, each with its original reader.
 struct Wrapped {
@@ -27,15 +38,11 @@ thread_local! {
     static WRAPPED: Cell<*const Wrapped> = const { Cell::new(ptr::null()) };
 }
 
-/// Calls `listener` before nginx reads a directive of a location whose name `is_wanted`.
+/// Wraps the directives that `listener` wants, and all those of `upstream` blocks.
 ///
 /// The tables of commands outlive a reload, and this module need not. So they are restored with the
 /// temporary pool, which nginx destroys once it has read this configuration, or has failed to.
-pub fn intercept(
-    conf: &Conf,
-    is_wanted: fn(&str) -> bool,
-    listener: Listener,
-) -> Result<(), NoMemory> {
+pub fn intercept(conf: &Conf, listener: Listener) -> Result<(), NoMemory> {
     // SAFETY: the cycle has `modules_n` modules, and each table of commands is writable and ends
     // with an empty name. The pool keeps `wrapped` until its drop has undone all of this.
     unsafe {
@@ -47,8 +54,10 @@ pub fn intercept(
         for &module in modules.iter().filter(|&&it| (*it).type_ == NGX_HTTP_MODULE as ngx_uint_t) {
             let mut command = (*module).commands;
             while !command.is_null() && (*command).name.len > 0 {
-                let fits = (*command).type_ & NGX_HTTP_LOC_CONF as ngx_uint_t != 0
-                    && (*command).name.to_str().is_ok_and(is_wanted);
+                let stands_in = |block: u32| (*command).type_ & block as ngx_uint_t != 0;
+                let fits = stands_in(NGX_HTTP_UPS_CONF)
+                    || stands_in(NGX_HTTP_LOC_CONF)
+                        && (*command).name.to_str().is_ok_and(listener.is_wanted);
                 if let Some(own) = (*command).set.filter(|_| fits) {
                     (*wrapped).commands.push((command, own));
                     (*command).set = Some(read);
@@ -67,12 +76,25 @@ unsafe extern "C" fn read(
 ) -> *mut c_char {
     // SAFETY: nginx calls this only through a wrapped command, with what that one's reader expects.
     unsafe {
-        let wrapped = &*WRAPPED.get();
-        guard(|| (wrapped.listener)(cf));
-        match wrapped.commands.iter().find(|(own, _)| *own == command) {
-            Some((_, reader)) => reader(cf, command, conf),
-            None => ngx::core::NGX_CONF_ERROR.cast(),
+        let Wrapped { commands, listener } = &*WRAPPED.get();
+        let Some((_, reader)) = commands.iter().find(|(own, _)| *own == command) else {
+            return ngx::core::NGX_CONF_ERROR.cast();
+        };
+        let Some(upstream) = UpstreamBlock::being_read(&Conf::new(cf)) else {
+            if (*command).name.to_str().is_ok_and(listener.is_wanted) {
+                guard(|| (listener.on_location)(cf));
+            }
+            return reader(cf, command, conf);
+        };
+
+        // A reader that has a block replaces the words of its directive.
+        let words = guard(|| Conf::new(cf).lossy_words()).unwrap_or_default();
+        let (before, result) = (upstream.balancer(), reader(cf, command, conf));
+        // `sticky` overrides the balancer, even where it installs itself only later.
+        if upstream.balancer() != before || (*command).name.as_bytes() == b"sticky" {
+            guard(|| (listener.on_balancer)(cf, upstream.name(), &words));
         }
+        result
     }
 }
 

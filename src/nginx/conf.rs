@@ -84,10 +84,9 @@ impl Conf {
         self.args().iter().map(|word| word.to_str().map_err(|_| invalid(word))).collect()
     }
 
-    /// The name of the directive being read, and its first argument if it has one, whatever their bytes.
-    pub fn name_and_first_word(&self) -> (String, String) {
-        let word = |n: usize| self.args().get(n).map(ngx_str_t::to_string).unwrap_or_default();
-        (word(0), word(1))
+    /// Works like `words`, whatever their bytes.
+    pub fn lossy_words(&self) -> Vec<String> {
+        self.args().iter().map(ngx_str_t::to_string).collect()
     }
 
     pub fn position(&self) -> Position {
@@ -227,6 +226,16 @@ impl Block<'_> {
     /// Whether this is an `if` or a `limit_except`.
     pub fn is_conditional(&self) -> bool {
         self.0.noname() != 0
+    }
+
+    /// Whether the block is a location that matches each path which begins with its name.
+    pub fn is_prefix(&self) -> bool {
+        // SAFETY: the shim only reads the block.
+        unsafe { shim::ngx_shim_prefix_location(&*self.0) != 0 }
+    }
+
+    pub fn name_size(&self) -> usize {
+        self.0.name.len
     }
 
     pub fn is_exact(&self) -> bool {

@@ -155,6 +155,19 @@ ngx_shim_reusable(ngx_connection_t *c, ngx_uint_t reusable)
 
 
 ngx_uint_t
+ngx_shim_prefix_location(const ngx_http_core_loc_conf_t *clcf)
+{
+#if (NGX_PCRE)
+    if (clcf->regex) {
+        return 0;
+    }
+#endif
+
+    return !clcf->exact_match && !clcf->named;
+}
+
+
+ngx_uint_t
 ngx_shim_draining(ngx_uint_t down)
 {
 #ifdef NGX_HTTP_UPSTREAM_DRAINING

@@ -12,6 +12,7 @@ ngx_msec_t ngx_shim_timer_resolution(void);
 ngx_int_t ngx_shim_allow_transparent(ngx_conf_t *cf);
 ngx_str_t ngx_shim_server_name(ngx_conf_t *cf);
 ngx_str_t ngx_shim_server_address(ngx_conf_t *cf);
+ngx_uint_t ngx_shim_prefix_location(const ngx_http_core_loc_conf_t *clcf);
 void ngx_shim_peers_rlock(ngx_http_upstream_rr_peers_t *peers);
 void ngx_shim_peers_unlock(ngx_http_upstream_rr_peers_t *peers);
 ngx_uint_t ngx_shim_peers_changes(const ngx_http_upstream_rr_peers_t *peers);

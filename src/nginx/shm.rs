@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 
 use nginx_sys::{
-    ngx_int_t, ngx_module_t, ngx_pagesize, ngx_shared_memory_add, ngx_shm_zone_t, ngx_slab_calloc,
+    ngx_int_t, ngx_module_t, ngx_pagesize, ngx_shared_memory_add, ngx_shm_zone_t, ngx_slab_alloc,
 };
 
 use super::conf::Conf;
@@ -43,10 +43,17 @@ unsafe extern "C" fn init<T>(zone: *mut ngx_shm_zone_t, previous: *mut c_void) -
     // SAFETY: nginx has mapped the zone and put a slab pool at its start; `previous` is the value
     // from the last configuration if the mapping is the same one.
     unsafe {
-        (*zone).data = match previous.is_null() {
-            true => ngx_slab_calloc((*zone).shm.addr.cast(), size_of::<T>()),
-            false => previous,
-        };
-        if (*zone).data.is_null() { ERROR } else { OK }
+        if !previous.is_null() {
+            (*zone).data = previous;
+            return OK;
+        }
+        (*zone).data = ngx_slab_alloc((*zone).shm.addr.cast(), size_of::<T>());
+        let Some(first) = (*zone).data.cast::<u8>().as_ref() else { return ERROR };
+        // A new mapping is all zeros, and takes no memory until it is written to. Only an nginx that
+        // was built with NGX_DEBUG_MALLOC has filled it.
+        if *first != 0 {
+            (*zone).data.write_bytes(0, size_of::<T>());
+        }
+        OK
     }
 }

@@ -33,6 +33,12 @@ pub fn turn_millis() -> usize {
     unsafe { ngx_current_msec }
 }
 
+/// Reads a clock that is the same in all processes, and never steps back.
+pub fn system_uptime() -> Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 impl Sleep {
     pub fn until(deadline: Instant) -> Self {
         Self { deadline, is_cancelable: false, timer: None }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use nginx_sys::{
-    ngx_current_msec, ngx_http_upstream_rr_peers_t, ngx_http_upstream_server_t,
+    NGX_HTTP_UPS_CONF, ngx_current_msec, ngx_http_upstream_rr_peers_t, ngx_http_upstream_server_t,
     ngx_http_upstream_srv_conf_t, ngx_uint_t,
 };
-use ngx::http::{HttpModuleMainConf, NgxHttpUpstreamModule};
+use ngx::http::{HttpModuleMainConf, HttpModuleServerConf, NgxHttpUpstreamModule};
 
 use super::conf::Conf;
 use super::ffi::shim;
@@ -36,8 +36,7 @@ macro_rules! entry {
 }
 
 impl UpstreamBlock {
-    /// Returns every `upstream` block, with its name in lower case.
-    pub fn all(conf: &Conf) -> impl Iterator<Item = (String, Self)> {
+    pub fn all(conf: &Conf) -> impl Iterator<Item = Self> {
         // SAFETY: the array holds pointers to the upstreams, which are all parsed by now.
         unsafe {
             let main = NgxHttpUpstreamModule::main_conf(&*conf.as_ptr());
@@ -45,11 +44,28 @@ impl UpstreamBlock {
             // Upstreams with no configuration are the hosts of `proxy_pass` and similar directives.
             let is_block =
                 |&&conf: &&*mut ngx_http_upstream_srv_conf_t| !(*conf).srv_conf.is_null();
-            all.iter().filter(is_block).map(|&conf| {
-                let name = String::from_utf8_lossy((*conf).host.as_bytes()).to_ascii_lowercase();
-                (name, Self(conf))
-            })
+            all.iter().filter(is_block).map(|&conf| Self(conf))
         }
+    }
+
+    /// Returns the block in which the current directive stands, if that is an `upstream`.
+    pub(super) fn being_read(conf: &Conf) -> Option<Self> {
+        // SAFETY: the configuration is being read.
+        let cf = unsafe { &*conf.as_ptr() };
+        let is_inside = cf.cmd_type == NGX_HTTP_UPS_CONF as ngx_uint_t;
+        Some(Self(is_inside.then(|| NgxHttpUpstreamModule::server_conf_mut(cf))??))
+    }
+
+    /// Returns the name in lower case.
+    pub fn name(&self) -> String {
+        // SAFETY: the upstream is alive.
+        String::from_utf8_lossy(unsafe { (*self.0).host.as_bytes() }).to_ascii_lowercase()
+    }
+
+    /// Returns the address of the function that sets up the balancer.
+    pub(super) fn balancer(&self) -> Option<usize> {
+        // SAFETY: the upstream is alive.
+        unsafe { (*self.0).peer.init_upstream }.map(|init| init as usize)
     }
 
     /// Returns the current primary servers, and then the backups.

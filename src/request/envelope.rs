@@ -2,6 +2,9 @@
 
 use std::rc::Rc;
 
+use foldhash::HashMap;
+
+use super::affinity::{Affinity, UpstreamKey};
 use super::error::Error;
 use super::origin::{Host, Origin, Scheme};
 use super::prepared::{Draft, Request};
@@ -16,6 +19,8 @@ pub struct Envelope {
     pub tls: Option<TlsTemplate>,
     /// A gRPC target ignores this protocol.
     pub protocol: Protocol,
+    /// The upstreams that a request may go to, by name, if their balancers need a key.
+    pub upstream_keys: HashMap<Rc<str>, UpstreamKey>,
 }
 
 #[derive(Debug)]
@@ -29,7 +34,11 @@ pub struct TlsTemplate {
 impl Envelope {
     pub fn templates(&self) -> impl Iterator<Item = &Template> {
         let tls = self.tls.iter().flat_map(|tls| tls.identity.iter().flatten().chain([&tls.name]));
-        self.headers.iter().map(|(_, value)| value).chain(tls)
+        let keys = self.upstream_keys.values().filter_map(|key| match key {
+            UpstreamKey::Hash(_, template) => Some(template),
+            UpstreamKey::Unknown(_) => None,
+        });
+        self.headers.iter().map(|(_, value)| value).chain(tls).chain(keys)
     }
 
     /// Returns true if the envelope sets this header, even with "_" in place of "-".
@@ -56,7 +65,7 @@ impl Envelope {
         Ok(())
     }
 
-    /// Adds the TLS settings and the protocol, and makes the final request.
+    /// Adds the TLS settings, the protocol and the key of the upstream, and makes the final request.
     #[inline(always)]
     pub fn seal(&self, draft: Draft, scope: &Scope, depth: usize) -> Result<Request, Error> {
         let tls = draft.origin.scheme.is_tls().then(|| {
@@ -64,7 +73,17 @@ impl Envelope {
             tls.build(&draft.origin, scope).map(Rc::new)
         });
         let protocol = if draft.origin.scheme.is_grpc() { Protocol::Grpc } else { self.protocol };
-        Ok(Request::new(draft, tls.transpose()?, protocol, depth))
+        let affinity =
+            if self.upstream_keys.is_empty() { None } else { self.affinity(&draft.origin, scope)? };
+        let mut request = Request::new(draft, tls.transpose()?, protocol, depth);
+        request.affinity = affinity;
+        Ok(request)
+    }
+
+    #[inline(never)]
+    fn affinity(&self, origin: &Origin, scope: &Scope) -> Result<Option<Affinity>, Error> {
+        let key = origin.upstream_name().and_then(|name| self.upstream_keys.get(name));
+        key.map_or(Ok(None), |key| key.affinity(scope))
     }
 }
 

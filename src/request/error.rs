@@ -36,6 +36,8 @@ pub enum Error {
     BodyBreak,
     #[error("a gRPC message must be under 4 GiB")]
     LongMessage,
+    #[error("the upstream has \"{0}\", which fan-outs cannot follow")]
+    Balancer(String),
     #[error("empty TLS name")]
     TlsName,
     #[error("a certificate's file name is not UTF-8")]

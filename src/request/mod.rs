@@ -1,5 +1,6 @@
 //! Turns a directive or a batch item into the bytes that are sent.
 
+mod affinity;
 pub mod batch;
 mod body;
 mod destination;
@@ -22,6 +23,7 @@ mod template;
 mod tests;
 mod value;
 
+pub use affinity::{Affinity, HashKind, UpstreamKey};
 pub use body::SharedBody;
 pub use destination::Destination;
 pub use envelope::{Envelope, TlsTemplate};

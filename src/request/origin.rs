@@ -125,6 +125,21 @@ impl Origin {
         self.written_port.unwrap_or(self.scheme.default_port())
     }
 
+    /// Returns the name of the upstream that this stands for, if there is one of that name.
+    #[inline]
+    pub fn upstream_name(&self) -> Option<&Rc<str>> {
+        if let (Host::Name(name), None) = (&self.host, self.written_port) {
+            Some(name)
+        } else {
+            None
+        }
+    }
+
+    /// Returns the port, unless it is the scheme's own.
+    pub fn unusual_port(&self) -> Option<u16> {
+        self.written_port.filter(|&port| port != self.scheme.default_port())
+    }
+
     /// Returns the key of the share that tasks for this origin count against at this `depth`.
     pub fn share_key(&self, depth: usize) -> ShareKey {
         ShareKey { host: self.hash, depth: depth.try_into().unwrap_or(u8::MAX) }

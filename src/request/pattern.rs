@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use http::Method;
 
+use super::affinity::{Affinity, HashKind};
 use super::body::{SharedBody, Syntax};
 use super::destination::Destination;
 use super::envelope::Envelope;
@@ -142,10 +143,8 @@ impl Pattern {
         }
         let mut request = self.envelope.seal(draft, scope, snapshot.depth)?;
 
-        // As in nginx, an empty key leaves the choice to the weights.
         if let Some(key) = &self.hash {
-            let key = key.render(scope)?;
-            request.hash = (!key.is_empty()).then(|| crc32fast::hash(&key));
+            request.affinity = Affinity::new(HashKind::Consistent, &key.render(scope)?);
         }
         Ok(request)
     }

@@ -5,6 +5,7 @@ use std::{fmt, io};
 
 use http::Method;
 
+use super::affinity::Affinity;
 use super::headers::FANOUT_DEPTH;
 use super::origin::Origin;
 use super::payload::Payload;
@@ -28,8 +29,7 @@ pub struct Request {
     pub tls: Option<Rc<Tls>>,
     pub protocol: Protocol,
     pub share_key: ShareKey,
-    /// The hash of the key that chooses the server.
-    pub hash: Option<u32>,
+    pub affinity: Option<Affinity>,
     /// Whether it says `Connection: close`.
     pub closes: bool,
     /// Whether it has an `Accept-Encoding`.
@@ -67,7 +67,7 @@ impl Request {
         Self {
             head,
             share_key: origin.share_key(depth),
-            hash: None,
+            affinity: None,
             closes: headers.get("connection").is_some() && headers.iter().any(Header::closes),
             accepts_encoding: headers.get("accept-encoding").is_some(),
             method,
@@ -110,6 +110,11 @@ impl Request {
             body: self.body.clone(),
             ..*self
         }
+    }
+
+    /// Returns the size of the head as HTTP/1 sends it.
+    pub fn head_size(&self) -> usize {
+        self.head.len()
     }
 
     /// Returns the number of bytes that HTTP/1 sends.

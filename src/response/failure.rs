@@ -24,6 +24,8 @@ pub enum ErrorSource {
     Local,
     /// A shared connection has failed, and another of its tasks has reported that.
     SharedConnection,
+    /// The request is larger than servers usually take.
+    Request,
 }
 
 impl Failure {
@@ -102,7 +104,7 @@ pub enum Cause {
     /// A batch item whose URL is out of bounds.
     Forbidden,
     Dependency,
-    /// `fanout_breaker` lets nothing through to the task's servers.
+    /// `fanout_breaker` lets nothing through to the task's servers, or the task has been shed.
     Unavailable,
     /// The worker has no memory for it.
     Overloaded,

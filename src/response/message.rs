@@ -75,6 +75,15 @@ pub trait BodyStream {
     /// What has arrived, and has not been removed from here.
     fn bytes(&mut self) -> &mut Vec<u8>;
 
+    /// Whether `bytes` has no more room.
+    fn is_full(&self) -> bool;
+
+    /// The most memory that can pile up behind `bytes` while the stream is not polled.
+    fn most_unread(&self) -> usize;
+
+    /// Gives up the rest of the response, which then ends in `failure`.
+    fn close(&mut self, failure: Failure);
+
     /// The size of the whole body, if the head has stated it.
     fn length(&mut self) -> Option<u64>;
 

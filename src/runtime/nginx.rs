@@ -8,11 +8,12 @@ use futures_util::future::OptionFuture;
 
 use super::types::{Capacity, ConnectError, Shutdown};
 pub use crate::nginx::driver::spawn;
+pub use crate::nginx::process::is_alive;
 use crate::nginx::process::{self, Stage};
 pub use crate::nginx::sockaddr::listens_at;
 pub use crate::nginx::socket::Socket;
 use crate::nginx::thread::ThreadPool;
-pub use crate::nginx::timer::{Sleep, turn_millis};
+pub use crate::nginx::timer::{Sleep, system_uptime, turn_millis};
 use crate::nginx::tls::TlsContext;
 use crate::nginx::{Error, capacity};
 use crate::program::{self, Threads};
@@ -59,6 +60,12 @@ pub fn shutdown() -> Option<Shutdown> {
 pub fn capacity() -> Capacity {
     let (free, total) = capacity::connections();
     Capacity { free, total }
+}
+
+/// Works like `capacity`, but also counts as free the idle connections that nginx would close.
+pub fn room() -> Capacity {
+    let Capacity { free, total } = capacity();
+    Capacity { free: free + capacity::closable(), total }
 }
 
 /// The thread pool for programs.

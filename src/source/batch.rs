@@ -1,5 +1,6 @@
 //! The tasks of `fanout_batch`.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::rc::Rc;
 
@@ -10,11 +11,10 @@ use super::seam::Source;
 use super::upload;
 use crate::attempt::{JobContext, TaskInput};
 use crate::engine::{NewTask, Plan, Record, Rules};
-use crate::limit::ShareKey;
 use crate::location::Handling;
 use crate::memory::{self, Charge};
 use crate::request::batch::{self, BatchItem, Entities, Entity, Gateway};
-use crate::request::{Label, Payload, Request, without_query};
+use crate::request::{Label, Origin, Payload, Request, without_query};
 use crate::response::Failure;
 
 /// Each item is a group of one task.
@@ -68,8 +68,8 @@ impl Source for BatchSource<'_> {
         &self.job.location.other_tasks
     }
 
-    fn share_key(&self, item: usize, _: &TaskInput) -> ShareKey {
-        self.gateway.bounds.origin_of(&self.items[item].url).share_key(self.job.snapshot.depth)
+    fn origin(&self, item: usize, _: &TaskInput) -> Option<Cow<'_, Rc<Origin>>> {
+        Some(Cow::Owned(self.gateway.bounds.origin_of(&self.items[item].url)))
     }
 
     fn method(&self, item: usize, _: &TaskInput) -> Option<Method> {

@@ -1,5 +1,6 @@
 //! The tasks of `fanout_task`, `fanout_each` and `fanout_map`.
 
+use std::borrow::Cow;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
@@ -13,7 +14,6 @@ use super::seam::Source;
 use super::sets::GroupValues;
 use crate::attempt::{JobContext, TaskInput};
 use crate::engine::{Expansion, NewTask, Plan, Rest, Results};
-use crate::limit::ShareKey;
 use crate::location::{Group, Handling, Kind, TaskList};
 use crate::memory::{self, Charge};
 use crate::program;
@@ -214,11 +214,11 @@ impl Source for DirectiveSource<'_> {
         &self.list.groups[index].handling
     }
 
-    fn share_key(&self, index: usize, input: &TaskInput) -> ShareKey {
-        let (target, depth) = (&self.list.groups[index].pattern.target, self.job.snapshot.depth);
+    fn origin(&self, index: usize, input: &TaskInput) -> Option<Cow<'_, Rc<Origin>>> {
+        let target = &self.list.groups[index].pattern.target;
         let rendered =
-            || Some(target.render(&self.job.scope(input.item())).ok()?.origin.share_key(depth));
-        target.fixed_origin().map(|it| it.share_key(depth)).or_else(rendered).unwrap_or_default()
+            || Some(Cow::Owned(target.render(&self.job.scope(input.item())).ok()?.origin));
+        target.fixed_origin().map(Cow::Borrowed).or_else(rendered)
     }
 
     fn method(&self, index: usize, input: &TaskInput) -> Option<Method> {

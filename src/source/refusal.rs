@@ -41,6 +41,10 @@ pub enum Refusal {
     Batch(batch::Error),
     #[error("no such job")]
     NoJob,
+    #[error("no such path")]
+    NoPath,
+    #[error("a request with an Origin header may not change anything here")]
+    FromBrowser,
     #[error("too many fan-outs are detached: fanout_max_detached is reached")]
     TooManyDetached,
     #[error(transparent)]
@@ -97,7 +101,8 @@ impl Refusal {
             | Self::Batch(_) => (StatusCode::BAD_REQUEST, "invalid"),
             Self::Loop(_) => (StatusCode::LOOP_DETECTED, "loop"),
             Self::TooManyItems(_) => (StatusCode::BAD_REQUEST, "too_large"),
-            Self::NoJob => (StatusCode::NOT_FOUND, "not_found"),
+            Self::NoJob | Self::NoPath => (StatusCode::NOT_FOUND, "not_found"),
+            Self::FromBrowser => (StatusCode::FORBIDDEN, "forbidden"),
             Self::NoPost | Self::NoGet => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
             Self::Coding(_) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "invalid"),
             Self::Large { .. } => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),

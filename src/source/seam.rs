@@ -1,5 +1,6 @@
 //! What a job asks of the source of its tasks.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -9,10 +10,9 @@ use http::Method;
 use super::refusal::Refusal;
 use crate::attempt::TaskInput;
 use crate::engine::{Expansion, Plan, Record, Results};
-use crate::limit::ShareKey;
 use crate::location::Handling;
 use crate::program;
-use crate::request::{Label, Request};
+use crate::request::{Label, Origin, Request};
 use crate::response::{Failure, Outcome};
 
 /// Supplies a job's tasks. They are in groups, which are numbered in the order of the plan.
@@ -32,7 +32,8 @@ pub trait Source {
 
     // The next three answer without the cost of making the request.
 
-    fn share_key(&self, group: usize, input: &TaskInput) -> ShareKey;
+    /// Returns `None` if the task has no valid target.
+    fn origin(&self, group: usize, input: &TaskInput) -> Option<Cow<'_, Rc<Origin>>>;
 
     /// Returns `None` if the method is invalid, or not known yet.
     fn method(&self, group: usize, input: &TaskInput) -> Option<Method>;

@@ -1,5 +1,6 @@
 //! One task that has been claimed from the spool.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -11,12 +12,11 @@ use super::refusal::Refusal;
 use super::seam::Source;
 use crate::attempt::{JobContext, StoredValues, TaskInput};
 use crate::engine::{NewTask, Plan, Record, Rest, Rules};
-use crate::limit::ShareKey;
 use crate::location::{Handling, Location};
 use crate::memory;
 use crate::program::{Document, Input};
 use crate::proto::Address;
-use crate::request::{Label, Payload, Request};
+use crate::request::{Label, Origin, Payload, Request};
 use crate::response::{Cause, Failure, Outcome, Vote};
 use crate::spool::{Agreed, Claimed, Spool, StoredHead, StoredText};
 use crate::upstream::Hosts;
@@ -105,8 +105,9 @@ impl Source for StoredSource<'_> {
     /// The groups before the task's own are left out, so that the metrics count it under the right
     /// name.
     fn plan(&self) -> Result<Plan<'_, TaskInput>, Refusal> {
-        let server = self.stored.and_then(|stored| stored.server.clone());
-        let input = server.map_or(TaskInput::Alone, |it| TaskInput::Peer(self.hosts.server(it)));
+        let peer =
+            |it: &StoredRequest| Some(self.hosts.server(&it.outline.origin, it.server.clone()?));
+        let input = self.stored.and_then(peer).map_or(TaskInput::Alone, TaskInput::Peer);
         let own = match &self.loaded {
             Ok(_) => vec![NewTask::new(self.key.clone(), input)].into(),
             Err(failure) => Rest::Failed(self.key.clone(), failure.clone()).into(),
@@ -124,9 +125,8 @@ impl Source for StoredSource<'_> {
         location.tasks.groups().get(group).map_or(&location.other_tasks, |group| &group.handling)
     }
 
-    /// The one task has the fan-out's own runner, and never needs a share of the others.
-    fn share_key(&self, _: usize, _: &TaskInput) -> ShareKey {
-        ShareKey::default()
+    fn origin(&self, _: usize, _: &TaskInput) -> Option<Cow<'_, Rc<Origin>>> {
+        Some(Cow::Borrowed(&self.stored?.outline.origin))
     }
 
     fn method(&self, _: usize, _: &TaskInput) -> Option<Method> {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::proto::{Header, Protocol, Tls};
 use crate::request::headers::RESERVED;
-use crate::request::{Draft, Origin, Payload, Request, Scheme};
+use crate::request::{Affinity, Draft, Origin, Payload, Request, Scheme};
 
 /// Holds what the tasks of a job have in common.
 #[derive(Default, Serialize, Deserialize)]
@@ -45,7 +45,10 @@ pub struct StoredHead {
     uri: Latin1,
     headers: Vec<[Latin1; 2]>,
     http2: bool,
+    /// The key of `hash=` or of `hash … consistent`. Any other kind of key is in `affinity`.
     hash: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    affinity: Option<Affinity>,
     tls_name: Option<String>,
     tls_identity: Option<[String; 2]>,
     /// Names the programs' variables that have values, and says whether each value is JSON. The values
@@ -66,6 +69,10 @@ impl StoredHead {
     ) -> Self {
         let (uri, headers) = request.head();
         let headers = headers.filter(|header| !header.is_any(RESERVED));
+        let (hash, affinity) = match request.affinity {
+            Some(Affinity::Consistent(hash)) => (Some(hash), None),
+            other => (None, other),
+        };
         Self {
             directive: directive.into(),
             hidden,
@@ -74,7 +81,8 @@ impl StoredHead {
             uri: Latin1::new(uri),
             headers: headers.map(|it| [it.name(), it.value()].map(Latin1::new)).collect(),
             http2: request.protocol == Protocol::Http2,
-            hash: request.hash,
+            hash,
+            affinity,
             tls_name: request.tls.as_ref().map(|tls| tls.name.clone()),
             tls_identity: request.tls.as_ref().and_then(|tls| tls.identity.clone()),
             arguments,
@@ -104,7 +112,7 @@ impl StoredHead {
         let (method, path) = (Method::from_bytes(self.method.as_bytes()).ok()?, self.uri.bytes());
         let draft = Draft { method, origin, path, headers, body };
         let mut request = Request::new(draft, tls, protocol, depth);
-        request.hash = self.hash;
+        request.affinity = self.hash.map(Affinity::Consistent).or(self.affinity);
         Some(request)
     }
 }
@@ -123,6 +131,7 @@ impl Latin1 {
 mod tests {
     use super::*;
     use crate::fixtures::{for_seeds, pick};
+    use crate::request::HashKind;
 
     #[test]
     fn a_request_comes_back_as_it_was() {
@@ -149,7 +158,8 @@ mod tests {
                 body: bytes::Bytes::from(vec![0; rng.usize(..3)]).into(),
             };
             let mut request = Request::new(draft, tls.filter(|_| scheme == "https"), protocol, 2);
-            request.hash = rng.bool().then(|| rng.u32(..));
+            let kind = pick(rng, &[HashKind::Consistent, HashKind::Plain, HashKind::Address]);
+            request.affinity = Affinity::new(kind, &value[rng.usize(..2)..]);
 
             let text = serde_json::to_string(&StoredHead::new("a", false, &request, Vec::new()));
             let head: StoredHead = serde_json::from_str(&text.unwrap()).unwrap();

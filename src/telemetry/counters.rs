@@ -52,6 +52,7 @@ pub struct Counters {
     pub micros: AtomicU64,
     pub retries: AtomicU64,
     pub disagreements: AtomicU64,
+    pub shed: AtomicU64,
 }
 
 pub struct LocationCounters<'a> {
@@ -126,7 +127,7 @@ impl Gauges {
         [
             ("fanout_tasks_in_flight", "Attempts running.", &self.in_flight),
             ("fanout_tasks_queued", "Tasks waiting to make an attempt.", &self.queued),
-            ("fanout_detached", "Fan-outs that count against fanout_max_detached.", &self.detached),
+            ("fanout_detached", "Fan-outs that may outlive their clients.", &self.detached),
             ("fanout_buffered_bytes", buffered_help, &self.buffered),
             ("fanout_spool_pending", "Stored tasks not yet delivered.", &self.spool_pending),
         ]

@@ -13,6 +13,7 @@ use super::counters::{
 };
 use super::text::prefix;
 use crate::format::escape_label;
+use crate::upstream::{ServerState, ServerStatus};
 
 /// This many locations and task names get their own label. Slots are never reused, since
 /// workers of an earlier configuration may still write to theirs.
@@ -23,6 +24,9 @@ const OVERFLOW: &str = "(other)";
 const USUAL_STATUSES: [u16; 6] = [200, 500, 502, 503, 504, 508];
 /// This equals nginx's `NGX_MAX_PROCESSES`.
 const WORKERS: usize = 1024;
+
+const DISAGREEMENTS_HELP: &str = "Successes whose value was not that of the most.";
+const SHED_HELP: &str = "Tasks that gave way because their worker was short of room.";
 
 /// This lives in shared memory, so it holds only atomic integers, which start as zeros.
 #[repr(C)]
@@ -109,13 +113,18 @@ impl Metrics {
         if reused { &self.reused } else { &self.opened }.fetch_add(1, Relaxed);
     }
 
-    pub fn render(&self, is_alive: impl Fn(i32) -> bool) -> String {
+    pub fn render(&self, servers: &[ServerStatus], is_alive: impl Fn(i32) -> bool) -> String {
         let mut out = String::new();
-        self.write(&mut out, is_alive).expect("writing to a string");
+        self.write(&mut out, servers, is_alive).expect("writing to a string");
         out
     }
 
-    fn write(&self, out: &mut String, is_alive: impl Fn(i32) -> bool) -> fmt::Result {
+    fn write(
+        &self,
+        out: &mut String,
+        servers: &[ServerStatus],
+        is_alive: impl Fn(i32) -> bool,
+    ) -> fmt::Result {
         let label = |it: &Counters| format!("location=\"{}\"", escape_label(&it.label.get()));
         let locations = Vec::from_iter(self.locations.used().iter().map(|it| (label(it), it)));
 
@@ -172,15 +181,25 @@ impl Metrics {
             writeln!(out, "{name}_count{{{location}}} {count}")?;
         }
 
-        let name = family(out, "fanout_retries_total", "counter", "Attempts after a task's first.");
-        for (location, counters) in &locations {
-            writeln!(out, "{name}{{{location}}} {}", counters.retries.load(Relaxed))?;
+        let plain: [(_, _, fn(&Counters) -> &AtomicU64); 3] = [
+            ("fanout_retries_total", "Attempts after a task's first.", |it| &it.retries),
+            ("fanout_disagreements_total", DISAGREEMENTS_HELP, |it| &it.disagreements),
+            ("fanout_tasks_shed_total", SHED_HELP, |it| &it.shed),
+        ];
+        for (name, help, counter) in plain {
+            family(out, name, "counter", help);
+            for (location, counters) in &locations {
+                writeln!(out, "{name}{{{location}}} {}", counter(counters).load(Relaxed))?;
+            }
         }
 
-        let help = "Successes whose value was not that of the most.";
-        let name = family(out, "fanout_disagreements_total", "counter", help);
-        for (location, counters) in &locations {
-            writeln!(out, "{name}{{{location}}} {}", counters.disagreements.load(Relaxed))?;
+        let name = family(out, "fanout_servers", "gauge", "The servers of upstreams, by state.");
+        for of_host in servers.chunk_by(|first, second| first.host == second.host) {
+            let host = escape_label(&of_host[0].host);
+            for state in ServerState::ALL {
+                let count = of_host.iter().filter(|server| server.state == state).count();
+                writeln!(out, r#"{name}{{host="{host}",state="{}"}} {count}"#, state.name())?;
+            }
         }
 
         for (name, help, count) in [

@@ -108,6 +108,11 @@ impl<'a> Recorder<'a> {
         self.failed_over(attempt);
     }
 
+    /// Counts a task that has given way, whether it fails or goes on from the spool.
+    pub fn shed(&self) {
+        self.count(|counters| &counters.shed);
+    }
+
     /// Writes the gathered log lines. This must happen before control returns to nginx.
     pub fn flush(&self) {
         self.watch.as_ref().inspect(|watch| watch.flush());

@@ -5,35 +5,23 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
 use std::rc::Rc;
 
-use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use indexmap::IndexMap;
 
+use super::balancer::Balancer;
+use super::host::HostState;
 use super::peer::Peer;
 use super::peers::Peers;
-use super::server::Server;
+use super::upstreams::{Upstream, Upstreams};
 use crate::proto::{Address, PeerConfig};
 use crate::request::{Host, Origin};
 use crate::response::{Cause, Failure, RetrySafety};
-use crate::weak_map::WeakMap;
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
 /// Of the hosts that are not upstreams, at least this many are remembered, and at most twice as many.
 const RECENT: usize = 2048;
-
-/// An `upstream` block.
-pub trait Upstream {
-    fn entries(&self) -> Vec<PeerConfig>;
-
-    /// Returns a number that changes when the entries should be read again.
-    fn version(&self) -> usize;
-
-    /// Returns true if the entries never change.
-    fn is_fixed(&self) -> bool;
-}
 
 pub trait Resolver {
     /// An error must not repeat the name, since `HostError` adds it.
@@ -43,22 +31,17 @@ pub trait Resolver {
 /// Every name that the configuration knows.
 #[derive(Default)]
 pub struct Hosts {
-    known: IndexMap<Rc<str>, Known, RandomState>,
-    /// The place of the name that was asked for last. The next task is likely to have the same.
-    latest: Cell<usize>,
-    /// Holds the peers of the other hosts in two generations, the newer first. The older one is dropped
-    /// when the newer is full, because names that come from variables must not grow the table for ever.
+    pub upstreams: Upstreams,
+    known: HashMap<Rc<str>, Known>,
+    /// Holds the peers of the hosts that are no upstreams in two generations, the newer first. The older
+    /// one is dropped when the newer is full, because names from variables must not grow it for ever.
     recent: RefCell<[Lists; 2]>,
-    servers: WeakMap<Address, Server>,
 }
 
 type Lists = HashMap<(Host, u16), Rc<Peers>>;
 
 #[derive(Default)]
 struct Known {
-    upstream: Option<Box<dyn Upstream>>,
-    /// The upstream's servers, with their version.
-    servers: RefCell<Option<(usize, Rc<Peers>)>>,
     /// These addresses are found at start-up, for a location with no resolver.
     ips: Vec<IpAddr>,
     turn: Cell<usize>,
@@ -73,8 +56,9 @@ pub enum Search<'a> {
 
 impl Hosts {
     /// `name` must be in lower case.
-    pub fn add_upstream(&mut self, name: &str, upstream: Box<dyn Upstream>) {
-        self.known.entry(name.into()).or_default().upstream = Some(upstream);
+    pub fn add_upstream(&mut self, name: &str, block: Box<dyn Upstream>, balancer: Balancer) {
+        self.upstreams.add(name, block, balancer);
+        self.known.entry(name.into()).or_default();
     }
 
     /// Checks a host that is written in the configuration. `each` is true if all its servers are
@@ -88,9 +72,12 @@ impl Hosts {
         let Host::Name(name) = &origin.host else { return Ok(()) };
         let known = self.known.entry(name.clone()).or_default();
 
-        match (&known.upstream, origin.written_port) {
+        match (self.upstreams.get(name), origin.written_port) {
             (Some(_), Some(port)) => Err(HostError::Port(name.clone(), port)),
-            (Some(_), None) => Ok(()),
+            (Some(upstream), None) => {
+                upstream.is_named.set(true);
+                Ok(())
+            }
             (None, _) if has_resolver || is_localhost(name) => Ok(()),
             (None, _) if each => Err(HostError::NoUpstream(name.clone())),
             (None, _) if !known.ips.is_empty() => Ok(()),
@@ -106,8 +93,8 @@ impl Hosts {
     /// Counts a host's servers, even those that are down, if only a reload can change their number.
     pub fn fixed_size(&self, origin: &Origin) -> Option<usize> {
         let Host::Name(name) = &origin.host else { return Some(1) };
-        let upstream = self.known.get(name)?.upstream.as_ref().filter(|it| it.is_fixed())?;
-        Some(HashSet::from_iter(upstream.entries().into_iter().map(|entry| entry.address)).len())
+        let block = &self.upstreams.get(name).filter(|it| !it.block.has_zone())?.block;
+        Some(HashSet::from_iter(block.entries().into_iter().map(|entry| entry.address)).len())
     }
 
     /// Returns a number that goes up with each call for the same host.
@@ -127,17 +114,21 @@ impl Hosts {
         resolver: Option<&dyn Resolver>,
         each: bool,
     ) -> Search<'_> {
-        if let (Host::Name(name), None) = (&origin.host, origin.written_port) {
-            if let Some(peers) = self.find(name).and_then(|known| self.upstream(known)) {
-                let is_down = peers.is_empty(each);
-                return Search::Done(if is_down {
-                    Err(HostError::AllDown(name.clone()))
-                } else {
-                    Ok(peers)
-                });
+        match origin.upstream_name().and_then(|name| Some((name, self.upstreams.peers(name)?))) {
+            Some((name, peers)) if peers.is_empty(each) => {
+                Search::Done(Err(HostError::AllDown(name.clone())))
             }
+            Some((_, peers)) => Search::Done(Ok(peers)),
+            None => self.search_other(origin, resolver),
         }
-        self.search_other(origin, resolver)
+    }
+
+    /// Returns the peers that a host had when it was last used, with no lookup.
+    pub fn last_peers(&self, origin: &Origin) -> Option<Rc<Peers>> {
+        origin.upstream_name().and_then(|name| self.upstreams.peers(name)).or_else(|| {
+            let key = (origin.host.clone(), origin.port());
+            self.recent.borrow().iter().find_map(|lists| lists.get(&key).cloned())
+        })
     }
 
     #[inline(never)]
@@ -167,32 +158,17 @@ impl Hosts {
         }
     }
 
-    /// Returns the peer at an address, whichever host it was found under.
-    pub fn server(&self, address: Address) -> Rc<Peer> {
-        let key = match &address {
-            Address::Inet(address) => (Host::Ip(address.ip()), address.port()),
-            Address::Unix(path) => (Host::Unix(path.clone()), 0),
-        };
-        self.only(&key, address).distinct()[0][0].clone()
-    }
-
-    #[inline]
-    fn find(&self, name: &str) -> Option<&Known> {
-        if self.known.get_index(self.latest.get()).is_none_or(|(own, _)| **own != *name) {
-            self.latest.set(self.known.get_index_of(name)?);
-        }
-        Some(&self.known[self.latest.get()])
-    }
-
-    fn upstream(&self, known: &Known) -> Option<Rc<Peers>> {
-        let upstream = known.upstream.as_ref()?;
-        let (version, mut servers) = (upstream.version(), known.servers.borrow_mut());
-
-        if servers.as_ref().is_none_or(|(read, _)| *read != version) {
-            let before = servers.as_ref().map(|(_, list)| list);
-            *servers = Some((version, Peers::of(upstream.entries(), true, before, &self.servers)));
-        }
-        servers.as_ref().map(|(_, servers)| servers.clone())
+    /// Returns the peer at an address that `origin` once had, whether or not it still has it.
+    pub fn server(&self, origin: &Origin, address: Address) -> Rc<Peer> {
+        let is_there = |peer: &&Rc<Peer>| peer.server.address == address;
+        let listed = self.last_peers(origin).and_then(|it| it.listed().find(is_there).cloned());
+        listed.unwrap_or_else(|| {
+            let key = match &address {
+                Address::Inet(address) => (Host::Ip(address.ip()), address.port()),
+                Address::Unix(path) => (Host::Unix(path.clone()), 0),
+            };
+            self.only(&key, address).distinct()[0][0].clone()
+        })
     }
 
     /// Returns the peers of a host that is an address.
@@ -203,7 +179,8 @@ impl Hosts {
 
     fn list(&self, key: (Host, u16), entries: Vec<PeerConfig>) -> Rc<Peers> {
         let [new, old] = &mut *self.recent.borrow_mut();
-        let list = Peers::of(entries, false, new.get(&key).or(old.get(&key)), &self.servers);
+        let before = new.get(&key).or(old.get(&key));
+        let list = Peers::of(entries, before, HostState::default, &self.upstreams.servers);
         new.insert(key, list.clone());
         if new.len() == RECENT {
             *old = std::mem::take(new);

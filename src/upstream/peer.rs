@@ -1,14 +1,23 @@
 //! A peer is a server in one host's list, together with its health there.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
+use std::num::NonZeroUsize;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+use std::time::Duration;
 
+use super::host::HostState;
 use super::server::Server;
-use crate::limit::WaitQueue;
+use super::state::ServerState;
+use crate::limit::{Share, ShareKey, Shares};
 use crate::log::{Level, Log};
 use crate::proto::PeerConfig;
-use crate::{runtime, throttle};
+use crate::throttle;
+use crate::zone::{Count, Marks, ServerEntry};
+
+/// A `Retry-After` sets a server aside for at most this long, or for `fail_timeout` if that is more.
+const MAX_COOLING: Duration = Duration::from_secs(60);
 
 /// The settings of `fanout_breaker`.
 #[derive(Clone, Copy, Debug)]
@@ -26,93 +35,165 @@ pub enum Health {
     Failed,
 }
 
+/// The things of which each peer has a share.
+#[derive(Clone, Copy)]
+pub enum Scarce {
+    Connections,
+    Runners,
+}
+
 pub struct Peer {
     pub server: Rc<Server>,
     pub config: PeerConfig,
-    /// These failures count towards `max_fails`. If the peer `is_recovering`, a success clears them.
-    fails: Streak,
+    pub(super) host: Rc<HostState>,
+    /// Where other workers see the peer.
+    pub(super) entry: Option<ServerEntry>,
+    /// In an upstream with a `zone`, all workers go by the same marks.
+    zone_marks: Option<&'static Marks>,
+    own_marks: Marks,
+    /// If this is set, a success clears the failures that count towards `max_fails`.
     is_recovering: Cell<bool>,
-    /// These errors count towards the breaker. An open breaker lets one attempt through as a probe.
-    /// While that attempt is in flight, `probe` holds the breaker's limit.
-    errors: Streak,
+    /// The breaker of the location that last counted an error.
+    breaker: Cell<Option<Breaker>>,
+    /// An open breaker lets one attempt through as a probe. While that attempt is in flight, this
+    /// holds the breaker's limit.
     probe: Cell<Option<usize>>,
+    /// The attempts of this worker that have chosen the peer.
     attempts: Cell<usize>,
-    /// The host's tasks wait here because of `max_conns`.
-    queue: Rc<WaitQueue>,
-}
-
-/// Counts failures. The time is that of the last failure, or of the last attempt that was let through.
-#[derive(Default)]
-struct Streak(Cell<Option<(usize, Instant)>>);
-
-/// Counts one attempt against the `max_conns` of a peer.
-pub struct PeerGuard(Rc<Peer>);
-
-impl Streak {
-    /// Counts a failure, and returns the new count.
-    fn add(&self) -> usize {
-        self.0.set(Some((self.count() + 1, runtime::now())));
-        self.count()
-    }
-
-    fn count(&self) -> usize {
-        self.0.get().map_or(0, |(count, _)| count)
-    }
-
-    /// Returns true if the count has reached `limit` and `time` has not passed yet. 0 means no limit.
-    fn blocks(&self, limit: usize, time: Duration) -> bool {
-        self.0.get().is_some_and(|(count, since)| {
-            limit > 0 && count >= limit && runtime::now() - since < time
-        })
-    }
-
-    /// If `time` has passed, starts that period again and returns true, to let one attempt through.
-    fn renew(&self, time: Duration) -> bool {
-        let over = self.0.get().filter(|&(_, since)| runtime::now() - since >= time);
-        over.inspect(|&(count, _)| self.0.set(Some((count, runtime::now())))).is_some()
-    }
+    /// This is nginx's `current_weight` under `least_conn`.
+    pub(super) credit: Cell<isize>,
+    shares: [OnceCell<Share>; 2],
 }
 
 impl Peer {
-    pub(super) fn new(server: Rc<Server>, config: PeerConfig, queue: Rc<WaitQueue>) -> Self {
-        let (fails, is_recovering, errors, probe, attempts) = Default::default();
-        Self { server, config, fails, is_recovering, errors, probe, attempts, queue }
+    pub(super) fn new(server: Rc<Server>, config: PeerConfig, host: Rc<HostState>) -> Self {
+        let entry = host.shared.as_ref().and_then(|shared| shared.entry_of(&server.address));
+        let zone_marks = entry.as_ref().filter(|_| host.has_zone()).map(|it| &it.record().marks);
+        let (own_marks, is_recovering, breaker, probe, attempts, credit, shares) =
+            Default::default();
+        #[rustfmt::skip]
+        return Self {
+            server, config, host, entry, zone_marks,
+            own_marks, is_recovering, breaker, probe, attempts, credit, shares,
+        };
+    }
+
+    /// Returns the peer's share of what `shares` hands out. `key` names the peer's host.
+    #[inline(always)]
+    pub fn share(&self, what: Scarce, shares: &'static Shares, key: ShareKey) -> Share {
+        let id = NonZeroUsize::new(Rc::as_ptr(&self.server).addr()).expect("it is not null");
+        match key.depth {
+            0 => self.shares[what as usize].get_or_init(|| shares.of_server(key, id)).clone(),
+            _ => shares.of_server(key, id),
+        }
     }
 
     /// Returns true while `max_fails` keeps the peer out.
     pub fn is_failed(&self) -> bool {
-        self.fails.blocks(self.config.max_fails, self.config.fail_timeout)
+        self.marks().fails.blocks(self.config.max_fails, self.config.fail_timeout)
     }
 
+    /// Whether tasks go to the peer only if they have no other.
+    pub fn is_set_aside(&self) -> bool {
+        self.is_failed() || self.marks().cooling.is_running()
+    }
+
+    /// Whether a task that waits for the peer is likely to wait for longer than `patience`.
+    pub fn is_stalled(&self, patience: Duration) -> bool {
+        self.server.pace.is_slower_than(patience) || self.is_set_aside()
+    }
+
+    #[inline]
     pub fn is_barred(&self, breaker: Option<Breaker>) -> bool {
-        breaker.is_some_and(|Breaker { errors, time }| self.errors.blocks(errors, time))
+        breaker.is_some_and(|Breaker { errors, time }| self.marks().errors.blocks(errors, time))
     }
 
     /// Returns a number that changes with each failure.
     pub fn failures(&self) -> usize {
-        self.fails.count() + self.errors.count()
+        self.marks().fails.count() + self.marks().errors.count()
     }
 
+    /// Counts the attempts that have chosen the peer. With a `zone`, those of all workers count.
+    pub(super) fn attempts(&self) -> usize {
+        self.zone_entry().map_or(self.attempts.get(), |entry| entry.total(Count::Attempts))
+    }
+
+    #[inline]
     pub fn is_full(&self) -> bool {
-        (1..=self.attempts.get()).contains(&self.config.max_conns)
+        self.config.max_conns > 0 && self.attempts() + self.places_owed() >= self.config.max_conns
     }
 
-    pub(super) fn enter(self: &Rc<Self>, breaker: Option<Breaker>) -> PeerGuard {
-        // As in nginx, a success soon after a failure does not undo it.
-        if self.fails.renew(self.config.fail_timeout) || self.is_failed() {
-            self.is_recovering.set(true);
+    /// Returns the state as this worker sees it.
+    pub(super) fn state(&self) -> ServerState {
+        match () {
+            _ if self.is_barred(self.breaker.get()) => ServerState::Open,
+            _ if self.marks().cooling.is_running() => ServerState::Cooling,
+            _ if self.server.pace.is_silent() => ServerState::Stalled,
+            _ if self.is_failed() => ServerState::Failed,
+            _ => ServerState::Up,
         }
-        if let Some(Breaker { errors, time }) = breaker {
-            if self.errors.count() >= errors && self.errors.renew(time) {
-                self.probe.set(Some(errors));
-            }
+    }
+
+    /// Shows the state to the other workers.
+    pub(super) fn publish(&self) {
+        self.entry.as_ref().inspect(|entry| entry.set(Count::State, self.state() as usize));
+    }
+
+    /// Counts an attempt, whatever `max_conns` says.
+    #[inline]
+    pub(super) fn enter(&self, breaker: Option<Breaker>) {
+        self.count(1);
+        self.admit(breaker);
+    }
+
+    /// Counts an attempt, unless another worker has just taken the last place under `max_conns`.
+    #[inline]
+    pub(super) fn try_enter(&self, breaker: Option<Breaker>) -> bool {
+        self.count(1);
+        if self.config.max_conns > 0 && !self.confirm_place() {
+            self.count(-1);
+            return false;
         }
-        self.attempts.set(self.attempts.get() + 1);
-        PeerGuard(self.clone())
+        self.admit(breaker);
+        true
+    }
+
+    #[inline]
+    pub(super) fn leave(&self) {
+        self.count(-1);
+        if self.config.max_conns > 0 {
+            self.host.queue.wake_first();
+        }
+        // A fan-out that fails fast cancels the probe as soon as its other tasks are refused, and
+        // would do so for ever. So the breaker closes, until the next failure.
+        if let Some(limit) = self.probe.take() {
+            self.marks().errors.cap(limit - 1);
+        }
+    }
+
+    /// Sets the peer aside, as a `Retry-After` asks.
+    pub fn cool(&self, time: Duration) {
+        self.marks().cooling.start(time.min(MAX_COOLING.max(self.config.fail_timeout)));
+        self.publish();
     }
 
     /// `has_alternatives` says whether the task could have gone to another peer.
-    pub fn report(
+    #[inline]
+    pub(super) fn report(
+        &self,
+        health: Health,
+        breaker: Option<Breaker>,
+        has_alternatives: bool,
+        log: &Log,
+    ) {
+        self.probe.set(None);
+        if health != Health::Good || self.is_recovering.get() || self.marks().errors.count() > 0 {
+            self.change_marks(health, breaker, has_alternatives, log);
+        }
+    }
+
+    #[cold]
+    fn change_marks(
         &self,
         health: Health,
         breaker: Option<Breaker>,
@@ -129,35 +210,79 @@ impl Peer {
             }
         };
 
-        self.probe.set(None);
+        let Marks { fails, errors, .. } = self.marks();
         if self.is_recovering.take() && health != Health::Failed {
-            self.fails.0.set(None);
+            fails.clear();
         }
         let PeerConfig { max_fails, fail_timeout, .. } = self.config;
-        if health == Health::Failed && self.fails.add() == max_fails && has_alternatives {
+        if health == Health::Failed && fails.add() == max_fails && has_alternatives {
             warn("max_fails", fail_timeout);
         }
 
         if health == Health::Good {
-            self.errors.0.set(None);
-        } else if let Some(breaker) = breaker.filter(|it| self.errors.add() == it.errors) {
-            warn("fanout_breaker", breaker.time);
+            errors.clear();
+        } else {
+            self.entry.as_ref().map(|entry| entry.record().failures.fetch_add(1, Relaxed));
+            self.breaker.set(breaker.or(self.breaker.get()));
+            if let Some(breaker) = breaker.filter(|it| errors.add() == it.errors) {
+                warn("fanout_breaker", breaker.time);
+            }
+        }
+        self.publish();
+    }
+
+    #[inline]
+    fn marks(&self) -> &Marks {
+        self.zone_marks.unwrap_or(&self.own_marks)
+    }
+
+    fn zone_entry(&self) -> Option<&ServerEntry> {
+        self.zone_marks.and(self.entry.as_ref())
+    }
+
+    #[inline]
+    fn count(&self, change: isize) {
+        self.attempts.set(self.attempts.get().wrapping_add_signed(change));
+        self.entry.as_ref().inspect(|entry| entry.add(Count::Attempts, change));
+    }
+
+    /// Notes if an attempt is the one that tries a marked peer again.
+    #[inline]
+    fn admit(&self, breaker: Option<Breaker>) {
+        let Marks { fails, errors, .. } = self.marks();
+        // As in nginx, a success soon after a failure does not undo it.
+        if fails.count() > 0 && (fails.renew(self.config.fail_timeout) || self.is_failed()) {
+            self.is_recovering.set(true);
+        }
+        if let Some(Breaker { errors: limit, time }) = breaker {
+            if errors.count() >= limit && errors.renew(time) {
+                self.probe.set(Some(limit));
+            }
         }
     }
-}
 
-impl Drop for PeerGuard {
-    fn drop(&mut self) {
-        let Peer { config, errors, probe, attempts, queue, .. } = &*self.0;
-        attempts.set(attempts.get() - 1);
-        if config.max_conns > 0 {
-            queue.wake_first();
+    /// Each worker counts its attempt before it reads the total, so two never take the same place.
+    fn confirm_place(&self) -> bool {
+        let Some(entry) = self.zone_entry() else { return true };
+        fence(SeqCst);
+        let fits = entry.total(Count::Attempts) <= self.config.max_conns;
+        if fits {
+            entry.record().last_row.store(entry.row(), Relaxed);
         }
+        fits
+    }
 
-        // A fan-out that fails fast cancels the probe as soon as its other tasks are refused, and
-        // would do so for ever. So the breaker closes, until the next failure.
-        if let Some(limit) = probe.take() {
-            errors.0.set(errors.0.get().map(|(_, since)| (limit - 1, since)));
-        }
+    /// Counts the workers that wait for a place under `max_conns`, and have a better claim than this
+    /// one. Without that, a worker would hand each place on to its own next task.
+    fn places_owed(&self) -> usize {
+        let Some((entry, host)) = self.zone_entry().zip(self.host.shared.as_ref()) else {
+            return 0;
+        };
+        let was_last = entry.record().last_row.load(Relaxed) == entry.row();
+        let own = self.attempts.get() + usize::from(was_last);
+        let is_owed = |&(row, waiting): &(usize, usize)| {
+            waiting > 0 && row != entry.row() && entry.of_row(row, Count::Attempts) < own
+        };
+        host.entry.by_row(Count::Attempts).filter(is_owed).count()
     }
 }

@@ -14,8 +14,8 @@ use crate::slices;
 
 const POINTS_PER_WEIGHT: usize = 160;
 
-/// nginx tries this many points before it falls back on round robin.
-const MAX_TRIES: usize = 21;
+/// nginx tries this many points or hashes before it falls back on round robin.
+pub const MAX_TRIES: usize = 21;
 
 pub struct Ring {
     /// Each name has an entry here, with those of its peers that are up.

@@ -6,14 +6,21 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
+use super::pace::Pace;
+use crate::limit::WaitQueue;
 use crate::proto::{Address, Protocol, Transport};
+use crate::runtime;
 
 type Keys = VecDeque<usize>;
 
 /// Each address has one `Server`, however many hosts name it.
 pub struct Server {
     pub address: Address,
+    pub pace: Pace,
+    /// Tasks wait here while the server is stalled, and the worker has no room for more of them.
+    pub queue: WaitQueue,
     name: OnceCell<Rc<str>>,
+    is_own: OnceCell<bool>,
     /// These are the pool's keys of the idle connections, oldest first. Plain HTTP/1 has its own list.
     plain_idle: RefCell<Keys>,
     other_idle: RefCell<HashMap<Transport, Keys>>,
@@ -21,8 +28,13 @@ pub struct Server {
 
 impl Server {
     pub fn new(address: Address) -> Rc<Self> {
-        let (name, plain_idle, other_idle) = Default::default();
-        Rc::new(Self { address, name, plain_idle, other_idle })
+        let (pace, queue, name, is_own, plain_idle, other_idle) = Default::default();
+        Rc::new(Self { address, pace, queue, name, is_own, plain_idle, other_idle })
+    }
+
+    /// Whether the server is this nginx itself.
+    pub fn is_own(&self) -> bool {
+        *self.is_own.get_or_init(|| runtime::listens_at(&self.address))
     }
 
     /// Returns the address as text.

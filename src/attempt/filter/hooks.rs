@@ -5,6 +5,7 @@ use std::rc::Rc;
 use futures_util::future::LocalBoxFuture;
 
 use crate::attempt::state::Attempt;
+use crate::attempt::transport::Client;
 use crate::location::{Handling, Location};
 use crate::request::Request;
 use crate::response::{Failure, Response};
@@ -16,7 +17,12 @@ pub trait Filter {
     fn applies(&self, location: &Location, handling: &Handling) -> bool;
 
     /// May replace the request, or wait. If it ends in a response, nothing is sent.
-    fn request<'a>(&self, _attempt: &'a Attempt, _request: &'a mut Rc<Request>) -> RequestStep<'a> {
+    fn request<'a>(
+        &self,
+        _client: &'static Client,
+        _attempt: &'a Attempt,
+        _request: &'a mut Rc<Request>,
+    ) -> RequestStep<'a> {
         Step::Done(None)
     }
 

@@ -6,6 +6,7 @@ use http::StatusCode;
 
 use super::hooks::{Filter, RequestStep, Step};
 use crate::attempt::state::Attempt;
+use crate::attempt::transport::Client;
 use crate::location::{Handling, Location};
 use crate::request::Request;
 use crate::request::idempotency;
@@ -18,7 +19,12 @@ impl Filter for IdempotencyKey {
         location.persist.is_some()
     }
 
-    fn request<'a>(&self, attempt: &'a Attempt, request: &'a mut Rc<Request>) -> RequestStep<'a> {
+    fn request<'a>(
+        &self,
+        _: &Client,
+        attempt: &'a Attempt,
+        request: &'a mut Rc<Request>,
+    ) -> RequestStep<'a> {
         let key = attempt.job.first_key.get().expect("the job is stored") + attempt.task as u128;
         if let Some(keyed) = idempotency::add_key(request, key) {
             *request = keyed.into();

@@ -6,6 +6,7 @@ mod format_check;
 mod hooks;
 mod idempotency_key;
 mod json_check;
+mod rate;
 mod release_body;
 mod set;
 mod success_if;
@@ -18,7 +19,7 @@ use super::state::Attempt;
 
 /// The filters that see a request, and those that see a response, each in their order.
 const PHASES: [&[&dyn Filter]; 2] = [
-    &[&idempotency_key::IdempotencyKey, &trace::TraceHeaders, &caller::Caller],
+    &[&rate::RateLimit, &idempotency_key::IdempotencyKey, &trace::TraceHeaders, &caller::Caller],
     &[
         &idempotency_key::IdempotencyKey,
         &json_check::JsonCheck,

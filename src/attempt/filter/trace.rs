@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::hooks::{Filter, RequestStep, Step};
 use crate::attempt::state::Attempt;
+use crate::attempt::transport::Client;
 use crate::location::{Handling, Location};
 use crate::request::Request;
 
@@ -14,7 +15,12 @@ impl Filter for TraceHeaders {
         location.is_traced
     }
 
-    fn request<'a>(&self, attempt: &'a Attempt, request: &'a mut Rc<Request>) -> RequestStep<'a> {
+    fn request<'a>(
+        &self,
+        _: &Client,
+        attempt: &'a Attempt,
+        request: &'a mut Rc<Request>,
+    ) -> RequestStep<'a> {
         if let Some((traced, id)) = attempt.job.recorder.trace().map(|it| it.inject(request)) {
             attempt.note(|log| log.span_id = Some(id));
             *request = traced.into();

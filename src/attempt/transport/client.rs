@@ -4,12 +4,17 @@ use super::connections::Connections;
 use super::multiplex::Multiplexer;
 use super::pool::Keepalive;
 use super::selection::Outgoing;
-use super::{h1, reader};
-use crate::proto::Protocol;
+use super::{h1, reader, stalled};
+use crate::attempt::context::JobContext;
+use crate::engine::SharedRunners;
+use crate::limit::WaitQueue;
+use crate::proto::{Protocol, grpc};
 use crate::response::{AttemptResult, Cause, ErrorSource};
-use crate::slices;
 use crate::telemetry::{Gauges, Metrics};
-use crate::upstream::{Health, Hosts};
+use crate::upstream::{Health, Hosts, SLOW};
+use crate::weak_map::WeakMap;
+use crate::zone::RateTable;
+use crate::{runtime, slices};
 
 /// A connection that fails at once, and choosing the next server, count as this many bytes of work.
 const FAILOVER_COST: usize = 32 * 1024;
@@ -19,18 +24,31 @@ pub struct Client {
     pub hosts: &'static Hosts,
     pub gauges: Option<&'static Gauges>,
     pub connections: Connections,
+    pub runners: SharedRunners,
+    pub(in crate::attempt) rates: Option<&'static RateTable>,
+    /// The worker's tasks wait here for their turns, by their keys in `rates`.
+    pub(in crate::attempt) rate_queues: WeakMap<u64, WaitQueue>,
     multiplexer: Multiplexer,
+}
+
+pub struct ClientLimits {
+    pub keepalive: Keepalive,
+    pub max_runners: usize,
+    /// There must be a table if any task has a rate.
+    pub rates: Option<&'static RateTable>,
 }
 
 impl Client {
     pub fn new(
         hosts: &'static Hosts,
-        keepalive: Keepalive,
+        ClientLimits { keepalive, max_runners, rates }: ClientLimits,
         metrics: Option<(&'static Metrics, &'static Gauges)>,
     ) -> Self {
         let (metrics, gauges) = metrics.unzip();
-        let connections = Connections::new(keepalive, metrics);
-        Self { hosts, gauges, connections, multiplexer: Multiplexer::default() }
+        let (connections, runners) =
+            (Connections::new(keepalive, metrics), SharedRunners::new(max_runners));
+        let (rate_queues, multiplexer) = Default::default();
+        Self { hosts, gauges, connections, runners, rates, rate_queues, multiplexer }
     }
 
     /// Returns the response of the first server that takes the request, with its body decoded.
@@ -41,18 +59,24 @@ impl Client {
         async move {
             loop {
                 if !outgoing.try_choose()? {
-                    Box::pin(outgoing.wait_for_peer()).await?;
+                    Box::pin(outgoing.wait_for_peer(self.hosts)).await?;
+                }
+                if outgoing.attempt.peer().server.pace.is_slower_than(SLOW) {
+                    Box::pin(stalled::admit(outgoing, &self.connections, &self.runners)).await?;
                 }
                 let result = match outgoing.request.protocol {
                     Protocol::Http1 => h1::send(&self.connections, outgoing).await,
                     _ => Box::pin(self.multiplexer.send(&self.connections, outgoing)).await,
                 };
 
-                // A server that gives up when the client's time is over has done as it was told.
                 let Outgoing { attempt, request, .. } = outgoing;
-                attempt.report(health(&result).filter(|_| !attempt.job.is_overdue()));
+                attempt
+                    .report(health(&result).filter(|_| !is_clients_timeout(&attempt.job, &result)));
                 match result {
-                    Ok(response) => {
+                    Ok(mut response) => {
+                        if response.retry_after.is_some() {
+                            outgoing.obey_retry_after(&mut response);
+                        }
                         attempt.deadline.stop();
                         return match response.coding {
                             None => Ok(response),
@@ -65,6 +89,20 @@ impl Client {
             }
         }
     }
+}
+
+/// Whether a server has given up because of the client's `grpc-timeout`, as it was told to. It may do
+/// so well before that time, to leave room for its answer's way back.
+#[inline]
+fn is_clients_timeout(job: &JobContext, result: &AttemptResult) -> bool {
+    let Some((end, timeout)) = job.client_deadline.zip(job.snapshot.timeout) else { return false };
+    let code = match result {
+        Ok(response) => response.grpc.as_ref().map(|status| status.code),
+        Err(failure) => failure.reset.map(grpc::code_of_reset),
+    };
+    let has_given_up = matches!(code, Some(grpc::DEADLINE_EXCEEDED | grpc::CANCELLED));
+    let left = end.saturating_duration_since(runtime::now());
+    left.is_zero() || has_given_up && left <= timeout / 2
 }
 
 /// Returns what a result says about the health of its server.

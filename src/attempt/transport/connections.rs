@@ -9,15 +9,14 @@ use super::pool::{IdleConnection, Keepalive, Pool};
 use super::selection::{Outgoing, transport};
 use crate::attempt::state::{Attempt, AttemptStage};
 use crate::engine::Phase;
-use crate::limit::{Quota, SharePermit, Shares, Usage};
+use crate::limit::{Pressure, Quota, SharePermit, Shares, Usage};
 use crate::log::{Level, debug};
 use crate::proto::Transport;
-use crate::request::Request;
 use crate::response::Failure;
 use crate::runtime::{self, Capacity, Socket};
 use crate::telemetry::Metrics;
 use crate::throttle::RateLimited;
-use crate::upstream::Server;
+use crate::upstream::{Scarce, Server};
 
 /// Nothing tells a module that a client's connection has closed, so the next waiter looks again
 /// this often.
@@ -32,6 +31,8 @@ pub struct Connections {
     pub(super) buffer: RefCell<Box<[u8]>>,
     /// The slots that are promised to HTTP/2 connections whose drivers have yet to start.
     pub(super) promised: Cell<usize>,
+    /// The slots that are left for clients.
+    pub pressure: Pressure,
     /// Each permit is the right to have one connection in use.
     shares: Shares,
     metrics: Option<&'static Metrics>,
@@ -41,8 +42,8 @@ pub struct Connections {
 impl Connections {
     pub(super) fn new(keepalive: Keepalive, metrics: Option<&'static Metrics>) -> Self {
         let buffer = vec![0; BUFFER_SIZE].into_boxed_slice().into();
-        let (promised, shares, warning) = Default::default();
-        Self { pool: Pool::new(keepalive), buffer, promised, shares, metrics, warning }
+        let (promised, pressure, shares, warning) = Default::default();
+        Self { pool: Pool::new(keepalive), buffer, promised, pressure, shares, metrics, warning }
     }
 
     /// Closes idle connections until half of the worker's capacity is free.
@@ -51,14 +52,23 @@ impl Connections {
         while is_short(self.slots()) && self.pool.close_oldest() {}
     }
 
-    #[inline]
-    pub(super) fn try_acquire(&'static self, request: &Request) -> Option<SharePermit> {
-        self.shares.try_acquire(request.share_key, self.slots().quota(request.share_key.depth))
+    /// Counts the connections that any task could still have.
+    pub(super) fn spare(&self) -> usize {
+        self.slots().common().saturating_sub(self.shares.usage().total)
     }
 
-    pub(super) async fn acquire(&'static self, request: &Request) -> SharePermit {
-        let quota = || self.slots().quota(request.share_key.depth);
-        self.shares.acquire(request.share_key, quota, Some(RECHECK)).await
+    /// Returns a permit for a connection to the attempt's peer.
+    #[inline]
+    pub(super) fn try_acquire(&'static self, outgoing: &Outgoing) -> Option<SharePermit> {
+        let (peer, key) = (outgoing.attempt.peer(), outgoing.request.share_key);
+        let share = peer.share(Scarce::Connections, &self.shares, key);
+        share.try_acquire(self.quota(&peer.server, key.depth)).ok()
+    }
+
+    pub(super) async fn acquire(&'static self, outgoing: &Outgoing<'_>) -> SharePermit {
+        let (peer, key) = (outgoing.attempt.peer().clone(), outgoing.request.share_key);
+        let share = peer.share(Scarce::Connections, &self.shares, key);
+        share.acquire(|| self.quota(&peer.server, key.depth), Some(RECHECK)).await
     }
 
     /// Waits for a connection. Chooses another peer if the attempt's own has failed meanwhile.
@@ -78,13 +88,7 @@ impl Connections {
             );
         }
 
-        let (peer, breaker) = (attempt.peer().clone(), attempt.job.settings().breaker);
-        let failures = peer.failures();
-        let found = attempt.wait(AttemptStage::WaitingForConnection, wait).await;
-        if peer.failures() != failures && (peer.is_failed() || peer.is_barred(breaker)) {
-            outgoing.choose()?;
-        }
-        Ok(found)
+        outgoing.wait_with_peer(attempt.wait(AttemptStage::WaitingForConnection, wait)).await
     }
 
     /// Returns an idle connection if the caller `may_reuse` one, or else makes room for a new one.
@@ -138,6 +142,28 @@ impl Connections {
         debug!(attempt.job.log(), "connection to {} {how}", attempt.peer().server.name());
     }
 
+    #[inline(always)]
+    fn quota(&self, server: &Server, depth: u8) -> Quota {
+        let slots = self.slots();
+        match slots.common() {
+            common if slots.usage.total < common => Quota { common, ..Quota::default() },
+            _ => self.scarce_quota(server, depth),
+        }
+    }
+
+    /// A slow server needs many connections, and gives each back in time. So it may have more than the
+    /// common ones, as long as the clients have room. One that has stopped answering comes last.
+    #[cold]
+    fn scarce_quota(&self, server: &Server, depth: u8) -> Quota {
+        let slots = self.slots();
+        let has_room = slots.capacity.free + slots.idle > slots.capacity.total / 8
+            && self.pressure.admits(usize::MAX);
+        if has_room && server.pace.is_slow_but_steady() && !server.is_own() {
+            return Quota { common: usize::MAX, ..Quota::default() };
+        }
+        Quota { yields: server.pace.is_silent(), ..slots.quota(depth) }
+    }
+
     #[inline]
     fn slots(&self) -> Slots {
         let mut capacity = runtime::capacity();
@@ -147,7 +173,7 @@ impl Connections {
 }
 
 /// Decides how many connections to servers the worker may have. They must leave nginx enough for
-/// its clients, and those to one host must leave some for the other hosts.
+/// its clients, and those to one server must leave some for the other servers.
 #[derive(Clone, Copy)]
 struct Slots {
     capacity: Capacity,
@@ -172,14 +198,13 @@ impl Slots {
     /// Leaves a free slot for each connection in use, because its other end takes one if the server is
     /// this nginx. The margin gives way in a worker full of clients, which must still be served.
     #[inline]
+    fn common(self) -> usize {
+        let all = self.capacity.free + self.idle + self.usage.total;
+        (all.saturating_sub(self.margin()) / 2).max(all.div_ceil(3))
+    }
+
     fn quota(self, depth: u8) -> Quota {
         let (usage, unused) = (self.usage, self.capacity.free + self.idle);
-        let all = unused + usage.total;
-        let common = (all.saturating_sub(self.margin()) / 2).max(all.div_ceil(3));
-        if usage.total < common {
-            return Quota { common, ..Quota::default() };
-        }
-
         // Once clients have taken the slots that were left for the other ends, the reserve may use
         // more of what is spare.
         let (spare, reserve) = (unused + usage.reserved, self.sixteenth());
@@ -190,7 +215,7 @@ impl Slots {
             0 => (2 * reserve).min(part),
             _ => (2 * reserve + reserve / 4 + 1).min(spare * 7 / 8),
         };
-        Quota { common, reserve: reserve.min(part), stretch }
+        Quota { common: self.common(), reserve: reserve.min(part), stretch, yields: false }
     }
 
     /// With fewer free slots than this, nginx evicts idle clients. It is also the size of the reserve.

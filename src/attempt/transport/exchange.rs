@@ -12,6 +12,11 @@ pub trait Exchange: 'static {
 
     /// Whether the whole request has been sent.
     fn is_sent(&self) -> bool;
+
+    /// The most memory that the response can take in this process while nobody polls for it.
+    fn most_unread(&self) -> usize {
+        0
+    }
 }
 
 struct Stream<E> {
@@ -63,6 +68,19 @@ impl<E: Exchange> BodyStream for Stream<E> {
 
     fn bytes(&mut self) -> &mut Vec<u8> {
         self.reader.stream().expect("the body is streamed").1
+    }
+
+    fn is_full(&self) -> bool {
+        self.reader.room() == 0
+    }
+
+    fn most_unread(&self) -> usize {
+        self.exchange.as_ref().map_or(0, E::most_unread)
+    }
+
+    fn close(&mut self, failure: Failure) {
+        self.exchange = Err(Err(failure));
+        *self.bytes() = Vec::new();
     }
 
     fn length(&mut self) -> Option<u64> {

@@ -40,11 +40,9 @@ pub fn send(
     outgoing: &Outgoing,
 ) -> impl Future<Output = AttemptResult> {
     async move {
-        outgoing.attempt.connection.set(Some(match connections.try_acquire(outgoing.request) {
+        outgoing.attempt.connection.set(Some(match connections.try_acquire(outgoing) {
             Some(permit) => permit,
-            None => {
-                Box::pin(connections.wait(connections.acquire(outgoing.request), outgoing)).await?
-            }
+            None => Box::pin(connections.wait(connections.acquire(outgoing), outgoing)).await?,
         }));
         outgoing.attempt.reach_server();
 

@@ -11,7 +11,8 @@ mod multiplex;
 mod pool;
 mod reader;
 mod selection;
+mod stalled;
 
-pub use client::Client;
+pub use client::{Client, ClientLimits};
 pub use pool::Keepalive;
 pub use selection::Outgoing;

@@ -8,12 +8,15 @@ use crate::attempt::state::{Attempt, AttemptStage};
 use crate::log::debug;
 use crate::proto::Transport;
 use crate::request::Request;
-use crate::response::{Failure, RetrySafety};
+use crate::response::{Failure, Response, RetrySafety};
 use crate::runtime;
-use crate::upstream::{Candidates, Choice};
+use crate::upstream::{Candidates, Choice, Hosts, Peer};
 
 /// Nothing announces the end of a `fail_timeout`, so the first waiter looks again this often.
 const RECHECK: Duration = Duration::from_millis(100);
+
+/// With a `zone` it looks this often, because nothing announces the end of another worker's attempt.
+const ZONE_RECHECK: Duration = Duration::from_millis(2);
 
 /// A request on its way, with the peers that it may go to.
 pub struct Outgoing<'a> {
@@ -27,27 +30,31 @@ impl Outgoing<'_> {
     #[inline]
     pub(super) fn try_choose(&self) -> Result<bool, Error> {
         match &self.candidates {
-            Candidates::Any(peers) if !peers.queue.is_empty() => Ok(false),
+            Candidates::Any(peers) if !peers.host.queue.is_empty() => Ok(false),
             _ => self.choose(),
         }
     }
 
-    pub(super) async fn wait_for_peer(&self) -> Result<(), Error> {
+    pub(super) async fn wait_for_peer(&self, hosts: &Hosts) -> Result<(), Error> {
         debug!(self.attempt.job.log(), "the servers of {} are at max_conns, waiting", self.request);
         let Candidates::Any(peers) = &self.candidates else { unreachable!("one has no max_conns") };
 
+        let host = &peers.host;
+        let recheck = if host.has_zone() { ZONE_RECHECK } else { RECHECK };
         let wait = async {
-            let mut waiter = peers.queue.join();
+            let _counted = host.count_waiter();
+            let mut place = (host.queue.join(), host.claim_turn());
             loop {
-                waiter.turn(Some(RECHECK)).await;
+                place.0.turn(Some(recheck)).await;
+                hosts.upstreams.forget_dead_workers();
                 if self.choose()? {
                     return Ok(());
                 }
                 // This task cannot use the peer that has room, so it steps aside for those that can.
-                if peers.up().any(|peer| !peer.is_full() && !peer.is_failed()) {
-                    drop(waiter);
-                    runtime::sleep_until(runtime::now() + RECHECK).await;
-                    waiter = peers.queue.join();
+                if peers.up().any(|peer| !peer.is_full() && !peer.is_set_aside()) {
+                    drop(place);
+                    runtime::sleep_until(runtime::now() + recheck).await;
+                    place = (host.queue.join(), host.claim_turn());
                 }
             }
         };
@@ -59,7 +66,7 @@ impl Outgoing<'_> {
     pub(super) fn choose(&self) -> Result<bool, Error> {
         let Self { attempt, request, candidates } = self;
         let (breaker, log) = (attempt.job.settings().breaker, attempt.job.log());
-        let choice = attempt.selection.borrow_mut().choose(candidates, request.hash, breaker);
+        let choice = attempt.selection.borrow_mut().choose(candidates, request.affinity, breaker);
         match choice {
             Choice::Made => {
                 debug!(log, "server {} chosen for {request}", attempt.peer().server.name());
@@ -70,6 +77,37 @@ impl Outgoing<'_> {
                 attempt.stage.set(AttemptStage::Choosing);
                 Err(Error::Unavailable)
             }
+        }
+    }
+
+    /// Waits, and then chooses another peer if the attempt's own has failed meanwhile.
+    pub(super) async fn wait_with_peer<T>(
+        &self,
+        wait: impl Future<Output = T>,
+    ) -> Result<T, Error> {
+        let (peer, breaker) = (self.attempt.peer().clone(), self.attempt.job.settings().breaker);
+        let failures = peer.failures();
+        let output = wait.await;
+        if peer.failures() != failures && (peer.is_failed() || peer.is_barred(breaker)) {
+            self.choose()?;
+        }
+        Ok(output)
+    }
+
+    /// Sets the peer aside if a response asks for that. The `Retry-After` binds only that peer, so
+    /// it is taken out of the response if a retry can go to another.
+    #[cold]
+    pub(super) fn obey_retry_after(&self, response: &mut Response) {
+        let is_busy = !response.ok && matches!(response.meaning().as_u16(), 429 | 503);
+        let Some(time) = response.retry_after.filter(|_| is_busy) else { return };
+        let (own, breaker) = (self.attempt.peer(), self.attempt.job.settings().breaker);
+        own.cool(time);
+
+        let is_free = |peer: &Rc<Peer>| {
+            !Rc::ptr_eq(peer, &own) && !peer.is_set_aside() && !peer.is_barred(breaker)
+        };
+        if matches!(&self.candidates, Candidates::Any(peers) if peers.up().any(is_free)) {
+            response.retry_after = None;
         }
     }
 

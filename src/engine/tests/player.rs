@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
+use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::pin::pin;
 use std::rc::Rc;
@@ -14,7 +15,7 @@ use http::StatusCode;
 
 use super::scenario::{Act, Scenario};
 use crate::engine::*;
-use crate::limit::ShareKey;
+use crate::limit::{Share, ShareKey, Shares};
 use crate::response::{AttemptResult, Cause, Failure, Outcome, Response};
 use crate::runtime::{self, block_on};
 
@@ -258,8 +259,13 @@ impl Work for Player<'_> {
         }
     }
 
-    fn share_key(&self, group: usize, _: &usize) -> ShareKey {
-        ShareKey { host: self.scenario.groups[group].host, depth: 0 }
+    fn share(&self, runners: &'static Shares, group: usize, &task: &usize) -> Share {
+        let spec = &self.scenario.groups[group];
+        let key = ShareKey { host: spec.host, depth: 0 };
+        match spec.each {
+            true => runners.of_server(key, NonZeroUsize::MIN.saturating_add(task)),
+            false => runners.of_host(key),
+        }
     }
 
     fn is_idempotent(&self, group: usize, _: &usize) -> bool {
@@ -267,8 +273,9 @@ impl Work for Player<'_> {
     }
 
     fn start(&self, start: Start<Self>) -> (Rc<Deadline>, LocalBoxFuture<'_, AttemptResult>) {
-        let Start { record, input, deadline, .. } = start;
-        (deadline.into(), self.attempt(record.group, *input, record.pauses.len()).boxed_local())
+        let Start { record, input, deadline, runner, .. } = start;
+        let attempt = self.attempt(record.group, *input, record.pauses.len());
+        (deadline.into(), attempt.inspect(move |_| drop(runner)).boxed_local())
     }
 
     fn deadline(attempt: &Rc<Deadline>) -> &Deadline {

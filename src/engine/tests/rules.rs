@@ -162,7 +162,8 @@ impl Run<'_> {
 
             let mut earlier = self.rows().iter().filter(|other| self.turn(other) < self.turn(row));
             let waited = |other| self.waits(other, at) && self.ready_at(other) < Some(at);
-            let may_pass = |other: &Row| other.group != row.group && self.starved_by(at);
+            let is_each = self.scenario.groups[row.group].each;
+            let may_pass = |other: &Row| is_each || other.group != row.group;
             let is_in_turn = earlier.all(|other| !waited(other) || may_pass(other));
             assert!(is_in_turn, "{row:?} jumped the queue");
         }

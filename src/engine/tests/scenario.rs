@@ -35,6 +35,8 @@ pub struct GroupSpec {
     /// Finding the tasks fails.
     pub broken: bool,
     pub host: u32,
+    /// Each task goes to a server of its own.
+    pub each: bool,
     pub idempotent: bool,
     pub first: usize,
     pub reserves: usize,
@@ -130,6 +132,7 @@ impl GroupSpec {
             lookup: (rng.u8(..5) == 0).then(|| ms(rng.u64(..20))),
             broken: rng.f64() < trouble / 4.0,
             host: rng.u32(..3),
+            each: rng.u8(..3) == 0,
             idempotent: rng.bool(),
             first: pick(rng, &[0, 0, 1, 7]),
             reserves: if rng.u8(..4) == 0 { rng.usize(..=count) } else { 0 },

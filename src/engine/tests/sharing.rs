@@ -18,10 +18,9 @@ use crate::runtime::{self, block_on};
 const HOUR: Duration = Duration::from_secs(3600);
 
 async fn acquire(shares: &'static Shares, host: u32, quota: Quota) -> SharePermit {
-    let key = ShareKey { host, depth: 0 };
-    match shares.try_acquire(key, quota) {
-        Some(permit) => permit,
-        None => shares.acquire(key, || quota, None).await,
+    match shares.of_host(ShareKey { host, depth: 0 }).try_acquire(quota) {
+        Ok(permit) => permit,
+        Err(share) => share.acquire(|| quota, None).await,
     }
 }
 
@@ -29,7 +28,7 @@ async fn acquire(shares: &'static Shares, host: u32, quota: Quota) -> SharePermi
 fn hosts_that_hang_never_keep_another_from_its_turn() {
     for_seeds(300, |rng| {
         let reserve = rng.usize(2..12);
-        let quota = Quota { common: rng.usize(..30), reserve, stretch: 2 * reserve };
+        let quota = Quota { common: rng.usize(..30), reserve, stretch: 2 * reserve, yields: false };
         let shares = &*Box::leak(Box::<Shares>::default());
         let hung = rng.u32(..reserve as u32);
         let served = RefCell::new(Vec::new());
@@ -65,8 +64,10 @@ fn hosts_that_hang_never_keep_another_from_its_turn() {
 
 #[test]
 fn hosts_that_want_all_end_up_with_as_much() {
-    let (shares, quota) =
-        (&*Box::leak(Box::<Shares>::default()), Quota { common: 70, reserve: 10, stretch: 0 });
+    let (shares, quota) = (
+        &*Box::leak(Box::<Shares>::default()),
+        Quota { common: 70, reserve: 10, ..Quota::default() },
+    );
     let served = RefCell::new([0, 0]);
 
     // The second comes late, and has a tenth of the tasks in line.

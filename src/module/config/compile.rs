@@ -12,7 +12,7 @@ use super::error::Error;
 use super::location::{Content, LocationConf};
 use super::main::{FanoutConf, MainConf};
 use super::variables::{Reach, Variables};
-use super::{adjustments, checks, privacy, sets, tls};
+use super::{adjustments, balancing, checks, privacy, sets, tls};
 use crate::engine::{Require, Retries, Rules, Stragglers, find_cycle};
 use crate::format::Name;
 use crate::location::{
@@ -28,6 +28,7 @@ use crate::request::{
     Adjustments, Destination, Envelope, Pattern, Piece, Scheme, Scope, Slot, Snapshot, Target,
     Template, TlsTemplate, without_query,
 };
+use crate::zone::Rate;
 
 struct Compiler<'a> {
     declared: &'a Declared,
@@ -52,10 +53,13 @@ pub fn compile_content(
     let (has_resolver, variables) = (resolver.is_some(), Variables::new(declared, conf));
     let mut compiler =
         Compiler { declared, settings: &settings, main, conf, has_resolver, variables };
-    let tasks = match &declared.exclusive {
+    let mut tasks = match &declared.exclusive {
         Some(Exclusive::Metrics) => return Ok(Some(Content::Metrics)),
         Some(Exclusive::Compute(compute)) => {
             return compiler.compute(compute).map(Some).map_err(here);
+        }
+        &Some(Exclusive::Admin { may_write }) => {
+            return compiler.admin(may_write).map(Some).map_err(here);
         }
         Some(Exclusive::Job(id)) => return compiler.job(id).map(Some).map_err(here),
         Some(Exclusive::Batch(bounds)) => compiler.batch(bounds).map_err(here)?,
@@ -69,6 +73,8 @@ pub fn compile_content(
     if period.is_some() {
         checks::without_client(tasks.groups(), declared, &compiler.variables.names())?;
     }
+    // A run with no client has empty keys, so the balancers' variables are no reason to refuse it.
+    balancing::link(&mut tasks, declared, &compiler.main.hosts, &mut compiler.variables)?;
     let watching = block.watching.compile(&mut compiler.variables, conf)?;
 
     // If the directive of a stored task has been removed, the location's own program judges it.
@@ -90,7 +96,12 @@ pub fn compile_content(
     }
 
     let location = Location {
-        other_tasks: Handling { success_if, reads_body, ..Handling::default() },
+        other_tasks: Handling {
+            rate: settings.rate,
+            success_if,
+            reads_body,
+            ..Handling::default()
+        },
         bind,
         body_variable,
         resolver: resolver.map(|it| Rc::new(it) as _),
@@ -132,6 +143,15 @@ impl Compiler<'_> {
             pause: compute.pause.map(|pause| pause.max(Duration::from_millis(1))),
             thread_pool: pool.transpose()?,
         }))
+    }
+
+    fn admin(self, may_write: bool) -> Result<Content, Error> {
+        let block = self.conf.block();
+        if !block.is_prefix() {
+            return Err(Error::NoPrefix(block.name()));
+        }
+        self.main.has_admin = true;
+        Ok(Content::Admin { prefix: block.name_size(), may_write })
     }
 
     fn job(mut self, id: &str) -> Result<Content, Error> {
@@ -274,18 +294,22 @@ impl Compiler<'_> {
             ..Rules::default()
         };
         let success_if = task.success_if.as_ref().unwrap_or(&self.settings.success_if);
+        let burst = self.settings.rate.map_or(1, |rate| rate.burst);
+        let rate =
+            task.rate.map_or(self.settings.rate, |it| it.map(|interval| Rate { interval, burst }));
 
         Ok(Group {
             name: task.name.as_deref().map(Rc::from),
             target: without_query(&task.target).into(),
             kind,
-            constant: pattern.constant().map(Rc::new),
+            constant: None,
             pattern,
             condition: self.variables.optional(task.condition.as_deref(), reach)?,
             rules,
             handling: Handling {
                 label: task.name.as_deref().unwrap_or(without_query(&task.target)).into(),
                 hidden: task.hidden,
+                rate,
                 success_if: self.call("fanout_success_if", success_if.as_ref(), reach, "result")?,
                 agree: self.call("fanout_agree", self.settings.agree.as_ref(), reach, "result")?,
                 ..Handling::default()
@@ -317,7 +341,8 @@ impl Compiler<'_> {
         }
 
         let protocol = task.http_version.unwrap_or(settings.http_version);
-        Ok(Envelope { headers, protocol, tls: tls.then(|| self.tls(task, reach)).transpose()? })
+        let tls = tls.then(|| self.tls(task, reach)).transpose()?;
+        Ok(Envelope { headers, protocol, tls, ..Envelope::default() })
     }
 
     fn tls(&mut self, task: &DeclaredTask, reach: Reach) -> Result<TlsTemplate, Error> {

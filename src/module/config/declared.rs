@@ -32,6 +32,7 @@ pub enum Exclusive {
     Compute(DeclaredCompute),
     Metrics,
     Job(String),
+    Admin { may_write: bool },
 }
 
 #[derive(Default, PartialEq)]
@@ -56,6 +57,8 @@ pub struct DeclaredTask {
     pub timeout: Option<Duration>,
     pub retries: Option<usize>,
     pub hash: Option<String>,
+    /// The time between attempts that `rate=` asks for. `Some(None)` stands for `off`.
+    pub rate: Option<Option<Duration>>,
     pub ssl_name: Option<String>,
     pub http_version: Option<Protocol>,
     pub optional: bool,
@@ -118,6 +121,7 @@ impl Declared {
             "fanout_compute" => self.set_exclusive(Exclusive::Compute(read_compute(args)?)),
             "fanout_metrics" => self.set_exclusive(Exclusive::Metrics),
             "fanout_job" => self.set_exclusive(Exclusive::Job(args[0].into())),
+            "fanout_admin" => self.set_exclusive(read_admin(args)?),
             _ => unreachable!("{directive} gives a location no content"),
         }?;
         let has_others = !self.tasks.is_empty() || !self.sets.is_empty();
@@ -202,6 +206,7 @@ impl DeclaredTask {
             ("hash", Some(key)) if self.kind != DeclaredKind::Each && !key.is_empty() => {
                 once(&mut self.hash, key.into(), text)?
             }
+            ("rate", Some(rate)) => once(&mut self.rate, values::rate_interval(rate)?, text)?,
             ("ssl_name", Some(name)) => once(&mut self.ssl_name, name.into(), text)?,
             ("http_version", Some(version)) => {
                 once(&mut self.http_version, values::http_version(version)?, text)?
@@ -230,6 +235,15 @@ fn read_batch(args: &[&str]) -> Result<Bounds, Error> {
         }
     }
     Ok(Bounds { base, allowed, dialect: dialect.unwrap_or_default() })
+}
+
+fn read_admin(args: &[&str]) -> Result<Exclusive, Error> {
+    let may_write = match args.first().map(|text| parameter(text)) {
+        None => false,
+        Some(("write", Some(value))) => values::flag(value)?,
+        Some(_) => return Err(Error::Parameter(args[0].into())),
+    };
+    Ok(Exclusive::Admin { may_write })
 }
 
 fn read_compute(args: &[&str]) -> Result<DeclaredCompute, Error> {

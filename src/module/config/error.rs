@@ -49,7 +49,7 @@ pub enum Error {
     #[error("another directive replaces the content of this location")]
     ContentReplaced,
     #[error(
-        "fanout_job, fanout_batch, fanout_compute and fanout_metrics must each be alone in their location"
+        "fanout_admin, fanout_job, fanout_batch, fanout_compute and fanout_metrics must each be alone in their location"
     )]
     NotAlone,
     #[error("\"{0}\" needs \"name=\" beside other tasks")]
@@ -116,6 +116,12 @@ pub enum Error {
     NoUri(String),
     #[error("\"fanout_batch\" cannot call the gRPC server \"{0}\"")]
     BatchGrpc(String),
+    #[error("\"fanout_admin\" needs a location with a prefix, not \"{0}\"")]
+    NoPrefix(String),
+    #[error(
+        "upstream \"{0}\" has \"{1}\", which only fanout_each or a task with \"hash=\" can use"
+    )]
+    Balancer(String, String),
 }
 
 impl Error {

@@ -32,7 +32,16 @@ pub enum Content {
     Fanout(Rc<FanoutConf>),
     Compute(Compute),
     Metrics,
-    Job { id: Template, variables: Vec<VariableId>, intercepts_errors: bool },
+    /// `prefix` is the size of the location's name.
+    Admin {
+        prefix: usize,
+        may_write: bool,
+    },
+    Job {
+        id: Template,
+        variables: Vec<VariableId>,
+        intercepts_errors: bool,
+    },
 }
 
 impl Content {
@@ -40,7 +49,7 @@ impl Content {
         match self {
             Self::Fanout(fanout) => fanout.location.settings.intercept_errors,
             Self::Job { intercepts_errors, .. } => *intercepts_errors,
-            Self::Compute(_) | Self::Metrics => false,
+            Self::Compute(_) | Self::Metrics | Self::Admin { .. } => false,
         }
     }
 }
@@ -53,9 +62,9 @@ impl LocationConf {
 
     /// Notes a relevant directive of another module, just before nginx reads it.
     pub fn note_directive(&mut self, conf: &Conf) {
-        match conf.name_and_first_word() {
-            (name, value) if name == "expires" => self.overrides.expires = Some(value != "off"),
-            (name, _) => self.proxy.add(&name, conf.position()),
+        match &conf.lossy_words()[..] {
+            [name, value, ..] if name == "expires" => self.overrides.expires = Some(value != "off"),
+            words => self.proxy.add(&words[0], conf.position()),
         }
     }
 

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use indexmap::IndexMap;
 use nginx_sys::ngx_module_t;
 
@@ -21,7 +22,8 @@ use crate::proto::Tls;
 use crate::request::{Template, TlsTemplate};
 use crate::spool::SpoolOptions;
 use crate::telemetry::{Collector, LocationCounters, Metrics};
-use crate::upstream::Hosts;
+use crate::upstream::{Balancer, Hosts};
+use crate::zone::Tables;
 
 /// OpenTelemetry's conventions name this list, and the variable that replaces it.
 const KNOWN_METHODS: &str = "GET,HEAD,POST,PUT,DELETE,CONNECT,OPTIONS,TRACE,PATCH,QUERY";
@@ -29,6 +31,9 @@ const KNOWN_METHODS_VARIABLE: &str = "OTEL_INSTRUMENTATION_HTTP_KNOWN_METHODS";
 
 // SAFETY: the metrics are nothing but atomic integers.
 unsafe impl Shareable for Metrics {}
+
+// SAFETY: so are the tables.
+unsafe impl Shareable for Tables {}
 
 type CollectorKey = (String, String, Option<Rc<Tls>>, Option<NginxResolver>);
 
@@ -52,7 +57,11 @@ pub struct MainConf {
     pub in_use: bool,
     /// The `proxy_*` and `grpc_*` directives that stand in the locations of fan-outs.
     pub proxy_settings: Vec<Rc<ProxySetting>>,
+    /// The method of each `upstream` that states one, by the upstream's name in lower case.
+    pub balancers: HashMap<String, Balancer>,
+    pub has_admin: bool,
     metrics: Option<Zone<Metrics>>,
+    tables: Option<Zone<Tables>>,
 }
 
 /// A location that fans out, with the parts that only nginx can provide.
@@ -80,6 +89,29 @@ impl MainConf {
     /// Returns the metrics if any location has `fanout_metrics`.
     pub fn metrics(&self) -> Option<&Metrics> {
         self.metrics.as_ref()?.get()
+    }
+
+    /// Makes the zone of what the workers share about servers, if anything needs it. All locations
+    /// must have been merged.
+    pub fn add_tables(&mut self, conf: &Conf, owner: &'static ngx_module_t) -> Result<(), Error> {
+        let has_rate = |FanoutConf { location, .. }: &FanoutConf| {
+            let groups = location.tasks.groups().iter().map(|group| &group.handling);
+            groups.chain([&location.other_tasks]).any(|handling| handling.rate.is_some())
+        };
+        let is_needed = self.shows_servers()
+            || self.in_use && self.hosts.upstreams.any_has_zone()
+            || self.fanouts.iter().any(|fanout| has_rate(fanout));
+        self.tables = is_needed.then(|| Zone::add(conf, "fanout_servers", owner)).transpose()?;
+        Ok(())
+    }
+
+    pub fn tables(&self) -> Option<&Tables> {
+        self.tables.as_ref()?.get()
+    }
+
+    /// Whether any location shows the states of servers.
+    pub fn shows_servers(&self) -> bool {
+        self.has_admin || self.metrics.is_some()
     }
 
     /// Gives each location its counters before the workers start, so that they never race to add them.

@@ -1,6 +1,7 @@
 //! Reads directives, and compiles them into what each location does.
 
 mod adjustments;
+mod balancing;
 mod checks;
 mod compile;
 mod declared;

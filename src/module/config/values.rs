@@ -44,6 +44,17 @@ pub fn timeout(text: &str) -> Result<Duration, Error> {
     parse_time(text).filter(|time| !time.is_zero()).ok_or_else(|| invalid(text, "a time above 0"))
 }
 
+/// Parses a rate as `limit_req_zone` writes it, and returns the time between two attempts.
+pub fn rate_interval(text: &str) -> Result<Option<Duration>, Error> {
+    let interval = |(count, unit)| {
+        let period = Duration::from_secs(choice(unit, &[("s", 1), ("m", 60)]).ok()?);
+        Some(period / within(count, 1..=10_000_000).ok()? as u32)
+    };
+    let expected = "off, or a rate such as 10r/s or 30r/m";
+    let parse = || text.split_once("r/").and_then(interval).ok_or_else(|| invalid(text, expected));
+    (text != "off").then(parse).transpose()
+}
+
 pub fn size(text: &str) -> Result<usize, Error> {
     parse_size(text).filter(|&size| size > 0).ok_or_else(|| invalid(text, "a size above 0"))
 }

@@ -42,6 +42,11 @@ impl<'a> Variables<'a> {
         Template::parse(source, |name| self.lookup(name, reach))
     }
 
+    /// Parses a template that stands outside the location, where only nginx's variables are known.
+    pub fn nginx_template(&mut self, source: &str) -> Result<Template, Error> {
+        Template::parse(source, |name| self.nginx_variable(name.to_ascii_lowercase()))
+    }
+
     pub fn optional(
         &mut self,
         source: Option<&str>,
@@ -88,12 +93,7 @@ impl<'a> Variables<'a> {
             Some(&set) if self.declared.sets[set].source == SetSource::Item => Slot::Field(set),
             Some(&set) => Slot::Set(set),
             None if name == "fanout_item" => Slot::Item,
-            None => {
-                return Ok(Slot::Variable(match self.nginx.get_index_of(&name) {
-                    Some(index) => index,
-                    None => self.nginx.insert_full(name.clone(), self.conf.variable(&name)?).0,
-                }));
-            }
+            None => return self.nginx_variable(name),
         };
 
         match reach {
@@ -101,5 +101,12 @@ impl<'a> Variables<'a> {
             Reach::None => Err(Error::SetOutsideTask(name)),
             _ => Ok(slot),
         }
+    }
+
+    fn nginx_variable(&mut self, name: String) -> Result<Slot, Error> {
+        Ok(Slot::Variable(match self.nginx.get_index_of(&name) {
+            Some(index) => index,
+            None => self.nginx.insert_full(name.clone(), self.conf.variable(&name)?).0,
+        }))
     }
 }

@@ -18,8 +18,12 @@ use crate::request::is_idempotent;
 use crate::response::Failure;
 use crate::runtime::{self, Socket};
 
-/// The windows of this many streams fit into the connection's, so no stream can stall another.
-pub const MAX_STREAMS: usize = 4096;
+/// Servers close a connection on which many streams are reset: Netty does at 200 in 30 seconds. Any
+/// open stream may be reset, so the open streams and the recent resets together stay within this.
+pub const MAX_STREAMS: usize = 100;
+
+/// Resets are forgotten once there has been none for this many milliseconds.
+const RESET_MEMORY: usize = 30_000;
 
 /// An HTTP/2 connection, which is closed when it is dropped.
 pub struct Connection {
@@ -33,6 +37,8 @@ pub struct Connection {
     pub limit: Cell<usize>,
     /// The tasks that have a stream, or wait for it to open.
     pub streams: Cell<usize>,
+    /// The number of recent resets, and the time of the last.
+    resets: Cell<(usize, usize)>,
     /// Its place among the worker's connections, which it holds while it has streams.
     pub permit: Cell<Option<SharePermit>>,
     /// Whether it has had a request.
@@ -68,6 +74,7 @@ impl Connection {
             has_handshake: Cell::new(false),
             limit: limit.into(),
             streams: Cell::new(0),
+            resets: Cell::default(),
             permit: Cell::new(None),
             is_used: Cell::new(false),
             served_nothing: Cell::new(false),
@@ -92,11 +99,27 @@ impl Connection {
 
     /// Whether one more task may join. A connection still opening after `timeout` may be stuck.
     pub fn has_room(&self, timeout: Duration) -> bool {
-        self.streams.get() < self.limit.get()
+        self.streams.get() < self.limit.get().min(MAX_STREAMS.saturating_sub(self.recent_resets()))
             && match *self.state.borrow() {
                 ConnectionState::Opening(since) => runtime::now() - since < timeout,
                 _ => self.is_usable(),
             }
+    }
+
+    /// Notes that the module has reset a stream. Once there is no room for one more, it takes no more.
+    pub fn note_reset(&self) {
+        self.resets.set((self.recent_resets() + 1, runtime::turn_millis()));
+        self.is_retired.set(self.is_retired.get() || self.recent_resets() >= MAX_STREAMS);
+    }
+
+    #[inline]
+    fn recent_resets(&self) -> usize {
+        let (count, last) = self.resets.get();
+        if count > 0 && runtime::turn_millis().wrapping_sub(last) < RESET_MEMORY {
+            count
+        } else {
+            0
+        }
     }
 
     pub fn begin_handshake(&self) {

@@ -24,8 +24,9 @@ use crate::runtime::{self, Sleep, Socket};
 use crate::slices;
 
 /// The most bytes that a server may send on a stream before its task has read any.
-const STREAM_WINDOW: u32 = 256 * 1024;
+pub const STREAM_WINDOW: u32 = 256 * 1024;
 const CONNECTION_WINDOW: u32 = i32::MAX as u32;
+// The windows of all streams fit into the connection's, so no stream can stall another.
 const _: () = assert!(STREAM_WINDOW as usize * MAX_STREAMS < CONNECTION_WINDOW as usize);
 
 /// The most bytes of a request's body that hyper buffers for the socket.

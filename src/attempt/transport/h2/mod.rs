@@ -8,5 +8,5 @@ mod wakeup;
 mod wire;
 
 pub use connection::{Connection, MAX_STREAMS, Opened};
-pub use driver::drive;
+pub use driver::{STREAM_WINDOW, drive};
 pub use upload::Upload;

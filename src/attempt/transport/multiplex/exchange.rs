@@ -12,7 +12,7 @@ use super::group::StreamPermit;
 use crate::attempt::state::Attempt;
 use crate::attempt::transport::error::Error;
 use crate::attempt::transport::exchange::{self, Exchange};
-use crate::attempt::transport::h2::{Connection, Upload};
+use crate::attempt::transport::h2::{Connection, STREAM_WINDOW, Upload};
 use crate::attempt::transport::reader::ResponseReader;
 use crate::engine::Phase;
 use crate::proto::{Protocol, ResponseEvent, grpc, h2};
@@ -20,11 +20,16 @@ use crate::request::{Payload, Request};
 use crate::response::{AttemptResult, Failure};
 use crate::{runtime, slices};
 
+/// h2 takes about this many bytes for each frame that waits to be read.
+const FRAME_OVERHEAD: usize = 250;
+
 /// A stream whose head has come.
 struct Http2Exchange {
     body: Incoming,
     upload: Option<Rc<Payload>>,
     permit: StreamPermit,
+    /// The number of frames that have been read, and their bytes.
+    frames: (u64, u64),
 }
 
 /// A stream that waits for its head. Dropping it resets the stream.
@@ -36,7 +41,7 @@ struct AwaitedHead<'a, F: Future> {
 
 /// The connection of `permit` must be open. If no head comes, the caller gets the permit back.
 pub async fn exchange(
-    permit: StreamPermit,
+    mut permit: StreamPermit,
     attempt: &Rc<Attempt>,
     request: &Rc<Request>,
 ) -> Result<AttemptResult, (h2::Error, StreamPermit)> {
@@ -49,6 +54,7 @@ pub async fn exchange(
             Err(error) => break 'head Err(error),
         };
         let sent = pin!(sent);
+        permit.is_unfinished = true;
         let mut awaited = AwaitedHead { head: Some(sent), upload: &upload, connection };
         let head = awaited.head.as_mut().expect("it is there").await;
         awaited.head = None;
@@ -64,9 +70,12 @@ pub async fn exchange(
 
     let (read, body) = match read {
         Ok(read) => read,
-        Err(error) => return Err((error, permit)),
+        Err(error) => {
+            permit.is_unfinished = matches!(error, h2::Error::Malformed(_) | h2::Error::Upload);
+            return Err((error, permit));
+        }
     };
-    let open = Http2Exchange { body, upload, permit };
+    let open = Http2Exchange { body, upload, permit, frames: (0, 0) };
     if let Err(failure) = read {
         return Ok(reader.without_body(failure, open.is_sent()));
     }
@@ -106,13 +115,23 @@ impl Exchange for Http2Exchange {
             let frame =
                 frame.map_err(|error| Error::Stream(h2::Error::from(error).after_head()))?;
             h2::decode_frame(&frame, &mut |event: ResponseEvent| reader.read(event))?;
-            ready!(slices::poll_spend(cx, frame.data_ref().map_or(0, |data| data.len())));
+            let size = frame.data_ref().map_or(0, |data| data.len());
+            self.frames = (self.frames.0 + 1, self.frames.1 + size as u64);
+            ready!(slices::poll_spend(cx, size));
         }
+        self.permit.is_unfinished = !self.is_sent();
         Poll::Ready(Ok(()))
     }
 
     fn is_sent(&self) -> bool {
         !is_uploading(&self.upload)
+    }
+
+    /// The server may fill the stream's window, in frames like those that it has sent so far.
+    fn most_unread(&self) -> usize {
+        let (count, bytes) = self.frames;
+        let frames = u64::from(STREAM_WINDOW) * count / bytes.max(count).max(1);
+        STREAM_WINDOW as usize + frames as usize * FRAME_OVERHEAD
     }
 }
 

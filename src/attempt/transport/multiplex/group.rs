@@ -17,6 +17,8 @@ use crate::upstream::Server;
 pub struct ConnectionGroup {
     pub server: Rc<Server>,
     pub transport: Transport,
+    /// Whether the group is that of one request, whose connection is closed after it.
+    pub is_private: bool,
     /// The streams that its last connection allowed. The next is likely to allow as many.
     pub limit: Cell<usize>,
     /// The connections that may have room, by whether they are still opening and by their address.
@@ -25,9 +27,9 @@ pub struct ConnectionGroup {
 }
 
 impl ConnectionGroup {
-    pub fn new(server: Rc<Server>, transport: Transport) -> Rc<Self> {
+    pub fn new(server: Rc<Server>, transport: Transport, is_private: bool) -> Rc<Self> {
         let (vacant, queue) = Default::default();
-        Rc::new(Self { server, transport, limit: MAX_STREAMS.into(), vacant, queue })
+        Rc::new(Self { server, transport, is_private, limit: MAX_STREAMS.into(), vacant, queue })
     }
 
     /// Returns a connection with room. One that has been opening for over `timeout` is skipped.
@@ -82,6 +84,8 @@ pub struct StreamPermit {
     pub group: Rc<ConnectionGroup>,
     /// Whether the connection was open already, so that its server may have closed it since.
     pub was_open: bool,
+    /// Whether its request has left and its response has not ended, so that a drop resets the stream.
+    pub is_unfinished: bool,
     pool: &'static Pool,
 }
 
@@ -96,7 +100,7 @@ impl StreamPermit {
         if was_open {
             group.limit.set(connection.limit.get());
         }
-        Self { connection, group, was_open, pool }
+        Self { connection, group, was_open, is_unfinished: false, pool }
     }
 
     /// A connection that fails counts against its server once, however many tasks it takes with it.
@@ -106,20 +110,33 @@ impl StreamPermit {
         if has_failed && self.connection.is_blamed.replace(true) {
             failure.error_source = ErrorSource::SharedConnection;
         }
+        self.excuse(failure)
+    }
+
+    /// A server that hangs up on a very large head is not failing, and a client must not make it seem so.
+    pub fn excuse(&self, mut failure: Failure) -> Failure {
+        if self.group.is_private && self.connection.is_used.get() {
+            failure.error_source = ErrorSource::Request;
+        }
         failure
     }
 }
 
 impl Drop for StreamPermit {
     fn drop(&mut self) {
-        let Self { connection, group, pool, .. } = self;
+        let Self { connection, group, is_unfinished, pool, .. } = self;
+        if *is_unfinished {
+            connection.note_reset();
+        }
         connection.streams.set(connection.streams.get() - 1);
         if connection.streams.get() > 0 {
             return group.offer(connection);
         }
         group.withdraw(connection);
         connection.permit.set(None);
-        let idle = IdleConnection::Http2(connection.clone());
-        pool.park(&group.server, group.transport.clone(), idle);
+        if !group.is_private {
+            let idle = IdleConnection::Http2(connection.clone());
+            pool.park(&group.server, group.transport.clone(), idle);
+        }
     }
 }

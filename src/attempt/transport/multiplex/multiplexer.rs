@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
+use ::h2::Reason;
 use futures_util::future::{Either, select};
 
 use super::exchange::exchange;
@@ -17,8 +18,8 @@ use crate::attempt::transport::pool::IdleConnection;
 use crate::attempt::transport::selection::{Outgoing, transport};
 use crate::engine::Phase;
 use crate::log::debug;
-use crate::proto::Transport;
-use crate::proto::h2::Error::{GoingAway, Lost, Refused};
+use crate::proto::h2::Error::{GoingAway, Lost, Refused, Reset};
+use crate::proto::{Protocol, Transport};
 use crate::request::{Request, is_idempotent};
 use crate::response::{AttemptResult, Failure, RetrySafety};
 use crate::runtime::{self, Socket};
@@ -27,6 +28,10 @@ use crate::weak_map::WeakMap;
 
 /// How often a server that does no work may turn an attempt away before it fails.
 const MAX_REFUSALS: usize = 10;
+
+/// A request with a larger field or head gets a connection of its own.
+const MAX_SHARED_FIELD: usize = 8 * 1024;
+const MAX_SHARED_HEAD: usize = 16 * 1024;
 
 #[derive(Default)]
 pub struct Multiplexer {
@@ -86,11 +91,16 @@ impl Multiplexer {
                     refusals += usize::from(error == Refused || served_nothing.get());
                     is_retired.set(is_retired.get() || error == GoingAway || refusals > 1);
                     if refusals == MAX_REFUSALS {
-                        return Err(Error::Stream(error).into());
+                        return Err(permit.excuse(Error::Stream(error).into()));
                     }
                 }
                 Lost(_) if permit.was_open && may_reuse && is_idempotent(&request.method) => {
                     may_reuse = false;
+                }
+                Reset(Reason::HTTP_1_1_REQUIRED) if request.protocol == Protocol::Http2 => {
+                    attempt.sent.set(was_sent);
+                    drop(permit);
+                    return Box::pin(send_over_http1(connections, outgoing)).await;
                 }
                 _ => return Err(permit.blame(Error::Stream(error))),
             }
@@ -100,8 +110,11 @@ impl Multiplexer {
 
     fn group(&self, attempt: &Attempt, request: &Request) -> Rc<ConnectionGroup> {
         let (peer, transport) = (attempt.peer(), transport(attempt, request));
+        if has_large_head(request) {
+            return ConnectionGroup::new(peer.server.clone(), transport, true);
+        }
         let key = (Rc::as_ptr(&peer.server), transport.clone());
-        self.groups.get(key, || ConnectionGroup::new(peer.server.clone(), transport))
+        self.groups.get(key, || ConnectionGroup::new(peer.server.clone(), transport, false))
     }
 
     /// Finds room on a connection, or opens one, and waits until that is open.
@@ -116,12 +129,12 @@ impl Multiplexer {
             (attempt.job.settings().connect_timeout, self.group(attempt, request));
         loop {
             let found = group.find(timeout).map(Either::Left);
-            let found = match found.or_else(|| connections.try_acquire(request).map(Either::Right))
+            let found = match found.or_else(|| connections.try_acquire(outgoing).map(Either::Right))
             {
                 Some(found) => found,
                 None => {
                     let (room, permit) =
-                        (pin!(group.wait(timeout)), pin!(connections.acquire(request)));
+                        (pin!(group.wait(timeout)), pin!(connections.acquire(outgoing)));
                     let first = connections.wait(select(room, permit), outgoing);
                     match first.await? {
                         Either::Left((connection, _)) => Either::Left(connection),
@@ -139,6 +152,7 @@ impl Multiplexer {
             let connection = match found {
                 Either::Left(connection) => connection,
                 Either::Right(permit) => {
+                    let may_reuse = may_reuse && !group.is_private;
                     let connection =
                         match connections.reuse(&group.server, &group.transport, may_reuse) {
                             Some(IdleConnection::Http1(socket)) => {
@@ -164,6 +178,29 @@ impl Multiplexer {
             }
         }
     }
+}
+
+/// A server may close the whole connection because of a head that it finds too large, as nginx does.
+#[inline]
+fn has_large_head(request: &Request) -> bool {
+    request.head_size() > MAX_SHARED_FIELD && {
+        let (target, mut headers) = request.head();
+        request.head_size() > MAX_SHARED_HEAD
+            || ":path".len() + target.len() > MAX_SHARED_FIELD
+            || headers.any(|it| it.name().len() + it.value().len() > MAX_SHARED_FIELD)
+    }
+}
+
+async fn send_over_http1(
+    connections: &'static Connections,
+    outgoing: &Outgoing<'_>,
+) -> AttemptResult {
+    let Outgoing { attempt, request, candidates } = outgoing;
+    debug!(attempt.job.log(), "sending again over HTTP/1.1, as the server requires");
+    let mut request = request.with_headers(&[], std::iter::empty());
+    request.protocol = Protocol::Http1;
+    let (request, candidates) = (&request.into(), candidates.clone());
+    h1::send(connections, &Outgoing { attempt, request, candidates }).await
 }
 
 /// The connection belongs to the worker, and goes on opening as long as any task waits for it.

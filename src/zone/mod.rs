@@ -1,0 +1,23 @@
+//! What all workers share, and reloads keep: the state of servers, and the counts of `fanout_rate`.
+//!
+//! It consists of atomic integers that start as zeros, and has no lock. So a worker may be killed
+//! between any two instructions.
+
+mod marks;
+mod rates;
+mod servers;
+
+pub use marks::Marks;
+pub use rates::{Rate, RateTable};
+pub use servers::{Count, ServerEntry, ServerTable, WorkerRow};
+
+#[repr(C)]
+pub struct Tables {
+    pub rates: RateTable,
+    pub servers: ServerTable,
+}
+
+/// Returns the places where a table of `size` entries may keep `key`, in the order to try them.
+fn places(key: u64, size: usize) -> impl Iterator<Item = usize> + Clone {
+    (0..size.min(128)).map(move |step| (key as usize % size + step) % size)
+}
