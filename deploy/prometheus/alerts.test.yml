@@ -112,3 +112,25 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, instance: bad}
             exp_annotations: {summary: The collector is not taking the spans of bad. The error log says why.}
+
+  - interval: 1m
+    input_series:
+      - {series: 'fanout_servers{host="bad", state="failed"}', values: 1+0x3 0+0x26}
+      - {series: 'fanout_servers{host="bad", state="stalled"}', values: 0+0x3 1+0x26}
+      - {series: 'fanout_servers{host="good", state="up"}', values: 3+0x30}
+      - {series: 'fanout_servers{host="good", state="cooling"}', values: 0+0x3 1+0x3 0+0x22}
+      - {series: 'fanout_tasks_shed_total{location="/bad"}', values: 0+0x9 1+1x20}
+      - {series: 'fanout_tasks_shed_total{location="/good"}', values: 7+0x30}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: FanoutServersNotUp}
+      - {eval_time: 9m, alertname: FanoutTasksShed}
+      - eval_time: 7m
+        alertname: FanoutServersNotUp
+        exp_alerts:
+          - exp_labels: {severity: warning, host: bad}
+            exp_annotations: {summary: Upstream bad has 1 server(s) that are not up. fanout_admin names them.}
+      - eval_time: 20m
+        alertname: FanoutTasksShed
+        exp_alerts:
+          - exp_labels: {severity: critical, location: /bad}
+            exp_annotations: {summary: "/bad sheds tasks, because a server has stalled and a worker is short of room."}

@@ -34,6 +34,19 @@ groups:
         annotations:
           summary: "{{ $labels.location }} has {{ $value | printf \"%.2f\" }} failed attempts for each task. fanout_log names the servers."
 
+      - alert: FanoutServersNotUp
+        expr: sum by (job, instance, host) (fanout_servers{state!="up"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Upstream {{ $labels.host }} has {{ $value }} server(s) that are not up. fanout_admin names them."
+
+      - alert: FanoutTasksShed
+        expr: sum by (job, location) (rate(fanout_tasks_shed_total[5m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.location }} sheds tasks, because a server has stalled and a worker is short of room."
+
       - alert: FanoutTasksSlow
         expr: |
           histogram_quantile(0.99, sum by (job, location, le) (rate(fanout_task_duration_seconds_bucket[5m]))) > 2.5

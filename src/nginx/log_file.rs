@@ -115,7 +115,7 @@ impl Syslog {
 
             let sent = ngx_syslog_send(self.0, datagram.as_mut_ptr(), datagram.len());
             match sent {
-                AGAIN => Err(io::Error::new(io::ErrorKind::WouldBlock, "the server is behind")),
+                AGAIN => Err(io::ErrorKind::WouldBlock.into()),
                 ..0 => Err(io::Error::other("send() failed")),
                 _ => Ok(()),
             }

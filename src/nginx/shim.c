@@ -112,13 +112,20 @@ ngx_shim_peers_changes(const ngx_http_upstream_rr_peers_t *peers)
 }
 
 
-/* as ngx_event_connect_peer(), but no idle client is closed to make room */
+/*
+ * as ngx_event_connect_peer(), but no idle client is closed
+ * as long as a single slot is free
+ */
 
 ngx_int_t
 ngx_shim_connect_peer(ngx_peer_connection_t *pc)
 {
     ngx_int_t   rc;
     ngx_uint_t  n;
+
+    if (ngx_cycle->free_connection_n == 0) {
+        return ngx_event_connect_peer(pc);
+    }
 
     n = ngx_cycle->reusable_connections_n;
     ngx_cycle->reusable_connections_n = 0;

@@ -17,7 +17,7 @@ mod weights;
 
 pub use balancer::Balancer;
 pub use hosts::{Found, HostError, Hosts, Resolver, Search};
-pub use pace::SLOW;
+pub use pace::{Pace, SLOW};
 pub use peer::{Breaker, Health, Peer, Scarce};
 pub use peers::{Candidates, Peers};
 pub use selection::{Choice, Selection};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::runtime;
 
-/// A server is slow while its open attempts have waited this long on average.
+/// A server is slow while its open attempts have waited for longer than this.
 pub const SLOW: Duration = Duration::from_millis(250);
 
 /// A server that has open attempts is silent after this many milliseconds with no answer, or after
@@ -49,12 +49,12 @@ impl Pace {
         self.open.get()
     }
 
-    /// Whether the open attempts have waited for longer than `patience` on average.
+    /// Whether the open attempts have waited for longer than `patience`: on average, or with no answer.
     #[inline]
     pub fn is_slower_than(&self, patience: Duration) -> bool {
-        let open = self.open.get();
-        let waited = runtime::turn_millis().wrapping_mul(open).wrapping_sub(self.began.get());
-        waited > open * patience.as_millis() as usize
+        let (open, patience) = (self.open.get(), patience.as_millis() as usize);
+        let waited = || runtime::turn_millis().wrapping_mul(open).wrapping_sub(self.began.get());
+        open > 0 && (waited() > open * patience || self.silence() > patience)
     }
 
     /// Whether the server takes long over each answer, but keeps them coming.

@@ -525,3 +525,25 @@ fanout_batch http://127.0.0.1/;
     }
 --- refused
 fanout_compute job thread_pool=nowhere; => /"nowhere"/
+
+
+
+=== fanout_rate and fanout_admin
+--- config
+    # HERE
+--- refused
+fanout_rate 10;                                             => "10"
+fanout_rate 0r/s;                                           => "0r/s"
+fanout_rate 1r/h;                                           => "1r/h"
+fanout_rate 1r/s burst=0;                                   => "0"
+fanout_rate off burst=2;                                    => burst=2
+fanout_rate 1r/s nodelay;                                   => nodelay
+location /a { fanout_task a http://127.0.0.1 rate=$arg_r; } => $arg_r
+location /a { fanout_admin write=yes; }                     => "yes"
+location /a { fanout_admin on; }                            => "on"
+location /a { fanout_admin; fanout_metrics; }               => alone
+location = /exact { fanout_admin; }                         => /exact
+location ~ ^/regex { fanout_admin; }                        => ^/regex
+location @named { fanout_admin; }                           => @named
+--- accepted
+fanout_rate 30r/m burst=5; location ^~ /a { fanout_admin write=off; }

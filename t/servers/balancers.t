@@ -16,10 +16,34 @@ __DATA__
     upstream pool { fair; server $TEST_NGINX_FLEET_1; server $TEST_NGINX_FLEET_2; server $TEST_NGINX_FLEET_3 down; }
 --- config
     location /each { fanout_each http://pool; }
-    location /one  { fanout_task a http://pool; }
+    location /hash { fanout_task a http://pool hash=$arg_key; }
+    location /any  { fanout_task a http://$arg_name/; }
+    # HERE
+--- refused
+location /one { fanout_task a http://pool; } => /upstream "pool" has "fair"/
+location /one { fanout_batch http://pool; }  => /upstream "pool" has "fair"/
 --- scenario
 is_deeply report_keys(fetch('/each')->{body}), [ '$TEST_NGINX_FLEET_1', '$TEST_NGINX_FLEET_2' ];
-matches [ map { fetch_json('/one')->{results}{a}{body}{server} } 1, 2 ], [ '$TEST_NGINX_FLEET_1', '$TEST_NGINX_FLEET_2' ];
+is fetch('/hash?key=1')->{status}, 200;
+matches fetch_json('/any?name=pool')->{results}{a}, { error => 'invalid', message => qr/"fair"/ };
+
+
+
+=== sticky, which the module cannot follow either
+--- needs: nginx->at_least('1.29.6')
+--- http_config
+    upstream before { sticky cookie id; least_conn; server 127.0.0.1:1; }
+    upstream after  { least_conn; sticky cookie id; keepalive 2; server 127.0.0.1:1; }
+--- config
+    location / {
+        # HERE
+    }
+--- refused
+fanout_task a http://before; => /upstream "before" has "sticky"/
+fanout_task a http://after;  => /upstream "after" has "sticky"/
+--- accepted
+fanout_each http://after;
+fanout_task a http://after hash=$uri;
 
 
 

@@ -462,3 +462,18 @@ for my $line (qr{\[alert\] .* fanout_log "/dev/full" lost (\d+) lines: No space 
     my @counts = nginx->error_log =~ /$line/g;
     is_deeply [ scalar @counts, sum @counts ], [ 2, 200 ], 'at once, and at the exit';
 }
+
+
+
+=== a pipe that nobody reads holds up no request, and each line that it loses is counted
+--- config
+    location / { fanout_map $arg_ids http://$TEST_NGINX_BACKEND/$arg_pad; fanout_log $TEST_NGINX_SANDBOX/pipe; fanout_report_body off; }
+--- scenario
+is fetch_json('/?ids=' . join(',', 1 .. 500) . '&pad=' . 'p' x 3000)->{succeeded}, 500 for 1 .. 3;
+nginx->wait_for_exit(nginx->reload);
+
+my ($piped, $lost) = ('', 0);
+1 while sysread $::pipe, $piped, 1 << 16, length $piped;
+$lost += $_ for map {/\[warn\].* lost (\d+) lines: the reader is behind/} nginx->log_lines(qr/fanout_log/);
+cmp_ok $lost, '>', 1000;
+is $lost + (grep { decode_json $_ } split /\n/, $piped), 1500;

@@ -86,3 +86,22 @@ GET /
 results => { now => { attempts => 2 }, map { $_ => { grpc_status => 14, attempts => undef } } qw(never junk trailers later) }
 --- scenario
 matches fetch_json('/max')->{results}, { never => { attempts => undef }, later => { attempts => 2 } }, 'as with Retry-After, max= cuts the pause';
+
+
+
+=== a server that keeps to the client's deadline is not at fault, but one that gives up on its own is
+--- streams: 10
+--- backend
+my $late = head(200, 'content-type: application/grpc', 'grpc-status: 4');
+'/status' => [ delay(0.35), $late ], '/reset' => [ delay(0.35), reset_stream(8) ], '/own' => $late,
+'/fine'   => [ $::HEAD, raw("\0" x 5), trailers('grpc-status: 0') ]
+--- config
+    location / { fanout_task a grpc://$TEST_NGINX_BACKEND forward; fanout_format raw; fanout_breaker 1 time=1h; }
+--- scenario
+my $call = sub ($path, $timeout) {
+    fetch("POST $path", body => "\0" x 5, headers => [ 'Content-Type: application/grpc', "grpc-timeout: $timeout" ]);
+};
+$call->($_, '600m') for '/status', '/reset';
+is ::status_of('/fine'), undef, 'the call has gone through, and its status is in its trailers';
+$call->('/own', '1M');
+is ::status_of('/fine'), 14;

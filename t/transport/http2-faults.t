@@ -442,3 +442,27 @@ is $_->request('/ping')->response->{status}, 204, 'no idle client was evicted' f
 --- scenario
 matches results('/t?p=' . ids(30)), once(1 .. 30);
 matches backend->stats, { peak => 3, connections => 1 };
+
+
+
+=== a stream that is reset with HTTP_1_1_REQUIRED goes again over HTTP/1.1, whatever its method
+--- backend
+'/old' => in_turn(reset_stream(13), echo)
+--- scenario
+matches results('/post?p=old'), { old => { ok => true, attempts => undef, body => { body => 'x' } } };
+like backend->requests->[1]{head}, qr{^POST /old HTTP/1.1\r\n};
+is nginx->log_lines(qr/fanout/), 0;
+
+
+
+=== a connection takes no more streams than it could still reset
+--- streams: 1000
+--- backend
+'/hang' => hang
+--- config
+    location /race { fanout_map $arg_p http://$TEST_NGINX_BACKEND/$fanout_item; fanout_require 1; fanout_stragglers cancel; }
+--- scenario
+is fetch('/race?p=hang,win')->{status}, 200 for 1 .. 250;
+my %hung;
+$hung{ $_->{connection} }++ for backend->requests('/hang')->@*;
+matches [ @hung{ 1 .. 2 } ], [ (sub { $_ >= 100 && $_ <= 120 }) x 2 ];

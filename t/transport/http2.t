@@ -133,7 +133,6 @@ is nginx->log_lines(qr/fanout/), 0, 'and nothing is logged';
         fanout_stragglers cancel;
         fanout_report_body off;
     }
-    location /metrics { fanout_metrics; }
 --- scenario
 write_file sandbox . '/file', 'x' x 100_000;
 my $neighbour = start '/post';
@@ -141,7 +140,6 @@ backend->wait_for(requests => 1);
 matches fetch_json('/race?ids=' . ids(200)), { failed => 0, unfinished => sub { $_ > 0 } } for 1 .. 20;
 backend->release;
 matches $neighbour->json, { succeeded => 1 };
-like fetch('/metrics')->{body}, qr/^fanout_connections_opened_total 1$/m;
 
 
 

@@ -148,3 +148,27 @@ my $client = client;
 $client->write("PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 7500000\r\n\r\n" . 'x' x 7_000_000);
 for (1 .. 10) { sleep 0.02; $client->write('x' x 50_000) }
 matches $client->response, { status => 503, body => qr/"overloaded"/ };
+
+
+
+=== what piles up behind clients that do not read a winner is counted, bounded and given back
+--- needs: !nginx->sanitized && nginx->built_with('http_v2')
+--- http_config
+    fanout_max_memory 8m;
+--- config
+    listen 127.0.0.1:$TEST_NGINX_PORT_1 sndbuf=8k;
+    location /file    { alias $TEST_NGINX_SANDBOX/file; }
+    location /metrics { fanout_metrics; }
+    location / { fanout_task a http://127.0.0.1:$TEST_NGINX_HTTP2_PORT/file http_version=2; fanout_format raw; fanout_buffering off; }
+--- scenario
+write_file sandbox . '/file', 'x' x 2_000_000;
+my $counted  = sub { samples(fetch('/metrics')->{body})->{fanout_buffered_bytes} };
+my $before   = nginx->memory('VmHWM');
+my @hoarders = map { my $client = start '/', slow => 1, port => $TEST_NGINX_PORT_1; $client->head; $client } 1 .. 200;
+nginx->wait_for_log(qr/answer from task "a" broke: overloaded/);
+matches $counted->(), sub { $_ > 4 << 20 && $_ <= 8 << 20 };
+cmp_ok nginx->memory('VmHWM') - $before, '<', 20 * 1024;
+is length $hoarders[0]->response->{body}, 2_000_000, 'one that had room gets all when it reads';
+
+$_->reset for @hoarders;
+wait_until 'nothing is counted', sub { $counted->() == 0 };

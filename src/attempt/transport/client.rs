@@ -11,7 +11,7 @@ use crate::limit::WaitQueue;
 use crate::proto::{Protocol, grpc};
 use crate::response::{AttemptResult, Cause, ErrorSource};
 use crate::telemetry::{Gauges, Metrics};
-use crate::upstream::{Health, Hosts, SLOW};
+use crate::upstream::{Health, Hosts};
 use crate::weak_map::WeakMap;
 use crate::zone::RateTable;
 use crate::{runtime, slices};
@@ -61,7 +61,7 @@ impl Client {
                 if !outgoing.try_choose()? {
                     Box::pin(outgoing.wait_for_peer(self.hosts)).await?;
                 }
-                if outgoing.attempt.peer().server.pace.is_slower_than(SLOW) {
+                if stalled::is_in_doubt(outgoing.attempt) {
                     Box::pin(stalled::admit(outgoing, &self.connections, &self.runners)).await?;
                 }
                 let result = match outgoing.request.protocol {

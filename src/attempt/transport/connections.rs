@@ -161,7 +161,7 @@ impl Connections {
         if has_room && server.pace.is_slow_but_steady() && !server.is_own() {
             return Quota { common: usize::MAX, ..Quota::default() };
         }
-        Quota { yields: server.pace.is_silent(), ..slots.quota(depth) }
+        Quota { yields: server.pace.is_silent(), ..slots.quota(depth, self.pressure.room().free) }
     }
 
     #[inline]
@@ -203,19 +203,24 @@ impl Slots {
         (all.saturating_sub(self.margin()) / 2).max(all.div_ceil(3))
     }
 
-    fn quota(self, depth: u8) -> Quota {
+    /// `room` counts the free slots together with those of idle connections, the clients' too.
+    fn quota(self, depth: u8, room: usize) -> Quota {
         let (usage, unused) = (self.usage, self.capacity.free + self.idle);
         // Once clients have taken the slots that were left for the other ends, the reserve may use
         // more of what is spare.
         let (spare, reserve) = (unused + usage.reserved, self.sixteenth());
         let is_overrun = usage.total - usage.reserved > spare;
-        let part = if is_overrun { spare * 3 / 4 } else { spare.saturating_sub(1) / 2 };
-        // The tasks of a nested fan-out must find a connection when no other task does.
+        let part =
+            |spare: usize| if is_overrun { spare * 3 / 4 } else { spare.saturating_sub(1) / 2 };
+
+        // Idle clients may fill every slot, and must not keep a server from its first connection. The
+        // tasks of a nested fan-out must find one when no other task does.
+        let closable = room.max(unused) + usage.reserved;
         let stretch = match depth {
-            0 => (2 * reserve).min(part),
-            _ => (2 * reserve + reserve / 4 + 1).min(spare * 7 / 8),
+            0 => (2 * reserve).min(part(closable)),
+            _ => (2 * reserve + reserve / 4 + 1).min(closable * 7 / 8),
         };
-        Quota { common: self.common(), reserve: reserve.min(part), stretch, yields: false }
+        Quota { common: self.common(), reserve: reserve.min(part(spare)), stretch, yields: false }
     }
 
     /// With fewer free slots than this, nginx evicts idle clients. It is also the size of the reserve.

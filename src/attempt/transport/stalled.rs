@@ -5,17 +5,28 @@ use std::time::Duration;
 use super::connections::Connections;
 use super::error::Error;
 use super::selection::Outgoing;
-use crate::attempt::state::AttemptStage;
+use crate::attempt::context::JobContext;
+use crate::attempt::state::{Attempt, AttemptStage};
 use crate::engine::SharedRunners;
 use crate::log::debug;
-use crate::upstream::{Candidates, SLOW};
+use crate::upstream::{Candidates, Pace, SLOW};
 
 /// Room comes back in many ways, so the first task that waits for it looks again this often.
 const RECHECK: Duration = Duration::from_millis(5);
 
-/// Is called for an attempt whose peer is slow. While the worker has room, that changes nothing.
-/// Otherwise the attempt changes to a prompt peer if it may, and else waits unsent, so that it can
-/// still be shed.
+/// A burst can use up the room before its server is seen to be slow. So a server with this many open
+/// attempts is held to the room too.
+const MANY: usize = 8;
+
+/// Whether an attempt that has chosen its peer must go through `admit`.
+#[inline(always)]
+pub fn is_in_doubt(attempt: &Attempt) -> bool {
+    let pace = &attempt.peer().server.pace;
+    pace.is_slower_than(SLOW) || pace.open_attempts() >= MANY && !has_room(&attempt.job, pace)
+}
+
+/// While the worker has room, this changes nothing. Otherwise the attempt changes to a prompt peer if
+/// it may, and else waits unsent, so that it can still be shed.
 pub async fn admit(
     outgoing: &Outgoing<'_>,
     connections: &Connections,
@@ -23,15 +34,13 @@ pub async fn admit(
 ) -> Result<(), Error> {
     let Outgoing { attempt, request, candidates } = outgoing;
     let (job, server) = (&attempt.job, attempt.peer().server.clone());
-    let held = || server.pace.open_attempts();
-    let has_room =
-        || [&job.slot, &job.permit].iter().all(|it| it.get().is_none_or(|it| it.admits(held())));
+    let pace = &server.pace;
 
     // The tasks for one host have one share of the runners, since their servers are not known in time.
     let mut may_crowd_host = false;
-    if let Candidates::Any(peers) = candidates {
-        let is_crowding = held() >= runners.spare().min(connections.spare());
-        if request.affinity.is_none() && (is_crowding || !has_room()) {
+    if let (Candidates::Any(peers), true) = (candidates, pace.is_slower_than(SLOW)) {
+        let is_crowding = pace.open_attempts() >= runners.spare().min(connections.spare());
+        if request.affinity.is_none() && (is_crowding || !has_room(job, pace)) {
             let breaker = job.settings().breaker;
             if attempt.selection.borrow_mut().avoid_stalled(peers, breaker) {
                 return Ok(());
@@ -42,10 +51,8 @@ pub async fn admit(
             && peers.up().any(|peer| !peer.is_stalled(SLOW));
     }
 
-    let may_go = || {
-        !server.pace.is_slower_than(SLOW)
-            || has_room() && !(may_crowd_host && held() >= runners.spare())
-    };
+    let crowds_host = || may_crowd_host && pace.open_attempts() > runners.spare();
+    let may_go = || !is_in_doubt(attempt) || has_room(job, pace) && !crowds_host();
     if may_go() {
         return Ok(());
     }
@@ -60,4 +67,10 @@ pub async fn admit(
     };
     let wait = attempt.wait_without_runner(runners, AttemptStage::WaitingForRoom, turn);
     outgoing.wait_with_peer(wait).await
+}
+
+#[inline(never)]
+fn has_room(job: &JobContext, pace: &Pace) -> bool {
+    let mut held = job.slot.get().into_iter().chain(job.permit.get());
+    held.all(|pressure| pressure.admits(pace.open_attempts()))
 }

@@ -20,7 +20,10 @@ use crate::runtime::{self, Socket};
 
 /// Servers close a connection on which many streams are reset: Netty does at 200 in 30 seconds. Any
 /// open stream may be reset, so the open streams and the recent resets together stay within this.
-pub const MAX_STREAMS: usize = 100;
+pub const MAX_STREAMS: usize = 120;
+
+/// With this many recent resets, a connection has too little room left to be worth keeping.
+const MAX_RESETS: usize = 100;
 
 /// Resets are forgotten once there has been none for this many milliseconds.
 const RESET_MEMORY: usize = 30_000;
@@ -106,10 +109,10 @@ impl Connection {
             }
     }
 
-    /// Notes that the module has reset a stream. Once there is no room for one more, it takes no more.
+    /// Notes that the module has reset a stream.
     pub fn note_reset(&self) {
         self.resets.set((self.recent_resets() + 1, runtime::turn_millis()));
-        self.is_retired.set(self.is_retired.get() || self.recent_resets() >= MAX_STREAMS);
+        self.is_retired.set(self.is_retired.get() || self.recent_resets() >= MAX_RESETS);
     }
 
     #[inline]

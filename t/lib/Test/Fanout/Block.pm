@@ -140,7 +140,7 @@ sub run_blocks () {
 
     my $send = $Test::Nginx::Util::RunTestHelper;
     $Test::Nginx::Util::RunTestHelper = sub ($block, @rest) {
-        nginx->wait_until_started;
+        nginx->wait_until_started($block->workers // 1);
         filled_section $block, 'before';
         $send->($block, @rest) if grep { defined $block->$_ } qw(request raw_request pipelined_requests);
         check $block;

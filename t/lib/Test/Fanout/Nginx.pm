@@ -66,9 +66,9 @@ sub workers ($self) {
 
 sub worker ($self) { ($self->workers)[-1] }
 
-sub wait_until_started ($self) {
+sub wait_until_started ($self, $workers = 1) {
     my $is_ready = sub ($pid) { read_file("/proc/$pid/cmdline") =~ /^nginx: worker/ };
-    return wait_until 'nginx has started', sub { $self->master && grep { $is_ready->($_) } $self->workers };
+    return wait_until 'nginx has started', sub { $self->master && $workers <= grep { $is_ready->($_) } $self->workers };
 }
 
 sub wait_for_exit ($self, $pid) { wait_until "process $pid exits", sub { !$self->alive($pid) } }
