@@ -90,6 +90,7 @@ pub async fn fetch(
     result.unwrap_or_else(|| Err(attempt.time_out(limit))).map_err(|it| it.at(attempt.server()))
 }
 
+#[inline(always)]
 fn search(client: &'static Client, attempt: &Attempt, request: &Request) -> Search<'static> {
     client.hosts.search(&request.origin, attempt.job.location.resolver.as_deref(), false)
 }

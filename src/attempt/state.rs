@@ -276,7 +276,7 @@ impl Attempt {
     }
 
     /// Notes that the attempt has all its permits, so that a failure from now on is the server's.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reach_server(&self) {
         self.stage.set(AttemptStage::AtServer);
         self.selection.borrow_mut().open();

@@ -221,7 +221,9 @@ impl<'a, S: Sink> Job<'a, S> {
                 let polled = self.poll_advance(cx);
                 let is_held_back = self.context.held_back.get() > 0 || self.fanout.is_held_back();
                 if polled.is_ready() || !is_held_back {
-                    self.shedding = None;
+                    if self.shedding.is_some() {
+                        self.shedding = None;
+                    }
                     break polled;
                 }
                 if !self.shedding.get_or_insert_default().poll(cx, self.work, &mut self.fanout) {

@@ -104,3 +104,96 @@ fn shed<'a>(work: &JobWork<'a>, fanout: &mut Fanout<'a, JobWork<'a>>, pressure: 
         })
     });
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::{Cell, RefCell};
+    use std::rc::Rc;
+
+    use futures_util::future::join_all;
+
+    use super::*;
+    use crate::engine::{Require, Stragglers};
+    use crate::fixtures::gateway::{TestWorker, location_of, reply};
+    use crate::fixtures::{for_seeds, pick};
+    use crate::location::{Kind, Overrides};
+    use crate::request::Snapshot;
+
+    const HEALTHY: u64 = 2;
+
+    /// Purges go to bad servers and two healthy ones, in a worker with little room.
+    #[test]
+    fn no_healthy_task_starves_or_is_shed_and_every_permit_comes_back() {
+        let all_shed = Cell::new(0);
+        for_seeds(24, |rng| {
+            let delays = (0..rng.usize(1..4)).map(|_| pick(rng, &[2000, 3_600_000]));
+            let mut delays = Vec::from_iter(delays.chain([HEALTHY; 2]));
+            rng.shuffle(&mut delays);
+            let (slots, detaches) = (rng.usize(128..400), rng.bool());
+            let (count, gap) = (pick(rng, &[20, 500, 500]), Duration::from_millis(rng.u64(8..20)));
+
+            let (arrivals, lines, is_roomy) = purge(&delays, slots, detaches, count, gap);
+            for (times, _) in arrivals.iter().zip(&delays).filter(|(_, delay)| **delay == HEALTHY) {
+                assert_eq!(times.len(), count);
+                let lateness = (0..).zip(times).map(|(number, &time)| time - gap * number);
+                assert!(lateness.max().unwrap() < Duration::from_millis(10));
+            }
+            let shed = lines.iter().filter(|line| line.contains("shed while")).count();
+            assert!(shed == 0 || !is_roomy, "{shed} tasks were shed while there was room");
+            all_shed.set(all_shed.get() + shed);
+        });
+        assert!(all_shed.get() > 0);
+    }
+
+    /// Returns when each server got each purge, the log, and whether half of the room always was free.
+    fn purge(
+        delays: &[u64],
+        slots: usize,
+        detaches: bool,
+        count: usize,
+        gap: Duration,
+    ) -> (Vec<Vec<Duration>>, Vec<String>, bool) {
+        let detach = Overrides {
+            stragglers: Some(Stragglers::Detach),
+            require: Some(Require::Count(0)),
+            ..Overrides::default()
+        };
+        let overrides = if detaches { detach } else { Overrides::default() };
+        let location = &*Box::leak(Box::new(location_of(Kind::Each, overrides)));
+        let ports = Vec::from_iter((100..).take(delays.len()));
+        let arrivals = Rc::new(RefCell::new(vec![Vec::new(); delays.len()]));
+
+        runtime::block_on(async {
+            let (start, delays, noted) = (runtime::now(), delays.to_vec(), arrivals.clone());
+            runtime::set_servers(move |port, _| {
+                let server = usize::from(port - 100);
+                noted.borrow_mut()[server].push(runtime::now() - start);
+                vec![(delays[server], reply(200, "text/plain", ""))]
+            });
+            runtime::set_worker_connections(slots);
+            let gateway = TestWorker::with_limits(&ports, None, slots / 2, slots);
+            let (worker, is_roomy) = (gateway.worker, Cell::new(true));
+
+            let client = async |number: usize| {
+                runtime::sleep_until(start + gap * number as u32).await;
+                let free = runtime::capacity().free.min(worker.detached.room().free);
+                assert!(free > 0, "client {number} found no room");
+                is_roomy.set(is_roomy.get() && free > slots / 2);
+
+                let _slot = (!detaches).then(runtime::take_slot);
+                let status = gateway.ask(location, Snapshot::default()).await.status();
+                assert!(status == 202 || !detaches);
+            };
+            join_all((0..count).map(client)).await;
+
+            worker.client.connections.pool.shut();
+            assert_eq!([runtime::capacity().free, worker.detached.room().free], [slots; 2]);
+            assert_eq!(worker.client.runners.shares.usage(), Default::default());
+            assert_eq!(worker.client.connections.usage(), Default::default());
+            for server in worker.client.hosts.upstreams.peers(&"pool".into()).unwrap().up() {
+                assert_eq!(server.server.pace.open_attempts(), 0);
+            }
+            (arrivals.take(), gateway.lines.0.take(), is_roomy.get())
+        })
+    }
+}

@@ -81,11 +81,12 @@ impl Work for JobWork<'_> {
 
     #[inline(always)]
     fn share(&self, runners: &'static Shares, group: usize, input: &TaskInput) -> Share {
-        let origin = self.source.origin(group, input);
-        let key = origin.map(|it| it.share_key(self.job.snapshot.depth)).unwrap_or_default();
+        let depth = self.job.snapshot.depth;
+        let key =
+            || self.source.origin(group, input).map(|it| it.share_key(depth)).unwrap_or_default();
         match input.peer() {
-            Some(peer) => peer.share(Scarce::Runners, runners, key),
-            None => runners.of_host(key),
+            Some(peer) => peer.share(Scarce::Runners, runners, depth, key),
+            None => runners.of_host(key()),
         }
     }
 

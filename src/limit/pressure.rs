@@ -40,10 +40,11 @@ impl Pressure {
     }
 
     /// Whether a stalled server that has `held` attempts may get another. What the waiting jobs hold
-    /// can be taken back, so it counts as room. A server may always hold as much as is left.
+    /// counts as room, until shedding has failed to free it. A server may always hold as much as is left.
     pub fn admits(&self, held: usize) -> bool {
         let Capacity { free, total } = self.room();
-        free + self.waiting.len() >= (total / 4).min(held)
+        let waiting = if free < total / 8 { 0 } else { self.waiting.len() };
+        free + waiting >= (total / 4).min(held)
     }
 
     /// Counts a job as waiting. It ends when room is short, and no job has waited for longer.

@@ -35,6 +35,10 @@ pub struct Quota {
     pub yields: bool,
 }
 
+impl Quota {
+    pub const PLENTY: Self = Self { common: usize::MAX, reserve: 0, stretch: 0, yields: false };
+}
+
 /// The permits that are in use, and how many of those are from the reserve.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
@@ -248,6 +252,7 @@ impl SharePermit {
 }
 
 impl Drop for SharePermit {
+    #[inline]
     fn drop(&mut self) {
         self.share.0.count(-1, self.is_reserved);
     }

@@ -19,7 +19,7 @@ const LARGE: usize = 128 * 1024;
 const SMALLEST_PAGE: usize = 4096;
 
 /// Small blocks have one of these many sizes, 24, 40, 56 and so on, which malloc does not round up.
-const CLASSES: usize = 160;
+const CLASSES: usize = 176;
 
 /// The bytes that are kept of each size: many of the smallest 32, which tasks and programs use, and a few of
 /// the others, which are for a job's future and a request's head.

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::affinity::{Affinity, UpstreamKey};
+use super::affinity::{Affinity, HashKind, UpstreamKey};
 use super::error::Error;
 use super::origin::{Host, Origin, Scheme};
 use super::prepared::{Draft, Request};
@@ -65,23 +65,31 @@ impl Envelope {
         Ok(())
     }
 
-    /// Adds the TLS settings, the protocol and the key of the upstream, and makes the final request.
+    /// Adds the TLS settings, the protocol and the key that chooses the server, and makes the final
+    /// request. `hash` is the task's own key, which takes the place of its upstream's.
     #[inline(always)]
-    pub fn seal(&self, draft: Draft, scope: &Scope, depth: usize) -> Result<Request, Error> {
+    pub fn seal(
+        &self,
+        draft: Draft,
+        hash: Option<&Template>,
+        scope: &Scope,
+        depth: usize,
+    ) -> Result<Request, Error> {
         let tls = draft.origin.scheme.is_tls().then(|| {
             let tls = self.tls.as_ref().expect("a secure target is compiled with its TLS settings");
             tls.build(&draft.origin, scope).map(Rc::new)
         });
         let protocol = if draft.origin.scheme.is_grpc() { Protocol::Grpc } else { self.protocol };
-        let affinity =
-            if self.upstream_keys.is_empty() { None } else { self.affinity(&draft.origin, scope)? };
-        let mut request = Request::new(draft, tls.transpose()?, protocol, depth);
-        request.affinity = affinity;
-        Ok(request)
+        let affinity = match hash {
+            Some(key) => Affinity::new(HashKind::Consistent, &key.render(scope)?),
+            None if self.upstream_keys.is_empty() => None,
+            None => self.upstream_key(&draft.origin, scope)?,
+        };
+        Ok(Request::new(draft, tls.transpose()?, protocol, affinity, depth))
     }
 
     #[inline(never)]
-    fn affinity(&self, origin: &Origin, scope: &Scope) -> Result<Option<Affinity>, Error> {
+    fn upstream_key(&self, origin: &Origin, scope: &Scope) -> Result<Option<Affinity>, Error> {
         let key = origin.upstream_name().and_then(|name| self.upstream_keys.get(name));
         key.map_or(Ok(None), |key| key.affinity(scope))
     }

@@ -3,7 +3,6 @@
 use bytes::Bytes;
 use http::Method;
 
-use super::affinity::{Affinity, HashKind};
 use super::body::{SharedBody, Syntax};
 use super::destination::Destination;
 use super::envelope::Envelope;
@@ -141,12 +140,7 @@ impl Pattern {
             let repeats_call = self.forward && snapshot.is_grpc && self.body.is_none();
             draft = grpc_call(draft, repeats_call)?;
         }
-        let mut request = self.envelope.seal(draft, scope, snapshot.depth)?;
-
-        if let Some(key) = &self.hash {
-            request.affinity = Affinity::new(HashKind::Consistent, &key.render(scope)?);
-        }
-        Ok(request)
+        self.envelope.seal(draft, self.hash.as_ref(), scope, snapshot.depth)
     }
 
     /// The client's headers that a request with this `method` repeats.

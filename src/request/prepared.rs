@@ -29,6 +29,7 @@ pub struct Request {
     pub tls: Option<Rc<Tls>>,
     pub protocol: Protocol,
     pub share_key: ShareKey,
+    /// The key that chooses the server.
     pub affinity: Option<Affinity>,
     /// Whether it says `Connection: close`.
     pub closes: bool,
@@ -41,7 +42,13 @@ pub struct Request {
 
 impl Request {
     /// Adds the headers that only the module writes. `depth` is that of the client's request.
-    pub fn new(draft: Draft, tls: Option<Rc<Tls>>, protocol: Protocol, depth: usize) -> Self {
+    pub fn new(
+        draft: Draft,
+        tls: Option<Rc<Tls>>,
+        protocol: Protocol,
+        affinity: Option<Affinity>,
+        depth: usize,
+    ) -> Self {
         let Draft { method, origin, path, headers, body } = draft;
         let host = headers.get("host");
         // Servers answer 411 to these methods if there is no `Content-Length`.
@@ -67,7 +74,7 @@ impl Request {
         Self {
             head,
             share_key: origin.share_key(depth),
-            affinity: None,
+            affinity,
             closes: headers.get("connection").is_some() && headers.iter().any(Header::closes),
             accepts_encoding: headers.get("accept-encoding").is_some(),
             method,

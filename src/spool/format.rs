@@ -111,9 +111,8 @@ impl StoredHead {
 
         let (method, path) = (Method::from_bytes(self.method.as_bytes()).ok()?, self.uri.bytes());
         let draft = Draft { method, origin, path, headers, body };
-        let mut request = Request::new(draft, tls, protocol, depth);
-        request.affinity = self.hash.map(Affinity::Consistent).or(self.affinity);
-        Some(request)
+        let affinity = self.hash.map(Affinity::Consistent).or(self.affinity);
+        Some(Request::new(draft, tls, protocol, affinity, depth))
     }
 }
 
@@ -157,9 +156,10 @@ mod tests {
                 path: [b"/a%2F?", &value[..]].concat(),
                 body: bytes::Bytes::from(vec![0; rng.usize(..3)]).into(),
             };
-            let mut request = Request::new(draft, tls.filter(|_| scheme == "https"), protocol, 2);
             let kind = pick(rng, &[HashKind::Consistent, HashKind::Plain, HashKind::Address]);
-            request.affinity = Affinity::new(kind, &value[rng.usize(..2)..]);
+            let (tls, affinity) =
+                (tls.filter(|_| scheme == "https"), Affinity::new(kind, &value[rng.usize(..2)..]));
+            let request = Request::new(draft, tls, protocol, affinity, 2);
 
             let text = serde_json::to_string(&StoredHead::new("a", false, &request, Vec::new()));
             let head: StoredHead = serde_json::from_str(&text.unwrap()).unwrap();

@@ -178,7 +178,7 @@ impl<'a> Exporter<'a> {
             headers: [Header::trusted("Content-Type", "application/json")].into_iter().collect(),
             body: body.into(),
         };
-        Request::new(draft, tls.clone(), Protocol::Http1, 0)
+        Request::new(draft, tls.clone(), Protocol::Http1, None, 0)
     }
 
     fn count_lost(&self, spans: usize, why: impl Display) {

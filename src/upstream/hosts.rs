@@ -107,7 +107,7 @@ impl Hosts {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn search(
         &self,
         origin: &Origin,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::runtime;
 
-/// A server is slow while its open attempts have waited for longer than this.
+/// A server that takes longer than this is slow.
 pub const SLOW: Duration = Duration::from_millis(250);
 
 /// A server that has open attempts is silent after this many milliseconds with no answer, or after
@@ -49,12 +49,14 @@ impl Pace {
         self.open.get()
     }
 
-    /// Whether the open attempts have waited for longer than `patience`: on average, or with no answer.
+    /// Whether the server has open attempts, and takes longer than `patience`. That may show in the
+    /// time of its last answer, the time since then, or the mean age of those attempts.
     #[inline]
     pub fn is_slower_than(&self, patience: Duration) -> bool {
         let (open, patience) = (self.open.get(), patience.as_millis() as usize);
         let waited = || runtime::turn_millis().wrapping_mul(open).wrapping_sub(self.began.get());
-        open > 0 && (waited() > open * patience || self.silence() > patience)
+        open > 0
+            && (self.latency.get().max(self.silence()) > patience || waited() > open * patience)
     }
 
     /// Whether the server takes long over each answer, but keeps them coming.

@@ -78,14 +78,19 @@ impl Peer {
         };
     }
 
-    /// Returns the peer's share of what `shares` hands out. `key` names the peer's host.
+    /// Returns the peer's share of what `shares` hands out. `key` names the peer's host, and has the
+    /// given `depth`.
     #[inline(always)]
-    pub fn share(&self, what: Scarce, shares: &'static Shares, key: ShareKey) -> Share {
+    pub fn share(
+        &self,
+        what: Scarce,
+        shares: &'static Shares,
+        depth: usize,
+        key: impl FnOnce() -> ShareKey,
+    ) -> Share {
         let id = NonZeroUsize::new(Rc::as_ptr(&self.server).addr()).expect("it is not null");
-        match key.depth {
-            0 => self.shares[what as usize].get_or_init(|| shares.of_server(key, id)).clone(),
-            _ => shares.of_server(key, id),
-        }
+        let find = || shares.of_server(key(), id);
+        if depth == 0 { self.shares[what as usize].get_or_init(find).clone() } else { find() }
     }
 
     /// Returns true while `max_fails` keeps the peer out.
@@ -109,6 +114,7 @@ impl Peer {
     }
 
     /// Returns a number that changes with each failure.
+    #[inline]
     pub fn failures(&self) -> usize {
         self.marks().fails.count() + self.marks().errors.count()
     }
@@ -247,11 +253,18 @@ impl Peer {
     }
 
     /// Notes if an attempt is the one that tries a marked peer again.
-    #[inline]
+    #[inline(always)]
     fn admit(&self, breaker: Option<Breaker>) {
+        if self.failures() > 0 {
+            self.admit_marked(breaker);
+        }
+    }
+
+    #[cold]
+    fn admit_marked(&self, breaker: Option<Breaker>) {
         let Marks { fails, errors, .. } = self.marks();
         // As in nginx, a success soon after a failure does not undo it.
-        if fails.count() > 0 && (fails.renew(self.config.fail_timeout) || self.is_failed()) {
+        if fails.renew(self.config.fail_timeout) || self.is_failed() {
             self.is_recovering.set(true);
         }
         if let Some(Breaker { errors: limit, time }) = breaker {

@@ -105,7 +105,7 @@ impl Selection {
     }
 
     /// Notes that the attempt now waits for its server.
-    #[inline]
+    #[inline(always)]
     pub fn open(&mut self) {
         match (&self.peer, self.standing) {
             (Some(peer), Standing::Chosen) => {
@@ -128,7 +128,7 @@ impl Selection {
     }
 
     /// Stops counting against the peer's `max_conns`.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self) {
         if let Some(peer) = self.peer.as_ref().filter(|_| self.standing != Standing::Gone) {
             peer.leave();

@@ -116,7 +116,7 @@ impl Upstreams {
         self.all.get(name)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn peers(&self, name: &Rc<str>) -> Option<Rc<Peers>> {
         if self.all.get_index(self.latest.get()).is_none_or(|(own, _)| own != name) {
             self.latest.set(self.all.get_index_of(name)?);

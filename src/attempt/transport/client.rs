@@ -56,6 +56,7 @@ impl Client {
     /// An `async fn` would hold its arguments twice.
     #[expect(clippy::manual_async_fn)]
     pub fn send(&'static self, outgoing: &Outgoing) -> impl Future<Output = AttemptResult> {
+        #[inline(always)]
         async move {
             loop {
                 if !outgoing.try_choose()? {

@@ -52,22 +52,26 @@ impl Connections {
         while is_short(self.slots()) && self.pool.close_oldest() {}
     }
 
+    pub fn usage(&self) -> Usage {
+        self.shares.usage()
+    }
+
     /// Counts the connections that any task could still have.
     pub(super) fn spare(&self) -> usize {
-        self.slots().common().saturating_sub(self.shares.usage().total)
+        self.slots().common().saturating_sub(self.usage().total)
     }
 
     /// Returns a permit for a connection to the attempt's peer.
-    #[inline]
+    #[inline(always)]
     pub(super) fn try_acquire(&'static self, outgoing: &Outgoing) -> Option<SharePermit> {
         let (peer, key) = (outgoing.attempt.peer(), outgoing.request.share_key);
-        let share = peer.share(Scarce::Connections, &self.shares, key);
+        let share = peer.share(Scarce::Connections, &self.shares, key.depth.into(), || key);
         share.try_acquire(self.quota(&peer.server, key.depth)).ok()
     }
 
     pub(super) async fn acquire(&'static self, outgoing: &Outgoing<'_>) -> SharePermit {
         let (peer, key) = (outgoing.attempt.peer().clone(), outgoing.request.share_key);
-        let share = peer.share(Scarce::Connections, &self.shares, key);
+        let share = peer.share(Scarce::Connections, &self.shares, key.depth.into(), || key);
         share.acquire(|| self.quota(&peer.server, key.depth), Some(RECHECK)).await
     }
 
@@ -145,9 +149,10 @@ impl Connections {
     #[inline(always)]
     fn quota(&self, server: &Server, depth: u8) -> Quota {
         let slots = self.slots();
-        match slots.common() {
-            common if slots.usage.total < common => Quota { common, ..Quota::default() },
-            _ => self.scarce_quota(server, depth),
+        // At least a third is common, so this spares most attempts the exact count.
+        match 2 * slots.usage.total < slots.capacity.free {
+            true => Quota::PLENTY,
+            false => self.scarce_quota(server, depth),
         }
     }
 
@@ -159,7 +164,7 @@ impl Connections {
         let has_room = slots.capacity.free + slots.idle > slots.capacity.total / 8
             && self.pressure.admits(usize::MAX);
         if has_room && server.pace.is_slow_but_steady() && !server.is_own() {
-            return Quota { common: usize::MAX, ..Quota::default() };
+            return Quota::PLENTY;
         }
         Quota { yields: server.pace.is_silent(), ..slots.quota(depth, self.pressure.room().free) }
     }
@@ -168,7 +173,7 @@ impl Connections {
     fn slots(&self) -> Slots {
         let mut capacity = runtime::capacity();
         capacity.free = capacity.free.saturating_sub(self.promised.get());
-        Slots { capacity, idle: self.pool.len(), usage: self.shares.usage() }
+        Slots { capacity, idle: self.pool.len(), usage: self.usage() }
     }
 }
 

@@ -39,6 +39,7 @@ pub fn send(
     connections: &'static Connections,
     outgoing: &Outgoing,
 ) -> impl Future<Output = AttemptResult> {
+    #[inline(always)]
     async move {
         outgoing.attempt.connection.set(Some(match connections.try_acquire(outgoing) {
             Some(permit) => permit,
@@ -88,13 +89,16 @@ pub fn exchange(
         answered: false,
     });
 
-    poll_fn(move |cx| {
-        let result = ready!(exchange::poll_response(cx, &mut exchange, &mut reader));
-        Poll::Ready(match (result, &exchange) {
-            (Err(failure), Some(exchange)) => exchange.judge(failure, reused, &reader).map(Err),
-            (result, _) => Some(result),
-        })
-    })
+    poll_fn(
+        #[inline(always)]
+        move |cx| {
+            let result = ready!(exchange::poll_response(cx, &mut exchange, &mut reader));
+            Poll::Ready(match (result, &exchange) {
+                (Err(failure), Some(exchange)) => exchange.judge(failure, reused, &reader).map(Err),
+                (result, _) => Some(result),
+            })
+        },
+    )
 }
 
 impl Exchange for Http1Exchange {

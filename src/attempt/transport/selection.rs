@@ -27,7 +27,7 @@ pub struct Outgoing<'a> {
 
 impl Outgoing<'_> {
     /// Returns false if the attempt must wait, which it also does behind others that wait.
-    #[inline]
+    #[inline(always)]
     pub(super) fn try_choose(&self) -> Result<bool, Error> {
         match &self.candidates {
             Candidates::Any(peers) if !peers.host.queue.is_empty() => Ok(false),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
-use super::player::play;
+use super::player::{End, play};
 use super::scenario::{Act, GroupSpec, Scenario};
 use super::{check, ms};
 use crate::engine::{Concurrency, RetryBudget};
@@ -109,6 +109,22 @@ fn a_group_passes_one_whose_host_has_its_share() {
     ];
     let rows = check(&[Scenario::gather(groups)], 16).remove(0).finished.rows;
     assert_eq!([rows[99].started, rows[101].started], [None, Some(ms(0))]);
+}
+
+#[test]
+fn a_hung_server_holds_up_no_later_server_of_its_host() {
+    for_seeds(100, |rng| {
+        let mut group = GroupSpec { each: true, ..GroupSpec::of(rng.usize(2..12), 10, 200) };
+        let hung = Vec::from_iter((0..rng.usize(1..4)).map(|_| rng.usize(..group.tasks.len())));
+        hung.iter().for_each(|&task| group.tasks[task][0].0 = HOUR);
+        let scenarios = Vec::from_iter((0..60).map(|_| Scenario::gather(vec![group.clone()])));
+
+        for recording in play(&scenarios, 64) {
+            for (task, row) in recording.finished.rows.iter().enumerate() {
+                assert_eq!(row.end == End::Status(200), !hung.contains(&task), "{row:?}");
+            }
+        }
+    });
 }
 
 #[test]

@@ -64,7 +64,7 @@ impl Gateway {
 
         let (method, body) = (item.method.clone(), item.body.clone().into());
         let draft = Draft { method, origin, path: path.into(), headers, body };
-        Ok(self.envelope.seal(draft, &scope, snapshot.depth)?)
+        Ok(self.envelope.seal(draft, None, &scope, snapshot.depth)?)
     }
 }
 

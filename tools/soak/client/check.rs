@@ -32,6 +32,9 @@ pub struct Tally {
     /// What the nuisances brought about.
     pub unsent: u64,
     pub overloaded: u64,
+    pub purges: u64,
+    /// Tasks for a faulty server that gave way while the purges had filled the worker.
+    shed: u64,
 }
 
 /// One task's result, in any of the formats.
@@ -169,6 +172,7 @@ fn count(order: &Order, task: &Task, tally: &mut Tally) -> Result<()> {
         (None, Some(424)) => &mut tally.dependency,
         (Some("cancelled"), _) if order.stragglers => &mut tally.cancelled,
         (Some("pending"), _) if order.stragglers => &mut tally.pending,
+        (Some("unavailable"), _) if order.stragglers => &mut tally.shed,
         (error, status) => return Err(format!("error {error:?}, status {status:?}").into()),
     };
     *counter += 1;

@@ -1,4 +1,4 @@
-//! Clients that use up what a worker shares: its connections and runners, and its memory.
+//! Clients that use up what a worker shares: its connections, runners, detached jobs and memory.
 
 use std::cell::RefCell;
 use std::net::Ipv4Addr;
@@ -17,7 +17,8 @@ pub async fn run(port: u16, tally: &RefCell<Tally>, is_over: impl Fn() -> bool) 
     loop {
         let hanging = try_join_all((0..20).map(|_| ask(port, "hang", 100, r#""sent":false"#)));
         let hoarding = try_join_all((0..10).map(|_| ask(port, "hoard", 15, r#""overloaded""#)));
-        let (unsent, overloaded) = tokio::try_join!(hanging, hoarding)?;
+        let purging = try_join_all((0..50).map(|_| purge(port, 20, tally)));
+        let (unsent, overloaded, _) = tokio::try_join!(hanging, hoarding, purging)?;
         tally.borrow_mut().unsent += unsent.iter().sum::<u64>();
         tally.borrow_mut().overloaded += overloaded.iter().sum::<u64>();
 
@@ -33,14 +34,32 @@ pub async fn run(port: u16, tally: &RefCell<Tally>, is_over: impl Fn() -> bool) 
 /// Asks for a list of `tasks`, reads nothing for a while, and then counts a `mark` in the answer.
 async fn ask(port: u16, location: &str, tasks: usize, mark: &str) -> Result<u64> {
     let ids = Vec::from_iter((0..tasks).map(|id| id.to_string())).join(",");
-    let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
-    stream.write_all(format!("GET /{location}?ids={ids} HTTP/1.0\r\n\r\n").as_bytes()).await?;
-    sleep(Duration::from_secs(1)).await;
-
-    let mut answer = String::new();
-    stream.read_to_string(&mut answer).await?;
+    let answer = get(port, &format!("/{location}?ids={ids}"), Duration::from_secs(1)).await?;
     if answer.matches(r#""start_ms""#).count() != tasks {
         return Err(format!("/{location} lost a task: {answer:.300}").into());
     }
     Ok(answer.matches(mark).count() as u64)
+}
+
+/// Calls every server of an upstream so many `times`. The first hangs, and the other three must answer.
+async fn purge(port: u16, times: usize, tally: &RefCell<Tally>) -> Result<()> {
+    for _ in 0..times {
+        let answer = get(port, "/purge", Duration::ZERO).await?;
+        if !answer.contains(r#""succeeded":3"#) {
+            return Err(format!("a purge missed a healthy server: {answer}").into());
+        }
+        tally.borrow_mut().purges += 1;
+    }
+    Ok(())
+}
+
+/// Returns the whole answer, of which it reads nothing during the `pause`.
+async fn get(port: u16, uri: &str, pause: Duration) -> Result<String> {
+    let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+    stream.write_all(format!("GET {uri} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+    sleep(pause).await;
+
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).await?;
+    Ok(answer)
 }

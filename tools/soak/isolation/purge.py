@@ -7,12 +7,14 @@ requests a second go to the gateway's /neighbour. The last line is a JSON object
 import argparse
 import asyncio
 import contextlib
+import gc
 import json
 import multiprocessing
+import os
 import socket
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from multiprocessing.connection import Connection
 
 HEALTHY = 3
@@ -73,7 +75,30 @@ async def serve(first_port: int, kinds: list[str], parent: Connection) -> None:
 
 
 def run_nodes(first_port: int, kinds: list[str], parent: Connection) -> None:
+    # The bad nodes stand for other machines, so they must not take the core from the healthy ones.
+    if "healthy" not in kinds:
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     asyncio.run(serve(first_port, kinds, parent))
+
+
+@contextlib.contextmanager
+def running(first_port: int, kinds: list[str]) -> Iterator[Callable[[], Arrivals]]:
+    """Runs nodes in a process of their own, and gives a function that returns their arrivals."""
+    nodes, child = multiprocessing.Pipe()
+    process = multiprocessing.Process(target=run_nodes, args=(first_port, kinds, child))
+    process.start()
+    nodes.recv()
+
+    def arrivals() -> Arrivals:
+        nodes.send(True)
+        found: Arrivals = nodes.recv()
+        return found
+
+    try:
+        yield arrivals
+    finally:
+        nodes.send(False)
+        process.join()
 
 
 async def ask(port: int, line: Callable[[], str], patience: float) -> str:
@@ -125,20 +150,18 @@ def main() -> None:
     parser.add_argument("--patience", type=float, default=90, help="when a client gives up")
     arguments = parser.parse_args()
 
-    nodes, child = multiprocessing.Pipe()
-    kinds = arguments.bad + ["healthy"] * HEALTHY
-    process = multiprocessing.Process(target=run_nodes, args=(arguments.first_node, kinds, child))
-    process.start()
-    nodes.recv()
-    purges, neighbours = asyncio.run(load(arguments))
-    nodes.send(True)
-    arrivals: Arrivals = nodes.recv()
-    nodes.send(False)
-    process.join()
+    # A collection would stop a process for longer than a purge takes.
+    gc.disable()
+    with (
+        running(arguments.first_node, arguments.bad) as ask_bad,
+        running(arguments.first_node + len(arguments.bad), ["healthy"] * HEALTHY) as ask_healthy,
+    ):
+        purges, neighbours = asyncio.run(load(arguments))
+        bad, healthy = ask_bad(), ask_healthy()
 
     sent = arguments.rate * arguments.seconds
-    times = sorted(time for node in arrivals[-HEALTHY:] for time in node.values())
-    slow = [len(node) for node, kind in zip(arrivals, kinds, strict=True) if kind == "slow"]
+    times = sorted(time for node in healthy for time in node.values())
+    slow = [len(node) for node, kind in zip(bad, arguments.bad, strict=True) if kind == "slow"]
     figures = {
         "missed": HEALTHY * sent - len(times),
         "p99": 1000 * times[len(times) * 99 // 100],
