@@ -16,6 +16,7 @@ use crate::response::{Cause, Failure, Outcome, RetrySafety};
 use crate::runtime;
 use crate::telemetry::{AttemptLog, Entered, Failed, Timeline};
 use crate::upstream::{Health, Peer, Selection};
+use crate::zone::RateCount;
 
 /// The data that differs between the tasks of one directive.
 #[derive(Clone)]
@@ -48,6 +49,8 @@ pub struct Attempt {
     pub(super) is_after_answer: bool,
     /// Whether its `Idempotency-Key` is the one that the module has made.
     pub(super) has_own_key: Cell<bool>,
+    /// Under `fanout_rate`, the count of the attempts that have had to wait after their turns.
+    pub(super) late_count: Cell<Option<&'static RateCount>>,
     pub(super) selection: RefCell<Selection>,
     pub(super) stage: Cell<AttemptStage>,
     pub(super) body_wait: Cell<BodyWait>,
@@ -120,6 +123,7 @@ impl Attempt {
             sent: Cell::new(false),
             timeline: None,
             has_own_key: Cell::new(false),
+            late_count: Cell::new(None),
             selection: RefCell::default(),
             stage: Cell::new(AttemptStage::Choosing),
             body_wait: Cell::new(BodyWait::No),
@@ -261,6 +265,14 @@ impl Attempt {
             self.runner.set(OptionFuture::from(share.map(|share| runners.acquire(share))).await);
         };
         self.wait(stage, wait).await;
+    }
+
+    /// Is called after a wait that came after the attempt's turn under `fanout_rate`. Such attempts are
+    /// spaced out again, or they would all reach a server just as it recovers.
+    pub(super) async fn keep_to_rate(&self) {
+        let Some((count, rate)) = self.late_count.get().zip(self.handling.rate) else { return };
+        let turn = runtime::now() + count.reserve(rate, runtime::system_uptime());
+        self.wait(AttemptStage::WaitingForRate, runtime::sleep_until(turn)).await;
     }
 
     pub(super) fn has_shared_runner(&self) -> bool {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::sync::Notify;
 
-use super::lane::Lane;
+use super::lane::{Lane, USUAL_WINDOW};
 use super::task::Dispatcher;
 use crate::job::{LocationHandle, Worker, while_serving};
 use crate::location::LocationId;
@@ -20,8 +20,8 @@ use crate::throttle::RateLimited;
 /// The worker looks for due tasks this often, and also whenever one of its tasks ends.
 const POLL: Duration = Duration::from_millis(100);
 
-/// The worker holds at most this many tasks. Past half of that, a lane gets a task only if it has none,
-/// so that servers which hang leave room for others.
+/// The worker holds at most this many tasks. Past a quarter of that, no lane gets more than the usual
+/// window, and past half, a lane gets a task only if it has none. So slow servers leave room for others.
 const MAX_HELD: usize = 1024;
 
 /// A failed attempt keeps its place in the window for this long. With more than 20 lanes the pause is a
@@ -35,7 +35,7 @@ type Lanes = HashMap<i64, Rc<Lane>>;
 pub async fn deliver(worker: &'static Worker, locations: Vec<impl LocationHandle>, log: Log) {
     let windows = locations.iter().filter_map(|handle| {
         let location = handle.location();
-        let window = Lane::new(location.settings.concurrency).window();
+        let window = Lane::new(location).window();
         Some((location.persist.as_ref()?.id.clone(), window))
     });
     let windows = Arc::<[_]>::from_iter(windows);
@@ -68,7 +68,8 @@ fn held(lane: &Rc<Lane>) -> usize {
 /// `windows` has the window with which a lane of each location begins.
 fn limits(lanes: &Lanes, windows: Arc<[(LocationId, usize)]>) -> ClaimLimits {
     let (total, most) = match lanes.values().map(held).sum::<usize>() {
-        all if all < MAX_HELD / 2 => (MAX_HELD / 2 - all, usize::MAX),
+        all if all < MAX_HELD / 4 => (MAX_HELD / 2 - all, usize::MAX),
+        all if all < MAX_HELD / 2 => (MAX_HELD / 2 - all, USUAL_WINDOW),
         all => (MAX_HELD.saturating_sub(all), 1),
     };
 
@@ -91,7 +92,7 @@ fn start<H: LocationHandle>(
         ended.notify_one();
         return dispatcher.give_up(&task);
     };
-    let new_lane = || Lane::new(handle.location().settings.concurrency).into();
+    let new_lane = || Lane::new(handle.location()).into();
     let lane = lanes.entry(task.lane).or_insert_with(new_lane).clone();
     let pause = FAILURE_PAUSE.max(Duration::from_millis(lanes.len() as u64));
 

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use crate::engine::Concurrency;
 use crate::limit::Limit;
+use crate::location::Location;
 use crate::upstream::SLOW;
 
 /// The window is the number of attempts that a lane may have in flight. Only a server that takes long
 /// over each attempt needs the largest.
 const FIRST_WINDOW: usize = 8;
-const USUAL_WINDOW: usize = 32;
+pub const USUAL_WINDOW: usize = 32;
 const MAX_WINDOW: usize = 256;
 
 /// A lane holds at most this many bytes of bodies, unless one body alone is larger.
@@ -24,8 +25,10 @@ pub struct Lane {
 }
 
 impl Lane {
-    pub fn new(concurrency: Concurrency) -> Self {
-        let most = match concurrency {
+    pub fn new(location: &Location) -> Self {
+        let most = match location.settings.concurrency {
+            // Under a rate, attempts take long because they wait for their turns.
+            Concurrency::Count(count) if location.has_rate() => count.min(USUAL_WINDOW),
             Concurrency::Count(count) => count.min(MAX_WINDOW),
             Concurrency::Percent(_) => USUAL_WINDOW,
         };

@@ -133,10 +133,15 @@ impl<'a, W: Work> Fanout<'a, W> {
         self.end_where(|_, _, _| Some(failure.clone()));
     }
 
-    /// Ends each open task for which `failure` returns one, and drops its attempt.
+    /// Ends each open task for which `failure` returns one, and drops its attempt. If any task has
+    /// ended, the fan-out must be polled again.
     pub fn end_where(&mut self, failure: impl FnMut(TaskId, &Record, &Task<W>) -> Option<Failure>) {
-        if !self.queue.is_finished() {
+        let open = self.queue.open;
+        if open > 0 {
             self.queue.end_where(self.elapsed(), failure);
+        }
+        // This also leaves the queues for runners, which only the next poll joins again.
+        if self.queue.open < open {
             self.scheduler.retain(|task| self.queue.results[task].outcome.is_pending());
         }
     }

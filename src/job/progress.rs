@@ -133,18 +133,16 @@ impl<'a, S: Sink> Job<'a, S> {
         self.claim.as_ref()?.was_taken
     }
 
-    /// The last permits are kept for jobs that have a task for a server which is not stalled.
     fn detach(&mut self) -> Result<(), Refusal> {
         let (worker, location) = (self.work.worker, self.context.location);
-        let is_refused = worker.detached.is_short()
-            && !worker.has_few_detached(location)
-            && shedding::is_all_stalled(self.work, &self.fanout);
+        let is_refused = shedding::would_only_wait(self.work, &self.fanout);
         self.keep_permit((!is_refused).then(|| worker.detach(location)).flatten());
         if self.permit.is_some() { Ok(()) } else { Err(Refusal::TooManyDetached) }
     }
 
     fn keep_permit(&mut self, permit: Option<DetachPermit>) {
-        self.context.permit.set(permit.as_ref().map(|permit| permit.pressure));
+        let pressure = permit.as_ref().map(|permit| permit.pressure);
+        self.context.permit.set(pressure.filter(|it| shedding::is_subject_to(self.work, it)));
         self.permit = permit;
     }
 

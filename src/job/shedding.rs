@@ -9,14 +9,18 @@ use futures_util::future::LocalBoxFuture;
 
 use super::work::{JobWork, handed_over};
 use crate::attempt::Obstacle;
-use crate::engine::{Fanout, Record, Task, Work};
+use crate::engine::{Fanout, Record, Task};
 use crate::limit::Pressure;
+use crate::location::{Group, Kind};
 use crate::response::{Cause, Failure};
 use crate::runtime::{self, Capacity};
-use crate::upstream::SLOW;
+use crate::upstream::{Peer, SLOW};
 
 /// A job that has had its turn lets the others have theirs, and asks again after this long.
 const PAUSE: Duration = Duration::from_millis(250);
+
+/// New jobs are refused before the limit only for servers that take longer than this.
+const LONG: Duration = Duration::from_secs(1);
 
 /// A job has this while the worker holds back any of its tasks.
 #[derive(Default)]
@@ -56,20 +60,48 @@ impl Shedding {
     }
 }
 
+/// Whether a job that has just got a permit must heed the `pressure` on that. A job of one task has no
+/// other that could gain. And a location may pass `fanout_max_detached` with its first few jobs, so half
+/// of those have room however full the worker is.
+pub fn is_subject_to(work: &JobWork, pressure: &Pressure) -> bool {
+    let location = work.job.location;
+    let is_single = matches!(location.tasks.groups(), [Group { kind: Kind::Task, .. }]);
+    let is_among_first = location.detached.used() * 32 <= pressure.room().total;
+    !can_refuse(work, pressure) || !(is_single || is_among_first)
+}
+
+/// Whether new jobs can be refused for want of this, which loses nothing.
+fn can_refuse(work: &JobWork, pressure: &Pressure) -> bool {
+    std::ptr::eq(pressure, &work.worker.detached) && !work.job.settings().persists
+}
+
+/// Whether a new job must not detach, because it would only add to a backlog that is never shed. The
+/// last permits are kept for other jobs.
+pub fn would_only_wait<'a>(work: &JobWork<'a>, fanout: &Fanout<'a, JobWork<'a>>) -> bool {
+    let (worker, location) = (work.worker, work.job.location);
+    let Capacity { free, total } = worker.detached.room();
+    let waits_for_rate = free < total / 4 && location.rate_waiters.used() > total / 4;
+    !worker.has_few_detached(location)
+        && (waits_for_rate || worker.detached.is_short() && is_all_stalled(work, fanout, LONG))
+}
+
 /// Whether every task of a job goes to a stalled server.
-pub fn is_all_stalled<'a>(work: &JobWork<'a>, fanout: &Fanout<'a, JobWork<'a>>) -> bool {
+fn is_all_stalled<'a>(
+    work: &JobWork<'a>,
+    fanout: &Fanout<'a, JobWork<'a>>,
+    patience: Duration,
+) -> bool {
+    let is_stalled = |peer: &Peer| peer.is_stalled(patience);
     fanout.results().ids().all(|task| {
         let input = fanout.task(task).input.as_ref();
-        input.is_some_and(|input| work.is_stalled(fanout.results()[task].group, input))
+        input.is_some_and(|input| work.all_peers(fanout.results()[task].group, input, is_stalled))
     })
 }
 
 fn shed<'a>(work: &JobWork<'a>, fanout: &mut Fanout<'a, JobWork<'a>>, pressure: &Pressure) {
-    // A client was told that its tasks would be sent. New jobs that can only add to this trouble are
-    // refused instead, which loses nothing. So are those that would only wait for a rate.
-    let is_stored = work.job.settings().persists;
-    let can_refuse = std::ptr::eq(pressure, &work.worker.detached) && !is_stored;
-    if can_refuse && is_all_stalled(work, fanout) {
+    // Where `would_only_wait` refuses new jobs, the accepted ones keep their tasks.
+    let can_refuse = can_refuse(work, pressure);
+    if can_refuse && is_all_stalled(work, fanout, SLOW) {
         return;
     }
 
@@ -94,7 +126,7 @@ fn shed<'a>(work: &JobWork<'a>, fanout: &mut Fanout<'a, JobWork<'a>>, pressure: 
 
         gives_way.then(|| {
             work.job.recorder.shed();
-            if is_stored {
+            if work.job.settings().persists {
                 return handed_over();
             }
             let server =
@@ -116,7 +148,7 @@ mod tests {
     use crate::engine::{Require, Stragglers};
     use crate::fixtures::gateway::{TestWorker, location_of, reply};
     use crate::fixtures::{for_seeds, pick};
-    use crate::location::{Kind, Overrides};
+    use crate::location::Overrides;
     use crate::request::Snapshot;
 
     const HEALTHY: u64 = 2;

@@ -34,6 +34,8 @@ pub struct Location {
     pub is_traced: bool,
     /// Counts the location's jobs in this worker that may outlive their clients.
     pub detached: Rc<Limit>,
+    /// Counts its attempts in this worker that wait for their turn under `fanout_rate`.
+    pub rate_waiters: Rc<Limit>,
 }
 
 /// Where the tasks come from.
@@ -86,6 +88,7 @@ impl Location {
             persist: None,
             is_traced: false,
             detached: Limit::new(usize::MAX),
+            rate_waiters: Limit::new(usize::MAX),
             name,
             settings,
             tasks,
@@ -98,6 +101,11 @@ impl Location {
         let has_others = self.persist.is_some() || matches!(self.tasks, Tasks::Batch(_));
         let names = self.tasks.groups().iter().map(|group| group.name.clone().unwrap_or_default());
         names.chain(has_others.then(Rc::default)).collect()
+    }
+
+    pub fn has_rate(&self) -> bool {
+        let groups = self.tasks.groups().iter().map(|group| &group.handling);
+        groups.chain([&self.other_tasks]).any(|handling| handling.rate.is_some())
     }
 
     #[inline]

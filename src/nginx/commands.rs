@@ -90,8 +90,9 @@ unsafe extern "C" fn read(
         // A reader that has a block replaces the words of its directive.
         let words = guard(|| Conf::new(cf).lossy_words()).unwrap_or_default();
         let (before, result) = (upstream.balancer(), reader(cf, command, conf));
-        // `sticky` overrides the balancer, even where it installs itself only later.
-        if upstream.balancer() != before || (*command).name.as_bytes() == b"sticky" {
+        // A repeated method changes only its arguments, and `sticky` may install itself later.
+        let is_known = matches!((*command).name.as_bytes(), b"hash" | b"random" | b"sticky");
+        if upstream.balancer() != before || is_known {
             guard(|| (listener.on_balancer)(cf, upstream.name(), &words));
         }
         result

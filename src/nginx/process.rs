@@ -101,6 +101,8 @@ pub fn spawn_thread(
 }
 
 pub fn is_alive(pid: i32) -> bool {
+    // After a reload, the other workers may be those of another user.
+    let is_foreign = || io::Error::last_os_error().raw_os_error() == Some(libc::EPERM);
     // SAFETY: signal 0 sends nothing.
-    pid > 0 && unsafe { libc::kill(pid, 0) } == 0
+    pid > 0 && (unsafe { libc::kill(pid, 0) } == 0 || is_foreign())
 }

@@ -95,6 +95,14 @@ impl Template {
         source: &str,
         mut lookup: impl FnMut(&str) -> Result<Slot, E>,
     ) -> Result<Self, E> {
+        Self::parse_pieces(source, |name| lookup(name).map(Piece::Slot))
+    }
+
+    /// Works like `parse`, but a name may also stand for a fixed text.
+    pub fn parse_pieces<E: From<Error>>(
+        source: &str,
+        mut lookup: impl FnMut(&str) -> Result<Piece, E>,
+    ) -> Result<Self, E> {
         let mut pieces = Vec::new();
         let mut rest = source;
 
@@ -106,7 +114,7 @@ impl Template {
             let Some(variable) = variable.strip_prefix('$') else { break };
             let (name, tail) =
                 split_name(variable).ok_or_else(|| Error::VariableName(source.into()))?;
-            pieces.push(Piece::Slot(lookup(name)?));
+            pieces.push(lookup(name)?);
             rest = tail;
         }
 

@@ -53,8 +53,6 @@ pub struct Peer {
     own_marks: Marks,
     /// If this is set, a success clears the failures that count towards `max_fails`.
     is_recovering: Cell<bool>,
-    /// The breaker of the location that last counted an error.
-    breaker: Cell<Option<Breaker>>,
     /// An open breaker lets one attempt through as a probe. While that attempt is in flight, this
     /// holds the breaker's limit.
     probe: Cell<Option<usize>>,
@@ -69,12 +67,11 @@ impl Peer {
     pub(super) fn new(server: Rc<Server>, config: PeerConfig, host: Rc<HostState>) -> Self {
         let entry = host.shared.as_ref().and_then(|shared| shared.entry_of(&server.address));
         let zone_marks = entry.as_ref().filter(|_| host.has_zone()).map(|it| &it.record().marks);
-        let (own_marks, is_recovering, breaker, probe, attempts, credit, shares) =
-            Default::default();
+        let (own_marks, is_recovering, probe, attempts, credit, shares) = Default::default();
         #[rustfmt::skip]
         return Self {
             server, config, host, entry, zone_marks,
-            own_marks, is_recovering, breaker, probe, attempts, credit, shares,
+            own_marks, is_recovering, probe, attempts, credit, shares,
         };
     }
 
@@ -132,7 +129,7 @@ impl Peer {
     /// Returns the state as this worker sees it.
     pub(super) fn state(&self) -> ServerState {
         match () {
-            _ if self.is_barred(self.breaker.get()) => ServerState::Open,
+            _ if self.marks().is_barred() => ServerState::Open,
             _ if self.marks().cooling.is_running() => ServerState::Cooling,
             _ if self.server.pace.is_silent() => ServerState::Stalled,
             _ if self.is_failed() => ServerState::Failed,
@@ -229,7 +226,7 @@ impl Peer {
             errors.clear();
         } else {
             self.entry.as_ref().map(|entry| entry.record().failures.fetch_add(1, Relaxed));
-            self.breaker.set(breaker.or(self.breaker.get()));
+            breaker.inspect(|it| self.marks().note_breaker(it.errors, it.time));
             if let Some(breaker) = breaker.filter(|it| errors.add() == it.errors) {
                 warn("fanout_breaker", breaker.time);
             }

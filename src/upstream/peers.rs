@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use super::balancer::Balancer;
 use super::host::HostState;
 use super::least_conn::{least_busy, less_busy};
-use super::peer::Peer;
+use super::peer::{Breaker, Peer};
 use super::ring::Ring;
 use super::round_robin::RoundRobin;
 use super::server::Server;
@@ -108,6 +108,18 @@ impl Peers {
 
     pub fn up(&self) -> impl Iterator<Item = &Rc<Peer>> {
         self.tiers.iter().flat_map(RoundRobin::peers)
+    }
+
+    /// Whether a task could go to another machine than `own` without being a last resort.
+    pub fn has_other_than(&self, own: &Rc<Peer>, breaker: Option<Breaker>) -> bool {
+        let is_machine =
+            |peer: &Peer| self.host.has_own_backups || peer.config.backup == own.config.backup;
+        self.up().any(|peer| {
+            !Rc::ptr_eq(peer, own)
+                && is_machine(peer)
+                && !peer.is_set_aside()
+                && !peer.is_barred(breaker)
+        })
     }
 
     /// Returns the usable peer to which `affinity` leads, or else the one that the balancer chooses.

@@ -85,10 +85,15 @@ impl Selection {
         Choice::Made
     }
 
-    /// Changes to a peer that is not stalled. Returns false if none of those can take the attempt.
+    /// Changes to a peer of the same tier that is not stalled. Returns false if none of those can take the attempt.
     pub fn avoid_stalled(&mut self, peers: &Peers, breaker: Option<Breaker>) -> bool {
-        let is_usable =
-            |peer: &Peer| self.is_left(peer, breaker) && !peer.is_stalled(SLOW) && !peer.is_full();
+        let is_backup = self.peer.as_ref().is_some_and(|own| own.config.backup);
+        let is_usable = |peer: &Peer| {
+            peer.config.backup == is_backup
+                && self.is_left(peer, breaker)
+                && !peer.is_stalled(SLOW)
+                && !peer.is_full()
+        };
         let other = peers.next(None, is_usable).filter(|peer| peer.try_enter(breaker));
         other.inspect(|peer| self.take(peer)).is_some()
     }

@@ -18,6 +18,8 @@ pub struct Marks {
     pub fails: Streak,
     /// These errors count towards the breaker.
     pub errors: Streak,
+    /// The limit and the time of the breaker that last counted an error, packed as a `Streak` is.
+    breaker: AtomicU64,
     /// The time for which the server has asked to be left alone.
     pub cooling: Period,
 }
@@ -33,6 +35,17 @@ pub struct Streak(AtomicU64);
 pub struct Period(AtomicU64);
 
 impl Marks {
+    pub fn note_breaker(&self, limit: usize, time: Duration) {
+        let millis = (time.as_millis() as u64).min(MAX_TIME);
+        self.breaker.store((limit as u64).min(MAX_COUNT) << TIME_BITS | millis, Relaxed);
+    }
+
+    /// Whether the breaker that last counted an error is open.
+    pub fn is_barred(&self) -> bool {
+        let (limit, millis) = unpack(self.breaker.load(Relaxed));
+        self.errors.blocks(limit, Duration::from_millis(millis))
+    }
+
     pub(super) fn clear(&self) {
         self.fails.clear();
         self.errors.clear();

@@ -8,7 +8,7 @@ mod rates;
 mod servers;
 
 pub use marks::Marks;
-pub use rates::{Rate, RateTable};
+pub use rates::{Rate, RateCount, RateTable};
 pub use servers::{Count, ServerEntry, ServerTable, WorkerRow};
 
 #[repr(C)]

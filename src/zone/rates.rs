@@ -19,36 +19,49 @@ pub struct RateTable([RateCount; COUNTS]);
 
 #[derive(Default)]
 #[repr(C)]
-struct RateCount {
+pub struct RateCount {
     key: AtomicU64,
     /// When the next attempt would be due if there were no bursts, in nanoseconds. Once that has
     /// passed, the count says nothing, and may go to another key.
     due: AtomicU64,
 }
 
-impl RateTable {
+impl RateCount {
     /// Counts an attempt, or says how long it must wait. It counts as made at `ready`, if it could
     /// have been made then. That is a little before `now` for a task whose timer was late.
-    pub fn take(
-        &self,
-        key: u64,
-        rate: Rate,
-        ready: Duration,
-        now: Duration,
-    ) -> Result<(), Duration> {
-        let [interval, ready, now] = [rate.interval, ready, now].map(|it| it.as_nanos() as u64);
-        let latest = now.saturating_add(interval.saturating_mul(u64::from(rate.burst) - 1));
-        let next = |due: u64| (due <= latest).then(|| due.max(ready) + interval);
-        let taken = self.find(key, ready).due.fetch_update(Relaxed, Relaxed, next);
+    pub fn take(&self, rate: Rate, ready: Duration, now: Duration) -> Result<(), Duration> {
+        let latest = rate.latest_due(now);
+        let next = |due: u64| (due <= latest).then(|| due.max(nanos(ready)) + nanos(rate.interval));
+        let taken = self.due.fetch_update(Relaxed, Relaxed, next);
         taken.map(drop).map_err(|due| Duration::from_nanos(due - latest))
     }
 
+    /// Counts an attempt for the next turn that is free, and returns the time until then.
+    pub fn reserve(&self, rate: Rate, now: Duration) -> Duration {
+        let next = |due: u64| Some(due.max(nanos(now)) + nanos(rate.interval));
+        let (Ok(due) | Err(due)) = self.due.fetch_update(Relaxed, Relaxed, next);
+        Duration::from_nanos(due.saturating_sub(rate.latest_due(now)))
+    }
+}
+
+impl Rate {
+    /// An attempt may go `now` if its count is due by this time.
+    fn latest_due(self, now: Duration) -> u64 {
+        nanos(now).saturating_add(nanos(self.interval).saturating_mul(u64::from(self.burst) - 1))
+    }
+}
+
+fn nanos(time: Duration) -> u64 {
+    time.as_nanos() as u64
+}
+
+impl RateTable {
     /// If the table is full, the key shares the count of another, and both are slowed down.
-    fn find(&self, key: u64, now: u64) -> &RateCount {
+    pub fn find(&self, key: u64, now: Duration) -> &RateCount {
         let counts = super::places(key, COUNTS).map(|place| &self.0[place]);
         let claim = |count: &&RateCount| {
             let owner = count.key.load(SeqCst);
-            if count.due.load(Relaxed) <= now {
+            if count.due.load(Relaxed) <= nanos(now) {
                 let _ = count.key.compare_exchange(owner, key, SeqCst, SeqCst);
             }
             count.key.load(SeqCst) == key
@@ -75,7 +88,7 @@ fn no_host_is_ever_ahead_of_its_rate_and_none_waits_without_reason() {
                 };
                 times[host].iter().rev().zip(1..).all(is_far)
             };
-            match table.take(host as u64 * 3 + 1, rate, now, now) {
+            match table.find(host as u64 * 3 + 1, now).take(rate, now, now) {
                 Ok(()) => {
                     assert!(fits(now));
                     times[host].push(now);

@@ -47,6 +47,18 @@ fanout_task a http://after hash=$uri;
 
 
 
+=== of two methods the last counts, as it does for nginx
+--- fleet: 3
+--- http_config
+    upstream twice { hash $arg_a; hash $arg_b; server $TEST_NGINX_FLEET_1; server $TEST_NGINX_FLEET_2; server $TEST_NGINX_FLEET_3; }
+--- config
+    location /      { fanout_task a http://twice/; fanout_format raw; }
+    location /proxy { proxy_pass http://twice/; }
+--- scenario
+is fetch_json("/?a=1&b=$_")->{server}, fetch_json("/proxy?a=1&b=$_")->{server} for 1 .. 10;
+
+
+
 === nginx's own, with and without a zone
 --- fleet: 3
 --- http_config eval

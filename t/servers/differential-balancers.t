@@ -72,7 +72,7 @@ __DATA__
 
 
 === hash consistent
---- method: hash $arg_key consistent
+--- method: hash $scheme$proxy_host:$proxy_port$arg_key consistent
 --- scenario
 ::same_servers(map { ["key=caf%C3%A9+$_"] } 1 .. 60);
 

@@ -99,3 +99,35 @@ my $slow = start '/slow?' . ids(20);
 backend->wait_for(requests => 1);
 is fetch_json('/five')->{succeeded}, 5;
 $slow->reset;
+
+
+
+=== tasks that have waited for max_conns after their turns do not all go at once
+--- backend
+'/1' => [ gate, reply ]
+--- http_config
+    upstream api { server $TEST_NGINX_BACKEND max_conns=1; }
+--- config
+    location / { fanout_map $arg_ids http://api/$fanout_item rate=20r/s; }
+--- scenario
+my $client = start '/?' . ids(8);
+sleep 0.5;
+my $start = Time::HiRes::time;
+backend->release;
+is $client->json->{succeeded}, 8;
+cmp_ok Time::HiRes::time - $start, '>', 6 / 20;
+
+
+
+=== a backlog of detached jobs loses no task, and leaves room for other locations
+--- main_config
+    worker_shutdown_timeout 100ms;
+--- http_config
+    fanout_max_detached 32;
+--- config
+    fanout_require 0;
+    fanout_stragglers detach;
+    location / { fanout_task a http://$TEST_NGINX_BACKEND/ rate=1r/m; fanout_timeout 1h; }
+--- scenario
+is_deeply [ map { fetch('/')->{status} } 1 .. 30 ], [ (202) x 26, (503) x 4 ];
+is nginx->log_lines(qr/shed while/), 0;

@@ -52,6 +52,13 @@ matches ::result('/?to=alone'), { ok => true };
 
 
 
+=== the IPv6 address of the same name is no other server
+--- scenario
+my $port = '$TEST_NGINX_FLEET_1' =~ s/.*://r;
+matches ::result("/429/120?to=localhost:$port"), { status => 429, attempts => undef };
+
+
+
 === another status sets no server aside
 --- scenario
 is ::result('/500/120?to=standby')->{status}, 500 for 1, 2;

@@ -53,6 +53,10 @@ is nginx->log_lines(qr/attempt of task .* failed/), 4;
     upstream pool { zone pool 256k; server $TEST_NGINX_FLEET_1; }
 --- scenario
 matches [ map { ::result_in($_, '/500') } nginx->workers ], [ ({ status => 500 }) x 2, ({ error => 'unavailable', sent => false }) x 2 ];
+my @old = nginx->workers;
+nginx->reload;
+nginx->wait_for_exit($_) for @old;
+is servers('pool')->{'$TEST_NGINX_FLEET_1'}{state}, 'open', 'also after a reload';
 
 
 

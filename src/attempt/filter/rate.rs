@@ -38,16 +38,20 @@ impl Filter for RateLimit {
         let key = (&origin.host, origin.unusual_port(), rate.interval);
         let (key, arrived) = (FixedState::default().hash_one(key), runtime::system_uptime());
 
+        let take =
+            move |now: Duration| table.find(key, now).take(rate, arrived.max(now - SLACK), now);
+        attempt.late_count.set(Some(table.find(!key, arrived)));
+
         let queue = client.rate_queues.get(key, Rc::default);
-        if queue.is_empty() && table.take(key, rate, arrived, arrived).is_ok() {
+        if queue.is_empty() && take(arrived).is_ok() {
             return Step::Done(None);
         }
 
         // Nothing is reserved for a task that waits, so one that leaves wastes no turn.
-        let take = move |now: Duration| table.take(key, rate, arrived.max(now - SLACK), now);
         let peers = client.hosts.last_peers(origin);
         let turn = async move {
             let _counted = peers.as_ref().map(|peers| peers.host.count_waiter());
+            let _of_location = attempt.job.location.rate_waiters.force(1);
             let waiter = queue.join();
             waiter.turn(None).await;
             while let Err(time) = take(runtime::system_uptime()) {

@@ -11,6 +11,7 @@ use super::pool::IdleConnection;
 use super::reader::ResponseReader;
 use super::selection::{Outgoing, transport};
 use crate::engine::Phase;
+use crate::limit::SharePermit;
 use crate::log::debug;
 use crate::proto::{ResponseEvent, h1};
 use crate::request::is_idempotent;
@@ -43,7 +44,7 @@ pub fn send(
     async move {
         outgoing.attempt.connection.set(Some(match connections.try_acquire(outgoing) {
             Some(permit) => permit,
-            None => Box::pin(connections.wait(connections.acquire(outgoing), outgoing)).await?,
+            None => Box::pin(wait_for_permit(connections, outgoing)).await?,
         }));
         outgoing.attempt.reach_server();
 
@@ -59,6 +60,15 @@ pub fn send(
             }
         }
     }
+}
+
+async fn wait_for_permit(
+    connections: &'static Connections,
+    outgoing: &Outgoing<'_>,
+) -> Result<SharePermit, Error> {
+    let permit = connections.wait(connections.acquire(outgoing), outgoing).await?;
+    outgoing.attempt.keep_to_rate().await;
+    Ok(permit)
 }
 
 #[inline(always)]

@@ -10,7 +10,7 @@ use crate::proto::Transport;
 use crate::request::Request;
 use crate::response::{Failure, Response, RetrySafety};
 use crate::runtime;
-use crate::upstream::{Candidates, Choice, Hosts, Peer};
+use crate::upstream::{Candidates, Choice, Hosts};
 
 /// Nothing announces the end of a `fail_timeout`, so the first waiter looks again this often.
 const RECHECK: Duration = Duration::from_millis(100);
@@ -48,17 +48,19 @@ impl Outgoing<'_> {
                 place.0.turn(Some(recheck)).await;
                 hosts.upstreams.forget_dead_workers();
                 if self.choose()? {
-                    return Ok(());
+                    return Ok::<_, Error>(());
                 }
                 // This task cannot use the peer that has room, so it steps aside for those that can.
                 if peers.up().any(|peer| !peer.is_full() && !peer.is_set_aside()) {
                     drop(place);
-                    runtime::sleep_until(runtime::now() + recheck).await;
+                    runtime::sleep_until(runtime::now() + RECHECK).await;
                     place = (host.queue.join(), host.claim_turn());
                 }
             }
         };
-        self.attempt.wait(AttemptStage::WaitingForPeer, wait).await
+        self.attempt.wait(AttemptStage::WaitingForPeer, wait).await?;
+        self.attempt.keep_to_rate().await;
+        Ok(())
     }
 
     /// Returns false if every peer that the attempt could use is at `max_conns`.
@@ -103,10 +105,8 @@ impl Outgoing<'_> {
         let (own, breaker) = (self.attempt.peer(), self.attempt.job.settings().breaker);
         own.cool(time);
 
-        let is_free = |peer: &Rc<Peer>| {
-            !Rc::ptr_eq(peer, &own) && !peer.is_set_aside() && !peer.is_barred(breaker)
-        };
-        if matches!(&self.candidates, Candidates::Any(peers) if peers.up().any(is_free)) {
+        if matches!(&self.candidates, Candidates::Any(peers) if peers.has_other_than(&own, breaker))
+        {
             response.retry_after = None;
         }
     }

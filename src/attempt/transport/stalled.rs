@@ -66,7 +66,9 @@ pub async fn admit(
         }
     };
     let wait = attempt.wait_without_runner(runners, AttemptStage::WaitingForRoom, turn);
-    outgoing.wait_with_peer(wait).await
+    outgoing.wait_with_peer(wait).await?;
+    attempt.keep_to_rate().await;
+    Ok(())
 }
 
 #[inline(never)]

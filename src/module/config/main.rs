@@ -94,13 +94,9 @@ impl MainConf {
     /// Makes the zone of what the workers share about servers, if anything needs it. All locations
     /// must have been merged.
     pub fn add_tables(&mut self, conf: &Conf, owner: &'static ngx_module_t) -> Result<(), Error> {
-        let has_rate = |FanoutConf { location, .. }: &FanoutConf| {
-            let groups = location.tasks.groups().iter().map(|group| &group.handling);
-            groups.chain([&location.other_tasks]).any(|handling| handling.rate.is_some())
-        };
         let is_needed = self.shows_servers()
             || self.in_use && self.hosts.upstreams.any_has_zone()
-            || self.fanouts.iter().any(|fanout| has_rate(fanout));
+            || self.fanouts.iter().any(|fanout| fanout.location.has_rate());
         self.tables = is_needed.then(|| Zone::add(conf, "fanout_servers", owner)).transpose()?;
         Ok(())
     }

@@ -42,11 +42,6 @@ impl<'a> Variables<'a> {
         Template::parse(source, |name| self.lookup(name, reach))
     }
 
-    /// Parses a template that stands outside the location, where only nginx's variables are known.
-    pub fn nginx_template(&mut self, source: &str) -> Result<Template, Error> {
-        Template::parse(source, |name| self.nginx_variable(name.to_ascii_lowercase()))
-    }
-
     pub fn optional(
         &mut self,
         source: Option<&str>,
@@ -103,7 +98,8 @@ impl<'a> Variables<'a> {
         }
     }
 
-    fn nginx_variable(&mut self, name: String) -> Result<Slot, Error> {
+    /// `name` must be in lower case.
+    pub fn nginx_variable(&mut self, name: String) -> Result<Slot, Error> {
         Ok(Slot::Variable(match self.nginx.get_index_of(&name) {
             Some(index) => index,
             None => self.nginx.insert_full(name.clone(), self.conf.variable(&name)?).0,
