@@ -25,9 +25,6 @@ const USUAL_STATUSES: [u16; 6] = [200, 500, 502, 503, 504, 508];
 /// This equals nginx's `NGX_MAX_PROCESSES`.
 const WORKERS: usize = 1024;
 
-const DISAGREEMENTS_HELP: &str = "Successes whose value was not that of the most.";
-const SHED_HELP: &str = "Tasks that gave way because their worker was short of room.";
-
 /// This lives in shared memory, so it holds only atomic integers, which start as zeros.
 #[repr(C)]
 pub struct Metrics {
@@ -181,17 +178,17 @@ impl Metrics {
             writeln!(out, "{name}_count{{{location}}} {count}")?;
         }
 
-        let plain: [(_, _, fn(&Counters) -> &AtomicU64); 3] = [
-            ("fanout_retries_total", "Attempts after a task's first.", |it| &it.retries),
-            ("fanout_disagreements_total", DISAGREEMENTS_HELP, |it| &it.disagreements),
-            ("fanout_tasks_shed_total", SHED_HELP, |it| &it.shed),
-        ];
-        for (name, help, counter) in plain {
+        let mut by_location = |name, help, counter: fn(&Counters) -> &AtomicU64| {
             family(out, name, "counter", help);
-            for (location, counters) in &locations {
-                writeln!(out, "{name}{{{location}}} {}", counter(counters).load(Relaxed))?;
-            }
-        }
+            locations.iter().try_for_each(|(location, counters)| {
+                writeln!(out, "{name}{{{location}}} {}", counter(counters).load(Relaxed))
+            })
+        };
+        by_location("fanout_retries_total", "Attempts after a task's first.", |it| &it.retries)?;
+        let help = "Successes whose value was not that of the most.";
+        by_location("fanout_disagreements_total", help, |it| &it.disagreements)?;
+        let help = "Tasks that gave way because their worker was short of room.";
+        by_location("fanout_tasks_shed_total", help, |it| &it.shed)?;
 
         let name = family(out, "fanout_servers", "gauge", "The servers of upstreams, by state.");
         for of_host in servers.chunk_by(|first, second| first.host == second.host) {

@@ -4,6 +4,7 @@
 //! between any two instructions.
 
 mod marks;
+mod places;
 mod rates;
 mod servers;
 
@@ -15,9 +16,4 @@ pub use servers::{Count, ServerEntry, ServerTable, WorkerRow};
 pub struct Tables {
     pub rates: RateTable,
     pub servers: ServerTable,
-}
-
-/// Returns the places where a table of `size` entries may keep `key`, in the order to try them.
-fn places(key: u64, size: usize) -> impl Iterator<Item = usize> + Clone {
-    (0..size.min(128)).map(move |step| (key as usize % size + step) % size)
 }

@@ -4,6 +4,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
+use super::places::places;
+
 const COUNTS: usize = if cfg!(test) { 8 } else { 1 << 16 };
 
 /// The arguments of `fanout_rate`.
@@ -58,7 +60,7 @@ fn nanos(time: Duration) -> u64 {
 impl RateTable {
     /// If the table is full, the key shares the count of another, and both are slowed down.
     pub fn find(&self, key: u64, now: Duration) -> &RateCount {
-        let counts = super::places(key, COUNTS).map(|place| &self.0[place]);
+        let counts = places(key, COUNTS).map(|place| &self.0[place]);
         let claim = |count: &&RateCount| {
             let owner = count.key.load(SeqCst);
             if count.due.load(Relaxed) <= nanos(now) {

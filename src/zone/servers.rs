@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicI32, AtomicU64, AtomicUsize, fence};
 
 use super::marks::Marks;
+use super::places::places;
 
 /// This equals nginx's `NGX_MAX_PROCESSES`. Only the rows of processes that have run take memory.
 const WORKERS: usize = if cfg!(test) { 4 } else { 1024 };
@@ -105,12 +106,12 @@ impl WorkerRow {
 
     /// Whether any worker has had an entry for `key`.
     pub fn knows(self, key: u64) -> bool {
-        super::places(key, RECORDS).any(|index| self.table.records[index].key.load(SeqCst) == key)
+        places(key, RECORDS).any(|index| self.table.records[index].key.load(SeqCst) == key)
     }
 
     /// Finds or makes the record of `key`. Returns `None` if the table is full.
     pub fn entry(self, key: u64) -> Option<ServerEntry> {
-        let places = super::places(key, RECORDS);
+        let places = places(key, RECORDS);
         let owner = |index: usize| self.table.records[index].key.load(SeqCst);
         // The records of servers that have gone are taken last, since a reload may bring them back.
         let own = places.clone().filter(|&index| owner(index) == key);
@@ -183,7 +184,8 @@ fn a_total_is_that_of_the_live_workers_and_no_two_servers_share_a_record() {
     crate::fixtures::for_seeds(300, |rng| {
         let table = &*Box::leak(Box::<ServerTable>::default());
         // Each slot has its worker, and that worker's entries with their keys.
-        let mut slots: [Option<(WorkerRow, Vec<(u64, ServerEntry)>)>; WORKERS] = Default::default();
+        type Slot = Option<(WorkerRow, Vec<(u64, ServerEntry)>)>;
+        let mut slots: [Slot; WORKERS] = Default::default();
 
         for _ in 0..200 {
             let (slot, key) = (rng.usize(..WORKERS), rng.u64(1..7));

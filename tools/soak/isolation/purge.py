@@ -115,7 +115,7 @@ async def ask(port: int, line: Callable[[], str], patience: float) -> str:
 
 
 async def repeat(rate: int, seconds: int, request: Callable[[], Awaitable[str]]) -> Counter[str]:
-    """Starts requests at a fixed rate, and counts those that end within three seconds of the last."""
+    """Starts requests at a fixed rate, and counts those that end within 3 s of the last."""
     start, tasks = time.monotonic(), []
     for number in range(rate * seconds):
         await asyncio.sleep(start + number / rate - time.monotonic())
@@ -125,10 +125,11 @@ async def repeat(rate: int, seconds: int, request: Callable[[], Awaitable[str]])
 
 
 async def load(arguments: argparse.Namespace) -> tuple[Counter[str], Counter[str]]:
+    def line() -> str:
+        return f"PURGE /{arguments.mode}/{time.monotonic()}"
+
     def purge() -> Awaitable[str]:
-        return ask(
-            arguments.port, lambda: f"PURGE /{arguments.mode}/{time.monotonic()}", arguments.patience
-        )
+        return ask(arguments.port, line, arguments.patience)
 
     def neighbour() -> Awaitable[str]:
         return ask(arguments.port, lambda: "GET /neighbour", 1)
