@@ -31,4 +31,5 @@ if ($kind eq 'dead') {
 
 STDOUT->autoflush;
 say 'ready';
-sleep 600;
+# The dead server must outlast all the checks, but not stay for good if its parent is killed.
+sleep 7200;
