@@ -17,8 +17,8 @@ pub struct SharedRunners {
 
 impl SharedRunners {
     pub fn new(count: usize) -> Self {
-        let (common, stretch) = (count - count / 8, count / 8);
-        let quota = Quota { common, reserve: stretch - stretch / 4, stretch, yields: false };
+        let (reserve, stretch) = (count / 8, count / 8 + count / 32);
+        let quota = Quota { common: count - stretch, reserve, stretch, yields: false };
         Self { shares: Shares::default(), quota }
     }
 

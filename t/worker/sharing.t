@@ -27,7 +27,21 @@ is nginx->log_lines(qr/worker_connections are not enough|fanout task .* failed/)
 
 
 
-=== and when many hosts hang, from a list or a batch
+=== that other host may have two thirds of each reserve
+--- fleet: 1
+--- backend
+'/hang' => hang, '/forty' => [ gather(40), reply ]
+--- config
+    location /hang  { fanout_map $arg_ids http://$TEST_NGINX_BACKEND/hang; }
+    location /forty { fanout_map $arg_ids http://$TEST_NGINX_FLEET_1/forty; }
+--- scenario
+my @hung = map { start '/hang?' . ids(128) } 1 .. 8;
+wait_until 'it has its share', sub { backend->stats->{in_flight} >= 420 };
+is fetch_json('/forty?' . ids(40))->{succeeded}, 40;
+
+
+
+=== a host still runs when many others hang, from a list or a batch
 --- fleet: 12
 --- backend
 '/hang' => hang

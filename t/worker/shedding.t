@@ -223,7 +223,7 @@ matches backend->stats->{peak}, sub { $_ > 80 && $_ <= 96 };
 
 === the servers of one upstream that all hang leave connections for another host
 --- http_config eval
-'upstream partitioned {' . CORE::join('', map {"server 127.0.1.$_:\$TEST_NGINX_PORT_1;"} 1 .. 100) . '}'
+'fanout_max_runners 1000; upstream partitioned {' . CORE::join('', map {"server 127.0.1.$_:\$TEST_NGINX_PORT_1;"} 1 .. 100) . '}'
 --- config
     location /all { fanout_each http://partitioned; }
     location /    { fanout_task a http://$TEST_NGINX_FLEET_2/; }
