@@ -42,6 +42,7 @@ pub fn measure(on_client: fn()) {
     // SAFETY: it only fills in the value.
     unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
     let open = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+    grow_descriptor_table((open + connections().1).min(limit.rlim_cur as usize));
 
     // SAFETY: the array holds the listening sockets, of which this process has its own copy.
     let listening: &mut [ngx_listening_t] = unsafe { (*ngx_cycle).listening.as_slice_mut() };
@@ -60,6 +61,14 @@ pub fn measure(on_client: fn()) {
             socket.handler = Some(init_connection);
         }
     }
+}
+
+/// Linux doubles a process's table of descriptors when it is full. If the process has threads, as with a
+/// spool, each doubling blocks it for 10 to 20 ms. So the table gets its full size before any client comes.
+fn grow_descriptor_table(size: usize) {
+    let last = size.saturating_sub(1) as libc::c_int;
+    // SAFETY: this closes only the copy that it has made. After a failure it closes -1, which does nothing.
+    unsafe { libc::close(libc::fcntl(libc::STDERR_FILENO, libc::F_DUPFD_CLOEXEC, last)) };
 }
 
 unsafe extern "C" fn init_connection(c: *mut ngx_connection_t) {
