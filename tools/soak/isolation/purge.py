@@ -97,7 +97,7 @@ def running(first_port: int, kinds: list[str]) -> Iterator[Callable[[], Arrivals
     try:
         yield arrivals
     finally:
-        nodes.send(False)
+        process.terminate()
         process.join()
 
 
