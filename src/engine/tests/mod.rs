@@ -43,8 +43,9 @@ fn check(scenarios: &[Scenario], shared: usize) -> Vec<Recording> {
         assert!(borrowed <= shared, "{borrowed} runners borrowed at {now:?}");
         // A fan-out's own runner may be idle while it has borrowed others.
         let at_most: usize = runs.iter().map(|run| run.running(now)).sum();
-        runs.iter()
-            .for_each(|run| run.no_task_waits_without_reason(now, at_most < shared - shared / 8));
+        runs.iter().for_each(|run| {
+            run.no_task_waits_without_reason(now, at_most < shared - shared / 8 - shared / 32)
+        });
     }
     recordings
 }

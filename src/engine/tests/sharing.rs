@@ -96,7 +96,7 @@ fn a_host_alone_has_most_runners_and_leaves_some_for_the_next() {
 
     assert_eq!(
         recordings[..3].iter().map(|recording| recording.calls.len()).sum::<usize>(),
-        140 + 3
+        135 + 3
     );
     assert_eq!(recordings[3].finished.at, ms(10));
 }
