@@ -10,6 +10,7 @@ mod results;
 mod retry;
 mod runners;
 mod scheduler;
+mod start_order;
 #[cfg(test)]
 mod tests;
 mod timing;

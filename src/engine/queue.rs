@@ -9,6 +9,7 @@ use futures_util::future::LocalBoxFuture;
 use super::future_set::FutureSet;
 use super::policy::Tally;
 use super::results::{Record, Results, TaskId};
+use super::start_order::StartOrder;
 use super::votes::Votes;
 use super::work::{Expansion, NewTask, Plan, Rest, Rules, Task, Work};
 use crate::log::{Log, debug};
@@ -36,13 +37,7 @@ struct GroupProgress {
     /// The tasks without an outcome.
     open: usize,
     has_failure: bool,
-    /// How many tasks have started, or have been passed over because they need no start.
-    taken: usize,
-    /// Those of the `taken` tasks that have yet to start, because later ones have overtaken them.
-    overtaken: Vec<TaskId>,
-    /// The first `rotating` tasks start in turn from `first`.
-    first: usize,
-    rotating: usize,
+    order: StartOrder,
 }
 
 /// What a group's dependents learn of it.
@@ -150,9 +145,9 @@ impl<'a, W: Work> Queue<'a, W> {
 
     /// The tasks that a ready group has yet to start, in their order.
     pub fn unstarted(&self, index: usize) -> impl Iterator<Item = TaskId> + use<'_, 'a, W> {
-        let GroupProgress { taken, ref overtaken, .. } = self.groups[index].1;
-        let rest = (taken..).map_while(move |turn| self.task_at_turn(index, turn));
-        overtaken.iter().copied().chain(rest).filter(|&task| self.needs_start(task))
+        let group = &self.groups[index].1;
+        let task_at = known_tasks(&self.results, index, group.placeholder);
+        group.order.remaining(task_at).filter(|&task| self.needs_start(task))
     }
 
     /// Takes an `unstarted` task out of the queue.
@@ -160,24 +155,14 @@ impl<'a, W: Work> Queue<'a, W> {
         debug!(self.log, "task {:?} started", self.results[task].label());
         (task..=task + self.followers(task)).for_each(|it| self.results[it].started = Some(now));
         let index = self.results[task].group;
-        if self.next_task(index) == Some(task) {
-            self.advance(index);
+        let GroupProgress { order, placeholder, .. } = &mut self.groups[index].1;
+        let task_at = known_tasks(&self.results, index, *placeholder);
+        if order.next(task_at) == Some(task) {
+            order.advance();
         } else {
-            self.overtake(index, task);
+            order.overtake(task, task_at);
         }
         self.update_ready(index);
-    }
-
-    /// Takes a task out of the queue before its turn.
-    #[cold]
-    fn overtake(&mut self, index: usize, task: TaskId) {
-        while !self.groups[index].1.overtaken.contains(&task) {
-            let next = self.task_at_turn(index, self.groups[index].1.taken);
-            let GroupProgress { taken, overtaken, .. } = &mut self.groups[index].1;
-            overtaken.push(next.expect("the task is in the queue"));
-            *taken += 1;
-        }
-        self.groups[index].1.overtaken.retain(|&other| other != task);
     }
 
     /// Records the outcome of a task's request, and all that follows from it.
@@ -246,7 +231,7 @@ impl<'a, W: Work> Queue<'a, W> {
         let replaced = usize::from(group.placeholder.take().is_some());
         let known = self.results.group_len(index) - replaced;
         if known == 0 {
-            (group.first, group.rotating) = (first, tasks.len() - reserves);
+            group.order.rotate(first, tasks.len() - reserves);
         }
 
         let (state, placeholder, failure) = match rest {
@@ -327,23 +312,8 @@ impl<'a, W: Work> Queue<'a, W> {
 
     #[inline(always)]
     fn next_task(&self, index: usize) -> Option<TaskId> {
-        let GroupProgress { taken, ref overtaken, .. } = self.groups[index].1;
-        overtaken.first().copied().or_else(|| self.task_at_turn(index, taken))
-    }
-
-    #[inline(always)]
-    fn task_at_turn(&self, index: usize, turn: usize) -> Option<TaskId> {
-        let GroupProgress { first, rotating, placeholder, .. } = self.groups[index].1;
-        let rotates = first > 0 && turn < rotating;
-        let offset = if rotates { (turn + first % rotating) % rotating } else { turn };
-        self.results.task_at(index, offset).filter(|&task| Some(task) != placeholder)
-    }
-
-    /// Takes a group's `next_task` out of the queue.
-    #[inline(always)]
-    fn advance(&mut self, index: usize) {
-        let GroupProgress { taken, overtaken, .. } = &mut self.groups[index].1;
-        if overtaken.is_empty() { *taken += 1 } else { _ = overtaken.remove(0) }
+        let group = &self.groups[index].1;
+        group.order.next(known_tasks(&self.results, index, group.placeholder))
     }
 
     #[inline(always)]
@@ -359,7 +329,7 @@ impl<'a, W: Work> Queue<'a, W> {
             if self.needs_start(task) {
                 break true;
             }
-            self.advance(index);
+            self.groups[index].1.order.advance();
         };
 
         // Groups nearly always join at the back, and leave at the front.
@@ -510,4 +480,15 @@ impl<'a, W: Work> Queue<'a, W> {
         }
         (group.state, group.open) = (state, open);
     }
+}
+
+/// Returns a function that finds a group's task by its offset. The placeholder counts as no task.
+#[inline(always)]
+fn known_tasks(
+    results: &Results,
+    group: usize,
+    placeholder: Option<TaskId>,
+) -> impl Fn(usize) -> Option<TaskId> + Copy {
+    #[inline(always)]
+    move |offset| results.task_at(group, offset).filter(|&task| Some(task) != placeholder)
 }
