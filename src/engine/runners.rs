@@ -17,6 +17,7 @@ pub struct SharedRunners {
 
 impl SharedRunners {
     pub fn new(count: usize) -> Self {
+        // The last thirty-second is only for servers that have no runner yet.
         let (reserve, stretch) = (count / 8, count / 8 + count / 32);
         let quota = Quota { common: count - stretch, reserve, stretch, yields: false };
         Self { shares: Shares::default(), quota }

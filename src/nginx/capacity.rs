@@ -35,8 +35,8 @@ pub fn closable() -> usize {
     if lacks_descriptors() { 0 } else { unsafe { (*ngx_cycle).reusable_connections_n } }
 }
 
-/// Takes the limit on descriptors into account, at the start of a worker. From then on, `on_client`
-/// is called for each new HTTP connection over TCP or a Unix socket.
+/// Takes the limit on descriptors into account and makes room for them, at the start of a worker. From
+/// then on, `on_client` is called for each new HTTP connection over TCP or a Unix socket.
 pub fn measure(on_client: fn()) {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
     // SAFETY: it only fills in the value.

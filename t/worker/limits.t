@@ -174,13 +174,3 @@ results => { self => { status => 502, body => { results => { self => { status =>
     location / { fanout_map a,b,c http://$TEST_NGINX_BACKEND; fanout_max_buffered 10k; fanout_stragglers cancel; }
 --- scenario
 is_deeply [ sort map { $_->{error} } values fetch_json('/')->{results}->%* ], [qw(cancelled cancelled too_large)];
-
-
-
-=== the table of descriptors has its full size from the start, since growing it would block the worker
---- worker_connections: 900
---- config
-    location / { fanout_task a http://$TEST_NGINX_BACKEND; }
---- scenario
-is fetch('/')->{status}, 200;
-cmp_ok nginx->memory('FDSize'), '>=', 900;

@@ -157,3 +157,13 @@ is $_->json->{succeeded}, 100 for map { start '/?ids=' . join ',', 1 .. 100 } 1 
     location /       { fanout_map $arg_ids http://127.0.0.1:$TEST_NGINX_SERVER_PORT/middle; }
 --- scenario
 is fetch_json('/?ids=' . join ',', 1 .. 100)->{succeeded}, 100;
+
+
+
+=== the table of descriptors has its full size from the start, since growing it would block the worker
+--- worker_connections: 900
+--- config
+    location / { fanout_task a http://$TEST_NGINX_BACKEND; }
+--- scenario
+is fetch('/')->{status}, 200;
+cmp_ok +(read_file('/proc/' . nginx->worker . '/status') =~ /^FDSize:\s*(\d+)/m)[0], '>=', 900;

@@ -27,7 +27,7 @@ is nginx->log_lines(qr/worker_connections are not enough|fanout task .* failed/)
 
 
 
-=== that other host may have two thirds of each reserve
+=== beside a host that hangs, another may have two thirds of the reserves of connections and runners
 --- fleet: 1
 --- backend
 '/hang' => hang, '/forty' => [ gather(40), reply ]

@@ -70,7 +70,8 @@ async def serve(first_port: int, kinds: list[str], parent: Connection) -> None:
             listeners.append(server)
 
     parent.send(None)
-    while await loop.run_in_executor(None, parent.recv):
+    while True:
+        await loop.run_in_executor(None, parent.recv)
         parent.send(arrivals)
 
 
@@ -90,7 +91,7 @@ def running(first_port: int, kinds: list[str]) -> Iterator[Callable[[], Arrivals
     nodes.recv()
 
     def arrivals() -> Arrivals:
-        nodes.send(True)
+        nodes.send(None)
         found: Arrivals = nodes.recv()
         return found
 
