@@ -14,11 +14,11 @@ use crate::json::{self, Picked};
 use crate::location::{Argument, Call, Setters};
 use crate::log::Level;
 use crate::memory::{self, Buffer};
-use crate::program::{Document, Error, Input, ProgramOutput, VariableText};
+use crate::program::{Document, Error, Input, Limits, ProgramOutput, VariableText};
 use crate::request::list::Item;
 use crate::request::{Scope, Slot};
 use crate::response::{Cause, Failure, Outcome, Response};
-use crate::runtime::{self, ProgramThreads};
+use crate::runtime;
 
 /// What a program is run on.
 #[derive(Clone, Default)]
@@ -88,9 +88,10 @@ impl JobContext {
         });
 
         // The timeout is for a program that runs before the tasks, or after them.
-        let (limit, (timeout, directive)) =
-            (self.settings().max_buffered, self.settings().client_limit());
-        let run = pin!(call.program.run(input, variables.collect(), limit, &ProgramThreads));
+        let (settings, log) = (self.settings(), &self.recorder.log);
+        let (timeout, directive) = settings.client_limit();
+        let limits = Limits { output: settings.max_buffered, time: settings.program_timeout };
+        let run = pin!(call.program.run(input, variables.collect(), limits, log));
         let output =
             runtime::within(timeout, run).await.unwrap_or(Err(Error::Late(timeout, directive)));
 

@@ -32,6 +32,7 @@ pub struct Parts<M> {
     pub values: M,
     /// The quotes and brackets that close something.
     pub closers: M,
+    pub brackets: M,
     /// The byte after each number or word.
     pub after_scalars: M,
 }
@@ -133,7 +134,8 @@ impl Grammar {
         fault.at_any(faults);
 
         let (values, closers) = (whole_values | opens, closes | (quotes & !inside));
-        Some(Parts { keys, values, closers, after_scalars: after_bare & !bare })
+        let (brackets, after_scalars) = (opens | closes, after_bare & !bare);
+        Some(Parts { keys, values, closers, brackets, after_scalars })
     }
 
     /// Whether the text, which has had no fault and has ended in a space, is one whole value.

@@ -52,20 +52,28 @@ pub fn decode_string(quoted: &[u8]) -> Bytes {
 
 /// Does what `decode_string` does, for a string of any size.
 pub async fn unescape(string: Bytes) -> Result<Bytes, Full> {
-    let mut rest = &string[1..string.len() - 1];
-    if memchr::memchr(b'\\', rest).is_none() {
-        slices::spend(rest.len() / 16).await;
-        return Ok(string.slice_ref(rest));
+    let inside = &string[1..string.len() - 1];
+    if memchr::memchr(b'\\', inside).is_none() {
+        slices::spend(inside.len() / 16).await;
+        return Ok(string.slice_ref(inside));
     }
 
     let mut text = Buffer::default();
-    while !rest.is_empty() {
-        let part;
-        (part, rest) = rest.split_at(end_of_step(rest));
-        text.extend(&decode_string(&[b"\"", part, b"\""].concat()))?;
+    for part in decode_steps(inside) {
+        text.extend(&part)?;
         slices::spend(4 * part.len()).await;
     }
     Ok(text.freeze())
+}
+
+/// Decodes the inside of a valid string, a short part at a time.
+pub fn decode_steps(mut rest: &[u8]) -> impl Iterator<Item = Bytes> {
+    std::iter::from_fn(move || {
+        let part;
+        (part, rest) =
+            rest.split_at(if rest.len() <= STEP { rest.len() } else { end_of_step(rest) });
+        (!part.is_empty()).then(|| decode_string(&[b"\"", part, b"\""].concat()))
+    })
 }
 
 /// Returns the first offset from `STEP` on that splits no character, escape or surrogate pair.
@@ -82,7 +90,7 @@ fn end_of_step(text: &[u8]) -> usize {
     at
 }
 
-fn is_surrogate_pair(text: &[u8]) -> bool {
+pub fn is_surrogate_pair(text: &[u8]) -> bool {
     let [b'\\', b'u', b'd' | b'D', high, _, _, b'\\', b'u', b'd' | b'D', low, ..] = text else {
         return false;
     };

@@ -13,8 +13,15 @@ pub trait Visitor {
     /// How many times longer than a plain check the walk may take.
     const COST: usize = 16;
 
-    /// Whether the walk must call the methods below.
+    /// Whether the walk must call `key`, `begin` and `end`.
     const WANTS_PARTS: bool = true;
+
+    /// Whether the walk must call `tokens`.
+    const WANTS_TOKENS: bool = false;
+
+    /// Receives the masks of the 64 bytes from `start` on, if they have no fault. `tokens` marks each
+    /// bracket, and the first byte of each key and value.
+    fn tokens(&mut self, _start: usize, _tokens: u64, _brackets: u64) {}
 
     /// Receives a key with its quotes. The next value to begin belongs to this key.
     fn key(&mut self, _key: Range<usize>) {}
@@ -111,8 +118,19 @@ impl<V: Visitor> Vectorized for Step<'_, '_, V> {
             let (rest, mut fault) = (&text[walk.at..], Fault::default());
             let block = mask::first_block::<M>(rest, spaces);
             let parts = walk.grammar.read::<M>(block, rest, &mut fault);
-            if let Some(parts) = parts.filter(|_| V::WANTS_PARTS) {
-                walk.visit(parts, fault.0.unwrap_or(M::BLOCK), visitor);
+            match parts {
+                Some(parts) if V::WANTS_PARTS => {
+                    walk.visit(parts, fault.0.unwrap_or(M::BLOCK), visitor);
+                }
+                Some(Parts { keys, values, brackets, .. })
+                    if V::WANTS_TOKENS && fault.0.is_none() =>
+                {
+                    let (tokens, brackets) = ((keys | values | brackets).words(), brackets.words());
+                    for (index, &tokens) in tokens.as_ref().iter().enumerate() {
+                        visitor.tokens(walk.at + 64 * index, tokens, brackets.as_ref()[index]);
+                    }
+                }
+                _ => {}
             }
             if let Some(place) = fault.0 {
                 return Err(walk.at + place);
@@ -135,7 +153,7 @@ impl<'a> Walk<'a> {
     /// Tells `visitor` of the parts in the first `size` bytes of the block.
     #[inline(always)]
     fn visit<M: Mask>(&mut self, parts: Parts<M>, size: usize, visitor: &mut impl Visitor) {
-        let Parts { keys, values, closers, after_scalars } = parts;
+        let Parts { keys, values, closers, after_scalars, .. } = parts;
         let all = (keys | values | closers | after_scalars).words();
         let masks = [keys.words(), values.words(), closers.words(), after_scalars.words()];
 
@@ -188,7 +206,7 @@ pub async fn check_utf8(bytes: &[u8]) -> Result<(), usize> {
 }
 
 /// Pieces of about `size` bytes that split no character.
-fn text_chunks(mut bytes: &[u8], size: usize) -> impl Iterator<Item = &[u8]> {
+pub fn text_chunks(mut bytes: &[u8], size: usize) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let size = size.min(bytes.len());
         let rest_of_last = bytes[size..].iter().take(3).take_while(|&byte| byte >> 6 == 0b10);

@@ -1,6 +1,6 @@
 //! Programs and pointers, as a location uses them.
 
-use std::sync::Arc;
+use std::rc::Rc;
 
 use crate::json::Picks;
 use crate::program::Program;
@@ -11,7 +11,7 @@ use crate::request::Slot;
 pub struct Call {
     /// The name of the program in the error log.
     pub name: String,
-    pub program: Arc<Program>,
+    pub program: Rc<Program>,
     pub arguments: Vec<Argument>,
 }
 

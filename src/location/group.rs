@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::call::{Call, Setters};
 use crate::engine::Rules;
-use crate::request::{Pattern, Request, Template};
+use crate::request::{Pattern, Request, Slot, Template};
 use crate::zone::Rate;
 
 /// The task directives of a location, and the values that pass between them.
@@ -14,10 +14,18 @@ pub struct TaskList {
     pub groups: Vec<Group>,
     /// `Slot::Set` and `Slot::Field` are indexes into this list.
     pub sets: Vec<SetVariable>,
-    pub from_request: Setters,
+    /// These are in the order of their directives, since a program can use the values above it.
+    pub from_request: Vec<(RequestPart, Setters)>,
     /// The program of `fanout_format jq`, and the groups whose `from_group` values it needs.
     pub shape: Option<Call>,
     pub shape_awaits: Vec<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum RequestPart {
+    Body,
+    /// The slot is that of `$args`.
+    Arguments(Slot),
 }
 
 pub struct SetVariable {

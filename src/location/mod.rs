@@ -8,6 +8,6 @@ mod settings;
 
 pub use call::{Argument, Call, Setters};
 pub use fanout::{BodyVariable, LocalAddress, Location, Tasks};
-pub use group::{Group, Handling, Kind, SetVariable, TaskList};
+pub use group::{Group, Handling, Kind, RequestPart, SetVariable, TaskList};
 pub use persist::{LocationId, Persist};
 pub use settings::{IgnoreAbort, Overrides, Script, Settings};

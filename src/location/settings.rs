@@ -1,6 +1,6 @@
 //! The settings that blocks inherit, and their defaults.
 
-use std::sync::Arc;
+use std::rc::Rc;
 use std::time::Duration;
 
 use crate::engine::{Concurrency, Require, Retries, RetryBudget, Rules, Stragglers, Trigger};
@@ -29,7 +29,7 @@ pub enum IgnoreAbort {
 /// A program as its directive gave it.
 #[derive(Clone)]
 pub struct Script {
-    pub program: Arc<Program>,
+    pub program: Rc<Program>,
     /// The file and line of the directive.
     pub position: String,
 }
@@ -72,6 +72,7 @@ settings! {
     success: Statuses = Statuses(vec![200..=299]),
     success_if: Option<Script> = None,
     agree: Option<Script> = None,
+    program_timeout: Duration = Duration::from_secs(5),
     require: Require = Require::All,
     stragglers: Stragglers = Stragglers::Wait,
     // Whether `fanout_stragglers` is `persist`, which otherwise acts as `detach`.

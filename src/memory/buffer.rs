@@ -43,6 +43,12 @@ impl<T: Copy> Buffer<T> {
         self.reserve(items.len()).map(|()| self.items.extend_from_slice(items))
     }
 
+    /// Returns the vector, with room for `more` items. The caller must add no more than that.
+    #[inline]
+    pub fn with_room(&mut self, more: usize) -> Result<&mut Vec<T>, Full> {
+        self.reserve(more).map(|()| &mut self.items)
+    }
+
     /// Replaces the contents with `len` copies of `item`.
     pub async fn reset(&mut self, len: usize, item: T) -> Result<(), Full> {
         self.items.clear();
@@ -128,6 +134,15 @@ impl<T> DerefMut for Buffer<T> {
 pub fn hold(bytes: usize) -> Result<Charge, Full> {
     let mut charge = Charge::default();
     add(&mut charge, bytes, bytes).map(|()| charge)
+}
+
+/// Makes `charge` count `bytes`, unless that is more than the limit leaves.
+pub fn resize(charge: &mut Charge, bytes: usize) -> Result<(), Full> {
+    if bytes > charge.size() {
+        return add(charge, bytes - charge.size(), bytes);
+    }
+    charge.set(bytes);
+    Ok(())
 }
 
 /// Grows `charge`. At the limit, it first frees spare buffers and retired blocks.

@@ -47,7 +47,8 @@ impl Charge {
         Ok(())
     }
 
-    pub(super) fn set(&mut self, bytes: usize) {
+    /// Counts `bytes` that already exist, even if that exceeds the limit.
+    pub fn set(&mut self, bytes: usize) {
         let held = HELD.get() + bytes - std::mem::replace(&mut self.0, bytes);
         HELD.set(held);
         publish();
@@ -60,16 +61,6 @@ impl Drop for Charge {
         if self.0 > 0 {
             self.set(0);
         }
-    }
-}
-
-/// Bytes that no longer count as held, but are free only once this is dropped. They then count as
-/// a new peak, because the peak that they were part of may be over.
-pub struct Freeing(pub usize);
-
-impl Drop for Freeing {
-    fn drop(&mut self) {
-        raise_peak(HELD.get() + self.0);
     }
 }
 

@@ -1,9 +1,11 @@
 //! Counts the memory that bodies and answers take, and keeps it within `fanout_max_memory`.
 
+#[allow(unsafe_code)]
+pub mod allocator;
 mod buffer;
 mod charge;
 mod release;
 
-pub use buffer::{Buffer, adopt, drop_free_list, hold, spare_vec};
-pub use charge::{Charge, Freeing, Full, grown, has_room, has_shrunk, most, set_gauge, set_limit};
+pub use buffer::{Buffer, adopt, drop_free_list, hold, resize, spare_vec};
+pub use charge::{Charge, Full, grown, has_room, has_shrunk, most, set_gauge, set_limit};
 pub use release::release;

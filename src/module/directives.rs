@@ -75,6 +75,7 @@ const DIRECTIVES: &[Directive] = &[
     setting!(c"fanout_task_timeout", task_timeout, |text| timeout(text).map(Some)),
     setting!(c"fanout_connect_timeout", connect_timeout, timeout),
     setting!(c"fanout_read_timeout", read_timeout, timeout),
+    setting!(c"fanout_program_timeout", program_timeout, timeout),
     setting!(c"fanout_http_version", http_version, values::http_version),
     setting!(c"fanout_buffering", buffering, flag),
     setting!(c"fanout_require", require, require),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::Method;
 
-use crate::location::{Group, Location, Tasks};
+use crate::location::{Group, Location, RequestPart, Tasks};
 use crate::memory::Buffer;
 use crate::nginx::Error;
 use crate::nginx::conf::VariableId;
@@ -29,7 +29,8 @@ pub fn take(
 
     let reads_body = match &location.tasks {
         Tasks::Directives(list) => {
-            !list.from_request.is_empty() || location.body_variable.is_some()
+            list.from_request.iter().any(|it| it.0 == RequestPart::Body)
+                || location.body_variable.is_some()
         }
         Tasks::Batch(_) => true,
     };

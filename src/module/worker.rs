@@ -16,13 +16,14 @@ use super::spans;
 use crate::attempt::{Client, ClientLimits, Keepalive};
 use crate::job::{self, Worker};
 use crate::log::{Level, Log, Writer};
+use crate::memory::allocator;
 use crate::nginx::log::ErrorLog;
 use crate::nginx::notifier::Notifier;
 use crate::nginx::timer::Sleep;
-use crate::nginx::{allocator, capacity, driver, log, process};
-use crate::runtime::{self, ProgramThreads, RuntimeConf};
+use crate::nginx::{capacity, driver, log, process};
+use crate::runtime::{self, RuntimeConf};
 use crate::spool::{Spool, SpoolOptions};
-use crate::{delivery, memory, program, throttle};
+use crate::{delivery, memory, throttle};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_DETACHED: usize = 1024;
@@ -57,7 +58,6 @@ pub fn start(conf: &'static MainConf) -> bool {
     let keepalive = Keepalive { connections, timeout: timeout.unwrap_or(IDLE_TIMEOUT) };
     runtime::configure(RuntimeConf {
         tls_contexts: conf.tls.all().collect(),
-        threads: conf.threads.as_ref(),
         on_idle_event: |key| current().client.connections.pool.check(key),
     });
     let (slot, pid) = process::identity();
@@ -95,11 +95,10 @@ pub fn start(conf: &'static MainConf) -> bool {
 
     driver::spawn(async {
         let pool = &worker.client.connections.pool;
-        job::while_serving(join(pool.reap(), return_memory(conf))).await;
+        job::while_serving(join(pool.reap(), return_memory())).await;
         pool.shut();
     });
     driver::spawn(memory::release());
-    driver::spawn(program::collect_garbage(&ProgramThreads));
     driver::spawn(async {
         loop {
             throttle::overflowed().await;
@@ -169,17 +168,14 @@ fn main_log() -> Log {
 }
 
 /// Runs forever, and gives memory back to the system within a second or two of a burst's end.
-async fn return_memory(conf: &MainConf) {
+async fn return_memory() {
     loop {
         memory::grown().await;
         Sleep::after(Duration::from_secs(1)).await;
         memory::drop_free_list();
         allocator::reset_cache();
-        match (memory::has_shrunk(), &conf.threads) {
-            (false, _) => {}
-            // Programs leave many small blocks, which take long to go through.
-            (true, Some(pool)) => _ = pool.run(allocator::trim).await,
-            (true, None) => allocator::trim(),
+        if memory::has_shrunk() {
+            allocator::trim();
         }
     }
 }

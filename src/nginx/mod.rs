@@ -2,7 +2,6 @@
 //!
 //! All of it runs on the worker's one thread, and none of it is `Send`.
 
-pub mod allocator;
 pub mod body;
 pub mod capacity;
 pub mod commands;

@@ -29,16 +29,8 @@ struct Posted<F, T> {
 }
 
 impl ThreadPool {
-    /// Returns the pool "default", which nginx creates unless the configuration defines it.
-    pub fn standard(conf: &Conf) -> Result<Option<Self>, Error> {
-        Self::named(conf, "default").map(Some)
-    }
-
     /// nginx checks that the pool exists once it has read the whole configuration.
     pub fn named(conf: &Conf, name: &str) -> Result<Self, Error> {
-        #[cfg(target_env = "musl")]
-        widen_stacks();
-
         let mut name = conf.pool().string(name.as_bytes())?;
         // SAFETY: the name is in the configuration's pool.
         let pool = unsafe { ngx_thread_pool_add(conf.as_ptr(), &mut name) };
@@ -79,23 +71,6 @@ impl ThreadPool {
                 }
             }
         }
-    }
-}
-
-/// nginx's threads get the default stack. musl's is 128 KiB, which a program's deepest values
-/// overflow, so this raises it to glibc's usual size.
-#[cfg(target_env = "musl")]
-fn widen_stacks() {
-    unsafe extern "C" {
-        fn pthread_setattr_default_np(attributes: *const libc::pthread_attr_t) -> libc::c_int;
-    }
-
-    // SAFETY: the attributes are initialised before they are used.
-    unsafe {
-        let mut attributes = std::mem::zeroed();
-        libc::pthread_attr_init(&mut attributes);
-        libc::pthread_attr_setstacksize(&mut attributes, 8 << 20);
-        pthread_setattr_default_np(&attributes);
     }
 }
 

@@ -1,30 +1,29 @@
-//! The input of a program. It is put together on the worker, and parsed where the program runs.
+//! The input of a program. A body is checked and indexed once, before the first program that reads it.
 
-use std::sync::{Arc, OnceLock};
+use std::cell::OnceCell;
+use std::rc::Rc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use jaq_json::Val;
 
+use super::function::encode_base64;
+use super::meter::{self, Stopped};
 use super::reads::Reads;
-use super::{garbage, parse};
-use crate::memory::{self, Charge, Full};
+use super::value::{Object, Source, Value, utf8};
+use crate::json::Index;
+use crate::memory::Full;
 use crate::slices;
 
 /// The cost of one member of an `Input::Object`, in bytes of text.
 const MEMBER_COST: usize = 16;
 
-/// A body that is parsed by the first program that reads it. Clones share the parsed value.
+/// A body. Clones share its index.
 #[derive(Clone)]
-pub struct Document(Arc<DocumentState>);
+pub struct Document(Rc<DocumentState>);
 
 struct DocumentState {
     text: Bytes,
-    may_be_json: bool,
-    /// Whether the text is JSON, and the memory that is reserved for its value.
-    admitted: OnceLock<(bool, Charge)>,
-    value: OnceLock<Val>,
+    /// This holds `None` if the text is not JSON.
+    index: OnceCell<Option<Rc<Index>>>,
 }
 
 #[derive(Clone, Default)]
@@ -42,55 +41,32 @@ pub enum Input {
 impl Document {
     /// The value is the JSON in `text`. Other text is treated as by `Document::text`.
     pub fn new(text: Bytes) -> Self {
-        Self::with(text, true)
+        Self(Rc::new(DocumentState { text, index: OnceCell::new() }))
     }
 
     /// The value is a string: `text` itself, or its base64 if it is not UTF-8.
     pub fn text(text: Bytes) -> Self {
-        Self::with(text, false)
+        Self(Rc::new(DocumentState { text, index: None.into() }))
     }
 
     pub fn bytes(&self) -> &Bytes {
         &self.0.text
     }
 
-    fn with(text: Bytes, may_be_json: bool) -> Self {
-        let (admitted, value) = Default::default();
-        Self(Arc::new(DocumentState { text, may_be_json, admitted, value }))
-    }
-
-    pub async fn is_json(text: &[u8]) -> bool {
-        parse::measure(text).await.is_some()
-    }
-
-    /// Reserves memory for the value before it is parsed.
-    async fn admit(&self) -> Result<(), Full> {
-        let DocumentState { text, may_be_json, admitted, .. } = &*self.0;
-        if admitted.get().is_none() {
-            let size = if *may_be_json { parse::measure(text).await } else { None };
-            let charge = memory::hold(size.unwrap_or(text.len() / 3 * 4))?;
-            admitted.get_or_init(|| (size.is_some(), charge));
+    /// Returns `None` if the text is not JSON. Only the first call does the work.
+    pub async fn index(&self) -> Result<Option<&Index>, Full> {
+        if self.0.index.get().is_none() {
+            let index = Index::new(&self.0.text).await?;
+            self.0.index.get_or_init(|| index.map(Rc::new));
         }
-        Ok(())
+        Ok(self.0.index.get().and_then(Option::as_deref))
     }
 
-    fn value(&self) -> Val {
-        let DocumentState { text, admitted, value, .. } = &*self.0;
-        // The text is copied: the body must be dropped on the worker, but a value need not be.
-        let copy = || Bytes::copy_from_slice(text);
-        let make = || match admitted.get().expect("it was admitted") {
-            (true, _) => parse::value(&copy()),
-            _ if std::str::from_utf8(text).is_ok() => Val::utf8_str(copy()),
-            _ => Val::utf8_str(STANDARD.encode(text)),
-        };
-        value.get_or_init(make).clone()
-    }
-}
-
-impl Drop for DocumentState {
-    fn drop(&mut self) {
-        if let Some((value, (_, charge))) = self.value.take().zip(self.admitted.take()) {
-            garbage::discard(value, charge.size());
+    fn value(&self) -> Result<Value, Stopped> {
+        match self.0.index.get().expect("it has been indexed") {
+            Some(index) => Ok(Value::at(&Rc::new(Source::new(index.clone())), Index::ROOT)),
+            None if utf8::is_valid(&self.0.text) => Value::copy_string(&self.0.text),
+            None => encode_base64(&self.0.text).map(Value::from),
         }
     }
 }
@@ -115,24 +91,13 @@ impl Input {
         }
     }
 
-    pub(super) fn text_size(&self) -> usize {
-        match self {
-            Self::Null => 0,
-            Self::String(text) => text.len(),
-            Self::Document(document) => document.0.text.len(),
-            Self::Object(members) => {
-                members.iter().map(|(key, value)| MEMBER_COST + key.len() + value.text_size()).sum()
-            }
-            Self::Joined(both) => both.iter().map(Self::text_size).sum(),
-        }
-    }
-
-    pub(super) async fn admit(&self) -> Result<(), Full> {
-        let mut rest = vec![self];
+    /// Indexes all the documents in it.
+    pub(super) async fn index(&self) -> Result<(), Full> {
+        let mut rest = smallvec::SmallVec::<[_; 16]>::from_slice(&[self]);
         while let Some(input) = rest.pop() {
             match input {
                 Self::Null | Self::String(_) => {}
-                Self::Document(document) => document.admit().await?,
+                Self::Document(document) => _ = document.index().await?,
                 Self::Object(members) => rest.extend(members.iter().map(|(_, value)| value)),
                 Self::Joined(both) => rest.extend(both.iter()),
             }
@@ -141,17 +106,26 @@ impl Input {
         Ok(())
     }
 
-    pub(super) fn value(&self) -> Val {
+    pub(super) fn value(&self) -> Result<Value, Stopped> {
+        meter::tick(2)?;
         match self {
-            Self::Null => Val::Null,
-            Self::String(text) => Val::utf8_str(Bytes::copy_from_slice(text)),
+            Self::Null => Ok(Value::Null),
+            Self::String(text) => utf8::repair(text).map(Value::from),
             Self::Document(document) => document.value(),
             Self::Object(members) => {
-                let members =
-                    members.iter().map(|(key, it)| (Val::utf8_str(key.clone()), it.value()));
-                Val::obj(members.collect())
+                let mut object = Object::with_capacity(members.len())?;
+                for (key, member) in members {
+                    *object.entry(&key.as_str().into())? = member.value()?;
+                }
+                Ok(object.into())
             }
-            Self::Joined(both) => (both[0].value() + both[1].value()).expect("two objects"),
+            Self::Joined(both) => {
+                let mut object = both[0].value()?;
+                for (key, value) in both[1].value()?.entries() {
+                    *object.object_mut()?.entry(&key)? = value;
+                }
+                Ok(object)
+            }
         }
     }
 }

@@ -1,25 +1,32 @@
-//! Compiles and runs jq programs with the jaq library.
+//! Compiles and runs jq programs.
+//!
+//! jaq-core parses a program, and runs its generators, variables and definitions. `lower` rewrites
+//! the rest into calls of `natives`, which give jq's results on the types of `value`. A run has a stack
+//! of its own, so that it can be paused and stopped: see `meter` and `run`.
 
-mod budget;
-mod builtins;
+mod code;
 mod compile;
 mod document;
 mod error;
-mod garbage;
+mod formula;
+mod function;
+mod lower;
+mod lowered;
+#[allow(unsafe_code)]
+mod meter;
+mod natives;
 mod output;
-mod parse;
-mod paths;
 mod reads;
+mod regex;
 mod run;
 mod syntax;
 #[cfg(test)]
 mod tests;
-mod threads;
+mod trail;
+mod value;
 
 pub use compile::Program;
 pub use document::{Document, Input};
 pub use error::{CompileError, Error, TextPosition};
-pub use garbage::collect_garbage;
 pub use output::{Digest, Json, ProgramOutput, Truth, VariableText};
-pub use parse::MAX_DEPTH;
-pub use threads::Threads;
+pub use run::Limits;

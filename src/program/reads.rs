@@ -21,6 +21,11 @@ impl Reads {
         self.is_whole || self.keys.iter().any(|own| own == key)
     }
 
+    /// Returns the keys that the program names. It may read others too.
+    pub fn named_keys(&self) -> &[String] {
+        &self.keys
+    }
+
     pub(super) fn add_input(&mut self, term: &mut Term) {
         let same_input = match term {
             Term::Path(start, path) if matches!(**start, Term::Id) => {
@@ -28,7 +33,11 @@ impl Reads {
                 children(term).split_off(1)
             }
             Term::Call("null" | "true" | "false" | "empty", args) if args.is_empty() => Vec::new(),
-            Term::BinOp(left, Pipe(None), _) => vec![&mut **left],
+            Term::BinOp(left, Pipe(None), _) | Term::TryCatch(left, _) => vec![&mut **left],
+            Term::BinOp(left, Pipe(Some(_)), right) => vec![&mut **left, right],
+            Term::Fold(_, source, _, steps) => {
+                [&mut **source].into_iter().chain(steps.first_mut()).collect()
+            }
             Term::Obj(members) => {
                 for (key, _) in members.iter().filter(|(_, value)| value.is_none()) {
                     if !matches!(key, Term::Var(_)) {
@@ -39,13 +48,16 @@ impl Reads {
             }
 
             // These hand their input on, or to code that is not in the tree.
-            Term::Id
-            | Term::Recurse
-            | Term::Call(..)
-            | Term::IfThenElse(_, None)
-            | Term::Def(..)
-            | Term::BinOp(_, Assign | Update | UpdateAlt | UpdateMath(_), _) => {
+            Term::Id | Term::Recurse | Term::Call(..) | Term::BinOp(_, Update, _) => {
                 return self.add(None);
+            }
+            Term::Def(_, rest) | Term::BinOp(_, Assign | UpdateAlt | UpdateMath(_), rest) => {
+                self.add(None);
+                vec![&mut **rest]
+            }
+            Term::IfThenElse(_, None) => {
+                self.add(None);
+                children(term)
             }
             _ => children(term),
         };

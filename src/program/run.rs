@@ -1,69 +1,73 @@
-//! Runs a program: on the worker if its input is small, and otherwise on a thread.
+//! Runs a program on the worker, in slices, within its limits of time, memory and stack.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use jaq_core::{Ctx, Vars};
-use jaq_json::Val;
-use tokio::sync::Semaphore;
+use rustix::time::{ClockId, clock_gettime};
 
-use super::budget;
-use super::builtins::JaqData;
+use super::code::{Handle, Jaq, RunState, outcome};
 use super::compile::Program;
 use super::document::Input;
-use super::error::Error;
+use super::error::{Error, TextPosition};
+use super::function::Context;
+use super::meter::{self, Fiber, MAX_STACK, Progress, Report};
 use super::output::ProgramOutput;
-use super::threads::Threads;
-use crate::slices;
+use super::value::{Signal, Unwritten, Value};
+use crate::log::{Log, debug};
+use crate::memory::{self, Charge, allocator};
+use crate::{runtime, slices};
 
-/// The largest input, variables included, that the worker processes itself.
-const ON_WORKER: usize = 256 * 1024;
+/// A run lets the worker serve others after this long.
+const SLICE: Duration = Duration::from_micros(500);
 
-/// How many programs of one worker may be on threads. The rest wait where they can be cancelled,
-/// with their input unparsed.
-const ON_THREADS: usize = 4;
+/// The cost of starting a run, in bytes of work.
+const START_COST: usize = 2048;
 
-/// A program is assumed to take this many times as long as checking its input.
-const BYTE_COST: usize = 16;
-/// The cost of starting a program, in bytes.
-const START_COST: usize = 4096;
+/// A run that has paused counts as at least this much memory. That covers the small blocks which it has
+/// taken from the allocator's lists, and the top of its stack.
+const LEAST_MEMORY: usize = 64 * 1024;
+
+/// The error log has about this many bytes of a program's error.
+const LOGGED: usize = 200;
 
 thread_local! {
-    static PERMITS: Arc<Semaphore> = Arc::new(Semaphore::new(ON_THREADS));
+    /// The runs that have used up a slice, and have not ended.
+    static LONG_RUNS: Cell<usize> = const { Cell::new(0) };
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// The most bytes that the result may have.
+    pub output: usize,
+    /// The most CPU time that the run may take.
+    pub time: Duration,
 }
 
 impl Program {
     /// Returns the first output, or `null`. `variables` has a value for each of `self.variables`.
     pub async fn run<T: ProgramOutput>(
-        self: &Arc<Self>,
+        self: &Rc<Self>,
         mut input: Input,
         mut variables: Vec<Input>,
-        limit: usize,
-        threads: &impl Threads,
+        limits: Limits,
+        log: &Log,
     ) -> Result<T, Error> {
         input.narrow(&self.reads);
         variables.iter_mut().zip(&self.variables).for_each(|(value, it)| value.narrow(&it.reads));
-
-        let size: usize = variables.iter().chain([&input]).map(Input::text_size).sum();
-        let permit = match size > ON_WORKER {
-            true => PERMITS.with(Arc::clone).acquire_owned().await.ok(),
-            false => None,
-        };
         for input in variables.iter().chain([&input]) {
-            input.admit().await?;
+            input.index().await?;
         }
 
-        if permit.is_none() {
-            let output = self.evaluate(&input, &variables, limit);
-            slices::spend(START_COST + BYTE_COST * size).await;
-            return output;
-        }
-        let program = self.clone();
-        let work = move || {
-            let _held_until_done = &permit;
-            program.evaluate(&input, &variables, limit)
-        };
-        threads.run(work).await?
+        let (program, log) = (self.clone(), log.debugs.then(|| log.clone()));
+        let fiber = Fiber::new(move || program.evaluate(&input, &variables, limits.output, log));
+        let fiber = fiber
+            .map_err(|it| Error::Overloaded(format!("cannot make a program's stack: {it}")))?;
+
+        let mut run = Cancellable(Some(Run::new(fiber, limits.time)));
+        let output = run.0.as_mut().expect("it has just been made").finish().await;
+        output.map_err(Error::Failed)
     }
 
     fn evaluate<T: ProgramOutput>(
@@ -71,20 +75,158 @@ impl Program {
         input: &Input,
         variables: &[Input],
         limit: usize,
-    ) -> Result<T, Error> {
-        let evaluate = || {
-            budget::reset();
-            let variables = Vars::new(variables.iter().map(Input::value));
-            let context = Ctx::<JaqData>::new(&self.code, variables);
+        log: Option<Log>,
+    ) -> Result<T, String> {
+        let debug = log.map(|log| move |value: String| debug!(log, "program: {value}"));
+        let context =
+            Context::new(&self.code.regexes, debug.as_ref().map(|it| it as &dyn Fn(String)));
+        let state = RunState { code: &self.code, context };
 
-            let first = self.code.filter.id.run((context, input.value())).next();
-            match first.unwrap_or(Ok(Val::Null)).map_err(|exception| exception.get_err()) {
-                Ok(value) => T::new(&value, limit).map_err(Error::failed),
-                Err(Ok(error)) => Err(Error::failed(error)),
-                Err(Err(_)) => Err(Error::failed("it halted")),
-            }
+        let first = || {
+            let variables = variables.iter().map(Input::value).collect::<Result<Vec<_>, _>>()?;
+            let context = Ctx::<Jaq>::new(Handle(&state), Vars::new(variables));
+            self.code
+                .filter
+                .id
+                .run((context, input.value()?))
+                .next()
+                .map_or(Ok(Value::Null), outcome)
         };
-        catch_unwind(AssertUnwindSafe(evaluate))
-            .unwrap_or_else(|_| Err(Error::failed("it panicked")))
+        let value = match first() {
+            Ok(value) => value,
+            Err(Signal::Error(error)) => return Err(self.describe(&error, &state.context)),
+            // With no failure, the program has called `halt`, or the run has its own reason.
+            Err(_) => state.context.failure.take().map_or(Ok(Value::Null), Err)?,
+        };
+        T::new(&value, limit)
+            .map_err(|_: Unwritten| format!("the value is longer than {limit} bytes"))
+    }
+
+    fn describe(&self, error: &Value, context: &Context) -> String {
+        let text = match error.string() {
+            Some(text) if text.len() <= LOGGED => String::from_utf8_lossy(&text).into_owned(),
+            _ => format!("{error:.LOGGED$}"),
+        };
+        match context.last_error.take().filter(|(last, _)| last.is_same(error)) {
+            Some((_, at)) => {
+                format!("{text}, at {}", TextPosition::new(&self.source, &self.source[at..]))
+            }
+            None => text,
+        }
+    }
+}
+
+struct Run<T> {
+    fiber: Fiber<Result<T, String>>,
+    /// Why the run is being stopped.
+    stop: Option<String>,
+    /// The bytes that the fiber has taken from the system, and their charge.
+    taken: isize,
+    charge: Charge,
+    time_limit: Duration,
+    time_used: Duration,
+    long_run: Option<LongRun>,
+}
+
+impl<T: 'static> Run<T> {
+    fn new(fiber: Fiber<Result<T, String>>, time_limit: Duration) -> Self {
+        let (stop, taken, charge, time_used, long_run) = Default::default();
+        Self { fiber, stop, taken, charge, time_limit, time_used, long_run }
+    }
+
+    async fn finish(&mut self) -> Result<T, String> {
+        // Many runs may start in one turn of the loop. So while there are long ones, a new run gets
+        // only one portion of work in each of the two polls before it must take turns with them.
+        let mut short_slices = if LONG_RUNS.get() > 0 { 2 } else { 0 };
+        loop {
+            let cpu_before = self.long_run.is_some().then(cpu_time);
+            if let Some((output, ticks)) =
+                self.slice(if short_slices > 0 { Duration::ZERO } else { SLICE })
+            {
+                slices::spend(START_COST + ticks * meter::BYTES_PER_TICK).await;
+                return self
+                    .stop
+                    .take()
+                    .map_or(output.unwrap_or_else(|| Err("it panicked".into())), Err);
+            }
+
+            self.time_used += cpu_before.map_or(SLICE, |before| cpu_time() - before);
+            if self.time_used > self.time_limit {
+                let limit = self.time_limit;
+                self.stop.get_or_insert_with(|| {
+                    format!("it ran longer than fanout_program_timeout ({limit:?})")
+                });
+            }
+            short_slices -= usize::from(short_slices > 0);
+            self.long_run.get_or_insert_with(LongRun::new);
+            slices::spend(slices::SLICE).await;
+        }
+    }
+
+    /// Works for about this long. If the fiber ends, this returns its output and the ticks of this slice.
+    fn slice(&mut self, length: Duration) -> Option<(Option<Result<T, String>>, usize)> {
+        // The clock is first read after one portion, which is all that most runs need.
+        let (mut start, mut portions) = (None, 0);
+        loop {
+            let before = allocator::taken();
+            let progress = self.fiber.resume(self.stop.is_some());
+            self.taken += allocator::taken().wrapping_sub(before);
+
+            match progress {
+                Progress::Ended { output, ticks } => {
+                    return Some((output, ticks + portions * meter::PORTION));
+                }
+                Progress::Paused(report) => self.check(report),
+            }
+            portions += 1;
+            if start.get_or_insert_with(Instant::now).elapsed() >= length {
+                return None;
+            }
+        }
+    }
+
+    fn check(&mut self, Report { stack, wanted }: Report) {
+        let held = LEAST_MEMORY + self.taken.max(0) as usize + stack;
+        if self.stop.is_none() && stack > MAX_STACK {
+            self.stop = Some(format!("it needs more than {MAX_STACK} bytes of stack"));
+        } else if self.stop.is_none() {
+            let resized = memory::resize(&mut self.charge, held.saturating_add(wanted));
+            self.stop = resized.err().map(|full| format!("it has no room for its values: {full}"));
+        }
+        if self.stop.is_some() {
+            self.charge.set(held);
+        }
+    }
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+/// Counts a run in `LONG_RUNS`.
+struct LongRun;
+
+impl LongRun {
+    fn new() -> Self {
+        LONG_RUNS.set(LONG_RUNS.get() + 1);
+        Self
+    }
+}
+
+impl Drop for LongRun {
+    fn drop(&mut self) {
+        LONG_RUNS.set(LONG_RUNS.get() - 1);
+    }
+}
+
+/// A run that is dropped early is stopped. It frees its values in a task of its own, in slices too.
+struct Cancellable<T: 'static>(Option<Run<T>>);
+
+impl<T> Drop for Cancellable<T> {
+    fn drop(&mut self) {
+        if let Some(mut run) = self.0.take_if(|run| !run.fiber.has_ended()) {
+            run.stop = Some(String::new());
+            runtime::spawn(async move { _ = run.finish().await });
+        }
     }
 }

@@ -1,16 +1,186 @@
-//! Checks and rewrites the syntax tree of a program before jaq compiles it.
+//! Parses a program as jq does. jaq's parser gives some operators another precedence, and lacks a few
+//! forms, so it gets other tokens in their place.
 
 use std::mem::take;
 
-use foldhash::HashSet;
-use jaq_core::load::Arena;
-use jaq_core::load::lex::StrPart;
+use jaq_core::load::lex::{StrPart, Tok};
 use jaq_core::load::parse::{self, BinaryOp, Pattern};
+use jaq_core::load::{Lexer, Parser, lex};
 use jaq_core::ops::Math;
-use jaq_core::path::{Opt, Part, Path};
+use jaq_core::path::Part;
+
+use super::error::{CompileError, offset_in};
 
 pub type Term<'a> = parse::Term<&'a str>;
 pub type Def<'a> = parse::Def<&'a str>;
+type Token<'a> = lex::Token<&'a str>;
+
+/// Programs are parsed and compiled by recursion, on the stack of nginx's master.
+pub const MAX_NESTING: usize = 500;
+
+const ASSIGNMENTS: [(&str, BinaryOp<&str>); 8] = [
+    ("!=", BinaryOp::Assign),
+    ("!|=", BinaryOp::Update),
+    ("!//=", BinaryOp::UpdateAlt),
+    ("!+=", BinaryOp::UpdateMath(Math::Add)),
+    ("!-=", BinaryOp::UpdateMath(Math::Sub)),
+    ("!*=", BinaryOp::UpdateMath(Math::Mul)),
+    ("!/=", BinaryOp::UpdateMath(Math::Div)),
+    ("!%=", BinaryOp::UpdateMath(Math::Rem)),
+];
+
+pub fn parse(source: &str) -> Result<Term<'_>, CompileError> {
+    let error = |expected, at| CompileError::new(format!("expected {expected}"), source, at);
+    let mut depth = 0usize;
+    for (at, bracket) in source.match_indices(['(', '[', '{', ')', ']', '}']) {
+        depth = if "([{".contains(bracket) { depth + 1 } else { depth.saturating_sub(1) };
+        if depth > MAX_NESTING {
+            return Err(error("fewer levels of brackets", &source[at..]));
+        }
+    }
+
+    let lex = || Lexer::new(source).lex().map_err(|all| error(all[0].0.as_str(), all[0].1));
+    let parse = |tokens: &[_]| {
+        let term = Parser::new(tokens).parse(Parser::term);
+        term.map_err(|all| (all[0].0.as_str(), Token::opt_as_str(all[0].1, source)))
+    };
+    let tokens = replace_tokens(source, lex()?).map_err(|(expected, at)| error(expected, at))?;
+    match parse(&tokens) {
+        Ok(mut term) => {
+            restore_operators(&mut term);
+            Ok(term)
+        }
+        Err((expected, at)) if offset_in(source, at).is_some() => Err(error(expected, at)),
+        // A token that was put in has no place, so the program's own tokens show where the fault is.
+        Err(fault) => {
+            Err(parse(&lex()?).err().or(Some(fault)).map(|it| error(it.0, it.1)).expect("a fault"))
+        }
+    }
+}
+
+fn symbol(text: &str) -> Token<'_> {
+    lex::Token(text, Tok::Sym)
+}
+
+/// Fails with what was expected, and where.
+fn replace_tokens<'a>(
+    source: &'a str,
+    tokens: Vec<Token<'a>>,
+) -> Result<Vec<Token<'a>>, (&'static str, &'a str)> {
+    let mut out = Vec::<Token>::new();
+    // For each open `reduce` or `foreach`, this has where its source begins. An open `if` has `None`.
+    let (mut open, mut is_in_assignment) = (Vec::new(), false);
+    let mut tokens = tokens.into_iter().peekable();
+
+    while let Some(lex::Token(text, mut kind)) = tokens.next() {
+        let previous = out.last().map_or("", |it| it.0);
+        match &mut kind {
+            Tok::Block(inner) if previous == "as" => {
+                *inner = replace_tokens(source, split_bindings(take(inner)))?
+            }
+            Tok::Block(inner) => *inner = replace_tokens(source, take(inner))?,
+            Tok::Str(parts) => {
+                for part in parts {
+                    if let StrPart::Term(lex::Token(_, Tok::Block(inner))) = part {
+                        *inner = replace_tokens(source, take(inner))?;
+                    }
+                }
+            }
+            _ => {}
+        }
+
+        let is_key = tokens.peek().is_some_and(|it| it.0 == ":");
+        let assignment = ASSIGNMENTS.iter().find(|it| it.0[1..] == *text);
+        is_in_assignment &=
+            !["|", ",", "//", ";", ":", "if", "then", "elif", "else"].contains(&text);
+        match (text, assignment) {
+            // In jq, `//` binds more loosely than an assignment. jaq has it the other way round, so the
+            // two change places, and a name in between says which assignment it is.
+            (_, Some(_)) if is_in_assignment => {
+                return Err(("parentheses around one assignment", text));
+            }
+            (_, Some((name, _))) => {
+                is_in_assignment = true;
+                out.extend([symbol("//"), lex::Token(*name, Tok::Word), symbol("//")]);
+            }
+            ("//", _) => out.push(symbol("=")),
+            // In jq, `%` binds no more tightly than `*`.
+            ("%", _) => out.extend([symbol("*"), lex::Token("!%", Tok::Word), symbol("*")]),
+            ("?", _) if previous == "?" => return Err(("parentheses before a second \"?\"", text)),
+            _ => {
+                let start = offset_in(source, text).unwrap_or(0);
+                match text {
+                    "if" | "reduce" | "foreach" if !is_key => {
+                        open.push((text != "if").then_some(out.len() + 1))
+                    }
+                    "end" if !is_key && open.last() == Some(&None) => _ = open.pop(),
+                    // jaq takes no operators in the source of a loop.
+                    "as" if !is_key => {
+                        if let Some(&Some(first)) = open.last().filter(|_| previous != ",") {
+                            open.pop();
+                            let inner = out.drain(first..).chain([symbol(")")]).collect();
+                            out.push(lex::Token("(", Tok::Block(inner)));
+                        }
+                    }
+                    // jq takes a number that begins with its dot.
+                    _ if matches!(kind, Tok::Num)
+                        && previous == "."
+                        && source[..start].ends_with('.') =>
+                    {
+                        *out.last_mut().expect("the dot") =
+                            lex::Token(&source[start - 1..start + text.len()], kind);
+                        continue;
+                    }
+                    _ => {}
+                }
+                out.push(lex::Token(text, kind));
+            }
+        }
+    }
+    Ok(out)
+}
+
+/// In a pattern, turns `$name: pattern` into `$name, name: pattern`.
+fn split_bindings(tokens: Vec<Token>) -> Vec<Token> {
+    let mut out = Vec::<Token>::new();
+    for lex::Token(text, mut kind) in tokens {
+        match (out.last(), &mut kind) {
+            (Some(&lex::Token(name, Tok::Var)), _) if text == ":" => {
+                out.extend([symbol(","), lex::Token(&name[1..], Tok::Word)]);
+            }
+            (_, Tok::Block(inner)) if !text.starts_with('(') => {
+                *inner = split_bindings(take(inner))
+            }
+            _ => {}
+        }
+        out.push(lex::Token(text, kind));
+    }
+    out
+}
+
+/// Undoes in the tree what `replace_tokens` has done to the operators.
+fn restore_operators(root: &mut Term) {
+    let mut rest = vec![root];
+    while let Some(term) = rest.pop() {
+        if let Term::BinOp(left, operator, _) = term {
+            if let BinaryOp::Assign = operator {
+                *operator = BinaryOp::Alt;
+            } else if let Term::BinOp(own_left, _, name) = &mut **left {
+                let named =
+                    |name| ASSIGNMENTS.iter().find(|it| it.0 == name).map(|it| it.1.clone());
+                let own = match **name {
+                    Term::Call("!%", _) => Some(BinaryOp::Math(Math::Rem)),
+                    Term::Call(name, _) => named(name),
+                    _ => None,
+                };
+                if let Some(own) = own {
+                    (*operator, *left) = (own, take(own_left));
+                }
+            }
+        }
+        rest.extend(children(term));
+    }
+}
 
 pub fn children<'t, 'a>(term: &'t mut Term<'a>) -> Vec<&'t mut Term<'a>> {
     match term {
@@ -73,122 +243,14 @@ fn indices<T>(part: &mut Part<T>) -> impl Iterator<Item = &mut T> {
     from.into_iter().chain(to)
 }
 
-/// A function that a term can call.
-pub struct Function<'a> {
-    pub name: &'a str,
-    pub arity: usize,
-    /// Whether the term lies inside this function's own definition.
-    pub is_open: bool,
-}
-
-/// Finds a recursive call. Such calls are refused because they could overflow the stack.
-pub fn find_recursion<'a>(term: &mut Term<'a>, scope: &mut Vec<Function<'a>>) -> Option<&'a str> {
-    match term {
-        Term::Def(defs, body) => {
-            let outer = scope.len();
-            for Def { name, args, body } in defs {
-                let (own, arity) = (scope.len(), args.len());
-                scope.extend(args.iter().map(|name| Function { name, arity: 0, is_open: false }));
-                scope.push(Function { name, arity, is_open: true });
-                if let Some(call) = find_recursion(body, scope) {
-                    return Some(call);
-                }
-                scope.truncate(own);
-                scope.push(Function { name, arity, is_open: false });
-            }
-            let call = find_recursion(body, scope);
-            scope.truncate(outer);
-            return call;
-        }
-        Term::Call(name, arguments) if is_open(scope, name, arguments.len()) => return Some(name),
-        Term::Str(Some(format), _) if is_open(scope, format, 0) => return Some(format),
-        _ => {}
+/// Counts the calls of `name` that have no arguments.
+pub fn count_calls(term: &mut Term, name: &str) -> usize {
+    let (mut rest, mut count) = (vec![term], 0);
+    while let Some(term) = rest.pop() {
+        count += usize::from(
+            matches!(term, Term::Call(own, arguments) if *own == name && arguments.is_empty()),
+        );
+        rest.extend(children(term));
     }
-    children(term).into_iter().find_map(|child| find_recursion(child, scope))
-}
-
-fn is_open(scope: &[Function], name: &str, arity: usize) -> bool {
-    scope.iter().rfind(|it| it.name == name && it.arity == arity).is_some_and(|it| it.is_open)
-}
-
-/// Adds the names that `term` calls.
-pub fn calls<'a>(term: &mut Term<'a>, names: &mut HashSet<&'a str>) {
-    if let Term::Call(name, _) | Term::Str(Some(name), _) = term {
-        names.insert(name);
-    }
-    children(term).into_iter().for_each(|child| calls(child, names));
-}
-
-/// Replaces the operators that a body could crash, or that jaq reads otherwise than jq does, with
-/// the module's own. No program can spell a name that has a `!`.
-///
-/// A path of plain keys goes to `paths`, since jaq would build each key anew at every use.
-pub fn rewrite<'a>(term: &mut Term<'a>, paths: &mut Vec<Vec<&'a str>>, arena: &'a Arena) {
-    match term {
-        Term::Path(start, Path(parts)) if matches!(**start, Term::Id) => {
-            let key = |part: &_| {
-                if let (Part::Index(key), Opt::Essential) = part { literal(key) } else { None }
-            };
-            if let Some(keys) = parts.iter().map(key).collect() {
-                let number = Term::Num(arena.alloc(paths.len().to_string()));
-                *term = Term::Call("!follow", vec![number]);
-                paths.push(keys);
-            }
-        }
-        Term::BinOp(left, operator, right) => {
-            let (left, right) = (take(&mut **left), take(&mut **right));
-            *term = binary(left, operator.clone(), right);
-        }
-        Term::Fold(.., steps) => {
-            if let Some(step) = steps.get_mut(1) {
-                *step = Term::Call("!step", vec![take(step)]);
-            }
-        }
-        Term::Str(format @ None, _) => *format = Some("_text"),
-        _ => {}
-    }
-    children(term).into_iter().for_each(|child| rewrite(child, paths, arena));
-
-    if let Term::Path(start, Path(parts)) = term {
-        if parts.iter().any(|(part, _)| is_slice(part)) {
-            *term = keeping_null(take(start), take(parts));
-        }
-    }
-}
-
-fn binary<'a>(left: Term<'a>, operator: BinaryOp<&'a str>, right: Term<'a>) -> Term<'a> {
-    let operand = || Term::Var("$!operand");
-    let with = |operator| Term::BinOp(Term::Id.into(), operator, operand().into());
-
-    let change = match operator {
-        BinaryOp::Math(Math::Mul) => return Term::Call("!multiply", vec![left, right]),
-        BinaryOp::Update => return Term::Call("!update", vec![left, right]),
-        BinaryOp::Assign => operand(),
-        BinaryOp::UpdateAlt => with(BinaryOp::Alt),
-        BinaryOp::UpdateMath(math) => with(BinaryOp::Math(math)),
-        _ => return Term::BinOp(left.into(), operator, right.into()),
-    };
-    let update = Term::Call("!update", vec![left, change]);
-    pipe(Term::Call("!eager", vec![right]), Some("$!operand"), update)
-}
-
-/// Rewrites a path so that a slice of `null` is `null`, as in jq.
-fn keeping_null<'a>(start: Term<'a>, parts: Vec<(Part<Term<'a>>, Opt)>) -> Term<'a> {
-    let path = parts.into_iter().fold(start, |so_far, (mut part, optional)| {
-        // Each index is computed from the input of the whole path, not from the step before it.
-        indices(&mut part).for_each(|it| *it = pipe(Term::Var("$!input"), None, take(it)));
-
-        let keeps = is_slice(&part);
-        let step = Term::Path(Term::Id.into(), Path(vec![(part, optional)]));
-        pipe(so_far, None, if keeps { Term::Call("_unless_null", vec![step]) } else { step })
-    });
-    pipe(Term::Id, Some("$!input"), path)
-}
-
-fn is_slice<T>(part: &Part<T>) -> bool {
-    matches!(part, Part::Range(Some(_), _) | Part::Range(_, Some(_)))
-}
-
-fn pipe<'a>(left: Term<'a>, variable: Option<&'a str>, right: Term<'a>) -> Term<'a> {
-    Term::BinOp(left.into(), BinaryOp::Pipe(variable.map(Pattern::Var)), right.into())
+    count
 }

@@ -38,4 +38,4 @@ pub use target::{Target, without_query};
 pub use template::{Piece, Scope, Set, Slot, Template};
 #[cfg(any(test, fuzzing))]
 pub use value::Value;
-pub use value::{Spelling, UriParts, Variable};
+pub use value::{Spelling, UriParts, Variable, arguments_json};

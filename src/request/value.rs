@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
+use indexmap::IndexMap;
 use memchr::memmem;
 use percent_encoding::percent_decode;
 
@@ -86,6 +87,22 @@ pub(super) fn decode_field(text: &[u8]) -> Cow<'_, [u8]> {
     }
     let spaced = Vec::from_iter(text.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }));
     percent_decode(&spaced).collect()
+}
+
+/// Makes a JSON object of the fields of a query. A name that repeats has an array of its values.
+pub fn arguments_json(query: &[u8]) -> Vec<u8> {
+    let decode = |text| String::from_utf8_lossy(&decode_field(text)).into_owned();
+    let mut arguments = IndexMap::<String, serde_json::Value>::new();
+    for field in query.split(|&byte| byte == b'&').filter(|field| !field.is_empty()) {
+        let mut parts = field.splitn(2, |&byte| byte == b'=').map(decode);
+        let (name, value) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        match arguments.entry(name).or_default() {
+            serde_json::Value::Array(all) => all.push(value.into()),
+            own @ serde_json::Value::Null => *own = value.into(),
+            own => *own = vec![own.take(), value.into()].into(),
+        }
+    }
+    serde_json::to_vec(&arguments).expect("it has only text")
 }
 
 impl Variable {

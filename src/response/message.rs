@@ -140,7 +140,7 @@ impl Response {
     #[inline]
     pub fn check_small_json(&mut self) -> bool {
         let is_small = self.body.len() <= json::SMALL;
-        if self.media == Media::Json && is_small {
+        if self.media == Media::Json && is_small && self.json_range.get().is_none() {
             self.json_range = json::check_small(&self.body).into();
         }
         self.media != Media::Json || is_small

@@ -1,4 +1,4 @@
-//! The event loop that everything runs on: its clock, its sockets and its threads.
+//! The event loop that everything runs on: its clock and its sockets.
 //!
 //! In the module these are nginx's. The unit tests have a fake clock and sockets in memory.
 

@@ -1,10 +1,9 @@
-//! nginx's timers, threads and connections.
+//! nginx's timers and connections.
 
 use std::cell::OnceCell;
 use std::time::{Duration, Instant};
 
 use futures_util::TryFutureExt;
-use futures_util::future::OptionFuture;
 
 use super::types::{Capacity, ConnectError, Shutdown};
 pub use crate::nginx::driver::spawn;
@@ -12,18 +11,15 @@ pub use crate::nginx::process::is_alive;
 use crate::nginx::process::{self, Stage};
 pub use crate::nginx::sockaddr::listens_at;
 pub use crate::nginx::socket::Socket;
-use crate::nginx::thread::ThreadPool;
 pub use crate::nginx::timer::{Sleep, system_uptime, turn_millis};
 use crate::nginx::tls::TlsContext;
 use crate::nginx::{Error, capacity};
-use crate::program::{self, Threads};
 use crate::proto::{Address, Bind, Transport};
 
 /// What the runtime needs from the configuration.
 pub struct RuntimeConf {
     /// `Tls::context` is an index into these.
     pub tls_contexts: Vec<&'static TlsContext>,
-    pub threads: Option<&'static ThreadPool>,
     /// Gets the key of an idle socket whenever something may have arrived on it.
     pub on_idle_event: fn(usize),
 }
@@ -66,23 +62,6 @@ pub fn capacity() -> Capacity {
 pub fn room() -> Capacity {
     let Capacity { free, total } = capacity();
     Capacity { free: free + capacity::closable(), total }
-}
-
-/// The thread pool for programs.
-pub struct ProgramThreads;
-
-impl Threads for ProgramThreads {
-    fn run<T: Send + 'static>(
-        &self,
-        work: impl FnMut() -> T + Send + 'static,
-    ) -> impl Future<Output = Result<T, program::Error>> {
-        let queued = conf().threads.map(|pool| pool.run(work));
-        async {
-            let output = OptionFuture::from(queued).await;
-            let output = output.unwrap_or_else(|| Err(Error::NoThreads("default".into())));
-            output.map_err(|error| program::Error::Overloaded(error.to_string()))
-        }
-    }
 }
 
 /// Ends in `None` if the connection is not made within `timeout`.

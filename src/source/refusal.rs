@@ -6,8 +6,9 @@ use http::StatusCode;
 use serde_json::json;
 
 use crate::format;
+use crate::json::MAX_DEPTH;
 use crate::memory::Full;
-use crate::program::{self, MAX_DEPTH};
+use crate::program;
 use crate::proto::{Head, Header};
 use crate::request::{batch, quote};
 

@@ -1,4 +1,4 @@
-//! Computes the `fanout_set` values that come from the client's body or from a whole group, and runs
+//! Computes the `fanout_set` values that come from the client's request or from a whole group, and runs
 //! the answer's program. A filter computes the values of a single task.
 
 use bytes::Bytes;
@@ -9,9 +9,10 @@ use super::refusal::Refusal;
 use super::upload;
 use crate::attempt::{JobContext, Subject};
 use crate::engine::{Results, TaskId};
-use crate::location::{Call, TaskList};
-use crate::memory::Buffer;
+use crate::location::{Call, RequestPart, TaskList};
+use crate::memory::{self, Buffer};
 use crate::program::{Document, Error, Input, Json};
+use crate::request::arguments_json;
 
 pub struct GroupValues<'a> {
     job: &'a JobContext,
@@ -74,16 +75,31 @@ impl<'a> GroupValues<'a> {
     }
 }
 
-/// Takes the values of the client's body.
+/// Takes the values of the client's body and of its arguments.
 pub async fn read_request(job: &JobContext, list: &TaskList) -> Result<(), Refusal> {
-    let (body, limit) = (job.snapshot.body.clone(), job.settings().max_buffered);
-    let text = upload::read(body, &job.snapshot, limit, "request's body").await?;
-    if !Document::is_json(&text).await {
-        return Err(Refusal::NotJson);
+    let (body, arguments) = (OnceCell::new(), OnceCell::new());
+    for (part, setters) in &list.from_request {
+        let document = match *part {
+            RequestPart::Body => body.get_or_try_init(|| read_body(job)).await?,
+            RequestPart::Arguments(slot) => {
+                let json = || arguments_json(job.scope(None).value(slot).unwrap_or_default().bytes);
+                arguments.get_or_init(async || Document::new(memory::adopt(json()))).await
+            }
+        };
+        let subject = Subject { input: Input::Document(document.clone()), ..Subject::default() };
+        job.take_values(setters, document.bytes(), &subject).await.map_err(
+            |error| match error {
+                Error::Late(..) => Refusal::Late(error),
+                _ => Refusal::Overloaded(error.into()),
+            },
+        )?;
     }
-    let subject = Subject { input: Input::Document(Document::new(text.clone())), ..<_>::default() };
-    job.take_values(&list.from_request, &text, &subject).await.map_err(|error| match error {
-        Error::Late(..) => Refusal::Late(error),
-        _ => Refusal::Overloaded(error.into()),
-    })
+    Ok(())
+}
+
+async fn read_body(job: &JobContext) -> Result<Document, Refusal> {
+    let (body, limit) = (job.snapshot.body.clone(), job.settings().max_buffered);
+    let document = Document::new(upload::read(body, &job.snapshot, limit, "request's body").await?);
+    document.index().await?.ok_or(Refusal::NotJson)?;
+    Ok(document)
 }

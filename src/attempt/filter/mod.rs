@@ -22,6 +22,7 @@ const PHASES: [&[&dyn Filter]; 2] = [
     &[&rate::RateLimit, &idempotency_key::IdempotencyKey, &trace::TraceHeaders, &caller::Caller],
     &[
         &idempotency_key::IdempotencyKey,
+        &json_check::JsonIndex,
         &json_check::JsonCheck,
         &success_if::SuccessIf,
         &format_check::FormatCheck,

@@ -2,9 +2,10 @@
 
 use super::declared::{Declared, DeclaredTask, SetSource};
 use super::error::Error;
+use super::sets;
 use crate::engine::{Require, Stragglers};
 use crate::format::Name;
-use crate::location::{Group, Kind, Overrides, Settings};
+use crate::location::{Call, Group, Kind, Overrides, Settings};
 use crate::proto::{Headers, Protocol};
 use crate::request::{Destination, Scope, list};
 use crate::upstream::Hosts;
@@ -55,6 +56,24 @@ pub fn groups(groups: &[Group], settings: &Settings) -> Result<(), Error> {
     } else {
         Ok(())
     }
+}
+
+/// Refuses a `fanout_set_header` with a `fanout_set` variable that none of the tasks can use.
+pub fn headers(declared: &Declared, settings: &Settings) -> Result<(), Error> {
+    let is_unused =
+        |value| !declared.tasks.iter().any(|task| sets::can_use_all(declared, task, value));
+    let unused =
+        settings.headers.iter().find(|(_, value)| !declared.tasks.is_empty() && is_unused(value));
+    unused.map_or(Ok(()), |(name, value)| Err(Error::HeaderForNoTask(name.clone(), value.clone())))
+}
+
+/// Refuses an answer's program that reads a key which no task has, if all the keys are known.
+pub fn answer_keys(groups: &[Group], shape: Option<&Call>) -> Result<(), Error> {
+    let names = groups.iter().map(|group| group.name.as_deref()).collect::<Option<Vec<_>>>();
+    let Some((names, shape)) = names.zip(shape) else { return Ok(()) };
+    let unknown =
+        shape.program.reads.named_keys().iter().find(|key| !names.contains(&key.as_str()));
+    unknown.map_or(Ok(()), |key| Err(Error::UnknownKey(key.clone())))
 }
 
 /// Refuses a `fanout_require` above the number of tasks, if that number is known in advance.

@@ -87,13 +87,10 @@ pub fn compile_content(
     let persist = settings.persists.then(|| compiler.persist(&block.nesting, kept));
     let persist = persist.transpose().map_err(here)?;
     let body_variable = adjustments::body_variable(&tasks, &compiler.variables.names());
-    let (has_programs, variables) = (compiler.variables.has_programs, compiler.variables.finish());
+    let variables = compiler.variables.finish();
     checks::settings(&settings).map_err(here)?;
     checks::validators(tasks.groups(), &settings).map_err(here)?;
     checks::requirement(tasks.groups(), &settings, &main.hosts).map_err(here)?;
-    if has_programs {
-        main.threads = ThreadPool::standard(conf)?;
-    }
 
     let location = Location {
         other_tasks: Handling {
@@ -207,8 +204,13 @@ impl Compiler<'_> {
             return Err(Error::Cycle(name.into()).at(&tasks[index].position));
         }
 
+        checks::headers(self.declared, self.settings)
+            .map_err(|it| it.at(&self.declared.position))?;
+
         let shape =
             self.call("fanout_format", self.settings.shape.as_ref(), Reach::Sets, "results")?;
+        checks::answer_keys(&groups, shape.as_ref())
+            .map_err(|it| it.at(&self.declared.position))?;
         let awaited = BTreeSet::from_iter(groups.iter().flat_map(|it| it.rules.after.clone()));
         let is_source = |name: &str| {
             sets.iter().any(|it| matches!(&it.source, SetSource::Named(own) if own == name))
@@ -332,11 +334,17 @@ impl Compiler<'_> {
         let scrape = if settings.format == Name::Prometheus { &scrape[..] } else { &[] };
 
         let mut headers: Vec<(String, Template)> = Vec::new();
-        let layers = [(scrape, reach), (&settings.headers, Reach::None), (&task.headers, reach)];
-        for (layer, reach) in layers {
+        let applies =
+            |(_, value): &&(String, String)| sets::can_use_all(self.declared, task, value);
+        let inherited = Vec::from_iter(settings.headers.iter().filter(applies).cloned());
+        for (layer, is_inherited) in [(scrape, false), (&inherited, true), (&task.headers, false)] {
             headers.retain(|(old, _)| layer.iter().all(|(new, _)| !new.eq_ignore_ascii_case(old)));
             for (name, value) in layer {
-                headers.push((name.clone(), self.variables.template(value, reach)?));
+                let template = self.variables.template(value, reach)?;
+                if is_inherited && template.slots().any(|slot| slot == Slot::Item) {
+                    return Err(Error::ItemOutsideMap("fanout_item".into()));
+                }
+                headers.push((name.clone(), template));
             }
         }
 

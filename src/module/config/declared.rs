@@ -84,6 +84,7 @@ pub enum SetSource {
     Named(String),
     Item,
     RequestBody,
+    Arguments,
 }
 
 pub enum Getter {
@@ -148,8 +149,12 @@ impl Declared {
         let source = match args[1].to_ascii_lowercase().as_str() {
             "$fanout_item" => SetSource::Item,
             "$request_body" => SetSource::RequestBody,
+            "$args" => SetSource::Arguments,
             other if other.starts_with('$') => {
-                return Err(values::invalid(args[1], "a name, $fanout_item or $request_body"));
+                return Err(values::invalid(
+                    args[1],
+                    "a name, $args, $fanout_item or $request_body",
+                ));
             }
             _ => SetSource::Named(args[1].into()),
         };

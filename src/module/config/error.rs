@@ -73,6 +73,12 @@ pub enum Error {
     SetTooEarly { variable: String, task: String },
     #[error("\"${0}\" works only in a task's arguments and in programs")]
     SetOutsideTask(String),
+    #[error(
+        "no task can use the variables of \"fanout_set_header {0} {1}\"; it may need \"after=\""
+    )]
+    HeaderForNoTask(String, String),
+    #[error("the program of \"fanout_format jq\" reads the key \"{0}\", which no task has")]
+    UnknownKey(String),
     #[error("\"${0}\" works only in the target and parameters of fanout_map")]
     ItemOutsideMap(String),
     #[error("\"allow=\" needs a target that is one variable, not \"{0}\"")]

@@ -17,7 +17,6 @@ use crate::nginx::conf::{Conf, VariableId};
 use crate::nginx::log::ErrorLog;
 use crate::nginx::resolver::NginxResolver;
 use crate::nginx::shm::{Shareable, Zone};
-use crate::nginx::thread::ThreadPool;
 use crate::proto::Tls;
 use crate::request::{Template, TlsTemplate};
 use crate::spool::SpoolOptions;
@@ -49,8 +48,6 @@ pub struct MainConf {
     pub collectors: IndexMap<CollectorKey, Collector>,
     pub spool: Option<SpoolOptions>,
     pub fanouts: Vec<Rc<FanoutConf>>,
-    /// There is a pool if any location has a program, and nginx has threads.
-    pub threads: Option<ThreadPool>,
     /// Whether the configuration names `$fanout_server_timing`.
     pub ranks_tasks: bool,
     /// Whether there is a spool, or a location with content from this module.

@@ -25,7 +25,7 @@ fn secret_sets(list: &TaskList, declared: &Declared) -> Vec<bool> {
     let mut secrets = vec![false; declared.sets.len()];
     let source = |set: usize| match &declared.sets[set].source {
         SetSource::Named(name) => Some(&list.groups[declared.find(name).ok()?]),
-        SetSource::Item | SetSource::RequestBody => None,
+        SetSource::Item | SetSource::RequestBody | SetSource::Arguments => None,
     };
 
     // Repeat until nothing changes, since a group's list may be set below the group's own values.

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::declared::{Declared, DeclaredSet, Getter, SetSource};
+use super::declared::{Declared, DeclaredKind, DeclaredSet, DeclaredTask, Getter, SetSource};
 use super::error::Error;
 use super::variables::{Reach, Variables};
 use crate::engine::find_unordered;
 use crate::json::Pointer;
-use crate::location::{Call, Group, Kind, SetVariable, Setters, TaskList};
+use crate::location::{Call, Group, Kind, RequestPart, SetVariable, Setters, TaskList};
 use crate::program::Program;
 use crate::request::{Slot, Template, list};
 
@@ -48,12 +48,21 @@ pub fn link(
                 true
             }
             (None, SetSource::Item) => needs.any(|it| list.sets[it].is_late),
-            (None, _) => {
+            (None, source) => {
                 if let Some(late) = needs.find(|&it| list.sets[it].is_late) {
                     let late = list.sets[late].name.clone();
                     return Err(Error::SetTooLate(late).at(&setter.set.position));
                 }
-                setter.add(index, &mut list.from_request);
+                let part = match source {
+                    SetSource::Arguments => {
+                        RequestPart::Arguments(variables.nginx_variable("args".into())?)
+                    }
+                    _ => RequestPart::Body,
+                };
+                if list.from_request.last().is_none_or(|(last, _)| *last != part) {
+                    list.from_request.push((part, Setters::default()));
+                }
+                setter.add(index, &mut list.from_request.last_mut().expect("it has been added").1);
                 false
             }
         };
@@ -91,6 +100,41 @@ pub fn link(
     Ok(())
 }
 
+/// Whether `task` can use each `fanout_set` variable that the `template` has.
+pub fn can_use_all(declared: &Declared, task: &DeclaredTask, template: &str) -> bool {
+    let mut can = true;
+    // A fault in the template shows when it is compiled.
+    let _ = Template::parse(template, |name| {
+        can &= can_use(declared, task, name, usize::MAX);
+        Ok::<_, Error>(Slot::Item)
+    });
+    can
+}
+
+/// Any name is usable that is not one of the first `sets` variables of `fanout_set`.
+fn can_use(declared: &Declared, task: &DeclaredTask, name: &str, sets: usize) -> bool {
+    let Some(&set) = declared.set_names.get(&name.to_ascii_lowercase()).filter(|&&it| it < sets)
+    else {
+        return true;
+    };
+    match (&declared.sets[set].source, &declared.sets[set].getter) {
+        (SetSource::Named(source), _) => {
+            let (mut earlier, mut rest) = (BTreeSet::new(), Vec::from_iter(&task.after));
+            while let Some(name) = rest.pop() {
+                if let (true, Ok(index)) = (earlier.insert(name), declared.find(name)) {
+                    rest.extend(&declared.tasks[index].after);
+                }
+            }
+            earlier.contains(source)
+        }
+        (SetSource::Item, _) if !matches!(task.kind, DeclaredKind::Map(_)) => false,
+        (SetSource::Item, Getter::Program(script)) => {
+            script.program.variables.iter().all(|it| can_use(declared, task, &it.name, set))
+        }
+        _ => true,
+    }
+}
+
 fn compile<'a>(
     index: usize,
     list: &TaskList,
@@ -102,7 +146,7 @@ fn compile<'a>(
         SetSource::Named(name) => {
             Some(declared.find(name).map_err(|error| error.at(&set.position))?)
         }
-        SetSource::Item | SetSource::RequestBody => None,
+        SetSource::Item | SetSource::RequestBody | SetSource::Arguments => None,
     };
     let is_task = group.is_some_and(|it| matches!(list.groups[it].kind, Kind::Task));
     let reach = if set.source == SetSource::Item { Reach::Item } else { Reach::Sets };
@@ -117,8 +161,8 @@ fn compile<'a>(
         )?),
         // A group has no single body for a pointer to search, so a program follows the pointer.
         Getter::Pointer(pointer) if group.is_some() && !is_task => {
-            variables.has_programs = true;
-            let program = Program::following(pointer).into();
+            let program =
+                Program::following(pointer).map_err(|it| Error::from(it).at(&set.position))?.into();
             CompiledGetter::Call(Call { name, program, arguments: Vec::new() })
         }
         Getter::Pointer(pointer) => CompiledGetter::Pick(pointer),

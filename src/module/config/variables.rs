@@ -12,7 +12,6 @@ pub struct Variables<'a> {
     declared: &'a Declared,
     conf: &'a Conf,
     nginx: IndexMap<String, VariableId>,
-    pub has_programs: bool,
 }
 
 /// Which of the module's own variables may be used.
@@ -25,7 +24,7 @@ pub enum Reach {
 
 impl<'a> Variables<'a> {
     pub fn new(declared: &'a Declared, conf: &'a Conf) -> Self {
-        Self { declared, conf, nginx: IndexMap::new(), has_programs: false }
+        Self { declared, conf, nginx: IndexMap::new() }
     }
 
     /// Returns the nginx variables in use. `Slot::Variable` is an index into this list.
@@ -78,7 +77,6 @@ impl<'a> Variables<'a> {
             Error::Directive(name.into(), error.into()).at(&Position(script.position.clone()))
         })?;
 
-        self.has_programs = true;
         Ok(Call { name: name.into(), program: script.program.clone(), arguments })
     }
 

@@ -6,10 +6,6 @@ use super::error::Error;
 pub enum ThreadPool {}
 
 impl ThreadPool {
-    pub fn standard(_: &Conf) -> Result<Option<Self>, Error> {
-        Ok(None)
-    }
-
     pub fn named(_: &Conf, name: &str) -> Result<Self, Error> {
         Err(Error::NoThreads(name.into()))
     }

@@ -46,6 +46,22 @@ fn list(class: usize) -> Option<&'static FreeList> {
     (OWNER.load(Relaxed) == thread()).then(|| &CACHE.0[class])
 }
 
+thread_local! {
+    static TAKEN: Cell<isize> = const { Cell::new(0) };
+}
+
+/// Returns the bytes that this thread has taken from the system, less those that it has given back.
+/// Blocks that go to and from the lists are not counted, so that they cost nothing more.
+pub fn taken() -> isize {
+    TAKEN.get()
+}
+
+/// Counts a block of the system's, with what malloc adds to it.
+#[inline(never)]
+fn count(sign: isize, layout: Layout) {
+    TAKEN.set(TAKEN.get().wrapping_add(sign * (layout.size() as isize).saturating_add(8)));
+}
+
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;
 
@@ -97,21 +113,46 @@ fn or_null(mapping: *mut c_void) -> *mut u8 {
     if mapping == MAP_FAILED { ptr::null_mut() } else { mapping.cast() }
 }
 
+/// # Safety
+/// As for `GlobalAlloc::alloc`.
+#[inline(never)]
+unsafe fn take(layout: Layout) -> *mut u8 {
+    let (access, flags) = (PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
+    count(1, layout);
+    // SAFETY: the caller's promises are those that `System` asks.
+    unsafe {
+        match is_mapped(layout) {
+            true => or_null(libc::mmap(ptr::null_mut(), layout.size(), access, flags, -1, 0)),
+            false => System.alloc(layout),
+        }
+    }
+}
+
+/// # Safety
+/// `block` must have come from `take`, with this layout.
+#[inline(never)]
+unsafe fn give_back(block: *mut u8, layout: Layout) {
+    count(-1, layout);
+    // SAFETY: the caller's promise.
+    unsafe {
+        match is_mapped(layout) {
+            true => _ = libc::munmap(block.cast(), layout.size()),
+            false => System.dealloc(block, layout),
+        }
+    }
+}
+
 // SAFETY: a block's layout says which of the three it came from, and a mapping is aligned to a page.
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let (access, flags) = (PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
         // SAFETY: the caller's promises are those that `System` asks, here and below.
         unsafe {
             match class_of(layout) {
-                Some(class) => list(class)
-                    .and_then(FreeList::pop)
-                    .unwrap_or_else(|| System.alloc(layout_of(class))),
-                None if is_mapped(layout) => {
-                    or_null(libc::mmap(ptr::null_mut(), layout.size(), access, flags, -1, 0))
+                Some(class) => {
+                    list(class).and_then(FreeList::pop).unwrap_or_else(|| take(layout_of(class)))
                 }
-                None => System.alloc(layout),
+                None => take(layout),
             }
         }
     }
@@ -122,9 +163,8 @@ unsafe impl GlobalAlloc for Allocator {
         unsafe {
             match class_of(layout) {
                 Some(class) if list(class).is_some_and(|it| it.push(block)) => {}
-                Some(class) => System.dealloc(block, layout_of(class)),
-                None if is_mapped(layout) => _ = libc::munmap(block.cast(), layout.size()),
-                None => System.dealloc(block, layout),
+                Some(class) => give_back(block, layout_of(class)),
+                None => give_back(block, layout),
             }
         }
     }
@@ -133,20 +173,20 @@ unsafe impl GlobalAlloc for Allocator {
         // SAFETY: as above; both blocks have the bytes that are copied.
         unsafe {
             let new = Layout::from_size_align_unchecked(size, old.align());
-            let is_small = class_of(old).or(class_of(new)).is_some();
-            match (is_mapped(old), is_mapped(new)) {
-                (false, false) if !is_small => System.realloc(block, old, size),
-                (true, true) => {
-                    or_null(libc::mremap(block.cast(), old.size(), size, MREMAP_MAYMOVE))
+            if class_of(old).or(class_of(new)).is_some() || is_mapped(old) != is_mapped(new) {
+                let moved = self.alloc(new);
+                if !moved.is_null() {
+                    moved.copy_from_nonoverlapping(block, old.size().min(size));
+                    self.dealloc(block, old);
                 }
-                _ => {
-                    let moved = self.alloc(new);
-                    if !moved.is_null() {
-                        moved.copy_from_nonoverlapping(block, old.size().min(size));
-                        self.dealloc(block, old);
-                    }
-                    moved
-                }
+                return moved;
+            }
+
+            count(-1, old);
+            count(1, new);
+            match is_mapped(old) {
+                true => or_null(libc::mremap(block.cast(), old.size(), size, MREMAP_MAYMOVE)),
+                false => System.realloc(block, old, size),
             }
         }
     }
@@ -158,8 +198,7 @@ pub fn reset_cache() {
     let _ = OWNER.compare_exchange(0, thread(), Relaxed, Relaxed);
     for (list, layout) in (0..CLASSES).filter_map(|class| Some((list(class)?, layout_of(class)))) {
         // SAFETY: the list's blocks are free, and came from malloc with this layout.
-        std::iter::from_fn(|| list.pop())
-            .for_each(|block| unsafe { System.dealloc(block, layout) });
+        std::iter::from_fn(|| list.pop()).for_each(|block| unsafe { give_back(block, layout) });
         list.room.set(KEPT[usize::from(layout.size() > 520)] / layout.size());
     }
 }
