@@ -21,13 +21,14 @@ use crate::response::{self, BodyCollector};
 
 pub type FuzzCheck = fn(&[u8]) -> bool;
 
-pub const CHECKS: [(&str, FuzzCheck); 6] = [
+pub const CHECKS: [(&str, FuzzCheck); 7] = [
     ("codec", codec),
     ("codings", codings),
     ("targets", targets),
     ("batches", batches),
     ("scrapes", scrapes),
     ("bodies", bodies),
+    ("index", index),
 ];
 
 /// Separates the texts of an input that holds several.
@@ -159,7 +160,6 @@ fn bodies(input: &[u8]) -> bool {
     assert_eq!(walked.ok(), json::check_small(input));
     json::assert_portable(input);
     picked("/a/0", input);
-    assert!(is_json(&jq("[., (.. | strings | fromjson?, tonumber?)]", input).unwrap()));
 
     let named =
         [Name::Json, Name::Ndjson, Name::Bodies, Name::Merge].map(|it| it.format(everything()));
@@ -174,6 +174,21 @@ fn bodies(input: &[u8]) -> bool {
         assert!(if streams { answer.lines().all(is_json) } else { is_json(&answer) }, "{answer}");
     }
     json::is_valid(input)
+}
+
+/// Through a body's index a program sees what serde_json reads, by every way to a member.
+fn index(input: &[u8]) -> bool {
+    let copied = jq("[., (.. | strings | fromjson?, tonumber?)]", input).unwrap();
+    assert!(json::is_valid(copied.as_bytes()), "{copied}");
+
+    let parse = serde_json::from_slice::<serde_json::Value>;
+    let Ok(expected) = parse(input) else { return false };
+    let listed = jq("walk(.)", input).unwrap();
+    assert_eq!(parse(listed.as_bytes()).unwrap(), expected);
+
+    let by_key = "def copy: . as $all | reduce keys_unsorted?[] as $key (.; .[$key] = ($all[$key] | copy)); copy";
+    assert_eq!(jq(by_key, input).unwrap(), listed);
+    true
 }
 
 /// Returns the decoded path, and asserts that it has no dot segment.

@@ -114,11 +114,6 @@ impl Index {
             Some(found)
         })
     }
-
-    #[cfg(test)]
-    pub fn size(&self) -> usize {
-        self.tape.len() * size_of::<u32>()
-    }
 }
 
 #[derive(Default)]

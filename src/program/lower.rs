@@ -1,6 +1,6 @@
 //! Rewrites a parsed program into one that jaq runs as jq would.
 //!
-//! What is left for jaq is pipes, commas, `if`, `try`, variables and definitions. Each variable and each
+//! What is left for jaq is pipes, commas, `if`, variables and definitions. Each variable and each
 //! definition gets a name of its own, so a function of the prelude can be copied in where it is called.
 
 use std::mem::{replace, take};

@@ -197,10 +197,7 @@ impl<'a> Builder<'a> {
     pub fn attempt(&mut self, body: Lowered<'a>, handler: Lowered<'a>) -> Lowered<'a> {
         match [body, handler] {
             [One(body), One(handler)] => One(Formula::Try([body, handler].into())),
-            [body, handler] => Lowered::Term(Term::TryCatch(
-                self.term(body).into(),
-                Some(self.term(handler).into()),
-            )),
+            both => self.native("try", both),
         }
     }
 

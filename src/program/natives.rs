@@ -93,6 +93,7 @@ pub fn all(variables: usize) -> Vec<Fun<Jaq>> {
         ("!each", v(2), traced!(each, each_traced)),
         ("!recurse", v(0), traced!(recurse, recurse_traced)),
         ("!alternative", filters(2), choosing!(alternative)),
+        ("!try", filters(2), attempt()),
         ("!first", filters(1), choosing!(first)),
         ("!_limit", value_and_filter(), choosing!(limit)),
         ("!_skip", value_and_filter(), choosing!(skip)),
@@ -253,6 +254,35 @@ fn alternative<'a, T: Clone + 'a>(
             run(&right, (right_scope, input))
         }
     }
+}
+
+/// Passes on `outputs` up to the first error, and then the outputs of `handle`.
+fn catch<'a, T: 'a>(
+    mut outputs: Outputs<'a, T>,
+    handle: impl FnOnce(Value) -> Outputs<'a, T> + 'a,
+) -> Outputs<'a, T> {
+    let mut handle = Some(handle);
+    Box::new(from_fn(move || match outcome(outputs.next()?) {
+        Err(Signal::Error(error)) if handle.is_some() => {
+            outputs = handle.take()?(error);
+            outputs.next()
+        }
+        outcome => output(outcome),
+    }))
+}
+
+fn attempt() -> Native<Jaq> {
+    let native = Native::<Jaq>::new(|(mut context, input)| {
+        let (handler, scope) = context.pop_fun();
+        catch(argument((context, input)), move |error| handler.run((scope, error)))
+    });
+    native.with_paths(|(mut context, (input, list))| {
+        let ((handler, handler_scope), (body, scope)) = (context.pop_fun(), context.pop_fun());
+        let left = pack!(list.skip(2), unpack!(list).leave(&input));
+        catch(body.paths((scope, (input, list))), move |error| {
+            handler.paths((handler_scope, (error, left)))
+        })
+    })
 }
 
 fn first<'a, T: 'a>(

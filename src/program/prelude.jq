@@ -104,7 +104,7 @@ def fromstream(events):
 def truncate_stream(events): . as $depth | null | events | select(.[0] | length > $depth) | .[0] |= .[$depth:];
 
 # Joins
-def INDEX(rows; key): reduce rows as $row ({}; setpath([$row | key | tostring]; $row));
+def INDEX(rows; key): [rows | {key: (key | tostring), value: .}] | from_entries;
 def INDEX(key): INDEX(.[]; key);
 def JOIN($table; rows; key): rows | [., $table[key]];
 def JOIN($table; rows; key; combine): JOIN($table; rows; key) | combine;

@@ -1,20 +1,16 @@
-use std::cell::Cell;
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::rc::Rc;
+use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::*;
-use crate::fixtures::{ProgramThreads, count_polls, document, for_seeds, jq};
-use crate::json::Pointer;
+use crate::fixtures::{MemoryLog, count_polls, document, for_seeds, jq, run_program as run};
+use crate::json::{MAX_DEPTH, Pointer};
 use crate::memory;
 
 fn body(text: impl Into<Vec<u8>>) -> Input {
     Input::Document(Document::new(text.into().into()))
-}
-
-fn run<T: ProgramOutput>(program: Program, input: Input) -> Result<T, Error> {
-    count_polls(Arc::new(program).run(input, Vec::new(), 1 << 20, &ProgramThreads)).0
 }
 
 fn compile(source: &str) -> Program {
@@ -25,8 +21,10 @@ fn compile(source: &str) -> Program {
 fn any_document_passes_through_unchanged() {
     for_seeds(300, |rng| {
         let value = document(rng, 4);
-        let text = jq(".", format!("{value:#}")).unwrap();
-        assert_eq!(serde_json::from_str::<Value>(&text).unwrap(), value);
+        for program in [".", "walk(.)", "tojson | fromjson", "fromstream(tostream)"] {
+            let text = jq(program, format!("{value:#}")).unwrap();
+            assert_eq!(serde_json::from_str::<Value>(&text).unwrap(), value, "{program}");
+        }
     });
 }
 
@@ -55,16 +53,17 @@ fn nothing_but_json_comes_out() {
     for (program, expected) in [
         ("[nan, infinite, -infinite]", "[null,1.7976931348623157e+308,-1.7976931348623157e+308]"),
         ("[6 / 2, 1 / 4, 007, 01.5, 1e300 * 10]", "[3,0.25,7,1.5,1e+301]"),
-        (r#"["/w==" | @base64d, tobytes]"#, r#"["�","/w=="]"#),
-        (r#"["+1.5", " 007 ", "1.10"] | map(tonumber)"#, "[1.5,7,1.10]"),
+        (r#""/w==" | @base64d"#, r#""�""#),
+        (r#"["nan" | tonumber, fromjson]"#, "[null,null]"),
+        ("halt", "null"),
+        (r#"["+1.5", "007", "1.10"] | map(tonumber)"#, "[1.5,7,1.10]"),
         ("[nan, 6 / 2] | tojson, tostring", r#""[null,3]""#),
         ("empty", "null"),
         ("1, error", "1"),
     ] {
         assert_eq!(jq(program, "").as_deref(), Ok(expected), "{program}");
     }
-    for program in ["{(1): 2}", "halt", "halt_error", r#""nan" | tonumber"#, r#""NaN" | fromjson"#]
-    {
+    for program in ["{(1): 2}", "{(length): 2}", "try halt_error catch 1"] {
         assert!(jq(program, "").is_err(), "{program}");
     }
     assert_eq!(jq(".", r#"["a\ud800"]"#).unwrap(), r#"["a�"]"#);
@@ -82,33 +81,119 @@ fn what_is_not_json_is_a_string() {
 }
 
 #[test]
-fn no_body_overflows_the_stack_or_makes_much_of_little() {
-    let (deep, many) = ("[".repeat(300_000), format!("[{}0]", "0,".repeat(300_000)));
-    let path = format!("[{}0]", "0,".repeat(500));
-    for (program, input, error) in [
-        ("fromjson", &*deep, "as JSON"),
-        ("tonumber", &deep, "as number"),
-        ("reduce .[] as $x (null; [.]) | length", &many, "nested deeper"),
-        ("last(foreach .[] as $x (null; {a: .})) | length", &many, "nested deeper"),
-        (". as $p | null | setpath($p; 1)", &many, "more than 512 keys"),
-        (". as $p | null | getpath($p) = 1", &many, "more than 512 keys"),
-        (". as $p | null | delpaths([$p])", &many, "more than 512 keys"),
-        (
-            "reduce range(1000) as $i ([., 1]; .[1] = (.[0] as $p | .[1] as $v | null | setpath($p; $v)))",
-            &path,
-            "nested deeper",
-        ),
-        (r#"join("-" * 1000)"#, &many, "repeats"),
-        ("[., (.[] | [])] | transpose", &many, "padding"),
-        (r#""*" * ."#, "1000000000000", "repeats"),
-        (r#". as $n | {a: "*"} | .a *= $n"#, "1000000000000", "repeats"),
-        (r#"map(1000000 * "*")"#, &many, "repeats"),
-        (". as $n | [] | .[$n] = 1", "1000000000000", "padding"),
+fn large_integers_are_exact() {
+    for (program, expected) in [
+        ("9007199254740993 + 2", "9007199254740995"),
+        ("9223372036854775807 + 1", "9223372036854775808"),
+        ("[0, 9007199254740993] | add", "9007199254740993"),
+        ("4294967296 * 4294967296 * -4294967296", "-79228162514264337593543950336"),
+        ("100000000000000000001 % 10", "1"),
+        ("100000000000000000001 == 100000000000000000000", "false"),
     ] {
-        let text = jq(program, input).unwrap_err();
-        let is_expected = text.contains(error) || text.ends_with("...");
-        assert!(text.len() < 1000 && is_expected, "{program}: {text}");
+        assert_eq!(jq(program, "").as_deref(), Ok(expected), "{program}");
     }
+}
+
+#[test]
+fn of_repeated_keys_the_last_counts_in_objects_of_any_size() {
+    for others in [0, 10, 100, 1000] {
+        let others: String = (0..others).map(|it| format!(r#""k{it}":0,"#)).collect();
+        let text = format!(r#"[{{"a":1,{others}"\u0061":2}}]"#);
+        let program = r#"[.[0] | .a, first(.[]), length - (del(.a) | length)]"#;
+        assert_eq!(jq(program, &text).unwrap(), "[2,2,1]");
+        let once = format!(r#"[{{"a":2,{others}}}]"#).replace(",}", "}");
+        assert_eq!(jq(".", &text).unwrap(), once);
+    }
+}
+
+/// Runs a program on `[0, 0, …]`. Returns its error, and in how many slices it ran.
+fn fail_within(source: &str, time: Duration) -> (String, usize) {
+    let input = body(format!("[{}0]", "0,".repeat(100_000)));
+    let (program, limits) = (Rc::new(compile(source)), Limits { output: 1 << 20, time });
+    let (output, polls) =
+        count_polls(program.run::<Json>(input, Vec::new(), limits, &MemoryLog::log().0));
+    (output.err().unwrap_or_else(|| panic!("{source} has a value")).to_string(), polls)
+}
+
+#[test]
+fn a_program_that_never_ends_pauses_and_is_stopped() {
+    let shared = "reduce range(60) as $_ (1; [., .])";
+    for source in [
+        "until(false; .)",
+        "def f: f; f",
+        "last(range(1e15))",
+        "last(repeat(1))",
+        "try until(false; .) catch 1",
+        "label $out | until(false; (., break $out)?)",
+        "[.[] as $x | .[] | select(. > $x)]",
+        ". - map(1)",
+        "indices(.[:50000] + [1])",
+        r#""a" * 40 | test("^(a+)+\\d")"#,
+        r#""a" * 24000 + "x" | test("((.?){100}){100}x")"#,
+        &format!("({shared}) == ({shared})"),
+        &format!("({shared}) < ({shared})"),
+        &format!("{shared} | last(..)"),
+        &format!("{shared} | contains(.)"),
+        "reduce range(60) as $_ ([]; [., .]) | flatten",
+        "reduce range(60) as $_ ({}; {a: ., b: .}) | . * .",
+    ] {
+        let (error, polls) = fail_within(source, Duration::from_millis(20));
+        assert!(error.contains("fanout_program_timeout") && polls > 1, "{source}: {error}");
+    }
+}
+
+#[test]
+fn what_a_program_builds_is_counted_and_given_back() {
+    memory::set_limit(8 << 20);
+    for source in [
+        "[range(1e15)]",
+        "[range(1e15) | {a: [.]}]",
+        "try [repeat(tostring)] catch 1",
+        r#""*" * 1e9"#,
+        r#""*" | until(false; . + .)"#,
+        r#"join("-" * 1000)"#,
+        "[] | .[1e8] = 1",
+        "until(false; [.])",
+        r#"reduce range(1e15) as $n ({}; .["\($n)"] = 1)"#,
+        "reduce range(60) as $_ (1; [., .]) | tojson",
+        "def f: 1 + f; f",
+    ] {
+        let (error, _) = fail_within(source, Duration::from_secs(60));
+        assert!(error.contains("fanout_max_memory"), "{source}: {error}");
+        assert!(memory::has_room(7 << 20), "{source}");
+    }
+}
+
+#[test]
+fn nothing_overflows_the_stack() {
+    let nested = "reduce (.[], .[], .[], .[]) as $_ (null; [{a: .}])";
+    for source in [
+        "def f: 1 + f; f",
+        "def f: [f]; f",
+        "def f: (f | 1), 2; f",
+        "def f: try f catch 1; f",
+        "def f(g): f(g | g); f(.)",
+        "def f: .[0] |= f; null | f",
+        "def f: reduce f as $x (0; 1); f",
+        "path(def f: (f | .[0]), .; f)",
+        &format!("{nested} | tojson"),
+        &format!("({nested}) == ({nested})"),
+        &format!("{nested} | walk(.)"),
+    ] {
+        let (error, _) = fail_within(source, Duration::from_secs(60));
+        assert!(error.contains("bytes of stack"), "{source}: {error}");
+    }
+
+    let many = format!("[{}0]", "0,".repeat(100_000));
+    assert_eq!(jq(&format!("{nested} | length"), &many).unwrap(), "1");
+    assert!(jq(". as $p | null | setpath($p; 1)", &many).unwrap_err().contains("10000 keys"));
+    assert!(jq("fromjson", "[".repeat(300_000)).unwrap_err().contains("expected JSON"));
+}
+
+#[test]
+fn an_error_has_its_place() {
+    let error = jq(".a |\n  .b + 1", r#"{"a": {"b": "x"}}"#).unwrap_err();
+    assert!(error.starts_with(r#"cannot calculate string ("x") + number (1), at line 2"#), "{error}");
 }
 
 #[test]
@@ -121,19 +206,14 @@ fn a_program_that_cannot_work_is_refused_with_its_place() {
         ("input", "unknown function"),
         ("localtime", "unknown function"),
         (r#"include "a"; ."#, "expected"),
-        ("def f: 1 + f; f", r#"recursive call of "f" at line 1, column 12"#),
-        ("def f(g): def h: f(g); h; 1", "recursive"),
-        (r#"def f: "\(. as {(f): $x} | 1)"; 1"#, "recursive"),
-        (r#"def @f: @f "\(.)"; 1"#, "recursive"),
-        ("__program__", "recursive"),
+        (". as [$a] ?// $a | $a", "expected"),
+        (r#"test("(")"#, "line 1, column 1"),
+        (r#"test("a"; "q")"#, "not flags"),
+        ("break $out", "unknown label"),
+        (&format!("{}1{}", "[".repeat(100_000), "]".repeat(100_000)), "fewer levels"),
     ] {
-        let error = jq(program, "").unwrap_err();
+        let error = Program::compile(program).err().expect(program).to_string();
         assert!(error.contains(expected), "{program}: {error}");
-    }
-    for program in
-        ["def f: 1; def f(a): f; f(2)", "def f: def f: 1; f; f", "def f(g): g; def g: f(1); g"]
-    {
-        assert_eq!(jq(program, "").as_deref(), Ok("1"), "{program}");
     }
 }
 
@@ -161,41 +241,29 @@ fn a_program_says_which_keys_it_can_read() {
 }
 
 #[test]
-fn parsed_input_counts_once_and_only_where_it_is_read() {
+fn an_index_counts_once_and_only_where_it_is_read() {
     memory::set_limit(1 << 20);
     let objects = |count| body(format!("[{}0]", "{},".repeat(count)));
-    let (large, small) = (objects(20_000), objects(3000));
+    let (large, small) = (objects(100_000), objects(20_000));
     let both =
         || Input::Object(vec![("large".into(), large.clone()), ("small".into(), small.clone())]);
 
     for _ in 0..10 {
         assert!(run::<Truth>(compile(".small"), both()).is_ok());
     }
-    assert!(!memory::has_room(500_000));
+    assert!(!memory::has_room(750_000));
     assert!(matches!(run::<Truth>(compile(".large"), both()), Err(Error::Overloaded(_))));
     drop(small);
     assert!(memory::has_room(900_000));
 }
 
 #[test]
-fn only_large_input_goes_to_a_thread() {
-    struct Counter(Cell<usize>);
-    impl Threads for Counter {
-        fn run<T: Send + 'static>(
-            &self,
-            work: impl FnMut() -> T + Send + 'static,
-        ) -> impl Future<Output = Result<T, Error>> {
-            self.0.set(self.0.get() + 1);
-            ProgramThreads.run(work)
-        }
-    }
-
-    for (size, expected) in [(256 * 1024, 0), (256 * 1024 + 1, 1)] {
-        let counter = Counter(Cell::new(0));
-        let (program, input) = (Arc::new(compile("length")), body("x".repeat(size)));
-        let Json(text) = count_polls(program.run(input, Vec::new(), 1 << 20, &counter)).0.unwrap();
-        assert_eq!((text, counter.0.get()), (size.to_string().into(), expected));
-    }
+fn ordinary_records_take_less_than_three_times_their_text() {
+    let record = |id| json!({"id": id, "name": "Ada", "tags": ["a", "b"], "at": {"x": 1, "y": 2.5}});
+    let text = Value::from_iter((0..20_000).map(record)).to_string();
+    // The text itself is the first of the three.
+    memory::set_limit(2 * text.len());
+    assert_eq!(jq("length", &text).unwrap(), "20000");
 }
 
 #[test]
@@ -210,6 +278,16 @@ fn equal_values_have_one_digest() {
     assert_eq!(digests.len(), numbers.len() + others.len());
 }
 
+/// Stored jobs have digests that earlier releases made.
+#[test]
+fn digests_never_change() {
+    use sha2::{Digest as _, Sha256};
+    let value = r#"{"b": [1.50, 1e2, -0, 12345678901234567890, 1e999, null], "a": "\u00e9"}"#;
+    let canonical = r#"{"1:a:"2:é,"1:b:[1.5,100,0,12345678901234567890,1e999,null]}"#;
+    let Digest(digest) = run(compile("."), body(value)).unwrap();
+    assert_eq!(digest.unwrap(), Sha256::digest(canonical)[..16]);
+}
+
 #[test]
 fn a_pointer_finds_the_same_as_a_program() {
     let text = r#"{"0": [{"a/\"\\(": 1, "0": 2}, 3], "s": "text"}"#;
@@ -217,7 +295,7 @@ fn a_pointer_finds_the_same_as_a_program() {
     for pointer in
         ["", "/0/1", "/0/01", "/0/0/0", r#"/0/0/a~1"\("#, "/0/-1", "/s/0", "/s/x", "/x/0"]
     {
-        let program = Program::following(&Pointer::parse(pointer).unwrap());
+        let program = Program::following(&Pointer::parse(pointer).unwrap()).unwrap();
         let Json(found) = run(program, body(text)).unwrap();
         let expected = value.pointer(pointer).cloned().unwrap_or_default();
         assert_eq!(serde_json::from_slice::<Value>(&found).unwrap(), expected, "{pointer}");

@@ -191,7 +191,7 @@ impl<'a> Parser<'a> {
         for _ in 0..4 {
             self.skip_comments()?;
             let Some((min, max)) = self.quantifier()? else { return Ok(node) };
-            if let Node::Anchor(_) | Node::Look { .. } = node {
+            if may_be_anchor(&node) {
                 return Err(Invalid("a repeat of an anchor"));
             }
             let is_greedy = !self.eat("?");
@@ -363,6 +363,8 @@ impl<'a> Parser<'a> {
 
         let name = if self.eat("?>") {
             return Ok(Node::Atomic(self.inside(self.options)?));
+        } else if self.eat("?:") {
+            return Ok(*self.inside(self.options)?);
         } else if self.eat("?<") {
             Some(self.until('>')?)
         } else if self.eat("?'") {
@@ -412,6 +414,14 @@ impl<'a> Parser<'a> {
         let body = self.choice()?;
         (self.options, self.depth) = (outer, self.depth - 1);
         if self.eat(")") { Ok(body.into()) } else { Err(Invalid("an unclosed \"(\"")) }
+    }
+}
+
+/// jq repeats no anchor, even if it is one of several choices.
+fn may_be_anchor(node: &Node) -> bool {
+    match node {
+        Node::Choice(choices) => choices.iter().any(may_be_anchor),
+        _ => matches!(node, Node::Anchor(_) | Node::Look { .. }),
     }
 }
 
