@@ -193,7 +193,7 @@ fn nothing_overflows_the_stack() {
 #[test]
 fn an_error_has_its_place() {
     let error = jq(".a |\n  .b + 1", r#"{"a": {"b": "x"}}"#).unwrap_err();
-    assert!(error.starts_with(r#"cannot calculate string ("x") + number (1), at line 2"#), "{error}");
+    assert!(error.starts_with(r#"cannot calculate "x" + 1, at line 2"#), "{error}");
 }
 
 #[test]
@@ -259,7 +259,8 @@ fn an_index_counts_once_and_only_where_it_is_read() {
 
 #[test]
 fn ordinary_records_take_less_than_three_times_their_text() {
-    let record = |id| json!({"id": id, "name": "Ada", "tags": ["a", "b"], "at": {"x": 1, "y": 2.5}});
+    let record =
+        |id| json!({"id": id, "name": "Ada", "tags": ["a", "b"], "at": {"x": 1, "y": 2.5}});
     let text = Value::from_iter((0..20_000).map(record)).to_string();
     // The text itself is the first of the three.
     memory::set_limit(2 * text.len());

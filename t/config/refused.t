@@ -340,7 +340,9 @@ fanout_task a http://127.0.0.1/; fanout_format jq '[.a, }';                    =
 fanout_task a http://127.0.0.1/; fanout_format jq '.a | $nothing';             => /unknown "nothing" variable at line 1, column 6 .* in \S+:\d+$/
 fanout_task a http://127.0.0.1/; fanout_format jq '$ENV.HOME';                 => /unknown "ENV" variable/
 fanout_task a http://127.0.0.1/; fanout_format jq '$result';                   => /unknown "result" variable/
-fanout_task a http://127.0.0.1/; fanout_format jq 'def f: f; f';               => /recursive call of "f"/
+fanout_task a http://127.0.0.1/; fanout_format jq 'test("(a")';                => /an unclosed "\(" at line 1, column 1/
+fanout_task a http://127.0.0.1/; fanout_format jq '{a, id: .b.id}';            => /reads the key "b", which no task has/
+fanout_task a http://127.0.0.1/; fanout_program_timeout soon;                  => /soon/
 fanout_task a http://127.0.0.1/; fanout_format jq;                             => /"jq": it must be followed by a program/
 fanout_task a http://127.0.0.1/; fanout_format raw .a;                         => /invalid parameter ".a"/
 fanout_task a http://127.0.0.1/; fanout_format jq file=absent.jq;              => /file "absent.jq": No such file/
@@ -350,6 +352,8 @@ fanout_success_if '1 +';                                                       =
 fanout_task a http://127.0.0.1/; fanout_agree file=$TEST_NGINX_SANDBOX/bad.jq; => /bad.jq": expected .* at line 3, column 3/
 --- accepted
 fanout_task a http://127.0.0.1/; fanout_format jq '[$later, $http_any, $URI]'; set $later 1;
+fanout_task a http://127.0.0.1/; fanout_format jq 'def f: f; try .a.b catch .message';
+fanout_map 1 http://127.0.0.1/; fanout_format jq .any;
 
 
 

@@ -7,32 +7,84 @@ run_blocks;
 
 __DATA__
 
-=== a large input is worked on off the worker, which serves others meanwhile
---- needs: nginx->built_with('threads')
---- backend
-'/large' => reply_json('"' . 'x' x 300_000 . '"')
+=== a program that never ends shares the worker, and stops when its client leaves
 --- config
-    location /ping { fanout_task a http://$TEST_NGINX_BACKEND/; fanout_format jq .a.method; }
+    fanout_program_timeout 1h;
+    location /ping { fanout_task a http://$TEST_NGINX_BACKEND/; fanout_format jq '[range(100000)] | add'; }
     location / {
-        fanout_task a http://$TEST_NGINX_BACKEND/large;
-        fanout_format jq '(.a | length) as $size | now as $start | until(now - $start > 2; .) | $size';
+        fanout_task a http://$TEST_NGINX_BACKEND/;
+        fanout_format jq '"running" | debug | until(false; .)';
+    }
+    location /metrics { fanout_metrics; }
+--- log_level: debug
+--- scenario
+my $held = sub { fetch('/metrics')->{body} =~ /^fanout_buffered_bytes\S* (\d+)/m ? $1 : die 'no gauge' };
+my @clients = map { start('/') } 1 .. 20;
+wait_until 'all are running', sub { nginx->log_lines(qr/\[debug\].*program: "running"/) == 20 };
+is fetch('/ping')->{body}, "4999950000\n";
+cmp_ok $held->(), '>', 20 * 64 * 1024;
+
+$_->reset for @clients;
+ok wait_until 'all have stopped', sub { $held->() < 64 * 1024 };
+
+
+
+=== a reload waits for a program
+--- config
+    location / {
+        fanout_task a http://$TEST_NGINX_BACKEND/;
+        fanout_format jq 'now as $start | until(now - $start > 1; .) | "done"';
     }
 --- scenario
 my $client = start('/');
-my $worker = nginx->worker;
-
-# Field 14 of a thread's stat is its CPU time in user mode.
-wait_until 'another thread is at work', sub {
-    grep { !m{/$worker$} && (split ' ', read_file("$_/stat") =~ s/.*\) //r)[11] > 5 } glob "/proc/$worker/task/*";
-};
-is fetch('/ping')->{body}, qq("GET"\n);
+backend->wait_for(requests => 1);
 nginx->reload;
-matches $client->response, { status => 200, body => "300000\n" }, 'and a reload waits for it';
+matches $client->response, { status => 200, body => qq("done"\n) };
+
+
+
+=== a run fails at its limit of time, memory or stack, and try cannot catch that
+--- http_config
+    fanout_max_memory 64m;
+--- config
+    location /time {
+        fanout_program_timeout 100ms;
+        fanout_task a http://$TEST_NGINX_BACKEND/;
+        fanout_format jq '("a" * 24000 + "x" | test($arg_q))? // 0';
+    }
+    location /memory { fanout_task a http://$TEST_NGINX_BACKEND/; fanout_format jq '[range($arg_n | tonumber)]? | length'; }
+    location /stack  { fanout_task a http://$TEST_NGINX_BACKEND/; fanout_format jq 'def f: 1 + f; f? // 0'; }
+--- scenario
+for (
+    [ '/time?q=((.?){100}){100}x', qr/it ran longer than fanout_program_timeout \(100ms\)/ ],
+    [ '/memory?n=1e15',            qr/it has no room for its values: .*fanout_max_memory/ ],
+    [ '/stack',                    qr/it needs more than 16777216 bytes of stack/ ],
+    )
+{
+    matches fetch($_->[0]), { status => 502, body => qr/"code":"program"/ };
+    is scalar nginx->log_lines($_->[1]), 1;
+}
+is fetch('/time?q=x$')->{body},    "true\n";
+is fetch('/memory?n=1e6')->{body}, "1000000\n";
+
+
+
+=== each other use of a program fails in its own way at a limit
+--- config
+    fanout_program_timeout 50ms;
+    location /judge { fanout_task a http://$TEST_NGINX_BACKEND/ 'success_if=until(false; .)'; }
+    location /set {
+        fanout_set $v $args 'until(false; .)';
+        fanout_task a http://$TEST_NGINX_BACKEND/;
+        fanout_format jq '[$v]';
+    }
+--- scenario
+matches fetch_json('/judge')->{results}{a}, { ok => false, status => 200, rejected => true };
+is fetch('/set')->{body}, "[null]\n";
 
 
 
 === every kind of program takes a large body, and clients may leave meanwhile
---- needs: nginx->built_with('threads')
 --- backend
 '/large' => reply_json('[' . join(',', ('{"n":1}') x 50_000) . ']')
 --- config
@@ -51,13 +103,12 @@ is fetch('/')->{body}, "[150000,[50000,50000,50000],true]\n";
 
 
 
-=== parsed input counts towards fanout_max_memory, where a program reads it
---- needs: nginx->built_with('threads')
+=== a body's index counts towards fanout_max_memory, where a program reads it
 --- http_config
-    fanout_max_memory 32m;
+    fanout_max_memory 16m;
 --- backend
-'/swells' => reply_json('[' . '{},' x 500_000 . '{}]'),
-'/fits'   => reply_json('[' . '{},' x 100_000 . '{}]')
+'/swells' => reply_json('[' . '{},' x 1_300_000 . '{}]'),
+'/fits'   => reply_json('[' . '{},' x 500_000 . '{}]')
 --- config
     location /format { fanout_task a http://$TEST_NGINX_BACKEND/$arg_a; fanout_format jq '.a | length'; }
     location /judge  { fanout_task a http://$TEST_NGINX_BACKEND/$arg_a success_if=length; fanout_report_body off; }
@@ -78,12 +129,11 @@ matches fetch_json('/judge?a=swells')->{results}{a}, { error => 'overloaded', re
 is fetch('/unread')->{body}, qq("GET"\n);
 
 # There is room for one copy of it, which must also be given back each time.
-is fetch('/once')->{body}, "[100001,100001,100001]\n" for 1 .. 3;
+is fetch('/once')->{body}, "[500001,500001,500001]\n" for 1 .. 3;
 
 
 
-=== 512 levels are JSON, on the worker and on a thread, and more are a string
---- needs: nginx->built_with('threads')
+=== 512 levels are JSON, in a small body and in a large one, and more are a string
 --- backend
 '*' => sub ($request) {
     my ($depth, $padding) = $request->{path} =~ /(\d+)/g;
@@ -117,7 +167,6 @@ the value is longer than 10240 bytes
 
 
 === a program before or after the tasks is not waited for past fanout_timeout
---- needs: nginx->built_with('threads')
 --- backend
 '*' => reply_json('"' . 'x' x 300_000 . '"')
 --- config
@@ -152,13 +201,13 @@ cmp_ok nginx->memory('VmHWM') - $before, '<', 64 * 1024;
 
 
 === what a large program took goes back to the system
---- needs: nginx->built_with('threads') && !nginx->sanitized
+--- needs: !nginx->sanitized
 --- backend
-'*' => reply_json('[' . '{"a":"b"},' x 300_000 . '0]')
+'*' => reply_json('[' . '{"a":"b"},' x 400_000 . '{}]')
 --- config
-    location / { fanout_task a http://$TEST_NGINX_BACKEND/; fanout_format jq '.a | length'; }
+    location / { fanout_task a http://$TEST_NGINX_BACKEND/; fanout_format jq '.a | map(.b = [1]) | length'; }
 --- scenario
 my $before = nginx->memory;
-is $_->response->{body}, "300001\n" for map { start('/') } 1 .. 3;
+is $_->response->{body}, "400001\n" for map { start('/') } 1 .. 3;
 cmp_ok nginx->memory('VmHWM') - $before, '>', 80 * 1024;
 ok wait_until 'it is back', sub { nginx->memory - $before < 20 * 1024 };

@@ -44,7 +44,7 @@ GET /
 --- json
 results => exactly { a => { ok => true }, null => { error => 'dependency' }, bad => { error => 'dependency' } }
 --- error_log
-the program of fanout_set $bad failed for "a": "mine"
+the program of fanout_set $bad failed for "a": mine, at line 1, column 1 of the program
 
 
 
@@ -169,3 +169,39 @@ GET /
 --- error_code: 502
 --- json
 results => { each => { error => 'too_large' } }
+
+
+
+=== the arguments are a source, with an array for a name that repeats
+--- config
+    location / {
+        fanout_set $all $args .;
+        fanout_set $q   $args /q;
+        fanout_set $ids $args '[.id] | flatten';
+        fanout_map $ids http://$TEST_NGINX_BACKEND/$fanout_item?q=$q name=items;
+        fanout_format jq '[$all, [.items[].target]]';
+    }
+--- scenario
+is fetch('/?id=1&q=a+b%26%22&id=2&&flag&id=3&%FF=%')->{body},
+    qq([{"id":["1","2","3"],"q":"a b&\\"","flag":"","\xEF\xBF\xBD":"%"},["/1?q=a%20b%26%22","/2?q=a%20b%26%22","/3?q=a%20b%26%22"]]\n);
+is fetch('/?id=7&q=x')->{body}, qq([{"id":"7","q":"x"},["/7?q=x"]]\n);
+
+
+
+=== fanout_set_header with a value goes to the tasks that can use the value
+--- backend
+'/token' => reply_json('{"token": "secret"}')
+--- config
+    location / {
+        fanout_set_header Authorization "Bearer $token";
+        fanout_set_header X-All all;
+        fanout_task login http://$TEST_NGINX_BACKEND/token hidden;
+        fanout_set  $token login /token;
+        fanout_task a http://$TEST_NGINX_BACKEND/a after=login;
+        fanout_task b http://$TEST_NGINX_BACKEND/b after=a;
+    }
+--- request
+GET /
+--- received
+{ path => '/token', headers => { authorization => undef, 'x-all' => 'all' } },
+map { +{ path => $_, headers => { authorization => 'Bearer secret', 'x-all' => 'all' } } } qw(/a /b)

@@ -4,7 +4,7 @@ use jaq_core::ops::Math;
 
 use super::list::List;
 use super::order;
-use super::signal::{Described, Outcome, Signal};
+use super::signal::{Outcome, Signal};
 use super::types::{Kind, Value};
 use super::utf8::{self, Needle};
 use crate::program::meter::{self, Stopped};
@@ -37,7 +37,7 @@ pub fn calculate(mut left: Value, operator: Math, right: Value) -> Outcome {
         (Kind::Number, Math::Mul, Kind::String) => return repeat(&right, &left),
         (Kind::String, Math::Div, Kind::String) => return split(left, right),
         _ => {
-            let (left, operator, right) = (Described(&left), operator.as_str(), Described(&right));
+            let operator = operator.as_str();
             return Err(Signal::error(format_args!("cannot calculate {left} {operator} {right}")));
         }
     }

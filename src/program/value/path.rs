@@ -19,7 +19,7 @@ const MAX_POSITION: usize = i32::MAX as usize / 4;
 
 #[cold]
 fn cannot_index(value: &Value, key: &Value) -> Signal {
-    Signal::error(format_args!("cannot index {} with {}", value.kind().name(), Described(key)))
+    Signal::error(format_args!("cannot index {value} with {key}"))
 }
 
 /// Returns `value[key]`.

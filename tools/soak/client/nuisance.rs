@@ -1,4 +1,4 @@
-//! Clients that use up what a worker shares: its connections, runners, detached jobs and memory.
+//! Clients that use up what a worker shares: its connections, runners, detached jobs, memory and time.
 
 use std::cell::RefCell;
 use std::net::Ipv4Addr;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::Result;
 use crate::check::Tally;
@@ -18,7 +18,8 @@ pub async fn run(port: u16, tally: &RefCell<Tally>, is_over: impl Fn() -> bool) 
         let hanging = try_join_all((0..20).map(|_| ask(port, "hang", 100, r#""sent":false"#)));
         let hoarding = try_join_all((0..10).map(|_| ask(port, "hoard", 15, r#""overloaded""#)));
         let purging = try_join_all((0..50).map(|_| purge(port, 20, tally)));
-        let (unsent, overloaded, _) = tokio::try_join!(hanging, hoarding, purging)?;
+        let computing = try_join_all(["time", "memory", "stack"].map(|kind| compute(port, kind)));
+        let (unsent, overloaded, ..) = tokio::try_join!(hanging, hoarding, purging, computing)?;
         tally.borrow_mut().unsent += unsent.iter().sum::<u64>();
         tally.borrow_mut().overloaded += overloaded.iter().sum::<u64>();
 
@@ -51,6 +52,15 @@ async fn purge(port: u16, times: usize, tally: &RefCell<Tally>) -> Result<()> {
         tally.borrow_mut().purges += 1;
     }
     Ok(())
+}
+
+/// Starts a program that never ends, and leaves. Then starts it again, and waits until it is stopped.
+async fn compute(port: u16, kind: &str) -> Result<()> {
+    let uri = format!("/endless?kind={kind}");
+    let _ = timeout(Duration::from_millis(20), get(port, &uri, Duration::ZERO)).await;
+    let answer = get(port, &uri, Duration::ZERO).await?;
+    let is_stopped = answer.contains(r#""code":"program""#);
+    if is_stopped { Ok(()) } else { Err(format!("{uri} was not stopped: {answer:.300}").into()) }
 }
 
 /// Returns the whole answer, of which it reads nothing during the `pause`.

@@ -31,13 +31,13 @@ END
 reduce <any> as $x (first(<any>); <any>) ¦ foreach <any> as $x (<any>; <any>) ¦ foreach <any> as $y (<any>; <any>; <any>)
 (def f(g): <any>, g; f(<any>)) ¦ (def f($x; $y): <any>; f(<any>; <any>)) ¦ (def f: if type == "array" then .[] | f else <any> end; f)
 (<path> <assignment> <any>) ¦ (<path> <assignment> <any>) ¦ (<path> |= <any>) ¦ (<path> = <any> // <any>)
-del(<path>) ¦ path(<path>) ¦ [paths(<any>)] ¦ pick(<path>) ¦ delpaths([path(<path>)]) ¦ [path(<any>)]
+del(<path>) ¦ path(<path>) ¦ [paths(<any>)] ¦ pick(<path>) ¦ delpaths([path(<path>)])
 END
     path_leaf => forms(<<'END'),
 . ¦ .a ¦ .b ¦ .c ¦ .[] ¦ .[]? ¦ .[0] ¦ .[1] ¦ .[-1] ¦ .a.b ¦ .a[0] ¦ .b[]? ¦ .[1:] ¦ .[:2] ¦ .[-2:1.5] ¦ .. ¦ .["a"]? ¦ .[0]? ¦ first ¦ last
 END
     path => forms(<<'END'),
-<path_leaf> ¦ <path_leaf> ¦ <path_leaf> ¦ <path_leaf> ¦ (<path> | <path>) ¦ (<path> | <path>) ¦ (<path>, <path>) ¦ (<path>)?
+<path_leaf> ¦ <path_leaf> ¦ <path_leaf> ¦ <path_leaf> ¦ (<path> | <path>) ¦ (<path> | <path>) ¦ (<path>, <path>) ¦ (<path>)? ¦ (try <path> catch empty)
 (<path> | select(<any>)) ¦ (<path> // <path>) ¦ if <any> then <path> else <path> end ¦ first(<path>) ¦ limit(2; <path>)
 getpath(<keys>) ¦ (.. | <selector>) ¦ (<any> as $x | <path>) ¦ .[<number>] ¦ .[<string>] ¦ empty
 END
