@@ -1,19 +1,23 @@
-//! The module's allocator: malloc, except that each large block is mapped by itself, and that the
-//! worker keeps small ones for the next use.
+//! The module's allocator: malloc, except that each large block is mapped by itself, that the worker
+//! keeps small ones for the next use, and that a program which builds much uses `slabs`.
 //!
 //! malloc begins with mapping too, but after the first such block is freed it puts the next on its
 //! heap. There they are copied to grow, and stay resident after a burst. It also keeps small blocks,
-//! but seven of each size, where a program frees thousands at once. `mallopt` and glibc's tunables
+//! but seven of each size, where a fan-out frees thousands at once. `mallopt` and glibc's tunables
 //! would change these for all of nginx.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
+use std::cell::{Cell, UnsafeCell};
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, MREMAP_MAYMOVE, PROT_READ, PROT_WRITE};
+
+use super::charge;
+use super::slabs::{SLAB, Slabs};
+use crate::slices;
 
 const LARGE: usize = 128 * 1024;
 const SMALLEST_PAGE: usize = 4096;
@@ -44,6 +48,99 @@ fn thread() -> usize {
 #[inline(always)]
 fn list(class: usize) -> Option<&'static FreeList> {
     (OWNER.load(Relaxed) == thread()).then(|| &CACHE.0[class])
+}
+
+/// Only the thread that `worker` names uses `slabs`. It takes blocks from there while `OWNER` is unset.
+struct SlabHeap {
+    worker: AtomicUsize,
+    slabs: UnsafeCell<Option<Slabs>>,
+    /// The first address of the slabs, and their length.
+    addresses: [AtomicUsize; 2],
+    /// The blocks that other threads have freed. Each begins with the address of the next.
+    returned: AtomicPtr<u8>,
+}
+
+// SAFETY: `with` hands the slabs to one thread alone.
+unsafe impl Sync for SlabHeap {}
+
+static HEAP: SlabHeap = SlabHeap {
+    worker: AtomicUsize::new(0),
+    slabs: UnsafeCell::new(None),
+    addresses: [const { AtomicUsize::new(0) }; 2],
+    returned: AtomicPtr::new(ptr::null_mut()),
+};
+
+impl SlabHeap {
+    /// `work` must not allocate.
+    #[inline]
+    fn with<T>(&self, work: impl FnOnce(&mut Slabs) -> T) -> Option<T> {
+        let slabs = (self.worker.load(Relaxed) == thread()).then_some(self.slabs.get())?;
+        // SAFETY: no other thread gets here, and this one does not until `work` has returned.
+        unsafe { &mut *slabs }.as_mut().map(work)
+    }
+
+    #[inline]
+    fn has(&self, block: *mut u8) -> bool {
+        let length = self.addresses[1].load(Acquire);
+        block.addr().wrapping_sub(self.addresses[0].load(Relaxed)) < length
+    }
+
+    /// # Safety
+    /// `block` must be free, and from the slabs.
+    #[inline]
+    unsafe fn give_back(&self, block: *mut u8) {
+        // SAFETY: the caller's promise; every block is large and aligned enough for an address.
+        unsafe {
+            if self.with(|slabs| slabs.give_back(block)).is_none() {
+                let link = |next| {
+                    block.cast::<*mut u8>().write(next);
+                    Some(block)
+                };
+                let _ = self.returned.fetch_update(Release, Relaxed, link);
+            }
+        }
+    }
+}
+
+/// Runs `work` with its small blocks in slabs. On any thread but the worker's, it uses malloc.
+pub fn in_slabs<T>(work: impl FnOnce() -> T) -> T {
+    let worker = thread();
+    if OWNER.load(Relaxed) != worker || cfg!(feature = "plain-malloc") {
+        return work();
+    }
+    if HEAP.worker.load(Relaxed) == 0 {
+        // The addresses are enough for twice the limit, since slabs may be half empty.
+        let slabs = Slabs::new(2 * charge::limit().min(usize::MAX >> 28));
+        let addresses = slabs.as_ref().map_or(0..0, Slabs::addresses);
+        // SAFETY: nothing uses the slabs until they have a worker.
+        unsafe { HEAP.slabs.get().write(slabs) };
+        HEAP.addresses[0].store(addresses.start, Relaxed);
+        HEAP.addresses[1].store(addresses.len(), Release);
+        HEAP.worker.store(worker, Relaxed);
+    }
+    OWNER.store(0, Relaxed);
+    let output = work();
+    OWNER.store(worker, Relaxed);
+    output
+}
+
+/// Gives the pages of the empty slabs back to the system, in slices.
+pub async fn release_slabs() {
+    let release_one = |slabs: &mut Slabs| {
+        let mut next = HEAP.returned.swap(ptr::null_mut(), Acquire);
+        while !next.is_null() {
+            // SAFETY: `SlabHeap::give_back` has linked these free blocks.
+            unsafe {
+                let block = next;
+                next = block.cast::<*mut u8>().read();
+                slabs.give_back(block);
+            }
+        }
+        slabs.release_one()
+    };
+    while HEAP.with(release_one) == Some(true) {
+        slices::spend(SLAB / 8).await;
+    }
 }
 
 thread_local! {
@@ -119,6 +216,11 @@ fn or_null(mapping: *mut c_void) -> *mut u8 {
 unsafe fn take(layout: Layout) -> *mut u8 {
     let (access, flags) = (PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
     count(1, layout);
+    if OWNER.load(Relaxed) == 0 && layout.size() < LARGE && layout.align() <= 16 {
+        if let Some(block) = HEAP.with(|slabs| slabs.take(layout.size())).flatten() {
+            return block;
+        }
+    }
     // SAFETY: the caller's promises are those that `System` asks.
     unsafe {
         match is_mapped(layout) {
@@ -137,12 +239,13 @@ unsafe fn give_back(block: *mut u8, layout: Layout) {
     unsafe {
         match is_mapped(layout) {
             true => _ = libc::munmap(block.cast(), layout.size()),
+            false if HEAP.has(block) => HEAP.give_back(block),
             false => System.dealloc(block, layout),
         }
     }
 }
 
-// SAFETY: a block's layout says which of the three it came from, and a mapping is aligned to a page.
+// SAFETY: a block's layout and address say where it came from, and a mapping is aligned to a page.
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
@@ -173,7 +276,8 @@ unsafe impl GlobalAlloc for Allocator {
         // SAFETY: as above; both blocks have the bytes that are copied.
         unsafe {
             let new = Layout::from_size_align_unchecked(size, old.align());
-            if class_of(old).or(class_of(new)).is_some() || is_mapped(old) != is_mapped(new) {
+            let is_small = class_of(old).or(class_of(new)).is_some();
+            if is_small || is_mapped(old) != is_mapped(new) || HEAP.has(block) {
                 let moved = self.alloc(new);
                 if !moved.is_null() {
                     moved.copy_from_nonoverlapping(block, old.size().min(size));
@@ -197,7 +301,7 @@ unsafe impl GlobalAlloc for Allocator {
 pub fn reset_cache() {
     let _ = OWNER.compare_exchange(0, thread(), Relaxed, Relaxed);
     for (list, layout) in (0..CLASSES).filter_map(|class| Some((list(class)?, layout_of(class)))) {
-        // SAFETY: the list's blocks are free, and came from malloc with this layout.
+        // SAFETY: the list's blocks are free, and came from `take` with this layout.
         std::iter::from_fn(|| list.pop()).for_each(|block| unsafe { give_back(block, layout) });
         list.room.set(KEPT[usize::from(layout.size() > 520)] / layout.size());
     }

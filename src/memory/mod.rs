@@ -5,6 +5,8 @@ pub mod allocator;
 mod buffer;
 mod charge;
 mod release;
+#[allow(unsafe_code)]
+mod slabs;
 
 pub use buffer::{Buffer, adopt, drop_free_list, hold, resize, spare_vec};
 pub use charge::{Charge, Full, grown, has_room, has_shrunk, most, set_gauge, set_limit};

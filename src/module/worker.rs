@@ -174,6 +174,7 @@ async fn return_memory() {
         Sleep::after(Duration::from_secs(1)).await;
         memory::drop_free_list();
         allocator::reset_cache();
+        allocator::release_slabs().await;
         if memory::has_shrunk() {
             allocator::trim();
         }

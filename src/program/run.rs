@@ -29,6 +29,9 @@ const START_COST: usize = 2048;
 /// taken from the allocator's lists, and the top of its stack.
 const LEAST_MEMORY: usize = 64 * 1024;
 
+/// Once a run has taken this many bytes, it takes further blocks from slabs.
+const MUCH_MEMORY: isize = 512 * 1024;
+
 /// The error log has about this many bytes of a program's error.
 const LOGGED: usize = 200;
 
@@ -123,6 +126,7 @@ struct Run<T> {
     /// The bytes that the fiber has taken from the system, and their charge.
     taken: isize,
     charge: Charge,
+    uses_slabs: bool,
     time_limit: Duration,
     time_used: Duration,
     long_run: Option<LongRun>,
@@ -130,8 +134,8 @@ struct Run<T> {
 
 impl<T: 'static> Run<T> {
     fn new(fiber: Fiber<Result<T, String>>, time_limit: Duration) -> Self {
-        let (stop, taken, charge, time_used, long_run) = Default::default();
-        Self { fiber, stop, taken, charge, time_limit, time_used, long_run }
+        let (stop, taken, charge, uses_slabs, time_used, long_run) = Default::default();
+        Self { fiber, stop, taken, charge, uses_slabs, time_limit, time_used, long_run }
     }
 
     async fn finish(&mut self) -> Result<T, String> {
@@ -143,6 +147,9 @@ impl<T: 'static> Run<T> {
             if let Some((output, ticks)) =
                 self.slice(if short_slices > 0 { Duration::ZERO } else { SLICE })
             {
+                if self.uses_slabs {
+                    allocator::release_slabs().await;
+                }
                 slices::spend(START_COST + ticks * meter::BYTES_PER_TICK).await;
                 return self
                     .stop
@@ -169,8 +176,10 @@ impl<T: 'static> Run<T> {
         let (mut start, mut portions) = (None, 0);
         loop {
             let before = allocator::taken();
-            let progress = self.fiber.resume(self.stop.is_some());
+            let mut resume = || self.fiber.resume(self.stop.is_some());
+            let progress = if self.uses_slabs { allocator::in_slabs(resume) } else { resume() };
             self.taken += allocator::taken().wrapping_sub(before);
+            self.uses_slabs |= self.taken > MUCH_MEMORY;
 
             match progress {
                 Progress::Ended { output, ticks } => {

@@ -54,8 +54,9 @@ pub fn negate(value: Value) -> Outcome {
 
 fn merge(left: &mut Value, right: &Value, is_deep: bool) -> Result<(), Stopped> {
     meter::tick(2)?;
-    let object = left.object_mut()?;
-    for (key, value) in right.entries() {
+    let mut members = right.members();
+    let object = left.object_with_room(members.size_hint().0)?;
+    while let Some((key, value)) = members.next_entry() {
         let own = object.entry(&key)?;
         if is_deep && own.kind() == Kind::Object && value.kind() == Kind::Object {
             merge(own, &value, true)?;

@@ -13,6 +13,9 @@ use crate::program::meter::{self, Stopped};
 /// An object with no more keys than this has no hash table.
 const FEW_KEYS: usize = 12;
 
+/// Copying a hash table cannot pause, so that of more keys than this is made anew.
+const MANY_KEYS: usize = 100_000;
+
 /// A string, which is always UTF-8.
 #[derive(Clone)]
 pub enum Text {
@@ -118,6 +121,15 @@ impl Keys {
 
     pub fn try_clone(&self) -> Result<Self, Stopped> {
         let slots = List::copy_of(&self.slots)?;
-        Ok(Self { slots, gaps: self.gaps, positions: self.positions.clone() })
+        if slots.len() <= MANY_KEYS {
+            return Ok(Self { slots, gaps: self.gaps, positions: self.positions.clone() });
+        }
+        let positions = HashTable::with_capacity(self.positions.capacity());
+        let mut copy = Self { slots, gaps: self.gaps, positions };
+        for position in 0..copy.slots.len() {
+            meter::tick(4)?;
+            copy.enter(position);
+        }
+        Ok(copy)
     }
 }

@@ -255,13 +255,18 @@ impl Value {
 
     /// Returns an object, to be changed. It is copied if anything else has it.
     pub fn object_mut(&mut self) -> Result<&mut Object, Stopped> {
+        self.object_with_room(1)
+    }
+
+    /// Works like `object_mut`. An object that is made from a body gets room for `more` members.
+    pub fn object_with_room(&mut self, more: usize) -> Result<&mut Object, Stopped> {
         match self {
             Self::Object(object) if Rc::strong_count(object) == 1 => {}
             Self::Object(object) => {
                 let values = Array(List::copy_of(&object.values.0)?);
                 *object = Rc::new(Object { keys: object.keys.clone(), values });
             }
-            _ => *self = Object::copy_of(self)?.into(),
+            _ => *self = Object::copy_of(self, more)?.into(),
         }
         let Self::Object(object) = self else { unreachable!("the object has just been made") };
         Ok(Rc::get_mut(object).expect("nothing else has the object"))
@@ -294,10 +299,9 @@ impl Object {
         Self { keys, values: Array(values) }
     }
 
-    fn copy_of(object: &Value) -> Result<Self, Stopped> {
+    fn copy_of(object: &Value, more: usize) -> Result<Self, Stopped> {
         let mut members = object.members();
-        // Most copies are made so that something can be added.
-        let capacity = members.left + 8;
+        let capacity = members.left + more;
         let (mut keys, mut values) =
             (Keys::with_capacity(capacity)?, List::with_capacity(capacity)?);
         while let Some((key, value)) = members.next_entry() {
@@ -336,7 +340,7 @@ impl Object {
         self.keys_mut()?.remove(position);
         self.values.0[position] = Value::Null;
         if self.keys.is_mostly_gaps() {
-            *self = Self::copy_of(&take(self).into())?;
+            *self = Self::copy_of(&take(self).into(), 0)?;
         }
         Ok(())
     }
