@@ -7,6 +7,7 @@ use jaq_core::{Compiler, Exn, Filter, Native};
 use super::code::{Code, Jaq};
 use super::error::{CompileError, TextPosition};
 use super::lower::Lowerer;
+use super::lowered::count_returns;
 use super::natives;
 use super::reads::Reads;
 use super::syntax::{self, Def, Term};
@@ -37,7 +38,8 @@ impl Program {
         let (mut term, arena) = (syntax::parse(source)?, Arena::default());
         let mut lowerer = Lowerer::new(source, &arena);
         let lowered = lowerer.lower(term.clone())?;
-        let body = lowerer.builder.term(lowered);
+        let mut body = lowerer.builder.term(lowered);
+        count_returns(&mut body, true);
         let Lowerer { builder, free, regexes, .. } = lowerer;
 
         let natives = natives::all(builder.formulas.iter().map(|it| it.1).max().unwrap_or(0));

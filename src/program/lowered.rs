@@ -7,8 +7,11 @@ use jaq_core::load::Arena;
 use jaq_core::load::parse::{BinaryOp, Pattern};
 
 use super::formula::{Formula, Place};
-use super::syntax::Term;
+use super::syntax::{self, Term};
 use super::value::{List, Value};
+
+/// The name of each definition begins with this.
+const DEFINED: &str = "!!";
 
 #[derive(Clone)]
 pub enum Lowered<'a> {
@@ -60,7 +63,7 @@ impl<'a> Builder<'a> {
 
     pub fn new_function_name(&mut self) -> &'a str {
         self.functions += 1;
-        self.arena.alloc(format!("!{}", self.functions))
+        self.arena.alloc(format!("{DEFINED}{}", self.functions))
     }
 
     fn number(&self, number: usize) -> Term<'a> {
@@ -274,6 +277,32 @@ impl<'a> Builder<'a> {
     ) -> Lowered<'a> {
         operands.reverse();
         self.apply(operands, |operands| make(operands.into_iter().rev().collect()))
+    }
+}
+
+/// Puts `!nested` around each call of a definition that is not a tail call. jaq counts no work when a
+/// call returns, so a run could otherwise not pause on its way out of a deep recursion.
+pub fn count_returns(term: &mut Term, is_tail: bool) {
+    match term {
+        Term::Def(definitions, rest) => {
+            definitions.iter_mut().for_each(|it| count_returns(&mut it.body, true));
+            count_returns(rest, is_tail);
+        }
+        Term::BinOp(left, _, right) => {
+            count_returns(left, false);
+            count_returns(right, is_tail);
+        }
+        Term::IfThenElse(branches, otherwise) => {
+            for (condition, then) in branches {
+                count_returns(condition, false);
+                count_returns(then, is_tail);
+            }
+            otherwise.iter_mut().for_each(|it| count_returns(it, is_tail));
+        }
+        _ => syntax::children(term).into_iter().for_each(|it| count_returns(it, false)),
+    }
+    if !is_tail && matches!(term, Term::Call(name, _) if name.starts_with(DEFINED)) {
+        *term = Term::Call("!nested", vec![take(term)]);
     }
 }
 

@@ -126,7 +126,7 @@ impl<T: 'static> Fiber<T> {
 
     /// Does the next portion of work.
     pub fn resume(&mut self, must_stop: bool) -> Progress<T> {
-        // A value passes through every level of a recursion, and jaq counts no tick for that.
+        // jaq may ask each level of a recursion for its size, and counts no tick for that.
         let fuel = (PORTION / (1 + self.stack / (32 << 10))) as isize;
         let coroutine = self.coroutine.as_mut().expect("the fiber has not ended");
 

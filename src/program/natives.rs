@@ -94,6 +94,7 @@ pub fn all(variables: usize) -> Vec<Fun<Jaq>> {
         ("!recurse", v(0), traced!(recurse, recurse_traced)),
         ("!alternative", filters(2), choosing!(alternative)),
         ("!try", filters(2), attempt()),
+        ("!nested", filters(1), choosing!(nested)),
         ("!first", filters(1), choosing!(first)),
         ("!_limit", value_and_filter(), choosing!(limit)),
         ("!_skip", value_and_filter(), choosing!(skip)),
@@ -283,6 +284,19 @@ fn attempt() -> Native<Jaq> {
             handler.paths((handler_scope, (error, left)))
         })
     })
+}
+
+/// Counts the work of returning from a call.
+fn nested<'a, T: 'a>(
+    mut context: Ctx<'a, Jaq>,
+    input: T,
+    run: Run<'a, T>,
+    _: fn(&T) -> bool,
+) -> Outputs<'a, T> {
+    let (filter, scope) = context.pop_fun();
+    let outputs = run(&filter, (scope, input));
+    meter::spend(1);
+    Box::new(outputs.inspect(|_| meter::spend(1)))
 }
 
 fn first<'a, T: 'a>(

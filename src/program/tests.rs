@@ -191,6 +191,15 @@ fn nothing_overflows_the_stack() {
 }
 
 #[test]
+fn runs_that_take_turns_share_the_tables_of_classes() {
+    let program = Rc::new(compile(r#"range(2000) | select("é" | test("[[:alpha:]]" + ("x" * 20)))"#));
+    let (limits, log) = (Limits { output: 100, time: Duration::MAX }, MemoryLog::log().0);
+    let runs = (0..3).map(|_| program.run::<Truth>(Input::Null, Vec::new(), limits, &log));
+    let (outputs, _) = count_polls(futures_util::future::join_all(runs));
+    assert!(outputs.iter().all(|it| matches!(it, Ok(Truth(false)))));
+}
+
+#[test]
 fn an_error_has_its_place() {
     let error = jq(".a |\n  .b + 1", r#"{"a": {"b": "x"}}"#).unwrap_err();
     assert!(error.starts_with(r#"cannot calculate "x" + 1, at line 2"#), "{error}");

@@ -27,11 +27,11 @@ const NAMED: [(&str, &str); 14] = [
     ("ascii", r"[\x00-\x7F]"),
 ];
 
+/// Making these must not pause, or the next run to need them would wait forever.
 static NAMED_RANGES: LazyLock<[Ranges; 14]> =
     LazyLock::new(|| NAMED.map(|(_, class)| ranges_of(class).expect("Unicode has the properties")));
 
 fn ranges_of(class: &str) -> Option<Ranges> {
-    meter::spend(meter::PORTION);
     match regex_syntax::parse(class).ok()?.into_kind() {
         HirKind::Class(HirClass::Unicode(class)) => {
             Some(class.iter().map(|range| (range.start(), range.end())).collect())
@@ -80,6 +80,7 @@ impl Item {
 
     /// Returns the item for `\p{name}`.
     pub fn property(name: &str) -> Option<Self> {
+        meter::spend(meter::PORTION);
         let is_plain = name.len() <= 64
             && name.chars().all(|it| it.is_ascii_alphanumeric() || " _-".contains(it));
         // As a property, `Punct` lacks the symbols.
@@ -129,8 +130,7 @@ impl Class {
 
     fn search(&self, character: char) -> bool {
         let has = |character| {
-            meter::spend(1 + self.items.len() / 4);
-            self.items.iter().any(|item| item.has(character))
+            self.items.iter().inspect(|_| meter::spend(1)).any(|item| item.has(character))
         };
         let has_other_case = || {
             let folded = only(fold(character)).filter(|&it| it != 'ı');

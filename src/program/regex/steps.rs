@@ -162,6 +162,14 @@ impl Regex {
     }
 }
 
+impl Drop for Regex {
+    fn drop(&mut self) {
+        while self.steps.pop().is_some() {
+            meter::spend(1);
+        }
+    }
+}
+
 /// Returns the longest text that every match of `node` has.
 fn required(node: &Node) -> &str {
     match node {
