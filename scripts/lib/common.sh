@@ -8,6 +8,7 @@ shopt -s inherit_errexit
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 BUILD=$ROOT/build
 MODULE=ngx_http_fanout_module.so
+JQ_RELEASE=1.8.2
 PATH=$PATH:/usr/sbin:/sbin
 
 say() { printf '== %s\n' "$*" >&2; }
@@ -71,6 +72,20 @@ python_env() {
         touch "$home/stamp"
     fi
     echo "$home/bin"
+}
+
+# Prints the path of the release of jq that programs are held to, if it can be had.
+real_jq() {
+    local home=$BUILD/jq-$JQ_RELEASE
+    if [[ ${FANOUT_TEST_JQ:-} ]]; then
+        echo "$FANOUT_TEST_JQ"
+    elif have micromamba; then
+        [[ -x $home/bin/jq ]] ||
+            quietly "$home.log" micromamba create -y -p "$home" -c conda-forge "jq=$JQ_RELEASE"
+        echo "$home/bin/jq"
+    else
+        say "nothing is compared with jq: install micromamba, or set FANOUT_TEST_JQ to a jq $JQ_RELEASE"
+    fi
 }
 
 # apt_mirror FILTER: prints the first of apt's mirrors that matches, such as 'Label: Debian', if any.

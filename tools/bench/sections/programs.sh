@@ -2,12 +2,13 @@
 # shellcheck disable=SC2034 # the variables in capitals are for the configurations
 # Sets programs beside the same work in Lua and njs.
 
-# Ten shards of 2 KB, each with its hits in order, and a cart with its 20 products.
+# write_shop HITS: ten shards, each with so many hits in order, and a cart with its 20 products.
 write_shop() {
     local i
+    rm -rf "$SCRATCH/shop"
     mkdir -p "$SCRATCH"/shop/{shards,products}
     for ((i = 0; i < SERVERS; i++)); do
-        jq -cn --argjson shard $i '{total: (1000 + $shard), hits: ([range(22) | (22 * $shard + .) as $n
+        jq -cn --argjson shard $i --argjson hits "$1" '{total: (1000 + $shard), hits: ([range($hits) | ($hits * $shard + .) as $n
             | {id: "doc-\($n)", score: (($n * 7919 % 10007 + 1) / 1000), title: "A page about item \($n) of the shop",
                year: (2000 + .), open: true}] | sort_by(-.score))}' >"$SCRATCH/shop/shards/$((FIRST + i))"
     done
@@ -28,40 +29,40 @@ expected_cart() {
         | {lines: [.cart.lines[] | . + $all[.sku]]}' "$SCRATCH"/shop/products/*
 }
 
-# Many short turns in one worker, since they are closer than the machine is steady.
-section_programs() {
-    local GATEWAY=programs LISTEN round job name
-    local -A what=([search]='The top ten of 10 shards' [cart]='A cart with 20 products')
+# race TITLE JOB HITS LEAD: many short turns in one worker, since the contestants are closer than the machine is
+# steady. LEAD is the target against Lua.
+race() {
+    local GATEWAY=programs LISTEN round name series=$2-$3
     # shellcheck disable=SC2016 # Markdown
-    local -A who=([fanout]=${TITLE[fanout]} [lua]='Lua `capture_multi` and cjson' [njs]=njs)
+    local -A who=([fanout]=${TITLE[fanout]} [lua]='Lua `capture_multi` and cjson' [njs]=njs) lead=([lua]=$4 [njs]=1)
 
     SERVERS=10 FIRST=$(free_ports 10)
     LISTEN=$(for_each_server 'listen 127.0.0.1:%;')
-    write_shop
+    write_shop "$3"
     start_worker "$ROOT/tools/bench/conf/shop.conf" "$FIRST"
 
     start_gateway
-    for job in search cart; do
-        for name in fanout lua njs; do
-            fetch "$URL/$name/$job" | expect "$name/$job" ". == $("expected_$job")"
-            repeat $name/$job 500
-        done
+    for name in fanout lua njs; do
+        fetch "$URL/$name/$2" | expect "$name/$2" ". == $("expected_$2")"
+        repeat "$name/$2" 500
     done
     for ((round = 0; round < ${ROUNDS:-41}; round++)); do
-        for job in search cart; do
-            for name in fanout lua njs; do
-                spend $name-$job 300 repeat $name/$job 300
-            done
+        for name in fanout lua njs; do
+            spend "$name-$series" 200 repeat "$name/$2" 200
         done
     done
     stop_gateway
 
-    heading '' '' 'µs of CPU a request' 'Against this module'
-    for job in search cart; do
-        for name in fanout lua njs; do
-            row "${what[$job]}" "${who[$name]}" "$(median $name-$job 0)" "$(ratio $name-$job fanout-$job)"
-            [[ $name == fanout ]] ||
-                target "${what[$job]}: ${who[$name]} against this module" "$(ratio $name-$job fanout-$job)" × '>=' 1
-        done
+    for name in fanout lua njs; do
+        row "$1" "${who[$name]}" "$(median "$name-$series" 0)" "$(ratio {$name,fanout}"-$series")"
+        [[ $name == fanout ]] ||
+            target "$1: ${who[$name]} against this module" "$(ratio {$name,fanout}"-$series")" × '>=' "${lead[$name]}"
     done
+}
+
+section_programs() {
+    heading '' '' 'µs of CPU a request' 'Against this module'
+    race 'The top ten of 10 shards of 2 KB' search 22 2
+    race 'The same of 16 KB' search 170 2.5
+    race 'A cart with 20 products' cart 22 1.4
 }
