@@ -147,10 +147,10 @@ thread_local! {
     static TAKEN: Cell<isize> = const { Cell::new(0) };
 }
 
-/// Returns the bytes that this thread has taken from the system, less those that it has given back.
+/// Returns the bytes that this thread has taken from the system and the slabs, less those that it has given back.
 /// Blocks that go to and from the lists are not counted, so that they cost nothing more.
 pub fn taken() -> isize {
-    TAKEN.get()
+    TAKEN.get().wrapping_add_unsigned(HEAP.with(|slabs| slabs.taken).unwrap_or(0))
 }
 
 /// Counts a block of the system's, with what malloc adds to it.
@@ -215,12 +215,12 @@ fn or_null(mapping: *mut c_void) -> *mut u8 {
 #[inline(never)]
 unsafe fn take(layout: Layout) -> *mut u8 {
     let (access, flags) = (PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
-    count(1, layout);
     if OWNER.load(Relaxed) == 0 && layout.size() < LARGE && layout.align() <= 16 {
         if let Some(block) = HEAP.with(|slabs| slabs.take(layout.size())).flatten() {
             return block;
         }
     }
+    count(1, layout);
     // SAFETY: the caller's promises are those that `System` asks.
     unsafe {
         match is_mapped(layout) {
@@ -234,12 +234,14 @@ unsafe fn take(layout: Layout) -> *mut u8 {
 /// `block` must have come from `take`, with this layout.
 #[inline(never)]
 unsafe fn give_back(block: *mut u8, layout: Layout) {
-    count(-1, layout);
     // SAFETY: the caller's promise.
     unsafe {
+        if HEAP.has(block) {
+            return HEAP.give_back(block);
+        }
+        count(-1, layout);
         match is_mapped(layout) {
             true => _ = libc::munmap(block.cast(), layout.size()),
-            false if HEAP.has(block) => HEAP.give_back(block),
             false => System.dealloc(block, layout),
         }
     }

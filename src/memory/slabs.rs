@@ -23,10 +23,13 @@ pub struct Slabs {
     slabs: Vec<Slab>,
     /// For each class, this has the slab that is tried first.
     current: [usize; CLASSES],
+    /// The bytes of the blocks that are in use.
+    pub taken: usize,
 }
 
 struct Slab {
     class: usize,
+    block_size: usize,
     /// The blocks that are in use.
     live: usize,
     /// The bytes from its start that have been cut into blocks.
@@ -52,8 +55,12 @@ impl Slabs {
         // SAFETY: the mapping is new, and the advice changes none of its contents.
         unsafe {
             let start = libc::mmap(ptr::null_mut(), bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
-            libc::madvise(Some(start).filter(|&it| it != MAP_FAILED)?, bytes, libc::MADV_NOHUGEPAGE);
-            Some(Self { start: start.cast(), slabs, current: [0; CLASSES] })
+            libc::madvise(
+                Some(start).filter(|&it| it != MAP_FAILED)?,
+                bytes,
+                libc::MADV_NOHUGEPAGE,
+            );
+            Some(Self { start: start.cast(), slabs, current: [0; CLASSES], taken: 0 })
         }
     }
 
@@ -67,11 +74,11 @@ impl Slabs {
         let (class, size) = classify(size);
         let fits = |it: &Slab| it.class == class && (!it.free.is_null() || it.cut + size <= SLAB);
         if !self.slabs.get(self.current[class]).is_some_and(fits) {
-            self.current[class] = self.find(class, fits)?;
+            self.current[class] = self.find(class, size, fits)?;
         }
 
         let slab = &mut self.slabs[self.current[class]];
-        (slab.live, slab.has_pages) = (slab.live + 1, true);
+        (slab.live, slab.has_pages, self.taken) = (slab.live + 1, true, self.taken + size);
         if slab.free.is_null() {
             slab.cut += size;
             return Some(self.start.wrapping_add(self.current[class] * SLAB + slab.cut - size));
@@ -83,13 +90,19 @@ impl Slabs {
 
     /// Finds the next slab that `fits`, or else makes one for the class.
     #[cold]
-    fn find(&mut self, class: usize, fits: impl Fn(&Slab) -> bool) -> Option<usize> {
+    fn find(
+        &mut self,
+        class: usize,
+        block_size: usize,
+        fits: impl Fn(&Slab) -> bool,
+    ) -> Option<usize> {
         let from = self.current[class];
         let mut round = (from..self.slabs.len()).chain(0..from);
         if let Some(found) = round.find(|&it| self.slabs[it].live > 0 && fits(&self.slabs[it])) {
             return Some(found);
         }
-        let new = Slab { class, live: 0, cut: 0, free: ptr::null_mut(), has_pages: true };
+        let new =
+            Slab { class, block_size, live: 0, cut: 0, free: ptr::null_mut(), has_pages: true };
         if let Some(empty) = self.slabs.iter().position(|it| it.live == 0) {
             self.slabs[empty] = new;
             return Some(empty);
@@ -109,11 +122,13 @@ impl Slabs {
         // SAFETY: the caller's promise; every block is large and aligned enough for an address.
         unsafe { block.cast::<*mut u8>().write(slab.free) };
         (slab.free, slab.live, self.current[slab.class]) = (block, slab.live - 1, number);
+        self.taken -= slab.block_size;
     }
 
     /// Gives the pages of one empty slab back to the system. Returns whether there was one to spare.
     pub fn release_one(&mut self) -> bool {
-        let mut empty = self.slabs.iter_mut().enumerate().filter(|it| it.1.live == 0 && it.1.has_pages);
+        let mut empty =
+            self.slabs.iter_mut().enumerate().filter(|it| it.1.live == 0 && it.1.has_pages);
         let Some((number, slab)) = empty.nth(SPARE) else { return false };
         (slab.cut, slab.free, slab.has_pages) = (0, ptr::null_mut(), false);
         // SAFETY: the slab lies in the mapping, and none of its blocks is in use.
@@ -163,6 +178,7 @@ mod tests {
             assert!(blocks.iter().map(|it| it.len()).sum::<usize>() > 24 * SLAB);
 
             blocks.into_iter().for_each(|block| free(&mut slabs, block));
+            assert_eq!(slabs.taken, 0);
             assert_eq!((0..).take_while(|_| slabs.release_one()).count(), 40 - SPARE);
         });
     }

@@ -6,6 +6,7 @@
 
 mod code;
 mod compile;
+mod descent;
 mod document;
 mod error;
 mod formula;

@@ -13,6 +13,7 @@ use jaq_core::{Bind, Ctx, Cv, Native, ValX, ValXs};
 use smallvec::SmallVec;
 
 use super::code::{Jaq, outcome, output};
+use super::descent::{descend, events};
 use super::formula::{Evaluator, Formula};
 use super::function::regex;
 use super::meter;
@@ -73,8 +74,9 @@ macro_rules! choosing {
 }
 
 /// The natives that a program can call by their names, which lack the `!`.
-pub const NAMED: [(&str, usize); 8] = [
+pub const NAMED: [(&str, usize); 9] = [
     ("recurse", 0),
+    ("tostream", 0),
     ("path", 1),
     ("first", 1),
     ("last", 1),
@@ -100,6 +102,7 @@ pub fn all(variables: usize) -> Vec<Fun<Jaq>> {
         ("!_skip", value_and_filter(), choosing!(skip)),
         ("!computed", filters(1), computed!(argument)),
         ("!collect", filters(1), computed!(|cv| single(collect(argument(cv)).map(Value::from)))),
+        ("!tostream", v(0), computed!(|(_, input)| stream(events(input)))),
         ("!last", filters(1), computed!(last)),
         ("!range", v(2), computed!(range)),
         ("!path", filters(1), computed!(|cv| stream(paths(cv)))),
@@ -199,28 +202,6 @@ fn members_traced(value: &Value, trail: Trail) -> BoxIter<'static, Outcome<(Valu
         Some(Ok(members)) => Box::new(members.map(follow)),
         _ => Box::new(std::iter::empty()),
     }
-}
-
-/// Lists `root` and all that is below it, each before its members.
-fn descend<T, I: Iterator<Item = Outcome<T>>>(
-    root: T,
-    members: impl Fn(&T) -> Outcome<Option<I>>,
-) -> impl Iterator<Item = Outcome<T>> {
-    let (mut root, mut open, mut failure) = (Some(root), List::<I>::new(), None);
-    from_fn(move || {
-        let mut next = root.take().map(Ok).or(failure.take().map(Err));
-        while next.is_none() {
-            next = open.last_mut()?.next();
-            if next.is_none() {
-                meter::spend(1);
-                open.pop();
-            }
-        }
-        if let Some(Ok(item)) = &next {
-            failure = members(item).and_then(|it| it.map_or(Ok(()), |it| Ok(open.push(it)?))).err();
-        }
-        next
-    })
 }
 
 fn recurse((_, input): Cv<'_, Jaq>) -> Outputs<'_> {

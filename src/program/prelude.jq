@@ -88,18 +88,12 @@ def pick(targets): . as $whole | reduce path(targets) as $path (null; setpath($p
 def walk(change):
     def visit: if type == "array" then map(visit) elif type == "object" then .[] |= visit end | change;
     visit;
-def tostream:
-    def events($path):
-        if _is_container and length > 0
-        then keys_unsorted as $keys | ($keys[] as $key | .[$key] | events($path + [$key])), [$path + $keys[-1:]]
-        else [$path, .] end;
-    events([]);
 def fromstream(events):
     # The state has the value so far, and whether that is whole.
     foreach events as $event ([null, false];
         if .[1] then [null, false] end
         | if ($event | length) == 2 then setpath([0] + $event[0]; $event[1]) end
-        | .[1] = (($event[0] | length) == if ($event | length) == 2 then 0 else 1 end);
+        | setpath([1]; ($event[0] | length) == if ($event | length) == 2 then 0 else 1 end);
         select(.[1])[0]);
 def truncate_stream(events): . as $depth | null | events | select(.[0] | length > $depth) | .[0] |= .[$depth:];
 

@@ -192,7 +192,8 @@ fn nothing_overflows_the_stack() {
 
 #[test]
 fn runs_that_take_turns_share_the_tables_of_classes() {
-    let program = Rc::new(compile(r#"range(2000) | select("é" | test("[[:alpha:]]" + ("x" * 20)))"#));
+    let program =
+        Rc::new(compile(r#"range(2000) | select("é" | test("[[:alpha:]]" + ("x" * 20)))"#));
     let (limits, log) = (Limits { output: 100, time: Duration::MAX }, MemoryLog::log().0);
     let runs = (0..3).map(|_| program.run::<Truth>(Input::Null, Vec::new(), limits, &log));
     let (outputs, _) = count_polls(futures_util::future::join_all(runs));

@@ -180,6 +180,9 @@ reduce (1, 2) as $n (0; empty), reduce empty as $n (0; 1)
 "2024-03-01T10:00:00Z" | fromdate, (strptime("%Y-%m-%dT%H:%M:%SZ") | ., mktime)
 "a b/ü?" | @uri, @html, @base64, (@base64 | @base64d), ascii_upcase, explode, utf8bytelength
 [limit(3; 1 | repeat(. * 2))], [1 | while(. < 9; . * 2)], (1 | until(. > 9; . * 2))
+[range(300) | [. * 7 % 5, "a common start \(. * 13 % 17)", [. % 2]]] | sort, unique, (to_entries | sort_by(.value[1], -.value[0]))
+[range(300) | [null, true, false, 0, -0, 1, 1.0, 0.1 + 0.2, 0.3, -1 / 3, "", "a", "a\u0000", "abcdefgh", "abcdefgi", [], {}][. * 7 % 17]] | sort, group_by(.)
+[range(300) | "item \("0" * (. % 11))\(. % 3)"] | sort, unique, (map({(.): 1}) | add | keys)
 try error({a: 1}) catch .a, try error(null) catch .
 END
 

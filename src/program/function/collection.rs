@@ -81,7 +81,7 @@ fn sorted(array: Value, keys: Value) -> Outcome<impl Iterator<Item = (Value, Val
         (keys.expect_array()?.into_elements()?, array.expect_array()?.into_elements()?);
     let order = order::sorted(&keys)?;
     Ok((0..order.len()).map(move |next| {
-        let position = order[next].position;
+        let position = order[next].position();
         (std::mem::take(&mut elements[position]), std::mem::take(&mut keys[position]))
     }))
 }

@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::{collection, format, from_json, math, regex, string, time};
-use crate::program::value::{Outcome, Signal, Value, operators, path};
+use crate::program::value::{Outcome, Signal, Text, Value, operators, path};
 
 /// The operands of a function are its input, and then its arguments.
 #[derive(Clone, Copy)]
@@ -30,7 +30,7 @@ impl Function {
 }
 
 const OWN: &[(&str, Function)] = &[
-    ("type", One(|it| Ok(it.kind().name().into()))),
+    ("type", One(|it| Ok(Value::String(Text::Static(it.kind().name()))))),
     ("not", One(|it| Ok((!it.is_true()).into()))),
     ("error", One(|it| Err(Signal::Error(it)))),
     ("infinite", One(|_| Ok(Value::Float(f64::INFINITY)))),

@@ -8,6 +8,11 @@ use super::types::{Kind, Value};
 use super::utf8;
 use crate::program::meter::{self, Stopped};
 
+/// For no more keys than this, a sort does not look for a faster way.
+const FEW_KEYS: usize = 64;
+
+const FEW_COLUMNS: usize = 4;
+
 pub fn compare(one: &Value, other: &Value) -> Result<Ordering, Stopped> {
     if let Some((one, other)) = one.number().zip(other.number()) {
         return Ok(one.compare(&other));
@@ -17,6 +22,12 @@ pub fn compare(one: &Value, other: &Value) -> Result<Ordering, Stopped> {
         _ if one.kind() != other.kind() => one.kind().cmp(&other.kind()),
         (Value::Bool(one), Value::Bool(other)) => one.cmp(other),
         (Value::String(one), Value::String(other)) => compare_texts(one, other),
+        (Value::Array(one), Value::Array(other)) => {
+            let elements = one.0.iter().zip(other.0.iter());
+            let orders =
+                elements.map(|(one, other)| meter::tick(1).and_then(|()| compare(one, other)));
+            first_difference(orders)?.then(one.0.len().cmp(&other.0.len()))
+        }
         _ if one.kind() == Kind::Object => {
             let (one, other) = (sorted_entries(one)?, sorted_entries(other)?);
             let pairs = || one.iter().zip(other.iter());
@@ -76,57 +87,118 @@ pub fn any(tests: impl Iterator<Item = Result<bool, Stopped>>) -> Result<bool, S
 /// Returns the keys and values of an object, in the order of the keys.
 pub fn sorted_entries(object: &Value) -> Result<List<(Text, Value)>, Stopped> {
     let entries = List::collect(object.entries())?;
-    let ranks = entries.iter().map(|(key, _)| text_rank(key));
+    let ranks = entries.iter().map(|(key, _)| text_rank(&key.bytes()));
     let order = sort(ranks, |one, other| Ok(compare_texts(&entries[one].0, &entries[other].0)))?;
-    List::collect(order.iter().map(|it| entries[it.position].clone()))
+    List::collect(order.iter().map(|it| entries[it.position()].clone()))
 }
 
 /// Returns the positions of `keys`, from the least key on. Equal keys stay in their order.
 pub fn sorted(keys: &[Value]) -> Result<List<Ranked>, Stopped> {
-    sort(keys.iter().map(rank), |one, other| compare(&keys[one], &keys[other]))
+    let mut skipped = 0;
+    if let Some(first) = keys.first().filter(|_| keys.len() > FEW_KEYS) {
+        let mut keys_in_turn = keys.iter().inspect(|_| meter::spend(1));
+        let is_row = |key: &Value| key.kind() == Kind::Array && key.len() == first.len();
+        if (1..=FEW_COLUMNS).contains(&first.len()) && keys_in_turn.all(is_row) {
+            return sorted_by_columns(keys, first.len());
+        }
+        skipped = shared_start(keys);
+    }
+    let ranks = keys.iter().map(|key| rank(key, skipped));
+    sort(ranks, |one, other| compare(&keys[one], &keys[other]))
 }
 
-/// A key that is being sorted. Where two ranks differ, they have the order of their keys.
+/// Sorts arrays of one length by each column in turn, from the last one on, so that ranks can decide.
+fn sorted_by_columns(rows: &[Value], columns: usize) -> Result<List<Ranked>, Stopped> {
+    let mut order = List::collect((0..rows.len()).map(|at| Ranked::new(at, Rank::default())))?;
+    for column in (0..columns).rev() {
+        let cells = order.iter().map(|it| rows[it.position()].element(column).unwrap_or_default());
+        let next = sorted(&List::collect(cells)?)?;
+        order = List::collect(next.iter().map(|it| order[it.position()]))?;
+    }
+    Ok(order)
+}
+
+/// Counts the bytes that all the strings among `keys` begin with, up to a limit.
+fn shared_start(keys: &[Value]) -> usize {
+    let mut texts = keys.iter().inspect(|_| meter::spend(1)).filter_map(Value::string);
+    let Some(first) = texts.next() else { return 0 };
+    let shared = |most: usize, text: &[u8]| {
+        first.iter().zip(text).take(most).take_while(|(one, other)| one == other).count()
+    };
+    texts
+        .try_fold(first.len().min(64), |most, it| Some(shared(most, &it)).filter(|&it| it > 0))
+        .unwrap_or(0)
+}
+
+/// A key that is being sorted.
 #[derive(Clone, Copy)]
 pub struct Ranked {
-    rank: u64,
-    pub position: usize,
+    bits: u64,
+    is_whole: bool,
+    position: u32,
 }
 
-/// The highest three bits of a rank have the type, and the others have the start of the value.
-fn rank(value: &Value) -> u64 {
-    let own = match value {
-        Value::String(text) => text_rank(text),
-        _ => match value.float() {
-            Some(float) if float.is_nan() => 0,
-            Some(float) if float < 0.0 => !float.to_bits(),
-            Some(float) => float.to_bits() | (1 << 63),
-            None => 0,
-        },
+impl Ranked {
+    /// No worker has the memory for more keys than a `u32` can count.
+    fn new(position: usize, Rank { bits, is_whole }: Rank) -> Self {
+        Self { bits, is_whole, position: position as u32 }
+    }
+
+    pub fn position(self) -> usize {
+        self.position as usize
+    }
+}
+
+/// The start of a key, which saves looking at the key itself. Where two ranks differ, they have the order
+/// of their keys. The highest three bits have the type.
+#[derive(Clone, Copy, Default)]
+struct Rank {
+    bits: u64,
+    /// Whether the bits stand for the whole key.
+    is_whole: bool,
+}
+
+/// The rank of a string leaves out so many bytes at its start.
+fn rank(value: &Value, skipped: usize) -> Rank {
+    let Rank { bits, is_whole } = match value {
+        Value::String(text) => text_rank(&text.bytes()[skipped..]),
+        _ => {
+            let bits = match value.float() {
+                Some(float) if float < 0.0 => !float.to_bits(),
+                Some(float) if float >= 0.0 => float.to_bits() | (1 << 63),
+                _ => 0,
+            };
+            let is_small = matches!(value, Value::Integer(it) if it.unsigned_abs() < 1 << 53);
+            let is_whole = is_small || matches!(value, Value::Float(it) if !it.is_nan());
+            // The type takes the place of the last three bits.
+            Rank {
+                bits,
+                is_whole: is_whole && value.float().is_some_and(|it| it.to_bits() % 8 == 0),
+            }
+        }
     };
-    ((value.kind() as u64) << 61) | (own >> 3)
+    Rank { bits: ((value.kind() as u64) << 61) | (bits >> 3), is_whole }
 }
 
-fn text_rank(text: &Text) -> u64 {
-    let (bytes, mut start) = (text.bytes(), [0; 8]);
+fn text_rank(bytes: &[u8]) -> Rank {
+    let mut start = [0; 8];
     start.iter_mut().zip(bytes.iter()).for_each(|(own, &byte)| *own = byte);
-    u64::from_be_bytes(start)
+    Rank { bits: u64::from_be_bytes(start), is_whole: bytes.len() < 8 && !bytes.ends_with(&[0]) }
 }
 
 /// This is a merge sort, since the standard library's can be neither stopped nor given jq's order,
 /// in which NaN is less than itself.
 fn sort(
-    ranks: impl Iterator<Item = u64>,
+    ranks: impl Iterator<Item = Rank>,
     compare: impl Fn(usize, usize) -> Result<Ordering, Stopped>,
 ) -> Result<List<Ranked>, Stopped> {
-    let mut keys =
-        List::collect(ranks.enumerate().map(|(position, rank)| Ranked { rank, position }))?;
+    let mut keys = List::collect(ranks.enumerate().map(|(at, rank)| Ranked::new(at, rank)))?;
     let mut spare = List::copy_of(&keys)?;
-    let is_greater = |one: Ranked, other: Ranked| match one.rank == other.rank {
-        true => {
-            meter::tick(1).and_then(|()| compare(one.position, other.position)).map(Ordering::is_gt)
+    let is_greater = |one: Ranked, other: Ranked| {
+        if one.bits != other.bits || one.is_whole && other.is_whole {
+            return Ok(one.bits > other.bits);
         }
-        false => Ok(one.rank > other.rank),
+        meter::tick(1).and_then(|()| compare(one.position(), other.position())).map(Ordering::is_gt)
     };
     merge_sort(&mut spare, &mut keys, &is_greater).map(|()| keys)
 }

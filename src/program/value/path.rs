@@ -163,7 +163,7 @@ pub fn set(value: &mut Value, path: &[Value], new: Value) -> Outcome<()> {
 pub fn delete(mut value: Value, paths: Value) -> Outcome {
     let paths = paths.expect_array()?.into_elements()?;
     let paths = List::try_collect(
-        order::sorted(&paths)?.iter().map(|it| keys(paths[it.position].clone())),
+        order::sorted(&paths)?.iter().map(|it| keys(paths[it.position()].clone())),
     )?;
     match paths.first() {
         Some(first) if first.is_empty() => value = Value::Null,

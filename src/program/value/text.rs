@@ -22,6 +22,7 @@ pub enum Text {
     Built(Rc<List<u8>>),
     /// The string is still in the text of a body.
     Lazy(Rc<Source>, Token),
+    Static(&'static &'static str),
 }
 
 impl Text {
@@ -30,6 +31,7 @@ impl Text {
         match self {
             Self::Built(text) => Characters::Borrowed(text),
             Self::Lazy(source, token) => source.string(*token),
+            Self::Static(text) => Characters::Borrowed(text.as_bytes()),
         }
     }
 

@@ -49,8 +49,8 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub fn name(self) -> &'static str {
-        ["null", "boolean", "number", "string", "array", "object"][self as usize]
+    pub fn name(self) -> &'static &'static str {
+        &["null", "boolean", "number", "string", "array", "object"][self as usize]
     }
 }
 
