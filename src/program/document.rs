@@ -1,9 +1,9 @@
 //! The input of a program. A body is checked and indexed once, before the first program that reads it.
 
-use std::cell::OnceCell;
 use std::rc::Rc;
 
 use bytes::Bytes;
+use tokio::sync::OnceCell;
 
 use super::function::encode_base64;
 use super::meter::{self, Stopped};
@@ -46,7 +46,7 @@ impl Document {
 
     /// The value is a string: `text` itself, or its base64 if it is not UTF-8.
     pub fn text(text: Bytes) -> Self {
-        Self(Rc::new(DocumentState { text, index: None.into() }))
+        Self(Rc::new(DocumentState { text, index: OnceCell::new_with(Some(None)) }))
     }
 
     pub fn bytes(&self) -> &Bytes {
@@ -55,11 +55,8 @@ impl Document {
 
     /// Returns `None` if the text is not JSON. Only the first call does the work.
     pub async fn index(&self) -> Result<Option<&Index>, Full> {
-        if self.0.index.get().is_none() {
-            let index = Index::new(&self.0.text).await?;
-            self.0.index.get_or_init(|| index.map(Rc::new));
-        }
-        Ok(self.0.index.get().and_then(Option::as_deref))
+        let make = async || Ok::<_, Full>(Index::new(&self.0.text).await?.map(Rc::new));
+        Ok(self.0.index.get_or_try_init(make).await?.as_deref())
     }
 
     fn value(&self) -> Result<Value, Stopped> {

@@ -230,11 +230,14 @@ impl Evaluator<'_> {
         emit: &mut dyn FnMut(Value) -> Outcome<()>,
     ) -> Outcome<()> {
         match formula {
-            Formula::Each { is_optional, place } => match input.iterate() {
-                Ok(mut members) => members.try_for_each(emit),
-                Err(_) if *is_optional => Ok(()),
-                Err(signal) => Err(self.context.locate(signal, *place)),
-            },
+            Formula::Each { is_optional, place } => {
+                meter::tick(1)?;
+                match input.iterate() {
+                    Ok(mut members) => members.try_for_each(emit),
+                    Err(_) if *is_optional => Ok(()),
+                    Err(signal) => Err(self.context.locate(signal, *place)),
+                }
+            }
             Formula::Comma(parts) => {
                 meter::tick(parts.len())?;
                 parts.iter().try_for_each(|part| self.for_each(part, input.clone(), emit))

@@ -78,6 +78,10 @@ impl<'a> Lowerer<'a> {
         CompileError::new(problem.to_string(), self.source, &self.source[place..])
     }
 
+    fn unknown(&self, function: &str, arity: usize, place: Place) -> CompileError {
+        self.error(format!("unknown function \"{function}/{arity}\""), place)
+    }
+
     /// Lowers a term. The names that it adds to the scope end with it.
     pub fn lower(&mut self, term: Term<'a>) -> Lowering<'a> {
         if self.depth == 2 * MAX_NESTING {
@@ -510,6 +514,10 @@ impl<'a> Lowerer<'a> {
                     call
                 })
             }
+            // The prelude's helpers trust their arguments.
+            _ if name.starts_with('_') && offset_in(self.source, name).is_some() => {
+                return Err(self.unknown(name, arity, place));
+            }
             ("empty", 0, _) => One(Formula::Empty),
             ("builtins", 0, _) => Lowered::constant(self.builtins()),
             ("getpath", 1, _) => match arguments.remove(0) {
@@ -572,8 +580,7 @@ impl<'a> Lowerer<'a> {
     fn expand(&mut self, name: &str, arguments: Vec<Lowered<'a>>, place: Place) -> Lowering<'a> {
         let found =
             self.prelude.iter().find(|it| it.name == name && it.args.len() == arguments.len());
-        let unknown =
-            || self.error(format!("unknown function \"{name}/{}\"", arguments.len()), place);
+        let unknown = || self.unknown(name, arguments.len(), place);
         let Def { args: parameters, mut body, .. } = found.cloned().ok_or_else(unknown)?;
 
         let (outer, after) = (take(&mut self.scope), replace(&mut self.place, place));

@@ -32,6 +32,9 @@ const LEAST_MEMORY: usize = 64 * 1024;
 /// Once a run has taken this many bytes, it takes further blocks from slabs.
 const MUCH_MEMORY: isize = 512 * 1024;
 
+/// Once a run has freed this many bytes, its empty slabs go back to the system, since they no longer count.
+const MUCH_FREED: isize = 8 << 20;
+
 /// The error log has about this many bytes of a program's error.
 const LOGGED: usize = 200;
 
@@ -142,6 +145,7 @@ impl<T: 'static> Run<T> {
         // Many runs may start in one turn of the loop. So while there are long ones, a new run gets
         // only one portion of work in each of the two polls before it must take turns with them.
         let mut short_slices = if LONG_RUNS.get() > 0 { 2 } else { 0 };
+        let mut most_taken = self.taken;
         loop {
             let cpu_before = self.long_run.is_some().then(cpu_time);
             if let Some((output, ticks)) =
@@ -149,6 +153,7 @@ impl<T: 'static> Run<T> {
             {
                 if self.uses_slabs {
                     allocator::release_slabs().await;
+                    self.uses_slabs = false;
                 }
                 slices::spend(START_COST + ticks * meter::BYTES_PER_TICK).await;
                 return self
@@ -167,6 +172,12 @@ impl<T: 'static> Run<T> {
             short_slices -= usize::from(short_slices > 0);
             self.long_run.get_or_insert_with(LongRun::new);
             slices::spend(slices::SLICE).await;
+
+            most_taken = most_taken.max(self.taken);
+            if most_taken - self.taken > MUCH_FREED {
+                allocator::release_slabs().await;
+                most_taken = self.taken;
+            }
         }
     }
 
@@ -236,6 +247,57 @@ impl<T> Drop for Cancellable<T> {
         if let Some(mut run) = self.0.take_if(|run| !run.fiber.has_ended()) {
             run.stop = Some(String::new());
             runtime::spawn(async move { _ = run.finish().await });
+        } else if self.0.as_ref().is_some_and(|run| run.uses_slabs) {
+            runtime::spawn(allocator::release_slabs());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Document, Json};
+    use super::*;
+    use crate::fixtures::{count_polls, jq};
+
+    /// Stops the run after so many portions. Returns how many more it needed, unless it had ended before.
+    fn stop_after(program: &Rc<Program>, input: &Input, portions: usize) -> Option<usize> {
+        let (own, input) = (program.clone(), input.clone());
+        let mut fiber =
+            Fiber::new(move || own.evaluate::<Json>(&input, &[], 1 << 20, None)).unwrap();
+        let mut count = 0;
+        loop {
+            if let Progress::Ended { output, .. } = fiber.resume(count >= portions) {
+                assert!(output.is_some(), "{} has panicked", program.source);
+                return count.checked_sub(portions);
+            }
+            count += 1;
+        }
+    }
+
+    #[test]
+    fn every_function_can_be_stopped_at_any_point() {
+        let link = |number| format!(r#""http:\/\/é\/{}""#, number * 37 % 200);
+        let links = Vec::from_iter((0..200).map(link)).join(",");
+        let long = r"é\/".repeat(2000);
+        let input = Input::Document(Document::new(format!(r#"[[{links}], "{long}"]"#).into()));
+        count_polls(input.index()).0.unwrap();
+
+        let mut stops = 0;
+        for function in serde_json::from_str::<Vec<String>>(&jq("builtins", "").unwrap()).unwrap() {
+            let (name, arity) = function.split_once('/').unwrap();
+            for argument in [".", r#""/""#] {
+                let arguments = vec![argument; arity.parse().unwrap()].join(";");
+                let call = format!("{name}({arguments})").replace("()", "");
+                let source = format!("[(.[], .[0][:30][]) | limit(3; {call})?]");
+                // A few functions refuse these arguments, as flags of a regular expression.
+                let Ok(program) = Program::compile(&source).map(Rc::new) else { continue };
+                for portions in 1..12 {
+                    let Some(more) = stop_after(&program, &input, portions) else { break };
+                    assert!(more < 30, "{source} went on for {more} portions");
+                    stops += 1;
+                }
+            }
+        }
+        assert!(stops > 500, "{stops}");
     }
 }

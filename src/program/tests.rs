@@ -88,6 +88,8 @@ fn large_integers_are_exact() {
         ("[0, 9007199254740993] | add", "9007199254740993"),
         ("4294967296 * 4294967296 * -4294967296", "-79228162514264337593543950336"),
         ("100000000000000000001 % 10", "1"),
+        ("100000000000000000000 % 10", "0"),
+        ("18446744073709551614 % 2", "0"),
         ("100000000000000000001 == 100000000000000000000", "false"),
     ] {
         assert_eq!(jq(program, "").as_deref(), Ok(expected), "{program}");
@@ -127,6 +129,9 @@ fn a_program_that_never_ends_pauses_and_is_stopped() {
         "label $out | until(false; (., break $out)?)",
         "[.[] as $x | .[] | select(. > $x)]",
         ". - map(1)",
+        ". as $all | [$all[] | $all[] | .[]?]",
+        &format!("[range(15) | []] as $a | [{}.[]]", "$a[] | ".repeat(12)),
+        r#"("[\("a" * 5000)]") as $class | "é" * 1e6 | test($class)"#,
         "indices(.[:50000] + [1])",
         r#""a" * 40 | test("^(a+)+\\d")"#,
         r#""a" * 24000 + "x" | test("((.?){100}){100}x")"#,
@@ -311,4 +316,13 @@ fn a_pointer_finds_the_same_as_a_program() {
         let expected = value.pointer(pointer).cloned().unwrap_or_default();
         assert_eq!(serde_json::from_slice::<Value>(&found).unwrap(), expected, "{pointer}");
     }
+}
+
+#[test]
+fn runs_that_start_together_share_one_index() {
+    memory::set_limit(8 << 20);
+    let document = Document::new(format!("[{}0]", "0,".repeat(500_000)).into());
+    let (indexes, _) =
+        count_polls(futures_util::future::join_all((0..8).map(|_| document.index())));
+    assert!(indexes.iter().all(|index| matches!(index, Ok(Some(_)))));
 }

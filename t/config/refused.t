@@ -342,6 +342,7 @@ fanout_task a http://127.0.0.1/; fanout_format jq '$ENV.HOME';                 =
 fanout_task a http://127.0.0.1/; fanout_format jq '$result';                   => /unknown "result" variable/
 fanout_task a http://127.0.0.1/; fanout_format jq 'test("(a")';                => /an unclosed "\(" at line 1, column 1/
 fanout_task a http://127.0.0.1/; fanout_format jq '{a, id: .b.id}';            => /reads the key "b", which no task has/
+fanout_task a http://127.0.0.1/; fanout_format jq '_sort_by([1, 2])';          => /unknown function "_sort_by\/1"/
 fanout_task a http://127.0.0.1/; fanout_program_timeout soon;                  => /soon/
 fanout_task a http://127.0.0.1/; fanout_format jq;                             => /"jq": it must be followed by a program/
 fanout_task a http://127.0.0.1/; fanout_format raw .a;                         => /invalid parameter ".a"/

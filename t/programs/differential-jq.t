@@ -162,6 +162,7 @@ END
 "crème brûlée" | gsub("\\W+"; "-")
 "Müller" | test("^\\p{L}+$"), [scan("(?<=ü)l+")]
 "b" | [scan("(a)?(b)")]
+"σ", "Σ", "μ", "k", "S", "x" | test("[ςµ\u212a\u017f]"; "i"), test("(?#\\))[^ς]"; "i")
 {a: [1, 2], b: [10, 20]} | [.a[] + .b[]]
 [5, 1, 9, 3] | sort | .[length / 2]
 [1, "a\"b", null] | @csv, @tsv, @sh

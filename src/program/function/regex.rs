@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::context::Context;
+use crate::program::meter;
 use crate::program::regex::{Matcher, PatternError, Regex, SearchOptions, SyntaxOptions};
 use crate::program::value::{List, Object, Outcome, Shape, Signal, Value, operators, utf8};
 
@@ -206,6 +207,7 @@ pub fn substitute(
 ) -> Outcome<List<Value>> {
     let (mut parts, mut results) = (parts.members(), List::<Value>::new());
     let append = |result: &mut Value, more| {
+        meter::tick(2)?;
         operators::add(std::mem::take(result), more).map(|it| *result = it)
     };
 

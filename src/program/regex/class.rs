@@ -64,6 +64,12 @@ pub fn fold(character: char) -> impl Iterator<Item = char> {
     lower.map(move |folded| if is_own { character } else { folded })
 }
 
+/// The letters that are neither the small nor the capital form of their own fold, such as the final sigma.
+const THIRD_FORMS: &str = "\
+    \u{B5}\u{17F}\u{1C5}\u{1C8}\u{1CB}\u{1F2}\u{345}\u{3C2}\u{3D0}\u{3D1}\u{3D5}\u{3D6}\
+    \u{3F0}\u{3F1}\u{3F4}\u{3F5}\u{1C80}\u{1C81}\u{1C82}\u{1C83}\u{1C84}\u{1C85}\u{1C86}\
+    \u{1C87}\u{1C88}\u{1E9B}\u{1FBE}\u{2126}\u{212A}\u{212B}";
+
 /// A part of a class.
 pub enum Item {
     Range(char, char),
@@ -113,7 +119,13 @@ pub struct Class {
 }
 
 impl Class {
-    pub fn new(items: Vec<Item>, is_negated: bool, ignores_case: bool) -> Self {
+    pub fn new(mut items: Vec<Item>, is_negated: bool, ignores_case: bool) -> Self {
+        for letter in THIRD_FORMS.chars().take_while(|_| ignores_case) {
+            let mut ranges = items.iter().inspect(|_| meter::spend(1));
+            if ranges.any(|item| matches!(item, Item::Range(..)) && item.has(letter)) {
+                items.extend(only(fold(letter)).map(|folded| Item::Range(folded, folded)));
+            }
+        }
         let mut class = Self { items, is_negated, ignores_case, ascii: 0 };
         class.ascii = (0..128).map(|code| u128::from(class.search(char::from(code))) << code).sum();
         class
@@ -130,7 +142,7 @@ impl Class {
 
     fn search(&self, character: char) -> bool {
         let has = |character| {
-            self.items.iter().inspect(|_| meter::spend(1)).any(|item| item.has(character))
+            self.items.iter().take_while(|_| meter::tick(1).is_ok()).any(|item| item.has(character))
         };
         let has_other_case = || {
             let folded = only(fold(character)).filter(|&it| it != 'ı');

@@ -140,7 +140,9 @@ impl<'a> Parser<'a> {
     fn skip_comments(&mut self) -> Parsed<()> {
         loop {
             if self.eat("(?#") {
-                self.until(')')?;
+                while self.until(')')?.bytes().rev().take_while(|&it| it == b'\\').count() % 2 == 1
+                {
+                }
             } else if self.options.skips_space && self.eat("#") {
                 self.rest = self.rest.split_once('\n').map_or("", |(_, rest)| rest);
             } else if self.options.skips_space

@@ -167,8 +167,11 @@ impl Number {
     #[cold]
     fn calculate_exactly(&self, operator: Math, other: &Self) -> Option<Self> {
         let text = operator.run(self.to_big_integer()?, other.to_big_integer()?).to_string();
-        let is_exact = text != "0" && text.len() <= MAX_EXACT_DIGITS;
-        is_exact.then(|| Self::from_json(text.as_bytes()))
+        match text.as_str() {
+            // The double has the sign of a product's zero.
+            "0" => (operator == Math::Rem).then_some(Self::computed(0)),
+            _ => (text.len() <= MAX_EXACT_DIGITS).then(|| Self::from_json(text.as_bytes())),
+        }
     }
 
     pub fn negate(&self) -> Result<Self, Stopped> {

@@ -110,9 +110,10 @@ impl Source {
         let decode = || {
             utf8::pieces(inside).any(|piece| memchr::memchr(b'\\', piece).is_some()).then(|| {
                 let mut text = List::new();
-                // A run that has been stopped has no use for the rest.
+                // A run that has been stopped has no use for the rest. The first part is always added,
+                // so that a short string, which is not cached, is the same each time.
                 let _ = json::decode_steps(inside).try_for_each(|part| {
-                    meter::tick(4 + part.len() / 8).and_then(|()| text.extend(&part))
+                    text.extend(&part).and_then(|()| meter::tick(4 + part.len() / 8))
                 });
                 Rc::new(text)
             })
