@@ -71,7 +71,10 @@ pub fn tick(ticks: usize) -> Result<(), Stopped> {
 }
 
 /// Works like `tick`, for work that must be done even after a stop, or that soon ends by itself.
-#[inline]
+///
+/// Most calls are under a rare condition. If this were inlined, the compiler would look up the
+/// thread-local variable before that condition.
+#[inline(never)]
 pub fn spend(ticks: usize) {
     let _ = tick(ticks);
 }

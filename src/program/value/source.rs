@@ -86,19 +86,16 @@ impl Source {
     }
 
     /// Returns the text of a key or a scalar as it is written.
-    #[inline]
+    #[inline(always)]
     pub fn scalar(&self, token: Token) -> &[u8] {
-        let mut text = self.index.padded_scalar(token);
-        while let [rest @ .., ..=b' ' | b',' | b':'] = text {
-            text = rest;
-            if text.len() % 1024 == 1023 {
-                meter::spend(32);
-            }
+        match self.index.padded_scalar(token) {
+            [text @ .., b',' | b':'] if text.last().is_some_and(|&last| last > b' ') => text,
+            text @ [.., ..=b' ' | b',' | b':'] => trim_padding(text),
+            text => text,
         }
-        text
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn string(&self, token: Token) -> Characters<'_> {
         let quoted = self.scalar(token);
         let inside = &quoted[1..quoted.len() - 1];
@@ -106,6 +103,7 @@ impl Source {
         decoded.map_or(Characters::Borrowed(inside), Characters::Decoded)
     }
 
+    #[inline(never)]
     fn decoded(&self, token: Token, inside: &[u8]) -> Option<Rc<List<u8>>> {
         let decode = || {
             utf8::pieces(inside).any(|piece| memchr::memchr(b'\\', piece).is_some()).then(|| {
@@ -263,6 +261,18 @@ impl Source {
         }
         found
     }
+}
+
+/// Removes the commas, colons and spaces that follow a scalar.
+#[inline(never)]
+fn trim_padding(mut text: &[u8]) -> &[u8] {
+    while let [rest @ .., ..=b' ' | b',' | b':'] = text {
+        text = rest;
+        if text.len() % 1024 == 1023 {
+            meter::spend(32);
+        }
+    }
+    text
 }
 
 impl Drop for Source {

@@ -63,13 +63,24 @@ impl From<&str> for Text {
 pub struct Keys {
     pub slots: List<Option<Text>>,
     gaps: usize,
+    /// While there are few slots, each has the `tag` of its key here, so that few keys need to be read.
+    tags: [u8; FEW_KEYS],
     /// This is empty while there are few slots.
     positions: HashTable<u32>,
 }
 
+/// A cheap hash of a key, from its length and its ends.
+#[inline]
+fn tag(name: &[u8]) -> u8 {
+    let ends = name.first().zip(name.last());
+    ends.map_or(0, |(first, last)| first ^ last.rotate_left(3) ^ (name.len() as u8).rotate_left(5))
+}
+
 impl Keys {
     pub fn with_capacity(capacity: usize) -> Result<Self, Stopped> {
-        Ok(Self { slots: List::with_capacity(capacity)?, ..Self::default() })
+        let hashed = if capacity > FEW_KEYS { capacity.min(1024) } else { 0 };
+        let (slots, positions) = (List::with_capacity(capacity)?, HashTable::with_capacity(hashed));
+        Ok(Self { slots, positions, ..Self::default() })
     }
 
     pub fn len(&self) -> usize {
@@ -81,7 +92,8 @@ impl Keys {
         let is_it =
             |slot: &Option<Text>| slot.as_ref().is_some_and(|it| utf8::equal(&it.bytes(), name));
         if self.slots.len() <= FEW_KEYS {
-            return self.slots.iter().position(is_it);
+            let tag = tag(name);
+            return self.slots.iter().zip(&self.tags).position(|it| *it.1 == tag && is_it(it.0));
         }
         let found = self.positions.find(utf8::hash(name), |&it| is_it(&self.slots[it as usize]));
         found.map(|&position| position as usize)
@@ -89,6 +101,9 @@ impl Keys {
 
     /// Adds a key that is not there yet.
     pub fn push(&mut self, key: Text) -> Result<(), Stopped> {
+        if let Some(own) = self.tags.get_mut(self.slots.len()) {
+            *own = tag(&key.bytes());
+        }
         self.slots.push(Some(key))?;
         match self.slots.len() {
             ..=FEW_KEYS => {}
@@ -124,10 +139,10 @@ impl Keys {
     pub fn try_clone(&self) -> Result<Self, Stopped> {
         let slots = List::copy_of(&self.slots)?;
         if slots.len() <= MANY_KEYS {
-            return Ok(Self { slots, gaps: self.gaps, positions: self.positions.clone() });
+            return Ok(Self { slots, positions: self.positions.clone(), ..*self });
         }
         let positions = HashTable::with_capacity(self.positions.capacity());
-        let mut copy = Self { slots, gaps: self.gaps, positions };
+        let mut copy = Self { slots, positions, ..*self };
         for position in 0..copy.slots.len() {
             meter::tick(4)?;
             copy.enter(position);

@@ -47,7 +47,6 @@ impl Writer {
 
     /// Appends `value`. It fails soon after the text has passed the limit.
     pub fn value(&mut self, value: &Value) -> Result<(), Unwritten> {
-        meter::tick(1)?;
         match value {
             Value::Null | Value::State(_) => self.text.extend(b"null")?,
             Value::Bool(truth) => self.text.extend(if *truth { b"true" } else { b"false" })?,
@@ -77,6 +76,7 @@ impl Writer {
         source: &Source,
         token: Token,
     ) -> Result<(), Unwritten> {
+        meter::tick(1)?;
         let text = source.index.container(token);
         if source.has_repeated_keys(token) || has_lone_surrogate(source, text)? {
             // Another style keeps each level from being searched again.
@@ -115,6 +115,7 @@ impl Writer {
         items: impl Iterator<Item = T>,
         write: impl Fn(&mut Self, T) -> Result<(), Unwritten>,
     ) -> Result<(), Unwritten> {
+        meter::tick(8)?;
         self.text.push(open)?;
         self.check_length()?;
         for (index, item) in items.enumerate() {
@@ -126,6 +127,7 @@ impl Writer {
         Ok(self.text.push(close)?)
     }
 
+    #[inline]
     fn string(&mut self, text: &Text) -> Result<(), Unwritten> {
         if let (Style::Verbatim, Text::Lazy(source, token)) = (self.style, text) {
             let quoted = source.scalar(*token);
@@ -133,15 +135,18 @@ impl Writer {
                 return Ok(self.text.extend(quoted)?);
             }
         }
+        self.characters(&text.bytes())
+    }
 
-        let bytes = text.bytes();
+    #[inline(never)]
+    fn characters(&mut self, bytes: &[u8]) -> Result<(), Unwritten> {
         self.text.push(b'"')?;
         if self.style == Style::Canonical {
             self.text.extend(itoa::Buffer::new().format(bytes.len()).as_bytes())?;
             self.text.push(b':')?;
-            return Ok(self.text.extend(&bytes)?);
+            return Ok(self.text.extend(bytes)?);
         }
-        for piece in utf8::pieces(&bytes) {
+        for piece in utf8::pieces(bytes) {
             self.text.append(piece.len() + 1, |out| escape(piece, out))?;
             self.check_length()?;
         }
@@ -188,9 +193,13 @@ fn write_canonical_float(out: &mut Vec<u8>, float: f64) {
 }
 
 /// Whether a part of a body has half a surrogate pair.
-#[inline]
+#[inline(always)]
 fn has_lone_surrogate(source: &Source, text: &[u8]) -> Result<bool, Stopped> {
-    if !source.index.has_escapes || text.len() <= 64 && !text.contains(&b'\\') {
+    if source.index.has_escapes { find_lone_surrogate(text) } else { Ok(false) }
+}
+
+fn find_lone_surrogate(text: &[u8]) -> Result<bool, Stopped> {
+    if text.len() <= 64 && !text.contains(&b'\\') {
         return Ok(false);
     }
     let (backslash, mut from) = (Needle::new(b"\\"), 0);

@@ -29,10 +29,12 @@ expected_cart() {
         | {lines: [.cart.lines[] | . + $all[.sku]]}' "$SCRATCH"/shop/products/*
 }
 
-# race TITLE JOB HITS LEAD: many short turns in one worker, since the contestants are closer than the machine is
-# steady. LEAD is the target against Lua.
+# race TITLE JOB HITS LEAD: many short turns, since the contestants are closer than the machine is steady.
+# Each has a worker of its own: in a heap that the module has used, Lua may fault in 36 pages for each
+# request, and lose a quarter of its speed. LEAD is the target against Lua.
 race() {
-    local GATEWAY=programs LISTEN round name series=$2-$3
+    local GATEWAY=programs LISTEN round name names=(fanout lua njs) series=$2-$3
+    local -A worker path log master
     # shellcheck disable=SC2016 # Markdown
     local -A who=([fanout]=${TITLE[fanout]} [lua]='Lua `capture_multi` and cjson' [njs]=njs) lead=([lua]=$4 [njs]=1)
 
@@ -41,22 +43,23 @@ race() {
     write_shop "$3"
     start_worker "$ROOT/tools/bench/conf/shop.conf" "$FIRST"
 
-    start_gateway
-    for name in fanout lua njs; do
-        fetch "$URL/$name/$2" | expect "$name/$2" ". == $("expected_$2")"
-        repeat "$name/$2" 500
+    for name in "${names[@]}"; do
+        start_gateway
+        worker[$name]=$WORKER path[$name]=$URL/$name log[$name]=$LOG master[$name]=$MASTER
+        fetch "${path[$name]}/$2" | expect "$name/$2" ". == $("expected_$2")"
+        URL=${path[$name]} repeat "$2" 500
     done
     for ((round = 0; round < ${ROUNDS:-41}; round++)); do
-        for name in fanout lua njs; do
-            spend "$name-$series" 200 repeat "$name/$2" 200
+        for name in "${names[@]}"; do
+            WORKER=${worker[$name]} URL=${path[$name]} spend "$name-$series" 200 repeat "$2" 200
         done
     done
-    stop_gateway
 
-    for name in fanout lua njs; do
-        row "$1" "${who[$name]}" "$(median "$name-$series" 0)" "$(ratio {$name,fanout}"-$series")"
+    for name in "${names[@]}"; do
+        LOG=${log[$name]} MASTER=${master[$name]} stop_gateway
+        row "$1" "${who[$name]}" "$(median "$name-$series" 0)" "$(ratio {"$name",fanout}"-$series")"
         [[ $name == fanout ]] ||
-            target "$1: ${who[$name]} against this module" "$(ratio {$name,fanout}"-$series")" × '>=' "${lead[$name]}"
+            target "$1: ${who[$name]} against this module" "$(ratio {"$name",fanout}"-$series")" × '>=' "${lead[$name]}"
     done
 }
 
