@@ -55,7 +55,7 @@ impl<T> List<T> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, item: T) -> Result<(), Stopped> {
         if self.0.len() % 32 == 31 {
             meter::tick(32)?;

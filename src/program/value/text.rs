@@ -100,6 +100,7 @@ impl Keys {
     }
 
     /// Adds a key that is not there yet.
+    #[inline(always)]
     pub fn push(&mut self, key: Text) -> Result<(), Stopped> {
         if let Some(own) = self.tags.get_mut(self.slots.len()) {
             *own = tag(&key.bytes());

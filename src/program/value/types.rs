@@ -72,7 +72,7 @@ pub struct Object {
 }
 
 impl Value {
-    #[inline]
+    #[inline(always)]
     pub fn at(source: &Rc<Source>, token: Token) -> Self {
         match source.index.text_from(token)[0] {
             b'"' => Self::String(Text::Lazy(source.clone(), token)),
@@ -318,6 +318,16 @@ impl Object {
         Ok(Rc::get_mut(&mut self.keys).expect("nothing else has the keys"))
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&Text, &Value)> {
+        let slots = self.keys.slots.iter().zip(self.values.0.iter());
+        slots.filter_map(|(key, value)| {
+            key.as_ref().map(|key| (key, value)).or_else(|| {
+                meter::spend(1);
+                None
+            })
+        })
+    }
+
     pub fn get_mut(&mut self, name: &[u8]) -> Option<&mut Value> {
         Some(&mut self.values.0[self.keys.position(name)?])
     }
@@ -395,7 +405,7 @@ impl Members {
         Some(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_entry(&mut self) -> Option<(Text, Value)> {
         self.advance()?;
         match &mut self.walk {

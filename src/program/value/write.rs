@@ -93,18 +93,24 @@ impl Writer {
         })
     }
 
+    /// The members of a container that was built are written where they lie, without a clone.
     fn container(&mut self, value: &Value) -> Result<(), Unwritten> {
-        let member = |this: &mut Self, (key, value): (Text, Value)| {
-            this.string(&key)?;
+        let member = |this: &mut Self, (key, value): (&Text, &Value)| {
+            this.string(key)?;
             this.text.push(b':')?;
-            this.value(&value)
+            this.value(value)
         };
-        match (value.kind(), self.style) {
-            (Kind::Array, _) => self.list(*b"[]", value.members(), |this, it| this.value(&it)),
-            (_, Style::Canonical) => {
-                self.list(*b"{}", order::sorted_entries(value)?.iter().cloned(), member)
+        match value {
+            Value::Array(array) => self.list(*b"[]", array.0.iter(), Self::value),
+            _ if value.kind() == Kind::Array => {
+                self.list(*b"[]", value.members(), |this, it| this.value(&it))
             }
-            _ => self.list(*b"{}", value.entries(), member),
+            _ if self.style == Style::Canonical => {
+                let entries = order::sorted_entries(value)?;
+                self.list(*b"{}", entries.iter().map(|(key, value)| (key, value)), member)
+            }
+            Value::Object(object) => self.list(*b"{}", object.iter(), member),
+            _ => self.list(*b"{}", value.entries(), |this, it| member(this, (&it.0, &it.1))),
         }
     }
 
