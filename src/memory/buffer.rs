@@ -1,28 +1,15 @@
 //! A vector that counts as held, and fails where a `Vec` would abort the worker.
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
-use std::ops::{Deref, DerefMut, RangeInclusive};
+use std::ops::{Deref, DerefMut};
 
 use bytes::Bytes;
 
-use super::charge::{self, Charge, Full};
-use super::release;
+use super::charge::{Charge, Full};
+use super::{release, spare};
 use crate::slices::{self, SLICE};
 
 /// This limit lets an index fit in 31 bits.
 const MAX_ITEMS: usize = i32::MAX as usize;
-
-/// The capacities that are worth keeping for the next body, which would otherwise pay for a fault on
-/// every page.
-const REUSED: RangeInclusive<usize> = 4 * 1024..=1024 * 1024;
-
-/// The most bytes that are kept for reuse, but never more than a sixteenth of the limit.
-const KEPT: usize = 8 * 1024 * 1024;
-
-thread_local! {
-    static FREE_LIST: RefCell<SpareBuffers> = RefCell::default();
-}
 
 #[derive(Debug, Default)]
 pub struct Buffer<T: 'static> {
@@ -82,17 +69,35 @@ impl<T: Copy> Buffer<T> {
 }
 
 impl Buffer<u8> {
+    pub(super) fn capacity(&self) -> usize {
+        self.items.capacity()
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.items.clear();
+    }
+
     /// Works like `reserve`, for one of several bodies that will be `own` bytes in all.
     pub fn reserve_among(&mut self, more: usize, own: usize) -> Result<(), Full> {
-        if self.items.capacity() == 0 && REUSED.contains(&more) && charge::has_room(0) {
-            *self = FREE_LIST.with_borrow_mut(|list| list.take(more)).unwrap_or_default();
+        let size = self.len().saturating_add(more);
+        if size > self.capacity() {
+            // A body that comes in pieces may be far from its end, so it can use a much larger buffer.
+            let found = match self.capacity() {
+                0 => spare::take(size, size / 8),
+                _ if size >= SLICE / 4 => spare::take(size, size.saturating_mul(7)),
+                _ => None,
+            };
+            if let Some(mut buffer) = found {
+                buffer.items.extend_from_slice(self);
+                spare::keep(std::mem::replace(self, buffer));
+            }
         }
         self.grow(more, own)
     }
 
     /// Converts to `Bytes`, which count as held until the last slice of them is dropped.
     pub fn freeze(mut self) -> Bytes {
-        if self.items.capacity() > *REUSED.end() {
+        if self.capacity() > spare::LARGEST.min(SLICE / 4 + 2 * self.len()) {
             self.items.shrink_to_fit();
             self.charge.set(self.items.capacity());
         }
@@ -148,7 +153,7 @@ pub fn resize(charge: &mut Charge, bytes: usize) -> Result<(), Full> {
 /// Grows `charge`. At the limit, it first frees spare buffers and retired blocks.
 fn add(charge: &mut Charge, more: usize, own: usize) -> Result<(), Full> {
     while let Err(full) = charge.grow(more, own) {
-        if !drop_free_list() {
+        if !spare::drop_all() {
             release::step().ok_or(full)?;
         }
     }
@@ -168,16 +173,15 @@ pub fn adopt(mut items: Vec<u8>) -> Bytes {
 /// Returns an empty vector with room for `size` bytes, for text that will go to `adopt`. Until then the
 /// charge counts it, even if that exceeds the limit.
 pub fn spare_vec(size: usize) -> (Vec<u8>, Charge) {
-    let take = || FREE_LIST.with_borrow_mut(|list| list.take(size));
-    let mut buffer = REUSED.contains(&size).then(take).flatten().unwrap_or_else(|| {
+    let mut buffer = spare::take(size, size / 8).unwrap_or_else(|| {
         let mut charge = Charge::default();
-        charge.set(if size < *REUSED.start() { 0 } else { size });
+        charge.set(if size < spare::SMALLEST { 0 } else { size });
         Buffer { items: Vec::with_capacity(size), charge }
     });
     (std::mem::take(&mut buffer.items), std::mem::take(&mut buffer.charge))
 }
 
-/// A buffer that goes to the free list when it is dropped.
+/// A buffer that is kept for reuse when it is dropped.
 struct Frozen(Buffer<u8>);
 
 impl AsRef<[u8]> for Frozen {
@@ -188,46 +192,8 @@ impl AsRef<[u8]> for Frozen {
 
 impl Drop for Frozen {
     fn drop(&mut self) {
-        if REUSED.contains(&self.0.items.capacity()) && charge::has_room(0) {
-            FREE_LIST.with_borrow_mut(|list| list.keep(std::mem::take(&mut self.0)));
-        }
+        spare::keep(std::mem::take(&mut self.0));
     }
-}
-
-/// The buffers that are kept for reuse. They still count as held.
-#[derive(Default)]
-struct SpareBuffers {
-    /// The oldest buffer is first.
-    buffers: VecDeque<Buffer<u8>>,
-    capacity: usize,
-}
-
-impl SpareBuffers {
-    fn take(&mut self, size: usize) -> Option<Buffer<u8>> {
-        let sizes = size..=size + size / 8;
-        let at = self.buffers.iter().rposition(|it| sizes.contains(&it.items.capacity()))?;
-        let buffer = self.buffers.remove(at)?;
-        self.capacity -= buffer.items.capacity();
-        charge::set_spare(self.capacity);
-        Some(buffer)
-    }
-
-    fn keep(&mut self, mut buffer: Buffer<u8>) {
-        buffer.items.clear();
-        self.capacity += buffer.items.capacity();
-        self.buffers.push_back(buffer);
-        while self.capacity > KEPT.min(charge::limit() / 16) {
-            self.capacity -= self.buffers.pop_front().map_or(0, |oldest| oldest.items.capacity());
-        }
-        charge::set_spare(self.capacity);
-    }
-}
-
-/// Frees the spare buffers, and returns whether there were any.
-pub fn drop_free_list() -> bool {
-    let had_any = !FREE_LIST.take().buffers.is_empty();
-    charge::set_spare(0);
-    had_any
 }
 
 #[cfg(test)]
@@ -235,6 +201,7 @@ mod tests {
     use std::task::{Context, Waker};
 
     use super::*;
+    use crate::memory::charge;
 
     const SIZE: usize = 64 * 1024;
 
@@ -246,36 +213,6 @@ mod tests {
 
     fn frozen() -> Bytes {
         Buffer::try_from(vec![1; SIZE]).unwrap().freeze()
-    }
-
-    fn kept() -> usize {
-        FREE_LIST.with_borrow(|list| list.buffers.iter().map(|it| it.items.capacity()).sum())
-    }
-
-    #[test]
-    fn a_buffer_comes_back_empty_for_a_body_of_about_its_size() {
-        drop(frozen());
-        for size in [SIZE / 2, SIZE + 1] {
-            assert_eq!((body(size).items.capacity(), kept()), (size, SIZE));
-        }
-        let buffer = body(SIZE - 100);
-        assert_eq!((buffer.len(), buffer.items.capacity(), kept()), (0, SIZE, 0));
-    }
-
-    #[test]
-    fn what_is_kept_is_bounded() {
-        drop(Vec::from_iter((0..3 * KEPT / SIZE).map(|_| frozen())));
-        assert_eq!(kept(), KEPT);
-    }
-
-    #[test]
-    fn what_is_kept_gives_way_at_the_limit() {
-        charge::set_limit(16 * SIZE);
-        drop(frozen());
-        assert_eq!(kept(), SIZE);
-        assert_eq!((body(14 * SIZE).items.capacity(), kept()), (14 * SIZE, 0));
-        drop(frozen());
-        assert_eq!((hold(14 * SIZE).is_ok(), kept()), (true, 0));
     }
 
     #[test]

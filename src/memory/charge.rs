@@ -85,7 +85,12 @@ pub(super) fn set_spare(bytes: usize) {
 }
 
 fn publish() {
-    GAUGE.get().inspect(|gauge| gauge.store(HELD.get().saturating_sub(SPARE.get()), Relaxed));
+    GAUGE.get().inspect(|gauge| gauge.store(in_use(), Relaxed));
+}
+
+/// Returns the bytes that are held, less those that are only kept for reuse.
+pub(super) fn in_use() -> usize {
+    HELD.get().saturating_sub(SPARE.get())
 }
 
 pub(super) fn limit() -> usize {

@@ -7,7 +7,8 @@ mod charge;
 mod release;
 #[allow(unsafe_code)]
 mod slabs;
+pub mod spare;
 
-pub use buffer::{Buffer, adopt, drop_free_list, hold, resize, spare_vec};
+pub use buffer::{Buffer, adopt, hold, resize, spare_vec};
 pub use charge::{Charge, Full, grown, has_room, has_shrunk, most, set_gauge, set_limit};
 pub use release::release;

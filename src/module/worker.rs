@@ -171,8 +171,10 @@ fn main_log() -> Log {
 async fn return_memory() {
     loop {
         memory::grown().await;
-        Sleep::after(Duration::from_secs(1)).await;
-        memory::drop_free_list();
+        Sleep::after(Duration::from_millis(500)).await;
+        memory::spare::mark();
+        Sleep::after(Duration::from_millis(500)).await;
+        memory::spare::drop_unused();
         allocator::reset_cache();
         allocator::release_slabs().await;
         if memory::has_shrunk() {

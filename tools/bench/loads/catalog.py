@@ -191,6 +191,8 @@ EXTRAS = [
          checks.accepted, also=PLAIN, headers=JSON, posted=documents.POSTED),
 
     Load("10x1M", "10 × 1 MB", 8, each(10, "/1m")),
+    Load("10xchunked1M", "10 × 1 MB, chunked", 8, each(10, "/1m.chunks")),
+    Load("10xgzip1M", "10 × 1 MB, gzipped", 8, each(10, "/1m.gz")),
     Load("merge10x64K", "`merge` of 10 × 64 KB", 8, each(10, "/64k"), checks.merged, peers=CJSON),
     Load("raw1M", "One `raw` task of 1 MB", 48, each(1, "/1m"), checks.one_body, peers=PROXY),
     Load("raw-streamed1M", "One `raw` task of 1 MB, streamed", 48, each(1, "/1m"),

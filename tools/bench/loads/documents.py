@@ -172,6 +172,8 @@ FILES: dict[str, Callable[[Random], bytes]] = {
     "16k": lambda random: page(random, 16 * KB),
     "64k": lambda random: page(random, 64 * KB),
     "1m": lambda random: page(random, 1000 * KB),
+    "1m.chunks": lambda random: page(random, 1000 * KB),
+    "1m.gz": lambda random: gzip.compress(page(random, 1000 * KB), 5),
     "pretty": lambda random: pretty(page(random, 11 * KB)),
     "16k.gz": lambda random: gzip.compress(page(random, 16 * KB), 5),
     "cjk-2k": lambda random: page(random, 2 * KB, cjk),
