@@ -1,8 +1,8 @@
 //! The grammar of JSON (RFC 8259), as rules on the masks of one block after another.
 //!
 //! A parser that reads byte by byte spends most of its time on mispredicted branches. Here each rule
-//! says what must follow a kind of byte, and holds for a whole block at once. Only brackets, escapes and
-//! the words `true`, `false` and `null` are looked at one by one. UTF-8 is not checked here.
+//! says what must follow a kind of byte, and holds for a whole block at once. Only brackets, runs of
+//! backslashes and the words `true`, `false` and `null` are looked at one by one. UTF-8 is not checked here.
 
 use super::mask::{Block, Carry, Mask, places};
 
@@ -13,6 +13,7 @@ const CASE: u8 = 0x20;
 #[derive(Default)]
 pub struct Grammar {
     strings: Strings,
+    escapes: Escapes,
     numbers: Numbers,
     brackets: Brackets,
     after_bare: Carry,
@@ -70,13 +71,12 @@ impl Grammar {
         let block = &Block::<M>::new(text);
         self.has_unicode |= !block.like(0x80, 0x7F).is_empty();
         let was_in_string = self.strings.inside.is_set();
-        let (inside, quotes) = self.strings.read::<M>(block, M::BLOCK, |at| {
-            if !is_escape(&rest[at..]) {
-                fault.at(at);
-            }
-        });
+        let (inside, quotes, escaped) = self.strings.read(block);
         let controls = block.like(0, 0x1F);
         let mut faults = controls & inside;
+        if !escaped.is_empty() || self.escapes.is_open() {
+            faults = faults | self.escapes.read(block, escaped);
+        }
         if was_in_string && quotes.is_empty() {
             fault.at_any(faults);
             return None;
@@ -98,7 +98,7 @@ impl Grammar {
         let bare = outside & !(signs | controls | block.equal(b' '));
         let after_bare = bare.after(&mut self.after_bare);
         let (scalars, strings) = (bare & !after_bare, quotes & inside);
-        let (digits, minuses) = (block.like(b'0', 7) | block.like(b'8', 1), block.equal(b'-'));
+        let (digits, minuses) = (digits(block), block.equal(b'-'));
 
         let (words, mut numbers) = (scalars & !(digits | minuses), bare);
         if !words.is_empty() || self.in_word.is_set() {
@@ -154,63 +154,81 @@ impl Grammar {
 pub struct Strings {
     inside: Carry,
     /// Whether the last block has ended in the backslash that begins an escape.
-    is_escaped: bool,
+    pub escape: Carry,
 }
 
 impl Strings {
-    /// Reads a block that has `size` bytes of text, and calls `on_escape` with the place of each escape.
-    /// Returns the bytes of strings, less their closing quotes, and the quotes at both ends.
+    /// Returns three masks: the bytes of strings, less their closing quotes; the quotes at both ends; and
+    /// the second byte of each escape.
     #[inline(always)]
-    pub fn read<M: Mask>(
-        &mut self,
-        block: &Block<M>,
-        size: usize,
-        mut on_escape: impl FnMut(usize),
-    ) -> (M, M) {
-        let (mut quotes, backslashes) = (block.equal(b'"'), block.equal(b'\\'));
-        if self.is_escaped || !backslashes.is_empty() {
-            let (mut words, mut escaped) = (backslashes.words(), u64::from(self.is_escaped));
-            for (index, word) in words.as_mut().iter_mut().enumerate() {
-                // A backslash begins an escape unless it is the second byte of one.
-                let (mut rest, mut escapes) = (*word & !escaped, 0);
+    pub fn read<M: Mask>(&mut self, block: &Block<M>) -> (M, M, M) {
+        let (backslashes, mut carry) = (block.equal(b'\\'), u64::from(self.escape.0));
+        let mut escaped = backslashes.after(&mut self.escape);
+
+        // A backslash begins no escape if it is the second byte of one.
+        if !(escaped & backslashes).is_empty() {
+            let mut words = backslashes.words();
+            for word in words.as_mut() {
+                let (mut rest, mut escapes) = (*word & !carry, 0);
                 while rest != 0 {
                     let first = rest & rest.wrapping_neg();
-                    on_escape(64 * index + first.trailing_zeros() as usize);
                     (escapes, rest) = (escapes | first, rest & !(first | (first << 1)));
                 }
-                (*word, escaped) = ((escapes << 1) | escaped, escapes >> (size.min(64) - 1));
+                (*word, carry) = ((escapes << 1) | carry, escapes >> 63);
             }
-            (quotes, self.is_escaped) = (quotes & !M::from_words(words), escaped != 0);
+            (escaped, self.escape) = (M::from_words(words), Carry(carry as u32));
         }
-        (quotes.between(&mut self.inside), quotes)
+        let quotes = block.equal(b'"') & !escaped;
+        (quotes.between(&mut self.inside), quotes, escaped)
     }
 }
 
-/// Makes a table with a flag for each byte. Unlike a comparison, a table needs no branches.
-const fn table(bytes: &[u8]) -> [bool; 256] {
-    let (mut table, mut index) = ([false; 256], 0);
-    while index < bytes.len() {
-        table[bytes[index] as usize] = true;
-        index += 1;
+/// Has a carry for each of the four digits that follow `\u`.
+#[derive(Default)]
+struct Escapes([Carry; 4]);
+
+impl Escapes {
+    #[inline(always)]
+    fn is_open(&self) -> bool {
+        self.0.iter().fold(0, |any, carry| any | carry.0) != 0
     }
-    table
+
+    /// Returns the faults in the escapes whose second bytes are `escaped`.
+    #[inline(always)]
+    fn read<M: Mask>(&mut self, block: &Block<M>, escaped: M) -> M {
+        let mut marked = escaped & block.equal(b'u');
+        let mut faults = escaped & !(marked | block.any(br#""\/bfnrt"#));
+
+        if !marked.is_empty() || self.is_open() {
+            // These are the bytes from `@` to `G` in either case, less the first and the last.
+            let letters = block.like(b'@', CASE | 7) & !(block.like(0, !7) | block.like(7, !7));
+            let others = !(letters | digits(block));
+            for carry in &mut self.0 {
+                marked = marked.after(carry);
+                faults = faults | (marked & others);
+            }
+        }
+        faults
+    }
 }
 
 #[inline(always)]
-fn is_escape(text: &[u8]) -> bool {
-    static IS_HEX: [bool; 256] = table(b"0123456789abcdefABCDEF");
-    static IS_SHORT: [bool; 256] = table(b"\"\\/bfnrt");
-    match *text {
-        [_, b'u', a, b, c, d, ..] => [a, b, c, d].iter().all(|&it| IS_HEX[usize::from(it)]),
-        [_, letter, ..] => IS_SHORT[usize::from(letter)],
-        _ => false,
-    }
+fn digits<M: Mask>(block: &Block<M>) -> M {
+    block.like(b'0', 7) | block.like(b'8', 1)
 }
 
 /// Whether `text` begins with `true`, `false` or `null`, and the token ends there.
 #[inline(always)]
 fn is_word(text: &[u8]) -> bool {
-    static ENDS: [bool; 256] = table(b",]} \n\r\t");
+    // Unlike a comparison, a table needs no branches.
+    static ENDS: [bool; 256] = {
+        let (mut ends, mut byte) = ([false; 256], 0);
+        while byte < 128 {
+            ends[byte as usize] = matches!(byte, b',' | b']' | b'}' | b' ' | b'\n' | b'\r' | b'\t');
+            byte += 1;
+        }
+        ends
+    };
     let is_false = text[0] == b'f';
     match &text[usize::from(is_false)..] {
         &[a, b, c, d, ref rest @ ..] => {

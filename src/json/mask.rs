@@ -62,6 +62,15 @@ impl<M: Mask> Block<M> {
         self.like(byte, 0)
     }
 
+    #[inline(always)]
+    pub fn any<const N: usize>(&self, bytes: &[u8; N]) -> M {
+        let mut marked = M::from_words(M::Words::default());
+        for &byte in bytes {
+            marked = marked | self.equal(byte);
+        }
+        marked
+    }
+
     /// Marks the bytes that differ from `byte` only in the `ignored` bits.
     #[inline(always)]
     pub fn like(&self, byte: u8, ignored: u8) -> M {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::IgnoredAny;
 
 use super::grammar::Strings;
-use super::mask::{self, Block, MAX_BLOCK, Mask};
+use super::mask::{self, Block, Carry, MAX_BLOCK, Mask};
 use crate::ascii;
 use crate::memory::{Buffer, Full};
 use crate::slices;
@@ -107,7 +107,10 @@ impl Minifier {
         let (mut kept, spaces) = (0, &mut [b' '; MAX_BLOCK]);
         for (part, start) in piece.chunks(u64::BLOCK).zip((0..).step_by(u64::BLOCK)) {
             let block = Block::new(mask::first_block::<u64>(part, spaces));
-            let (strings, _) = self.0.read::<u64>(&block, part.len(), drop);
+            let (strings, _, escaped) = self.0.read::<u64>(&block);
+            if let Some(next) = escaped.checked_shr(part.len() as u32) {
+                self.0.escape = Carry(next as u32 & 1);
+            }
             let text = u64::MAX >> (u64::BLOCK - part.len());
             let mut dropped = (block.like(0, 0x1F) | block.equal(b' ')) & text & !strings;
 

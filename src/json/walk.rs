@@ -310,6 +310,17 @@ mod tests {
     }
 
     #[test]
+    fn agrees_on_every_byte_in_an_escape_across_the_end_of_a_block() {
+        for (byte, at) in (0..=255).flat_map(|byte| (0..8).map(move |at| (byte, at))) {
+            for size in MAX_BLOCK - 10..MAX_BLOCK {
+                let mut escapes = *br"\\\u0aF9";
+                escapes[at] = byte;
+                agree(&[b"\"", &b"a".repeat(size)[..], &escapes, b"\""].concat());
+            }
+        }
+    }
+
+    #[test]
     fn agrees_on_every_short_number_across_the_end_of_a_block() {
         let letters = b"01-+.e ";
         for (number, size) in (0..7usize.pow(6)).zip((MAX_BLOCK - 6..=MAX_BLOCK).cycle()) {
