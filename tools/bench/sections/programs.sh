@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2034 # the variables in capitals are for the configurations
+# shellcheck disable=SC2034,SC2153 # the variables in capitals are shared with servers.sh and the configurations
 # Sets programs beside the same work in Lua and njs.
 
 # write_shop HITS: ten shards, each with so many hits in order, and a cart with its 20 products.
