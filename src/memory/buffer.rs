@@ -73,8 +73,9 @@ impl Buffer<u8> {
         self.items.capacity()
     }
 
-    pub(super) fn clear(&mut self) {
-        self.items.clear();
+    /// Leaves the buffer empty, and keeps its memory for reuse if that is worthwhile.
+    fn recycle(&mut self) {
+        spare::keep(std::mem::take(&mut self.items), std::mem::take(&mut self.charge));
     }
 
     /// Works like `reserve`, for one of several bodies that will be `own` bytes in all.
@@ -87,9 +88,9 @@ impl Buffer<u8> {
                 _ if size >= SLICE / 4 => spare::take(size, size.saturating_mul(7)),
                 _ => None,
             };
-            if let Some(mut buffer) = found {
-                buffer.items.extend_from_slice(self);
-                spare::keep(std::mem::replace(self, buffer));
+            if let Some((mut items, charge)) = found {
+                items.extend_from_slice(self);
+                std::mem::replace(self, Self { items, charge }).recycle();
             }
         }
         self.grow(more, own)
@@ -115,9 +116,7 @@ impl TryFrom<Vec<u8>> for Buffer<u8> {
 
 impl<T> Drop for Buffer<T> {
     fn drop(&mut self) {
-        if self.items.capacity() * size_of::<T>() >= SLICE / 2 {
-            release::retire(std::mem::take(&mut self.items), std::mem::take(&mut self.charge));
-        }
+        release::retire(std::mem::take(&mut self.items), std::mem::take(&mut self.charge));
     }
 }
 
@@ -173,12 +172,11 @@ pub fn adopt(mut items: Vec<u8>) -> Bytes {
 /// Returns an empty vector with room for `size` bytes, for text that will go to `adopt`. Until then the
 /// charge counts it, even if that exceeds the limit.
 pub fn spare_vec(size: usize) -> (Vec<u8>, Charge) {
-    let mut buffer = spare::take(size, size / 8).unwrap_or_else(|| {
+    spare::take(size, size / 8).unwrap_or_else(|| {
         let mut charge = Charge::default();
         charge.set(if size < spare::SMALLEST { 0 } else { size });
-        Buffer { items: Vec::with_capacity(size), charge }
-    });
-    (std::mem::take(&mut buffer.items), std::mem::take(&mut buffer.charge))
+        (Vec::with_capacity(size), charge)
+    })
 }
 
 /// A buffer that is kept for reuse when it is dropped.
@@ -192,7 +190,7 @@ impl AsRef<[u8]> for Frozen {
 
 impl Drop for Frozen {
     fn drop(&mut self) {
-        spare::keep(std::mem::take(&mut self.0));
+        self.0.recycle();
     }
 }
 

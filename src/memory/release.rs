@@ -23,8 +23,15 @@ struct Retired {
     releaser: Option<Waker>,
 }
 
-/// Drops `items` later, or at once if `release` is not running.
-pub(super) fn retire<T: 'static>(mut items: Vec<T>, mut charge: Charge) {
+/// Drops `items` later if they are large and `release` is running, and otherwise at once.
+#[inline]
+pub(super) fn retire<T: 'static>(items: Vec<T>, charge: Charge) {
+    if items.capacity() * size_of::<T>() >= SLICE / 2 {
+        retire_large(items, charge);
+    }
+}
+
+fn retire_large<T: 'static>(mut items: Vec<T>, mut charge: Charge) {
     items.clear();
     let shrink = move || {
         let before = items.capacity();

@@ -4,8 +4,8 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 
-use super::buffer::Buffer;
-use super::charge;
+use super::charge::{self, Charge};
+use super::release;
 
 /// The capacities that are kept. The largest fits a body of the default `fanout_max_body` that came
 /// in pieces.
@@ -22,10 +22,13 @@ thread_local! {
     static SPARE: RefCell<Spare> = RefCell::default();
 }
 
+/// An empty vector, and the charge for its capacity.
+type Block = (Vec<u8>, Charge);
+
 #[derive(Default)]
 struct Spare {
     /// The oldest buffer is first.
-    buffers: VecDeque<Buffer<u8>>,
+    buffers: VecDeque<Block>,
     capacity: usize,
     /// How many of the first buffers have not been used since `mark`.
     unused: usize,
@@ -34,41 +37,47 @@ struct Spare {
 }
 
 impl Spare {
-    fn remove(&mut self, at: usize) -> Option<Buffer<u8>> {
+    fn remove(&mut self, at: usize) -> Option<Block> {
         let buffer = self.buffers.remove(at)?;
         self.unused -= usize::from(at < self.unused);
-        self.capacity -= buffer.capacity();
+        self.capacity -= buffer.0.capacity();
         charge::set_spare(self.capacity);
         Some(buffer)
+    }
+
+    fn drop_oldest(&mut self) {
+        if let Some((items, charge)) = self.remove(0) {
+            release::retire(items, charge);
+        }
     }
 }
 
 /// Returns an empty buffer with room for `size` bytes, and for at most `slack` more.
 #[inline]
-pub(super) fn take(size: usize, slack: usize) -> Option<Buffer<u8>> {
+pub(super) fn take(size: usize, slack: usize) -> Option<Block> {
     if !(SMALLEST..=LARGEST).contains(&size) || !charge::has_room(0) {
         return None;
     }
     SPARE.with_borrow_mut(|spare| {
         let sizes = size..=size + slack;
-        spare.remove(spare.buffers.iter().rposition(|it| sizes.contains(&it.capacity()))?)
+        spare.remove(spare.buffers.iter().rposition(|it| sizes.contains(&it.0.capacity()))?)
     })
 }
 
-/// Keeps `buffer` or drops it. No more is kept than was in use of late, or than a quarter of the limit.
+/// Keeps `items` or drops it. No more is kept than was in use of late, or than a quarter of the limit.
 #[inline]
-pub(super) fn keep(mut buffer: Buffer<u8>) {
-    if !(SMALLEST..=LARGEST).contains(&buffer.capacity()) || !charge::has_room(0) {
-        return;
+pub(super) fn keep(mut items: Vec<u8>, own: Charge) {
+    if !(SMALLEST..=LARGEST).contains(&items.capacity()) || !charge::has_room(0) {
+        return release::retire(items, own);
     }
-    buffer.clear();
+    items.clear();
     SPARE.with_borrow_mut(|spare| {
         spare.peak = spare.peak.max(charge::in_use());
-        spare.capacity += buffer.capacity();
-        spare.buffers.push_back(buffer);
+        spare.capacity += items.capacity();
+        spare.buffers.push_back((items, own));
         let most = spare.peak.max(ALLOWANCE).min(charge::limit() / 4);
         while spare.capacity > most || spare.buffers.len() > MAX_BUFFERS {
-            spare.remove(0);
+            spare.drop_oldest();
         }
         charge::set_spare(spare.capacity);
     });
@@ -79,21 +88,22 @@ pub fn mark() {
     SPARE.with_borrow_mut(|spare| spare.unused = spare.buffers.len());
 }
 
-/// Frees the buffers that nothing has used since `mark`.
-pub fn drop_unused() {
+/// Frees the buffers that nothing has used since `mark`, and returns whether there were any.
+pub fn drop_unused() -> bool {
     SPARE.with_borrow_mut(|spare| {
+        let had_any = spare.unused > 0;
         while spare.unused > 0 {
-            spare.remove(0);
+            spare.drop_oldest();
         }
         spare.peak = spare.capacity;
-    });
+        had_any
+    })
 }
 
 /// Frees all the buffers, and returns whether there were any.
 pub(super) fn drop_all() -> bool {
-    let had_any = !SPARE.take().buffers.is_empty();
-    charge::set_spare(0);
-    had_any
+    mark();
+    drop_unused()
 }
 
 #[cfg(test)]
@@ -101,7 +111,7 @@ mod tests {
     use bytes::Bytes;
 
     use super::*;
-    use crate::memory::hold;
+    use crate::memory::{Buffer, hold};
 
     const SIZE: usize = 64 * 1024;
 
@@ -116,7 +126,7 @@ mod tests {
     }
 
     fn kept() -> usize {
-        SPARE.with_borrow(|spare| spare.buffers.iter().map(Buffer::capacity).sum())
+        SPARE.with_borrow(|spare| spare.buffers.iter().map(|it| it.0.capacity()).sum())
     }
 
     #[test]
