@@ -6,6 +6,7 @@
 
 mod ascii;
 mod attempt;
+mod cache;
 mod delivery;
 mod engine;
 #[cfg(any(test, fuzzing))]

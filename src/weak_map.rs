@@ -1,6 +1,6 @@
 //! A map whose values live only as long as something else refers to them.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::hash::Hash;
 use std::rc::{Rc, Weak};
 
@@ -15,18 +15,30 @@ pub struct WeakMap<K, V> {
 impl<K: Eq + Hash, V> WeakMap<K, V> {
     /// Returns the value of `key`, which `new` makes if nothing refers to one.
     pub fn get(&self, key: K, new: impl FnOnce() -> Rc<V>) -> Rc<V> {
-        let mut entries = self.entries.borrow_mut();
-        if entries.len() >= self.prune_at.get() {
-            entries.retain(|_, value| value.strong_count() > 0);
-            self.prune_at.set(2 * entries.len() + 16);
-        }
-
+        let mut entries = self.pruned();
         let entry = entries.entry(key).or_default();
         entry.upgrade().unwrap_or_else(|| {
             let value = new();
             *entry = Rc::downgrade(&value);
             value
         })
+    }
+
+    pub fn find(&self, key: &K) -> Option<Rc<V>> {
+        self.entries.borrow().get(key)?.upgrade()
+    }
+
+    pub fn insert(&self, key: K, value: &Rc<V>) {
+        self.pruned().insert(key, Rc::downgrade(value));
+    }
+
+    fn pruned(&self) -> RefMut<'_, HashMap<K, Weak<V>>> {
+        let mut entries = self.entries.borrow_mut();
+        if entries.len() >= self.prune_at.get() {
+            entries.retain(|_, value| value.strong_count() > 0);
+            self.prune_at.set(2 * entries.len() + 16);
+        }
+        entries
     }
 }
 

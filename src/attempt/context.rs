@@ -1,12 +1,13 @@
 //! What all attempts of one job share.
 
 use std::cell::{Cell, OnceCell};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::Instant;
 
 use foldhash::HashMap;
 
 use super::bodies::Bodies;
+use super::tokens::Tokens;
 use crate::limit::{Limit, Pressure};
 use crate::location::{Location, Settings};
 use crate::log::Log;
@@ -39,6 +40,9 @@ pub struct JobContext {
     /// This is set if the job's one task comes from the spool.
     pub stored: Option<Box<StoredValues>>,
     pub bodies: Bodies,
+    pub(super) tokens: Tokens,
+    /// A shared attempt has a context of its own. This is that of the job which began it.
+    leader: Weak<Self>,
     /// The `fanout_set` variables, and the documents of those that a program has read.
     pub(super) sets: Vec<Set<'static>>,
     pub(super) documents: Vec<OnceCell<Document>>,
@@ -63,9 +67,39 @@ impl JobContext {
         snapshot: Snapshot,
         recorder: Recorder<'static>,
     ) -> Self {
+        let scope = Scope { variables: &snapshot.variables, ..Scope::default() };
+        let bind = location.bind.as_ref().and_then(|bind| bind.evaluate(&scope, &recorder.log));
+        Self::with_bind(location, snapshot, recorder, bind)
+    }
+
+    /// Makes the context of an attempt that may outlive this job. It has none of the client's values.
+    pub(super) fn for_shared_attempt(self: &Rc<Self>) -> Rc<Self> {
+        let recorder =
+            Recorder { counters: self.recorder.counters, ..Recorder::new(self.log().clone()) };
+        let snapshot = Snapshot { depth: self.snapshot.depth, ..Snapshot::default() };
+        let own = Self::with_bind(self.location, snapshot, recorder, self.bind.clone());
+        Rc::new(Self {
+            slot: self.slot.clone(),
+            permit: self.permit.clone(),
+            leader: Rc::downgrade(self),
+            ..own
+        })
+    }
+
+    /// Returns the job whose logs and trace an attempt belongs to.
+    pub(super) fn watcher(self: &Rc<Self>) -> Rc<Self> {
+        self.leader.upgrade().unwrap_or_else(|| self.clone())
+    }
+
+    #[inline(always)]
+    fn with_bind(
+        location: &'static Location,
+        snapshot: Snapshot,
+        recorder: Recorder<'static>,
+        bind: Option<Rc<Bind>>,
+    ) -> Self {
         let shows_timings = location.needs.timings || location.settings.report_timing;
         let is_timed = shows_timings || recorder.wants_attempts();
-        let scope = Scope { variables: &snapshot.variables, ..Scope::default() };
         let sets = location.sets();
 
         Self {
@@ -81,7 +115,9 @@ impl JobContext {
             bodies: Bodies::default(),
             sets: sets.iter().map(|set| Set { name: &set.name, ..Set::default() }).collect(),
             documents: sets.iter().map(|_| OnceCell::new()).collect(),
-            bind: location.bind.as_ref().and_then(|bind| bind.evaluate(&scope, &recorder.log)),
+            tokens: Tokens::default(),
+            leader: Weak::new(),
+            bind,
             budget: Limit::new(location.settings.max_buffered),
             coded_budget: OnceCell::new(),
             location,

@@ -35,14 +35,10 @@ pub fn run(
             slices::spend_if_large(request.size() as usize).await;
         }
 
-        let mut response = 'response: {
+        let mut response = {
             for filter in filter::of(&attempt, REQUEST) {
-                let given = match filter.request(client, &attempt, &mut request) {
-                    Step::Done(response) => response,
-                    Step::Wait(future) => future.await?,
-                };
-                if let Some(response) = given {
-                    break 'response response;
+                if let Step::Wait(future) = filter.request(client, &attempt, &mut request) {
+                    future.await?;
                 }
             }
             attempt.note(|log| log.request = Some(request.label().into()));

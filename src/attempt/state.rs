@@ -1,12 +1,14 @@
 //! The state of one attempt.
 
-use std::cell::{Cell, Ref, RefCell};
+use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::OptionFuture;
 
+use super::chunk::{Chunk, ChunkItem};
 use super::context::JobContext;
+use super::pages::Pages;
 use crate::engine::{self, Deadline, Phase, SharedRunners, Start, TaskId, Work};
 use crate::limit::SharePermit;
 use crate::location::Handling;
@@ -26,6 +28,8 @@ pub enum TaskInput {
     Peer(Rc<Peer>),
     /// The item of a `fanout_map`.
     Item(Item),
+    /// The items that it asks for under `split=`.
+    Chunk(Rc<Chunk>),
 }
 
 /// One try of one task. The attempt's future and the engine share it, so the job can still read how
@@ -61,6 +65,10 @@ pub struct Attempt {
     /// The connection's permit and the gauge below are held until `release`.
     pub(super) connection: Cell<Option<SharePermit>>,
     pub(super) in_flight: Cell<Option<Entered<'static>>>,
+    /// The attempt that makes the request, if this one only waits for it.
+    pub(super) shared: Cell<Option<Rc<Attempt>>>,
+    /// What its task has so far, under `next=`.
+    pub(super) pages: OnceCell<Rc<RefCell<Pages>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -100,7 +108,11 @@ impl TaskInput {
     }
 
     pub fn item(&self) -> Option<&Item> {
-        if let Self::Item(item) = self { Some(item) } else { None }
+        match self {
+            Self::Item(item) => Some(item),
+            Self::Chunk(chunk) => Some(chunk.item()),
+            Self::Alone | Self::Peer(_) => None,
+        }
     }
 }
 
@@ -131,6 +143,8 @@ impl Attempt {
             runner: Cell::new(None),
             connection: Cell::new(None),
             in_flight: Cell::new(None),
+            shared: Cell::new(None),
+            pages: OnceCell::new(),
         })
     }
 
@@ -149,9 +163,10 @@ impl Attempt {
         (attempt.first_started, attempt.runner) = (record.span().start, runner.into());
 
         if let Some(previous) = previous {
-            attempt.sent = previous.sent.clone();
-            attempt.selection = previous.selection.borrow_mut().for_retry().into();
-            attempt.timeline = previous.timeline.clone();
+            previous.release();
+            attempt.sent = previous.was_sent().into();
+            attempt.selection = previous.at_sender(|it| it.selection.borrow().for_retry()).into();
+            (attempt.timeline, attempt.pages) = (previous.timeline.clone(), previous.pages.clone());
         }
         if let Some(stopwatch) = &job.stopwatch {
             attempt.timeline = Some(stopwatch.start(attempt.timeline.take(), record, queued));
@@ -159,16 +174,63 @@ impl Attempt {
         shared
     }
 
+    /// Makes the attempt that sends a request for this one, and may outlive it. It takes over the runner.
+    pub(super) fn sender(&self) -> Rc<Self> {
+        let handling = self.handling.sender.as_deref().expect("the task has no request of its own");
+        let mut shared = Self::new(self.job.for_shared_attempt(), handling, runtime::now());
+        let sender = Rc::get_mut(&mut shared).expect("it is new");
+        sender.input = self.input.peer().cloned().map_or(TaskInput::Alone, TaskInput::Peer);
+        (sender.key, sender.timeline) = (self.key.clone(), self.timeline.clone());
+        (sender.runner, sender.selection) =
+            (self.runner.take().into(), self.selection.borrow().for_retry().into());
+        shared
+    }
+
+    /// Makes the attempt that the filters see for one item of a chunk, whose task is `distance` later.
+    pub(super) fn for_item(&self, item: &ChunkItem, distance: u32) -> Rc<Self> {
+        let mut shared = Self::new(self.job.clone(), self.handling, self.since.get());
+        let own = Rc::get_mut(&mut shared).expect("it is new");
+        (own.task, own.key) = (self.task + distance as usize, Some(item.name.clone()));
+        (own.input, own.is_optional) = (TaskInput::Item(item.item.clone()), self.is_optional);
+        (own.earlier, own.first_started) = (self.earlier, self.first_started);
+        shared
+    }
+
+    /// Looks at the attempt that makes the request: this one, or the shared one that it waits for.
+    fn at_sender<T>(&self, look: impl FnOnce(&Self) -> T) -> T {
+        let shared = self.shared.take();
+        self.shared.set(shared.clone());
+        look(shared.as_deref().unwrap_or(self))
+    }
+
+    pub fn was_sent(&self) -> bool {
+        self.sent.get() || self.at_sender(|it| it.sent.get())
+    }
+
+    /// Counts the attempts that its task has made for earlier pages.
+    #[inline]
+    pub fn of_earlier_pages(&self) -> u32 {
+        self.pages.get().map_or(0, |pages| pages.borrow().attempts)
+    }
+
+    /// The headers to keep of its response. With `None` the whole head is kept.
+    #[inline]
+    pub(super) fn kept_headers(&self) -> Option<&'static [String]> {
+        self.job.location.kept_headers.as_deref().filter(|_| !self.handling.is_sender)
+    }
+
     /// Returns the name of the attempt's server, once the attempt no longer waits for its turn.
     pub fn server(&self) -> Option<Rc<str>> {
-        let selection = self.selection.borrow();
-        let is_there = matches!(self.stage.get(), AttemptStage::AtServer | AttemptStage::Reported);
-        Some(selection.peer().filter(|_| is_there)?.server.name().clone())
+        self.at_sender(|it| {
+            let is_there =
+                matches!(it.stage.get(), AttemptStage::AtServer | AttemptStage::Reported);
+            Some(it.selection.borrow().peer().filter(|_| is_there)?.server.name().clone())
+        })
     }
 
     /// Says what the attempt waits for, if the worker holds it back and not a server.
     pub fn wait_reason(&self) -> Option<&'static str> {
-        match self.stage.get() {
+        match self.at_sender(|it| it.stage.get()) {
             AttemptStage::WaitingForRate => Some("its turn under fanout_rate did not come"),
             AttemptStage::WaitingForRoom => Some("the worker had no room for its stalled server"),
             AttemptStage::WaitingForPeer => Some("no server came under its max_conns"),
@@ -179,13 +241,13 @@ impl Attempt {
 
     /// Says what the attempt waits for, unless its request may be on its way.
     pub fn obstacle(&self) -> Option<Obstacle> {
-        let peer = || Some(Obstacle::Peer(self.peer().clone()));
-        match self.stage.get() {
+        let peer = || Some(Obstacle::Peer(self.at_sender(|it| it.peer().clone())));
+        match self.at_sender(|it| it.stage.get()) {
             AttemptStage::WaitingForRate => Some(Obstacle::Rate),
             AttemptStage::WaitingForPeer => Some(Obstacle::Host),
             AttemptStage::WaitingForRoom | AttemptStage::WaitingForConnection => peer(),
             // It is still connecting.
-            AttemptStage::AtServer if !self.sent.get() => peer(),
+            AttemptStage::AtServer if !self.was_sent() => peer(),
             _ => None,
         }
     }
@@ -195,16 +257,26 @@ impl Attempt {
         self.body_wait.replace(BodyWait::Stopped) == BodyWait::Waiting
     }
 
+    /// Whether `stop_reading` has been called. Until then, it asks for one more poll if `can_end_well`.
+    pub(super) fn is_out_of_time(&self, can_end_well: bool) -> bool {
+        if self.body_wait.get() != BodyWait::Stopped {
+            self.body_wait.set(if can_end_well { BodyWait::Waiting } else { BodyWait::No });
+        }
+        self.body_wait.get() == BodyWait::Stopped
+    }
+
     /// Blames the server for the passing of `limit`, unless nearly all of that was spent elsewhere.
     pub fn blame_timeout(&self, limit: Duration) {
-        let is_slow = runtime::now() - self.since.get() >= limit / 10;
-        self.report(is_slow.then_some(Health::Failed));
+        self.at_sender(|it| {
+            let is_slow = runtime::now() - it.since.get() >= limit / 10;
+            it.report(is_slow.then_some(Health::Failed));
+        });
     }
 
     /// Returns the failure of an attempt that has passed its own `limit`.
     pub fn time_out(&self, limit: Duration) -> Failure {
         self.blame_timeout(limit);
-        let safety = if self.sent.get() { RetrySafety::Idempotent } else { RetrySafety::Any };
+        let safety = if self.was_sent() { RetrySafety::Idempotent } else { RetrySafety::Any };
         Failure::new(Cause::Timeout, format!("no response in {limit:?}")).retry_safety(safety)
     }
 
@@ -231,6 +303,19 @@ impl Attempt {
 
     /// Waits for something that is no fault of a server's. The attempt's clock stops meanwhile.
     pub(super) async fn wait<T>(&self, stage: AttemptStage, wait: impl Future<Output = T>) -> T {
+        self.stage.set(stage);
+        self.selection.borrow_mut().wait();
+        self.enter(Phase::Queue);
+        self.note(|log| log.timing.server = None);
+
+        let output = self.hold_back(wait).await;
+        self.stage.set(AttemptStage::Choosing);
+        self.since.set(runtime::now());
+        output
+    }
+
+    /// Stops the attempt's clock during `wait`, and lets its job know that it may have a task to shed.
+    pub(super) async fn hold_back<T>(&self, wait: impl Future<Output = T>) -> T {
         struct HeldBack<'a>(&'a Cell<usize>);
 
         impl Drop for HeldBack<'_> {
@@ -241,15 +326,7 @@ impl Attempt {
 
         let HeldBack(count) = &HeldBack(&self.job.held_back);
         count.set(count.get() + 1);
-        self.stage.set(stage);
-        self.selection.borrow_mut().wait();
-        self.enter(Phase::Queue);
-        self.note(|log| log.timing.server = None);
-
-        let output = self.deadline.suspend(wait).await;
-        self.stage.set(AttemptStage::Choosing);
-        self.since.set(runtime::now());
-        output
+        self.deadline.suspend(wait).await
     }
 
     /// Works like `wait`, but leaves a borrowed runner to other tasks meanwhile.
@@ -304,17 +381,26 @@ impl Attempt {
         }
     }
 
+    /// Logs a failure after which the attempt goes on, with another server or with a stale entry.
+    #[cold]
+    pub(super) fn log_replaced(&self, outcome: &Outcome, request: &Request) {
+        let Some(key) = self.key.as_deref().map(engine::label) else { return };
+        let log = self.timeline.as_ref().and_then(|it| it.borrow_mut().fail_over(outcome));
+        let JobContext { recorder, .. } = &*self.job.watcher();
+        recorder.attempt_ended(log.as_ref(), outcome);
+        recorder.failed_over(&Failed {
+            key,
+            outcome,
+            server: self.server(),
+            target: request.to_string(),
+        });
+        recorder.flush();
+    }
+
     /// Logs the failure of the current peer, and prepares the attempt to choose another.
     #[cold]
     pub(super) fn fail_over(&self, request: &Request, failure: Failure) {
-        let (outcome, recorder) = (Outcome::Failed(failure.at(self.server())), &self.job.recorder);
-        if let Some(key) = self.key.as_deref().map(engine::label) {
-            let log = self.timeline.as_ref().and_then(|it| it.borrow_mut().fail_over(&outcome));
-            recorder.attempt_ended(log.as_ref(), &outcome);
-            let target = request.to_string();
-            recorder.failed_over(&Failed { key, outcome: &outcome, server: None, target });
-        }
-
+        self.log_replaced(&Outcome::Failed(failure.at(self.server())), request);
         self.connection.set(None);
         self.selection.borrow_mut().leave();
         self.stage.set(AttemptStage::Choosing);

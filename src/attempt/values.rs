@@ -10,7 +10,7 @@ use super::bodies;
 use super::context::JobContext;
 use super::state::Attempt;
 use crate::engine::Record;
-use crate::json::{self, Picked};
+use crate::json::Picked;
 use crate::location::{Argument, Call, Setters};
 use crate::log::Level;
 use crate::memory::{self, Buffer};
@@ -27,6 +27,8 @@ pub struct Subject<'a> {
     /// `$result` or `$results`.
     pub result: Input,
     pub item: Option<&'a Item>,
+    /// `$fanout_page`.
+    pub cursor: Option<Picked>,
     /// The name of the task or its group, for the log.
     pub label: Option<&'a str>,
 }
@@ -37,7 +39,9 @@ impl<'a> Subject<'a> {
         let (job, document) = (&attempt.job, response.document());
         let label = job.stored.as_ref().map_or(&attempt.handling.label, |stored| &stored.label);
         let (input, item) = (Input::Document(document.clone()), attempt.input.item());
-        let mut subject = Self { input, result: Input::Null, item, label: Some(label) };
+        let cursor =
+            attempt.pages.get().and_then(|it| it.borrow().next.as_ref()?.cursor().cloned());
+        let mut subject = Self { input, result: Input::Null, item, cursor, label: Some(label) };
 
         if attempt.handling.calls().any(Call::reads_result) {
             let ended = runtime::now() - job.epoch.get();
@@ -66,6 +70,7 @@ impl JobContext {
             item: item.map(Item::value).unwrap_or_default(),
             item_number: item.and_then(|item| item.number),
             fields: item.and_then(|item| item.fields.as_deref()).map_or(&[], Vec::as_slice),
+            cursor: None,
         }
     }
 
@@ -78,20 +83,38 @@ impl JobContext {
     pub async fn run<T: ProgramOutput>(
         &self,
         call: &Call,
-        subject: Subject<'_>,
+        mut subject: Subject<'_>,
     ) -> Result<T, Error> {
-        let Subject { input, mut result, item, label } = subject;
+        let (input, label) = (std::mem::take(&mut subject.input), subject.label);
+        self.run_with(call, input, self.arguments(call, subject), label).await
+    }
+
+    /// Returns the values of a program's variables.
+    pub(super) fn arguments(&self, call: &Call, subject: Subject) -> Vec<Input> {
+        let Subject { mut result, item, cursor, .. } = subject;
         let variables = call.named_arguments().map(|argument| match (argument, &self.stored) {
             ((_, Argument::Result), _) => std::mem::take(&mut result),
+            ((_, Argument::Slot(Slot::Page)), _) => {
+                cursor.as_ref().map_or(Input::String(Bytes::new()), input_of)
+            }
             ((_, Argument::Slot(slot)), None) => self.input(slot, item),
             ((name, _), Some(stored)) => stored.arguments.get(name).cloned().unwrap_or_default(),
         });
+        variables.collect()
+    }
 
+    pub(super) async fn run_with<T: ProgramOutput>(
+        &self,
+        call: &Call,
+        input: Input,
+        variables: Vec<Input>,
+        label: Option<&str>,
+    ) -> Result<T, Error> {
         // The timeout is for a program that runs before the tasks, or after them.
         let (settings, log) = (self.settings(), &self.recorder.log);
         let (timeout, directive) = settings.client_limit();
         let limits = Limits { output: settings.max_buffered, time: settings.program_timeout };
-        let run = pin!(call.program.run(input, variables.collect(), limits, log));
+        let run = pin!(call.program.run(input, variables, limits, log));
         let output =
             runtime::within(timeout, run).await.unwrap_or(Err(Error::Late(timeout, directive)));
 
@@ -154,11 +177,7 @@ impl JobContext {
     ) -> Result<(), Error> {
         item.fields = Some(Rc::new(self.sets.iter().map(|_| OnceCell::new()).collect()));
 
-        let mut text = Vec::from(item.json().unwrap_or_default());
-        if text.is_empty() {
-            json::write(&mut text, &String::from_utf8_lossy(item.value().bytes));
-        }
-        let text = Buffer::try_from(text)?.freeze();
+        let text = Buffer::try_from(item.to_json())?.freeze();
         let input = Input::Document(Document::new(text.clone()));
         let subject = Subject { input, item: Some(item), label: Some(label), ..Subject::default() };
         self.take_values(setters, &text, &subject).await
@@ -186,17 +205,24 @@ impl JobContext {
             (Slot::Variable(index), _) if scope.variables[index].is_found => {
                 Input::String(copy(&scope.variables[index].value().data()))
             }
-            (Slot::Item, _) => match item.and_then(Item::json) {
-                Some(json) => Input::Document(Document::new(copy(json))),
+            (Slot::Item, _) => match item.filter(|item| !item.is_string()) {
+                Some(item) => Input::Document(Document::new(memory::adopt(item.to_json()))),
                 None => Input::String(copy(scope.item.bytes)),
             },
             (_, None) => Input::Null,
-            (_, Some(Picked { text, is_string: true })) => Input::String(text.clone()),
-            (Slot::Set(set), Some(Picked { text, .. })) => Input::Document(
+            (Slot::Set(set), Some(Picked { text, is_string: false })) => Input::Document(
                 self.documents[set].get_or_init(|| Document::new(text.clone())).clone(),
             ),
-            (_, Some(Picked { text, .. })) => Input::Document(Document::new(text.clone())),
+            (_, Some(value)) => input_of(value),
         }
+    }
+}
+
+fn input_of(Picked { text, is_string }: &Picked) -> Input {
+    if *is_string {
+        Input::String(text.clone())
+    } else {
+        Input::Document(Document::new(text.clone()))
     }
 }
 

@@ -19,10 +19,18 @@ impl Deadline {
 
     /// Stops the clock during `wait`, which the worker causes and the server does not.
     pub async fn suspend<T>(&self, wait: impl Future<Output = T>) -> T {
-        let left = self.0.take().map(|end| end.saturating_duration_since(runtime::now()));
-        let output = wait.await;
-        self.0.set(left.map(|left| runtime::now() + left));
-        output
+        /// Starts the clock again, even if the wait is dropped.
+        struct Stopped<'a>(&'a Deadline, Duration);
+
+        impl Drop for Stopped<'_> {
+            fn drop(&mut self) {
+                self.0.0.set(Some(runtime::now() + self.1));
+            }
+        }
+
+        let _stopped =
+            self.0.take().map(|end| Stopped(self, end.saturating_duration_since(runtime::now())));
+        wait.await
     }
 
     /// Stops the clock for good, once the server has done its part.

@@ -19,7 +19,8 @@ use crate::response::{AttemptResult, Cause, Failure, Outcome, Vote};
 use crate::runtime::{self, Sleep};
 
 pub enum Event {
-    /// An attempt has ended in this outcome, and the task will make another at that time.
+    /// An attempt has ended in this outcome, and the task will make another at that time. After a success,
+    /// that is for its next page.
     Retrying(TaskId, Outcome, Duration),
     /// A task has its outcome. This comes once for each task.
     Ended(TaskId),
@@ -346,7 +347,8 @@ impl<'a, W: Work> Fanout<'a, W> {
         let (retries, left) =
             (&rules.retries, || self.scheduler.policy.timeout.saturating_sub(now));
         let is_idempotent = || work.is_idempotent(group, self.queue.input(task));
-        let retried = earlier as usize + pauses.len();
+        let retried =
+            (earlier as usize + pauses.len()).saturating_sub(W::of_earlier_pages(attempt));
         let pause = (retried < retries.count)
             .then(|| retries.pause(retried, &result, left(), is_idempotent))
             .flatten();
@@ -356,6 +358,7 @@ impl<'a, W: Work> Fanout<'a, W> {
         let (pause, release) =
             match work.on_result(attempt, &mut result, pause.filter(|&it| it < left()), spend) {
                 Disposition::Retry(pause) if pause < left() => (pause, None),
+                Disposition::Continue => (Duration::ZERO, None),
                 Disposition::Release(pause, failure) if pause < left() => (pause, Some(failure)),
                 _ => {
                     self.end(task, result.into(), now);

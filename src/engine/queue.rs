@@ -153,8 +153,11 @@ impl<'a, W: Work> Queue<'a, W> {
     /// Takes an `unstarted` task out of the queue.
     pub fn start(&mut self, task: TaskId, now: Duration) {
         debug!(self.log, "task {:?} started", self.results[task].label());
-        (task..=task + self.followers(task)).for_each(|it| self.results[it].started = Some(now));
+        self.results[task].started = Some(now);
         let index = self.results[task].group;
+        for &distance in followers(self.work, index, &self.tasks[task]) {
+            self.results[task + distance as usize].started = Some(now);
+        }
         let GroupProgress { order, placeholder, .. } = &mut self.groups[index].1;
         let task_at = known_tasks(&self.results, index, *placeholder);
         if order.next(task_at) == Some(task) {
@@ -167,14 +170,7 @@ impl<'a, W: Work> Queue<'a, W> {
 
     /// Records the outcome of a task's request, and all that follows from it.
     pub fn end(&mut self, task: TaskId, outcome: Outcome, now: Duration) {
-        match self.followers(task) {
-            0 => self.record(task, outcome, now),
-            more => {
-                let outcomes = self.work.split(self.results[task].group, outcome, 1 + more);
-                assert_eq!(outcomes.len(), 1 + more, "each task gets an outcome");
-                (task..).zip(outcomes).for_each(|(task, outcome)| self.record(task, outcome, now));
-            }
-        }
+        self.record_all(task, outcome, now);
         self.propagate(now);
     }
 
@@ -276,7 +272,7 @@ impl<'a, W: Work> Queue<'a, W> {
         self.set_progress(index, state, open);
 
         if let Some((task, failure)) = placeholder.zip(failure) {
-            self.record(task, Outcome::Failed(failure), now);
+            self.record(task, task, Outcome::Failed(failure), now);
         }
         if state == GroupState::LeftOut {
             self.results.left_out.push(index);
@@ -346,23 +342,6 @@ impl<'a, W: Work> Queue<'a, W> {
         is_ready
     }
 
-    /// Counts the tasks after this one that its request answers for.
-    #[inline(always)]
-    fn followers(&self, task: TaskId) -> usize {
-        if self.tasks.get(task + 1).is_none_or(|next| next.input.is_some()) {
-            return 0;
-        }
-        let group = self.results[task].group;
-        let follows = |&other: &TaskId| {
-            self.tasks[other].input.is_none()
-                && self.results[other].group == group
-                && self.results[other].outcome.is_pending()
-                && self.groups[group].1.placeholder != Some(other)
-                && self.results.has(other)
-        };
-        (task + 1..self.tasks.len()).take_while(follows).count()
-    }
-
     fn announce(&mut self, index: usize, event: GroupEvent) {
         if !self.groups[index].1.dependents.is_empty() {
             self.events.push_back((index, event));
@@ -425,7 +404,7 @@ impl<'a, W: Work> Queue<'a, W> {
             let open = Some(&self.results[task]).filter(|record| record.outcome.is_pending());
             if let Some(failure) = open.and_then(|record| failure(task, record, &self.tasks[task]))
             {
-                self.record(task, Outcome::Failed(failure), now);
+                self.record_all(task, Outcome::Failed(failure), now);
             }
         }
         if self.groups[index].1.blockers == 0 {
@@ -433,11 +412,35 @@ impl<'a, W: Work> Queue<'a, W> {
         }
     }
 
-    fn record(&mut self, task: TaskId, outcome: Outcome, now: Duration) {
+    /// Records the outcome of a task, and those of its followers.
+    #[inline(always)]
+    fn record_all(&mut self, task: TaskId, outcome: Outcome, now: Duration) {
+        let (group, input) = (self.results[task].group, self.tasks[task].input.as_ref());
+        match input.and_then(|input| self.work.split(group, input, &outcome)) {
+            None => self.record(task, task, outcome, now),
+            Some(outcomes) => self.record_split(task, outcomes, now),
+        }
+    }
+
+    #[inline(never)]
+    fn record_split(&mut self, leader: TaskId, outcomes: Vec<Outcome>, now: Duration) {
+        let distances =
+            [&[0], followers(self.work, self.results[leader].group, &self.tasks[leader])].concat();
+        assert_eq!(outcomes.len(), distances.len(), "each task gets an outcome");
+        for (distance, outcome) in distances.into_iter().zip(outcomes) {
+            let task = leader + distance as usize;
+            if self.results[task].outcome.is_pending() {
+                self.record(task, leader, outcome, now);
+            }
+        }
+    }
+
+    /// The `leader` is the task that has made the attempts for this one.
+    fn record(&mut self, task: TaskId, leader: TaskId, outcome: Outcome, now: Duration) {
         let succeeded = outcome.succeeded();
         let record = &mut self.results[task];
         record.sent =
-            outcome.response().is_none() && self.tasks[task].attempt.iter().any(W::was_sent);
+            outcome.response().is_none() && self.tasks[leader].attempt.iter().any(W::was_sent);
         (record.outcome, record.ended) = (outcome, now);
         debug!(self.log, "task {:?} ended: {}", record.label(), record.outcome);
         self.ended.push_back(task);
@@ -480,6 +483,11 @@ impl<'a, W: Work> Queue<'a, W> {
         }
         (group.state, group.open) = (state, open);
     }
+}
+
+#[inline(always)]
+fn followers<'t, W: Work>(work: &W, group: usize, task: &'t Task<W>) -> &'t [u32] {
+    task.input.as_ref().map_or(&[], |input| work.followers(group, input))
 }
 
 /// Returns a function that finds a group's task by its offset. The placeholder counts as no task.

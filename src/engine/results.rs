@@ -228,12 +228,6 @@ impl Results {
         tasks.clone().nth(offset).or_else(|| more.get(offset - tasks.len()).copied())
     }
 
-    /// Whether `task` is still one of its group's.
-    pub(super) fn has(&self, task: TaskId) -> bool {
-        let GroupRecord { tasks, more, .. } = &self.groups[self[task].group];
-        tasks.contains(&task) || more.binary_search(&task).is_ok()
-    }
-
     /// Moves the bodies into a copy of these results.
     pub fn take_bodies(&mut self) -> Self {
         let copy = self.clone();

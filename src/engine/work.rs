@@ -67,8 +67,18 @@ pub trait Work: Sized {
         pause.filter(|_| spend_budget()).map_or(Disposition::End, Disposition::Retry)
     }
 
-    /// Splits the outcome of one request among the `count` tasks that it answers for.
-    fn split(&self, group: usize, outcome: Outcome, count: usize) -> Vec<Outcome>;
+    /// Counts the attempts that the task has made for its earlier pages. Each page has its own retries.
+    fn of_earlier_pages(_attempt: &Self::Attempt) -> usize {
+        0
+    }
+
+    /// Returns the other tasks that the request for `input` answers for, by their distances from its
+    /// own task. They come after it, in the same expansion.
+    fn followers<'i>(&self, group: usize, input: &'i Self::Input) -> &'i [u32];
+
+    /// Returns the outcomes of a task and of its followers, once its request has ended in `outcome`.
+    /// With `None`, the task has that outcome and no followers.
+    fn split(&self, group: usize, input: &Self::Input, outcome: &Outcome) -> Option<Vec<Outcome>>;
 
     /// Whether a fan-out with no tasks at all meets any requirement, as the read of an empty list does.
     fn may_be_empty(&self) -> bool {
@@ -107,6 +117,8 @@ pub struct Start<'a, W: Work> {
 pub enum Disposition {
     End,
     Retry(Duration),
+    /// The task has more pages, and makes its next attempt at once.
+    Continue,
     /// The task will be retried after this pause, but elsewhere. Here it ends with the failure.
     Release(Duration, Failure),
 }
@@ -161,7 +173,7 @@ pub struct NewTask<I> {
     pub key: Rc<str>,
     /// Its index in the array that it comes from, if its key is that index.
     pub index: Option<u32>,
-    /// `None` if the request of the task before it answers for this task too.
+    /// `None` if the request of an earlier task answers for this task too.
     pub input: Option<I>,
 }
 

@@ -12,7 +12,7 @@ use super::output::Output;
 use super::waterfall::{self, Axis, Links, Percent, Stretch, Track};
 use crate::engine::{Record, Results, Totals};
 use crate::proto::Head;
-use crate::response::{Cause, Outcome};
+use crate::response::{CacheUse, Cause, Outcome};
 
 /// More rows than this do not fit on one screen, so all of them come first as one picture.
 const MANY: usize = 40;
@@ -54,7 +54,7 @@ async fn write_page(Decision { results, status }: Decision<'_>, out: &mut Output
         totals: results.totals(),
         elapsed: time(elapsed),
         peak: waterfall::peak_concurrency(results),
-        retries: results.iter().map(|record| record.attempts().saturating_sub(1)).sum(),
+        retries: results.iter().map(|record| record.attempts().saturating_sub(pages(record))).sum(),
         slowest: slowest
             .map(|(_, record)| (record.report_key(), longest_phase(record, results, &links))),
         ticks: (0..axis.steps).map(|step| axis.label(step)).collect(),
@@ -79,6 +79,7 @@ async fn write_page(Decision { results, status }: Decision<'_>, out: &mut Output
             is_slowest: slowest.is_some_and(|(slowest, _)| slowest == index),
             class: class(&task.outcome),
             after: after(task, results),
+            cache: task.outcome.cache().map(CacheUse::name),
             message: message(task),
             servers,
             lines: lines(task, &links),
@@ -133,6 +134,7 @@ struct TaskRow<'a> {
     is_slowest: bool,
     class: &'static str,
     after: String,
+    cache: Option<&'static str>,
     message: Cow<'a, str>,
     servers: bool,
     lines: Vec<AttemptLine<'a>>,
@@ -164,6 +166,7 @@ impl<'a> AttemptLine<'a> {
         let (class, result, failure) = match (task, timing.and_then(|it| it.failure.as_deref())) {
             (Some(task), _) => (class(&task.outcome), task.outcome.word(), ""),
             (None, Some([word, failure])) => ("retried", &**word, &**failure),
+            (None, None) if timing.is_some() => ("succeeded", "page", ""),
             (None, None) => ("retried", "earlier", ""),
         };
         let bar = |(class, span): Stretch| {
@@ -182,6 +185,10 @@ impl<'a> AttemptLine<'a> {
             bars: stretches.into_iter().map(bar).collect(),
         }
     }
+}
+
+fn pages(task: &Record) -> usize {
+    task.outcome.response().map_or(1, |response| response.pages.max(1) as usize)
 }
 
 fn class(outcome: &Outcome) -> &'static str {

@@ -54,6 +54,12 @@ impl Format for Raw {
             head.headers.retain(|header| !header.is("content-length"));
             head.headers.push(Header::trusted("Content-Length", "0"));
         }
+        if response.is_item || response.pages > 0 {
+            head.headers.push(Header::trusted(
+                "Content-Length",
+                itoa::Buffer::new().format(response.body.len()),
+            ));
+        }
         if hidden {
             head.trailers = None;
             head.headers = [Header::trusted("Content-Length", "0")].into_iter().collect();

@@ -147,6 +147,9 @@ fn write_outcome(out: &mut Output, task: &Record) {
             }
             response.body_error.inspect(|cause| out.field(r#","body_error":"#, cause.name()));
             response.agrees.inspect(|agrees| out.field(r#","agrees":"#, agrees));
+            if response.pages > 0 {
+                out.field(r#","pages":"#, response.pages);
+            }
         }
         Outcome::Failed(failure) => {
             out.field(r#""ok":false,"error":"#, failure.cause.name());
@@ -160,6 +163,9 @@ fn write_outcome(out: &mut Output, task: &Record) {
         }
     }
 
+    if let Some(cache) = task.outcome.cache() {
+        [r#","cache":""#, cache.name(), "\""].iter().for_each(|part| out.put(part));
+    }
     out.milliseconds(r#","start_ms":"#, task.span().start);
     match task.timings.last() {
         Some(timing) => write_timing(out, timing, task.time()),

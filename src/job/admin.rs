@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::sink::Sink;
 use super::worker::Worker;
+use crate::cache::Cache;
 use crate::memory::Buffer;
 use crate::source::Refusal;
 use crate::upstream::ServerStatus;
@@ -14,8 +15,9 @@ use crate::{format, json};
 pub struct AdminRequest {
     /// The decoded path, from the end of the location's prefix.
     pub path: Vec<u8>,
-    /// Whether the method is neither GET nor HEAD.
+    /// Whether the method is neither GET nor HEAD, and whether it is DELETE.
     pub writes: bool,
+    pub deletes: bool,
     /// Whether the location has `write=on`.
     pub may_write: bool,
     /// A browser sends `Origin` with each write that a page makes, so that no page can make one here.
@@ -40,6 +42,11 @@ pub fn administer(
         (true, b"servers") => return Err(Refusal::NoGet),
         (false, b"servers") => {
             json::write(&mut text, &Servers { servers: worker.client.hosts.upstreams.statuses() })
+        }
+        (_, b"cache") if !request.deletes => return Err(Refusal::NoDelete),
+        (_, b"cache") => {
+            worker.shared.cache.inspect(Cache::clear);
+            text.extend_from_slice(br#"{"emptied":true}"#);
         }
         _ => return Err(Refusal::NoPath),
     }

@@ -16,7 +16,7 @@ use crate::location::{Location, Settings};
 use crate::log::Level;
 use crate::memory::{self, Full};
 use crate::program;
-use crate::proto::{Head, Header};
+use crate::proto::{Head, Header, cache_control};
 use crate::response::Response;
 use crate::slices::SLICE;
 use crate::telemetry::Recorder;
@@ -126,7 +126,7 @@ fn head(format: &dyn Format, settings: &Settings, decision: Decision) -> Head {
         true => caching::restrict(&mut head, results.with_role(Role::Step).filter_map(response)),
         false => {
             caching::restrict(&mut head, results.ids().filter_map(response));
-            settings.expires && caching::is_restricted(&head)
+            settings.expires && cache_control::is_restricted(&head.headers)
         }
     };
     head.keeps_cache_control = settings.expires && must_outlast_expires;

@@ -5,13 +5,13 @@ use std::borrow::Cow;
 
 use foldhash::HashSet;
 
+use crate::proto::cache_control::{
+    self, NAME as CACHE_CONTROL, RESTRICTIONS, directive, elements, split,
+};
 use crate::proto::{Head, Header, Headers};
 use crate::response::Response;
 
-const CACHE_CONTROL: &str = "Cache-Control";
-
-/// The directives of `Cache-Control` that an answer has if any of its parts has.
-const RESTRICTIONS: [&str; 3] = ["private", "no-cache", "no-store"];
+/// An answer has these directives of `Cache-Control`, and the restrictions, if any of its parts has.
 const DUTIES: [&str; 3] = ["must-revalidate", "proxy-revalidate", "no-transform"];
 
 /// A longer `Vary` becomes `*`, which no cache can match.
@@ -52,19 +52,14 @@ pub fn restrict<'a>(head: &mut Head, parts: impl Iterator<Item = &'a Response> +
     is_restricted
 }
 
-/// Whether caches may not keep the answer, or not for everybody.
-pub fn is_restricted(head: &Head) -> bool {
-    RESTRICTIONS.iter().any(|name| directive(&head.headers, name).is_some())
-}
-
 /// Returns a `Cache-Control` that allows only what all `parts` allow, or no header if it would be
 /// empty. `restrict` adds the restrictions.
 pub fn strictest<'a>(parts: impl Iterator<Item = &'a Headers> + Clone) -> Headers {
     let has = |part: &Headers, name| directive(part, name).is_some();
-    // A lifetime that is not a number counts as expired.
-    let seconds = |part: &Headers, name| {
-        let text = String::from_utf8_lossy(directive(part, name)?);
-        Some(text.trim_matches('"').parse::<u64>().unwrap_or(0))
+    // The answer has no `Age`, so each lifetime is what is left of it.
+    let seconds = |part: &Headers, name: &str| {
+        let age = if name.ends_with("age") { cache_control::age(part) } else { 0 };
+        Some(cache_control::seconds(part, name)?.saturating_sub(age))
     };
     let least = |name| parts.clone().filter_map(|part| seconds(part, name)).min();
     let for_shared = |part| seconds(part, "s-maxage").or(seconds(part, "max-age"));
@@ -106,22 +101,6 @@ fn union<'a>(names: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
         value.extend_from_slice(name);
     }
     value
-}
-
-/// The argument of a directive of `Cache-Control`, which is empty if it has none.
-fn directive<'a>(headers: &'a Headers, name: &str) -> Option<&'a [u8]> {
-    let mut all = elements(headers, CACHE_CONTROL).map(split);
-    all.find(|(own, _)| own.eq_ignore_ascii_case(name.as_bytes())).map(|(_, argument)| argument)
-}
-
-fn split(directive: &[u8]) -> (&[u8], &[u8]) {
-    let mut parts = directive.splitn(2, |&byte| byte == b'=').map(<[u8]>::trim_ascii);
-    (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
-}
-
-fn elements<'a>(headers: &'a Headers, name: &'static str) -> impl Iterator<Item = &'a [u8]> {
-    let lines = headers.iter().filter(move |header| header.is(name));
-    lines.flat_map(Header::elements).filter(|element| !element.is_empty())
 }
 
 /// Replaces all lines of a header with one, because nginx's own cache reads only one line.

@@ -27,7 +27,9 @@ pub fn retrying<'w>(
     let view = TaskView { work, fanout, task, attempt: fanout.task(task).attempt.as_deref() };
     let pause = fanout.results()[task].pauses.last().expect("a retry comes after a pause");
     view.end_attempt(view.attempt.and_then(|it| it.timeline.as_deref()), pause.start, outcome);
-    work.job.recorder.retrying(&view.failed(outcome));
+    if !outcome.succeeded() {
+        work.job.recorder.retrying(&view.failed(outcome));
+    }
 }
 
 /// Reports a task that has ended, and drops its last attempt.

@@ -62,7 +62,7 @@ async fn run_directives(
     if !list.from_request.is_empty() {
         Box::pin(source::read_request(job, list)).await?;
     }
-    let source = DirectiveSource::new(job, list, worker.client.hosts);
+    let source = DirectiveSource::new(job, list, worker.fetcher());
     let work = JobWork::new(worker, job, &source);
 
     let (mut plan, mut claim) = (source.plan()?, None);

@@ -13,7 +13,8 @@ use super::worker::Worker;
 use crate::attempt::{self, Attempt, JobContext, TaskInput};
 use crate::engine::{Deadline, Disposition, Expansion, Results, Start, Task, TaskId, Work};
 use crate::limit::{Share, Shares};
-use crate::request::{is_idempotent, is_safe};
+use crate::location::Fetching;
+use crate::request::{Page, is_idempotent, is_safe};
 use crate::response::{AttemptResult, Body, Cause, Failure, Outcome};
 use crate::source::Source;
 use crate::upstream::{Peer, SLOW, Scarce};
@@ -56,6 +57,20 @@ impl<'a> JobWork<'a> {
         let origin = self.source.origin(group, input);
         let peers = origin.and_then(|origin| self.worker.client.hosts.last_peers(&origin));
         peers.is_some_and(|it| it.up().next().is_some() && it.up().all(|peer| test(peer)))
+    }
+
+    #[inline(never)]
+    fn start_shared(
+        &self,
+        attempt: Rc<Attempt>,
+        fetching: &'static Fetching,
+    ) -> LocalBoxFuture<'a, AttemptResult> {
+        let source = self.source;
+        let request = move |input: &TaskInput, page: Option<&Page>| match page {
+            None => source.request(fetching.group, input),
+            Some(page) => source.page_request(fetching.group, input, page),
+        };
+        attempt::run_shared(self.worker.fetcher(), attempt, fetching, request).boxed_local()
     }
 
     /// Reads the responses that have outlived their attempts. It is ready if none is being dropped.
@@ -102,6 +117,9 @@ impl Work for JobWork<'_> {
     fn start(&self, start: Start<Self>) -> (Rc<Attempt>, LocalBoxFuture<'_, AttemptResult>) {
         let (source, group) = (self.source, start.record.group);
         let attempt = Attempt::of_task(self.job, source.handling(group), start);
+        if let Some(fetching) = &attempt.handling.fetching {
+            return (attempt.clone(), self.start_shared(attempt, fetching));
+        }
         let request = move |attempt: &Attempt| source.request(group, &attempt.input);
         (attempt.clone(), attempt::run(&self.worker.client, attempt, request).boxed_local())
     }
@@ -111,7 +129,11 @@ impl Work for JobWork<'_> {
     }
 
     fn was_sent(attempt: &Rc<Attempt>) -> bool {
-        attempt.sent.get()
+        attempt.was_sent()
+    }
+
+    fn of_earlier_pages(attempt: &Rc<Attempt>) -> usize {
+        attempt.of_earlier_pages() as usize
     }
 
     fn stop_reading(attempt: &Rc<Attempt>) -> bool {
@@ -152,6 +174,7 @@ impl Work for JobWork<'_> {
             (Ok(response), Some(relays)) if matches!(response.body, Body::Stream(_)) => {
                 relays.add(attempt, response)
             }
+            (Ok(response), _) if response.has_next_page => return Disposition::Continue,
             (Ok(_), _) => {}
             (Err(failure), _) => {
                 attempt.release();
@@ -169,8 +192,14 @@ impl Work for JobWork<'_> {
         }
     }
 
-    fn split(&self, group: usize, outcome: Outcome, count: usize) -> Vec<Outcome> {
-        self.source.split(group, outcome, count)
+    #[inline(always)]
+    fn followers<'i>(&self, _: usize, input: &'i TaskInput) -> &'i [u32] {
+        if let TaskInput::Chunk(chunk) = input { &chunk.distances } else { &[] }
+    }
+
+    #[inline(always)]
+    fn split(&self, _: usize, input: &TaskInput, outcome: &Outcome) -> Option<Vec<Outcome>> {
+        if let TaskInput::Chunk(chunk) = input { Some(chunk.take_outcomes(outcome)) } else { None }
     }
 
     /// A write to no server has no quorum, and an access check that asked no server must deny.

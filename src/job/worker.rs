@@ -5,7 +5,8 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
 
-use crate::attempt::Client;
+use crate::attempt::{Client, Fetcher, SharedState};
+use crate::cache::Cache;
 use crate::limit::{Limit, Permit, Pressure};
 use crate::location::Location;
 use crate::runtime;
@@ -16,6 +17,7 @@ use crate::weak_map::WeakMap;
 
 pub struct Worker {
     pub client: Client,
+    pub(super) shared: SharedState,
     pub spool: Option<Spool>,
     /// The tasks of detached jobs that were dropped before their end.
     pub lost: Cell<usize>,
@@ -37,11 +39,21 @@ pub(super) struct DetachPermit {
 }
 
 impl Worker {
-    pub fn new(client: Client, max_detached: usize, spool: Option<Spool>) -> Self {
+    pub fn new(
+        client: Client,
+        max_detached: usize,
+        spool: Option<Spool>,
+        cache: Option<Cache>,
+    ) -> Self {
         let [detached, abandoned] =
             [max_detached, runtime::capacity().total].map(|max| Pressure::new(Limit::new(max)));
         let (lost, runner_warning, lanes) = Default::default();
-        Self { client, spool, lost, runner_warning, detached, abandoned, lanes }
+        let shared = SharedState::new(cache);
+        Self { client, shared, spool, lost, runner_warning, detached, abandoned, lanes }
+    }
+
+    pub(super) fn fetcher(&'static self) -> Fetcher {
+        Fetcher { client: &self.client, state: &self.shared }
     }
 
     pub fn spool(&self) -> &Spool {

@@ -16,7 +16,7 @@ pub struct Pointer {
 }
 
 /// A value from a JSON body: a string without its quotes, anything else as it was written.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Picked {
     pub text: Bytes,
     pub is_string: bool,

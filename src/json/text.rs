@@ -102,6 +102,12 @@ pub fn is_surrogate_pair(text: &[u8]) -> bool {
 pub struct Minifier(Strings);
 
 impl Minifier {
+    pub fn whole(json: &[u8]) -> Vec<u8> {
+        let mut out = Vec::with_capacity(json.len());
+        Self::default().write(json, &mut out);
+        out
+    }
+
     pub fn write(&mut self, piece: &[u8], out: &mut Vec<u8>) {
         // The bytes from here on are kept, and have not been copied yet.
         let (mut kept, spaces) = (0, &mut [b' '; MAX_BLOCK]);

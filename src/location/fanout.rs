@@ -77,9 +77,12 @@ impl Location {
             || tasks.groups().iter().any(reads_result);
         let (reported, passed) = (&settings.report_headers, settings.pass_headers.iter());
         let kept = reported.iter().chain(passed.filter(|name| !reported.contains(name)));
+        // A lifetime that is passed on must be shortened by the age of its response.
+        let age =
+            settings.pass_headers.iter().any(|name| name == "cache-control").then(|| "age".into());
 
         Self {
-            kept_headers: (!needs_whole_head).then(|| kept.cloned().collect()),
+            kept_headers: (!needs_whole_head).then(|| kept.cloned().chain(age).collect()),
             needs: format.needs(),
             other_tasks: Handling::default(),
             bind: None,
@@ -106,6 +109,10 @@ impl Location {
     pub fn has_rate(&self) -> bool {
         let groups = self.tasks.groups().iter().map(|group| &group.handling);
         groups.chain([&self.other_tasks]).any(|handling| handling.rate.is_some())
+    }
+
+    pub fn has_cache(&self) -> bool {
+        self.tasks.groups().iter().any(|group| group.handling.caching().is_some())
     }
 
     #[inline]

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use super::call::{Call, Setters};
+use super::fetching::{Caching, Fetching, Split};
 use crate::engine::Rules;
 use crate::request::{Pattern, Request, Slot, Template};
 use crate::zone::Rate;
@@ -42,6 +43,8 @@ pub struct Group {
     /// The target as it was written, without its query.
     pub target: String,
     pub kind: Kind,
+    /// The most items of its list that go in one request.
+    pub chunk: Option<usize>,
     pub pattern: Pattern,
     /// The request, built in advance if it is the same for every client that is not a fan-out.
     pub constant: Option<Rc<Request>>,
@@ -78,6 +81,14 @@ pub struct Handling {
     pub reads_body: bool,
     /// Whether a response counts as a success as soon as its head has arrived.
     pub streams: bool,
+    /// If the tasks make no requests of their own, this says how they get their responses, and `sender`
+    /// is for the attempts that do make them.
+    pub fetching: Option<Box<Fetching>>,
+    pub sender: Option<Box<Handling>>,
+    /// Whether this is such a `sender`. Its responses are kept whole, and are not judged.
+    pub is_sender: bool,
+    /// The groups with a `cache_for=` whose values the tasks use.
+    pub token_groups: Vec<usize>,
     /// For each phase, the indexes of the filters that apply. The first attempt works them out.
     pub filters: [OnceCell<Vec<usize>>; 2],
 }
@@ -91,6 +102,23 @@ impl Group {
 impl Handling {
     /// The programs that run on each response.
     pub fn calls(&self) -> impl Iterator<Item = &Call> {
-        self.success_if.iter().chain(&self.agree).chain(self.from_task.calls.iter().map(|it| &it.1))
+        self.own_calls().chain(self.from_task.calls.iter().map(|it| &it.1))
+    }
+
+    /// Those of them that set no variable.
+    pub fn own_calls(&self) -> impl Iterator<Item = &Call> {
+        self.success_if
+            .iter()
+            .chain(&self.agree)
+            .chain(self.fetching.iter().flat_map(|it| it.calls()))
+    }
+
+    pub fn caching(&self) -> Option<&Caching> {
+        self.fetching.as_ref()?.caching()
+    }
+
+    pub fn split(&self) -> Option<(&Fetching, &Split)> {
+        let fetching = self.fetching.as_deref()?;
+        Some((fetching, fetching.split.as_ref()?))
     }
 }

@@ -3,10 +3,13 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use http::StatusCode;
+
 use crate::engine::{Concurrency, Require, Retries, RetryBudget, Rules, Stragglers, Trigger};
 use crate::format::{self, Detail};
 use crate::program::Program;
 use crate::proto::{Protocol, Statuses};
+use crate::request::Request;
 use crate::upstream::Breaker;
 use crate::zone::Rate;
 
@@ -147,6 +150,13 @@ impl Overrides {
 impl Settings {
     pub fn detaches(&self) -> bool {
         self.stragglers == Stragglers::Detach
+    }
+
+    /// Whether a status counts as a success. A 304 does if the request has asked for it.
+    #[inline]
+    pub fn is_success(&self, status: StatusCode, request: &Request) -> bool {
+        self.success.contains(status)
+            || status == StatusCode::NOT_MODIFIED && request.is_conditional()
     }
 
     /// The rules of a task that has no parameters of its own.

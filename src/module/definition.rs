@@ -91,6 +91,7 @@ unsafe extern "C" fn postconfiguration(cf: *mut ngx_conf_t) -> ngx_int_t {
             conf.add_first_handler(handler::post_read)?;
         }
         main.add_tables(&conf, Module::module())?;
+        main.add_cache(&conf, Module::module())?;
         main.proxy_settings.iter().try_for_each(|setting| setting.check())
     };
     status(Some(conf.report(finish) == NGX_CONF_OK))

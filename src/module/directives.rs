@@ -150,6 +150,9 @@ const DIRECTIVES: &[Directive] = &[
     Directive(c"fanout_max_memory", HTTP | NGX_CONF_TAKE1, |line| {
         once(&mut line.main.max_memory, size(line.args[0])?, line.name)
     }),
+    Directive(c"fanout_cache_size", HTTP | NGX_CONF_TAKE1, |line| {
+        once(&mut line.main.cache_size, values::cache_size(line.args[0])?, line.name)
+    }),
     Directive(c"fanout_max_detached", HTTP | NGX_CONF_TAKE1, |line| {
         once(&mut line.main.max_detached, count(line.args[0])?, line.name)
     }),

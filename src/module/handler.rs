@@ -71,6 +71,7 @@ fn prepare(
         &Content::Admin { prefix, may_write } => Prepared::Admin(AdminRequest {
             path: request.raw().uri.as_bytes().get(prefix..).unwrap_or_default().into(),
             writes: !reads(),
+            deletes: request.method() == b"DELETE",
             may_write,
             has_origin: request.headers().any(|(name, _)| name.eq_ignore_ascii_case(b"origin")),
         }),

@@ -78,7 +78,8 @@ pub fn start(conf: &'static MainConf) -> bool {
         (conf.max_runners.unwrap_or(half), conf.tables().map(|it| &it.rates));
     let limits = ClientLimits { keepalive, max_runners, rates };
     let client = Client::new(&conf.hosts, limits, conf.metrics().zip(gauges));
-    let worker = Worker::new(client, conf.max_detached.unwrap_or(MAX_DETACHED), spool);
+    let worker =
+        Worker::new(client, conf.max_detached.unwrap_or(MAX_DETACHED), spool, conf.cache());
     let worker = &*Box::leak(Box::new(worker));
     WORKER.set(Some((worker, conf)));
     share_servers(conf);

@@ -17,7 +17,7 @@ use crate::json::Pointer;
 const MAIN: &str = "main";
 
 pub struct Program {
-    pub(super) source: Box<str>,
+    pub source: Box<str>,
     pub(super) code: Code,
     /// The parts of its input that the program can read.
     pub reads: Reads,

@@ -29,5 +29,5 @@ mod value;
 pub use compile::Program;
 pub use document::{Document, Input};
 pub use error::{CompileError, Error, TextPosition};
-pub use output::{Digest, Json, ProgramOutput, Truth, VariableText};
+pub use output::{Digest, Json, Members, ProgramOutput, Truth, VariableText};
 pub use run::Limits;

@@ -3,7 +3,7 @@
 use sha2::{Digest as _, Sha256};
 
 use super::meter;
-use super::value::{List, Style, Unwritten, Value, Writer};
+use super::value::{Kind, List, Style, Unwritten, Value, Writer};
 
 /// A program's result. It is made within the run, and has none of the run's values.
 pub trait ProgramOutput: Sized + 'static {
@@ -18,6 +18,14 @@ pub enum VariableText {
     Null,
     String(Vec<u8>),
     Json(Vec<u8>),
+}
+
+/// The members of an object, less those that are `null`.
+pub struct Members {
+    /// Each key's own bytes are followed by its value as JSON.
+    pub text: Vec<u8>,
+    /// Where each key and each value ends.
+    pub ends: Vec<[usize; 2]>,
 }
 
 /// Every value is true except `false` and `null`.
@@ -51,6 +59,26 @@ impl ProgramOutput for VariableText {
                 Json(text) => Self::Json(text),
             },
         })
+    }
+}
+
+/// Any value but an object gives `None`.
+impl ProgramOutput for Option<Members> {
+    fn new(value: &Value, limit: usize) -> Result<Self, Unwritten> {
+        if value.kind() != Kind::Object {
+            return Ok(None);
+        }
+        let (mut writer, mut ends) = (Writer::new(Style::Verbatim, limit), List::new());
+        for (key, value) in value.entries() {
+            meter::tick(1)?;
+            if !value.is_null() {
+                writer.text.extend(&key.bytes())?;
+                let middle = writer.text.len();
+                writer.value(&value)?;
+                ends.push([middle, writer.text.len()])?;
+            }
+        }
+        Ok(Some(Members { text: writer.text.into_vec(), ends: ends.into_vec() }))
     }
 }
 

@@ -157,6 +157,11 @@ impl Headers {
     pub const VALIDATORS: &[&str] =
         &["content-digest", "content-md5", "digest", "etag", "last-modified", "repr-digest"];
 
+    /// Reads lines that `text` has given.
+    pub fn from_text(text: &[u8]) -> Self {
+        read(text).collect()
+    }
+
     /// Leaves out the hop-by-hop headers and those that `Connection` names.
     pub fn end_to_end<'a>(
         headers: impl Iterator<Item = Header<'a>> + Clone,

@@ -1,5 +1,6 @@
 //! HTTP with no I/O: bytes in, events out.
 
+pub mod cache_control;
 mod content;
 pub mod grpc;
 pub mod h1;

@@ -26,7 +26,7 @@ pub enum UpstreamKey {
 }
 
 /// A key, reduced to what is needed to find its server. It is a part of the spool's format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Affinity {
     /// The key's CRC-32.

@@ -24,6 +24,8 @@ pub enum Error {
     /// The URL is for the log alone, since it may be from a hidden body.
     #[error("the url is forbidden: {1}")]
     Forbidden(String, UrlError),
+    #[error("the Link header is malformed")]
+    Link,
     #[error("uri too long")]
     LongUri,
     #[error("invalid method \"{}\"", .0.escape_ascii())]
@@ -67,6 +69,7 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let cause = match error {
             Error::Unset(_) => Cause::Dependency,
+            Error::Link => Cause::Protocol,
             Error::TooManyItems => Cause::TooLarge,
             Error::Memory(_) => Cause::Overloaded,
             _ => Cause::Invalid,

@@ -1,5 +1,7 @@
 //! How a value is written into a path, a query or a form, so that the server reads what it means.
 
+use std::convert::Infallible;
+
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode, percent_encode_byte};
 
 use super::error::Error;
@@ -50,7 +52,12 @@ pub fn in_uri(uri: &mut Vec<u8>, value: Value, around: Around) {
     let query = memchr::memchr(b'?', uri).map(|at| &uri[at + 1..]);
 
     match (query.map(|query| is_in_field(query, value, around)), spelling) {
-        (_, Spelling::Item | Spelling::String | Spelling::Json) => encode(uri, bytes, RESERVED),
+        (_, Spelling::Item | Spelling::String | Spelling::Json | Spelling::Chunk) => {
+            let Ok(()) = value.write_each::<Infallible>(uri, |uri, item| {
+                encode(uri, item.bytes, RESERVED);
+                Ok(())
+            });
+        }
 
         // In the path. An argument that is the whole URI may bring a query of its own.
         (None, Spelling::Decoded) => encode(uri, bytes, IN_PATH),

@@ -34,15 +34,28 @@ pub fn add_key(request: &Request, key: u128) -> Option<Request> {
 pub(super) fn derive_key(headers: &mut Headers, directive: &str, scope: &Scope) {
     let Some(client) = headers.get(NAME).map(Header::value) else { return };
     let number = scope.item_number.map_or(0, u32::from).to_be_bytes();
-    let mut mac = Hmac::<Sha256>::new_from_slice(client).expect("HMAC takes a key of any size");
-    mac.update(&[directive.as_bytes(), b"\0", &number, scope.item.bytes].concat());
+    let text = derive(client, &[directive.as_bytes(), b"\0", &number, scope.item.bytes].concat());
+    headers.retain(|header| !header.is(NAME));
+    headers.extend(Header::new(NAME.as_bytes(), text.as_bytes()));
+}
+
+/// Gives the request for a page a key of its own, or the server would repeat the first page.
+pub(super) fn for_page(request: Request, page: &[u8]) -> Request {
+    let Some(text) = request.head().1.find(|it| it.is(NAME)).map(|it| derive(it.value(), page))
+    else {
+        return request;
+    };
+    request.with_headers(&[NAME], Header::new(NAME.as_bytes(), text.as_bytes()).into_iter())
+}
+
+fn derive(key: &[u8], purpose: &[u8]) -> String {
+    let mut mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any size");
+    mac.update(purpose);
     let digest = *mac.finalize().into_bytes().first_chunk().expect("a digest has 32 bytes");
 
     // The IETF's draft puts a key in quotes, and most servers do not.
-    let quote = if client.starts_with(b"\"") { "\"" } else { "" };
-    let text = format!("{quote}{}{quote}", format_uuid(uuid(digest)));
-    headers.retain(|header| !header.is(NAME));
-    headers.extend(Header::new(NAME.as_bytes(), text.as_bytes()));
+    let quote = if key.starts_with(b"\"") { "\"" } else { "" };
+    format!("{quote}{}{quote}", format_uuid(uuid(digest)))
 }
 
 /// Sets the version and the variant of a random UUID. It also clears one bit, so that adding a task's

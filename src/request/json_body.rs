@@ -19,24 +19,50 @@ struct JsonPosition {
 pub fn render(template: &Template, scope: &Scope) -> Result<Vec<u8>, Error> {
     let mut position = JsonPosition::default();
 
-    template.render_with(scope, |out, value, Around { after: rest, .. }| {
-        let value = Value { bytes: &value.data(), ..value };
-        let text = std::str::from_utf8(value.bytes).map_err(|_| Error::BodyValue)?;
+    template.render_values(scope, |out, value, Around { after: rest, .. }| {
         position.advance(&out[position.read..]);
 
         if position.in_string || !stands_alone(out, rest, position.open.is_empty()) {
-            json::write_escaped(out, text.as_bytes());
-        } else if is_bare(value, position.open.last().copied(), is_only(out, rest)) {
+            value.write_each(out, |out, it| {
+                with_text(it, |_, text| json::write_escaped(out, text.as_bytes()))
+            })?;
+        } else if value.spelling == Spelling::Chunk {
+            // Each member is written as it would be for a request of its own.
+            out.push(b'[');
+            value.write_each(out, |out, it| write_value(out, it, Some(b'{'), false))?;
+            out.push(b']');
+        } else {
+            let only = is_only(out, rest);
+            write_value(out, value, position.open.last().copied(), only)?;
+        }
+        position.read = out.len();
+        Ok(())
+    })
+}
+
+/// Writes a whole JSON value. See `is_bare` for the last two arguments.
+fn write_value(
+    out: &mut Vec<u8>,
+    value: Value,
+    within: Option<u8>,
+    only: bool,
+) -> Result<(), Error> {
+    with_text(value, |value, text| {
+        if is_bare(value, within, only) {
             out.extend_from_slice(value.bytes);
-        } else if position.open.is_empty() && value.spelling != Spelling::String {
+        } else if within.is_none() && value.spelling != Spelling::String {
             // A whole body that is not JSON gets no quotes: it is for a server that ignores the type.
             json::write_escaped(out, text.as_bytes());
         } else {
             json::write(out, text);
         }
-        position.read = out.len();
-        Ok(())
     })
+}
+
+/// Decodes a value, and passes it to `write` if it is UTF-8.
+fn with_text(value: Value, write: impl FnOnce(Value, &str)) -> Result<(), Error> {
+    let value = Value { bytes: &value.data(), ..value };
+    std::str::from_utf8(value.bytes).map(|text| write(value, text)).or(Err(Error::BodyValue))
 }
 
 /// Returns true if a whole JSON value belongs between `before` and `rest`.

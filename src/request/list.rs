@@ -1,6 +1,7 @@
 //! The items of `fanout_map`.
 
 use std::cell::OnceCell;
+use std::convert::Infallible;
 use std::num::NonZeroU32;
 use std::rc::Rc;
 
@@ -11,7 +12,7 @@ use super::error::Error;
 use super::escape;
 use super::template::{Piece, Scope, Slot, Template};
 use super::value::{Spelling, Value, decode_field};
-use crate::json::{Element, Picked};
+use crate::json::{self, Element, Picked};
 
 #[derive(Clone, Debug)]
 pub struct Item {
@@ -31,9 +32,35 @@ impl Item {
         Self { bytes: bytes.into(), spelling, number: None, fields: None }
     }
 
-    /// Returns the item's text if it is JSON other than a string.
-    pub fn json(&self) -> Option<&[u8]> {
-        (self.spelling == Spelling::Json).then_some(&self.bytes)
+    /// Makes the one item that stands for these in a request.
+    pub fn chunk<'a>(items: impl Iterator<Item = &'a Self>) -> Self {
+        let mut bytes = Vec::new();
+        items.for_each(|item| item.value().add_to_chunk(&mut bytes));
+        Self::new(Value { bytes: &bytes, spelling: Spelling::Chunk })
+    }
+
+    /// Makes a chunk of one item that fits in any place.
+    pub fn sample() -> Self {
+        Self::chunk([&Self::new(Value { bytes: b"0", spelling: Spelling::Item })].into_iter())
+    }
+
+    /// Returns the item as a program sees it: a string, any other JSON value, or an array for a chunk.
+    pub fn to_json(&self) -> Vec<u8> {
+        let (mut out, is_chunk) = (Vec::new(), self.spelling == Spelling::Chunk);
+        out.extend(is_chunk.then_some(b'['));
+        let Ok(()) = self.value().write_each::<Infallible>(&mut out, |out, it| {
+            match it.is_json() {
+                true => out.extend_from_slice(it.bytes),
+                false => json::write_string(out, it.bytes),
+            }
+            Ok(())
+        });
+        out.extend(is_chunk.then_some(b']'));
+        out
+    }
+
+    pub fn is_string(&self) -> bool {
+        !matches!(self.spelling, Spelling::Json | Spelling::Chunk)
     }
 
     pub fn value(&self) -> Value<'_> {

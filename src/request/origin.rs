@@ -55,7 +55,7 @@ impl Scheme {
         matches!(self, Self::Grpc | Self::Grpcs)
     }
 
-    fn name(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         match self {
             Self::Http => "http",
             Self::Https => "https",

@@ -8,6 +8,7 @@ use super::destination::Destination;
 use super::envelope::Envelope;
 use super::error::Error;
 use super::origin::Scheme;
+use super::page::Page;
 use super::prepared::{Draft, Label, Request, is_purge};
 use super::snapshot::Snapshot;
 use super::target::{self, Url};
@@ -110,7 +111,35 @@ impl Pattern {
         snapshot: &Snapshot,
         shared: &SharedBody,
     ) -> Result<Request, Error> {
-        let Url { origin, uri } = self.url(scope, snapshot)?;
+        self.prepare_for(self.url(scope, snapshot)?, scope, snapshot, shared)
+    }
+
+    /// Makes the request for any page but the first.
+    pub fn prepare_page(
+        &self,
+        page: &Page,
+        scope: &Scope,
+        snapshot: &Snapshot,
+    ) -> Result<Request, Error> {
+        let scope = &Scope { cursor: page.cursor(), ..*scope };
+        let url = match page {
+            Page::Cursor(_) => self.url(scope, snapshot)?,
+            Page::Link(origin, uri) => Url { origin: origin.clone(), uri: uri.clone() },
+        };
+        let name =
+            [&url.uri, &page.cursor().map(|it| it.text.clone()).unwrap_or_default()[..]].concat();
+        let request = self.prepare_for(url, scope, snapshot, &SharedBody::default())?;
+        Ok(idempotency::for_page(request, &name))
+    }
+
+    #[inline(always)]
+    fn prepare_for(
+        &self,
+        Url { origin, uri }: Url,
+        scope: &Scope,
+        snapshot: &Snapshot,
+        shared: &SharedBody,
+    ) -> Result<Request, Error> {
         let method = self.method(scope, snapshot)?;
 
         let mut headers = self.clients_headers(&method, snapshot)?;

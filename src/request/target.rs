@@ -76,6 +76,18 @@ impl Target {
         self.origin.as_ref()
     }
 
+    /// Lists the variables that may be a part of the host or the port.
+    pub fn origin_slots(&self) -> impl Iterator<Item = Slot> {
+        let has_uri =
+            |piece: &Piece| matches!(piece, Piece::Text(text) if text.contains(['/', '?']));
+        let pieces = self
+            .template
+            .pieces()
+            .iter()
+            .take_while(move |piece| self.origin.is_none() && !has_uri(piece));
+        pieces.filter_map(|piece| if let Piece::Slot(slot) = piece { Some(*slot) } else { None })
+    }
+
     /// Whether the operator has written the start of a URI.
     pub fn has_uri(&self) -> bool {
         match self.template.pieces() {

@@ -19,6 +19,8 @@ pub enum Slot {
     Set(usize),
     /// A `fanout_set` value that is taken from `$fanout_item`.
     Field(usize),
+    /// `$fanout_page`.
+    Page,
 }
 
 impl Slot {
@@ -46,6 +48,8 @@ pub struct Scope<'a> {
     pub item_number: Option<NonZeroU32>,
     /// The item's fields have the same indexes here as in `sets`.
     pub fields: &'a [OnceCell<Picked>],
+    /// `$fanout_page`, which is empty for the first page.
+    pub cursor: Option<&'a Picked>,
 }
 
 impl<'a> Scope<'a> {
@@ -54,6 +58,9 @@ impl<'a> Scope<'a> {
         match slot {
             Slot::Variable(index) => Ok(self.variables[index].value()),
             Slot::Item => Ok(self.item),
+            Slot::Page => Ok(self
+                .cursor
+                .map_or(Value { bytes: b"", spelling: Spelling::String }, Value::from)),
             Slot::Set(index) | Slot::Field(index) => {
                 let unset = || Error::Unset(self.sets[index].name.into());
                 self.picked(slot).map(Value::from).ok_or_else(unset)
@@ -66,6 +73,7 @@ impl<'a> Scope<'a> {
         match slot {
             Slot::Set(index) => self.sets[index].value.get(),
             Slot::Field(index) => self.fields.get(index)?.get(),
+            Slot::Page => self.cursor,
             Slot::Variable(_) | Slot::Item => None,
         }
     }
@@ -149,15 +157,15 @@ impl Template {
     pub fn render<'a>(&'a self, scope: &Scope<'a>) -> Result<Cow<'a, [u8]>, Error> {
         match self.pieces.as_slice() {
             [Piece::Text(text)] => Ok(text.as_bytes().into()),
-            [Piece::Slot(slot)] => Ok(scope.value(*slot)?.bytes.into()),
+            [Piece::Slot(slot)] if *slot != Slot::Item => Ok(scope.value(*slot)?.bytes.into()),
             _ => Ok(self.render_with(scope, append)?.into()),
         }
     }
 
     /// Renders like `render`, but removes the line breaks from JSON values.
     pub fn render_header<'a>(&'a self, scope: &Scope<'a>) -> Result<Cow<'a, [u8]>, Error> {
-        let is_json = |slot| scope.value(slot).is_ok_and(|it| it.spelling == Spelling::Json);
-        if !self.slots().any(is_json) {
+        let may_be_json = |it: Value| matches!(it.spelling, Spelling::Json | Spelling::Chunk);
+        if !self.slots().any(|slot| scope.value(slot).is_ok_and(may_be_json)) {
             return self.render(scope);
         }
 
@@ -182,8 +190,30 @@ impl Template {
         !matches!((text.next(), text.next()), (None | Some(b'0'), None))
     }
 
-    /// `write` appends each value.
+    /// Returns bytes that differ whenever any of the values does, even if the text is the same. Returns
+    /// `None` if the text is empty or a value is missing.
+    pub fn distinct_values(&self, scope: &Scope) -> Option<Vec<u8>> {
+        let mut sizes = Vec::new();
+        let text = self.render_values(scope, |out, value, around| {
+            sizes.extend_from_slice(&value.bytes.len().to_ne_bytes());
+            append(out, value, around)
+        });
+        Some([text.ok().filter(|text| !text.is_empty())?, sizes].concat())
+    }
+
+    /// `write` appends each value, and each member of a chunk.
     pub(super) fn render_with(
+        &self,
+        scope: &Scope,
+        mut write: impl FnMut(&mut Vec<u8>, Value, Around) -> Result<(), Error>,
+    ) -> Result<Vec<u8>, Error> {
+        self.render_values(scope, |out, value, around| {
+            value.write_each(out, |out, it| write(out, it, around))
+        })
+    }
+
+    /// `write` appends each value.
+    pub(super) fn render_values(
         &self,
         scope: &Scope,
         mut write: impl FnMut(&mut Vec<u8>, Value, Around) -> Result<(), Error>,

@@ -32,7 +32,12 @@ pub enum Spelling {
     String,
     /// Any other JSON value, as it was written.
     Json,
+    /// Several items, under `chunk=`. See `Value::members`.
+    Chunk,
 }
+
+/// The spellings that a member of a chunk can have. Its first byte is an index into these.
+const OF_MEMBERS: [Spelling; 3] = [Spelling::Item, Spelling::String, Spelling::Json];
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Value<'a> {
@@ -59,7 +64,7 @@ pub struct UriParts<'a> {
 impl Spelling {
     /// Returns true for plain data, in which no byte is meant as URL syntax.
     pub(super) fn is_data(self) -> bool {
-        matches!(self, Self::Item | Self::String | Self::Json)
+        matches!(self, Self::Item | Self::String | Self::Json | Self::Chunk)
     }
 }
 
@@ -71,6 +76,46 @@ impl<'a> From<&'a Picked> for Value<'a> {
 }
 
 impl<'a> Value<'a> {
+    pub fn is_json(self) -> bool {
+        self.spelling == Spelling::Json
+    }
+
+    /// Appends this item to the bytes of a chunk: its spelling, its size, and its own bytes.
+    pub(super) fn add_to_chunk(self, chunk: &mut Vec<u8>) {
+        chunk.push(
+            OF_MEMBERS.iter().position(|&it| it == self.spelling).expect("it is an item") as u8
+        );
+        chunk.extend_from_slice(&self.bytes.len().to_ne_bytes());
+        chunk.extend_from_slice(self.bytes);
+    }
+
+    /// Lists the items of a chunk.
+    pub fn members(self) -> impl Iterator<Item = Self> {
+        let mut rest = self.bytes;
+        std::iter::from_fn(move || {
+            let (&spelling, member) = rest.split_first()?;
+            let (&size, member) = member.split_first_chunk()?;
+            let bytes;
+            (bytes, rest) = member.split_at(usize::from_ne_bytes(size));
+            Some(Self { bytes, spelling: OF_MEMBERS[usize::from(spelling)] })
+        })
+    }
+
+    /// Lets `write` append this value, or each member of a chunk with commas between them.
+    pub(super) fn write_each<E>(
+        self,
+        out: &mut Vec<u8>,
+        mut write: impl FnMut(&mut Vec<u8>, Self) -> Result<(), E>,
+    ) -> Result<(), E> {
+        if self.spelling != Spelling::Chunk {
+            return write(out, self);
+        }
+        self.members().enumerate().try_for_each(|(index, member)| {
+            out.extend((index > 0).then_some(b','));
+            write(out, member)
+        })
+    }
+
     /// Returns the value for use outside a URL or a header. Only an argument needs decoding for that.
     pub fn data(self) -> Cow<'a, [u8]> {
         match self.spelling {

@@ -17,7 +17,10 @@ pub struct FullBody {
 
 /// A body up to this size does not count against `fanout_max_memory`, if it comes in one piece. It is
 /// no larger than the rest of what its task holds.
-const SMALL_BODY: u64 = 1024;
+pub const SMALL_BODY: u64 = 1024;
+
+const OVER_MAX_BODY: &str = "body exceeds fanout_max_body";
+const OVER_BUDGET: &str = "bodies exceed fanout_max_buffered";
 
 #[derive(Default)]
 pub struct BodyCollector {
@@ -42,6 +45,17 @@ impl BodyCollector {
     /// Collects a body that is yet to be decoded, and so may be a little larger than `max_size`.
     pub fn coded(max_size: usize, budget: &Rc<Limit>) -> Self {
         Self { is_coded: true, ..Self::new(max_size, Some(budget)) }
+    }
+
+    /// Holds a body that is already in memory to the same limits.
+    #[inline]
+    pub fn adopt(bytes: Bytes, max_size: usize, budget: &Rc<Limit>) -> Result<FullBody, Failure> {
+        if bytes.len() > max_size {
+            return Err(too_large(OVER_MAX_BODY, max_size));
+        }
+        let permit =
+            budget.try_acquire(bytes.len()).ok_or_else(|| too_large(OVER_BUDGET, budget.max))?;
+        Ok(FullBody { bytes, _permit: Some(permit) })
     }
 
     /// Notes the `size` that the head states and the decoder enforces. Fails if it exceeds a limit.
@@ -76,12 +90,12 @@ impl BodyCollector {
     fn allow(&mut self, more: u64) -> Result<(), Failure> {
         let slack = if self.is_coded { self.max_size / 8 + 64 * 1024 } else { 0 };
         if more > (self.max_size.saturating_add(slack) - self.size) as u64 {
-            return Err(too_large("body exceeds fanout_max_body", self.max_size));
+            return Err(too_large(OVER_MAX_BODY, self.max_size));
         }
         let Some(permit) = &mut self.permit else { return Ok(()) };
         match permit.try_grow_to(self.size + more as usize) {
             true => Ok(()),
-            false => Err(too_large("bodies exceed fanout_max_buffered", permit.limit().max)),
+            false => Err(too_large(OVER_BUDGET, permit.limit().max)),
         }
     }
 

@@ -14,6 +14,8 @@ pub struct Failure {
     pub error_source: ErrorSource,
     /// The error code with which the server reset an HTTP/2 stream.
     pub reset: Option<u8>,
+    /// Whether it is that of a request which another task has made.
+    pub is_shared: bool,
 }
 
 /// Decides whether a failure counts against the health of a server.
@@ -34,7 +36,7 @@ impl Failure {
     pub fn new(cause: Cause, message: impl ToString) -> Self {
         let (retry_safety, error_source) = (RetrySafety::Never, ErrorSource::Server);
         let texts = Box::new((message.to_string(), None));
-        Self { cause, texts, retry_safety, error_source, reset: None }
+        Self { cause, texts, retry_safety, error_source, reset: None, is_shared: false }
     }
 
     /// Makes a failure of an `error` that may name a host or quote a value. If there is a `public`

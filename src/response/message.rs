@@ -14,7 +14,7 @@ use super::failure::{Cause, Failure};
 use crate::json;
 use crate::memory::Charge;
 use crate::program::Document;
-use crate::proto::{Coding, Head, Media, grpc};
+use crate::proto::{Coding, Head, Header, Headers, Media, grpc};
 
 /// The response is boxed, so that a task which has none yet is small.
 pub type AttemptResult = Result<Box<Response>, Failure>;
@@ -52,6 +52,33 @@ pub struct Response {
     pub forbids_retry: bool,
     /// Whether it is a 409 to a key that the module added: an earlier attempt may still be running.
     pub is_key_in_use: bool,
+    /// Where it comes from, if not from its task's own request.
+    pub cache: Option<CacheUse>,
+    /// Whether `split=` has made it for one item.
+    pub is_item: bool,
+    /// Whether it is a page after which its task asks for another.
+    pub has_next_page: bool,
+    /// The number of pages that its body is the array of.
+    pub pages: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CacheUse {
+    Hit,
+    Shared,
+    Stale,
+}
+
+impl CacheUse {
+    pub const ALL: [Self; 3] = [Self::Hit, Self::Shared, Self::Stale];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hit => "hit",
+            Self::Shared => "shared",
+            Self::Stale => "stale",
+        }
+    }
 }
 
 /// A response's body. Only a `Full` one dereferences to any bytes.
@@ -115,6 +142,11 @@ impl Response {
         !matches!(self.body, Body::Dropped) && self.body_error.is_none()
     }
 
+    /// Whether it is an item that has been found or is known to be absent, so that no retry asks for it.
+    pub fn settles_item(&self) -> bool {
+        self.ok || self.is_item && !self.rejected
+    }
+
     /// Whether it ends a gRPC call with a status other than 0.
     pub fn is_failed_call(&self) -> bool {
         self.grpc.as_ref().is_some_and(|status| status.code != grpc::OK)
@@ -146,6 +178,27 @@ impl Response {
         self.media != Media::Json || is_small
     }
 
+    /// Makes a response that has this head and another body, less the headers that are not true of that.
+    pub fn with_json_body(&self, body: Body) -> Self {
+        let is_of_body = |it: &Header| {
+            it.is_of_transfer()
+                || it.is_any(Headers::VALIDATORS)
+                || it.is_any(&["content-type", "accept-ranges"])
+        };
+        let own = Header::trusted("Content-Type", "application/json");
+        let headers = self.head.headers.iter().filter(|it| !is_of_body(it)).chain([own]).collect();
+        Self {
+            head: Head { headers, ..self.head.clone() },
+            body,
+            media: Media::Json,
+            sets_cookie: self.sets_cookie,
+            has_cache_rules: self.has_cache_rules,
+            retry_after: self.retry_after,
+            charge: self.charge.clone(),
+            ..Self::default()
+        }
+    }
+
     pub fn document(&self) -> &Document {
         self.document.get_or_init(|| Document::new(self.body.to_bytes()))
     }
@@ -155,6 +208,10 @@ impl Body {
     /// The bytes, which can outlive the body and no longer count against `fanout_max_buffered`.
     pub fn to_bytes(&self) -> Bytes {
         if let Self::Full(body) = self { body.bytes.clone() } else { Bytes::new() }
+    }
+
+    pub fn into_bytes(self) -> Bytes {
+        if let Self::Full(body) = self { body.bytes } else { Bytes::new() }
     }
 
     /// Changes the bytes, but not what the body counts against `fanout_max_buffered`.

@@ -6,8 +6,8 @@ mod failure;
 mod message;
 mod outcome;
 
-pub use collector::BodyCollector;
+pub use collector::{BodyCollector, SMALL_BODY};
 pub use decode::decode;
 pub use failure::{Cause, ErrorSource, Failure, RetrySafety};
-pub use message::{AttemptResult, Body, BodyStream, Response, Vote};
+pub use message::{AttemptResult, Body, BodyStream, CacheUse, Response, Vote};
 pub use outcome::Outcome;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::failure::{Cause, Failure};
-use super::message::{AttemptResult, Response};
+use super::message::{AttemptResult, CacheUse, Response};
 
 #[derive(Clone, Default)]
 pub enum Outcome {
@@ -41,6 +41,15 @@ impl Outcome {
 
     pub fn failed(&self) -> bool {
         !self.succeeded() && !self.unfinished()
+    }
+
+    /// Where it comes from, if not from the task's own request.
+    pub fn cache(&self) -> Option<CacheUse> {
+        match self {
+            Self::Pending => None,
+            Self::Responded(response) => response.cache,
+            Self::Failed(failure) => failure.is_shared.then_some(CacheUse::Shared),
+        }
     }
 
     /// The status code, or the name of the error.

@@ -9,23 +9,24 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use http::Method;
 
+use super::chunks;
 use super::refusal::Refusal;
 use super::seam::Source;
 use super::sets::GroupValues;
-use crate::attempt::{JobContext, TaskInput};
+use crate::attempt::{Fetcher, JobContext, TaskInput};
 use crate::engine::{Expansion, NewTask, Plan, Rest, Results};
 use crate::location::{Group, Handling, Kind, TaskList};
 use crate::memory::{self, Charge};
 use crate::program;
 use crate::request::list::{self, Keyed};
-use crate::request::{Error, Label, Origin, Request, Scope, SharedBody, Slot, Template};
+use crate::request::{Error, Label, Origin, Page, Request, Scope, SharedBody, Slot, Template};
 use crate::response::Failure;
-use crate::upstream::{Found, Hosts, Peer, Search};
+use crate::upstream::{Found, Peer, Search};
 
 pub struct DirectiveSource<'a> {
     pub(super) job: &'a JobContext,
     pub(super) list: &'static TaskList,
-    hosts: &'static Hosts,
+    fetcher: Fetcher,
     values: GroupValues<'a>,
     /// This has an entry for each group. It is made when a task first needs it.
     common: OnceCell<Vec<CommonParts>>,
@@ -43,10 +44,10 @@ struct CommonParts {
 }
 
 impl<'a> DirectiveSource<'a> {
-    pub fn new(job: &'a JobContext, list: &'static TaskList, hosts: &'static Hosts) -> Self {
+    pub fn new(job: &'a JobContext, list: &'static TaskList, fetcher: Fetcher) -> Self {
         let (values, items_left) = (GroupValues::new(job, list), job.settings().max_tasks.into());
         let (common, charges) = Default::default();
-        Self { job, list, hosts, values, common, items_left, charges }
+        Self { job, list, fetcher, values, common, items_left, charges }
     }
 
     /// Returns a group's tasks. Until its dependencies are `ready`, what needs their values must wait.
@@ -71,6 +72,12 @@ impl<'a> DirectiveSource<'a> {
         Ok(match &group.kind {
             Kind::Task => vec![NewTask::new(placeholder(group), TaskInput::Alone)].into(),
             Kind::Map(list) if list.slots().any(waits) => later(),
+            // The keys of the items may need values from other tasks, and the cache may change meanwhile.
+            Kind::Map(list)
+                if !ready && !group.rules.after.is_empty() && group.handling.split().is_some() =>
+            {
+                list::items(list, &scope, self.items_left.get()).map(|_| later())?
+            }
             Kind::Map(list) => self.items(group, list, &scope)?,
             Kind::Each => match target.fixed_origin() {
                 Some(origin) => self.servers(index, origin),
@@ -94,24 +101,25 @@ impl<'a> DirectiveSource<'a> {
         let size = items.iter().map(|(key, item)| key.len() + item.value().bytes.len()).sum();
         self.charges.borrow_mut().push(memory::hold(size)?);
         self.items_left.set(self.items_left.get() - items.len());
-        if group.from_item.is_empty() {
-            return Ok(self.tasks_of_items(group, items));
+        if group.from_item.is_empty() && group.handling.split().is_none() {
+            return Ok(self.tasks_of_items(group, items).into());
         }
 
-        let with_fields = async move {
-            for (_, item) in &mut items {
-                if let Err(error) =
-                    self.job.take_fields(&group.from_item, item, group.label()).await
-                {
-                    return failed(group, error);
-                }
+        let tasks = async move {
+            for (_, item) in items.iter_mut().take_while(|_| !group.from_item.is_empty()) {
+                self.job.take_fields(&group.from_item, item, group.label()).await?;
             }
-            self.tasks_of_items(group, items)
+            let mut tasks = self.tasks_of_items(group, items);
+            if let Some(split) = group.handling.split().filter(|_| !tasks.is_empty()) {
+                chunks::split(self, (self.job, self.fetcher), split, &mut tasks).await?;
+            }
+            Ok::<_, Failure>(tasks.into())
         };
-        Ok(Rest::Lookup(placeholder(group), with_fields.boxed_local()).into())
+        let lookup = tasks.map(|tasks| tasks.unwrap_or_else(|failure| failed(group, failure)));
+        Ok(Rest::Lookup(placeholder(group), lookup.boxed_local()).into())
     }
 
-    fn tasks_of_items(&self, group: &Group, items: Vec<Keyed>) -> Expansion<'_, TaskInput> {
+    fn tasks_of_items(&self, group: &Group, items: Vec<Keyed>) -> Vec<NewTask<TaskInput>> {
         let condition = group.condition.as_ref().filter(|it| is_for_items(it));
         let mut tasks = Vec::with_capacity(items.len());
         for (own, item) in items {
@@ -121,12 +129,16 @@ impl<'a> DirectiveSource<'a> {
                 tasks.push(NewTask { key: key(group, own), index, input });
             }
         }
-        tasks.into()
+        match group.chunk.filter(|_| group.handling.split().is_none()) {
+            Some(size) => chunks::whole(&tasks, size, |own| key(group, own)),
+            None => tasks,
+        }
     }
 
     fn servers(&self, index: usize, origin: &Rc<Origin>) -> Expansion<'_, TaskInput> {
         let (location, group) = (self.job.location, &self.list.groups[index]);
-        let first = if location.settings.stagger.is_zero() { 0 } else { self.hosts.turn(origin) };
+        let hosts = self.fetcher.client.hosts;
+        let first = if location.settings.stagger.is_zero() { 0 } else { hosts.turn(origin) };
         let host = origin.clone();
         let name = move || key(group, host.host.to_string().into());
 
@@ -143,7 +155,7 @@ impl<'a> DirectiveSource<'a> {
             Err(error) => Rest::Failed(name(), error.into()).into(),
         };
 
-        match self.hosts.search(origin, location.resolver.as_deref(), true) {
+        match hosts.search(origin, location.resolver.as_deref(), true) {
             Search::Done(found) => expand(found, &name),
             Search::Lookup(mut lookup) => {
                 if let Some(stopwatch) = &self.job.stopwatch {
@@ -204,10 +216,20 @@ impl Source for DirectiveSource<'_> {
         let common = &self.common.get_or_init(all)[index];
         let prepare =
             |item| pattern.prepare(&self.job.scope(item), snapshot, &common.body).map(Rc::new);
-        Ok(match input {
-            TaskInput::Item(item) => prepare(Some(item))?,
-            _ => common.request.get_or_init(|| prepare(None)).clone()?,
+        Ok(match input.item() {
+            None => common.request.get_or_init(|| prepare(None)).clone()?,
+            item => prepare(item)?,
         })
+    }
+
+    fn page_request(
+        &self,
+        index: usize,
+        input: &TaskInput,
+        page: &Page,
+    ) -> Result<Rc<Request>, Failure> {
+        let (pattern, scope) = (&self.list.groups[index].pattern, self.job.scope(input.item()));
+        Ok(pattern.prepare_page(page, &scope, &self.job.snapshot)?.into())
     }
 
     fn handling(&self, index: usize) -> &'static Handling {

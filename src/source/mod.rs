@@ -1,6 +1,7 @@
 //! Where a job's tasks come from: its directives, a batch, or the spool.
 
 mod batch;
+mod chunks;
 mod claim;
 mod directives;
 mod persist;

@@ -72,8 +72,8 @@ async fn check_group(
         (Rest::Failed(_, failure), _) => Err(failure.clone()),
         (_, Kind::Task | Kind::Each) => check(Some(&TaskInput::Alone)).await,
         (Rest::None, Kind::Map(_)) => {
-            for task in &expansion.tasks {
-                check(task.input.as_ref()).await?;
+            for input in expansion.tasks.iter().filter_map(|task| task.input.as_ref()) {
+                check(Some(input)).await?;
             }
             Ok(())
         }

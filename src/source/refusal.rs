@@ -28,6 +28,8 @@ pub enum Refusal {
     NoPost,
     #[error("only GET and HEAD are allowed here")]
     NoGet,
+    #[error("only DELETE is allowed here")]
+    NoDelete,
     #[error("{0} cannot be made: {1}")]
     Unmade(String, Box<str>),
     #[error("the {what} exceeds {directive} ({limit})")]
@@ -84,6 +86,7 @@ impl Refusal {
         head.headers.extend(match self {
             Self::NoPost => Some(Header::trusted("Allow", "POST")),
             Self::NoGet => Some(Header::trusted("Allow", "GET, HEAD")),
+            Self::NoDelete => Some(Header::trusted("Allow", "DELETE")),
             Self::Coding(_) => Some(Header::trusted("Accept-Encoding", "gzip, deflate")),
             _ => None,
         });
@@ -104,7 +107,9 @@ impl Refusal {
             Self::TooManyItems(_) => (StatusCode::BAD_REQUEST, "too_large"),
             Self::NoJob | Self::NoPath => (StatusCode::NOT_FOUND, "not_found"),
             Self::FromBrowser => (StatusCode::FORBIDDEN, "forbidden"),
-            Self::NoPost | Self::NoGet => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
+            Self::NoPost | Self::NoGet | Self::NoDelete => {
+                (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed")
+            }
             Self::Coding(_) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "invalid"),
             Self::Large { .. } => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Self::TooManyDetached | Self::Overloaded(_) => {

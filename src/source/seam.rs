@@ -12,8 +12,8 @@ use crate::attempt::TaskInput;
 use crate::engine::{Expansion, Plan, Record, Results};
 use crate::location::Handling;
 use crate::program;
-use crate::request::{Label, Origin, Request};
-use crate::response::{Failure, Outcome};
+use crate::request::{Label, Origin, Page, Request};
+use crate::response::Failure;
 
 /// Supplies a job's tasks. They are in groups, which are numbered in the order of the plan.
 pub trait Source {
@@ -28,6 +28,16 @@ pub trait Source {
     /// Builds the request anew for each attempt, so that a waiting task holds none.
     fn request(&self, group: usize, input: &TaskInput) -> Result<Rc<Request>, Failure>;
 
+    /// Builds the request for a later page of a task that has `next=`.
+    fn page_request(
+        &self,
+        _group: usize,
+        _input: &TaskInput,
+        _page: &Page,
+    ) -> Result<Rc<Request>, Failure> {
+        unreachable!("no task has pages")
+    }
+
     fn handling(&self, group: usize) -> &'static Handling;
 
     // The next three answer without the cost of making the request.
@@ -41,11 +51,6 @@ pub trait Source {
     /// Returns the request as a log shows it. For a task that can have none, the error is its target
     /// as it was written.
     fn describe(&self, group: usize, input: Option<&TaskInput>) -> Result<Label, String>;
-
-    /// Shares out the outcome of a request that answers for `count` tasks.
-    fn split(&self, _group: usize, outcome: Outcome, count: usize) -> Vec<Outcome> {
-        vec![outcome; count]
-    }
 
     /// Sees each task that has ended, before any task that depends on it starts.
     fn on_end(&self, _record: &mut Record) {}

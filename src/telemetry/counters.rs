@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::StatusCode;
 
 use crate::engine::Record;
-use crate::response::Outcome;
+use crate::response::{CacheUse, Outcome};
 
 pub const MAX_LABEL: usize = 256;
 pub const STATUSES: std::ops::Range<u16> = 100..600;
@@ -53,6 +53,7 @@ pub struct Counters {
     pub retries: AtomicU64,
     pub disagreements: AtomicU64,
     pub shed: AtomicU64,
+    pub cache: [AtomicU64; CacheUse::ALL.len()],
 }
 
 pub struct LocationCounters<'a> {
@@ -82,6 +83,7 @@ impl LocationCounters<'_> {
         let (own, outcome) = (self.own, outcome_index(&task.outcome));
         own.tasks[outcome].fetch_add(1, Relaxed);
         self.groups[task.group.min(self.groups.len() - 1)][outcome].fetch_add(1, Relaxed);
+        task.outcome.cache().map(|cache| own.cache[cache as usize].fetch_add(1, Relaxed));
 
         if task.started.is_some() {
             let time = task.time();

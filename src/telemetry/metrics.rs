@@ -13,6 +13,7 @@ use super::counters::{
 };
 use super::text::prefix;
 use crate::format::escape_label;
+use crate::response::CacheUse;
 use crate::upstream::{ServerState, ServerStatus};
 
 /// This many locations and task names get their own label. Slots are never reused, since
@@ -161,6 +162,16 @@ impl Metrics {
             let is_failure = |outcome: &&str| !["ok", "cancelled"].contains(outcome);
             for (outcome, count) in shown(OUTCOMES, &counters.failed_attempts, is_failure) {
                 writeln!(out, "{name}{{{location},outcome=\"{outcome}\"}} {count}")?;
+            }
+        }
+
+        let help = "Tasks whose results did not come from their own requests.";
+        let name = family(out, "fanout_cache_results_total", "counter", help);
+        for (location, counters) in &locations {
+            for (cache, count) in
+                shown(CacheUse::ALL.map(CacheUse::name), &counters.cache, |_| true)
+            {
+                writeln!(out, "{name}{{{location},cache=\"{cache}\"}} {count}")?;
             }
         }
 

@@ -65,7 +65,7 @@ impl<'a> Trace<'a> {
 
     pub(super) fn add_attempt(&self, attempt: &AttemptLog, outcome: &Outcome, detached: bool) {
         let AttemptLog { timing, epoch, period, .. } = attempt;
-        let request = attempt.request.as_deref();
+        let request = attempt.request.as_deref().filter(|_| outcome.cache().is_none());
         let is_known = |name: &&str| self.exporter.collector.methods.iter().any(|it| it == name);
         let method = request.map(|it| it.method.as_str()).filter(is_known);
 
@@ -93,6 +93,7 @@ impl<'a> Trace<'a> {
                 text.put(r#"{"key":"fanout."#).put(phase.name());
                 text.milliseconds(r#"_ms","value":{"doubleValue":"#, time).put("}},");
             }
+            outcome.cache().map(|cache| attribute!(text, "fanout.cache": string cache.name()));
             detached.then(|| attribute!(text, "fanout.detached": flag));
             write_outcome(text, outcome);
         });

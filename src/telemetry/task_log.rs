@@ -114,6 +114,7 @@ fn write_line(
         response.rejected.then(|| line.put(r#","rejected":true"#));
         response.body_error.map(|cause| line.string(r#","body_error":"#, cause.name()));
     }
+    outcome.cache().map(|cache| line.string(r#","cache":"#, cache.name()));
     line.number(r#","bytes":"#, attempt.bytes).flag(r#","detached":"#, detached);
 
     for (phase, time) in timing.phases() {

@@ -52,13 +52,12 @@ impl Selection {
     }
 
     /// Returns the selection for the task's next attempt.
-    pub fn for_retry(&mut self) -> Self {
-        self.leave();
+    pub fn for_retry(&self) -> Self {
+        let last = self.peer.iter().filter(|_| self.has_alternatives).map(Rc::as_ptr);
+        let earlier = self.tried.iter().flat_map(|tried| tried.0.keys().copied());
+        let tried = HashMap::from_iter(earlier.chain(last).map(|peer| (peer, false)));
         let mut next = Self::default();
-        next.tried = self.tried.take();
-        if let Some(tried) = &mut next.tried {
-            tried.0.values_mut().for_each(|is_current| *is_current = false);
-        }
+        next.tried = (!tried.is_empty()).then(|| TriedPeers(tried).into());
         next
     }
 

@@ -552,3 +552,54 @@ location ~ ^/regex { fanout_admin; }                        => ^/regex
 location @named { fanout_admin; }                           => @named
 --- accepted
 fanout_rate 30r/m burst=5; location ^~ /a { fanout_admin write=off; }
+
+
+
+=== the cache, chunks and pages
+--- spool
+--- config
+    location / {
+        # HERE
+    }
+--- refused
+fanout_task a http://127.0.0.1/ cache=off;                                       => "off"
+fanout_task a http://127.0.0.1/ cache=0;                                         => "0"
+fanout_task a http://127.0.0.1/ cache=on cache=1s;                               => cache=1s
+fanout_task a http://127.0.0.1/ 'cache_for=.a |';                                => /expected term/
+fanout_task a http://127.0.0.1/ cache=on cache_key=;                             => cache_key=
+fanout_task a http://127.0.0.1/ cache_key=a;                                     => "cache_key=" needs cache=
+fanout_task a http://127.0.0.1/ coalesce stale=1m;                               => "stale=" needs cache=
+fanout_task a http://127.0.0.1/ cache=on; fanout_stragglers persist;             => "cache=" cannot be used with fanout_stragglers persist
+fanout_task a http://127.0.0.1/ next=link; fanout_stragglers persist;            => "next=" cannot be used with fanout_stragglers persist
+fanout_task a http://127.0.0.1/ coalesce; fanout_format raw; fanout_buffering off; => fanout_buffering off
+fanout_task a grpc://127.0.0.1/a.B/C cache=1s;                                   => a gRPC target
+fanout_task a http://127.0.0.1/ cache=on "header=Accept-Encoding: br"; fanout_format raw; => Accept-Encoding
+fanout_task a http://127.0.0.1/ chunk=2;                                         => "chunk=" needs fanout_map
+fanout_map 1,2 http://127.0.0.1/$fanout_item chunk=0;                            => "0"
+fanout_map 1,2 http://127.0.0.1/ chunk=2;                                        => needs $fanout_item
+fanout_map 1,2 http://127.0.0.1/$fanout_item split=.;                            => "split=" needs chunk=
+fanout_map 1,2 http://127.0.0.$fanout_item/ chunk=2;                             => an item in the host
+fanout_map 1,2 http://127.0.0.1/$fanout_item chunk=2 hash=$fanout_item;          => an item in the host
+fanout_map 1,2 $fanout_item allow=http://127.0.0.1/ chunk=2;                     => an item in the host
+fanout_set $id $fanout_item /id; fanout_map 1,2 http://127.0.0.1/$fanout_item/$id chunk=2; => a fanout_set value from $fanout_item
+fanout_map 1,2,3 http://127.0.0.1/$fanout_item chunk=2; fanout_require 3;        => cannot be met by 2
+fanout_map 1,2 http://127.0.0.1/$fanout_item chunk=2 split=. next=link;          => "split=" cannot be used with next=
+fanout_map 1,2 http://127.0.0.1/$fanout_item chunk=2 split=.; fanout_format prometheus; => fanout_format prometheus
+fanout_task a http://127.0.0.1/ next=link; fanout_format prometheus;             => fanout_format prometheus
+fanout_task a http://127.0.0.1/ next=.next;                                      => needs $fanout_page
+fanout_task a http://127.0.0.1/$fanout_page;                                     => /unknown "fanout_page" variable/
+fanout_task a http://127.0.0.1/ max_pages=5;                                     => "max_pages=" needs next=
+fanout_task a http://127.0.0.1/ next=link max_pages=0;                           => "0"
+fanout_each http://127.0.0.1/ next=link allow=http://127.0.0.2/;                 => allow= in fanout_each
+fanout_task a http://127.0.0.1/; fanout_set $t a /t; fanout_task b http://127.0.0.1/ cache=on cache_key=$t; => needs "after=a"
+
+
+
+=== the size of the cache
+--- http_config
+    # HERE
+--- config
+--- refused
+fanout_cache_size 1k;                       => "1k"
+fanout_cache_size large;                    => "large"
+fanout_cache_size 1m; fanout_cache_size 2m; => duplicate

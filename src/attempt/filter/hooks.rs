@@ -16,14 +16,14 @@ pub trait Filter {
     /// Whether these tasks need the filter. A worker asks this once for each directive.
     fn applies(&self, location: &Location, handling: &Handling) -> bool;
 
-    /// May replace the request, or wait. If it ends in a response, nothing is sent.
+    /// May replace the request, or wait. It is called only for a request that is sent.
     fn request<'a>(
         &self,
         _client: &'static Client,
         _attempt: &'a Attempt,
         _request: &'a mut Rc<Request>,
-    ) -> RequestStep<'a> {
-        Step::Done(None)
+    ) -> Step<'a> {
+        Step::Done
     }
 
     /// May replace the request, once the servers that it may go to are known.
@@ -31,21 +31,19 @@ pub trait Filter {
 
     /// May judge or change the response, whatever its status. A streamed one has only its head.
     fn response<'a>(&self, _attempt: &'a Attempt, _response: &'a mut Response) -> Step<'a> {
-        Step::Done(())
+        Step::Done
     }
 }
 
-pub type RequestStep<'a> = Step<'a, Option<Box<Response>>>;
-
-pub enum Step<'a, T = ()> {
-    Done(T),
+pub enum Step<'a> {
+    Done,
     /// The attempt goes on when this has ended, and fails if this does.
-    Wait(LocalBoxFuture<'a, Result<T, Failure>>),
+    Wait(LocalBoxFuture<'a, Result<(), Failure>>),
 }
 
 impl<'a> Step<'a> {
     /// Waits for `work` if `condition` holds.
     pub fn when(condition: bool, work: impl Future<Output = Result<(), Failure>> + 'a) -> Self {
-        if condition { Self::Wait(Box::pin(work)) } else { Self::Done(()) }
+        if condition { Self::Wait(Box::pin(work)) } else { Self::Done }
     }
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use http::StatusCode;
 
-use super::hooks::{Filter, RequestStep, Step};
+use super::hooks::{Filter, Step};
 use crate::attempt::state::Attempt;
 use crate::attempt::transport::Client;
 use crate::location::{Handling, Location};
@@ -24,18 +24,18 @@ impl Filter for IdempotencyKey {
         _: &Client,
         attempt: &'a Attempt,
         request: &'a mut Rc<Request>,
-    ) -> RequestStep<'a> {
+    ) -> Step<'a> {
         let key = attempt.job.first_key.get().expect("the job is stored") + attempt.task as u128;
         if let Some(keyed) = idempotency::add_key(request, key) {
             *request = keyed.into();
         }
         attempt.has_own_key.set(idempotency::has_key(request, key));
-        Step::Done(None)
+        Step::Done
     }
 
     fn response<'a>(&self, attempt: &'a Attempt, response: &'a mut Response) -> Step<'a> {
         response.is_key_in_use =
             response.head.status == StatusCode::CONFLICT && attempt.has_own_key.get();
-        Step::Done(())
+        Step::Done
     }
 }

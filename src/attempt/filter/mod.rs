@@ -11,20 +11,24 @@ mod release_body;
 mod set;
 mod success_if;
 mod trace;
+mod unauthorized;
 
 use hooks::Filter;
 pub use hooks::Step;
 
 use super::state::Attempt;
+use crate::response::{Failure, Response};
 
 /// The filters that see a request, and those that see a response, each in their order.
 const PHASES: [&[&dyn Filter]; 2] = [
     &[&rate::RateLimit, &idempotency_key::IdempotencyKey, &trace::TraceHeaders, &caller::Caller],
     &[
         &idempotency_key::IdempotencyKey,
+        &unauthorized::Unauthorized,
         &json_check::JsonIndex,
         &json_check::JsonCheck,
         &success_if::SuccessIf,
+        // `JUDGES` counts the filters above.
         &format_check::FormatCheck,
         &set::SetValues,
         &agree::Agree,
@@ -35,11 +39,43 @@ const PHASES: [&[&dyn Filter]; 2] = [
 pub const REQUEST: usize = 0;
 pub const RESPONSE: usize = 1;
 
+const JUDGES: usize = 5;
+
+/// A task that has no request of its own passes the response filters in two stages.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// These decide whether a response is a success. They see each page, and each entry that may be used.
+    Judge,
+    /// These see only the response that becomes the task's own.
+    Take,
+}
+
 /// Returns the filters of a `phase` that apply to an attempt. The others cost it nothing.
 #[inline]
 pub fn of(attempt: &Attempt, phase: usize) -> impl Iterator<Item = &'static dyn Filter> + use<> {
+    indexes(attempt, phase).iter().map(move |&index| PHASES[phase][index])
+}
+
+pub async fn apply(
+    attempt: &Attempt,
+    stage: Stage,
+    response: &mut Response,
+) -> Result<(), Failure> {
+    for &index in indexes(attempt, RESPONSE) {
+        if (index < JUDGES) == (stage == Stage::Judge) {
+            if let Step::Wait(future) = PHASES[RESPONSE][index].response(attempt, response) {
+                future.await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+#[inline]
+fn indexes(Attempt { job, handling, .. }: &Attempt, phase: usize) -> &'static [usize] {
     let all = PHASES[phase];
-    let applies = |&index: &usize| all[index].applies(attempt.job.location, attempt.handling);
-    let find = || (0..all.len()).filter(applies).collect();
-    attempt.handling.filters[phase].get_or_init(find).iter().map(move |&index| all[index])
+    let applies = |&index: &usize| {
+        all[index].applies(job.location, handling) && !(handling.is_sender && phase == RESPONSE)
+    };
+    handling.filters[phase].get_or_init(|| (0..all.len()).filter(applies).collect())
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use foldhash::quality::FixedState;
 
-use super::hooks::{Filter, RequestStep, Step};
+use super::hooks::{Filter, Step};
 use crate::attempt::state::{Attempt, AttemptStage};
 use crate::attempt::transport::Client;
 use crate::location::{Handling, Location};
@@ -32,7 +32,7 @@ impl Filter for RateLimit {
         client: &'static Client,
         attempt: &'a Attempt,
         request: &'a mut Rc<Request>,
-    ) -> RequestStep<'a> {
+    ) -> Step<'a> {
         let (rate, origin) = (attempt.handling.rate.expect("the filter applies"), &request.origin);
         let table = client.rates.expect("a configuration with a rate has the table");
         let key = (&origin.host, origin.unusual_port(), rate.interval);
@@ -44,7 +44,7 @@ impl Filter for RateLimit {
 
         let queue = client.rate_queues.get(key, Rc::default);
         if queue.is_empty() && take(arrived).is_ok() {
-            return Step::Done(None);
+            return Step::Done;
         }
 
         // Nothing is reserved for a task that waits, so one that leaves wastes no turn.
@@ -60,7 +60,7 @@ impl Filter for RateLimit {
         };
         Step::Wait(Box::pin(async move {
             attempt.wait_without_runner(&client.runners, AttemptStage::WaitingForRate, turn).await;
-            Ok(None)
+            Ok(())
         }))
     }
 }

@@ -28,7 +28,7 @@ impl Filter for ReleaseBody {
         if !is_kept && matches!(response.body, Body::Full(_)) {
             response.body = Body::default();
         }
-        Step::Done(())
+        Step::Done
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::hooks::{Filter, RequestStep, Step};
+use super::hooks::{Filter, Step};
 use crate::attempt::state::Attempt;
 use crate::attempt::transport::Client;
 use crate::location::{Handling, Location};
@@ -20,11 +20,13 @@ impl Filter for TraceHeaders {
         _: &Client,
         attempt: &'a Attempt,
         request: &'a mut Rc<Request>,
-    ) -> RequestStep<'a> {
-        if let Some((traced, id)) = attempt.job.recorder.trace().map(|it| it.inject(request)) {
+    ) -> Step<'a> {
+        if let Some((traced, id)) =
+            attempt.job.watcher().recorder.trace().map(|it| it.inject(request))
+        {
             attempt.note(|log| log.span_id = Some(id));
             *request = traced.into();
         }
-        Step::Done(None)
+        Step::Done
     }
 }

@@ -2,8 +2,6 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::StatusCode;
-
 use crate::location::Location;
 use crate::memory::{self, Full};
 use crate::proto::{Coding, Fields, Header, Headers, Media, ParsedHead, Protocol, grpc};
@@ -24,15 +22,20 @@ const OF_CODED_BYTES: &[&str] = &[
 /// A head larger than this counts against `fanout_max_memory`.
 const SMALL_HEAD: usize = 1024;
 
-/// Returns the response without its body, and whether it has a `Content-Encoding`.
+/// Returns the response without its body, and whether it has a `Content-Encoding`. It has the headers
+/// that are `kept`, or with `None` all of them.
 #[inline(always)]
-pub fn read(head: &ParsedHead, request: &Request, location: &Location) -> (Box<Response>, bool) {
+pub fn read(
+    head: &ParsedHead,
+    request: &Request,
+    location: &Location,
+    kept: Option<&[String]>,
+) -> (Box<Response>, bool) {
     #[cfg(any(test, feature = "planted-panic"))]
     assert!(head.fields.get("x-panic").is_none(), "a planted panic");
 
     let (mut response, mut has_coding) = (Box::<Response>::default(), false);
     response.head.status = head.status;
-    let kept = location.kept_headers.as_deref();
     for header in head.fields.iter() {
         if header.is("content-type") {
             response.media = Media::of(header.value());
@@ -58,10 +61,7 @@ pub fn read(head: &ParsedHead, request: &Request, location: &Location) -> (Box<R
 
     match request.protocol {
         Protocol::Grpc => begin_call(&mut response, head),
-        _ => {
-            response.ok = location.settings.success.contains(head.status)
-                || head.status == StatusCode::NOT_MODIFIED && request.is_conditional()
-        }
+        _ => response.ok = location.settings.is_success(head.status, request),
     }
     (response, has_coding)
 }

@@ -127,7 +127,8 @@ impl ResponseReader {
         let Self { attempt, request, .. } = self;
         attempt.note(|log| log.head = Some((parsed.version, parsed.status)));
         let (job, max_body) = (&attempt.job, attempt.job.settings().max_body);
-        let (mut response, has_coding) = head::read(parsed, request, job.location);
+        let (mut response, has_coding) =
+            head::read(parsed, request, job.location, attempt.kept_headers());
 
         // The status of a gRPC call comes after its body, and is all that `auth_request` wants.
         let needs_end = job.snapshot.is_check && request.protocol == Protocol::Grpc;
@@ -199,7 +200,7 @@ pub async fn decode(
         Err(failure) => return Err(failure),
     };
 
-    if attempt.job.location.kept_headers.is_none() && !response.body.is_empty() {
+    if attempt.kept_headers().is_none() && !response.body.is_empty() {
         let length = response.body.len().to_string();
         response.head.headers.extend(Header::new(b"Content-Length", length.as_bytes()));
     }

@@ -294,8 +294,14 @@ impl Work for Player<'_> {
         Failure::new(Cause::Timeout, "expired")
     }
 
-    fn split(&self, _: usize, outcome: Outcome, count: usize) -> Vec<Outcome> {
-        vec![outcome; count]
+    fn followers<'i>(&self, group: usize, task: &'i usize) -> &'i [u32] {
+        let group = &self.scenario.groups[group];
+        &[1, 2][..(group.tasks.len() - task - 1).min(group.followers)]
+    }
+
+    fn split(&self, group: usize, task: &usize, outcome: &Outcome) -> Option<Vec<Outcome>> {
+        let more = self.followers(group, task).len();
+        (more > 0).then(|| vec![outcome.clone(); 1 + more])
     }
 }
 

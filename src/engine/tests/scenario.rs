@@ -30,7 +30,7 @@ pub struct GroupSpec {
     pub lookup: Option<Duration>,
     /// The most tasks that one lookup finds.
     pub page: Option<usize>,
-    /// The number of further tasks that each request answers for.
+    /// The number of further tasks that each request answers for, up to two.
     pub followers: usize,
     /// Finding the tasks fails.
     pub broken: bool,

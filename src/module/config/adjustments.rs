@@ -20,11 +20,12 @@ pub fn apply(list: &mut TaskList, settings: &Settings, variables: &[String]) {
             None => settings.format.joins_bodies(),
         };
         let is_raw = settings.format == Name::Raw;
+        let reads_body = group.handling.reads_body || group.handling.fetching.is_some();
         let body = group.pattern.body.as_ref();
 
         group.pattern.adjustments = Adjustments {
-            needs_body: group.handling.reads_body || is_joined,
-            drops_conditions: is_raw && (group.handling.reads_body || group.rules.step),
+            needs_body: reads_body || is_joined,
+            drops_conditions: is_raw && (reads_body || group.rules.step),
             key_name: derives_key.then(|| group.name.as_deref().unwrap_or_default().into()),
             clients_body: body.and_then(only_variable).filter(|&it| variables[it] == REQUEST_BODY),
         };

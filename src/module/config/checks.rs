@@ -79,14 +79,18 @@ pub fn answer_keys(groups: &[Group], shape: Option<&Call>) -> Result<(), Error> 
 /// Refuses a `fanout_require` above the number of tasks, if that number is known in advance.
 pub fn requirement(groups: &[Group], settings: &Settings, hosts: &Hosts) -> Result<(), Error> {
     let Require::Count(needed) = settings.require else { return Ok(()) };
-    let most = |group: &Group| match &group.kind {
-        Kind::Task => Some(1),
-        Kind::Each => hosts.fixed_size(group.pattern.target.fixed_origin()?),
-        Kind::Map(list) => {
-            list.literal()?;
-            Some(list::items(list, &Scope::default(), usize::MAX).ok()?.len())
-        }
-    };
+    let most =
+        |group: &Group| match &group.kind {
+            Kind::Task => Some(1),
+            Kind::Each => hosts.fixed_size(group.pattern.target.fixed_origin()?),
+            Kind::Map(list) => {
+                list.literal()?;
+                let items = list::items(list, &Scope::default(), usize::MAX).ok()?.len();
+                Some(items.div_ceil(
+                    group.chunk.filter(|_| group.handling.split().is_none()).unwrap_or(1),
+                ))
+            }
+        };
     match groups.iter().filter(|group| group.rules.counts()).map(most).sum() {
         Some(most) if most < needed => Err(Error::TooFewTasks(needed, most)),
         _ => Ok(()),

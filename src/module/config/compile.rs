@@ -12,7 +12,7 @@ use super::error::Error;
 use super::location::{Content, LocationConf};
 use super::main::{FanoutConf, MainConf};
 use super::variables::{Reach, Variables};
-use super::{adjustments, balancing, checks, privacy, sets, tls};
+use super::{adjustments, balancing, checks, fetching, privacy, sets, tls};
 use crate::engine::{Require, Retries, Rules, Stragglers, find_cycle};
 use crate::format::Name;
 use crate::location::{
@@ -196,7 +196,10 @@ impl Compiler<'_> {
 
     fn tasks(&mut self) -> Result<Tasks, Error> {
         let Declared { tasks, sets, .. } = self.declared;
-        let groups = tasks.iter().map(|task| self.group(task).map_err(|it| it.at(&task.position)));
+        let group = |(index, task): (_, &DeclaredTask)| {
+            self.group(index, task).map_err(|it| it.at(&task.position))
+        };
+        let groups = tasks.iter().enumerate().map(group);
         let mut groups = groups.collect::<Result<Vec<_>, _>>()?;
 
         if let Some(index) = find_cycle(groups.len(), |index| &groups[index].rules.after) {
@@ -240,7 +243,7 @@ impl Compiler<'_> {
             let has_sets = handling.feeds_group || !handling.from_task.picks.is_empty();
             handling.reads_body = has_sets || handling.calls().any(Call::reads_body);
             handling.streams = !self.settings.buffering && !group.rules.step;
-            if handling.streams && handling.reads_body {
+            if handling.streams && (handling.reads_body || handling.fetching.is_some()) {
                 return Err(Error::ReadsStream(group.label().into()).at(&task.position));
             }
         }
@@ -249,7 +252,7 @@ impl Compiler<'_> {
         Ok(Tasks::Directives(list))
     }
 
-    fn group(&mut self, task: &DeclaredTask) -> Result<Group, Error> {
+    fn group(&mut self, index: usize, task: &DeclaredTask) -> Result<Group, Error> {
         if task.name.is_none() && self.declared.tasks.len() > 1 {
             return Err(Error::Nameless(task.target.clone()));
         }
@@ -262,20 +265,25 @@ impl Compiler<'_> {
             }
         };
 
+        let condition = self.variables.optional(task.condition.as_deref(), reach)?;
+
+        self.variables.has_pages = matches!(task.fetching.next, Some(Some(_)));
         let target = self.destination(task, reach)?;
         if target.may_be(Scheme::is_grpc) {
             checks::grpc(task)?;
         }
-        for origin in target.origins() {
+        let linked = task.allowed.iter().map(|prefix| &prefix.origin);
+        for origin in target.origins().chain(linked.clone()) {
             self.main.hosts.declare(origin, self.has_resolver, matches!(kind, Kind::Each))?;
         }
 
+        let is_tls = target.may_be(Scheme::is_tls) || linked.clone().any(|it| it.scheme.is_tls());
         let pattern = Pattern {
             method: self.variables.optional(task.method.as_deref(), reach)?,
             body: self.variables.optional(task.body.as_deref(), reach)?,
             hash: self.variables.optional(task.hash.as_deref(), reach)?,
             forward: task.forward || matches!(kind, Kind::Each) && task.method.is_none(),
-            envelope: self.envelope(task, target.may_be(Scheme::is_tls), reach)?,
+            envelope: self.envelope(task, is_tls, reach)?,
             target,
             adjustments: Adjustments::default(),
         };
@@ -300,13 +308,14 @@ impl Compiler<'_> {
         let rate =
             task.rate.map_or(self.settings.rate, |it| it.map(|interval| Rate { interval, burst }));
 
-        Ok(Group {
+        let mut group = Group {
             name: task.name.as_deref().map(Rc::from),
             target: without_query(&task.target).into(),
             kind,
             constant: None,
             pattern,
-            condition: self.variables.optional(task.condition.as_deref(), reach)?,
+            condition,
+            chunk: None,
             rules,
             handling: Handling {
                 label: task.name.as_deref().unwrap_or(without_query(&task.target)).into(),
@@ -319,7 +328,10 @@ impl Compiler<'_> {
             from_group: Setters::default(),
             from_item: Setters::default(),
             awaits: Vec::new(),
-        })
+        };
+        fetching::compile(&mut group, index, task, self.settings, &mut self.variables, reach)?;
+        self.variables.has_pages = false;
+        Ok(group)
     }
 
     fn envelope(
@@ -377,7 +389,8 @@ impl Compiler<'_> {
 
     fn destination(&mut self, task: &DeclaredTask, reach: Reach) -> Result<Destination, Error> {
         let (source, variables) = (&task.target, &mut self.variables);
-        if task.allowed.is_empty() {
+        // Beside a written target, `allow=` can only be for links.
+        if task.allowed.is_empty() || task.fetching.follows_links() && !source.starts_with('$') {
             if source.starts_with('$') {
                 return Err(Error::NoAllow(source.clone()));
             }

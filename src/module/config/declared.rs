@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+use super::declared_fetching::DeclaredFetching;
 use super::error::Error;
 use super::values::{self, count, once, parameter, timeout, within};
 use crate::json::Pointer;
@@ -68,6 +69,7 @@ pub struct DeclaredTask {
     pub success_if: Option<Option<Script>>,
     pub condition: Option<String>,
     pub after: Vec<String>,
+    pub fetching: DeclaredFetching,
 }
 
 pub struct DeclaredSet {
@@ -223,7 +225,7 @@ impl DeclaredTask {
                 let (name, value) = line.split_once(':').ok_or_else(invalid)?;
                 self.headers.push(values::header(name, value.trim_matches([' ', '\t']))?);
             }
-            _ => return Err(Error::Parameter(text.to_string())),
+            _ => self.fetching.read(text, conf)?,
         }
         Ok(())
     }

@@ -98,6 +98,10 @@ pub enum Error {
     Validator(String),
     #[error("\"fanout_format {0}\" cannot be used with \"{1}\"")]
     FormatWith(&'static str, &'static str),
+    #[error("\"{0}\" needs {1}")]
+    ParameterNeeds(&'static str, &'static str),
+    #[error("\"{0}\" cannot be used with {1}")]
+    ParameterWith(&'static str, &'static str),
     #[error("\"fanout_batch\" cannot be used with \"{0}\"")]
     BatchWith(&'static str),
     #[error(

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::rc::Rc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -12,6 +13,7 @@ use super::error::Error;
 use super::proxy::ProxySetting;
 use super::tls;
 use super::watching::{TraceDirective, WatchDirectives, Watching};
+use crate::cache::Cache;
 use crate::location::{Location, Overrides, Settings};
 use crate::nginx::conf::{Conf, VariableId};
 use crate::nginx::log::ErrorLog;
@@ -28,6 +30,8 @@ use crate::zone::Tables;
 const KNOWN_METHODS: &str = "GET,HEAD,POST,PUT,DELETE,CONNECT,OPTIONS,TRACE,PATCH,QUERY";
 const KNOWN_METHODS_VARIABLE: &str = "OTEL_INSTRUMENTATION_HTTP_KNOWN_METHODS";
 
+const CACHE_SIZE: usize = 32 << 20;
+
 // SAFETY: the metrics are nothing but atomic integers.
 unsafe impl Shareable for Metrics {}
 
@@ -42,6 +46,7 @@ pub struct MainConf {
     pub max_runners: Option<usize>,
     pub max_detached: Option<usize>,
     pub max_memory: Option<usize>,
+    pub cache_size: Option<usize>,
     pub hosts: Hosts,
     pub tls: tls::Contexts,
     /// Blocks with the same URL, service, TLS and resolver share one collector, and so its queue.
@@ -59,6 +64,7 @@ pub struct MainConf {
     pub has_admin: bool,
     metrics: Option<Zone<Metrics>>,
     tables: Option<Zone<Tables>>,
+    cache: Option<Zone<AtomicU64>>,
 }
 
 /// A location that fans out, with the parts that only nginx can provide.
@@ -78,14 +84,14 @@ pub struct FanoutConf {
 impl MainConf {
     pub fn add_metrics(&mut self, conf: &Conf, owner: &'static ngx_module_t) -> Result<(), Error> {
         if self.metrics.is_none() {
-            self.metrics = Some(Zone::add(conf, "fanout_metrics", owner)?);
+            self.metrics = Some(Zone::add(conf, "fanout_metrics", 1, owner)?);
         }
         Ok(())
     }
 
     /// Returns the metrics if any location has `fanout_metrics`.
     pub fn metrics(&self) -> Option<&Metrics> {
-        self.metrics.as_ref()?.get()
+        self.metrics.as_ref()?.get()?.first()
     }
 
     /// Makes the zone of what the workers share about servers, if anything needs it. All locations
@@ -94,12 +100,25 @@ impl MainConf {
         let is_needed = self.shows_servers()
             || self.in_use && self.hosts.upstreams.any_has_zone()
             || self.fanouts.iter().any(|fanout| fanout.location.has_rate());
-        self.tables = is_needed.then(|| Zone::add(conf, "fanout_servers", owner)).transpose()?;
+        self.tables = is_needed.then(|| Zone::add(conf, "fanout_servers", 1, owner)).transpose()?;
         Ok(())
     }
 
     pub fn tables(&self) -> Option<&Tables> {
-        self.tables.as_ref()?.get()
+        self.tables.as_ref()?.get()?.first()
+    }
+
+    /// Makes the zone of the cache, if any task asks for it. All locations must have been merged.
+    pub fn add_cache(&mut self, conf: &Conf, owner: &'static ngx_module_t) -> Result<(), Error> {
+        let is_needed = self.fanouts.iter().any(|fanout| fanout.location.has_cache());
+        let words = self.cache_size.unwrap_or(CACHE_SIZE) / size_of::<AtomicU64>();
+        self.cache =
+            is_needed.then(|| Zone::add(conf, "fanout_cache", words, owner)).transpose()?;
+        Ok(())
+    }
+
+    pub fn cache(&'static self) -> Option<Cache> {
+        self.cache.as_ref()?.get().map(Cache::new)
     }
 
     /// Whether any location shows the states of servers.

@@ -89,6 +89,15 @@ pub fn link(
     uses.retain(|&(_, set)| setters[set].group.is_some());
     check_order(&uses, &setters, list, declared)?;
 
+    let sources = BTreeSet::from_iter(
+        uses.iter().filter_map(|&(user, set)| Some((user, setters[set].group?))),
+    );
+    for (user, source) in sources {
+        if list.groups[source].handling.caching().is_some_and(|it| it.lifetime.is_some()) {
+            list.groups[user].handling.token_groups.push(source);
+        }
+    }
+
     let source_group =
         |set: usize| setters[set].group.filter(|&it| !list.groups[it].from_group.is_empty());
     let awaits = BTreeSet::from_iter(
@@ -224,9 +233,11 @@ fn list_of(group: &Group) -> Option<&Template> {
 /// Returns the slots that are needed to send a group's tasks and to judge their responses.
 fn slots(group: &Group) -> impl Iterator<Item = Slot> {
     let templates = group.condition.iter().chain(list_of(group)).flat_map(Template::slots);
-    let programs =
-        group.handling.success_if.iter().chain(&group.handling.agree).flat_map(Call::slots);
-    group.pattern.slots().chain(templates).chain(programs)
+    let (handling, sharing) =
+        (&group.handling, group.handling.fetching.iter().flat_map(|it| &it.sharing));
+    let programs = handling.own_calls().chain(handling.split().map(|(_, split)| &split.call));
+    let key = sharing.flat_map(|it| &it.key).flat_map(Template::slots);
+    group.pattern.slots().chain(templates).chain(key).chain(programs.flat_map(Call::slots))
 }
 
 fn sets(slots: impl Iterator<Item = Slot>) -> impl Iterator<Item = usize> {

@@ -64,6 +64,11 @@ pub fn disk_size(text: &str) -> Result<u64, Error> {
     parse_offset(text).filter(|&size| size > 0).ok_or_else(|| invalid(text, "a size above 0"))
 }
 
+pub fn cache_size(text: &str) -> Result<usize, Error> {
+    let size = parse_offset(text).filter(|size| (64 << 10..=1 << 40).contains(size));
+    size.and_then(|it| it.try_into().ok()).ok_or_else(|| invalid(text, "a size from 64k to 1024g"))
+}
+
 pub fn flag(text: &str) -> Result<bool, Error> {
     choice(text, &[("on", true), ("off", false)])
 }

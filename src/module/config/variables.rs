@@ -12,6 +12,8 @@ pub struct Variables<'a> {
     declared: &'a Declared,
     conf: &'a Conf,
     nginx: IndexMap<String, VariableId>,
+    /// Whether `$fanout_page` may be used.
+    pub has_pages: bool,
 }
 
 /// Which of the module's own variables may be used.
@@ -24,7 +26,7 @@ pub enum Reach {
 
 impl<'a> Variables<'a> {
     pub fn new(declared: &'a Declared, conf: &'a Conf) -> Self {
-        Self { declared, conf, nginx: IndexMap::new() }
+        Self { declared, conf, nginx: IndexMap::new(), has_pages: false }
     }
 
     /// Returns the nginx variables in use. `Slot::Variable` is an index into this list.
@@ -86,6 +88,7 @@ impl<'a> Variables<'a> {
             Some(&set) if self.declared.sets[set].source == SetSource::Item => Slot::Field(set),
             Some(&set) => Slot::Set(set),
             None if name == "fanout_item" => Slot::Item,
+            None if name == "fanout_page" && self.has_pages => Slot::Page,
             None => return self.nginx_variable(name),
         };
 

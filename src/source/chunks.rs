@@ -1,0 +1,95 @@
+//! `chunk=`: makes the tasks of a list whose items go several to a request.
+
+use std::rc::Rc;
+
+use super::seam::Source;
+use crate::attempt::{Chunk, ChunkItem, Fetcher, JobContext, TaskInput};
+use crate::cache::Key;
+use crate::engine::NewTask;
+use crate::location::{Fetching, Split};
+use crate::request::Request;
+use crate::request::list::Item;
+use crate::response::Failure;
+use crate::slices;
+
+/// Making the key of an item and looking for it count as this many bytes of work.
+const ITEM_COST: usize = 512;
+
+/// Returns one task for each chunk of `tasks`. `name` makes its key from its index.
+pub fn whole(
+    tasks: &[NewTask<TaskInput>],
+    size: usize,
+    name: impl Fn(Rc<str>) -> Rc<str>,
+) -> Vec<NewTask<TaskInput>> {
+    let task = |(tasks, index): (&[NewTask<TaskInput>], u32)| {
+        let items = tasks.iter().filter_map(|task| task.input.as_ref()?.item());
+        let input = Some(TaskInput::Item(Item::chunk(items)));
+        NewTask { key: name(index.to_string().into()), index: Some(index), input }
+    };
+    tasks.chunks(size).zip(0..).map(task).collect()
+}
+
+/// Gives the items of `tasks` to a few of them, which get the results for the others too.
+///
+/// The items that are in the cache make one chunk, and so do those that other tasks have asked for. So
+/// neither takes a place in a request, nor waits for one.
+pub async fn split(
+    source: &impl Source,
+    (job, fetcher): (&JobContext, Fetcher),
+    (fetching, split): (&Fetching, &Split),
+    tasks: &mut [NewTask<TaskInput>],
+) -> Result<(), Failure> {
+    let sample = TaskInput::Item(Item::sample());
+    let request = source.request(fetching.group, &sample)?;
+    let common = common_key(job, fetching, split, &request, &sample).await;
+
+    let (mut cached, mut under_way, mut missing) =
+        (Vec::with_capacity(tasks.len()), Vec::new(), Vec::new());
+    for (position, task) in tasks.iter_mut().enumerate() {
+        let Some(TaskInput::Item(item)) = task.input.take() else {
+            unreachable!("a list has items")
+        };
+        let key = common.map(|key| key.with((item.value().spelling as u8, item.value().bytes)));
+        let kind = match key {
+            Some(key) if fetcher.is_cached(fetching, key, &request).await => &mut cached,
+            Some(key) if fetcher.is_under_way(fetching, key) => &mut under_way,
+            _ => &mut missing,
+        };
+        slices::spend(ITEM_COST + item.value().bytes.len()).await;
+        kind.push((
+            position,
+            ChunkItem { name: task.key.clone(), item, key, outcome: None.into() },
+        ));
+    }
+
+    for (kind, size) in [(cached, usize::MAX), (under_way, usize::MAX), (missing, split.size)] {
+        let mut rest = kind.into_iter();
+        while let Some(&(first, _)) = rest.as_slice().first() {
+            let others = rest.as_slice().iter().take(size).skip(1);
+            let distances = others.map(|(position, _)| (position - first) as u32).collect();
+            let items = rest.by_ref().take(size).map(|(_, item)| item).collect();
+            let chunk =
+                Chunk { items, distances, sample: request.clone(), whole: Default::default() };
+            tasks[first].input = Some(TaskInput::Chunk(chunk.into()));
+        }
+    }
+    Ok(())
+}
+
+/// Returns what the keys of all items have in common. That includes the variables of the program.
+async fn common_key(
+    job: &JobContext,
+    fetching: &Fetching,
+    split: &Split,
+    request: &Request,
+    sample: &TaskInput,
+) -> Option<Key> {
+    let scope = job.scope(sample.item());
+    let mut key = Fetcher::key(job, fetching.sharing.as_ref()?, request, &scope, None).await?;
+    for slot in split.call.slots() {
+        let value = job.input(slot, sample.item()).into_text();
+        key = key.with(value.as_ref().map(|&(_, is_json)| is_json));
+        key.id = key.id.with_text(&value.unwrap_or_default().0).await;
+    }
+    Some(key)
+}
