@@ -9,7 +9,7 @@ use http::StatusCode;
 use crate::cache::Fingerprint;
 use crate::limit::Limit;
 use crate::proto::{Header, Headers};
-use crate::request::{Page, Request};
+use crate::request::{Origin, Page, Request};
 use crate::response::{Body, BodyCollector, CacheUse, Cause, Failure, Response};
 use crate::slices::{self, SLICE};
 
@@ -26,6 +26,8 @@ pub struct Pages {
     pub next: Option<Page>,
     /// The attempts that the task has made before it came to that page.
     pub attempts: u32,
+    /// The origin of the first page.
+    pub home: Option<Rc<Origin>>,
     /// The cursors and the links that have been followed.
     seen: HashSet<Fingerprint>,
     body: Option<BodyCollector>,

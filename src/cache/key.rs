@@ -67,6 +67,10 @@ impl Fingerprint {
         hasher.into()
     }
 
+    pub fn to_bytes(self) -> [u8; 16] {
+        bytemuck::cast(self.0)
+    }
+
     /// Adds a text that may be long.
     pub async fn with_text(mut self, text: &[u8]) -> Self {
         self = Self::of((self, text.len()));

@@ -94,7 +94,8 @@ impl Retries {
         Some(own.max(asked).min(self.max.unwrap_or(Duration::MAX)))
     }
 
-    fn covers(&self, result: &AttemptResult) -> bool {
+    /// Whether `result` is one of those that are retried.
+    pub fn covers(&self, result: &AttemptResult) -> bool {
         let matches = |trigger: &Trigger| match (trigger, result) {
             (Trigger::Transient, Err(failure)) => failure.retry_safety != RetrySafety::Never,
             (Trigger::Error(cause), Err(failure)) => failure.cause == *cause,

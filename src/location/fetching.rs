@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::call::Call;
 use crate::cache::Fingerprint;
+use crate::engine::Retries;
 use crate::request::{Prefix, Template};
 
 pub struct Fetching {
@@ -11,6 +12,7 @@ pub struct Fetching {
     pub group: usize,
     /// The longest that one of its attempts can take.
     pub timeout: Duration,
+    pub retries: Retries,
     pub sharing: Option<Sharing>,
     pub split: Option<Split>,
     pub paging: Option<Paging>,
@@ -21,6 +23,8 @@ pub struct Sharing {
     /// What the directive adds to each key. Directives that differ in this share nothing.
     pub context: Fingerprint,
     pub key: Option<Template>,
+    /// The headers that have the item or the page in them. `cache_key=` does not stand for these.
+    pub keyed_headers: Vec<Template>,
     /// Whether the task has a `method=` with no variable. Otherwise only GET and HEAD are shared.
     pub states_method: bool,
     pub caching: Option<Caching>,

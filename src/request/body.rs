@@ -50,7 +50,7 @@ impl SharedBody {
         syntax: Syntax,
     ) -> Result<Payload, Error> {
         let render = || render(template, scope, syntax);
-        let is_common = !template.slots().any(|slot| slot.is_of_item() || slot == Slot::Page);
+        let is_common = !template.slots().any(Slot::differs_by_request);
         match is_common.then(|| self.0.get_or_init(|| (syntax, render()))) {
             Some((first, body)) if *first == syntax => body.clone(),
             _ => render(),

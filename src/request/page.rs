@@ -24,11 +24,12 @@ impl Page {
         if let Self::Cursor(cursor) = self { Some(cursor) } else { None }
     }
 
-    /// Returns the page that `headers` name as the one after that of `request`. It is on the request's
-    /// origin, or under one of the `allowed` prefixes.
+    /// Returns the page that `headers` name as the one after that of `request`. It is on the `home`
+    /// origin, which is that of the first page, or under one of the `allowed` prefixes.
     pub fn linked(
         headers: &Headers,
         request: &Request,
+        home: &Rc<Origin>,
         allowed: &[Prefix],
     ) -> Result<Option<Self>, Error> {
         let mut lines = headers.iter().filter(|header| header.is("link"));
@@ -36,7 +37,7 @@ impl Page {
             return Ok(None);
         };
         let link = link.map_err(|_| Error::Link)?;
-        let (origin, uri) = resolve(&link, request, allowed)
+        let (origin, uri) = place(&resolve(&link, request), request, home, allowed)
             .map_err(|cause| Error::Forbidden(without_query(&link).into(), cause))?;
         Ok(Some(Self::Link(origin, uri.into())))
     }
@@ -90,37 +91,39 @@ fn split_value(text: &str) -> Result<(&str, &str), Malformed> {
     end.map(|end| (&quoted[..end], &quoted[end + 1..])).ok_or(Malformed)
 }
 
-/// Resolves a reference against the URL of `request` (RFC 3986, section 5.2). Dot segments are refused.
-fn resolve(
-    link: &str,
+/// Makes an absolute URL of a reference from the page of `request` (RFC 3986, section 5.2), but leaves its
+/// dot segments to be refused.
+fn resolve(link: &str, request: &Request) -> String {
+    let (link, origin) = (link.split('#').next().unwrap_or_default(), &request.origin);
+    let uri = String::from_utf8_lossy(request.head().0);
+    let path = without_query(&uri);
+    match link.as_bytes() {
+        _ if link.split(['/', '?']).next().is_some_and(|first| first.contains(':')) => link.into(),
+        [] => format!("{origin}{uri}"),
+        [b'/', b'/', ..] => format!("{}:{link}", origin.scheme.name()),
+        [b'/', ..] => format!("{origin}{link}"),
+        [b'?', ..] => format!("{origin}{path}{link}"),
+        _ => format!("{origin}{}{link}", path.trim_end_matches(|character| character != '/')),
+    }
+}
+
+/// Returns the origin and the request target of a `url` that may be followed.
+fn place(
+    url: &str,
     request: &Request,
+    home: &Rc<Origin>,
     allowed: &[Prefix],
 ) -> Result<(Rc<Origin>, String), UrlError> {
-    let (link, own) = (link.split('#').next().unwrap_or_default(), &request.origin);
-    let (uri, mut headers) = request.head();
-    let uri = String::from_utf8_lossy(uri);
-    let path = without_query(&uri);
-    let has_scheme = link.split(['/', '?']).next().is_some_and(|first| first.contains(':'));
-
-    let uri = match link.bytes().next() {
-        _ if has_scheme || link.starts_with("//") => {
-            let url =
-                if has_scheme { link.into() } else { format!("{}:{link}", own.scheme.name()) };
-            let (origin, uri) = target::split(&url).map_err(|_| UrlError::Outside)?;
-            // A server builds its links from the `Host` that it gets, whatever its address is.
-            let host =
-                headers.find(|it| it.is("host")).map(|it| Origin::parse(origin.scheme, it.value()));
-            if origin != **own && !matches!(host, Some(Ok(host)) if host == origin) {
-                return prefix::place(allowed, &url);
-            }
-            uri.into()
-        }
-        None => uri.to_string(),
-        Some(b'/') => link.into(),
-        Some(b'?') => format!("{path}{link}"),
-        Some(_) => format!("{}{link}", path.trim_end_matches(|character| character != '/')),
-    };
-    Ok((own.clone(), prefix::request_target("", &uri)?))
+    let (origin, uri) = target::split(url).map_err(|_| UrlError::Outside)?;
+    // A server builds its links from the `Host` that it gets, whatever its address is.
+    let host = request.head().1.find(|it| it.is("host")).filter(|_| request.origin == *home);
+    let is_host = host.is_some_and(|it| {
+        Origin::parse(origin.scheme, it.value()).is_ok_and(|host| host == origin)
+    });
+    match origin == **home || is_host {
+        true => Ok((home.clone(), prefix::request_target("", uri)?)),
+        false => prefix::place(allowed, url),
+    }
 }
 
 #[cfg(test)]
@@ -131,19 +134,27 @@ mod tests {
     use crate::request::{Draft, Scheme};
 
     fn next(link: &str) -> Result<Option<String>, Error> {
+        next_after("http://api/v1/items?page=1", link)
+    }
+
+    fn next_after(url: &str, link: &str) -> Result<Option<String>, Error> {
+        let ((origin, uri), home) =
+            (target::split(url).unwrap(), Origin::parse(Scheme::Http, b"api").unwrap());
         let draft = Draft {
             method: http::Method::GET,
-            origin: Origin::parse(Scheme::Http, b"api").unwrap().into(),
-            path: b"/v1/items?page=1".into(),
+            origin: origin.into(),
+            path: uri.into(),
             headers: headers([("Host", "api.example")]),
             body: Default::default(),
         };
         let request = Request::new(draft, None, Protocol::Http1, None, 0);
         let allowed = [Prefix::parse("https://more.example/pages/").unwrap()];
-        Ok(Page::linked(&headers([("Link", link)]), &request, &allowed)?.map(|page| match page {
-            Page::Link(origin, uri) => format!("{origin}{}", uri.escape_ascii()),
-            Page::Cursor(_) => unreachable!(),
-        }))
+        Ok(Page::linked(&headers([("Link", link)]), &request, &home.into(), &allowed)?.map(
+            |page| match page {
+                Page::Link(origin, uri) => format!("{origin}{}", uri.escape_ascii()),
+                Page::Cursor(_) => unreachable!(),
+            },
+        ))
     }
 
     #[test]
@@ -189,6 +200,15 @@ mod tests {
         for link in ["/2; rel=next", "</2; rel=next", "</1>; title=\"a, </2>; rel=next"] {
             assert_eq!(next(link), Err(Error::Link), "{link}");
         }
+    }
+
+    #[test]
+    fn a_page_on_another_origin_leads_only_under_its_prefix_or_home() {
+        let next =
+            |target| next_after("https://more.example/pages/2", &format!("<{target}>; rel=next"));
+        assert_eq!(next("3"), Ok(Some("https://more.example/pages/3".into())));
+        assert_eq!(next("http://api/4"), Ok(Some("http://api/4".into())));
+        assert!(next("/admin").is_err() && next("https://more.example/admin").is_err());
     }
 
     #[test]

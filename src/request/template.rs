@@ -27,6 +27,11 @@ impl Slot {
     pub fn is_of_item(self) -> bool {
         matches!(self, Self::Item | Self::Field(_))
     }
+
+    /// Whether it can differ between the requests that one directive makes for one client.
+    pub fn differs_by_request(self) -> bool {
+        self.is_of_item() || self == Self::Page
+    }
 }
 
 /// A `fanout_set` variable, empty until its source has given the value.

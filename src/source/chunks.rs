@@ -31,8 +31,8 @@ pub fn whole(
 
 /// Gives the items of `tasks` to a few of them, which get the results for the others too.
 ///
-/// The items that are in the cache make one chunk, and so do those that other tasks have asked for. So
-/// neither takes a place in a request, nor waits for one.
+/// The items that are in the cache have chunks of their own, and so have those that other tasks have
+/// asked for. So neither kind takes a place in a request, or waits for one.
 pub async fn split(
     source: &impl Source,
     (job, fetcher): (&JobContext, Fetcher),
@@ -62,12 +62,12 @@ pub async fn split(
         ));
     }
 
-    for (kind, size) in [(cached, usize::MAX), (under_way, usize::MAX), (missing, split.size)] {
+    for kind in [cached, under_way, missing] {
         let mut rest = kind.into_iter();
         while let Some(&(first, _)) = rest.as_slice().first() {
-            let others = rest.as_slice().iter().take(size).skip(1);
+            let others = rest.as_slice().iter().take(split.size).skip(1);
             let distances = others.map(|(position, _)| (position - first) as u32).collect();
-            let items = rest.by_ref().take(size).map(|(_, item)| item).collect();
+            let items = rest.by_ref().take(split.size).map(|(_, item)| item).collect();
             let chunk =
                 Chunk { items, distances, sample: request.clone(), whole: Default::default() };
             tasks[first].input = Some(TaskInput::Chunk(chunk.into()));

@@ -35,6 +35,9 @@ const POSITION: u64 = (1 << 47) - 1;
 const USED: u64 = 1 << 47;
 const TAG: u64 = !(POSITION | USED);
 
+/// Reaching a record that is not in the processor's cache counts as this many bytes of work.
+const MISS_COST: usize = 256;
+
 /// A long record is copied in steps of this many words.
 const STEP: usize = SLICE / 4 / WORD;
 
@@ -211,7 +214,7 @@ impl<'a> Store<'a> {
                 count,
                 first.iter().chain(second).map(|it| it.load(Relaxed)),
             );
-            slices::spend_if_large(count * WORD).await;
+            slices::spend(MISS_COST + count * WORD).await;
         }
         self.is_whole(found.position)
     }

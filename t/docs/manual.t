@@ -7,7 +7,7 @@ use Test::Fanout;
 use experimental 'signatures';
 
 # The hosts that the examples name.
-my @HOSTS = qw(ads carts catalog edges items orders pods replicas users);
+my @HOSTS = qw(ads auth carts catalog edges items orders pods replicas users);
 
 # Puts the one example of docs/PAGE.md that holds TEXT in place of "# HERE". $edit may change it in $_.
 sub load_example ($page, $text, $edit = sub { }) {
@@ -58,6 +58,18 @@ matches fetch_json('/?links=http://items/v1/a,http://items/v2/a'),
 ::load_example programs => 'location = /cart';
 is_deeply fetch_json('/cart', headers => ['Cookie: id=7']), { lines => [ { sku => 'a', count => 2, price => 3 } ], ads => [] };
 matches fetch('/cart', headers => ['Cookie: id=8']), { status => 404, body => 'no such cart' };
+
+
+
+=== fewer-requests: a token and a list of products
+--- backend
+'/token' => reply_json({ access_token => 't', expires_in => 3600 }), '/items' => reply_json({ items => [ { id => 2 }, { id => 1 } ] })
+--- config
+    # HERE
+--- scenario
+::load_example 'fewer-requests' => 'location = /products';
+is_deeply fetch_json('/products?ids=1,2'), [ { id => 1 }, { id => 2 } ] for 1 .. 2;
+matches backend->requests, [ { body => 'grant_type=client_credentials' }, { target => '/items?ids=1,2', headers => { authorization => 'Bearer t' } } ];
 
 
 

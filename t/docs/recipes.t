@@ -208,9 +208,26 @@ my %CHECK = (
         is answers(502)->header('X-Cache'), 'MISS', 'nor is a failure' for 1 .. 2;
     },
     'local-location' => sub {
-        my $first = decode_json answers(200, { menu => { path => '/menu' }, cart => { path => '/cart' } })->content;
-        answers 200, { menu => $first->{menu}, cart => { version => sub { $_ ne $first->{cart}{version} } } };
+        answers 200, { menu => [qw(kitchen garden)], cart => { path => '/cart' } };
         is get($port{8080}, '/menu')->code, 404, 'clients cannot call it';
+    },
+    'oauth-token' => sub {
+        my $first = decode_json answers(200, { orders => [1001], called_with => qr/^Bearer \w{32}$/ })->content;
+        answers 200, $first;
+    },
+    'product-list' => sub {
+        my %products = (1 => { name => 'kettle', asked => '1,2,99' }, 2 => { name => 'teapot' }, 99 => undef);
+        answers 200, exactly \%products;
+        $curl =~ s/1,2,99/99,2,1,3/ or die 'another curl line';
+        answers 200, exactly { %products, 3 => undef };
+    },
+    'pages-by-cursor' => sub { answers 200, [qw(ada ben cy dee eli)] },
+    'pages-by-link'   => sub { answers 200, [ map { +{ number => $_ } } 3, 2, 1 ] },
+    'stale-data'      => sub {
+        answers 200, { CHF => 0.93, stale => false };
+        wait_until 'the rates are stale', sub { get($port{8080}, '/rates')->content =~ /"stale":true/ };
+        answers 200, { CHF => 0.93, stale => true };
+        logs 'attempt of task "rates" failed: status 503';
     },
     'srv-records' => sub {
         answers 502, { results => exactly { pods => { error => 'resolve' } } };

@@ -26,7 +26,7 @@ is_deeply [ ::found_in('docs/directives.md', qr/^ +Syntax: +(fanout_\w+)/) ], \@
 --- config
     # HERE
 --- scenario
-my @defaults = grep { !/max_detached/ } ::found_in('docs/directives.md', qr/^ +Default: (fanout_.*;)$/);
+my @defaults = grep { !/max_detached|cache_size/ } ::found_in('docs/directives.md', qr/^ +Default: (fanout_.*;)$/);
 cmp_ok scalar @defaults, '>', 10;
 my ($ok, $output) = nginx->test_config_with("@defaults location / { fanout_each http://127.0.0.1; }");
 ok $ok or diag $output;

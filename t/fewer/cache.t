@@ -116,6 +116,22 @@ is_deeply [ map { $body->('/keyed', "Cookie: $_") } qw(a b a) ], [ 9, 10, 9 ], '
 
 
 
+=== cache_key= stands neither for another location's credentials, nor for an item or a page in a header
+--- config
+    location /admin  { fanout_task a http://$TEST_NGINX_BACKEND/ cache=1h cache_key=all "header=Authorization: admin"; }
+    location /public { fanout_task a http://$TEST_NGINX_BACKEND/ cache=1h cache_key=all; }
+    location /items  { fanout_map 1,2 http://$TEST_NGINX_BACKEND/ cache=1h cache_key=all "header=X-Id: $fanout_item"; }
+    location /pages  { fanout_task a http://$TEST_NGINX_BACKEND/ cache=1h cache_key=all "header=X-Id: $fanout_page" 'next=if $fanout_page == "" then 2 else null end'; }
+--- scenario
+::result('/admin');
+matches ::result('/public'), { body => { headers => { authorization => undef } } };
+for my $cache (undef, 'hit') {
+    matches fetch_json('/items'), { results => { map { $_ => { cache => $cache, body => { headers => { 'x-id' => $_ } } } } 1, 2 } };
+    matches ::result('/pages'), { cache => $cache, body => [ map { +{ headers => { 'x-id' => $_ } } } undef, 2 ] };
+}
+
+
+
 === each server of fanout_each has an entry of its own
 --- fleet: 2
 --- config
@@ -210,6 +226,34 @@ matches ::result('/'), { status => $_, cache => undef } for 404, 503;
 matches ::result('/strict'), { status => $_ } for 200, 503;
 ::result('/brief');
 wait_until 'it is too old', sub { ::result('/brief')->{status} == 503 };
+
+
+
+=== a body that the format cannot use does not replace a stale entry, and a page that leads nowhere does not stay
+--- backend
+'/' => in_turn(reply_json('[1]', 200, 'Cache-Control: max-age=0'), reply(200, '<p>down')), '/page' => in_turn(reply(200, '<p>down'), reply_json({}))
+--- config
+    location /merge { fanout_task a http://$TEST_NGINX_BACKEND/ cache=1h stale=1h; fanout_format merge; }
+    location /pages { fanout_task a http://$TEST_NGINX_BACKEND/page?$fanout_page cache=1h next=.next; }
+--- scenario
+is_deeply fetch_json('/merge'), [1] for 1 .. 3;
+is backend->stats->{requests}, 3;
+is_deeply [ map { fetch('/pages')->{status} } 1 .. 2 ], [ 502, 200 ];
+
+
+
+=== a response that is not stored reaches no later request, even while an earlier one still works on it
+--- backend
+'/' => ::counter('Cache-Control: no-store')
+--- config
+    location /both {
+        fanout_task a    http://$TEST_NGINX_BACKEND/ cache=1h;
+        fanout_task busy http://$TEST_NGINX_BACKEND/ cache=1h 'success_if=until(false; .)' optional;
+        fanout_task then http://$TEST_NGINX_BACKEND/ cache=1h after=a;
+        fanout_program_timeout 200ms;
+    }
+--- scenario
+matches fetch_json('/both'), { results => { a => { body => 1 }, then => { body => 2, cache => undef } } };
 
 
 

@@ -121,6 +121,19 @@ map { +{ target => "/?ids=$_" } } 'a,b,c,d', 'a,b,c,d', 'b,c'
 
 
 
+=== cached items that turn out to be misses keep to the concurrency
+--- backend
+'/' => sub ($request) { delay(0.01), reply_json({ map { $_ => 1 } ::ids($request) }) }
+--- config
+    fanout_concurrency 1;
+    location /any   { fanout_map 1,2,3,4,5,6 http://$TEST_NGINX_BACKEND/?ids=$fanout_item chunk=2 split=. cache=1h; }
+    location /picky { fanout_map 1,2,3,4,5,6 http://$TEST_NGINX_BACKEND/?ids=$fanout_item chunk=2 split=. cache=1h success_if=false; }
+--- scenario
+is_deeply [ map { fetch($_)->{status} } qw(/any /picky) ], [ 200, 502 ];
+matches backend->stats, { requests => 6, peak => 1 };
+
+
+
 === a server that hangs costs only the items that are neither cached nor stale
 --- backend
 '/' => in_turn(reply_json({ fresh => 1 }, 200, 'Cache-Control: max-age=600'), reply_json({ old => 2 }, 200, 'Cache-Control: max-age=0'), hang)

@@ -119,7 +119,7 @@ ok nginx->log_lines(qr/attempt of task "a" failed: connect/);
     my %head = (cookie => 'Set-Cookie: a=1', private => 'Cache-Control: private', vary => 'Vary: X-User');
     my $kind = substr $request->{path}, 1;
     return reply(200) if $kind eq 'mark';
-    gate, reply($kind eq 'denied' ? 403 : 200, $request->{headers}{'x-user'} . ($kind eq 'large' ? 'x' x 2000 : ''), $head{$kind} // ());
+    gate, reply($kind =~ /^\d+$/ ? $kind : 200, $request->{headers}{'x-user'} . ($kind eq 'large' ? 'x' x 2000 : ''), $head{$kind} // ());
 }
 --- config
     location /whole { fanout_task a http://$TEST_NGINX_BACKEND/$arg_p forward coalesce; fanout_task mark http://$TEST_NGINX_BACKEND/mark; }
@@ -127,12 +127,14 @@ ok nginx->log_lines(qr/attempt of task "a" failed: connect/);
     location /keyed { fanout_task a http://$TEST_NGINX_BACKEND/$arg_p forward coalesce cache_key=all; fanout_task mark http://$TEST_NGINX_BACKEND/mark; }
 --- scenario
 my $as = sub { [ $_[0], headers => ["X-User: $_[1]"] ] };
-my @personal = ::begin map { $as->("/keyed?p=$_", 'ann'), $as->("/keyed?p=$_", 'bob') } qw(cookie private vary denied);
+my @personal = ::begin map { $as->("/keyed?p=$_", 'ann'), $as->("/keyed?p=$_", 'bob') } qw(cookie private vary 403 404);
 my @cookie   = ::begin map { $as->('/whole?p=cookie', 'ann') } 1 .. 2;
 my @limits   = ::begin map { $as->("/$_?p=large", 'ann') } qw(small whole);
 my @public   = ::begin map { $as->('/keyed?p=public', $_) } qw(ann bob);
+my @down     = ::begin map { $as->('/keyed?p=500', $_) } qw(ann bob);
 backend->release;
-matches ::results(@personal), [ map { +{ body => $_, cache => undef } } (qw(ann bob)) x 4 ];
+matches ::results(@down),     [ { status => 500, body => 'ann' }, { status => 500, body => undef, cache => 'shared' } ];
+matches ::results(@personal), [ map { +{ body => $_, cache => undef } } (qw(ann bob)) x 5 ];
 matches ::results(@cookie),   [ ({ ok => true, cache => undef }) x 2 ];
 matches ::results(@limits),   [ { error => 'too_large' }, { ok => true, cache => undef } ];
 matches ::results(@public),   [ { body => 'ann' }, { body => 'ann', cache => 'shared' } ];

@@ -38,6 +38,7 @@ heading() {
 target() {
     local -A words=(['<=']='at most' ['<']='under' ['>=']='at least' ['>']='over')
     local verdict='**missed**'
+    [[ $2 =~ ^-?[0-9.]+$ ]] || die "$1: \"$2\" is not a number"
     if (($(calc "$2 $4 $5" 0))); then
         verdict=met
     fi

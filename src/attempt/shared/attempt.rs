@@ -42,9 +42,11 @@ enum Fetched {
 pub(super) struct SharedResult {
     pub attempt: Rc<SharedAttempt>,
     /// The item's place in the request.
-    pub position: usize,
+    position: usize,
     /// Whether one of the tasks has begun to put it into the cache.
     pub is_stored: Cell<bool>,
+    /// Whether it is known to be in the cache, or not to go there. From then on, no new task may have it.
+    pub is_closed: Cell<bool>,
 }
 
 /// Gives back the permits of an attempt that has ended or is dropped, since tasks still refer to it.
@@ -116,6 +118,15 @@ impl SharedAttempt {
 }
 
 impl SharedResult {
+    pub fn new(attempt: &Rc<SharedAttempt>, position: usize) -> Rc<Self> {
+        Rc::new(Self {
+            attempt: attempt.clone(),
+            position,
+            is_stored: false.into(),
+            is_closed: false.into(),
+        })
+    }
+
     /// Returns a copy of the result, once the attempt has ended. It has not been judged.
     pub fn get(&self) -> Option<AttemptResult> {
         self.attempt.has_ended().then(|| match &*self.attempt.progress.borrow() {

@@ -14,12 +14,15 @@ use super::attempt::{SharedAttempt, SharedResult};
 use super::need::Need;
 use crate::attempt::state::Attempt;
 use crate::engine::Phase;
-use crate::response::{AttemptResult, Failure};
-use crate::runtime;
+use crate::response::{AttemptResult, Cause, Failure};
+use crate::{runtime, slices};
 
 /// A stale entry stands in this long before the fan-out's time is up, or a tenth of that time if that
 /// is less. It must still be judged, and other tasks may wait for it.
 const MARGIN: Duration = Duration::from_millis(100);
+
+/// Looking for one response, or settling it, counts as this many bytes of work.
+pub(super) const NEED_COST: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Wakeup {
@@ -31,12 +34,11 @@ enum Wakeup {
     TimedOut,
 }
 
-/// Gives each of the `open` needs its result, through `done`. `start` begins one attempt for up to
-/// `size` of them.
+/// Gives each of the `open` needs its result, through `done`. `start` begins one attempt for several
+/// of them.
 pub(super) async fn fetch(
     attempt: &Attempt,
     mut open: Vec<Need>,
-    size: usize,
     start: impl Fn(&[Need]) -> Result<Rc<SharedAttempt>, Failure>,
     mut done: impl AsyncFnMut(Need, AttemptResult),
 ) {
@@ -45,30 +47,18 @@ pub(super) async fn fetch(
     while !open.is_empty() {
         open.iter_mut().for_each(Need::join);
         open.sort_by_key(|need| need.awaited.is_some());
-        let (unsent, mut unmade) = (open.partition_point(|need| need.awaited.is_none()), None);
-        for needs in open[..unsent].chunks_mut(size) {
-            match start(needs) {
-                Ok(attempt) => needs.iter_mut().enumerate().for_each(|(position, need)| {
-                    need.lead(
-                        SharedResult {
-                            attempt: attempt.clone(),
-                            position,
-                            is_stored: false.into(),
-                        }
-                        .into(),
-                    )
-                }),
-                Err(failure) => unmade = Some(failure),
-            }
+        let unsent = open.partition_point(|need| need.awaited.is_none());
+        let started = (unsent > 0).then(|| start(&open[..unsent]));
+        match &started {
+            Some(Ok(own)) => (0..unsent).for_each(|it| open[it].lead(SharedResult::new(own, it))),
+            _ => attempt.enter(Phase::FirstByte),
         }
-        if unsent == 0 {
-            attempt.enter(Phase::FirstByte);
-        }
+        let unmade = started.and_then(Result::err);
         // A task that only waits takes no place in the shares.
         attempt.runner.set(None);
 
         let wakeup = if unmade.is_some() { Wakeup::Ended } else { wait(attempt, &open).await };
-        let late = (wakeup != Wakeup::Ended).then(|| Err(attempt.time_out(timeout)));
+        let late = (wakeup != Wakeup::Ended).then(|| Err(time_out(attempt, timeout, wakeup)));
         // The time of the task's programs does not count against that of its attempt.
         let step = async {
             for mut need in std::mem::take(&mut open) {
@@ -84,6 +74,7 @@ pub(super) async fn fetch(
                     Some(result) => done(need, result).await,
                     None => open.push(need),
                 }
+                slices::spend(NEED_COST).await;
             }
         };
         attempt.deadline.suspend(step).await;
@@ -124,11 +115,16 @@ async fn wait(attempt: &Attempt, open: &[Need]) -> Wakeup {
 }
 
 fn last_chance(Attempt { job, .. }: &Attempt) -> Instant {
-    let limit = if job.is_answered.get() {
-        job.settings().timeout
-    } else {
-        job.settings().client_limit().0
-    };
-    let end = job.epoch.get() + limit;
-    job.client_deadline.map_or(end, |own| own.min(end)) - MARGIN.min(limit / 10)
+    let (settings, epoch) = (job.settings(), job.epoch.get());
+    let own = if job.is_answered.get() { settings.timeout } else { settings.client_limit().0 };
+    let limit = job.client_deadline.map_or(own, |end| own.min(end - epoch));
+    epoch + limit - MARGIN.min(limit / 10)
+}
+
+/// Only a configured limit counts against a server, or a client could mark them all as failed.
+fn time_out(attempt: &Attempt, limit: Duration, wakeup: Wakeup) -> Failure {
+    match wakeup == Wakeup::LastChance && attempt.job.client_deadline.is_some() {
+        true => Failure::new(Cause::Timeout, "no response in time"),
+        false => attempt.time_out(limit),
+    }
 }

@@ -47,8 +47,13 @@ impl Fetcher {
             return None;
         }
         // A value that is missing says nothing of the client, so then the whole request is the key.
-        let value =
+        let mut value =
             sharing.key.as_ref().and_then(|key| key.distinct_values(scope)).unwrap_or_default();
+        for header in sharing.keyed_headers.iter() {
+            if !value.is_empty() {
+                value = Fingerprint::of((&value, header.distinct_values(scope))).to_bytes().into();
+            }
+        }
         let (server, bind) = (peer.map(|peer| &peer.server.address), job.bind.as_deref());
         Key::new(KeyParts { context: sharing.context, request, server, bind, value: &value }).await
     }
@@ -72,17 +77,17 @@ impl Fetcher {
 
     /// Returns the result that a task with this `key` can wait for.
     pub(super) fn find(self, fetching: &Fetching, key: Key) -> Option<Rc<SharedResult>> {
-        self.state.results.find(&key.id).filter(|result| match result.get() {
-            // Otherwise one attempt that hangs would hold every later task, for as long as they overlap.
-            None => {
-                result.attempt.is_held_back()
-                    || runtime::now() - result.attempt.started < fetching.timeout
-            }
+        let is_open = |result: &Rc<SharedResult>| match &result.attempt {
             // The response is on its way into the cache.
-            Some(result) => {
-                fetching.caching().is_some() && result.is_ok_and(|it| it.head.status.is_success())
+            attempt if attempt.has_ended() => {
+                fetching.caching().is_some() && !result.is_closed.get()
             }
-        })
+            // Otherwise one attempt that hangs would hold every later task, for as long as they overlap.
+            attempt => {
+                attempt.is_held_back() || runtime::now() - attempt.started < fetching.timeout
+            }
+        };
+        self.state.results.find(&key.id).filter(is_open)
     }
 
     pub(super) fn offer(self, key: Key, result: &Rc<SharedResult>) {

@@ -4,7 +4,11 @@
 mod attempt;
 mod fetch;
 mod fetcher;
+mod items;
 mod need;
+mod one;
+mod page;
+mod rules;
 mod run;
 mod split;
 

@@ -1,26 +1,19 @@
-//! One response that a task needs, and the rules on where it may come from.
+//! One response that a task needs, on its way from the cache or from a shared attempt.
 //!
 //! The cache and the shared attempts have responses as their servers sent them. Each task judges its
 //! own copy, by its own location's statuses, limits and programs.
 
 use std::rc::Rc;
-use std::time::Duration;
-
-use http::StatusCode;
 
 use super::attempt::SharedResult;
 use super::fetcher::Fetcher;
+use super::rules;
 use crate::attempt::filter::{self, Stage};
 use crate::attempt::state::Attempt;
-use crate::attempt::values::Subject;
-use crate::cache::{Cache, Entry, Fingerprint, Freshness, Key};
+use crate::cache::{Cache, Entry, Fingerprint, Key};
 use crate::location::{Caching, Fetching};
-use crate::program::VariableText;
-use crate::proto::cache_control;
 use crate::request::Request;
-use crate::response::{
-    AttemptResult, Body, BodyCollector, CacheUse, Cause, Failure, Outcome, Response,
-};
+use crate::response::{AttemptResult, Body, BodyCollector, CacheUse, Failure, Outcome, Response};
 use crate::runtime;
 
 pub(super) struct Need {
@@ -105,21 +98,26 @@ impl Need {
     pub async fn settle(&mut self) -> Option<AttemptResult> {
         let mut result = self.awaited.as_ref()?.0.get()?;
         let (shared, is_own) = self.awaited.take()?;
-        if !is_own && !self.share(&shared, &mut result) {
-            self.is_alone = true;
-            return None;
+        if let Some(key) = self.key.filter(|_| !is_own) {
+            let own = rules::share(&self.attempt, (key, &self.request), &shared.attempt, result);
+            self.is_alone = own.is_none();
+            result = own?;
         }
 
-        let result = match result {
-            Ok(response) => self.judge(response).await,
-            Err(failure) => Err(failure),
+        let judged = async {
+            let response = self.judge(result?).await?;
+            self.check_format(&response).await.map(|()| response)
         };
-        if result.as_ref().is_ok_and(|response| !is_failure_of_server(response)) {
-            let response = result.as_ref().expect("it has just been checked");
-            self.store(&shared, response).await;
-            return Some(result);
+        match judged.await {
+            Ok(response) if !rules::is_failure_of_server(&response) => {
+                self.store(&shared, &response).await;
+                Some(Ok(response))
+            }
+            failed => {
+                shared.is_closed.set(true);
+                Some(self.stand_in_for(&failed).await.unwrap_or(failed))
+            }
         }
-        Some(self.stand_in_for(&result).await.unwrap_or(result))
     }
 
     /// Returns the stale entry, if there is one, and logs the `failed` result that it replaces.
@@ -167,49 +165,15 @@ impl Need {
         Ok(response)
     }
 
-    /// Marks the result of another task's request as shared. Returns false if this task may not have it.
-    fn share(&self, shared: &SharedResult, result: &mut AttemptResult) -> bool {
-        use Cause::{Connect, Protocol, Resolve, Timeout, Tls};
-        let (key, response) = match result {
-            Ok(response) => (self.key.expect("it has found the attempt by its key"), response),
-            Err(failure) => {
-                // Any other failure may be due to the limits of the other task's location.
-                failure.is_shared = true;
-                return matches!(failure.cause, Resolve | Connect | Tls | Timeout | Protocol);
-            }
-        };
-
-        // The failure of a chunk may be due to another of its items, and may quote those.
-        let is_of_chunk = self.fetching.split.is_some() && !response.is_item;
-        let variant = |request| key.variant(&response.head.headers, request);
-        let may_share = self.is_for_others(key, response)
-            && variant(&self.request) == variant(&shared.attempt.keyed_request)
-            && (!is_of_chunk || is_failure_of_server(response));
-        if is_of_chunk {
-            **response = response.with_json_body(Body::default());
+    /// Fails a success whose body the format cannot use, so that it is not stored in place of a good one.
+    async fn check_format(&self, response: &Response) -> Result<(), Failure> {
+        let Attempt { job, handling, .. } = &*self.attempt;
+        let is_checked =
+            job.location.needs.check && !handling.hidden && self.fetching.paging.is_none();
+        if is_checked && response.ok && self.cache().is_some() {
+            job.location.format.check(response.body.to_bytes()).await?;
         }
-        response.head.headers.retain(|header| !header.is("set-cookie"));
-        (response.sets_cookie, response.cache) = (false, Some(CacheUse::Shared));
-        may_share
-    }
-
-    /// Whether a response may go to other requests that have its `key`.
-    fn is_for_others(&self, key: Key, response: &Response) -> bool {
-        let (headers, status) = (&response.head.headers, response.head.status.as_u16());
-        let overrides_headers = self.fetching.caching().is_some_and(|it| it.lifetime.is_some());
-        let is_personal = match key.is_partial {
-            false => {
-                response.sets_cookie && !(overrides_headers && response.head.status.is_success())
-            }
-            // These statuses are about the headers of one request, such as its credentials.
-            true if matches!(status, 206 | 304 | 400..=403 | 405..=409 | 411..=499) => true,
-            true if overrides_headers => {
-                response.sets_cookie || cache_control::directive(headers, "private").is_some()
-            }
-            true => response.sets_cookie || cache_control::is_restricted(headers),
-        };
-        let varies_by_all = cache_control::elements(headers, "vary").any(|name| name == b"*");
-        !is_personal && !varies_by_all && response.body_error.is_none()
+        Ok(())
     }
 
     /// Puts a response into the cache if it may be there, and otherwise drops the entry that it outdates.
@@ -217,13 +181,17 @@ impl Need {
         let Some((cache, caching, key)) = self.cache() else { return };
         if !shared.is_stored.get() {
             let delay = runtime::now() - shared.attempt.started;
-            match self.freshness(caching, key, response, delay).await {
+            match rules::freshness(&self.attempt, caching, key, response, delay).await {
                 _ if shared.is_stored.get() => {}
                 Some(freshness) => {
                     shared.is_stored.set(true);
                     cache.put(key, &self.request, response, freshness).await;
+                    shared.is_closed.set(true);
                 }
-                None => self.stale.take().into_iter().for_each(|entry| cache.remove(entry.id)),
+                None => {
+                    self.stale.take().inspect(|entry| cache.remove(entry.id));
+                    shared.is_closed.set(true);
+                }
             }
         }
         if caching.lifetime.is_some() {
@@ -231,55 +199,9 @@ impl Need {
         }
     }
 
-    /// Returns `None` if the response is not to be stored.
-    async fn freshness(
-        &self,
-        caching: &Caching,
-        key: Key,
-        response: &Response,
-        delay: Duration,
-    ) -> Option<Freshness> {
-        let (Attempt { job, handling, .. }, head) = (&*self.attempt, &response.head);
-        let is_partial =
-            matches!(head.status, StatusCode::PARTIAL_CONTENT | StatusCode::NOT_MODIFIED);
-        if !response.ok || is_partial || !self.is_for_others(key, response) {
-            return None;
-        }
-        if job.location.needs.check && !handling.hidden && self.fetching.paging.is_none() {
-            job.location.format.check(response.body.to_bytes()).await.ok()?;
-        }
-
-        let value = match &caching.lifetime {
-            Some(call) => job.run(call, Subject::of(&self.attempt, response)).await.ok()?,
-            None => VariableText::Null,
-        };
-        let freshness = match value {
-            VariableText::Null if !caching.follows_headers || response.sets_cookie => return None,
-            VariableText::Null => Freshness::of(&head.headers, delay, caching.default_lifetime)?,
-            VariableText::String(text) | VariableText::Json(text) => {
-                let seconds =
-                    std::str::from_utf8(&text).ok()?.parse::<f64>().ok().filter(|&it| it > 0.0)?;
-                Freshness::fixed(
-                    &head.headers,
-                    delay,
-                    Duration::from_secs_f64(seconds.min(u32::MAX.into())),
-                )
-            }
-        };
-        Some(freshness)
-            .filter(|it| !it.left.is_zero() || it.may_be_stale && !caching.stale.is_zero())
-    }
-
     fn note_token(&self, id: Fingerprint) {
         if let Some((cache, Caching { lifetime: Some(_), .. }, _)) = self.cache() {
             self.attempt.job.tokens.add(self.fetching.group, cache, id);
         }
     }
-}
-
-/// Whether a server has failed to answer. Any other status, such as 403 or 404, is its answer, and no
-/// stale entry may hide that.
-fn is_failure_of_server(response: &Response) -> bool {
-    !response.ok
-        && (response.rejected || matches!(response.head.status.as_u16(), 408 | 429 | 500..))
 }

@@ -39,9 +39,14 @@ pub fn compile(
             lifetime,
             stale: own.stale.unwrap_or_default(),
         });
+        let headers = group.pattern.envelope.headers.iter().map(|(_, value)| value);
         let sharing = Sharing {
             context: context(task, settings),
             key: variables.optional(own.cache_key.as_deref(), reach)?,
+            keyed_headers: headers
+                .filter(|it| it.slots().any(Slot::differs_by_request))
+                .cloned()
+                .collect(),
             states_method: group.pattern.method.as_ref().and_then(Template::literal).is_some(),
             caching,
         };
@@ -57,6 +62,7 @@ pub fn compile(
         Ok::<_, Error>(Box::new(Fetching {
             group: index,
             timeout: group.rules.timeout.map_or(settings.timeout, |it| it.min(settings.timeout)),
+            retries: group.rules.retries.clone(),
             sharing: own.shares().then_some(sharing),
             split: own.chunk.zip(split).map(|(size, call)| Split { size, call }),
             paging: own.next.as_ref().map(|_| paging),
@@ -81,6 +87,9 @@ fn context(task: &DeclaredTask, settings: &Settings) -> Fingerprint {
     // An item's key is made from a sample request, which does not show where the item stands in it.
     let split =
         source(&own.split).map(|program| (program, &task.target, &task.body, &task.headers));
+    // A `cache_key=` hides the headers, so directives that would send different ones must stay apart.
+    let key =
+        own.cache_key.as_ref().map(|key| (key, &task.headers, &settings.headers, task.forward));
     let identity =
         (&settings.ssl_certificate, &settings.ssl_certificate_key, &settings.ssl_conf_commands);
     let trust = (
@@ -89,7 +98,7 @@ fn context(task: &DeclaredTask, settings: &Settings) -> Fingerprint {
         &settings.ssl_trusted_certificate,
         &settings.ssl_crl,
     );
-    Fingerprint::of((own.cache, source(&own.cache_for), &own.cache_key, split, identity, trust))
+    Fingerprint::of((own.cache, source(&own.cache_for), key, split, identity, trust))
 }
 
 fn check(group: &Group, task: &DeclaredTask, settings: &Settings) -> Result<(), Error> {

@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::order::{Format, HEALTHY, Order, SHAPED};
+use crate::order::{Format, HEALTHY, Order, SHAPED, SHARING};
 
 #[derive(Default, Serialize)]
 pub struct Tally {
@@ -25,6 +25,11 @@ pub struct Tally {
     healthy: u64,
     shaped: u64,
     http2: u64,
+    /// Successes that came from the cache, and from the request of another task.
+    hits: u64,
+    shared: u64,
+    /// Broken tasks of the locations where one broken answer can fail many.
+    multiplied: u64,
     /// Answers that were one server's: to a gRPC call, streamed to their ends, and broken off.
     grpc: u64,
     streamed: u64,
@@ -45,6 +50,7 @@ struct Task {
     ok: Option<bool>,
     status: Option<u16>,
     error: Option<String>,
+    cache: Option<String>,
     body: Option<Box<serde_json::value::RawValue>>,
 }
 
@@ -160,6 +166,8 @@ fn count(order: &Order, task: &Task, tally: &mut Tally) -> Result<()> {
         (None, Some(200)) if task.ok != Some(false) => {
             check_body(order, task)?;
             tally.http2 += u64::from(order.location.ends_with('2'));
+            tally.hits += u64::from(matches!(task.cache.as_deref(), Some("hit" | "stale")));
+            tally.shared += u64::from(task.cache.as_deref() == Some("shared"));
             tally.healthy += u64::from(order.location == HEALTHY);
             &mut tally.ok
         }
@@ -167,7 +175,10 @@ fn count(order: &Order, task: &Task, tally: &mut Tally) -> Result<()> {
         (error, _) if order.location == HEALTHY => return Err(format!("lost to {error:?}").into()),
         // Batches give statuses in place of errors, and so does the server that adds TLS.
         (Some("timeout"), _) | (None, Some(504)) => &mut tally.timeout,
-        (Some("protocol" | "connect"), _) | (None, Some(502)) => &mut tally.broken,
+        (Some("protocol" | "connect"), _) | (None, Some(502)) => {
+            tally.multiplied += u64::from(SHARING.contains(&order.location));
+            &mut tally.broken
+        }
         (Some("overloaded"), _) if order.location == SHAPED => &mut tally.overloaded,
         (None, Some(424)) => &mut tally.dependency,
         (Some("cancelled"), _) if order.stragglers => &mut tally.cancelled,

@@ -16,6 +16,9 @@ pub const HEALTHY: &str = "healthy";
 /// The one whose answer a program makes.
 pub const SHAPED: &str = "shaped";
 
+/// The locations whose tasks use the cache and share attempts.
+pub const SHARING: [&str; 2] = ["cached", "bulk"];
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
     Report,
@@ -46,7 +49,7 @@ pub struct Order {
 
 impl Order {
     pub fn random() -> Self {
-        match fastrand::u8(..130) {
+        match fastrand::u8(..142) {
             0..5 => Self::list(HEALTHY, 20),
             5..25 => Self::each("gather", FLEET),
             25..40 => Self::list("map", 200),
@@ -67,7 +70,8 @@ impl Order {
             117..121 => Self::each("grpc", REPLICAS).with_body().decided_by(3).format(Format::Grpc),
             121..125 => Self::each("winner", REPLICAS).format(Format::Raw),
             125..129 => Self::each("winner-grpc", REPLICAS).with_body().format(Format::Grpc),
-            129.. => Self::each("winner-large", 2).format(Format::Raw),
+            129..130 => Self::each("winner-large", 2).format(Format::Raw),
+            130.. => Self::popular_list(SHARING[fastrand::usize(..SHARING.len())]),
         }
     }
 
@@ -106,9 +110,18 @@ impl Order {
     }
 
     fn list(location: &'static str, longest: usize) -> Self {
-        let order = Self::each(location, fastrand::usize(1..=longest));
-        let items: Vec<_> = (0..order.tasks).map(|index| order.item(index)).collect();
-        Self { uri: format!("/{location}?ids={}", items.join(",")), each: false, ..order }
+        Self::each(location, fastrand::usize(1..=longest)).with_items()
+    }
+
+    /// Other orders have the same items, so they meet in the cache and share attempts.
+    fn popular_list(location: &'static str) -> Self {
+        let id = format!("p{}", fastrand::u8(..32) >> fastrand::u8(..5));
+        Self { id, ..Self::each(location, fastrand::usize(1..=100)) }.with_items()
+    }
+
+    fn with_items(self) -> Self {
+        let items: Vec<_> = (0..self.tasks).map(|index| self.item(index)).collect();
+        Self { uri: format!("/{}?ids={}", self.location, items.join(",")), each: false, ..self }
     }
 
     fn batch() -> Self {
