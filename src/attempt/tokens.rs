@@ -1,7 +1,7 @@
 //! The entries of `cache_for=` that a job has used, so that it can drop one which a server refuses.
 
 use std::cell::RefCell;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::cache::{Cache, Fingerprint};
 use crate::runtime;
@@ -14,24 +14,23 @@ pub struct Tokens(RefCell<Vec<Token>>);
 
 struct Token {
     group: usize,
-    cache: Cache,
+    cache: &'static Cache,
     id: Fingerprint,
     /// When the job got it. An entry that was stored later is another token.
-    taken: Duration,
+    taken: Instant,
 }
 
 impl Tokens {
-    pub(super) fn add(&self, group: usize, cache: Cache, id: Fingerprint) {
-        self.0.borrow_mut().push(Token { group, cache, id, taken: runtime::system_uptime() });
+    pub(super) fn add(&self, group: usize, cache: &'static Cache, id: Fingerprint) {
+        self.0.borrow_mut().push(Token { group, cache, id, taken: runtime::now() });
     }
 
     /// Removes from the cache the entries that these `groups` have used.
     pub(super) fn drop_entries(&self, groups: &[usize]) {
-        let latest = runtime::system_uptime().saturating_sub(MIN_AGE);
         self.0.borrow_mut().retain(|token| {
             let is_refused = groups.contains(&token.group);
             if is_refused {
-                token.cache.remove_older(token.id, token.taken.min(latest));
+                token.cache.remove_older(token.id, token.taken, MIN_AGE);
             }
             !is_refused
         });

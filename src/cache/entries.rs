@@ -4,7 +4,7 @@
 //! response that has a `Vary` is stored under its variant's key, and the key itself has only that `Vary`.
 
 use std::sync::atomic::AtomicU64;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 use http::StatusCode;
@@ -15,8 +15,8 @@ use crate::memory::Buffer;
 use crate::proto::{Header, Headers, Media};
 use crate::request::Request;
 use crate::response::{Response, SMALL_BODY};
-use crate::runtime;
 use crate::zone::{Found, Store};
+use crate::{runtime, slices};
 
 /// The status, the flags, the age, the start and the end of the JSON value, and the sizes of the reason
 /// phrase and of the header lines.
@@ -28,11 +28,17 @@ const IS_CHECKED: u32 = 4;
 const HAS_CACHE_RULES: u32 = 8;
 const MAY_BE_STALE: u32 = 16;
 
+/// A record of up to this size is read with no pause.
+const SMALL_RECORD: usize = 16 * 1024;
+
 /// A record's notes are when it expires and when it was stored. One that has only a `Vary` has these.
 const ONLY_VARY: [u64; 2] = [0, 0];
 
-#[derive(Clone, Copy)]
-pub struct Cache(Store<'static>);
+pub struct Cache {
+    store: Store<'static>,
+    /// One moment, by this worker's clock and by the one that all workers have in common.
+    origin: (Instant, Duration),
+}
 
 pub struct Entry {
     pub response: Box<Response>,
@@ -45,47 +51,41 @@ pub struct Entry {
 
 impl Cache {
     pub fn new(words: &'static [AtomicU64]) -> Self {
-        Self(Store::new(words))
+        Self { store: Store::new(words), origin: (runtime::now(), runtime::system_uptime()) }
     }
 
     /// Whether `get` would most likely return an entry that has not expired.
-    pub async fn has_fresh(&self, key: Key, request: &Request) -> bool {
-        self.find(key, request).await.is_some_and(|(_, found)| now() < found.notes()[0])
+    pub fn has_fresh(&self, key: Key, request: &Request, now: Instant) -> bool {
+        self.find(key, request).is_some_and(|(_, found)| self.millis(now) < found.notes()[0])
     }
 
     /// Without `all_headers`, a response has its headers only if they have rules for caches.
     pub async fn get(&self, key: Key, request: &Request, all_headers: bool) -> Option<Entry> {
-        let (id, found) = self.find(key, request).await?;
-        let ([expires, stored], now) = (found.notes(), now());
-        let mut record = self.read(&found).await?;
+        let (id, found) = self.find(key, request)?;
+        let (size, mut record) = (padded(found.size()), Buffer::default());
+        record.reserve_among(size, size).ok()?;
+        self.store.read(&found, record.with_room(size).ok()?).await.then_some(())?;
 
-        let numbers: Numbers = bytemuck::pod_read_unaligned(&record[..size_of::<Numbers>()]);
-        let [status, flags, age, json_start, json_end, reason, lines] = numbers;
-        let (has, mut response) = (|flag| flags & flag != 0, Box::<Response>::default());
-        response.head.status = StatusCode::from_u16(status as u16).ok()?;
-        response.has_cache_rules = has(HAS_CACHE_RULES);
-        response.media = match flags & (IS_JSON | IS_TEXT) {
-            IS_JSON => Media::Json,
-            IS_TEXT => Media::Text,
-            _ => Media::Other,
-        };
-        if has(IS_CHECKED) {
-            response.json_range = Some(json_start as usize..json_end as usize).into();
-        }
-
-        let head = &record[size_of::<Numbers>()..][..reason as usize + lines as usize];
-        if all_headers || response.has_cache_rules {
-            let (reason, lines) = head.split_at(reason as usize);
-            let age = (u64::from(age) + now.saturating_sub(stored)) / 1000;
-            response.head.reason = reason.to_vec().into();
-            response.head.headers = Headers::from_text(lines);
-            response.head.headers.push(Header::trusted("Age", itoa::Buffer::new().format(age)));
-        }
-        record.advance(padded(size_of::<Numbers>() + head.len()));
-        response.body = record.into();
-
+        let ([expires, stored], now) = (found.notes(), self.millis(runtime::now()));
+        let (response, may_be_stale) =
+            decode(record.freeze(), now.saturating_sub(stored), all_headers)?;
         let staleness = now.checked_sub(expires).map(Duration::from_millis);
-        Some(Entry { response, id, staleness, may_be_stale: has(MAY_BE_STALE) })
+        Some(Entry { response, id, staleness, may_be_stale })
+    }
+
+    /// Works like `get`, but only for an entry that has not expired, and is so small that it needs no pause.
+    #[inline]
+    pub fn get_small(
+        &self,
+        key: Key,
+        request: &Request,
+        all_headers: bool,
+        now: Instant,
+    ) -> Option<Box<Response>> {
+        let (_, found) = self.find(key, request)?;
+        let ([expires, stored], now) = (found.notes(), self.millis(now));
+        let record = (now < expires).then(|| self.read_small(&found))??;
+        Some(decode(record, now.saturating_sub(stored), all_headers)?.0)
     }
 
     /// Stores a response that has its whole head, but never its cookies.
@@ -100,7 +100,7 @@ impl Cache {
         let lines =
             |keep: fn(&Header) -> bool| Headers::from_iter(head.headers.iter().filter(keep));
         if id != key.id {
-            self.0.write(key.id.0, ONLY_VARY, [b"", lines(|it| it.is("vary")).text()]).await;
+            self.store.write(key.id.0, ONLY_VARY, [b"", lines(|it| it.is("vary")).text()]).await;
         }
 
         let (lines, json) =
@@ -127,54 +127,106 @@ impl Cache {
         start.resize(padded(start.len()), 0);
 
         // If the response is too large to be stored, the one before it must not stay in its place.
-        if start.len() + response.body.len() > self.0.max_size() {
+        if start.len() + response.body.len() > self.store.max_size() {
             return self.remove(id);
         }
-        let (now, left) = (now(), freshness.left.as_millis().try_into().unwrap_or(u64::MAX));
-        self.0.write(id.0, [now.saturating_add(left), now], [&start, &response.body]).await;
+        let (now, left) = (
+            self.millis(runtime::now()),
+            freshness.left.as_millis().try_into().unwrap_or(u64::MAX),
+        );
+        self.store.write(id.0, [now.saturating_add(left), now], [&start, &response.body]).await;
     }
 
     pub fn remove(&self, id: Fingerprint) {
-        self.0.remove(id.0);
+        self.store.remove(id.0);
     }
 
-    /// Removes an entry, unless it was stored after this time of `runtime::system_uptime`.
-    pub fn remove_older(&self, id: Fingerprint, time: Duration) {
-        if self.0.find(id.0).is_some_and(|found| u128::from(found.notes()[1]) <= time.as_millis()) {
+    /// Removes an entry, unless it was stored after this `time` or has not reached `min_age`.
+    pub fn remove_older(&self, id: Fingerprint, time: Instant, min_age: Duration) {
+        let latest = self
+            .millis(runtime::now())
+            .saturating_sub(min_age.as_millis() as u64)
+            .min(self.millis(time));
+        if self.store.find(id.0).is_some_and(|found| found.notes()[1] <= latest) {
             self.remove(id);
         }
     }
 
     pub fn clear(&self) {
-        self.0.clear();
+        self.store.clear();
     }
 
-    async fn find(&self, key: Key, request: &Request) -> Option<(Fingerprint, Found<'static>)> {
-        let found = self.0.find(key.id.0)?;
-        if found.notes() != ONLY_VARY {
-            return Some((key.id, found));
+    #[inline(always)]
+    fn find(&self, key: Key, request: &Request) -> Option<(Fingerprint, Found<'static>)> {
+        let found = self.store.find(key.id.0)?;
+        if found.notes() == ONLY_VARY {
+            self.find_variant(key, request, &found)
+        } else {
+            Some((key.id, found))
         }
-        let vary = Headers::from_text(&Box::pin(self.read(&found)).await?);
-        let id = key.variant(&vary, request);
-        Some((id, self.0.find(id.0).filter(|found| found.notes() != ONLY_VARY)?))
     }
 
-    async fn read(&self, found: &Found<'_>) -> Option<Bytes> {
-        let size = padded(found.size());
+    #[inline(never)]
+    fn find_variant(
+        &self,
+        key: Key,
+        request: &Request,
+        vary: &Found,
+    ) -> Option<(Fingerprint, Found<'static>)> {
+        let id = key.variant(&Headers::from_text(&self.read_small(vary)?), request);
+        Some((id, self.store.find(id.0).filter(|found| found.notes() != ONLY_VARY)?))
+    }
+
+    #[inline]
+    fn read_small(&self, found: &Found) -> Option<Bytes> {
+        let size = Some(padded(found.size())).filter(|&size| size <= SMALL_RECORD)?;
         if size as u64 <= SMALL_BODY {
             let mut record = Vec::with_capacity(size);
-            return self.0.read(found, &mut record).await.then(|| record.into());
+            return self.store.read_small(found, &mut record).then(|| record.into());
         }
         let mut record = Buffer::default();
         record.reserve_among(size, size).ok()?;
-        self.0.read(found, record.with_room(size).ok()?).await.then(|| record.freeze())
+        slices::add(size);
+        self.store.read_small(found, record.with_room(size).ok()?).then(|| record.freeze())
+    }
+
+    /// Returns the milliseconds of the clock that all workers have in common.
+    #[inline]
+    fn millis(&self, now: Instant) -> u64 {
+        let time = self.origin.1 + (now - self.origin.0);
+        time.as_secs() * 1000 + u64::from(time.subsec_millis())
     }
 }
 
-/// Returns the milliseconds of a clock that all workers have in common.
-fn now() -> u64 {
-    let time = runtime::system_uptime();
-    time.as_secs() * 1000 + u64::from(time.subsec_millis())
+/// Returns the response in a record that has been `stored_for` so many milliseconds, and whether it may
+/// be used when it is stale.
+#[inline]
+fn decode(mut record: Bytes, stored_for: u64, all_headers: bool) -> Option<(Box<Response>, bool)> {
+    let numbers: Numbers = bytemuck::pod_read_unaligned(&record[..size_of::<Numbers>()]);
+    let [status, flags, age, json_start, json_end, reason, lines] = numbers;
+    let (has, mut response) = (|flag| flags & flag != 0, Box::<Response>::default());
+    response.head.status = StatusCode::from_u16(status as u16).ok()?;
+    response.has_cache_rules = has(HAS_CACHE_RULES);
+    response.media = match flags & (IS_JSON | IS_TEXT) {
+        IS_JSON => Media::Json,
+        IS_TEXT => Media::Text,
+        _ => Media::Other,
+    };
+    if has(IS_CHECKED) {
+        response.json_range = Some(json_start as usize..json_end as usize).into();
+    }
+
+    let head = &record[size_of::<Numbers>()..][..reason as usize + lines as usize];
+    if all_headers || response.has_cache_rules {
+        let (reason, lines) = head.split_at(reason as usize);
+        let age = (u64::from(age) + stored_for) / 1000;
+        response.head.reason = reason.to_vec().into();
+        response.head.headers = Headers::from_text(lines);
+        response.head.headers.push(Header::trusted("Age", itoa::Buffer::new().format(age)));
+    }
+    record.advance(padded(size_of::<Numbers>() + head.len()));
+    response.body = record.into();
+    Some((response, has(MAY_BE_STALE)))
 }
 
 fn padded(size: usize) -> usize {

@@ -6,8 +6,8 @@ use std::hash::{Hash, Hasher};
 use sha2::{Digest, Sha256};
 
 use crate::proto::{Address, Bind, Header, Headers, cache_control};
-use crate::request::Request;
 use crate::request::headers::FANOUT_DEPTH;
+use crate::request::{Host, Request};
 use crate::slices::{self, SLICE};
 use crate::zone::RecordKey;
 
@@ -45,6 +45,7 @@ pub struct KeyParts<'a> {
 struct KeyHasher(Sha256);
 
 impl Hasher for KeyHasher {
+    #[inline]
     fn write(&mut self, bytes: &[u8]) {
         self.0.update(bytes);
     }
@@ -88,17 +89,26 @@ impl Key {
         KeyParts { context, request, server, bind, value }: KeyParts<'_>,
     ) -> Option<Self> {
         let (mut hasher, is_partial) = (KeyHasher::default(), !value.is_empty());
-        let (origin, (uri, headers)) = (&request.origin, request.head());
-        (context, origin.scheme as u8, &origin.host, origin.written_port, server).hash(&mut hasher);
-        (&request.tls, bind, request.affinity, request.method.as_str(), uri, value)
-            .hash(&mut hasher);
-
-        // No header has a line break, so the blank line at the end keeps them apart from the body.
-        let counts = |it: &Header| if is_partial { it.is_any(ALWAYS) } else { !it.is_any(TRACING) };
-        for header in headers.filter(counts) {
-            [header.name(), b":", header.value(), b"\n"].iter().for_each(|it| hasher.write(it));
+        let (origin, head) = (&request.origin, request.head_text());
+        // Few bytes are written for the usual request, since each 64 of them take 40 ns or more.
+        hasher.write(&context.to_bytes());
+        (origin.scheme as u8, origin.written_port.unwrap_or(0)).hash(&mut hasher);
+        match (server, bind, &request.tls, request.affinity, value, &origin.host) {
+            (None, None, None, None, b"", Host::Name(name)) => (0u8, name).hash(&mut hasher),
+            all => (1u8, all).hash(&mut hasher),
         }
-        hasher.write(b"\n");
+
+        // The head ends in a blank line, which keeps it apart from the body.
+        let mut kept = 0;
+        for start in memchr::memchr_iter(b'\n', head).map(|end| end + 1) {
+            let is_any = |names: &[&str]| names.iter().any(|name| has_name(&head[start..], name));
+            let is_header = start + 2 < head.len();
+            if is_header && if is_partial { !is_any(ALWAYS) } else { is_any(TRACING) } {
+                hasher.write(&head[kept..start]);
+                kept = start + memchr::memchr(b'\n', &head[start..])? + 1;
+            }
+        }
+        hasher.write(&head[kept..]);
 
         let mut offset = 0;
         while offset < request.body.len() {
@@ -125,4 +135,9 @@ impl Key {
         let names = cache_control::elements(headers, "vary").filter(|_| self.is_partial);
         names.fold(self.id, |id, name| Fingerprint::of((id, lines(name))))
     }
+}
+
+#[inline(always)]
+fn has_name(line: &[u8], name: &str) -> bool {
+    line.get(name.len()) == Some(&b':') && line[..name.len()].eq_ignore_ascii_case(name.as_bytes())
 }

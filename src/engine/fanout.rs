@@ -184,12 +184,16 @@ impl<'a, W: Work> Fanout<'a, W> {
                 continue;
             }
             if let Some((group, found)) = self.queue.lookups.next(cx) {
+                self.scheduler.turn_time = None;
                 self.queue.resolve(group, found, self.elapsed());
                 continue;
             }
             let starving = self.scheduler.poll_start(cx, &mut self.queue).is_pending();
             if starving && !std::mem::replace(&mut self.starved, true) {
                 return Poll::Ready(Event::Starved);
+            }
+            if !self.queue.ended.is_empty() {
+                continue;
             }
             if let Some((task, result)) = self.scheduler.next_result(cx) {
                 match self.conclude(task, result) {

@@ -43,6 +43,8 @@ pub(super) struct Scheduler<'a, W: Work> {
     /// The attempts started since the worker last had a turn, and whether one completed a slice.
     burst: usize,
     sliced: bool,
+    /// The shortcuts share one reading of the clock, until anything else happens.
+    pub turn_time: Option<Duration>,
 }
 
 /// An attempt in flight. This holds it to its deadline, and turns a panic into a failure.
@@ -99,6 +101,7 @@ impl<'a, W: Work> Scheduler<'a, W> {
             paused: false,
             burst: 0,
             sliced: false,
+            turn_time: None,
         }
     }
 
@@ -113,10 +116,11 @@ impl<'a, W: Work> Scheduler<'a, W> {
         let mut clock = None;
         while self.burst < BURST && (queue.has_ready() || !self.due.is_empty()) {
             let Some((task, runner)) = ready!(self.poll_next(cx, queue)) else { break };
-            let (now, elapsed) = *clock.get_or_insert_with(|| {
-                let now = runtime::now();
-                (now, now - self.epoch)
-            });
+            // The task's end may decide the fan-out, and then no other task may start.
+            if queue.rules(task).may_need_no_attempt && self.take_shortcut(queue, task) {
+                break;
+            }
+            let (now, elapsed) = *clock.get_or_insert_with(|| self.read_clock());
             self.start(queue, task, runner, now, elapsed);
         }
         self.runners.stop_waiting();
@@ -125,6 +129,7 @@ impl<'a, W: Work> Scheduler<'a, W> {
 
     /// Returns an attempt that has ended. It has no result if its time is up.
     pub fn next_result(&mut self, cx: &mut Context) -> Option<(TaskId, Option<AttemptResult>)> {
+        self.turn_time = None;
         let before = slices::ended();
         let ended = (!self.sliced).then(|| self.running.next(cx))?;
         self.sliced = slices::ended() != before;
@@ -170,6 +175,29 @@ impl<'a, W: Work> Scheduler<'a, W> {
         self.due.retain(|&(task, _)| open(task));
         self.runners.own.take_if(|own| !open(*own));
         self.runners.stop_waiting();
+    }
+
+    #[inline(always)]
+    fn read_clock(&self) -> (Instant, Duration) {
+        let now = runtime::now();
+        (now, now - self.epoch)
+    }
+
+    /// Ends a task at once if it needs no attempt. Returns whether it has.
+    #[inline(never)]
+    fn take_shortcut(&mut self, queue: &mut Queue<'a, W>, task: TaskId) -> bool {
+        let (record, elapsed) =
+            (&queue.results[task], self.turn_time.unwrap_or_else(|| self.read_clock().1));
+        self.turn_time = Some(elapsed);
+        let shortcut =
+            || queue.work.shortcut(record.group, queue.input(task), self.epoch + elapsed);
+        let Some(outcome) = record.started.is_none().then(shortcut).flatten() else { return false };
+
+        self.runners.own.take_if(|own| *own == task);
+        self.burst += 1;
+        queue.start(task, elapsed);
+        queue.end(task, outcome, elapsed);
+        true
     }
 
     fn start(

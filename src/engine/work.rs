@@ -35,6 +35,11 @@ pub trait Work: Sized {
 
     fn is_idempotent(&self, group: usize, input: &Self::Input) -> bool;
 
+    /// Under `Rules::may_need_no_attempt`, returns the outcome of a task that is at hand `now`.
+    fn shortcut(&self, _group: usize, _input: &Self::Input, _now: Instant) -> Option<Outcome> {
+        None
+    }
+
     /// Makes an attempt. Nothing may be sent before its future is polled.
     fn start(&self, start: Start<Self>) -> (Self::Attempt, LocalBoxFuture<'_, AttemptResult>);
 
@@ -140,6 +145,8 @@ pub struct Rules {
     pub key_privacy: KeyPrivacy,
     /// Whether the tasks only lead to others, so that their successes alone make no answer.
     pub step: bool,
+    /// Whether `Work::shortcut` is asked before a task makes its first attempt.
+    pub may_need_no_attempt: bool,
     /// The limit on one attempt.
     pub timeout: Option<Duration>,
     pub retries: Retries,

@@ -45,7 +45,7 @@ pub fn administer(
         }
         (_, b"cache") if !request.deletes => return Err(Refusal::NoDelete),
         (_, b"cache") => {
-            worker.shared.cache.inspect(Cache::clear);
+            worker.shared.cache.iter().for_each(Cache::clear);
             text.extend_from_slice(br#"{"emptied":true}"#);
         }
         _ => return Err(Refusal::NoPath),

@@ -3,19 +3,20 @@
 use std::cell::Cell;
 use std::rc::Rc;
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
 use super::relays::Relays;
 use super::worker::Worker;
-use crate::attempt::{self, Attempt, JobContext, TaskInput};
+use crate::attempt::{self, Attempt, Fetcher, JobContext, TaskInput};
 use crate::engine::{Deadline, Disposition, Expansion, Results, Start, Task, TaskId, Work};
 use crate::limit::{Share, Shares};
 use crate::location::Fetching;
 use crate::request::{Page, is_idempotent, is_safe};
 use crate::response::{AttemptResult, Body, Cause, Failure, Outcome};
+use crate::slices;
 use crate::source::Source;
 use crate::upstream::{Peer, SLOW, Scarce};
 
@@ -111,6 +112,14 @@ impl Work for JobWork<'_> {
 
     fn is_idempotent(&self, group: usize, input: &TaskInput) -> bool {
         self.source.method(group, input).as_ref().is_some_and(is_idempotent)
+    }
+
+    fn shortcut(&self, group: usize, input: &TaskInput, now: Instant) -> Option<Outcome> {
+        let handling =
+            Some(self.source.handling(group)).filter(|it| Fetcher::has_shortcut(self.job, it))?;
+        let request = self.source.request(group, input).ok()?;
+        slices::add(request.size() as usize);
+        self.worker.fetcher().hit(self.job, handling, input, &request, now).map(Outcome::Responded)
     }
 
     #[inline]

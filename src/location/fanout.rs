@@ -111,6 +111,11 @@ impl Location {
         groups.chain([&self.other_tasks]).any(|handling| handling.rate.is_some())
     }
 
+    /// Whether the answer or a program can show any header of a response.
+    pub fn shows_headers(&self) -> bool {
+        self.kept_headers.as_ref().is_none_or(|names| !names.is_empty())
+    }
+
     pub fn has_cache(&self) -> bool {
         self.tasks.groups().iter().any(|group| group.handling.caching().is_some())
     }

@@ -1,5 +1,6 @@
 //! How the tasks of a directive get their responses, where that is not by one request of their own.
 
+use std::cell::OnceCell;
 use std::time::Duration;
 
 use super::call::Call;
@@ -16,6 +17,8 @@ pub struct Fetching {
     pub sharing: Option<Sharing>,
     pub split: Option<Split>,
     pub paging: Option<Paging>,
+    /// Whether a hit needs no attempt. The first task works that out.
+    pub has_shortcut: OnceCell<bool>,
 }
 
 /// `coalesce`, which each of the parameters of the cache implies.

@@ -92,7 +92,11 @@ pub fn items(list: &Template, scope: &Scope, most: usize) -> Result<Vec<Keyed>, 
     // Browsers send a space as "+", and a comma as "%2C": decode first, then split.
     let text = decode_field(&text);
     let items = text.split(|&byte| byte == b',').map(<[u8]>::trim_ascii);
-    distinct(items.map(|bytes| Value { bytes, spelling: Spelling::Item }), most)
+    distinct(
+        items.map(|bytes| Value { bytes, spelling: Spelling::Item }),
+        memchr::memchr_iter(b',', &text).count() + 1,
+        most,
+    )
 }
 
 /// If the list is one `fanout_set` variable and nothing else, returns that variable's index.
@@ -103,7 +107,7 @@ pub fn only_set(list: &Template) -> Option<usize> {
 fn of_array(elements: &[Element], most: usize) -> Result<Vec<Keyed>, Error> {
     let values = elements.iter().map(|it| Value::from(&it.value));
     let Some(indices) = elements.iter().map(|it| it.index).collect::<Option<Vec<_>>>() else {
-        return distinct(values, most);
+        return distinct(values, elements.len(), most);
     };
     if elements.len() > most {
         return Err(Error::TooManyItems);
@@ -116,8 +120,13 @@ fn of_array(elements: &[Element], most: usize) -> Result<Vec<Keyed>, Error> {
     Ok(indices.into_iter().zip(values).map(keyed).collect())
 }
 
-fn distinct<'a>(items: impl Iterator<Item = Value<'a>>, most: usize) -> Result<Vec<Keyed>, Error> {
-    let mut seen = HashSet::default();
+/// There are `count` items, with the repeated ones.
+fn distinct<'a>(
+    items: impl Iterator<Item = Value<'a>>,
+    count: usize,
+    most: usize,
+) -> Result<Vec<Keyed>, Error> {
+    let mut seen = HashSet::with_capacity_and_hasher(count.min(most), Default::default());
     let items = items.filter(|item| !item.bytes.is_empty() && seen.insert(item.bytes));
     let items = Vec::from_iter(items.take(most.saturating_add(1)));
     if items.len() > most {

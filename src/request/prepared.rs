@@ -90,6 +90,11 @@ impl Request {
         h1::split_head(&self.head)
     }
 
+    /// The head as HTTP/1 sends it, with its blank line.
+    pub fn head_text(&self) -> &[u8] {
+        &self.head
+    }
+
     /// Whether it asks for a 304 if the page has not changed.
     pub fn is_conditional(&self) -> bool {
         self.head().1.any(|header| header.is_any(&["if-none-match", "if-modified-since"]))

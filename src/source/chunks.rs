@@ -9,11 +9,11 @@ use crate::engine::NewTask;
 use crate::location::{Fetching, Split};
 use crate::request::Request;
 use crate::request::list::Item;
-use crate::response::Failure;
-use crate::slices;
+use crate::response::{Failure, Outcome};
+use crate::{runtime, slices};
 
 /// Making the key of an item and looking for it count as this many bytes of work.
-const ITEM_COST: usize = 512;
+const ITEM_COST: usize = 1024;
 
 /// Returns one task for each chunk of `tasks`. `name` makes its key from its index.
 pub fn whole(
@@ -45,21 +45,26 @@ pub async fn split(
 
     let (mut cached, mut under_way, mut missing) =
         (Vec::with_capacity(tasks.len()), Vec::new(), Vec::new());
+    let (has_shortcut, now) =
+        (Fetcher::has_shortcut(job, source.handling(fetching.group)), runtime::now());
     for (position, task) in tasks.iter_mut().enumerate() {
         let Some(TaskInput::Item(item)) = task.input.take() else {
             unreachable!("a list has items")
         };
         let key = common.map(|key| key.with((item.value().spelling as u8, item.value().bytes)));
+        let hit = key
+            .filter(|_| has_shortcut)
+            .and_then(|key| fetcher.hit_by_key(job, key, &request, now));
         let kind = match key {
-            Some(key) if fetcher.is_cached(fetching, key, &request).await => &mut cached,
+            _ if hit.is_some() => &mut cached,
+            Some(key) if fetcher.is_cached(fetching, key, &request, now) => &mut cached,
             Some(key) if fetcher.is_under_way(fetching, key) => &mut under_way,
             _ => &mut missing,
         };
-        slices::spend(ITEM_COST + item.value().bytes.len()).await;
-        kind.push((
-            position,
-            ChunkItem { name: task.key.clone(), item, key, outcome: None.into() },
-        ));
+        let (cost, outcome) =
+            (ITEM_COST + item.value().bytes.len(), hit.map(Outcome::Responded).into());
+        kind.push((position, ChunkItem { name: task.key.clone(), item, key, outcome }));
+        slices::spend(cost).await;
     }
 
     for kind in [cached, under_way, missing] {

@@ -8,9 +8,13 @@
 //! A record that has been read gets a second life: shortly before the ring reaches it, a writer copies
 //! it to the front. So the records that give way are those that have not been used for the longest.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
+
+use crc32fast::Hasher;
+use foldhash::quality::FixedState;
 
 use crate::slices::{self, SLICE};
 
@@ -84,11 +88,9 @@ impl<'a> Store<'a> {
         ((BUCKET + self.index.len() + self.ring.len()) * WORD / 16).min(u32::MAX as usize)
     }
 
-    /// Returns the newest record of `key`.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, key: RecordKey) -> Option<Found<'a>> {
-        let all = self.bucket(key).iter().filter_map(|slot| self.record_in(slot, key));
-        all.max_by_key(|found| found.position)
+        self.bucket(key).iter().find_map(|slot| self.record_in(slot, key))
     }
 
     /// Copies a record into `out`, which is empty and has room for whole words. Returns whether the copy
@@ -96,17 +98,39 @@ impl<'a> Store<'a> {
     pub async fn read(&self, found: &Found<'_>, out: &mut Vec<u8>) -> bool {
         let mut sum = checksum(&found.header);
         for (start, count) in steps(HEADER..found.words()) {
-            if start > HEADER {
-                slices::spend(SLICE / 2).await;
-            }
-            let before = out.len();
-            for part in self.words(found.position + start as u64, count) {
-                out.extend(part.iter().flat_map(|word| word.load(Relaxed).to_ne_bytes()));
-            }
-            out.truncate(found.size());
-            sum.update(&out[before..]);
+            self.read_words(found, (start, count), out, &mut sum);
+            slices::spend(2 * count * WORD).await;
         }
+        self.confirm(found, sum)
+    }
 
+    /// Works like `read`, with no pause.
+    #[inline]
+    pub fn read_small(&self, found: &Found<'_>, out: &mut Vec<u8>) -> bool {
+        let mut sum = checksum(&found.header);
+        self.read_words(found, (HEADER, found.words() - HEADER), out, &mut sum);
+        self.confirm(found, sum)
+    }
+
+    #[inline]
+    fn read_words(
+        &self,
+        found: &Found<'_>,
+        (start, count): (usize, usize),
+        out: &mut Vec<u8>,
+        sum: &mut Hasher,
+    ) {
+        let before = out.len();
+        for part in self.words(found.position + start as u64, count) {
+            out.extend(part.iter().flat_map(|word| word.load(Relaxed).to_ne_bytes()));
+        }
+        out.truncate(found.size());
+        sum.update(&out[before..]);
+    }
+
+    /// Returns whether a record that has been copied was whole, and if so marks it as used.
+    #[inline]
+    fn confirm(&self, found: &Found<'_>, sum: Hasher) -> bool {
         let is_sound =
             self.is_whole(found.position) && sum.finalize() == (found.header[4] >> 32) as u32;
         let slot = found.slot.load(Relaxed);
@@ -225,7 +249,7 @@ impl<'a> Store<'a> {
         &self.index[number as usize * BUCKET..][..BUCKET]
     }
 
-    #[inline]
+    #[inline(always)]
     fn record_in(&self, slot: &'a AtomicU64, key: RecordKey) -> Option<Found<'a>> {
         let value = Some(slot.load(Acquire)).filter(|value| value & TAG == tag(key))?;
         let position = self.position(value)?;
@@ -282,10 +306,11 @@ fn tag(key: RecordKey) -> u64 {
 }
 
 /// Begins the checksum of a record, with its key and its notes.
-fn checksum(header: &[u64; HEADER]) -> crc32fast::Hasher {
-    let mut sum = crc32fast::Hasher::new();
-    sum.update(bytemuck::cast_slice(&header[..4]));
-    sum
+#[inline]
+fn checksum(header: &[u64; HEADER]) -> Hasher {
+    Hasher::new_with_initial(
+        FixedState::default().hash_one((header[0], header[1], header[2], header[3])) as u32,
+    )
 }
 
 /// Cuts a range of words into steps, each with its start and its length.

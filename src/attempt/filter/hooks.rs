@@ -16,6 +16,11 @@ pub trait Filter {
     /// Whether these tasks need the filter. A worker asks this once for each directive.
     fn applies(&self, location: &Location, handling: &Handling) -> bool;
 
+    /// Whether `response` must be called for a success from the cache.
+    fn must_see_hits(&self) -> bool {
+        true
+    }
+
     /// May replace the request, or wait. It is called only for a request that is sent.
     fn request<'a>(
         &self,

@@ -31,6 +31,11 @@ impl Filter for JsonCheck {
         location.needs.json
     }
 
+    /// An entry has the result of the check, or else the format makes it.
+    fn must_see_hits(&self) -> bool {
+        false
+    }
+
     fn response<'a>(&self, _: &'a Attempt, response: &'a mut Response) -> Step<'a> {
         Step::when(!response.check_small_json(), async {
             response.json().await;

@@ -17,6 +17,7 @@ use hooks::Filter;
 pub use hooks::Step;
 
 use super::state::Attempt;
+use crate::location::{Handling, Location};
 use crate::response::{Failure, Response};
 
 /// The filters that see a request, and those that see a response, each in their order.
@@ -54,6 +55,10 @@ pub enum Stage {
 #[inline]
 pub fn of(attempt: &Attempt, phase: usize) -> impl Iterator<Item = &'static dyn Filter> + use<> {
     indexes(attempt, phase).iter().map(move |&index| PHASES[phase][index])
+}
+
+pub fn must_see_hits(location: &Location, handling: &Handling) -> bool {
+    PHASES[RESPONSE].iter().any(|it| it.must_see_hits() && it.applies(location, handling))
 }
 
 pub async fn apply(

@@ -14,6 +14,10 @@ impl Filter for Unauthorized {
         !handling.token_groups.is_empty()
     }
 
+    fn must_see_hits(&self) -> bool {
+        false
+    }
+
     fn response<'a>(&self, attempt: &'a Attempt, response: &'a mut Response) -> Step<'a> {
         if response.meaning() == StatusCode::UNAUTHORIZED {
             attempt.job.tokens.drop_entries(&attempt.handling.token_groups);

@@ -1,6 +1,7 @@
 //! What the tasks of one worker use to get a response without a request of their own.
 
 use std::rc::Rc;
+use std::time::Instant;
 
 use http::Method;
 
@@ -49,7 +50,7 @@ impl Fetcher {
         // A value that is missing says nothing of the client, so then the whole request is the key.
         let mut value =
             sharing.key.as_ref().and_then(|key| key.distinct_values(scope)).unwrap_or_default();
-        for header in sharing.keyed_headers.iter() {
+        for header in &sharing.keyed_headers {
             if !value.is_empty() {
                 value = Fingerprint::of((&value, header.distinct_values(scope))).to_bytes().into();
             }
@@ -59,11 +60,8 @@ impl Fetcher {
     }
 
     /// Whether a task would most likely find its response in the cache.
-    pub async fn is_cached(self, fetching: &Fetching, key: Key, request: &Request) -> bool {
-        match self.cache(fetching) {
-            Some(cache) => cache.has_fresh(key, request).await,
-            None => false,
-        }
+    pub fn is_cached(self, fetching: &Fetching, key: Key, request: &Request, now: Instant) -> bool {
+        self.cache(fetching).is_some_and(|cache| cache.has_fresh(key, request, now))
     }
 
     /// Whether a task would most likely wait for an attempt that has begun.
@@ -71,8 +69,8 @@ impl Fetcher {
         self.find(fetching, key).is_some()
     }
 
-    pub(super) fn cache(self, fetching: &Fetching) -> Option<Cache> {
-        self.state.cache.filter(|_| fetching.caching().is_some())
+    pub(super) fn cache(self, fetching: &Fetching) -> Option<&'static Cache> {
+        self.state.cache.as_ref().filter(|_| fetching.caching().is_some())
     }
 
     /// Returns the result that a task with this `key` can wait for.

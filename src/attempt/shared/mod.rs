@@ -4,6 +4,7 @@
 mod attempt;
 mod fetch;
 mod fetcher;
+mod hit;
 mod items;
 mod need;
 mod one;

@@ -57,9 +57,8 @@ impl Need {
     pub async fn look_up(&mut self) -> Option<AttemptResult> {
         let (cache, caching, key) = self.cache()?;
         let all_headers =
-            self.attempt.job.location.kept_headers.as_ref().is_none_or(|it| !it.is_empty());
-        let entry =
-            cache.get(key, &self.request, all_headers || self.fetching.paging.is_some()).await?;
+            self.attempt.job.location.shows_headers() || self.fetching.paging.is_some();
+        let entry = cache.get(key, &self.request, all_headers).await?;
 
         match entry.staleness {
             None => self.use_entry(entry, CacheUse::Hit).await,
@@ -128,7 +127,7 @@ impl Need {
         Some(stale)
     }
 
-    fn cache(&self) -> Option<(Cache, &'static Caching, Key)> {
+    fn cache(&self) -> Option<(&'static Cache, &'static Caching, Key)> {
         Some((self.fetcher.cache(self.fetching)?, self.fetching.caching()?, self.key?))
     }
 

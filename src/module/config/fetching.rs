@@ -61,6 +61,7 @@ pub fn compile(
         };
         Ok::<_, Error>(Box::new(Fetching {
             group: index,
+            has_shortcut: Default::default(),
             timeout: group.rules.timeout.map_or(settings.timeout, |it| it.min(settings.timeout)),
             retries: group.rules.retries.clone(),
             sharing: own.shares().then_some(sharing),
@@ -75,7 +76,8 @@ pub fn compile(
         let (label, rate) = (handling.label.clone(), handling.rate);
         Handling { label, rate, reads_body: true, is_sender: true, ..Handling::default() }.into()
     });
-    group.chunk = own.chunk;
+    (group.chunk, group.rules.may_need_no_attempt) =
+        (own.chunk, own.caches() && own.split.is_none());
     check(group, task, settings)
 }
 
