@@ -37,7 +37,9 @@ __DATA__
 --- scenario
 matches ::result('/'), { ok => true, body => 1, cache => undef };
 matches start_in($_, '/')->json, { results => { a => { status => 200, body => 1, cache => 'hit' } } } for nginx->workers;
+my @old = nginx->workers;
 nginx->reload;
+nginx->wait_for_exit($_) for @old;
 matches ::result('/'), { body => 1, cache => 'hit' };
 nginx->kill_workers;
 matches ::result('/'), { body => 1, cache => 'hit' };

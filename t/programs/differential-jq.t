@@ -18,6 +18,7 @@ our @BODIES = split /\n/, <<'END';
 {"result": 1, "error": null, "balance": 120, "pod": "a", "served_at": 1, "done": true}
 {"error": {"code": -1}}
 {"hits": [{"id": 1, "score": 0.5}]}
+{"expires_in": 3600, "list": [{"users": ["a"]}, {"users": ["b"]}]}
 "<h1>Back soon</h1>"
 END
 
@@ -57,7 +58,7 @@ sub documented () {
     my $word = qr/(?| '([^']*)' | ([.\$][^\s;]*) )/x;
     my $text = join '', map { read_file $_ } 'README.md', glob 'docs/*.md nginx-conf/recipes/*.conf';
     $text =~ s/^ +(?:Syntax|Default):.*//mg;
-    return $text =~ /(?| (?:fanout_format\ jq | fanout_agree | fanout_success_if | fanout_set\ +\S+\ +\S+)\ +$word ; | 'success_if=([^']*)' )/gx;
+    return $text =~ /(?| (?:fanout_format\ jq | fanout_agree | fanout_success_if | fanout_set\ +\S+\ +\S+)\ +$word ; | '(?:success_if|split|next|cache_for)=([^']*)' )/gx;
 }
 
 # Returns for how many programs some input has an output, since two failures prove little.
@@ -170,7 +171,7 @@ END
 tostream
 fromstream(tostream)
 def depth: if type == "array" or type == "object" then 1 + ([.[] | depth] | max) else 0 end; depth
-def count($n): if $n == 0 then 0 else 1 + count($n - 1) end; count(2000)
+def count($n): if $n == 0 then 0 else 1 + count($n - 1) end; count(100)
 [1, 2, 3] | [range(0; length; 0)]
 reduce (1, 2) as $n (0; empty), reduce empty as $n (0; 1)
 7 % 4 * 2, 7 * 4 % 5, 5.9 % 2.1, -5 % 3, .5 + 1

@@ -133,7 +133,23 @@ is fetch('/once')->{body}, "[500001,500001,500001]\n" for 1 .. 3;
 
 
 
+=== a function may call itself 2,000 times
+--- needs: !nginx->sanitized
+--- config
+    location / {
+        fanout_set $v $request_body 'def count($n): if $n == 0 then 0 else 1 + count($n - 1) end; count(2000)';
+        fanout_format jq $v;
+    }
+--- request
+POST /
+1
+--- response_body
+2000
+
+
+
 === 512 levels are JSON, in a small body and in a large one, and more are a string
+--- needs: !nginx->sanitized
 --- backend
 '*' => sub ($request) {
     my ($depth, $padding) = $request->{path} =~ /(\d+)/g;

@@ -99,8 +99,9 @@ is fetch_json('/')->{succeeded}, 20;
 
 
 === 2,000 clients at once, with 10 tasks each
---- needs: open_files_limit >= 4200
---- worker_connections: 4096
+There are slots enough that nothing is shed, even if the servers take long.
+--- needs: open_files_limit >= 8300
+--- worker_connections: 8192
 --- fleet: 10
 --- backend
 '/' => [ gate, sub ($request) { reply(200, $request->{target}) } ]
