@@ -8,6 +8,7 @@
 //! A record that has been read gets a second life: shortly before the ring reaches it, a writer copies
 //! it to the front. So the records that give way are those that have not been used for the longest.
 
+use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -196,9 +197,10 @@ impl<'a> Store<'a> {
     async fn keep_used(&self, taken: Range<u64>) {
         let slot_number = |position: u64| position / (WORDS_PER_SLOT / 8) as u64;
         let mut words_left = 2 * (taken.end - taken.start) as usize + SLICE / WORD;
-        let mut duties = smallvec::SmallVec::<[_; 4]>::from_iter([taken]);
+        let (mut first_duty, mut duties) = (Some(taken), VecDeque::new());
 
-        while let Some(Range { start, end }) = duties.pop() {
+        // The oldest duty comes first, or the ring could reach a record while its duty waits.
+        while let Some(Range { start, end }) = first_duty.take().or_else(|| duties.pop_front()) {
             let first = (slot_number(start) % self.index.len() as u64) as usize;
             let count = (slot_number(end) - slot_number(start)) as usize;
             for slot in self.index[first..].iter().chain(self.index).take(count) {
@@ -221,7 +223,7 @@ impl<'a> Store<'a> {
                     let moved = (value & TAG) | (place.start & POSITION);
                     let _ = slot.compare_exchange(value, moved, Release, Relaxed);
                 }
-                duties.push(place);
+                duties.push_back(place);
             }
             slices::spend_if_large(count).await;
         }
