@@ -151,6 +151,7 @@ impl<'a, W: Work> Queue<'a, W> {
     }
 
     /// Takes an `unstarted` task out of the queue.
+    #[inline(always)]
     pub fn start(&mut self, task: TaskId, now: Duration) {
         debug!(self.log, "task {:?} started", self.results[task].label());
         self.results[task].started = Some(now);
