@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 
 use super::context::JobContext;
 use super::filter::{self, REQUEST, RESPONSE, Step};
-use super::state::Attempt;
+use super::state::{Attempt, TaskInput};
 use super::transport::{Client, Outgoing};
 use crate::engine::Phase;
 use crate::request::{Affinity, Request};
@@ -81,7 +81,7 @@ pub async fn fetch(
     request: Rc<Request>,
 ) -> AttemptResult {
     let (handling, limit) = (&job.location.other_tasks, job.settings().timeout);
-    let attempt = Attempt::new(job.into(), handling, runtime::now());
+    let attempt = Attempt::new(job.into(), handling, TaskInput::Alone, runtime::now());
     let result = runtime::within(limit, pin!(run(client, attempt.clone(), |_| Ok(request)))).await;
     result.unwrap_or_else(|| Err(attempt.time_out(limit))).map_err(|it| it.at(attempt.server()))
 }

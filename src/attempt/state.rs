@@ -42,9 +42,10 @@ pub struct Attempt {
     pub key: Option<Rc<str>>,
     pub input: TaskInput,
     pub is_optional: bool,
-    /// How many attempts the task has made before this one, and when the first began.
+    /// How many attempts the task has made before this one, and when the first began. A `Duration` would
+    /// take twice the room.
     pub earlier: u32,
-    pub first_started: Duration,
+    pub first_started_ns: u64,
     pub deadline: Deadline,
     /// Whether this attempt, or an earlier one of its task, may have reached a server.
     pub sent: Cell<bool>,
@@ -119,7 +120,12 @@ impl TaskInput {
 impl Attempt {
     /// Makes an attempt that belongs to no task.
     #[inline(always)]
-    pub(super) fn new(job: Rc<JobContext>, handling: &'static Handling, now: Instant) -> Rc<Self> {
+    pub(super) fn new(
+        job: Rc<JobContext>,
+        handling: &'static Handling,
+        input: TaskInput,
+        now: Instant,
+    ) -> Rc<Self> {
         // This builds it on the heap, where `Rc::new` would copy it there.
         Rc::new_cyclic(|_| Self {
             is_after_answer: job.is_answered.get(),
@@ -127,10 +133,10 @@ impl Attempt {
             handling,
             task: 0,
             key: None,
-            input: TaskInput::Alone,
+            input,
             is_optional: false,
             earlier: 0,
-            first_started: Duration::ZERO,
+            first_started_ns: 0,
             deadline: Deadline::default(),
             sent: Cell::new(false),
             timeline: None,
@@ -155,12 +161,13 @@ impl Attempt {
         handling: &'static Handling,
         Start { task, record, input, previous, deadline, now, queued, runner }: Start<W>,
     ) -> Rc<Self> {
-        let mut shared = Self::new(job.clone(), handling, now);
+        let mut shared = Self::new(job.clone(), handling, input.clone(), now);
         let attempt = Rc::get_mut(&mut shared).expect("it is new");
         (attempt.task, attempt.key, attempt.deadline) = (task, Some(record.key.clone()), deadline);
-        (attempt.input, attempt.is_optional) = (input.clone(), record.optional);
+        attempt.is_optional = record.optional;
         attempt.earlier = record.earlier + record.pauses.len() as u32;
-        (attempt.first_started, attempt.runner) = (record.span().start, runner.into());
+        attempt.first_started_ns = record.span().start.as_nanos() as u64;
+        attempt.runner = runner.into();
 
         if let Some(previous) = previous {
             previous.release();
@@ -177,9 +184,9 @@ impl Attempt {
     /// Makes the attempt that sends a request for this one, and may outlive it. It takes over the runner.
     pub(super) fn sender(&self) -> Rc<Self> {
         let handling = self.handling.sender.as_deref().expect("the task has no request of its own");
-        let mut shared = Self::new(self.job.for_shared_attempt(), handling, runtime::now());
+        let input = self.input.peer().cloned().map_or(TaskInput::Alone, TaskInput::Peer);
+        let mut shared = Self::new(self.job.for_shared_attempt(), handling, input, runtime::now());
         let sender = Rc::get_mut(&mut shared).expect("it is new");
-        sender.input = self.input.peer().cloned().map_or(TaskInput::Alone, TaskInput::Peer);
         (sender.key, sender.timeline) = (self.key.clone(), self.timeline.clone());
         (sender.runner, sender.selection) =
             (self.runner.take().into(), self.selection.borrow().for_retry().into());
@@ -188,11 +195,12 @@ impl Attempt {
 
     /// Makes the attempt that the filters see for one item of a chunk, whose task is `distance` later.
     pub(super) fn for_item(&self, item: &ChunkItem, distance: u32) -> Rc<Self> {
-        let mut shared = Self::new(self.job.clone(), self.handling, self.since.get());
+        let input = TaskInput::Item(item.item.clone());
+        let mut shared = Self::new(self.job.clone(), self.handling, input, self.since.get());
         let own = Rc::get_mut(&mut shared).expect("it is new");
         (own.task, own.key) = (self.task + distance as usize, Some(item.name.clone()));
-        (own.input, own.is_optional) = (TaskInput::Item(item.item.clone()), self.is_optional);
-        (own.earlier, own.first_started) = (self.earlier, self.first_started);
+        own.is_optional = self.is_optional;
+        (own.earlier, own.first_started_ns) = (self.earlier, self.first_started_ns);
         shared
     }
 

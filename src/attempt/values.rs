@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -48,7 +49,7 @@ impl<'a> Subject<'a> {
             let timeline = attempt.timeline.as_ref().filter(|_| job.settings().report_timing);
             let record = Record {
                 timings: timeline.map(|it| it.borrow().timings(ended)).unwrap_or_default(),
-                started: Some(attempt.first_started),
+                started: Some(Duration::from_nanos(attempt.first_started_ns)),
                 ended,
                 earlier: attempt.earlier,
                 outcome: Outcome::Responded(response.clone().into()),

@@ -104,9 +104,11 @@ impl BodyCollector {
         Ok(self.bytes.reserve_among(more, permit.limit().used())?)
     }
 
-    pub fn finish(self) -> FullBody {
-        let bytes = self.small.map_or_else(|| self.bytes.freeze(), Bytes::from);
-        FullBody { bytes, _permit: self.permit }
+    /// Takes the body out. It works in place, because the collector is large to move.
+    pub fn finish(&mut self) -> FullBody {
+        let large = || std::mem::take(&mut self.bytes).freeze();
+        let bytes = self.small.take().map_or_else(large, Bytes::from);
+        FullBody { bytes, _permit: self.permit.take() }
     }
 }
 

@@ -77,7 +77,12 @@ pub async fn apply(
 }
 
 #[inline]
-fn indexes(Attempt { job, handling, .. }: &Attempt, phase: usize) -> &'static [usize] {
+fn indexes(attempt: &Attempt, phase: usize) -> &'static [usize] {
+    attempt.handling.filters[phase].get().map_or_else(|| find_indexes(attempt, phase), |it| it)
+}
+
+#[cold]
+fn find_indexes(Attempt { job, handling, .. }: &Attempt, phase: usize) -> &'static [usize] {
     let all = PHASES[phase];
     let applies = |&index: &usize| {
         all[index].applies(job.location, handling) && !(handling.is_sender && phase == RESPONSE)

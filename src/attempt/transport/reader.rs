@@ -88,7 +88,7 @@ impl ResponseReader {
             head::end_call(&mut response);
         }
         if let BodySink::Collected(body) = &mut self.sink {
-            response.body = Body::Full(std::mem::take(body).finish());
+            response.body = Body::Full(body.finish());
         }
         response
     }
