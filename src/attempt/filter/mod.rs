@@ -78,7 +78,10 @@ pub async fn apply(
 
 #[inline]
 fn indexes(attempt: &Attempt, phase: usize) -> &'static [usize] {
-    attempt.handling.filters[phase].get().map_or_else(|| find_indexes(attempt, phase), |it| it)
+    match attempt.handling.filters[phase].get() {
+        Some(indexes) => indexes,
+        None => find_indexes(attempt, phase),
+    }
 }
 
 #[cold]
