@@ -62,14 +62,16 @@ need_compilers() {
 }
 
 # python_env NAME PIP_ARGUMENT...: installs packages in an environment of their own, and prints its
-# folder of programs. If the last argument is a file that has changed, it installs them again.
+# folder of programs. If the arguments differ from the last time, or a file at their end does, it
+# installs them again.
 python_env() {
-    local home=$BUILD/python/$1
-    if [[ ! -f $home/stamp || ${!#} -nt $home/stamp ]]; then
+    local home=$BUILD/python/$1 wanted=$*
+    [[ ! -f ${!#} ]] || wanted+=$(<"${!#}")
+    if [[ ! -f $home/stamp || $(<"$home/stamp") != "$wanted" ]]; then
         need python3 python3-venv
         python3 -m venv --clear "$home"
         quietly "$home/pip.log" "$home/bin/pip" install "${@:2}"
-        touch "$home/stamp"
+        echo "$wanted" >"$home/stamp"
     fi
     echo "$home/bin"
 }
