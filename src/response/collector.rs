@@ -47,17 +47,6 @@ impl BodyCollector {
         Self { is_coded: true, ..Self::new(max_size, Some(budget)) }
     }
 
-    /// Holds a body that is already in memory to the same limits.
-    #[inline]
-    pub fn adopt(bytes: Bytes, max_size: usize, budget: &Rc<Limit>) -> Result<FullBody, Failure> {
-        if bytes.len() > max_size {
-            return Err(too_large(OVER_MAX_BODY, max_size));
-        }
-        let permit =
-            budget.try_acquire(bytes.len()).ok_or_else(|| too_large(OVER_BUDGET, budget.max))?;
-        Ok(FullBody { bytes, _permit: Some(permit) })
-    }
-
     /// Notes the `size` that the head states and the decoder enforces. Fails if it exceeds a limit.
     #[inline(always)]
     pub fn expect(&mut self, size: u64) -> Result<(), Failure> {
@@ -109,6 +98,23 @@ impl BodyCollector {
         let large = || std::mem::take(&mut self.bytes).freeze();
         let bytes = self.small.take().map_or_else(large, Bytes::from);
         FullBody { bytes, _permit: self.permit.take() }
+    }
+}
+
+impl FullBody {
+    /// Checks bytes that are already in memory against the limits of a `BodyCollector`.
+    #[inline]
+    pub(super) fn within_limits(
+        bytes: Bytes,
+        max_size: usize,
+        budget: &Rc<Limit>,
+    ) -> Result<Self, Failure> {
+        if bytes.len() > max_size {
+            return Err(too_large(OVER_MAX_BODY, max_size));
+        }
+        let permit =
+            budget.try_acquire(bytes.len()).ok_or_else(|| too_large(OVER_BUDGET, budget.max))?;
+        Ok(Self { bytes, _permit: Some(permit) })
     }
 }
 

@@ -12,6 +12,7 @@ use http::StatusCode;
 use super::collector::FullBody;
 use super::failure::{Cause, Failure};
 use crate::json;
+use crate::limit::Limit;
 use crate::memory::Charge;
 use crate::program::Document;
 use crate::proto::{Coding, Head, Header, Headers, Media, grpc};
@@ -210,8 +211,13 @@ impl Body {
         if let Self::Full(body) = self { body.bytes.clone() } else { Bytes::new() }
     }
 
-    pub fn into_bytes(self) -> Bytes {
-        if let Self::Full(body) = self { body.bytes } else { Bytes::new() }
+    /// Holds a body from the cache, or from another task's request, to the limits of its new task.
+    #[inline]
+    pub fn hold_to_limits(&mut self, max_size: usize, budget: &Rc<Limit>) -> Result<(), Failure> {
+        let bytes =
+            if let Self::Full(body) = std::mem::take(self) { body.bytes } else { Bytes::new() };
+        *self = Self::Full(FullBody::within_limits(bytes, max_size, budget)?);
+        Ok(())
     }
 
     /// Changes the bytes, but not what the body counts against `fanout_max_buffered`.

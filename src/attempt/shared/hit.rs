@@ -11,7 +11,7 @@ use crate::attempt::state::TaskInput;
 use crate::cache::Key;
 use crate::location::Handling;
 use crate::request::Request;
-use crate::response::{Body, BodyCollector, CacheUse, Response, SMALL_BODY};
+use crate::response::{CacheUse, Response, SMALL_BODY};
 
 impl Fetcher {
     /// Whether the hits of these tasks can take the shortcut.
@@ -55,9 +55,7 @@ impl Fetcher {
         let mut response = self.state.cache.as_ref()?.get_small(key, request, all_headers, now)?;
         (response.ok, response.cache) =
             (settings.success.contains(response.head.status), Some(CacheUse::Hit));
-        let body = std::mem::take(&mut response.body).into_bytes();
-        response.body =
-            Body::Full(BodyCollector::adopt(body, settings.max_body, &job.budget).ok()?);
+        response.body.hold_to_limits(settings.max_body, &job.budget).ok()?;
         Some(response).filter(|response| response.ok)
     }
 }

@@ -13,7 +13,7 @@ use crate::attempt::state::Attempt;
 use crate::cache::{Cache, Entry, Fingerprint, Key};
 use crate::location::{Caching, Fetching};
 use crate::request::Request;
-use crate::response::{AttemptResult, Body, BodyCollector, CacheUse, Failure, Outcome, Response};
+use crate::response::{AttemptResult, CacheUse, Failure, Outcome, Response};
 use crate::runtime;
 
 pub(super) struct Need {
@@ -150,9 +150,7 @@ impl Need {
     /// Holds a response to this task's limits, and finds out whether it is a success here.
     async fn judge(&self, mut response: Box<Response>) -> AttemptResult {
         let (job, status) = (&self.attempt.job, response.head.status);
-        let body = std::mem::take(&mut response.body).into_bytes();
-        response.body =
-            Body::Full(BodyCollector::adopt(body, job.settings().max_body, &job.budget)?);
+        response.body.hold_to_limits(job.settings().max_body, &job.budget)?;
 
         // The response to a whole chunk says nothing of any one item.
         let is_own_status = response.is_item || self.fetching.split.is_none();
