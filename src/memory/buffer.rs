@@ -200,18 +200,7 @@ mod tests {
 
     use super::*;
     use crate::memory::charge;
-
-    const SIZE: usize = 64 * 1024;
-
-    fn body(size: usize) -> Buffer<u8> {
-        let mut buffer = Buffer::default();
-        buffer.reserve_among(size, size).unwrap();
-        buffer
-    }
-
-    fn frozen() -> Bytes {
-        Buffer::try_from(vec![1; SIZE]).unwrap().freeze()
-    }
+    use crate::memory::fixtures::{SIZE, body, frozen};
 
     #[test]
     fn a_large_one_goes_back_in_slices_or_when_its_room_is_needed() {
@@ -232,7 +221,7 @@ mod tests {
     #[test]
     fn bytes_count_until_their_last_part_is_dropped() {
         charge::set_limit(2 * SIZE);
-        let part = frozen().slice(..1);
+        let part = frozen(SIZE).slice(..1);
         assert!(hold(SIZE).is_err());
         drop(part);
         assert!(hold(SIZE).is_ok());

@@ -4,6 +4,8 @@
 pub mod allocator;
 mod buffer;
 mod charge;
+#[cfg(test)]
+mod fixtures;
 mod release;
 #[allow(unsafe_code)]
 mod slabs;

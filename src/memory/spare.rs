@@ -108,22 +108,9 @@ pub(super) fn drop_all() -> bool {
 
 #[cfg(test)]
 mod tests {
-    use bytes::Bytes;
-
     use super::*;
-    use crate::memory::{Buffer, hold};
-
-    const SIZE: usize = 64 * 1024;
-
-    fn body(size: usize) -> Buffer<u8> {
-        let mut buffer = Buffer::default();
-        buffer.reserve_among(size, size).unwrap();
-        buffer
-    }
-
-    fn frozen(size: usize) -> Bytes {
-        Buffer::try_from(vec![1; size]).unwrap().freeze()
-    }
+    use crate::memory::fixtures::{SIZE, body, frozen};
+    use crate::memory::hold;
 
     fn kept() -> usize {
         SPARE.with_borrow(|spare| spare.buffers.iter().map(|it| it.0.capacity()).sum())
