@@ -99,9 +99,9 @@ is fetch_json('/')->{succeeded}, 20;
 
 
 === 2,000 clients at once, with 10 tasks each
-There are slots enough that nothing is shed, even if the servers take long.
---- needs: open_files_limit >= 8300
---- worker_connections: 8192
+Under the sanitizer the servers count as stalled, so it takes more slots for nothing to be shed.
+--- needs: open_files_limit >= ($ENV{FANOUT_TEST_ASAN} ? 8300 : 4200)
+--- worker_connections eval: $ENV{FANOUT_TEST_ASAN} ? 8192 : 4096
 --- fleet: 10
 --- backend
 '/' => [ gate, sub ($request) { reply(200, $request->{target}) } ]
